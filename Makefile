@@ -1,0 +1,66 @@
+# make            builds build/oa-lua, and installs nothing
+# make demo       trains a small GPT for about a minute and prints a sample
+# make test       runs the specs
+# make lint       checks format, warnings and types
+# make bench      times training steps beside PyTorch
+# make test-big   checks the operators at large odd sizes against PyTorch
+#
+# The last five first install what they lack. docs/building.md lists the variables.
+
+BUILD ?= build
+BLAS ?= 1
+BINARY := $(BUILD)/oa-lua
+
+# One goal builds in parallel; several, as in `make clean all`, run in order.
+ifeq ($(MAKELEVEL)$(word 2,$(MAKECMDGOALS)),0)
+  MAKEFLAGS += -j$(shell nproc)
+endif
+MAKEFLAGS += --no-print-directory --no-builtin-rules
+ifndef VERBOSE
+  MAKEFLAGS += --silent
+endif
+
+find = $(sort $(shell find $(1) -name '$(2)' 2>/dev/null))
+PACKAGES = CC='$(CC)' OPENBLAS_LIBRARY='$(OPENBLAS_LIBRARY)' src/tools/packages.sh
+BUILD_PACKAGES = build $(if $(filter 1,$(BLAS)),blas)
+
+.DELETE_ON_ERROR:
+.PHONY: all demo test test-big bench clean FORCE
+all: $(BINARY)
+
+include src/tools/compile.mk src/tools/conda.mk src/tools/lint.mk
+
+# The flags depend on what is installed, so the build that follows an installation is a fresh make.
+define install_and_build
+$(PACKAGES) install $(BUILD_PACKAGES) $(1)
++$(MAKE) all
+endef
+
+DEMO_STEPS ?= 1500
+demo:
+	$(call install_and_build,demo)
+	src/tools/fortunes.sh > $(BUILD)/fortunes.txt
+	$(BINARY) examples/train_gpt.lua --data $(BUILD)/fortunes.txt --steps $(DEMO_STEPS) \
+	  --out $(BUILD)/demo.safetensors --overwrite
+	$(BINARY) examples/sample.lua --checkpoint $(BUILD)/demo.safetensors
+
+test:
+	$(call install_and_build,test)
+	$(BINARY) spec/run.lua $(SPECS)
+
+SEEDS ?= 1
+test-big: $(PYTHON_INSTALLED)
+	$(call install_and_build)
+	for seed in $(SEEDS); do \
+	  cases=$(BUILD)/big-cases/$$seed; \
+	  rm -rf $$cases && \
+	  $(PYTHON) spec/conformance/reference/generate.py $$cases --big --seed $$seed $(FAMILIES) && \
+	  $(BINARY) spec/conformance/run.lua $(ARGS) $$cases/*.lua || exit; \
+	done
+
+bench: $(PYTHON_INSTALLED)
+	$(call install_and_build)
+	$(BINARY) bench/run.lua --python '$(PYTHON)' $(ARGS)
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,29 @@
+#!/bin/sh
+# Prints a C file that holds Lua modules, as src/lua/sources.h describes them.
+# Usage: embed_lua.sh ARRAY_NAME FOLDER=MODULE_PREFIX...
+set -eu
+
+array=$1
+shift
+count=0
+rows=
+
+echo '#include "lua/sources.h"'
+for tree in "$@"; do
+  folder=${tree%=*}
+  prefix=${tree#*=}
+  [ -d "$folder" ] || continue
+  for file in $(find "$folder" -name '*.lua' | LC_ALL=C sort); do
+    path=$(echo "$prefix" | tr . /)${file#"$folder"} # oa/nn/init.lua
+    stem=${path%.lua}
+    module=$(echo "${stem%/init}" | tr / .) # oa.nn
+    count=$((count + 1))
+    echo "static const unsigned char text_${count}[] = {"
+    od -An -v -tu1 "$file" | sed 's/[0-9][0-9]*/&,/g'
+    echo '0};'
+    rows="$rows{\"$module\", \"@[oa]${path#oa}\", (const char *)text_$count, sizeof text_$count - 1},
+"
+  done
+done
+echo "const oa_lua_source ${array}[] = {"
+echo "$rows{NULL, NULL, NULL, 0}};"

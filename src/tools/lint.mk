@@ -1,0 +1,46 @@
+# `make lint` installs the linters and runs all five checks; each lint-... target runs one.
+# A C file that passed has a stamp, and is checked again when it, a header that it includes or the rules change.
+
+LINT := $(BUILD)/lint
+LINT_CHECKS := lint-format lint-luacheck lint-types lint-warnings lint-tidy
+.PHONY: lint $(LINT_CHECKS)
+
+lint:
+	$(PACKAGES) install $(BUILD_PACKAGES) lint
+	$(MAKE) --keep-going $(LINT_CHECKS)
+	echo "Lint found nothing."
+
+C_FILES := $(call find,src spec bench examples,*.[ch])
+
+lint-format: $(C_FILES:%=$(LINT)/%.format)
+$(LINT)/%.format: % .clang-format
+	clang-format --dry-run --Werror $<
+	mkdir -p $(@D)
+	touch $@
+
+# Kernels are analysed as one variant.
+$(KERNELS:%=$(LINT)/%.tidy): TIDY_FLAGS := $(call kernel_flags,f32_baseline)
+
+TIDY_STAMPS := $(patsubst %,$(LINT)/%.tidy,$(filter %.c,$(C_FILES)))
+lint-tidy: $(TIDY_STAMPS)
+$(LINT)/%.tidy: % .clang-tidy $(BUILD)/settings
+	echo "  TIDY  $<"
+	mkdir -p $(@D)
+	$(CC) $(COMMON_FLAGS) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $@.d $<
+	clang-tidy --quiet $< -- $(COMMON_FLAGS) $(TIDY_FLAGS) > $@.log 2>&1 || { cat $@.log; exit 1; }
+	touch $@
+-include $(TIDY_STAMPS:=.d)
+
+# A whole build, because the optimizer finds some of the warnings.
+lint-warnings:
+	$(MAKE) BUILD=$(LINT)/warnings CFLAGS='$(CFLAGS) -Werror' all
+
+lint-luacheck:
+	echo "  CHECK luacheck"
+	luacheck --quiet --codes --no-color .
+
+lint-types: $(LUA_LS_INSTALLED)
+	echo "  CHECK lua-language-server"
+	mkdir -p $(LINT)/types
+	$(LUA_LS) --check=. --checklevel=Warning --logpath=$(LINT)/types --metapath=$(LINT)/types/meta \
+	  > $(LINT)/types.log 2>&1 || { cat $(LINT)/types.log; exit 1; }

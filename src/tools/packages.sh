@@ -1,0 +1,62 @@
+#!/bin/sh
+# Finds the system packages that are missing. `check` lists them; `install` installs them on Debian and Ubuntu.
+# Usage: packages.sh check|install GROUP...
+set -eu
+
+missing=
+
+# need PACKAGE PROBE...: a probe, not dpkg, decides, so that a copy from any other source counts.
+need() {
+  package=$1
+  shift
+  "$@" > /dev/null 2>&1 || missing="$missing $package"
+}
+
+has_library() { pkg-config --exists "$1"; }
+# shellcheck disable=SC2086 # CC may be several words
+has_compiler() { echo '#include <stdio.h>' | ${CC:-cc} -E -; }
+has_lua_module() { [ -e "/usr/share/lua/5.4/$1.lua" ] || [ -e "/usr/local/share/lua/5.4/$1.lua" ]; }
+
+probe_group() {
+  case $1 in
+    build)
+      need build-essential has_compiler
+      need pkg-config command -v pkg-config
+      need liblua5.4-dev has_library lua5.4
+      need libjansson-dev has_library jansson
+      need zlib1g-dev has_library zlib
+      ;;
+    blas) need libopenblas-serial-dev test -e "$OPENBLAS_LIBRARY" ;;
+    demo) need fortunes test -e "${FORTUNES:-/usr/share/games/fortunes}/wisdom" ;;
+    test) need lua-busted has_lua_module busted ;;
+    lint)
+      need clang-format command -v clang-format
+      need clang-tidy command -v clang-tidy
+      need lua-check command -v luacheck
+      ;;
+  esac
+}
+
+action=$1
+shift
+for group in "$@"; do probe_group "$group"; done
+[ -n "$missing" ] || exit 0
+
+if ! command -v apt-get > /dev/null; then
+  echo "Missing packages, by their Debian names:$missing" >&2
+  echo "Install this system's equivalents and try again." >&2
+  exit 1
+fi
+
+sudo=
+[ "$(id -u)" = 0 ] || sudo=sudo
+if [ "$action" = check ] || ! command -v ${sudo:-true} > /dev/null; then
+  echo "Missing packages. Install them, as root, with: apt-get install$missing" >&2
+  exit 1
+fi
+
+echo "Installing missing packages with ${sudo:+sudo }apt-get:$missing"
+# One unreachable repository should not stop an installation that does not need it.
+$sudo apt-get update -qq || true
+# shellcheck disable=SC2086 # one word per package
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
