@@ -1,0 +1,64 @@
+// The oa-lua binary: makes a Lua state with the library preloaded and hands the command line to main.lua.
+#include "lua/cli/process.h"
+#include "lua/oa_lua.h"
+#include "lua/sources.h"
+
+#include <lauxlib.h>
+#include <lualib.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static int load_source(lua_State *L) {
+  const oa_lua_source *source = lua_touserdata(L, lua_upvalueindex(1));
+  if (luaL_loadbufferx(L, source->text, source->size, source->chunk_name, "t") != LUA_OK) return lua_error(L);
+  lua_call(L, 0, 1);
+  return 1;
+}
+
+static void preload_modules(lua_State *L) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  lua_pushcfunction(L, luaopen_oa);
+  lua_setfield(L, -2, "oa");
+  lua_pushcfunction(L, oa_lua_open_process);
+  lua_setfield(L, -2, "oa.native.process");
+  for (const oa_lua_source *source = oa_binary_sources; source->module; source++) {
+    lua_pushlightuserdata(L, (void *)source);
+    lua_pushcclosure(L, load_source, 1);
+    lua_setfield(L, -2, source->module);
+  }
+  lua_pop(L, 1);
+}
+
+// Takes argv and returns whether all went well.
+static int protected_main(lua_State *L) {
+  char **words = lua_touserdata(L, 1);
+  luaL_openlibs(L);
+  preload_modules(L);
+
+  lua_getglobal(L, "require");
+  lua_pushliteral(L, "oa.binary.main");
+  lua_call(L, 1, 1);
+  lua_newtable(L);
+  for (int i = 0; words[i]; i++) {
+    lua_pushstring(L, words[i]);
+    lua_rawseti(L, -2, i);
+  }
+  lua_call(L, 1, 1);
+  return 1;
+}
+
+int main(int argc, char **argv) {
+  (void)argc;
+  lua_State *L = luaL_newstate();
+  if (!L) {
+    fputs("oa-lua: not enough memory\n", stderr);
+    return EXIT_FAILURE;
+  }
+  lua_pushcfunction(L, protected_main);
+  lua_pushlightuserdata(L, argv);
+  int status = lua_pcall(L, 1, 1, 0);
+  if (status != LUA_OK) fprintf(stderr, "oa-lua: %s\n", lua_tostring(L, -1));
+  int succeeded = status == LUA_OK && lua_toboolean(L, -1);
+  lua_close(L);
+  return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}
