@@ -1,0 +1,218 @@
+-- Checks arguments and trailing option tables. Private to the library.
+--
+--   local schema = { bias = options.boolean(true), eps = options.nonNegative(1e-5) }
+--   local settings = options.check("nn.LayerNorm", given, schema)
+--   width = options.argument("nn.LayerNorm", "width", width, options.count())
+
+local oa = require "oa"
+local raise = require("oa.native").raise
+
+local options = {}
+
+---What one argument or option may hold.
+---@class oa.options.Rule
+---@field expected string completes "must be ..."
+---@field accepts fun(value: any): boolean
+---@field convert? fun(value: any): any
+---@field default any
+---@field required? boolean
+
+---A value as an error message shows it.
+---@param value any
+---@return string
+function options.show(value)
+  local kind = type(value)
+  if kind == "string" then
+    return '"' .. value:gsub("%c", function(control) return "\\" .. control:byte() end) .. '"'
+  elseif kind == "number" or kind == "boolean" or kind == "nil" then
+    return tostring(value)
+  elseif oa.isMatrix(value) then
+    return "a matrix of shape " .. options.showShape(value:shape())
+  end
+  return "a " .. kind
+end
+
+---@param shape integer[]
+---@return string
+function options.showShape(shape)
+  return "[" .. table.concat(shape, ", ") .. "]"
+end
+
+---@param map table<string, any>
+---@return string[]
+function options.sortedKeys(map)
+  local keys = {}
+  for key in pairs(map) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys)
+  return keys
+end
+
+---Levenshtein's distance.
+---@param a string
+---@param b string
+---@return integer
+local function editDistance(a, b)
+  local above = {}
+  for j = 0, #b do
+    above[j] = j
+  end
+  for i = 1, #a do
+    local row = { [0] = i }
+    for j = 1, #b do
+      local substitution = above[j - 1] + (a:byte(i) == b:byte(j) and 0 or 1)
+      row[j] = math.min(substitution, above[j] + 1, row[j - 1] + 1)
+    end
+    above = row
+  end
+  return above[#b]
+end
+
+---The candidate that is spelled most like `name`.
+---@param name string
+---@param candidates string[]
+---@return string?
+function options.nearest(name, candidates)
+  local best, bestDistance = nil, math.huge
+  for _, candidate in ipairs(candidates) do
+    local distance = editDistance(name:lower(), candidate:lower())
+    if distance < bestDistance then
+      best, bestDistance = candidate, distance
+    end
+  end
+  return best
+end
+
+---Defines a kind of value. The result makes a rule from a default, which may be nil.
+---@param expected string
+---@param accepts fun(value: any): boolean
+---@param convert? fun(value: any): any
+---@return fun(default?: any): oa.options.Rule
+function options.kind(expected, accepts, convert)
+  return function(default)
+    return { expected = expected, accepts = accepts, convert = convert, default = default }
+  end
+end
+
+---@param name string
+---@return fun(value: any): boolean
+local function ofType(name)
+  return function(value) return type(value) == name end
+end
+
+---@param value any
+---@return boolean
+local function isFinite(value)
+  return type(value) == "number" and value - value == 0
+end
+
+---@param value any
+---@return boolean
+local function isInteger(value)
+  return isFinite(value) and math.tointeger(value) ~= nil
+end
+
+options.boolean = options.kind("true or false", ofType "boolean")
+options.string = options.kind("a string", ofType "string")
+options.table = options.kind("a table", ofType "table")
+options.callback = options.kind("a function", ofType "function")
+options.matrix = options.kind("a matrix", oa.isMatrix)
+options.number = options.kind("a finite number", isFinite)
+options.positive = options.kind("a number above 0", function(x) return isFinite(x) and x > 0 end)
+options.nonNegative = options.kind("a number of at least 0", function(x) return isFinite(x) and x >= 0 end)
+options.probability = options.kind("a number in [0, 1]", function(x) return isFinite(x) and x >= 0 and x <= 1 end)
+options.fraction = options.kind("a number in [0, 1)", function(x) return isFinite(x) and x >= 0 and x < 1 end)
+options.integer = options.kind("an integer", isInteger, math.floor)
+options.natural = options.kind("an integer of at least 0", function(x) return isInteger(x) and x >= 0 end, math.floor)
+options.count = options.kind("an integer of at least 1", function(x) return isInteger(x) and x >= 1 end, math.floor)
+
+---A rule for one of several strings.
+---@param choices string[]
+---@param default? string
+---@return oa.options.Rule
+function options.oneOf(choices, default)
+  local allowed = {}
+  for _, choice in ipairs(choices) do
+    allowed[choice] = true
+  end
+  local expected = 'one of "' .. table.concat(choices, '", "') .. '"'
+  return options.kind(expected, function(value) return allowed[value] == true end)(default)
+end
+
+---A rule for an array of `length` values that each follow `element`. The array is copied.
+---@param length integer
+---@param element oa.options.Rule
+---@param default? any[]
+---@return oa.options.Rule
+function options.tuple(length, element, default)
+  local function accepts(value)
+    if type(value) ~= "table" or #value ~= length then
+      return false
+    end
+    for index = 1, length do
+      if not element.accepts(value[index]) then
+        return false
+      end
+    end
+    return true
+  end
+  local expected = ("an array of %d values, each %s"):format(length, element.expected)
+  return options.kind(expected, accepts, function(value) return { table.unpack(value) } end)(default)
+end
+
+---Makes an option compulsory.
+---@param rule oa.options.Rule
+---@return oa.options.Rule
+function options.required(rule)
+  rule.required = true
+  return rule
+end
+
+---Returns a positional argument, or the rule's default for nil. Raises if that breaks the rule.
+---@param caller string
+---@param name string
+---@param value any
+---@param rule oa.options.Rule
+---@return any
+function options.argument(caller, name, value, rule)
+  if value == nil then
+    value = rule.default
+  end
+  if not rule.accepts(value) then
+    raise(("%s: %s must be %s, got %s"):format(caller, name, rule.expected, options.show(value)))
+  end
+  if rule.convert then
+    return rule.convert(value)
+  end
+  return value
+end
+
+---Returns a new table of the options given and the defaults of the others.
+---@param caller string
+---@param given? table
+---@param schema table<string, oa.options.Rule>
+---@return table<string, any>
+function options.check(caller, given, schema)
+  if given == nil then
+    given = {}
+  elseif type(given) ~= "table" then
+    raise(("%s: the options must be a table, got %s"):format(caller, options.show(given)))
+  end
+  for name in pairs(given) do
+    if not schema[name] then
+      local nearest = options.nearest(tostring(name), options.sortedKeys(schema))
+      local hint = nearest and ('did you mean "%s"?'):format(nearest) or "it takes none"
+      raise(("%s: unknown option %s; %s"):format(caller, options.show(name), hint))
+    end
+  end
+  local settings = {}
+  for name, rule in pairs(schema) do
+    if given[name] ~= nil or rule.default ~= nil or rule.required then
+      settings[name] = options.argument(caller, name, given[name], rule)
+    end
+  end
+  return settings
+end
+
+return options
