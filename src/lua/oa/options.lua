@@ -29,7 +29,8 @@ function options.show(value)
   elseif oa.isMatrix(value) then
     return "a matrix of shape " .. options.showShape(value:shape())
   end
-  return "a " .. kind
+  local metatable = getmetatable(value)
+  return "a " .. (type(metatable) == "table" and metatable.__name or kind)
 end
 
 ---@param shape integer[]
@@ -113,9 +114,27 @@ local function isInteger(value)
   return isFinite(value) and math.tointeger(value) ~= nil
 end
 
+---A module, a table of names and an array with a hole are not arrays: reading one as such would skip its contents.
+---@param value any
+---@return boolean
+local function isArray(value)
+  if type(value) ~= "table" or getmetatable(value) ~= nil then
+    return false
+  end
+  local count = 0
+  for _ in pairs(value) do
+    count = count + 1
+    if value[count] == nil then
+      return false
+    end
+  end
+  return true
+end
+
 options.boolean = options.kind("true or false", ofType "boolean")
 options.string = options.kind("a string", ofType "string")
 options.table = options.kind("a table", ofType "table")
+options.array = options.kind("a plain array", isArray)
 options.callback = options.kind("a function", ofType "function")
 options.matrix = options.kind("a matrix", oa.isMatrix)
 options.number = options.kind("a finite number", isFinite)

@@ -1,0 +1,166 @@
+-- Multi-head attention. B is the batch, S the positions, H the query heads, Hkv the key heads and D a head's width.
+
+local oa = require "oa"
+local KVCache = require "oa.nn.kvcache"
+local Linear = require("oa.nn.linear").Linear
+local base = require "oa.nn.module"
+local options = require "oa.options"
+local raise = require("oa.native").raise
+
+local NAME = "nn.MultiheadAttention"
+local SWAP_HEADS_AND_POSITIONS = { 0, 2, 1, 3 }
+local PARTS_FIRST = { 2, 0, 3, 1, 4 }
+local CAUSAL, NO_OPTIONS = { causal = true }, {}
+
+---@class oa.nn.MultiheadAttention: oa.nn.Module
+---@field in_proj_weight oa.Matrix `[(H + 2·Hkv)·D, width]`: the rows of the queries, the keys and the values
+---@field in_proj_bias? oa.Matrix
+---@field out_proj oa.nn.Linear
+local MultiheadAttention = base.Module:extend "MultiheadAttention"
+
+---@class oa.nn.AttentionOptions
+---@field kvHeads? integer fewer than `heads` gives grouped-query attention
+---@field bias? boolean
+---@field causal? boolean
+---@field rotary? boolean
+---@field rotaryTheta? number
+
+local schema = {
+  kvHeads = options.count(),
+  bias = options.boolean(true),
+  causal = options.boolean(false),
+  rotary = options.boolean(false),
+  rotaryTheta = options.positive(10000),
+}
+
+---@class oa.nn.AttentionCall
+---@field mask? oa.Matrix added to the scores; broadcasts to `[B, H, queries, keys]`
+---@field causal? boolean overrides the constructor's
+---@field cache? oa.nn.KVCache
+
+local callSchema = {
+  mask = options.matrix(),
+  causal = options.boolean(),
+  cache = options.kind("an nn.KVCache", function(value) return getmetatable(value) == KVCache end)(),
+}
+
+---@param width integer
+---@param heads integer
+---@param given? oa.nn.AttentionOptions
+function MultiheadAttention:init(width, heads, given)
+  self.width = options.argument(NAME, "width", width, options.count())
+  self.heads = options.argument(NAME, "heads", heads, options.count())
+  local settings = options.check(NAME, given, schema)
+  self.kvHeads = settings.kvHeads or self.heads
+  self.headWidth = math.floor(width / heads)
+  self.causal, self.rotary, self.rotaryTheta = settings.causal, settings.rotary, settings.rotaryTheta
+  if width % heads ~= 0 then
+    raise(("%s: the width %d is not a multiple of the %d heads"):format(NAME, width, heads))
+  elseif heads % self.kvHeads ~= 0 then
+    raise(("%s: the %d heads are not a multiple of the %d kvHeads"):format(NAME, heads, self.kvHeads))
+  elseif self.rotary and self.headWidth % 2 ~= 0 then
+    raise(("%s: rotary positions need an even head width, got %d"):format(NAME, self.headWidth))
+  end
+
+  local rows = (self.heads + 2 * self.kvHeads) * self.headWidth
+  self.in_proj_weight = base.parameter(oa.randGlorotUniform { rows, self.width })
+  self.out_proj = Linear(width, width, { bias = settings.bias })
+  if settings.bias then
+    self.in_proj_bias = base.parameter(oa.zeros { rows })
+    self.out_proj.bias = base.parameter(oa.zeros { self.width })
+  end
+end
+
+---@param layer oa.nn.MultiheadAttention
+---@param name string
+---@param x oa.Matrix
+---@return integer batch
+---@return integer positions
+local function measure(layer, name, x)
+  local shape = oa.isMatrix(x) and x:shape() or NO_OPTIONS
+  if #shape ~= 3 or shape[3] ~= layer.width then
+    raise(("%s: the %s must be [batch, positions, %d], got %s"):format(NAME, name, layer.width, options.show(x)))
+  end
+  return shape[1], shape[2]
+end
+
+---Queries, keys and values as views of one product.
+---@param layer oa.nn.MultiheadAttention
+---@param x oa.Matrix
+---@return oa.Matrix q `[B, H, S, D]`
+---@return oa.Matrix k `[B, Hkv, S, D]`
+---@return oa.Matrix v
+local function projectTogether(layer, x)
+  local batch, positions = measure(layer, "query", x)
+  local heads, kvHeads = layer.heads, layer.kvHeads
+  local projected = oa.linear(x, layer.in_proj_weight, layer.in_proj_bias)
+  if heads == kvHeads then
+    local parts = projected:reshape({ batch, positions, 3, heads, layer.headWidth }):permute(PARTS_FIRST):unstack(0)
+    return parts[1], parts[2], parts[3]
+  end
+  local all = projected:reshape { batch, positions, heads + 2 * kvHeads, layer.headWidth }
+  all = all:permute(SWAP_HEADS_AND_POSITIONS)
+  return all:subscript { {}, { 0, heads } },
+    all:subscript { {}, { heads, heads + kvHeads } },
+    all:subscript { {}, { heads + kvHeads } }
+end
+
+---`heads` of the projection's heads, from `firstHead` on.
+---@param layer oa.nn.MultiheadAttention
+---@param name string
+---@param x oa.Matrix
+---@param firstHead integer
+---@param heads integer
+---@return oa.Matrix `[B, heads, S, D]`
+local function projectPart(layer, name, x, firstHead, heads)
+  local batch, positions = measure(layer, name, x)
+  local rows = { { firstHead * layer.headWidth, (firstHead + heads) * layer.headWidth } }
+  local bias = layer.in_proj_bias and layer.in_proj_bias:subscript(rows)
+  local projected = oa.linear(x, layer.in_proj_weight:subscript(rows), bias)
+  return projected:reshape({ batch, positions, heads, layer.headWidth }):permute(SWAP_HEADS_AND_POSITIONS)
+end
+
+---`[B, S, width]` to the same. `key` defaults to `query` and `value` to `key`; the options may follow any of them.
+---@param query oa.Matrix
+---@param key? oa.Matrix|oa.nn.AttentionCall
+---@param value? oa.Matrix|oa.nn.AttentionCall
+---@param given? oa.nn.AttentionCall
+---@return oa.Matrix
+function MultiheadAttention:forward(query, key, value, given)
+  if type(key) == "table" then
+    key, value, given = nil, nil, key --[[@as oa.nn.AttentionCall]]
+  elseif type(value) == "table" then
+    value, given = nil, value --[[@as oa.nn.AttentionCall]]
+  end
+  key = key or query --[[@as oa.Matrix]]
+  value = value or key --[[@as oa.Matrix]]
+  local call = given and options.check(NAME, given, callSchema) or NO_OPTIONS
+  local cache, causal = call.cache, call.causal
+  if causal == nil then
+    causal = self.causal
+  end
+
+  local q, k, v
+  if rawequal(query, key) and rawequal(query, value) then
+    q, k, v = projectTogether(self, query)
+  elseif cache then
+    raise(NAME .. ": a cache serves self-attention only")
+  else
+    q = projectPart(self, "query", query, 0, self.heads)
+    k = projectPart(self, "key", key, self.heads, self.kvHeads)
+    v = projectPart(self, "value", value, self.heads + self.kvHeads, self.kvHeads)
+  end
+  if self.rotary then
+    local offset = cache and cache:length() or 0
+    q, k = oa.rope(q, offset, self.rotaryTheta), oa.rope(k, offset, self.rotaryTheta)
+  end
+  if cache then
+    k, v = cache:append(k, v)
+  end
+
+  local masking = call.mask and { mask = call.mask, causal = causal } or causal and CAUSAL or nil
+  local attended = oa.attention(q, k, v, masking)
+  return self.out_proj(attended:permute(SWAP_HEADS_AND_POSITIONS):reshape(query:shape()))
+end
+
+return { MultiheadAttention = MultiheadAttention, KVCache = KVCache.new }

@@ -1,0 +1,83 @@
+-- Modules that only route or reshape their input.
+
+local oa = require "oa"
+local Linear = require("oa.nn.linear").Linear
+local Module = require("oa.nn.module").Module
+local ReLU = require("oa.nn.activations").ReLU
+local options = require "oa.options"
+local raise = require("oa.native").raise
+local tree = require "oa.nn.tree"
+
+local linearForward, reluForward = Linear.forward, ReLU.forward
+
+---Feeds each layer's result to the next. The layers are its array elements: `model[1]` to `model[#model]`.
+---@class oa.nn.Sequential: oa.nn.Module
+---@field [integer] oa.nn.Module
+local Sequential = Module:extend "Sequential"
+
+---@param ... oa.nn.Module[]|oa.nn.Module an array of layers, or the layers themselves
+function Sequential:init(...)
+  local layers, count = { ... }, select("#", ...)
+  if count == 1 and type(layers[1]) == "table" and getmetatable(layers[1]) == nil then
+    layers = options.argument("nn.Sequential", "the layers", layers[1], options.array())
+    count = #layers
+  end
+  for index = 1, count do
+    self[index] = options.argument("nn.Sequential", "layer " .. index, layers[index], tree.moduleRule)
+  end
+end
+
+---@param x any
+---@return any
+function Sequential:forward(x)
+  local index, count = 1, #self
+  while index <= count do
+    local layer = self[index]
+    local forward = layer.forward
+    if forward == linearForward and index < count and self[index + 1].forward == reluForward then
+      ---@cast layer oa.nn.Linear
+      x, index = oa.linearRelu(x, layer.weight, layer.bias), index + 2
+    else
+      x, index = forward(layer, x), index + 1
+    end
+  end
+  return x
+end
+
+---@class oa.nn.Identity: oa.nn.Module
+local Identity = Module:extend "Identity"
+
+---@generic T
+---@param x T
+---@return T
+function Identity.forward(_, x)
+  return x
+end
+
+---Merges the dims from `first` to `last`, both included.
+---@class oa.nn.Flatten: oa.nn.Module
+local Flatten = Module:extend "Flatten"
+
+---@param first? integer 1 by default, which keeps the batch
+---@param last? integer -1 by default
+function Flatten:init(first, last)
+  self.first = options.argument("nn.Flatten", "the first dim", first, options.integer(1))
+  self.last = options.argument("nn.Flatten", "the last dim", last, options.integer(-1))
+end
+
+---@param x oa.Matrix
+---@return oa.Matrix
+function Flatten:forward(x)
+  local shape = options.argument("nn.Flatten", "the input", x, options.matrix()):shape()
+  local first = self.first < 0 and self.first + #shape or self.first
+  local last = self.last < 0 and self.last + #shape or self.last
+  if first < 0 or first > last or last >= #shape then
+    raise(("nn.Flatten: %s has no dims from %d to %d"):format(options.show(x), self.first, self.last))
+  end
+  for _ = first + 1, last do
+    shape[first + 1] = shape[first + 1] * table.remove(shape, first + 2)
+  end
+  return x:reshape(shape)
+end
+
+return { Sequential = Sequential, Identity = Identity, Flatten = Flatten }

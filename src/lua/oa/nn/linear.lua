@@ -1,0 +1,61 @@
+-- Affine maps and look-up tables.
+
+local oa = require "oa"
+local base = require "oa.nn.module"
+local options = require "oa.options"
+
+local linear, gather = oa.linear, oa.gather
+
+---`[..., inputs]` to `[..., outputs]`.
+---@class oa.nn.Linear: oa.nn.Module
+---@field weight oa.Matrix `[outputs, inputs]`
+---@field bias? oa.Matrix `[outputs]`
+local Linear = base.Module:extend "Linear"
+
+local linearSchema = { bias = options.boolean(true) }
+
+---@param inputs integer
+---@param outputs integer
+---@param given? {bias?: boolean}
+function Linear:init(inputs, outputs, given)
+  inputs = options.argument("nn.Linear", "inputs", inputs, options.count())
+  outputs = options.argument("nn.Linear", "outputs", outputs, options.count())
+  local settings = options.check("nn.Linear", given, linearSchema)
+  self.weight = base.parameter(oa.randXavier { outputs, inputs })
+  if settings.bias then
+    local bound = 1 / math.sqrt(inputs)
+    self.bias = base.parameter(oa.philoxUniform(oa.empty { outputs }, -bound, bound))
+  end
+end
+
+---@param x oa.Matrix
+---@return oa.Matrix
+function Linear:forward(x)
+  return linear(x, self.weight, self.bias)
+end
+
+---Ids `[...]` to their rows, `[..., width]`.
+---@class oa.nn.Embedding: oa.nn.Module
+---@field weight oa.Matrix `[count, width]`
+local Embedding = base.Module:extend "Embedding"
+
+---@param count integer
+---@param width integer
+---@param given? table
+function Embedding:init(count, width, given)
+  count = options.argument("nn.Embedding", "count", count, options.count())
+  width = options.argument("nn.Embedding", "width", width, options.count())
+  options.check("nn.Embedding", given, {})
+  self.weight = base.parameter(oa.randN { count, width })
+end
+
+---@param ids oa.Matrix
+---@return oa.Matrix
+function Embedding:forward(ids)
+  local rows = gather(self.weight, ids)
+  local shape = ids:shape()
+  shape[#shape + 1] = rows:size(1)
+  return rows:reshape(shape)
+end
+
+return { Linear = Linear, Embedding = Embedding }

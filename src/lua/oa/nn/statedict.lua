@@ -1,0 +1,111 @@
+-- A module's parameters and buffers as a table keyed by path, and back. Private to the library.
+
+local oa = require "oa"
+local options = require "oa.options"
+local raise = require("oa.native").raise
+local state = require "oa.state"
+local tree = require "oa.nn.tree"
+
+local stateDict = {}
+
+local LISTED_KEYS = 8
+
+---@param module oa.nn.Module
+---@param visit fun(path: string, matrix: oa.Matrix)
+local function eachSaved(module, visit)
+  tree.walk(module, function(path, value)
+    local role = tree.roles[value]
+    if role == "parameter" or role == "buffer" then
+      visit(path, value)
+    end
+  end)
+end
+
+---@param module oa.nn.Module
+---@return table<string, oa.Matrix>
+function stateDict.of(module)
+  local dict, views = {}, {}
+  eachSaved(module, function(path, matrix)
+    views[matrix] = views[matrix] or matrix:detach()
+    dict[path] = views[matrix]
+  end)
+  return dict
+end
+
+---How a table of matrices meets a module.
+---@class oa.nn.Match
+---@field sources table<oa.Matrix, string> the key that each matrix of the module is to be read from
+---@field missing string[]
+---@field unused string[]
+---@field misshapen string[]
+---@field conflicting string[]
+
+---@param module oa.nn.Module
+---@param dict table<string, oa.Matrix>
+---@return oa.nn.Match
+local function match(module, dict)
+  local found = { sources = {}, missing = {}, unused = {}, misshapen = {}, conflicting = {} }
+  local known, offered = {}, {}
+  eachSaved(module, function(path, target)
+    known[path] = true
+    local source, earlier = dict[path], found.sources[target]
+    if source == nil then
+      return
+    end
+    offered[target] = true
+    if not oa.isMatrix(source) or not state.sameShape(source, target) then
+      local expected = options.showShape(target:shape())
+      table.insert(found.misshapen, ("%s (expected %s, got %s)"):format(path, expected, options.show(source)))
+    elseif not earlier then
+      found.sources[target] = path
+    elseif not rawequal(source, dict[earlier]) and source:copyToHost() ~= dict[earlier]:copyToHost() then
+      table.insert(found.conflicting, ("%s (tied to %s)"):format(path, earlier))
+    end
+  end)
+  -- One of its names is enough for a tied weight: writers of safetensors commonly drop the others.
+  eachSaved(module, function(path, target)
+    if not offered[target] then
+      table.insert(found.missing, path)
+    end
+  end)
+  for key in pairs(dict) do
+    if not known[key] then
+      table.insert(found.unused, tostring(key))
+    end
+  end
+  table.sort(found.unused)
+  return found
+end
+
+---@param keys string[]
+---@return string
+local function listKeys(keys)
+  local text = table.concat(keys, ", ", 1, math.min(#keys, LISTED_KEYS))
+  return #keys > LISTED_KEYS and ("%s and %d more"):format(text, #keys - LISTED_KEYS) or text
+end
+
+---Copies `dict` into the module, or raises having changed nothing.
+---@param module oa.nn.Module
+---@param dict table<string, oa.Matrix>
+---@param strict boolean whether missing and unused keys are errors
+---@return string[] missing
+---@return string[] unused
+function stateDict.load(module, dict, strict)
+  local found = match(module, dict)
+  local faults = strict and { "missing", "unused", "misshapen", "conflicting" } or { "misshapen", "conflicting" }
+  local complaints = {}
+  for _, fault in ipairs(faults) do
+    if #found[fault] > 0 then
+      complaints[#complaints + 1] = ("%s keys: %s"):format(fault, listKeys(found[fault]))
+    end
+  end
+  if #complaints > 0 then
+    raise("loadStateDict: " .. table.concat(complaints, "; "))
+  end
+  for target, path in pairs(found.sources) do
+    state.restore(target, dict[path])
+  end
+  return found.missing, found.unused
+end
+
+return stateDict

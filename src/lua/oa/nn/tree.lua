@@ -1,0 +1,98 @@
+-- Finds the modules, parameters and buffers that a module holds, in a fixed order. Private to the library.
+
+local options = require "oa.options"
+
+local tree = {}
+
+local weakKeys = { __mode = "k" }
+
+---@alias oa.nn.Role
+---| "parameter" # trained, saved and moved
+---| "buffer" # saved and moved
+---| "constant" # moved
+
+---@type table<oa.Matrix, oa.nn.Role>
+tree.roles = setmetatable({}, weakKeys)
+
+---What is known of a module beside its fields, which are all the user's.
+---@class oa.nn.Record
+---@field label string its class and constructor arguments
+---@field ranks table<any, integer> the order in which its fields were first assigned
+---@field assigned integer
+
+---@type table<oa.nn.Module, oa.nn.Record>
+tree.records = setmetatable({}, weakKeys)
+
+local roles, records = tree.roles, tree.records
+
+---The rule for an argument or option that is a module.
+tree.moduleRule = options.kind("a module instance", function(value) return records[value] ~= nil end)()
+
+---The `__newindex` of modules.
+---@param module oa.nn.Module
+---@param key any
+---@param value any
+function tree.assignField(module, key, value)
+  local record = records[module]
+  record.assigned = record.assigned + 1
+  record.ranks[key] = record.assigned
+  rawset(module, key, value)
+end
+
+---@param value any
+---@return boolean
+local function isBranch(value)
+  return records[value] ~= nil or (type(value) == "table" and getmetatable(value) == nil)
+end
+
+---The keys of `node` that may lead to state. As in PyTorch, matrices come before branches, and a module's fields in the
+---order of assignment. In a plain table, array positions come before names.
+---@param node table
+---@return (string|integer)[]
+local function orderedKeys(node)
+  local keys = {}
+  for key, value in next, node do
+    if (type(key) == "string" or math.type(key) == "integer") and (roles[value] or isBranch(value)) then
+      keys[#keys + 1] = key
+    end
+  end
+  local ranks = records[node] and records[node].ranks or {}
+  table.sort(keys, function(a, b)
+    if type(node[a]) ~= type(node[b]) then
+      return type(node[b]) == "table"
+    elseif ranks[a] ~= ranks[b] then
+      return (ranks[a] or math.huge) < (ranks[b] or math.huge)
+    elseif type(a) ~= type(b) then
+      return type(a) == "number"
+    end
+    return a < b
+  end)
+  return keys
+end
+
+---Calls `visit(path, value, depth)` for every module and marked matrix below `root`, parents first. A value held in
+---several places is visited at each; a reference back to an ancestor is skipped. `depth` counts the enclosing modules.
+---@param root oa.nn.Module
+---@param visit fun(path: string, value: any, depth: integer)
+function tree.walk(root, visit)
+  local ancestors = {}
+  local function descend(node, prefix, depth)
+    ancestors[node] = true
+    for _, key in ipairs(orderedKeys(node)) do
+      local value = node[key]
+      local path = prefix .. (type(key) == "number" and key - 1 or key)
+      if roles[value] then
+        visit(path, value, depth)
+      elseif records[value] and not ancestors[value] then
+        visit(path, value, depth)
+        descend(value, path .. ".", depth + 1)
+      elseif not ancestors[value] then
+        descend(value, path .. ".", depth)
+      end
+    end
+    ancestors[node] = nil
+  end
+  descend(root, "", 1)
+end
+
+return tree

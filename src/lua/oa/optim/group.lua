@@ -1,0 +1,43 @@
+-- Parameters that share an optimizer's settings. Private to the library.
+
+local options = require "oa.options"
+local raise = require("oa.native").raise
+local state = require "oa.state"
+
+---Its settings read as fields, and `lr` may also be assigned.
+---@class oa.optim.Group
+---@field params oa.Matrix[]
+---@field lr number
+---@field settings table<string, any>
+---@field rate oa.Matrix `lr` as an "f32" `[1]` beside the parameters, where a recorded step finds its current value
+
+local lrRule = options.nonNegative()
+
+local metatable = {}
+
+---@param group oa.optim.Group
+---@param name string
+function metatable.__index(group, name)
+  return group.settings[name]
+end
+
+---@param group oa.optim.Group
+---@param name string
+---@param value any
+function metatable.__newindex(group, name, value)
+  if name ~= "lr" then
+    raise(("optimizer: of a group's settings only lr can be changed, not %s"):format(options.show(name)))
+  end
+  group.settings.lr = options.argument("setLr", "lr", value, lrRule)
+  group.rate:fillInPlace(value)
+end
+
+---@param params oa.Matrix[] at least one
+---@param settings table<string, any>
+---@return oa.optim.Group
+return function(params, settings)
+  local rate = state.zerosBeside(params[1], { 1 }, "f32")
+  local group = setmetatable({ params = params, settings = settings, rate = rate }, metatable)
+  group.lr = settings.lr
+  return group
+end

@@ -1,0 +1,79 @@
+-- Learning-rate schedules. Each is a pure function of the step, so resuming needs nothing but the step.
+
+local options = require "oa.options"
+
+local schedules = {}
+
+---The learning rate of an update; the first is step 1.
+---@alias oa.optim.Schedule fun(step: integer): number
+
+local stepRule = options.count()
+
+---Rises in a straight line for `warmup` steps, then follows `after`.
+---@param caller string
+---@param lr number
+---@param warmup integer
+---@param after fun(done: integer): number takes the number of updates made since the warm-up
+---@return oa.optim.Schedule
+local function withWarmup(caller, lr, warmup, after)
+  options.argument(caller, "lr", lr, options.nonNegative())
+  return function(step)
+    if options.argument(caller, "the step", step, stepRule) <= warmup then
+      return lr * step / (warmup + 1)
+    end
+    return after(step - warmup - 1)
+  end
+end
+
+local decaySchema = { warmup = options.natural(0), finalLr = options.nonNegative(0) }
+
+---@param caller string
+---@param remaining fun(progress: number): number falls from 1 to 0 as the progress goes from 0 to 1
+---@return fun(lr: number, steps: integer, options?: {warmup?: integer, finalLr?: number}): oa.optim.Schedule
+local function defineDecay(caller, remaining)
+  return function(lr, steps, given)
+    options.argument(caller, "steps", steps, options.count())
+    local settings = options.check(caller, given, decaySchema)
+    local span = steps - settings.warmup
+    return withWarmup(caller, lr, settings.warmup, function(done)
+      return settings.finalLr + (lr - settings.finalLr) * remaining(done < span and done / span or 1)
+    end)
+  end
+end
+
+---Half a cosine wave from `lr` down to `finalLr`, which holds once `steps` updates are made.
+schedules.cosine = defineDecay("optim.cosineSchedule", function(progress)
+  return (1 + math.cos(math.pi * progress)) / 2
+end)
+
+---A straight line from `lr` down to `finalLr`, which holds once `steps` updates are made.
+schedules.linear = defineDecay("optim.linearSchedule", function(progress)
+  return 1 - progress
+end)
+
+---Rises for `steps` updates and then stays at `lr`.
+---@param lr number
+---@param steps integer
+---@return oa.optim.Schedule
+function schedules.warmup(lr, steps)
+  local caller = "optim.warmupSchedule"
+  return withWarmup(caller, lr, options.argument(caller, "steps", steps, options.natural()), function() return lr end)
+end
+
+local stepSchema = { warmup = options.natural(0), gamma = options.nonNegative(0.1) }
+
+---Multiplies the rate by `gamma` after every `period` updates.
+---@param lr number
+---@param period integer
+---@param given? {warmup?: integer, gamma?: number}
+---@return oa.optim.Schedule
+function schedules.step(lr, period, given)
+  local caller = "optim.stepSchedule"
+  options.argument(caller, "period", period, options.count())
+  local settings = options.check(caller, given, stepSchema)
+  return withWarmup(caller, lr, settings.warmup, function(done)
+    return lr * settings.gamma ^ math.floor(done / period)
+  end)
+end
+
+return schedules

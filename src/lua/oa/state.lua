@@ -1,0 +1,75 @@
+-- Long-lived matrices: making them on a given device, moving them together and restoring them. Private to the library.
+
+local oa = require "oa"
+local native = require "oa.native"
+
+local state = {}
+
+local weakKeys = { __mode = "k" }
+
+---For each matrix, the set of those that move with it.
+---@type table<oa.Matrix, table<oa.Matrix, true>>
+local followers = setmetatable({}, weakKeys)
+
+---Calls `make(...)` with `device` as the place for new matrices, and returns its result.
+---@param device string
+---@param make fun(...): oa.Matrix
+---@return oa.Matrix
+function state.makeOn(device, make, ...)
+  local current = oa.device()
+  if current == device then
+    return make(...)
+  end
+  oa.setDevice(device)
+  local ok, result = pcall(make, ...)
+  oa.setDevice(current)
+  if not ok then
+    error(result, 0)
+  end
+  return result
+end
+
+---Zeros that outlive every scope and stay on the device of `leader`, wherever `state.move` takes it.
+---@param leader oa.Matrix
+---@param shape integer[]
+---@param dtype string
+---@return oa.Matrix
+function state.zerosBeside(leader, shape, dtype)
+  local zeros = state.makeOn(leader:device(), oa.zeros, shape, dtype)
+  zeros:keep()
+  followers[leader] = followers[leader] or setmetatable({}, weakKeys)
+  followers[leader][zeros] = true
+  return zeros
+end
+
+---Moves that very matrix, its gradient and its followers.
+---@param matrix oa.Matrix
+---@param device string
+function state.move(matrix, device)
+  native.moveTo(matrix, device)
+  for follower in pairs(followers[matrix] or {}) do
+    native.moveTo(follower, device)
+  end
+end
+
+---Copies `source` into `target`, across devices and dtypes.
+---@param target oa.Matrix
+---@param source oa.Matrix
+function state.restore(target, source)
+  oa.noGrad(oa.scope, function()
+    if source:device() ~= target:device() then
+      -- The cast comes first, and on the CPU, which alone has every dtype.
+      source = source:to("cpu"):cast(target:dtype()):to(target:device())
+    end
+    oa.castInto(source, target)
+  end)
+end
+
+---@param a oa.Matrix
+---@param b oa.Matrix
+---@return boolean
+function state.sameShape(a, b)
+  return table.concat(a:shape(), " ") == table.concat(b:shape(), " ")
+end
+
+return state
