@@ -1,0 +1,27 @@
+local oa = require "oa"
+local conformance = require "spec.conformance"
+local support = require "spec.support"
+
+local CASES = "spec/conformance/cases/"
+
+local function describeOp(op, device)
+  if not conformance.isImplemented(op) then return pending(op.name) end
+  for _, mode in ipairs(conformance.modes) do
+    if #conformance.select(op, mode, device) > 0 then
+      it(("%s (%s)"):format(op.name, mode.name), function()
+        local passed, failures = conformance.run(op, mode, device)
+        if #failures > 0 then error(table.concat(failures, "\n"), 0) end
+        assert.is_true(passed > 0, "every case was skipped")
+      end)
+    end
+  end
+end
+
+for _, file in ipairs(support.listFolder(CASES)) do
+  local ops = conformance.load(CASES .. file)
+  for _, device in ipairs(oa.devices()) do
+    describe(("conformance of %s on %s:"):format(file, device.name), function()
+      for _, op in ipairs(ops) do describeOp(op, device.name) end
+    end)
+  end
+end
