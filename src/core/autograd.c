@@ -1,0 +1,133 @@
+#include "core/autograd.h"
+
+#include <stdlib.h>
+
+static void *take(char **cursor, size_t bytes) {
+  *cursor += bytes;
+  return *cursor - bytes;
+}
+
+// One block holds the node and its arrays, all of whose items are multiples of 8 bytes.
+static oa_node *new_node(oa_context *ctx, int inputs, int outputs, int saved, size_t params_size) {
+  size_t bytes = sizeof(oa_node) + (size_t)inputs * sizeof(oa_edge) + (size_t)saved * sizeof(uint64_t) +
+                 (size_t)(outputs + saved) * sizeof(oa_matrix *) + params_size;
+  oa_node *node = oa_allocate(ctx, bytes);
+  if (!node) return NULL;
+  memset(node, 0, bytes);
+  char *cursor = (char *)(node + 1);
+  node->inputs = take(&cursor, (size_t)inputs * sizeof(oa_edge));
+  node->saved_versions = take(&cursor, (size_t)saved * sizeof(uint64_t));
+  node->gradients = take(&cursor, (size_t)outputs * sizeof(oa_matrix *));
+  node->saved = take(&cursor, (size_t)saved * sizeof(oa_matrix *));
+  node->params = cursor;
+  node->op = ctx->frame.op;
+  node->input_count = inputs;
+  node->output_count = outputs;
+  node->saved_count = saved;
+  ctx->live_objects++;
+  return node;
+}
+
+static void attach(oa_matrix *m, oa_node *node, int output) {
+  m->node = node;
+  m->node_output = output;
+  node->references++;
+}
+
+bool oa_needs_record(const oa_context *ctx, oa_matrices inputs) {
+  if (!ctx->frame.recording) return false;
+  for (int i = 0; i < inputs.count; i++) {
+    if (inputs.items[i] && inputs.items[i]->node) return true;
+  }
+  return false;
+}
+
+oa_matrix *oa_record(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs, oa_matrices inputs,
+                     oa_matrices saved, oa_params params) {
+  if (oa_failed(ctx)) return NULL;
+  if (!oa_needs_record(ctx, inputs) || !oa_is_float(outputs.items[0]->dtype)) return outputs.items[0];
+  oa_node *node = new_node(ctx, inputs.count, outputs.count, saved.count, params.size);
+  if (!node) return NULL;
+  node->rule = rule;
+  if (params.size > 0) memcpy(node->params, params.data, params.size);
+  for (int i = 0; i < inputs.count; i++) {
+    const oa_matrix *input = inputs.items[i];
+    if (!input) continue;
+    node->inputs[i] = (oa_edge){input->node, input->node_output, input->dtype, input->shape};
+    if (input->node) input->node->references++;
+  }
+  for (int i = 0; i < saved.count; i++) {
+    node->saved[i] = oa_retain(oa_alias(ctx, saved.items[i]));
+    if (node->saved[i]) node->saved_versions[i] = node->saved[i]->storage->version;
+  }
+  attach(outputs.items[0], node, 0);
+  for (int i = 1; i < outputs.count; i++) {
+    if (outputs.items[i]) attach(outputs.items[i], node, i);
+  }
+  return oa_failed(ctx) ? NULL : outputs.items[0];
+}
+
+void oa_require_gradient(oa_context *ctx, oa_matrix *m, bool required) {
+  if (required == (m->node != NULL)) return;
+  if (!required) {
+    oa_node_release(ctx, m->node);
+    m->node = NULL;
+    return;
+  }
+  if (!OA_CHECK(ctx, oa_is_float(m->dtype), "a matrix of dtype %s cannot have a gradient", oa_dtype_name(m->dtype))) {
+    return;
+  }
+  oa_node *leaf = new_node(ctx, 0, 1, 0, 0);
+  if (leaf) attach(m, leaf, 0);
+}
+
+oa_matrix *oa_gradient_of(const oa_matrix *m) { return m->node && !m->node->rule ? m->node->gradients[0] : NULL; }
+
+void oa_drop_gradient(oa_context *ctx, oa_matrix *m) {
+  if (!oa_gradient_of(m)) return;
+  oa_release(ctx, m->node->gradients[0]);
+  m->node->gradients[0] = NULL;
+}
+
+void oa_node_drop_saved(oa_context *ctx, oa_node *node) {
+  for (int i = 0; i < node->saved_count; i++) oa_release(ctx, node->saved[i]);
+  node->saved_count = 0;
+}
+
+void oa_node_release(oa_context *ctx, oa_node *node) {
+  if (--node->references > 0) return;
+  node->next = NULL;
+  while (node) {
+    oa_node *next = node->next;
+    for (int i = 0; i < node->input_count; i++) {
+      oa_node *input = node->inputs[i].node;
+      if (!input || --input->references > 0) continue;
+      input->next = next;
+      next = input;
+    }
+    oa_node_drop_saved(ctx, node);
+    for (int i = 0; i < node->output_count; i++) oa_release(ctx, node->gradients[i]);
+    if (node->finalize) node->finalize(node->params);
+    free(node);
+    ctx->live_objects--;
+    node = next;
+  }
+}
+
+bool oa_begin_write(oa_context *ctx, oa_matrix *target, oa_matrices sources) {
+  if (oa_failed(ctx)) return false;
+  if (oa_needs_record(ctx, OA_LIST(target)) || oa_needs_record(ctx, sources)) {
+    oa_fail(ctx, "an operand needs a gradient, which a write in place would not carry; call it inside oa.noGrad, or "
+                 "use an op that returns a new matrix");
+    return false;
+  }
+  for (int axis = 0; axis < target->shape.rank; axis++) {
+    if (target->stride[axis] != 0 || target->shape.size[axis] <= 1 || oa_elements(target) == 0) continue;
+    oa_fail(ctx, "axis %d of the target %s is stretched, so its elements share storage; write into a copy", axis,
+            OA_TEXT(target->shape));
+    return false;
+  }
+  target->storage->version++;
+  ctx->write_count++;
+  return true;
+}

@@ -1,0 +1,64 @@
+// The graph that ops record. Walking it takes ops, so that is in core/ops/backward.c.
+#ifndef OA_AUTOGRAD_H
+#define OA_AUTOGRAD_H
+
+#include "core/kernels/kernels.h"
+
+// Where the gradient of one input goes.
+typedef struct {
+  oa_node *node; // NULL if the input needs no gradient
+  int output;
+  oa_dtype dtype;
+  oa_shape shape;
+} oa_edge;
+
+// What a gradient rule works on. Nothing is recorded while it runs.
+typedef struct {
+  oa_matrix *const *dy; // per output; of several, those that the loss does not depend on are NULL
+  oa_matrix **dx;       // per input, for the rule to fill in; it is then summed over broadcast axes and cast
+  oa_matrix *const *saved;
+  const oa_edge *inputs;
+  int input_count, output_count;
+  const void *params;
+} oa_backward;
+
+typedef void oa_gradient_rule(oa_context *ctx, const oa_backward *pass);
+
+static inline bool oa_wanted(const oa_backward *pass, int input) { return pass->inputs[input].node != NULL; }
+
+struct oa_node {
+  oa_gradient_rule *rule; // NULL for a leaf
+  const char *op;
+  int references;
+  int input_count, output_count, saved_count;
+  oa_edge *inputs;
+  oa_matrix **gradients; // per output: what has arrived so far; a leaf keeps its own here
+  oa_matrix **saved;     // aliases, as a node that held its own result would never be freed
+  uint64_t *saved_versions;
+  void *params;
+  void (*finalize)(void *params); // optional: releases what `params` refers to
+  bool used;                      // a backward pass has run the rule and dropped what it saved
+  int64_t waiting;                // during a backward pass: edges whose gradient has yet to arrive
+  oa_node *next, *next_visited;   // work lists, so that no traversal recurses or allocates
+};
+
+// Whether an op on these inputs has to be recorded.
+bool oa_needs_record(const oa_context *ctx, oa_matrices inputs);
+// Makes the outputs, which must be new matrices, depend on the inputs, if `oa_needs_record`. Copies `params`.
+// Returns the first output, or NULL after an error.
+oa_matrix *oa_record(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs, oa_matrices inputs,
+                     oa_matrices saved, oa_params params);
+
+// Makes `m` a leaf, or cuts it off the graph.
+void oa_require_gradient(oa_context *ctx, oa_matrix *m, bool required);
+// The gradient that a leaf has gathered, or NULL.
+oa_matrix *oa_gradient_of(const oa_matrix *m);
+void oa_drop_gradient(oa_context *ctx, oa_matrix *m);
+
+void oa_node_drop_saved(oa_context *ctx, oa_node *node);
+void oa_node_release(oa_context *ctx, oa_node *node);
+
+// Must precede every write into an existing matrix: refuses what would make a gradient wrong, or a stretched target.
+bool oa_begin_write(oa_context *ctx, oa_matrix *target, oa_matrices sources);
+
+#endif

@@ -1,0 +1,97 @@
+#include "core/context.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "core/device.h"
+#include "core/matrix.h"
+
+struct oa_scratch_block {
+  oa_scratch_block *next;
+  max_align_t bytes[];
+};
+
+oa_context *oa_context_new(void) {
+  oa_context *ctx = calloc(1, sizeof *ctx);
+  if (!ctx) return NULL;
+  ctx->frame.recording = true;
+  ctx->default_device = oa_device_open(ctx, "cpu");
+  if (!ctx->default_device || getentropy(&ctx->generator.key, sizeof ctx->generator.key) != 0) {
+    oa_context_free(ctx);
+    return NULL;
+  }
+  return ctx;
+}
+
+void oa_context_free(oa_context *ctx) {
+  if (!ctx) return;
+  oa_leave(ctx, (oa_frame){0});
+  oa_free_spare_matrices(ctx);
+  oa_devices_close(ctx);
+  free(ctx);
+}
+
+oa_frame oa_enter(oa_context *ctx, const char *op) {
+  oa_frame enclosing = ctx->frame;
+  ctx->frame.op = op;
+  ctx->frame.device = ctx->default_device;
+  return enclosing;
+}
+
+void oa_leave(oa_context *ctx, oa_frame enclosing) {
+  for (oa_matrix *m = ctx->frame.temporaries, *next; m != enclosing.temporaries; m = next) {
+    next = m->next;
+    oa_release(ctx, m);
+  }
+  for (oa_scratch_block *block = ctx->frame.scratch, *next; block != enclosing.scratch; block = next) {
+    next = block->next;
+    free(block);
+  }
+  ctx->frame = enclosing;
+}
+
+void *oa_fail(oa_context *ctx, const char *format, ...) {
+  if (oa_failed(ctx)) return NULL;
+  ctx->status = OA_REFUSED;
+  int prefix = ctx->frame.op ? snprintf(ctx->message, sizeof ctx->message, "%.100s: ", ctx->frame.op) : 0;
+  va_list values;
+  va_start(values, format);
+  vsnprintf(ctx->message + prefix, sizeof ctx->message - (size_t)prefix, format, values);
+  va_end(values);
+  return NULL;
+}
+
+void *oa_fail_memory(oa_context *ctx, size_t bytes, const char *device) {
+  if (oa_failed(ctx)) return NULL;
+  oa_fail(ctx, "out of memory: %zu bytes do not fit on %s", bytes, device);
+  ctx->status = OA_OUT_OF_MEMORY;
+  return NULL;
+}
+
+void *oa_allocate(oa_context *ctx, size_t bytes) {
+  if (oa_failed(ctx)) return NULL;
+  void *memory = oa_allocation_sabotaged(ctx) ? NULL : malloc(bytes);
+  return memory ? memory : oa_fail_memory(ctx, bytes, "cpu");
+}
+
+void *oa_scratch(oa_context *ctx, size_t count, size_t item_size) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, item_size, &bytes) || bytes > SIZE_MAX / 2) {
+    return oa_fail_memory(ctx, SIZE_MAX, "cpu");
+  }
+  oa_scratch_block *block = oa_allocate(ctx, sizeof *block + bytes);
+  if (!block) return NULL;
+  block->next = ctx->frame.scratch;
+  ctx->frame.scratch = block;
+  return memset(block->bytes, 0, bytes);
+}
+
+double oa_clock(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

@@ -1,0 +1,84 @@
+// The state behind one interpreter, and the two rules that keep op bodies free of clean-up code:
+// - An error sticks. After the first one, core functions do nothing and return NULL, and they accept NULL in turn.
+// - New matrices and scratch memory belong to the innermost frame, unless someone retains them.
+#ifndef OA_CONTEXT_H
+#define OA_CONTEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define OA_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+#define OA_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+typedef struct oa_device oa_device;
+typedef struct oa_matrix oa_matrix;
+typedef struct oa_scratch_block oa_scratch_block;
+
+typedef enum { OA_OK, OA_REFUSED, OA_OUT_OF_MEMORY } oa_status;
+
+// What the innermost call is doing; `oa_leave` puts back the enclosing call's.
+typedef struct {
+  const char *op;    // named by errors; may be NULL
+  int variant;       // from the op's table row, for functions that serve several rows
+  bool recording;    // whether ops record for autograd
+  oa_device *device; // where new matrices go
+  oa_matrix *temporaries;
+  oa_scratch_block *scratch;
+} oa_frame;
+
+typedef struct {
+  uint64_t key, count;
+} oa_generator;
+
+typedef struct oa_context {
+  oa_frame frame;
+  oa_status status;
+  char message[1024];
+  oa_device *cpu; // first in the list of open devices
+  oa_device *default_device;
+  oa_generator generator;
+  bool detect_anomaly;
+  uint64_t write_count; // writes into existing matrices; a call that made none can be tried again
+  oa_matrix *spare_matrices;
+  int spare_matrix_count;
+  int64_t live_objects;      // matrices and graph nodes, for leak tests
+  int64_t failure_countdown; // for tests: when positive, the allocation that brings it to 0 fails
+} oa_context;
+
+// NULL when memory runs out.
+oa_context *oa_context_new(void);
+void oa_context_free(oa_context *ctx);
+
+// Opens a frame on the default device and returns the enclosing one, for `oa_leave`.
+oa_frame oa_enter(oa_context *ctx, const char *op);
+void oa_leave(oa_context *ctx, oa_frame enclosing);
+
+static inline bool oa_failed(const oa_context *ctx) { return ctx->status != OA_OK; }
+static inline void oa_clear_error(oa_context *ctx) { ctx->status = OA_OK; }
+
+// Both keep an earlier error, prefix the op's name and return NULL.
+void *oa_fail(oa_context *ctx, const char *format, ...) OA_PRINTF(2);
+void *oa_fail_memory(oa_context *ctx, size_t bytes, const char *device);
+
+// Fails with the message unless the condition holds, and says whether it did.
+#define OA_CHECK(ctx, condition, ...) ((condition) || (oa_fail(ctx, __VA_ARGS__), false))
+
+// Uninitialised host memory, to be released with `free`.
+void *oa_allocate(oa_context *ctx, size_t bytes);
+// Zeroed host memory that lasts until the frame is left.
+void *oa_scratch(oa_context *ctx, size_t count, size_t item_size);
+
+static inline bool oa_allocation_sabotaged(oa_context *ctx) {
+  return ctx->failure_countdown > 0 && --ctx->failure_countdown == 0;
+}
+
+// Monotonic seconds.
+double oa_clock(void);
+
+static inline int64_t oa_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t oa_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t oa_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t oa_round_up(int64_t a, int64_t step) { return oa_divide_up(a, step) * step; }
+
+#endif

@@ -1,0 +1,72 @@
+#include "core/device.h"
+
+#include <stdlib.h>
+
+#include "core/cpu/cpu.h"
+
+static const oa_backend *const backends[] = {
+    &oa_cpu_backend,
+};
+
+int oa_devices_list(oa_context *ctx, oa_device_info *infos, int capacity) {
+  int count = 0;
+  for (int i = 0; i < OA_COUNT(backends); i++) count += backends[i]->list(ctx, infos + count, capacity - count);
+  return count;
+}
+
+static oa_device *open_once(oa_context *ctx, const oa_backend *backend, int index) {
+  if (oa_failed(ctx)) return NULL;
+  oa_device **link = &ctx->cpu;
+  while (*link && ((*link)->backend != backend || (*link)->index != index)) link = &(*link)->next;
+  if (!*link) *link = backend->open(ctx, index);
+  return *link;
+}
+
+oa_device *oa_device_open(oa_context *ctx, const char *name) {
+  for (int i = 0; i < OA_COUNT(backends); i++) {
+    size_t length = strlen(backends[i]->name);
+    if (strncmp(name, backends[i]->name, length) != 0) continue;
+    const char *suffix = name + length;
+    if (*suffix == '\0') return open_once(ctx, backends[i], backends[i]->preferred(ctx));
+    size_t digits = strspn(suffix + 1, "0123456789");
+    if (*suffix == ':' && digits > 0 && digits < 4 && suffix[1 + digits] == '\0') {
+      return open_once(ctx, backends[i], (int)strtol(suffix + 1, NULL, 10));
+    }
+  }
+  if (strncmp(name, "vulkan", strlen("vulkan")) == 0 && OA_COUNT(backends) == 1) {
+    return oa_fail(ctx, "device '%.40s' is not available: this build has no Vulkan backend", name);
+  }
+  return oa_fail(ctx, "unknown device '%.40s'; oa.devices() lists those that are available", name);
+}
+
+void oa_devices_sync(oa_context *ctx) {
+  for (oa_device *device = ctx->cpu; device; device = device->next) device->backend->sync(ctx, device);
+}
+
+void oa_devices_close(oa_context *ctx) {
+  for (oa_device *device = ctx->cpu, *next; device; device = next) {
+    next = device->next;
+    oa_storage_empty_cache(device);
+    device->backend->close(device);
+  }
+}
+
+size_t oa_live_bytes(const oa_context *ctx) {
+  size_t bytes = 0;
+  for (const oa_device *device = ctx->cpu; device; device = device->next) bytes += device->pool.live;
+  return bytes;
+}
+
+static bool all_on(oa_context *ctx, const oa_device *device, oa_matrices operands) {
+  for (int i = 0; i < operands.count; i++) {
+    if (operands.items[i] && !oa_check_device(ctx, operands.items[i], device)) return false;
+  }
+  return true;
+}
+
+void oa_run(oa_context *ctx, oa_kernel kernel, oa_matrices outputs, oa_matrices inputs, oa_params params) {
+  if (oa_failed(ctx) || oa_elements(outputs.items[0]) == 0) return;
+  oa_device *device = oa_device_of(outputs.items[0]);
+  if (!all_on(ctx, device, outputs) || !all_on(ctx, device, inputs)) return;
+  device->backend->launch(ctx, device, &(oa_launch){kernel, ctx->frame.op, outputs, inputs, params});
+}

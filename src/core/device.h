@@ -1,0 +1,53 @@
+// The interface that a backend implements. Backends see kernels (core/kernels/), never operators.
+#ifndef OA_DEVICE_H
+#define OA_DEVICE_H
+
+#include "core/kernels/kernels.h"
+#include "core/storage.h"
+
+typedef struct {
+  char name[24];
+  char description[296];
+} oa_device_info;
+
+// Functions that take the context report errors through it.
+typedef struct {
+  const char *name;
+  // Fills in at most `capacity` entries and returns their number.
+  int (*list)(oa_context *ctx, oa_device_info *infos, int capacity);
+  // The index of the device that the backend's bare name stands for.
+  int (*preferred)(oa_context *ctx);
+  oa_device *(*open)(oa_context *ctx, int index);
+  void (*close)(oa_device *device);
+  void *(*allocate)(oa_device *device, size_t bytes);
+  void (*free)(oa_device *device, void *memory, size_t bytes);
+  // In order with launches. `upload` has read the bytes when it returns; `download` waits.
+  void (*upload)(oa_context *ctx, oa_storage *storage, size_t offset, const void *bytes, size_t size);
+  void (*download)(oa_context *ctx, const oa_storage *storage, size_t offset, void *bytes, size_t size);
+  void (*launch)(oa_context *ctx, oa_device *device, const oa_launch *launch);
+  void (*sync)(oa_context *ctx, oa_device *device);
+} oa_backend;
+
+// The first member of each backend's own device structure.
+struct oa_device {
+  const oa_backend *backend;
+  int index;
+  char name[24];
+  bool has_64_bit_dtypes;
+  bool multiplies_halves; // whether the gemm kernel takes f16 and bf16 operands
+  oa_storage_pool pool;
+  oa_device *next;
+};
+
+int oa_devices_list(oa_context *ctx, oa_device_info *infos, int capacity);
+// Finds "cpu", "vulkan" or "vulkan:N", and starts it on first use.
+oa_device *oa_device_open(oa_context *ctx, const char *name);
+void oa_devices_sync(oa_context *ctx);
+void oa_devices_close(oa_context *ctx);
+// Bytes in live matrices, over all devices.
+size_t oa_live_bytes(const oa_context *ctx);
+
+// Runs or queues a kernel on the device of its first output, unless that output is empty.
+void oa_run(oa_context *ctx, oa_kernel kernel, oa_matrices outputs, oa_matrices inputs, oa_params params);
+
+#endif

@@ -1,0 +1,90 @@
+// What formulas.def and the fused kernels call, in the subset of C and GLSL that both backends compile.
+// The includer supplies `real`, R, FUNCTION, is_nan, quick_exp and the `real_` functions. Each function here computes
+// all its cases and then selects one, so that loops over it vectorize.
+
+#define LN_2 R(0.6931471805599453)
+
+FUNCTION real sign_of(real x) { return x > 0 ? R(1) : x < 0 ? R(-1) : x; }
+FUNCTION real clamp_to(real x, real bound) { return x > bound ? bound : x < -bound ? -bound : x; }
+
+FUNCTION real floor_modulo(real a, real b) {
+  real rest = real_fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// By way of the exact remainder, as a rounded a / b may land on the wrong side of a whole number.
+FUNCTION real floor_divide(real a, real b) {
+  real rest = real_fmod(a, b);
+  real quotient = real_round((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? R(1) : R(0));
+  return is_nan(rest) ? a / b : quotient;
+}
+
+FUNCTION real sigmoid(real x) { return 1 / (1 + quick_exp(-x)); }
+FUNCTION real softplus(real x) { return (x < 0 ? R(0) : x) + real_log1p(quick_exp(-real_abs(x))); }
+FUNCTION real silu(real x) { return x * sigmoid(x); }
+
+FUNCTION real silu_slope(real x) {
+  real s = sigmoid(x);
+  return s * (1 + x * (1 - s));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u); the constants are 2 sqrt(2 / pi) and that times 0.044715.
+#define GELU_LINEAR R(1.5957691216057308)
+#define GELU_CUBIC R(0.07135481627260025)
+
+FUNCTION real gelu(real x) { return x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x)); }
+
+FUNCTION real gelu_slope(real unbounded) {
+  real x = clamp_to(unbounded, R(30)); // the slope has long settled there, and the cube cannot overflow
+  real s = sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x));
+  return s + x * s * (1 - s) * (GELU_LINEAR + 3 * GELU_CUBIC * x * x);
+}
+
+FUNCTION real mish_slope(real x) {
+  real t = real_tanh(softplus(x));
+  return t + x * (1 - t * t) * sigmoid(x);
+}
+
+FUNCTION real normal_density(real x) { return R(0.3989422804014327) * quick_exp(R(-0.5) * x * x); }
+
+#ifndef OA_COMPUTE_F64
+// The normal distribution's mass beyond |x|: its density times a polynomial in 1 / (1 + 0.3 |x|), fitted by least
+// squares to a relative error of 1e-07.
+FUNCTION real normal_tail(real x) {
+  real t = 1 / (1 + R(0.3) * real_abs(x));
+  real p = R(9.073194461e-02);
+  p = p * t + R(-3.995229847e-01);
+  p = p * t + R(5.267251733e-01);
+  p = p * t + R(-1.433313982e-01);
+  p = p * t + R(3.269238232e-01);
+  p = p * t + R(2.490207155e-01);
+  p = p * t + R(3.029157294e-01);
+  p = p * t + R(2.998509927e-01);
+  return normal_density(x) * t * p;
+}
+
+FUNCTION real normal_cdf(real x) {
+  real tail = normal_tail(x);
+  return x < 0 ? tail : 1 - tail;
+}
+
+FUNCTION real real_erf(real x) {
+  real s = x * x;
+  real series = 1 + s * (R(-1.0 / 3) + s * (R(1.0 / 10) + s * (R(-1.0 / 42) + s * (R(1.0 / 216) + s * R(-1.0 / 1320)))));
+  real far = 1 - 2 * normal_tail(x * R(1.4142135623730951));
+  return s < R(0.25) ? R(1.1283791670955126) * x * series : x < 0 ? -far : far;
+}
+
+FUNCTION real real_tanh(real x) {
+  real grown = real_expm1(2 * clamp_to(x, R(10)));
+  return grown / (grown + 2);
+}
+
+// e^|x| / 2 as a product of two factors, which overflows only where the result does.
+FUNCTION real real_cosh(real x) {
+  real root = real_exp(real_abs(x) / 2);
+  return root / 2 * root + R(0.5) / root / root;
+}
+
+FUNCTION real real_sinh(real x) { return real_tanh(x) * real_cosh(x); }
+#endif

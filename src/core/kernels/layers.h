@@ -1,0 +1,60 @@
+// The product, and the fused kernels of a transformer's training step.
+#ifndef OA_KERNELS_LAYERS_H
+#define OA_KERNELS_LAYERS_H
+
+#include "core/kernels/general.h"
+
+// gemm: out [P, Q, M, N] <- a [P, Q, M, K], b [P, Q, K, N], addend? [P, Q, M, N].
+// out = activation(alpha * a b + beta * addend). Any strides, but the last one of `out` is 1 and that of `addend` is 0
+// or 1. The addend may be the output itself.
+typedef struct {
+  double alpha, beta;
+  oa_formula activation; // of one operand; `copy` for none
+} oa_gemm_params;
+
+// softmax: y <- x, both [rows, length].
+// softmax_backward: dx <- y, dy.
+typedef struct {
+  bool logarithm;
+  bool zero_if_masked; // a row of only -inf gives zeros instead of NaNs
+} oa_softmax_params;
+
+// cross_entropy: terms [2, rows], statistics [rows, 2] <- logits [rows, classes], labels [rows].
+// `terms` holds each row's loss, then 1 for each counted row; `statistics` a row's maximum and its sum of exponentials.
+// cross_entropy_backward: dlogits <- logits, labels, statistics, factor [1] (the gradient of each row's loss).
+typedef struct {
+  int64_t ignored;
+  double smoothing;
+} oa_cross_entropy_params;
+
+// norm: y <- x [rows, width], weight [width], bias? [width].
+// norm_backward: dx, dweight, dbias? <- x, weight, dy.
+typedef struct {
+  bool centered; // layer norm; otherwise RMS norm
+  double eps;
+} oa_norm_params;
+
+// attention: out, statistics [B, H, Sq, 2] <- q [B, H, Sq, D], k, v [B, Hkv, Sk, D], mask? [B, H, Sq, Sk].
+// attention_backward: dq, dk, dv <- q, k, v, mask?, out, statistics, dy.
+// `statistics` holds a query's largest score and the reciprocal of its sum of exponentials, both 0 if it sees no key.
+// It is dense; the mask has any strides; the rest have any strides but a last one of 1.
+typedef struct {
+  double scale;
+  bool causal;
+} oa_attention_params;
+
+// rope: y <- x [count, positions, width], i32 turns [width / 2, 2].
+// `turns` is each pair's rotation per position, as a 64-bit fraction of a full turn (low word first). Its product with
+// a position wraps exactly, so that far positions lose no precision on a device without f64.
+typedef struct {
+  int64_t first_position;
+  bool interleaved, inverse;
+} oa_rope_params;
+
+// adam: parameter, first moment, second moment (all updated) <- gradient, f32 rate [1], i32 step [1] (from 1).
+typedef struct {
+  double beta1, beta2, eps, weight_decay;
+  bool decoupled; // AdamW
+} oa_adam_params;
+
+#endif

@@ -1,0 +1,35 @@
+// Kernels that draw random numbers. docs/ops/basic.md defines the stream.
+#ifndef OA_KERNELS_RANDOM_H
+#define OA_KERNELS_RANDOM_H
+
+#include "core/kernels/kernels.h"
+
+// random: out, u8 mask? <- i32 seed [2] (low word first), x?. `x` and `mask` are for dropout.
+// The seed is a matrix so that a recorded launch can be replayed with a fresh one.
+typedef struct {
+  enum { OA_UNIFORM, OA_NORMAL, OA_DROPOUT } kind;
+  double shift, scale; // out = shift + scale * draw; dropout keeps x / scale
+  uint32_t threshold;  // dropout keeps an element whose word is at least this
+  uint64_t subsequence, offset;
+} oa_random_params;
+
+// sample: i32 choice [rows] <- logits [rows, candidates], uniform [rows]. With `top_p` below 1 the logits descend.
+typedef struct {
+  double temperature, top_p;
+} oa_sample_params;
+
+// Philox4x32-10: turns a counter, lowest word first, into four random words.
+static inline void oa_philox(uint32_t words[4], uint32_t key_low, uint32_t key_high) {
+#pragma GCC unroll 10
+  for (int round = 0; round < 10; round++) {
+    uint64_t a = (uint64_t)0xD2511F53U * words[0], b = (uint64_t)0xCD9E8D57U * words[2];
+    words[0] = (uint32_t)(b >> 32) ^ words[1] ^ key_low;
+    words[1] = (uint32_t)b;
+    words[2] = (uint32_t)(a >> 32) ^ words[3] ^ key_high;
+    words[3] = (uint32_t)a;
+    key_low += 0x9E3779B9U;
+    key_high += 0xBB67AE85U;
+  }
+}
+
+#endif

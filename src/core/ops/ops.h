@@ -1,0 +1,116 @@
+// The ops that other ops, gradient rules and the binding are built from. They check less than the table's rows do.
+// Those that return a matrix return a new header and record for autograd, unless they say otherwise.
+#ifndef OA_OPS_H
+#define OA_OPS_H
+
+#include <inttypes.h>
+
+#include "core/autograd.h"
+#include "core/device.h"
+#include "core/kernels/general.h"
+#include "core/op.h"
+
+// checks.c. Each names the operand in its error, and holds for a NULL (absent) one unless the context has failed.
+bool oa_expect_shape(oa_context *ctx, const char *name, const oa_matrix *x, oa_shape shape);
+bool oa_expect_rank(oa_context *ctx, const char *name, const oa_matrix *x, int lowest, int highest);
+bool oa_expect_elements(oa_context *ctx, const char *name, const oa_matrix *x, int64_t count);
+bool oa_expect_broadcast(oa_context *ctx, const char *name, const oa_matrix *x, oa_shape shape);
+bool oa_expect_at_least(oa_context *ctx, const char *name, int64_t value, int64_t lowest);
+// Reads nil (all), an integer or an array of integers into one bit per axis.
+bool oa_read_axes(oa_context *ctx, oa_value axes, int rank, unsigned *mask);
+
+// map.c. Operands are matrices, numbers or nil; at least one is a matrix, whose dtype the result has.
+oa_matrix *oa_map(oa_context *ctx, oa_formula formula, oa_value a, oa_value b);
+static inline oa_matrix *oa_unary(oa_context *ctx, oa_formula formula, oa_matrix *x) {
+  return oa_map(ctx, formula, oa_of(x), oa_nil());
+}
+static inline oa_matrix *oa_binary(oa_context *ctx, oa_formula formula, oa_matrix *a, oa_matrix *b) {
+  return oa_map(ctx, formula, oa_of(a), oa_of(b));
+}
+static inline oa_matrix *oa_scale(oa_context *ctx, oa_matrix *x, double factor) {
+  return oa_map(ctx, oa_formula_mul, oa_of(x), oa_number(factor));
+}
+// These record nothing. The first two take any formula; `oa_evaluate_into` and those after it return their target.
+oa_matrix *oa_evaluate(oa_context *ctx, oa_formula formula, oa_value a, oa_value b, oa_value g);
+oa_matrix *oa_evaluate_into(oa_context *ctx, oa_matrix *out, oa_formula formula, oa_value a, oa_value b, oa_value g);
+oa_matrix *oa_copy_into(oa_context *ctx, oa_matrix *out, oa_matrix *source);
+oa_matrix *oa_fill(oa_context *ctx, oa_matrix *out, oa_value number);
+oa_matrix *oa_zeros(oa_context *ctx, oa_dtype dtype, oa_shape shape);
+// 1 where the comparison holds and 0 elsewhere, in `dtype`.
+oa_matrix *oa_compare(oa_context *ctx, oa_formula formula, oa_value a, oa_value b, oa_dtype dtype);
+// `a` where the u8 `mask` is not 0, else `b`. Two numbers give `dtype`.
+oa_matrix *oa_where(oa_context *ctx, oa_matrix *mask, oa_value a, oa_value b, oa_dtype dtype);
+// target = formula(target, source) for a user's matrix: checked by `oa_begin_write`, and safe when the two overlap.
+// `copy` assigns.
+void oa_update(oa_context *ctx, oa_formula formula, oa_matrix *target, oa_value source);
+
+// conversion.c. `oa_cast` and `oa_copy` give dense copies; `oa_as` and `oa_dense` return `x` itself if it qualifies.
+oa_matrix *oa_cast(oa_context *ctx, oa_matrix *x, oa_dtype dtype);
+oa_matrix *oa_copy(oa_context *ctx, oa_matrix *x);
+oa_matrix *oa_as(oa_context *ctx, oa_matrix *x, oa_dtype dtype);
+oa_matrix *oa_dense(oa_context *ctx, oa_matrix *x);
+oa_matrix *oa_to_device(oa_context *ctx, oa_matrix *x, oa_device *device);
+// Copies the packed row-major elements, `oa_bytes(x)` of them, to the host. Waits for the device.
+bool oa_download(oa_context *ctx, oa_matrix *x, void *elements);
+// The first element.
+oa_value oa_read_scalar(oa_context *ctx, oa_matrix *x);
+
+// views.c. `oa_reshape` is dense, `oa_regroup` has any strides; each copies only if it must.
+oa_matrix *oa_reshape(oa_context *ctx, oa_matrix *x, oa_shape shape);
+oa_matrix *oa_regroup(oa_context *ctx, oa_matrix *x, oa_shape shape);
+// Dense [product of the other axes, last axis].
+oa_matrix *oa_as_rows(oa_context *ctx, oa_matrix *x);
+oa_matrix *oa_permute(oa_context *ctx, oa_matrix *x, const int *axes);
+oa_matrix *oa_swap_axes(oa_context *ctx, oa_matrix *x, int first_axis, int second_axis);
+oa_matrix *oa_expand(oa_context *ctx, oa_matrix *x, oa_shape shape);
+oa_matrix *oa_unsqueeze(oa_context *ctx, oa_matrix *x, int axis);
+
+// slices.c. `oa_narrow` is a view, and so are the pieces, which `oa_pieces` stores in `pieces`.
+oa_matrix *oa_narrow(oa_context *ctx, oa_matrix *x, int axis, int64_t start, int64_t length);
+oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *index);
+bool oa_pieces(oa_context *ctx, oa_matrix *x, int axis, const int64_t *sizes, int count, oa_matrix **pieces);
+oa_matrix *oa_concat(oa_context *ctx, oa_matrices parts, int axis);
+
+// reductions.c. Reduced axes, one bit each, stay with size 1.
+#define OA_ALL_AXES(x) ((1U << (x)->shape.rank) - 1)
+oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes);
+oa_matrix *oa_mean(oa_context *ctx, oa_matrix *x, unsigned axes);
+// These record nothing. `oa_sum_to` undoes broadcasting; `oa_scan` is along one axis, into `dtype`.
+oa_matrix *oa_reduce(oa_context *ctx, oa_reduction kind, oa_matrix *x, unsigned axes);
+oa_matrix *oa_sum_to(oa_context *ctx, oa_matrix *x, oa_shape shape);
+oa_matrix *oa_scan(oa_context *ctx, oa_matrix *x, int axis, oa_scan_params params, oa_dtype dtype);
+
+// indexing.c. `indices` has the rank of `x` and, off `axis`, its sizes or size 1; the result is stretched over those.
+oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis, oa_index_params params);
+// Rows of `x [V, ...]` at the flattened indices.
+oa_matrix *oa_gather_rows(oa_context *ctx, oa_matrix *x, oa_matrix *indices);
+// These record nothing. The first writes into the dense `out`; the second adds into zeros of `length` along `axis`.
+oa_matrix *oa_scatter_into(oa_context *ctx, oa_matrix *out, oa_matrix *indices, oa_matrix *source, int axis,
+                           oa_index_params params);
+oa_matrix *oa_scatter_sum(oa_context *ctx, int64_t length, oa_matrix *indices, oa_matrix *source, int axis,
+                          oa_index_params params);
+
+// sorting.c. The i32 positions of the first `count` elements along `axis` in stable sorted order.
+oa_matrix *oa_sort_order(oa_context *ctx, oa_matrix *x, int axis, int64_t count, bool descending);
+
+// products.c. activation(alpha * a b + beta * addend) for `a [..., M, K]` and `b [..., K, N]`, whose leading axes
+// broadcast; the addend may be NULL and broadcasts to the result.
+typedef struct {
+  oa_matrix *a, *b, *addend;
+  double alpha, beta;
+  oa_formula activation;
+} oa_product;
+
+oa_matrix *oa_multiply(oa_context *ctx, oa_product product);
+static inline oa_matrix *oa_matmul(oa_context *ctx, oa_matrix *a, oa_matrix *b) {
+  return oa_multiply(ctx, (oa_product){.a = a, .b = b, .alpha = 1});
+}
+// A view with the last two axes swapped.
+oa_matrix *oa_transposed(oa_context *ctx, oa_matrix *x);
+// activation(x w^T + bias), with the shapes checked.
+oa_matrix *oa_linear(oa_context *ctx, oa_matrix *x, oa_matrix *weight, oa_matrix *bias, oa_formula activation);
+
+// backward.c. Adds to the gradient of every leaf that the one-element `loss` depends on.
+void oa_run_backward(oa_context *ctx, oa_matrix *loss);
+
+#endif

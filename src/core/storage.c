@@ -1,0 +1,82 @@
+#include "core/storage.h"
+
+#include <stdlib.h>
+
+#include "core/device.h"
+
+enum { SMALLEST_BLOCK = 64, CACHE_SLACK = 32 << 20 };
+
+// Four classes to each power of two, so that a block wastes less than a fifth of itself.
+static int size_class_of(size_t bytes, size_t *capacity) {
+  size_t last = (bytes < SMALLEST_BLOCK ? SMALLEST_BLOCK : bytes) - 1;
+  int shift = 61 - __builtin_clzll(last);
+  *capacity = ((last >> shift) + 1) << shift;
+  return 4 * shift + (int)(last >> shift & 3);
+}
+
+static void destroy(oa_storage *storage) {
+  storage->device->backend->free(storage->device, storage->memory, storage->capacity);
+  free(storage);
+}
+
+void oa_storage_empty_cache(oa_device *device) {
+  for (int size_class = 0; size_class < OA_SIZE_CLASSES; size_class++) {
+    for (oa_storage *storage = device->pool.spare[size_class], *next; storage; storage = next) {
+      next = storage->next;
+      destroy(storage);
+    }
+    device->pool.spare[size_class] = NULL;
+  }
+  device->pool.cached = 0;
+}
+
+static oa_storage *create(oa_context *ctx, oa_device *device, int size_class, size_t capacity) {
+  oa_storage_pool *pool = &device->pool;
+  // A cache far larger than all that was ever live at once holds sizes that have gone out of use.
+  if (pool->cached > 2 * pool->peak + CACHE_SLACK) oa_storage_empty_cache(device);
+  oa_storage *storage = oa_allocate(ctx, sizeof *storage);
+  if (!storage) return NULL;
+  void *memory = device->backend->allocate(device, capacity);
+  if (!memory) {
+    oa_storage_empty_cache(device);
+    memory = device->backend->allocate(device, capacity);
+  }
+  if (!memory) {
+    free(storage);
+    return oa_fail_memory(ctx, capacity, device->name);
+  }
+  *storage = (oa_storage){.device = device, .memory = memory, .capacity = capacity, .size_class = size_class};
+  return storage;
+}
+
+oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes) {
+  if (oa_allocation_sabotaged(ctx)) return oa_fail_memory(ctx, bytes, device->name);
+  oa_storage_pool *pool = &device->pool;
+  size_t capacity;
+  int size_class = size_class_of(bytes, &capacity);
+  oa_storage *storage = pool->spare[size_class];
+  if (storage) {
+    pool->spare[size_class] = storage->next;
+    pool->cached -= capacity;
+  } else {
+    storage = create(ctx, device, size_class, capacity);
+    if (!storage) return NULL;
+  }
+  storage->references = 1;
+  pool->live += capacity;
+  if (pool->live > pool->peak) pool->peak = pool->live;
+  return storage;
+}
+
+void oa_storage_release(oa_storage *storage) {
+  if (!storage || --storage->references > 0) return;
+  oa_storage_pool *pool = &storage->device->pool;
+  pool->live -= storage->capacity;
+  if (pool->cached + storage->capacity > pool->cache_limit) {
+    destroy(storage);
+    return;
+  }
+  storage->next = pool->spare[storage->size_class];
+  pool->spare[storage->size_class] = storage;
+  pool->cached += storage->capacity;
+}

@@ -1,0 +1,29 @@
+// Blocks of device memory, shared by views and recycled through last-in-first-out size classes.
+#ifndef OA_STORAGE_H
+#define OA_STORAGE_H
+
+#include "core/context.h"
+
+enum { OA_SIZE_CLASSES = 4 * 64 };
+
+typedef struct oa_storage {
+  oa_device *device;
+  void *memory; // the backend's: on the CPU, the elements themselves
+  size_t capacity;
+  int size_class;
+  int references;
+  uint64_t version; // counts writes, so that autograd notices a saved value being overwritten
+  struct oa_storage *next;
+} oa_storage;
+
+typedef struct {
+  oa_storage *spare[OA_SIZE_CLASSES];
+  size_t live, cached, peak; // bytes
+  size_t cache_limit;
+} oa_storage_pool;
+
+oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes);
+void oa_storage_release(oa_storage *storage);
+void oa_storage_empty_cache(oa_device *device);
+
+#endif

@@ -1,0 +1,92 @@
+// What the files of the Lua binding share.
+#ifndef OA_LUA_BINDING_H
+#define OA_LUA_BINDING_H
+
+#include <lauxlib.h>
+#include <lua.h>
+
+#include "core/value.h"
+
+typedef struct oa_lua_handle oa_lua_handle;
+
+// One per `lua_State`, shared by its coroutines.
+typedef struct {
+  oa_context *ctx;   // NULL once Lua has finalized it
+  size_t collect_at; // live matrix bytes at which the next call runs Lua's collector
+} oa_lua_state;
+
+// The autograd mode and open scopes of one coroutine.
+typedef struct {
+  bool recording;
+  int depth;
+  oa_lua_handle *scoped; // handles that the open scopes will release, innermost first
+} oa_lua_thread;
+
+// The userdata behind a matrix.
+struct oa_lua_handle {
+  oa_lua_state *state;  // also tells a handle from other userdata
+  oa_matrix *matrix;    // NULL once released
+  oa_lua_thread *owner; // whose scope holds it, or NULL
+  int depth;
+  oa_lua_handle *next, **link;
+};
+
+// Every function of the binding has these upvalues, and may have more after them.
+#define OA_LUA_STATE lua_upvalueindex(1)
+#define OA_LUA_METATABLE lua_upvalueindex(2)
+#define OA_LUA_THREADS lua_upvalueindex(3)
+enum { OA_LUA_UPVALUES = 3 };
+
+// Pushes those upvalues, making the state on first use.
+void oa_lua_push_upvalues(lua_State *L);
+
+static inline oa_lua_state *oa_lua_state_of(lua_State *L) { return lua_touserdata(L, OA_LUA_STATE); }
+static inline oa_context *oa_lua_context(lua_State *L) { return oa_lua_state_of(L)->ctx; }
+
+// Sets functions in the table on top of the stack. Each runs inside a frame named after it, which is left even when it
+// raises, so it may mix core calls with any Lua call.
+void oa_lua_set_functions(lua_State *L, const luaL_Reg *functions);
+// The same without a frame, for functions that make no temporaries.
+void oa_lua_set_plain_functions(lua_State *L, const luaL_Reg *functions);
+
+// Runs the collector if matrices have grown enough, then opens a frame in the running coroutine's autograd mode.
+oa_frame oa_lua_enter(lua_State *L, const char *op);
+// Collects garbage, unless the host has stopped the collector; says whether it did.
+bool oa_lua_collect(lua_State *L);
+
+// Both raise with the position of the script's line in front; the second only if the context holds an error.
+int oa_lua_raise(lua_State *L, const char *message);
+void oa_lua_check(lua_State *L);
+
+// NULL if the value is no matrix.
+oa_lua_handle *oa_lua_to_handle(lua_State *L, int index);
+// Pushes a handle without a matrix.
+oa_lua_handle *oa_lua_new_handle(lua_State *L);
+// Gives the handle on top of the stack its matrix, and enters it in the innermost scope.
+void oa_lua_fill_handle(lua_State *L, oa_lua_handle *handle, oa_matrix *m);
+void oa_lua_release_handle(oa_lua_handle *handle);
+void oa_lua_keep_handle(oa_lua_handle *handle);
+
+// Both raise if the context holds an error; the first also for anything but a live matrix.
+oa_matrix *oa_lua_check_matrix(lua_State *L, int index);
+void oa_lua_push_matrix(lua_State *L, oa_matrix *m);
+
+// Never raises: a failure is left in the context. Strings and matrices are borrowed from Lua.
+oa_value oa_lua_to_value(lua_State *L, int index);
+void oa_lua_push_value(lua_State *L, oa_value value);
+
+// The running coroutine's record, or NULL if it has never changed its mode or opened a scope.
+oa_lua_thread *oa_lua_find_thread(lua_State *L);
+
+// Each adds its functions to the table on top of the stack.
+void oa_lua_add_ops(lua_State *L);
+void oa_lua_add_operators(lua_State *L);
+void oa_lua_add_methods(lua_State *L);
+void oa_lua_add_table_methods(lua_State *L);
+void oa_lua_add_table_functions(lua_State *L);
+void oa_lua_add_scope_functions(lua_State *L);
+void oa_lua_add_runtime_functions(lua_State *L);
+
+int oa_lua_open_files(lua_State *L);
+
+#endif
