@@ -3,15 +3,21 @@ local call = require "oa.binary.call"
 
 local CHUNK_NAME = "=stdin"
 
+---@param problem string? a syntax error
+local function isUnfinished(problem)
+  return problem ~= nil and problem:match("<eof>$") ~= nil
+end
+
 ---Compiles an entry as an expression or else as statements. Each entry is its own chunk, so a `local` that opens it
 ---would be gone by the next one: it becomes a global instead, and pasted scripts work.
 ---@param entry string
 ---@return function? chunk
 ---@return string? problem
 local function compile(entry)
-  local expression = load("return " .. entry, CHUNK_NAME)
+  local expression, expressionProblem = load("return " .. entry, CHUNK_NAME)
   if expression then return expression end
   local chunk, problem = load(entry, CHUNK_NAME)
+  if not chunk and isUnfinished(expressionProblem) then return nil, expressionProblem end
   local declaration = chunk and entry:match("^%s*local%s+(.*)")
   if not declaration then return chunk, problem end
   declaration = declaration:gsub("^([%w_,%s]+)<%s*const%s*>", "%1")
@@ -33,7 +39,7 @@ local function readEntry(prompting)
     if not line then return nil, problem end
     entry = entry and entry .. "\n" .. line or line
     chunk, problem = compile(entry)
-  until not (problem and problem:match("<eof>$"))
+  until not isUnfinished(problem)
   return chunk, problem
 end
 
