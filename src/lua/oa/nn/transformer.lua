@@ -78,7 +78,7 @@ end
 function TransformerBlock:init(width, heads, given)
   local settings = options.check("nn.TransformerBlock", given, blockSchema)
   if settings.feedForward and (settings.hidden or settings.activation) then
-    raise "nn.TransformerBlock: feedForward replaces the layer that hidden and activation describe; give one or the other"
+    raise "nn.TransformerBlock: feedForward replaces the layer that hidden and activation describe; drop those"
   end
   self.self_attn = MultiheadAttention(width, heads, {
     kvHeads = settings.kvHeads,

@@ -1,0 +1,53 @@
+-- Writes text with a model that train_gpt.lua saved.
+--
+--   oa-lua examples/sample.lua --prompt "ROMEO:" --temperature 0.7
+
+local oa = require "oa"
+
+local command = {
+  summary = "Continues a prompt with a trained language model.",
+  flags = {
+    { name = "checkpoint", placeholder = "FILE", default = "gpt.safetensors", help = "the trained model" },
+    { name = "prompt", help = "the text to continue (default: the start of a line)" },
+    { name = "tokens", type = "natural", default = 500, help = "how many to write" },
+    { name = "temperature", type = "nonNegative", default = 0.8, help = "lower is safer; 0 takes the likeliest token" },
+    { name = "topK", type = "natural", default = 0, help = "draw among the N likeliest tokens; 0 is all" },
+    { name = "topP", type = "probability", default = 1, help = "draw among the likeliest that hold this share" },
+    { name = "seed", type = "integer", help = "makes the text repeatable" },
+    { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
+  },
+}
+
+---A line break, or any token if the corpus was a single line.
+---@param tokenizer oa.Tokenizer
+---@return integer[]
+local function startOfLine(tokenizer)
+  local known, ids = pcall(tokenizer.encode, tokenizer, "\n")
+  return known and ids or { 0 }
+end
+
+oa.cli.run(command, function(flags)
+  oa.setDevice(flags.device)
+  local model, tokenizer = oa.models.fromCheckpoint(flags.checkpoint)
+  local prompt = flags.prompt or ""
+  local ids = prompt == "" and startOfLine(tokenizer) or tokenizer:encode(prompt)
+  if flags.seed then
+    oa.setRngSeed(flags.seed)
+  end
+
+  local nextText = tokenizer:stream()
+  oa.cli.trapInterrupt()
+  io.write(prompt)
+  model:generate(ids, {
+    tokens = flags.tokens,
+    temperature = flags.temperature,
+    topK = flags.topK,
+    topP = flags.topP,
+    onToken = function(id)
+      io.write(nextText(id))
+      io.flush()
+      return oa.cli.interrupted()
+    end,
+  })
+  print(nextText())
+end)

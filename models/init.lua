@@ -1,0 +1,44 @@
+-- Ready-made models.
+
+local file = require "oa.checkpoint.file"
+local native = require "oa.native"
+local options = require "oa.options"
+local tokenizer = require "oa.tokenizer"
+
+---@class oa.models
+local models = {
+  LanguageModel = require "oa.models.language",
+  GPT = require "oa.models.gpt",
+}
+
+---The classes that a checkpoint may name.
+local architectures = { gpt = models.GPT }
+
+local architectureRule = options.oneOf(options.sortedKeys(architectures))
+
+---Builds a language model, with fresh weights, from the result of its `toTable`.
+---@param description {architecture: string, config: table}
+---@return oa.models.LanguageModel
+function models.fromTable(description)
+  options.argument("models.fromTable", "the description", description, options.table())
+  local name = options.argument("models.fromTable", "architecture", description.architecture, architectureRule)
+  return architectures[name](description.config)
+end
+
+---The model, in evaluation mode, and the tokenizer of a checkpoint that was saved with the entries `model`,
+---`modelDescription = model:toTable()` and `tokenizer = tokenizer:toTable()`.
+---@param path string
+---@return oa.models.LanguageModel
+---@return oa.Tokenizer
+function models.fromCheckpoint(path)
+  local contents = file.read("models.fromCheckpoint", path)
+  local values = contents.values
+  if not (contents.objects.model and values.modelDescription and values.tokenizer) then
+    native.raise(("models.fromCheckpoint: %s lacks one of model, modelDescription and tokenizer"):format(path))
+  end
+  local model = models.fromTable(values.modelDescription)
+  model:loadStateDict(contents.objects.model)
+  return model:eval(), tokenizer.fromTable(values.tokenizer)
+end
+
+return models

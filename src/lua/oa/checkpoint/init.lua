@@ -1,0 +1,119 @@
+-- Saving and resuming a run: the state of objects, plain values and the random generator, in one file.
+
+local oa = require "oa"
+local file = require "oa.checkpoint.file"
+local native = require "oa.native"
+local options = require "oa.options"
+
+local checkpoint = {}
+
+---@class oa.Stateful
+---@field stateDict fun(self: oa.Stateful): any
+---@field loadStateDict fun(self: oa.Stateful, state: any)
+
+---@param value any
+---@return boolean
+local function isStateful(value)
+  return type(value) == "table" and type(value.stateDict) == "function" and type(value.loadStateDict) == "function"
+end
+
+---@param caller string
+---@param entries any
+local function checkEntries(caller, entries)
+  if type(entries) ~= "table" or isStateful(entries) then
+    native.raise(("%s: expected a table such as {model = model}, got %s"):format(caller, options.show(entries)))
+  end
+  for name in pairs(entries) do
+    options.argument(caller, "an entry's name", name, options.string())
+  end
+end
+
+---@param path string
+---@param entries table<string, any>
+local function save(path, entries)
+  local key, count = native.rngState()
+  local contents = { objects = {}, values = {}, random = { key = key, count = count } }
+  for name, entry in pairs(entries) do
+    if isStateful(entry) then
+      contents.objects[name] = entry:stateDict()
+    else
+      contents.values[name] = entry
+    end
+  end
+  file.write(path, contents)
+end
+
+---Writes a checkpoint atomically. An entry with `stateDict` and `loadStateDict` methods is saved through them; any
+---other is a plain value: a boolean, number, string or matrix, or a table of those.
+---@param path string
+---@param entries table<string, any>
+function checkpoint.saveCheckpoint(path, entries)
+  options.argument("saveCheckpoint", "the path", path, options.string())
+  checkEntries("saveCheckpoint", entries)
+  oa.noGrad(oa.scope, save, path, entries)
+end
+
+---A copy that later writes to the original do not reach. What is shared in the original is shared in the copy.
+---@param value any
+---@param copies table
+---@return any
+local function snapshot(value, copies)
+  if copies[value] then
+    return copies[value]
+  elseif oa.isMatrix(value) then
+    copies[value] = value:copy()
+  elseif type(value) == "table" and getmetatable(value) == nil then
+    copies[value] = {}
+    for key, field in pairs(value) do
+      copies[value][key] = snapshot(field, copies)
+    end
+  end
+  return copies[value] or value
+end
+
+---Loads every object or, if one refuses its state, puts back those that were loaded.
+---@param path string
+---@param objects table<string, oa.Stateful>
+---@param states table<string, any>
+local function loadAll(path, objects, states)
+  local earlier = {}
+  for _, name in ipairs(options.sortedKeys(objects)) do
+    local object = objects[name]
+    earlier[object] = earlier[object] or snapshot(object:stateDict(), {})
+    local ok, problem = pcall(object.loadStateDict, object, states[name])
+    if not ok then
+      for touched, state in pairs(earlier) do
+        touched:loadStateDict(state)
+      end
+      local reason = tostring(problem):gsub("^.-loadStateDict: ", "")
+      native.raise(("loadCheckpoint: %s does not fit %s: %s"):format(path, options.show(name), reason))
+    end
+  end
+end
+
+---Restores the objects and the random generator, and returns the plain values. A failure changes nothing.
+---Without objects it only reads the plain values.
+---@param path string
+---@param objects? table<string, oa.Stateful>
+---@return table<string, any> values
+function checkpoint.loadCheckpoint(path, objects)
+  if objects == nil then
+    return oa.scope(function() return file.read("loadCheckpoint", path).values end)
+  end
+  checkEntries("loadCheckpoint", objects)
+  -- No scope here: an object may hold on to the matrices that it is given.
+  local contents = file.read("loadCheckpoint", path)
+  for name, object in pairs(objects) do
+    if not isStateful(object) then
+      native.raise(("loadCheckpoint: %q has no loadStateDict method; plain values are returned"):format(name))
+    elseif contents.objects[name] == nil then
+      local held = table.concat(options.sortedKeys(contents.objects), ", ")
+      native.raise(("loadCheckpoint: %s has no object %q; it has {%s}"):format(path, name, held))
+    end
+  end
+  oa.noGrad(loadAll, path, objects, contents.objects)
+  native.setRngState(contents.random.key, contents.random.count)
+  return contents.values
+end
+
+return checkpoint

@@ -1,0 +1,147 @@
+-- Parsing `--name value` and `--name=value`, and the text of `--help`. Private to the library.
+
+local options = require "oa.options"
+
+local flags = {}
+
+---@alias oa.cli.FlagType
+---| "boolean" # takes no value
+---| "string"
+---| "integer"
+---| "natural" # an integer of at least 0
+---| "count" # an integer of at least 1
+---| "number"
+---| "nonNegative"
+---| "positive"
+---| "probability" # in [0, 1]
+---| "fraction" # in [0, 1)
+
+---@class oa.cli.Flag
+---@field name string in camelCase: `topK` is written `--top-k`
+---@field type? oa.cli.FlagType "string" by default
+---@field choices? string[]
+---@field default? any
+---@field placeholder? string stands for the value in the help
+---@field help string
+
+---@class oa.cli.Command
+---@field summary string
+---@field flags oa.cli.Flag[]
+
+local HELP = { name = "help", type = "boolean", help = "print this text" }
+
+---The types of flags, each with the word that stands for its value in the help.
+local PLACEHOLDERS = {
+  boolean = "",
+  string = "TEXT",
+  integer = "N",
+  natural = "N",
+  count = "N",
+  number = "X",
+  nonNegative = "X",
+  positive = "X",
+  probability = "X",
+  fraction = "X",
+}
+
+local flagSchema = {
+  name = options.required(options.string()),
+  type = options.oneOf(options.sortedKeys(PLACEHOLDERS), "string"),
+  choices = options.array(),
+  default = options.kind("any value", function() return true end)(),
+  placeholder = options.string(),
+  help = options.required(options.string()),
+}
+
+---How the user writes a flag: `topK` gives `--top-k`.
+---@param name string
+---@return string
+function flags.spell(name)
+  return "--" .. name:gsub("%u", "-%0"):lower()
+end
+
+---The command's flags, checked, and `--help`.
+---@param command oa.cli.Command
+---@return oa.cli.Flag[]
+local function allFlags(command)
+  local all = {}
+  for index, flag in ipairs(command.flags) do
+    all[index] = options.check("cli.run: flag " .. index, flag, flagSchema)
+  end
+  all[#all + 1] = HELP
+  return all
+end
+
+---@param flag oa.cli.Flag
+---@param text string
+---@param fail fun(message: string, ...: any)
+---@return any
+local function readValue(flag, text, fail)
+  local rule = flag.choices and options.oneOf(flag.choices) or options[flag.type]()
+  local value = flag.type == "string" and text or tonumber(text)
+  if not rule.accepts(value) then
+    fail("%s must be %s, got %s", flags.spell(flag.name), rule.expected, options.show(text))
+  end
+  return rule.convert and rule.convert(value) or value
+end
+
+---@param command oa.cli.Command
+---@param words string[]
+---@param fail fun(message: string, ...: any) raises
+---@return table<string, any> values
+---@return table<string, true> given
+function flags.parse(command, words, fail)
+  local bySpelling, values, given = {}, {}, {}
+  for _, flag in ipairs(allFlags(command)) do
+    bySpelling[flags.spell(flag.name)] = flag
+    values[flag.name] = flag.default
+  end
+  bySpelling["-h"] = HELP
+
+  local index = 1
+  while words[index] do
+    local word = words[index]
+    local spelling, text = word:match "^(%-%-[^=]+)=(.*)$"
+    spelling = spelling or word
+    local flag = bySpelling[spelling]
+    if not flag and word:sub(1, 1) == "-" then
+      fail("unknown flag %s; did you mean %s?", spelling, options.nearest(spelling, options.sortedKeys(bySpelling)))
+    elseif not flag then
+      fail("%s follows no flag; see --help", options.show(word))
+    elseif flag.type == "boolean" then
+      values[flag.name] = text == nil or fail("%s takes no value", spelling)
+    else
+      if not text then
+        index = index + 1
+        text = words[index]
+        if not text or bySpelling[text] then
+          fail("%s needs a value", spelling)
+        end
+      end
+      values[flag.name] = readValue(flag, text, fail)
+    end
+    given[flag.name] = true
+    index = index + 1
+  end
+  return values, given
+end
+
+---@param command oa.cli.Command
+---@param program string
+---@return string
+function flags.help(command, program)
+  local all, usages, widest = allFlags(command), {}, 0
+  for index, flag in ipairs(all) do
+    local placeholder = flag.placeholder or flag.choices and table.concat(flag.choices, "|") or PLACEHOLDERS[flag.type]
+    usages[index] = flags.spell(flag.name) .. " " .. placeholder
+    widest = math.max(widest, #usages[index])
+  end
+  local lines = { ("usage: oa-lua %s [flags]"):format(program), "", command.summary, "" }
+  for index, flag in ipairs(all) do
+    local default = flag.default ~= nil and (" (default: %s)"):format(flag.default) or ""
+    lines[#lines + 1] = ("  %s%s  %s%s"):format(usages[index], (" "):rep(widest - #usages[index]), flag.help, default)
+  end
+  return table.concat(lines, "\n") .. "\n"
+end
+
+return flags

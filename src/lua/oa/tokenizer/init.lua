@@ -1,0 +1,28 @@
+-- Tokenizers: text to token ids and back.
+
+local options = require "oa.options"
+
+---@class oa.tokenizer.Kind
+---@field train fun(text: string): oa.Tokenizer
+---@field restore fun(description: table): oa.Tokenizer
+
+---@type table<string, oa.tokenizer.Kind>
+local kinds = {
+  byte = require "oa.tokenizer.byte",
+  character = require "oa.tokenizer.character",
+}
+
+local kindRule = options.oneOf(options.sortedKeys(kinds))
+
+---@class oa.tokenizer
+local tokenizer = { byte = kinds.byte.train, character = kinds.character.train }
+
+---Rebuilds a tokenizer from the result of its `toTable`.
+---@param description table
+---@return oa.Tokenizer
+function tokenizer.fromTable(description)
+  options.argument("tokenizer.fromTable", "the description", description, options.table())
+  return kinds[options.argument("tokenizer.fromTable", "kind", description.kind, kindRule)].restore(description)
+end
+
+return tokenizer
