@@ -1,0 +1,12 @@
+// JSON text to and from values, by way of Jansson. What is made belongs to the current frame.
+#ifndef OA_JSON_H
+#define OA_JSON_H
+
+#include "core/value.h"
+
+// A compact string with sorted keys, so equal values give equal bytes. An empty table is written as an object.
+oa_value oa_json_encode(oa_context *ctx, oa_value value);
+// Arrays give a table's items, objects its fields and null nil. `subject` names the text in an error.
+oa_value oa_json_decode(oa_context *ctx, const char *text, size_t length, const char *subject);
+
+#endif

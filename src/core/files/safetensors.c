@@ -1,0 +1,308 @@
+#include "core/files/safetensors.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/files/elements.h"
+#include "core/files/json.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors are little-endian, and are copied as they are");
+
+#define METADATA_KEY "__metadata__"
+
+enum { LENGTH_SIZE = 8, ALIGNMENT = 8, LONGEST_HEADER = 100000000 }; // the format's own limit
+
+// How a file stores elements. Integers that no dtype holds as they are load into one that has room for them.
+typedef struct {
+  const char *name;
+  size_t size;
+  oa_dtype dtype;
+  bool is_signed;
+} stored_type;
+
+// The first seven are indexed by dtype, and are the ones written.
+static const stored_type stored_types[] = {
+    [OA_F32] = {"F32", 4, OA_F32, true},
+    [OA_F64] = {"F64", 8, OA_F64, true},
+    [OA_F16] = {"F16", 2, OA_F16, true},
+    [OA_BF16] = {"BF16", 2, OA_BF16, true},
+    [OA_I32] = {"I32", 4, OA_I32, true},
+    [OA_I64] = {"I64", 8, OA_I64, true},
+    [OA_U8] = {"U8", 1, OA_U8, false},
+    [OA_DTYPE_COUNT] = {"BOOL", 1, OA_U8, false},
+    {"I8", 1, OA_I32, true},
+    {"I16", 2, OA_I32, true},
+    {"U16", 2, OA_I32, false},
+    {"U32", 4, OA_I64, false},
+};
+
+// The first field that is not of this type, or NULL.
+static const oa_field *field_other_than(const oa_table *table, oa_type type) {
+  for (int i = 0; i < table->field_count; i++) {
+    if (table->fields[i].value.type != type) return &table->fields[i];
+  }
+  return NULL;
+}
+
+static bool is_record(oa_value value) { return value.type == OA_TABLE && value.table->item_count == 0; }
+
+// Writing
+
+static bool check_archive(oa_context *ctx, oa_archive archive) {
+  if (!OA_CHECK(ctx, is_record(archive.matrices), "expected matrices by name, such as { weight = m }, got %s",
+                OA_DESCRIBE(archive.matrices))) {
+    return false;
+  }
+  const oa_field *stray = field_other_than(archive.matrices.table, OA_MATRIX);
+  if (!OA_CHECK(ctx, !stray, "\"%s\" must be a matrix, got %s", stray->name, OA_DESCRIBE(stray->value))) return false;
+  if (archive.metadata.type == OA_NIL) return true;
+  if (!OA_CHECK(ctx, is_record(archive.metadata), "the metadata must be strings by name, got %s",
+                OA_DESCRIBE(archive.metadata))) {
+    return false;
+  }
+  stray = field_other_than(archive.metadata.table, OA_STRING);
+  return OA_CHECK(ctx, !stray, "metadata \"%s\" must be a string, got %s", stray->name, OA_DESCRIBE(stray->value));
+}
+
+// Wide elements first, which keeps every tensor aligned; then by name.
+static int compare_for_writing(const void *first, const void *second) {
+  const oa_field *a = first, *b = second;
+  int wider = (int)oa_dtype_size(b->value.matrix->dtype) - (int)oa_dtype_size(a->value.matrix->dtype);
+  return wider ? wider : strcmp(a->name, b->name);
+}
+
+static oa_value integer_array(oa_context *ctx, const int64_t *integers, int count) {
+  oa_value array = oa_new_table(ctx, count, 0);
+  for (int i = 0; !oa_failed(ctx) && i < count; i++) array.table->items[i] = oa_integer(integers[i]);
+  return array;
+}
+
+// Returns the header's text, and the size of all the tensors.
+static oa_value encode_header(oa_context *ctx, const oa_table *tensors, oa_value metadata, int64_t *data_size) {
+  bool has_metadata = metadata.type == OA_TABLE && metadata.table->field_count > 0;
+  oa_value header = oa_new_table(ctx, 0, tensors->field_count + has_metadata);
+  if (oa_failed(ctx)) return oa_nil();
+  if (has_metadata) header.table->fields[tensors->field_count] = (oa_field){METADATA_KEY, metadata};
+  for (int i = 0; i < tensors->field_count; i++) {
+    const char *name = tensors->fields[i].name;
+    if (strcmp(name, METADATA_KEY) == 0) return OA_REFUSE(ctx, "the format reserves the name \"%s\"", name);
+    const oa_matrix *m = tensors->fields[i].value.matrix;
+    const char *type = stored_types[m->dtype].name;
+    int64_t offsets[] = {*data_size, *data_size + (int64_t)oa_bytes(m)};
+    *data_size = offsets[1];
+    header.table->fields[i].name = name;
+    header.table->fields[i].value = OA_FIELDS(ctx, {"dtype", oa_string(type, strlen(type))},
+                                              {"shape", integer_array(ctx, m->shape.size, m->shape.rank)},
+                                              {"data_offsets", integer_array(ctx, offsets, 2)});
+  }
+  return oa_json_encode(ctx, header);
+}
+
+static void write_elements(oa_context *ctx, oa_sink *sink, oa_matrix *m) {
+  oa_frame enclosing = oa_enter(ctx, ctx->frame.op); // so that one copy at most is alive
+  oa_sink_write(ctx, sink, oa_host_elements(ctx, m), oa_bytes(m));
+  oa_leave(ctx, enclosing);
+}
+
+void oa_write_safetensors(oa_context *ctx, oa_sink *sink, oa_archive archive) {
+  if (oa_failed(ctx) || !check_archive(ctx, archive)) return;
+  oa_value ordered = oa_fields_of(ctx, archive.matrices.table->fields, archive.matrices.table->field_count);
+  if (oa_failed(ctx)) return;
+  oa_table *tensors = ordered.table;
+  if (tensors->field_count > 1) qsort(tensors->fields, tensors->field_count, sizeof(oa_field), compare_for_writing);
+
+  int64_t data_size = 0;
+  oa_value header = encode_header(ctx, tensors, archive.metadata, &data_size);
+  if (oa_failed(ctx)) return;
+  int64_t length = oa_round_up((int64_t)header.length, ALIGNMENT);
+  if (!OA_CHECK(ctx, length <= LONGEST_HEADER, "the names and metadata take %" PRId64 " bytes; the limit is %d", length,
+                LONGEST_HEADER)) {
+    return;
+  }
+
+  oa_sink_begin(ctx, sink, LENGTH_SIZE + length + data_size);
+  oa_sink_write(ctx, sink, &length, LENGTH_SIZE);
+  oa_sink_write(ctx, sink, header.text, header.length);
+  oa_sink_write(ctx, sink, "        ", length - header.length);
+  for (int i = 0; i < tensors->field_count; i++) write_elements(ctx, sink, tensors->fields[i].value.matrix);
+  oa_sink_finish(ctx, sink);
+}
+
+// Reading
+
+typedef struct {
+  const char *name;
+  const stored_type *type;
+  oa_shape shape;
+  int64_t begin, end; // in bytes, from the end of the header
+} tensor_entry;
+
+// What a file that is no safetensors is instead, going by its first bytes.
+static const char *guess_contents(const char *start) {
+  static const struct {
+    const char *signature, *explanation;
+  } guesses[] = {
+      {"version ", "it is a Git LFS pointer; fetch the real file with `git lfs pull`"},
+      {"PK\3\4", "it is a ZIP archive, as torch.save and numpy.savez write"},
+      {"\x93NUMPY", "it is in NumPy's format"},
+      {"GGUF", "it is in the GGUF format"},
+      {"\x1f\x8b", "it is compressed with gzip; unpack it first"},
+  };
+  for (int i = 0; i < OA_COUNT(guesses); i++) {
+    if (strncmp(start, guesses[i].signature, strlen(guesses[i].signature)) == 0) return guesses[i].explanation;
+  }
+  return "it does not start with a header's length and a JSON object";
+}
+
+// Returns the header, and where the tensors start.
+static oa_value read_header(oa_context *ctx, const oa_source *source, int64_t *data_start) {
+  char start[LENGTH_SIZE + 1];
+  if (source->size == 0) return OA_REFUSE(ctx, "%s is empty", source->name);
+  if (!oa_source_read(ctx, source, 0, start, sizeof start)) return oa_nil();
+  uint64_t length;
+  memcpy(&length, start, LENGTH_SIZE);
+  if (start[LENGTH_SIZE] != '{' || length > UINT32_MAX) {
+    return OA_REFUSE(ctx, "%s is not a safetensors file: %s", source->name, guess_contents(start));
+  }
+  if (length > LONGEST_HEADER) {
+    return OA_REFUSE(ctx, "%s has a header of %" PRIu64 " bytes; the limit is %d", source->name, length,
+                     LONGEST_HEADER);
+  }
+  *data_start = LENGTH_SIZE + (int64_t)length;
+  char *text = oa_scratch(ctx, length, 1);
+  oa_source_read(ctx, source, LENGTH_SIZE, text, length);
+  char subject[sizeof ctx->message];
+  snprintf(subject, sizeof subject, "%s is damaged: its header", source->name);
+  return oa_json_decode(ctx, text, length, subject);
+}
+
+static oa_value field_named(oa_value record, const char *name) {
+  for (int i = 0; record.type == OA_TABLE && i < record.table->field_count; i++) {
+    if (strcmp(record.table->fields[i].name, name) == 0) return record.table->fields[i].value;
+  }
+  return oa_nil();
+}
+
+static bool is_array_of_sizes(oa_value value) {
+  bool valid = value.type == OA_TABLE && value.table->field_count == 0;
+  for (int i = 0; valid && i < value.table->item_count; i++) {
+    valid = value.table->items[i].type == OA_INTEGER && value.table->items[i].integer >= 0;
+  }
+  return valid;
+}
+
+static const stored_type *stored_type_named(const char *name) {
+  for (int i = 0; i < OA_COUNT(stored_types); i++) {
+    if (strcmp(stored_types[i].name, name) == 0) return &stored_types[i];
+  }
+  return NULL;
+}
+
+// Whether the offsets span exactly the shape's elements.
+static bool offsets_fit_shape(const tensor_entry *entry) {
+  int64_t bytes = (int64_t)entry->type->size;
+  for (int axis = 0; axis < entry->shape.rank; axis++) {
+    if (__builtin_mul_overflow(bytes, entry->shape.size[axis], &bytes)) return false;
+  }
+  return bytes == entry->end - entry->begin;
+}
+
+static bool parse_entry(oa_context *ctx, const char *file, const oa_field *field, tensor_entry *entry) {
+  const char *name = field->name;
+  oa_value dtype = field_named(field->value, "dtype");
+  oa_value shape = field_named(field->value, "shape");
+  oa_value offsets = field_named(field->value, "data_offsets");
+  bool is_complete = dtype.type == OA_STRING && is_array_of_sizes(shape) && is_array_of_sizes(offsets) &&
+                     offsets.table->item_count == 2;
+  if (!OA_CHECK(ctx, is_complete, "%s is damaged: \"%s\" lacks a valid dtype, shape or data_offsets", file, name)) {
+    return false;
+  }
+  int rank = shape.table->item_count;
+  *entry = (tensor_entry){.name = name,
+                          .type = stored_type_named(dtype.text),
+                          .shape = OA_SHAPE(1), // for a scalar
+                          .begin = offsets.table->items[0].integer,
+                          .end = offsets.table->items[1].integer};
+  if (!OA_CHECK(ctx, entry->type, "%s holds \"%s\" as %s, which is not a supported dtype", file, name, dtype.text) ||
+      !OA_CHECK(ctx, rank <= OA_MAX_RANK, "%s holds \"%s\" with %d axes; the limit is %d", file, name, rank,
+                OA_MAX_RANK)) {
+    return false;
+  }
+  if (rank > 0) entry->shape.rank = rank;
+  for (int axis = 0; axis < rank; axis++) entry->shape.size[axis] = shape.table->items[axis].integer;
+  return OA_CHECK(ctx, offsets_fit_shape(entry),
+                  "%s is damaged: \"%s\" is %s %s, which does not match its offsets [%" PRId64 ", %" PRId64 ")", file,
+                  name, dtype.text, OA_TEXT(entry->shape), entry->begin, entry->end);
+}
+
+static int compare_offsets(const void *first, const void *second) {
+  const tensor_entry *a = first, *b = second;
+  if (a->begin != b->begin) return a->begin < b->begin ? -1 : 1;
+  return (a->end > b->end) - (a->end < b->end);
+}
+
+// The format has the tensors cover the data exactly, so a file cannot ask for much more memory than its size.
+static bool check_layout(oa_context *ctx, const char *file, const tensor_entry *entries, int count, int64_t data_size) {
+  int64_t end = 0;
+  for (int i = 0; i < count; i++) {
+    if (!OA_CHECK(ctx, entries[i].begin == end, "%s is damaged: \"%s\" starts at offset %" PRId64 ", not %" PRId64,
+                  file, entries[i].name, entries[i].begin, end)) {
+      return false;
+    }
+    end = entries[i].end;
+  }
+  return OA_CHECK(ctx, end == data_size, "%s is %s: its tensors take %" PRId64 " bytes, but it holds %" PRId64, file,
+                  end > data_size ? "truncated" : "damaged", end, data_size);
+}
+
+// Widens packed integers where they lie: from the last, so that none is overwritten before it is read.
+static void widen(void *elements, int64_t count, const stored_type *type) {
+  int64_t sign_bit = type->is_signed ? INT64_C(1) << (8 * type->size - 1) : 0;
+  for (int64_t i = count - 1; i >= 0; i--) {
+    int64_t bits = 0;
+    memcpy(&bits, (char *)elements + i * type->size, type->size);
+    oa_write_integer(elements, i, type->dtype, (bits ^ sign_bit) - sign_bit);
+  }
+}
+
+static oa_matrix *read_tensor(oa_context *ctx, const oa_source *source, int64_t data_start, const tensor_entry *entry) {
+  oa_device *device = ctx->frame.device;
+  ctx->frame.device = ctx->cpu;
+  oa_matrix *m = oa_new(ctx, entry->type->dtype, entry->shape);
+  ctx->frame.device = device;
+  if (!m || !oa_source_read(ctx, source, data_start + entry->begin, oa_data(m), entry->end - entry->begin)) return NULL;
+  if (entry->type->size < oa_dtype_size(m->dtype)) widen(oa_data(m), oa_elements(m), entry->type);
+  return m;
+}
+
+static oa_value parse_metadata(oa_context *ctx, const char *file, oa_value header) {
+  oa_value metadata = field_named(header, METADATA_KEY);
+  if (metadata.type == OA_NIL) return oa_new_table(ctx, 0, 0);
+  if (is_record(metadata) && !field_other_than(metadata.table, OA_STRING)) return metadata;
+  return OA_REFUSE(ctx, "%s is damaged: its metadata are not strings by name", file);
+}
+
+oa_archive oa_read_safetensors(oa_context *ctx, const oa_source *source) {
+  const oa_archive nothing = {oa_nil(), oa_nil()};
+  int64_t data_start = 0;
+  oa_value header = read_header(ctx, source, &data_start);
+  if (header.type != OA_TABLE) return nothing;
+  oa_value metadata = parse_metadata(ctx, source->name, header);
+
+  tensor_entry *entries = oa_scratch(ctx, header.table->field_count, sizeof *entries);
+  if (!entries) return nothing;
+  int count = 0;
+  for (int i = 0; i < header.table->field_count; i++) {
+    const oa_field *field = &header.table->fields[i];
+    if (strcmp(field->name, METADATA_KEY) == 0) continue;
+    if (!parse_entry(ctx, source->name, field, &entries[count++])) return nothing;
+  }
+  qsort(entries, count, sizeof *entries, compare_offsets);
+  if (!check_layout(ctx, source->name, entries, count, source->size - data_start)) return nothing;
+
+  oa_value matrices = oa_new_table(ctx, 0, count);
+  for (int i = 0; !oa_failed(ctx) && i < count; i++) {
+    matrices.table->fields[i] = (oa_field){entries[i].name, oa_of(read_tensor(ctx, source, data_start, &entries[i]))};
+  }
+  return oa_failed(ctx) ? nothing : (oa_archive){matrices, metadata};
+}

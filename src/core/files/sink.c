@@ -1,0 +1,93 @@
+#include "core/files/sink.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// Takes the outcome of a system call.
+static bool succeeded(oa_context *ctx, const oa_sink *sink, bool outcome) {
+  return OA_CHECK(ctx, outcome, "cannot write %s: %s", sink->path, strerror(errno));
+}
+
+// "TARGET.1a2b3c4d.tmp", with the file's name shortened if need be.
+static char *name_temporary(oa_context *ctx, const oa_sink *sink) {
+  enum { SUFFIX_SIZE = sizeof ".1a2b3c4d.tmp" };
+  const char *slash = strrchr(sink->target, '/');
+  int64_t folder_length = slash ? slash + 1 - sink->target : 0;
+  int length = (int)oa_min((int64_t)strlen(sink->target), folder_length + NAME_MAX - SUFFIX_SIZE);
+  char *name = oa_scratch(ctx, length + SUFFIX_SIZE, 1);
+  uint32_t tag;
+  if (!name || !succeeded(ctx, sink, getentropy(&tag, sizeof tag) == 0)) return NULL;
+  snprintf(name, length + SUFFIX_SIZE, "%.*s.%08" PRIx32 ".tmp", length, sink->target, tag);
+  return name;
+}
+
+static void begin_file(oa_context *ctx, oa_sink *sink) {
+  sink->target = oa_scratch(ctx, PATH_MAX, 1);
+  if (!sink->target) return;
+  struct stat old;
+  bool replaces = stat(sink->path, &old) == 0;
+  if (!succeeded(ctx, sink, replaces || errno == ENOENT)) return;
+  if (!replaces) {
+    snprintf(sink->target, PATH_MAX, "%s", sink->path);
+  } else if (!S_ISREG(old.st_mode)) {
+    oa_fail(ctx, "cannot write %s: it is %s", sink->path, S_ISDIR(old.st_mode) ? "a folder" : "not a regular file");
+  } else {
+    // A rename would replace a link rather than its file, and would not respect a read-only file.
+    succeeded(ctx, sink, realpath(sink->path, sink->target) && access(sink->target, W_OK) == 0);
+  }
+
+  char *temporary = name_temporary(ctx, sink);
+  if (!temporary) return;
+  mode_t mode = replaces ? old.st_mode & ACCESSPERMS : DEFFILEMODE;
+  sink->descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  if (!succeeded(ctx, sink, sink->descriptor >= 0)) return;
+  sink->temporary = temporary;
+  if (replaces) fchmod(sink->descriptor, mode); // undoes the umask; not every file system has permissions
+}
+
+void oa_sink_begin(oa_context *ctx, oa_sink *sink, size_t size) {
+  if (sink->path) {
+    begin_file(ctx, sink);
+  } else {
+    sink->bytes = oa_scratch(ctx, size, 1);
+  }
+}
+
+void oa_sink_write(oa_context *ctx, oa_sink *sink, const void *bytes, size_t size) {
+  if (oa_failed(ctx) || size == 0) return;
+  if (sink->bytes) memcpy(sink->bytes + sink->size, bytes, size);
+  for (size_t done = 0; sink->path && done < size;) {
+    ssize_t count = write(sink->descriptor, (const char *)bytes + done, size - done);
+    if (!succeeded(ctx, sink, count >= 0 || errno == EINTR)) return;
+    if (count > 0) done += (size_t)count;
+  }
+  sink->size += size;
+}
+
+// Makes a rename outlast a power cut, where the file system can. The file is in place either way.
+static void sync_folder(const char *folder) {
+  int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  fsync(descriptor);
+  close(descriptor);
+}
+
+void oa_sink_finish(oa_context *ctx, oa_sink *sink) {
+  if (!sink->temporary) return;
+  if (!oa_failed(ctx)) succeeded(ctx, sink, fsync(sink->descriptor) == 0);
+  succeeded(ctx, sink, close(sink->descriptor) == 0);
+  if (!oa_failed(ctx) && succeeded(ctx, sink, rename(sink->temporary, sink->target) == 0)) {
+    sync_folder(dirname(sink->temporary));
+  } else {
+    unlink(sink->temporary);
+  }
+  sink->temporary = NULL;
+}

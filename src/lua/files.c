@@ -1,0 +1,119 @@
+// The module `oa.native.files`: saving and loading, and the JSON and checksums that checkpoints are made with.
+#include <strings.h>
+#include <zlib.h>
+
+#include "core/files/elements.h"
+#include "core/files/json.h"
+#include "core/files/safetensors.h"
+#include "lua/binding.h"
+
+static oa_value check_string(lua_State *L, int index, const char *what) {
+  oa_value value = oa_lua_to_value(L, index);
+  if (value.type != OA_STRING) oa_fail(oa_lua_context(L), "%s must be a string, got %s", what, OA_DESCRIBE(value));
+  oa_lua_check(L);
+  return value;
+}
+
+static const char *check_path(lua_State *L, int index) {
+  oa_value path = check_string(L, index, "the path");
+  if (path.length == 0) oa_fail(oa_lua_context(L), "the path is empty");
+  if (strlen(path.text) != path.length) oa_fail(oa_lua_context(L), "the path %s goes on after a zero byte", path.text);
+  oa_lua_check(L);
+  return path.text;
+}
+
+// Other programs would take such a file for what its name says.
+static void refuse_other_formats(oa_context *ctx, const char *path) {
+  static const char *const extensions[] = {".npy", ".npz", ".gguf"};
+  const char *extension = strrchr(path, '.');
+  for (int i = 0; extension && i < OA_COUNT(extensions); i++) {
+    if (strcasecmp(extension, extensions[i]) != 0) continue;
+    oa_fail(ctx, "cannot write %s: the only format is safetensors, not %s", path, extensions[i]);
+  }
+}
+
+// Writes the matrices at `index` and the metadata after them.
+static void write_archive(lua_State *L, int index, oa_sink *sink) {
+  oa_value matrices = oa_lua_to_value(L, index);
+  oa_write_safetensors(oa_lua_context(L), sink, (oa_archive){matrices, oa_lua_to_value(L, index + 1)});
+  oa_lua_check(L);
+}
+
+// Closes the source, and returns the matrices and the metadata.
+static int read_archive(lua_State *L, oa_source source) {
+  oa_archive archive = oa_read_safetensors(oa_lua_context(L), &source);
+  oa_source_close(&source);
+  oa_lua_check(L);
+  oa_lua_push_value(L, archive.matrices);
+  oa_lua_push_value(L, archive.metadata);
+  return 2;
+}
+
+static int save(lua_State *L) {
+  oa_sink sink = {.path = check_path(L, 1)};
+  refuse_other_formats(oa_lua_context(L), sink.path);
+  write_archive(L, 2, &sink);
+  return 0;
+}
+
+static int serialize(lua_State *L) {
+  oa_sink sink = {.path = NULL};
+  write_archive(L, 1, &sink);
+  lua_pushlstring(L, sink.bytes, sink.size);
+  return 1;
+}
+
+static int load(lua_State *L) { return read_archive(L, oa_source_open(oa_lua_context(L), check_path(L, 1))); }
+
+static int deserialize(lua_State *L) {
+  oa_value bytes = check_string(L, 1, "the bytes");
+  return read_archive(L, oa_source_of_bytes(bytes.text, bytes.length));
+}
+
+static int return_value(lua_State *L, oa_value value) {
+  oa_lua_check(L);
+  oa_lua_push_value(L, value);
+  return 1;
+}
+
+static int encode_json(lua_State *L) {
+  return return_value(L, oa_json_encode(oa_lua_context(L), oa_lua_to_value(L, 1)));
+}
+
+static int decode_json(lua_State *L) {
+  oa_value text = check_string(L, 1, "the text");
+  return return_value(L, oa_json_decode(oa_lua_context(L), text.text, text.length, "the text"));
+}
+
+// crc32(stringOrMatrix, previous = 0), over a matrix's packed elements.
+static int checksum(lua_State *L) {
+  uint32_t previous = (uint32_t)luaL_optinteger(L, 2, 0);
+  const void *bytes;
+  size_t size;
+  if (lua_type(L, 1) == LUA_TSTRING) {
+    bytes = lua_tolstring(L, 1, &size);
+  } else {
+    oa_matrix *m = oa_lua_check_matrix(L, 1);
+    bytes = oa_host_elements(oa_lua_context(L), m);
+    size = oa_bytes(m);
+    oa_lua_check(L);
+  }
+  lua_pushinteger(L, size > 0 ? (uint32_t)crc32_z(previous, bytes, size) : previous); // zlib takes NULL for a reset
+  return 1;
+}
+
+int oa_lua_open_files(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"save", save},
+      {"load", load},
+      {"serialize", serialize},
+      {"deserialize", deserialize},
+      {"encodeJson", encode_json},
+      {"decodeJson", decode_json},
+      {"crc32", checksum},
+      {NULL, NULL},
+  };
+  luaL_newlibtable(L, functions);
+  oa_lua_set_functions(L, functions);
+  return 1;
+}
