@@ -7,7 +7,7 @@ ifndef PYTHON
   PYTHON := $(TOOLS)/pytorch/bin/python
   PYTHON_INSTALLED := $(TOOLS)/pytorch/installed
 endif
-$(TOOLS)/pytorch/installed: CONDA_PACKAGES := pytorch-cpu numpy safetensors
+$(TOOLS)/pytorch/installed: CONDA_PACKAGES := pytorch-cpu numpy safetensors packaging
 $(TOOLS)/pytorch/installed: OVERRIDE := PYTHON=/path/to/python
 
 ifndef LUA_LS
