@@ -1,0 +1,157 @@
+local oa = require "oa"
+local support = require "spec.support"
+
+local TEXT = ("the quick brown fox 跳过 the lazy dog 🙂\n"):rep(30)
+local SMALL = "--width 16 --blocks 1 --heads 2 --context 8 --batch 4 --warmup 2 --lr 0.02 --dropout 0.1"
+
+local function assertHolds(output, ...)
+  for _, part in ipairs { ... } do
+    assert(output:find(part, 1, true), ("expected %q in: %s"):format(part, output))
+  end
+end
+
+-- Takes the results of `support.run`.
+local function assertOneLineError(parts, output, _, status)
+  assert.equal(1, status, output)
+  assert.matches("^[^\n]+\n$", output)
+  assertHolds(output, table.unpack(parts))
+end
+
+describe("the GPT examples", function()
+  local folder, corpus, out
+  before_each(function()
+    folder = support.temporaryFolder()
+    corpus, out = support.writeFile(folder .. "/corpus.txt", TEXT), folder .. "/gpt.safetensors"
+  end)
+
+  local function runTrainer(flags, prelude)
+    local command = "%s -e %s examples/train_gpt.lua --out %s %s"
+    return support.run(command:format(support.binary, support.quote(prelude or " "), out, flags))
+  end
+
+  local function train(flags, prelude)
+    return runTrainer(("--data %s %s %s"):format(corpus, SMALL, flags), prelude)
+  end
+
+  local function sample(flags)
+    return support.run(("%s examples/sample.lua --checkpoint %s %s"):format(support.binary, out, flags))
+  end
+
+  it("learn a text and write it back", function()
+    local output = assert(train "--steps 300")
+    assert.is_true(tonumber(output:match "validation loss ([%d.]+)") < 0.5, output)
+    assert.is_nil(output:find "[\r\27]")
+    assert.equal("brown fox 跳过 the lazy dog 🙂\n", (sample "--prompt 'brown f' --tokens 20 --temperature 0"))
+    assert.equal(sample "--seed 1 --temperature 5", (sample "--seed 1 --temperature 5"))
+    assert.not_equal(sample "--temperature 5", (sample "--temperature 5"))
+    assertOneLineError({ '"Ж"', "vocabulary" }, sample "--prompt Ж")
+  end)
+
+  it("write valid UTF-8 from an untrained byte model", function()
+    train "--steps 1 --tokenizer byte"
+    assert.is_true(utf8.len((sample "--tokens 200")) > 100)
+  end)
+
+  it("save on Ctrl-C, and resume bit for bit", function()
+    train "--steps 20"
+    local straight = support.readFile(out)
+    local interruptSeventhStep = [[
+      local optim, steps = require("oa").optim, 0
+      local clip = optim.clipGradNorm
+      function optim.clipGradNorm(...)
+        steps = steps + 1
+        if steps == 7 then io.popen("kill -INT $PPID"):close() end
+        return clip(...)
+      end
+    ]]
+    local output, _, status = train("--steps 20 --overwrite", interruptSeventhStep)
+    assert.equal(130, status)
+    assertHolds(output, "Stopped at step 7", "--resume")
+    assertHolds(runTrainer "--resume", "from step 7", "at step 20")
+    assert.is_true(straight == support.readFile(out))
+    assertHolds(runTrainer "--resume --steps 25", "from step 20", "at step 25")
+  end)
+
+  it("leave an existing checkpoint alone unless told otherwise", function()
+    train "--steps 2"
+    local before = support.readFile(out)
+    local other = support.writeFile(folder .. "/other.txt", TEXT:reverse():gsub("[\128-\255]", ""))
+    assertOneLineError({ out .. " exists", "--resume", "--overwrite" }, train "")
+    assertOneLineError({ "--width 16" }, runTrainer "--resume --width 32")
+    assertOneLineError({ "other.txt is not the text" }, runTrainer("--resume --data " .. other))
+    assertOneLineError({ "already at step 2" }, runTrainer "--resume --steps 1")
+    assertOneLineError({ "exclude each other" }, runTrainer "--resume --overwrite")
+    assertOneLineError({ "width 16", "3 heads" }, train "--overwrite --heads 3")
+    assertOneLineError({ "would replace the text" }, runTrainer("--overwrite --data " .. out))
+    assert.is_true(before == support.readFile(out))
+  end)
+
+  it("keep the last good save when training diverges", function()
+    local output, ok = train "--steps 50 --lr 1e30"
+    assert.is_false(ok)
+    assertHolds(output, "not finite", "--lr")
+    assert.equal(0, oa.loadCheckpoint(out).step)
+  end)
+
+  it("answer a bad corpus with one line, and write nothing", function()
+    for contents, cause in pairs { [""] = "is empty", ["too short"] = "needs 11", ["caf\233"] = "not UTF-8" } do
+      support.writeFile(corpus, contents)
+      assertOneLineError({ corpus, cause }, train "")
+    end
+    assertOneLineError({ "absent.txt", "No such file" }, runTrainer "--data absent.txt")
+    assert.same({ "corpus.txt" }, support.listFolder(folder))
+  end)
+
+  it("answer a missing, damaged or unwritable checkpoint with one line", function()
+    assertOneLineError({ out }, sample "")
+    assertOneLineError({ out }, runTrainer "--resume")
+    train "--steps 1"
+    support.writeFile(out, support.readFile(out):sub(1, -5) .. "oops")
+    assertOneLineError({ out, "damaged" }, sample "")
+    assertOneLineError({ out, "damaged" }, runTrainer "--resume")
+    out = folder .. "/absent/gpt.safetensors"
+    assertOneLineError({ out }, train "")
+  end)
+
+  it("answer a mistaken flag with one line", function()
+    assertOneLineError({ "train_gpt.lua: ", "--data FILE" }, runTrainer "")
+    assertOneLineError({ "unknown flag --stpes", "did you mean --steps" }, train "--stpes 5")
+    assertOneLineError({ "--steps must be an integer", '"many"' }, train "--steps=many")
+    assertOneLineError({ "--steps needs a value" }, train "--steps --overwrite")
+    assertOneLineError({ "--resume takes no value" }, train "--resume=yes")
+    assertOneLineError({ '"input.txt" follows no flag' }, train "input.txt")
+    assertOneLineError({ '"character", "byte"' }, train "--tokenizer word")
+    assertOneLineError({ "abacus" }, train "--device abacus")
+    assertOneLineError({ "--top-p must be a number in [0, 1]" }, sample "--top-p 90")
+  end)
+
+  it("explain themselves", function()
+    assertHolds(runTrainer "--help", "usage: oa-lua train_gpt.lua", "--weight-decay X", "(default: 2000)")
+    assertHolds(sample "-h", "--top-k N")
+  end)
+end)
+
+describe("cli.progress", function()
+  local script = [[
+    local oa, now = require "oa", 0
+    oa.clock = function() return now end
+    require("oa.cli.process").isTerminal = function() return %s end
+    local progress = oa.cli.progress(1000, { from = 100, unit = "tokens", perStep = 50 })
+    for step = 101, 125 do
+      now = now + 1
+      progress:update(step, "loss 2")
+    end
+    progress:log "saved"
+  ]]
+
+  it("prints occasional plain lines into a pipe", function()
+    local lines = "110/1000  loss 2  50.00 tokens/s  14:50 left\n120/1000  loss 2  50.00 tokens/s  14:40 left\n"
+    assert.equal(lines .. "saved\n", (support.runLua(script:format(false))))
+  end)
+
+  it("redraws one line on a terminal, and erases it for a message", function()
+    local output = support.runLua(script:format(true))
+    assertHolds(output, "██░░░░░░░░░░░░░░ 125/1000")
+    assert.matches("^[^\n]*\r\27%[Ksaved\n$", output)
+  end)
+end)

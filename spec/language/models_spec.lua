@@ -1,0 +1,131 @@
+local oa = require "oa"
+local support = require "spec.support"
+local assertClose, assertFails = support.assertClose, support.assertFails
+
+local VOCABULARY, CONTEXT = 7, 8
+
+local function smallGpt(config)
+  config = config or {}
+  config.vocabulary, config.context, config.width, config.blocks = VOCABULARY, CONTEXT, 16, 2
+  oa.setRngSeed(1)
+  return oa.models.GPT(config)
+end
+
+-- Teaches a model that each token is followed by the next, in a ring.
+local function teachCounting(model)
+  local tokens, optimizer = oa.arange(100) % VOCABULARY, oa.optim.AdamW(model:parameters(), { lr = 2e-2 })
+  for _ = 1, 60 do
+    local inputs, targets = oa.data.randomWindows(tokens, 8, CONTEXT)
+    optimizer:zeroGrad()
+    oa.crossEntropy(model(inputs), targets):backward()
+    optimizer:step()
+  end
+  return tokens
+end
+
+for name, config in pairs {
+  GPT = {},
+  ["rotary, grouped GPT"] = { rotary = true, kvHeads = 2, bias = true, tied = false, dropout = 0.1 },
+} do
+  describe("the language model " .. name, function()
+    local model, tokens
+    setup(function()
+      model = smallGpt(config)
+      tokens = teachCounting(model)
+    end)
+
+    it("learns", function()
+      assert.is_true(model:meanLoss(tokens, 4, CONTEXT) < 0.1)
+    end)
+
+    it("decodes piece by piece as it does whole", function()
+      finally(function() model:train() end)
+      local ids, state = oa.matrix({ { 3, 1, 4, 1, 5, 2, 6, 5 }, { 2, 0, 1, 6, 2, 6, 1, 6 } }, "i32"), model:newState()
+      local pieces = {}
+      for index, range in ipairs { { 0, 3 }, { 3, 4 }, { 4, 5 }, { 5, 8 } } do
+        pieces[index] = oa.noGrad(oa.scope, model:eval(), ids[{ {}, range }], state)
+      end
+      assertClose(model(ids), oa.concat(pieces, 1))
+    end)
+
+    it("generates past its context, from a prompt longer than that too", function()
+      for _, promptLength in ipairs { 1, CONTEXT, 20 } do
+        local generated = model:generate(tokens[{ { 0, promptLength } }]:toTable(), { tokens = 30, temperature = 0 })
+        assert.same(tokens[{ { promptLength, promptLength + 30 } }]:toTable(), generated)
+      end
+      assert.is_true(model.training)
+    end)
+
+    it("comes back from a checkpoint with its tokenizer", function()
+      local path = support.temporaryFolder() .. "/model.safetensors"
+      local tokenizer = oa.tokenizer.character("abcdefg"):toTable()
+      oa.saveCheckpoint(path, { model = model, modelDescription = model:toTable(), tokenizer = tokenizer })
+      local loaded, letters = oa.models.fromCheckpoint(path)
+      assert.is_false(loaded.training)
+      assert.equal("efgab", letters:decode(loaded:generate(letters:encode "cd", { tokens = 5, topK = 1 })))
+    end)
+  end)
+end
+
+describe("generate", function()
+  it("draws by temperature, top-k and top-p, repeatably under a seed", function()
+    local model = smallGpt()
+    local function draw(options)
+      oa.setRngSeed(3)
+      return model:generate({ 0 }, options)
+    end
+    local greedy = draw { temperature = 0 }
+    assert.same(draw(), draw())
+    assert.not_same(greedy, draw())
+    assert.same(greedy, draw { topK = 1 })
+    assert.same(greedy, draw { topP = 0.01 })
+  end)
+
+  it("reports each token and stops on request", function()
+    local heard = {}
+    local function listen(id)
+      heard[#heard + 1] = id
+      return #heard == 3
+    end
+    assert.same(heard, smallGpt():generate({ 0 }, { onToken = listen }))
+    assert.equal(3, #heard)
+  end)
+
+  it("refuses an empty prompt and a foreign id, and keeps the mode", function()
+    local model = smallGpt()
+    assertFails(function() model:generate {} end, "prompt is empty")
+    assertFails(function() model:generate { 99 } end, "models_spec.lua:", "99")
+    assertFails(function() model:generate({ 0 }, { top_k = 2 }) end, 'did you mean "topK"')
+    assert.is_true(model.training)
+  end)
+end)
+
+describe("meanLoss", function()
+  it("weighs a short last window by its tokens", function()
+    local model, tokens = smallGpt(), oa.matrix({ 3, 1, 4, 1, 5, 2, 6 }, "i32")
+    local function loss(start, stop)
+      local logits = model(tokens[{ { start, stop } }]:unsqueeze(0))
+      return oa.crossEntropy(logits, tokens[{ { start + 1, stop + 1 } }]):scalar()
+    end
+    assertClose((4 * loss(0, 4) + 2 * loss(4, 6)) / 6, model:meanLoss(tokens, 2, 4))
+  end)
+end)
+
+describe("models.GPT", function()
+  it("has nanoGPT's size and initial deviations by default", function()
+    oa.setRngSeed(1)
+    local model = oa.models.GPT { vocabulary = 65 }
+    local function deviation(x) return math.sqrt((x * x):mean():scalar()) end
+    assert.equal(804096, model:parameterCount())
+    assertClose(0.02, deviation(model.tokens.weight), 1e-3)
+    assertClose(0.02, deviation(model.blocks[4].self_attn.in_proj_weight), 1e-3)
+    assertClose(0.02 / math.sqrt(8), deviation(model.blocks[4].self_attn.out_proj.weight), 3e-4)
+    assertClose(0.02 / math.sqrt(8), deviation(model.blocks[4].linear2.weight), 3e-4)
+  end)
+
+  it("refuses ids of the wrong shape", function()
+    assertFails(function() smallGpt()(oa.arange(3)) end, "[batch, positions]", "[3]")
+    assertFails(function() smallGpt()(oa.zeros({ 1, 9 }, "i32")) end, "9 positions", "context of 8")
+    assertFails(function() oa.models.GPT {} end, "vocabulary must be")
+  end)
+end)

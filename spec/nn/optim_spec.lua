@@ -1,0 +1,169 @@
+local oa = require "oa"
+local support = require "spec.support"
+local helpers = require "spec.nn.support"
+local nn, optim = oa.nn, oa.optim
+local assertClose, assertFails = support.assertClose, support.assertFails
+
+local answers = helpers.answers "optimizers"
+
+local function startingParameters(dtype)
+  local start = answers.problem.start
+  return { nn.parameter(start[1]:cast(dtype or "f32"):copy()), nn.parameter(start[2]:cast(dtype or "f32"):copy()) }
+end
+
+-- The steps from `first` to `last` of the problem in the fixture, each in a scope of its own.
+local function descend(optimizer, parameters, first, last)
+  for step = first, last do
+    oa.scope(function()
+      if step == 4 then optimizer:setLr(optimizer.groups[1].lr / 2) end
+      optimizer:zeroGrad()
+      for index, parameter in ipairs(parameters) do
+        local error = parameter - answers.problem.targets[index][step - 1]:cast(parameter:dtype())
+        oa.sum(error * error):backward()
+      end
+      optimizer:step()
+    end)
+  end
+end
+
+local tunedAdam = { lr = 0.1, betas = { 0.8, 0.9 }, eps = 1e-2, weightDecay = 0.3 }
+local cases = {
+  SGD = {},
+  ["SGD dampened"] = { lr = 0.05, momentum = 0.8, dampening = 0.3, weightDecay = 0.1 },
+  ["SGD Nesterov"] = { lr = 0.05, momentum = 0.9, nesterov = true },
+  Adam = {},
+  ["Adam tuned"] = tunedAdam,
+  AdamW = {},
+  ["AdamW tuned"] = tunedAdam,
+  RMSprop = {},
+  ["RMSprop tuned"] = { lr = 0.05, alpha = 0.9, eps = 1e-2, weightDecay = 0.1, momentum = 0.5, centered = true },
+  Muon = {},
+  ["Muon fast"] = { lr = 0.1 },
+  ["Muon tuned"] = { lr = 0.1, momentum = 0.5, nesterov = false, adjustLr = "matchRmsAdamW" },
+}
+
+for name, settings in pairs(cases) do
+  describe("optim." .. name, function()
+    local new = optim[name:match "^%a+"]
+
+    -- A half-precision parameter is rounded at the start and at each of six steps, by up to 2^-11 of its value.
+    for dtype, tolerance in pairs { f32 = 5e-6, f64 = 5e-6, f16 = 7 * 2 ^ -11 } do
+      it("follows PyTorch in " .. dtype, function()
+        local parameters = startingParameters(dtype)
+        descend(new(parameters, settings), parameters, 1, 6)
+        assertClose(answers[name]["end"], parameters, tolerance)
+      end)
+    end
+
+    it("continues bit for bit from its state, settings included", function()
+      local parameters = startingParameters()
+      local optimizer = new(parameters, settings)
+      descend(optimizer, parameters, 1, 4)
+      local copies = { nn.parameter(parameters[1]:copy()), nn.parameter(parameters[2]:copy()) }
+      local resumed = new(copies)
+      resumed:loadStateDict(optimizer:stateDict())
+      descend(optimizer, parameters, 5, 6)
+      descend(resumed, copies, 5, 6)
+      assert.same(helpers.freeze(parameters), helpers.freeze(copies))
+    end)
+  end)
+end
+
+describe("an optimizer", function()
+  local function withGradient(value)
+    local parameter = nn.parameter(oa.matrix { value })
+    parameter:sum():backward()
+    return parameter
+  end
+
+  it("gives each group its own settings, and skips parameters without a gradient", function()
+    local slow, fast, idle = withGradient(0), withGradient(0), nn.parameter(oa.ones { 1 })
+    local groups = { { params = { slow, idle }, weightDecay = 1 }, { params = {} }, { params = { fast }, lr = 1 } }
+    local optimizer = optim.SGD(groups, { lr = 0.5 })
+    optimizer:step()
+    assertClose({ { -0.5 }, { -1 }, { 1 } }, { slow, fast, idle }, 0)
+    optimizer.groups[2].lr = 2
+    optimizer:step()
+    assertClose({ -3 }, fast, 0)
+  end)
+
+  it("starts to train a parameter that is unfrozen later", function()
+    local parameter = nn.parameter(oa.zeros { 1 }):requiresGrad(false)
+    local optimizer = optim.Adam({ parameter }, { lr = 0.5 })
+    optimizer:step()
+    parameter:requiresGrad(true):sum():backward()
+    optimizer:step()
+    assertClose({ -0.5 }, parameter)
+  end)
+
+  it("moves its state and learning rate with the model", function()
+    local native = require "oa.native"
+    local moveTo = stub(native, "moveTo")
+    finally(function() moveTo:revert() end)
+    local model = nn.RMSNorm(2)
+    local optimizer = optim.AdamW(model:parameters())
+    model:to "elsewhere"
+    local moved = {}
+    for _, call in ipairs(moveTo.calls) do
+      moved[call.refs[1]] = call.refs[2]
+    end
+    assert.equal(5, #moveTo.calls) -- The weight, two moments, the step count and the rate.
+    assert.equal("elsewhere", moved[optimizer.groups[1].rate])
+  end)
+
+  it("refuses mistaken arguments", function()
+    local model = nn.Linear(2, 2)
+    local parameters = model:parameters()
+    assertFails(function() optim.SGD(model) end, "optim_spec.lua:", "optim.SGD", "array", "a Linear")
+    assertFails(function() optim.SGD(model:namedParameters()) end, "array")
+    assertFails(function() optim.SGD {} end, "no parameters")
+    assertFails(function() optim.SGD { model.bias, model.bias } end, "parameter 2", "twice")
+    assertFails(function() optim.SGD { { parameters = parameters } } end, "params")
+    assertFails(function() optim.SGD(parameters, { nesterov = true }) end, "momentum")
+    assertFails(function() optim.AdamW(parameters, { weight_decay = 0 }) end, 'did you mean "weightDecay"')
+    assertFails(function() optim.Adam(parameters, { betas = { 0.9, 1 } }) end, "betas", "[0, 1)")
+    assertFails(function() optim.Muon(parameters) end, "parameter 2", "two dims", "[2]")
+    assertFails(function() optim.Adam(parameters):setLr(0 / 0) end, "setLr")
+    assertFails(function() optim.Adam(parameters).groups[1].eps = 1 end, "only lr")
+  end)
+
+  it("refuses the state of another optimizer or model", function()
+    local function load(other) optim.Adam(nn.Linear(2, 2):parameters()):loadStateDict(other:stateDict()) end
+    assertFails(function() load(optim.SGD(nn.Linear(2, 2):parameters())) end, "is Adam", "for SGD")
+    assertFails(function() load(optim.Adam(nn.RMSNorm(2):parameters())) end, "has 2 parameters", "for 1")
+    assertFails(function() load(optim.Adam(nn.Linear(3, 2):parameters())) end, "parameter 1", "[2, 2]", "[2, 3]")
+  end)
+end)
+
+describe("optim.clipGradNorm", function()
+  it("scales gradients whose joint norm is too large, and returns that norm", function()
+    local a, b = nn.parameter(oa.zeros { 1 }), nn.parameter(oa.zeros { 1 })
+    oa.sum(a * 3 + b * 4):backward()
+    assertClose({ 5 }, optim.clipGradNorm({ a, b, nn.parameter(oa.zeros { 1 }) }, math.huge))
+    assertClose({ 5 }, optim.clipGradNorm({ a, b }, 1))
+    assertClose({ { 0.6 }, { 0.8 } }, { a:grad(), b:grad() })
+    assertFails(function() optim.clipGradNorm(nn.Linear(1, 1), 1) end, "optim.clipGradNorm", "array")
+  end)
+end)
+
+describe("a schedule", function()
+  local function firstRates(schedule, count)
+    local rates = {}
+    for step = 1, count do
+      rates[step] = schedule(step)
+    end
+    return rates
+  end
+
+  it("gives the rate of each step", function()
+    assertClose({ 1, 2, 3, 4, 4 }, firstRates(optim.warmupSchedule(4, 3), 5))
+    assertClose({ 4, 3, 2, 1, 0, 0 }, firstRates(optim.linearSchedule(4, 4), 6))
+    assertClose({ 4, 4, 2, 2, 1 }, firstRates(optim.stepSchedule(4, 2, { gamma = 0.5 }), 5))
+    assertClose({ 2.5, 5, 4, 2, 1, 1 }, firstRates(optim.cosineSchedule(5, 4, { warmup = 1, finalLr = 1 }), 6))
+    assertClose({ 1, 2 }, firstRates(optim.cosineSchedule(10, 2, { warmup = 9 }), 2))
+  end)
+
+  it("counts from 1", function()
+    assertFails(function() optim.cosineSchedule(1, 10)(0) end, "optim.cosineSchedule", "at least 1")
+  end)
+end)
