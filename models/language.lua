@@ -5,6 +5,7 @@ local data = require "oa.data"
 local nn = require "oa.nn"
 local options = require "oa.options"
 local raise = require("oa.native").raise
+local tree = require "oa.nn.tree"
 
 ---A subclass provides:
 ---
@@ -26,18 +27,20 @@ function LanguageModel:toTable()
   return { architecture = self.architecture, config = self.config }
 end
 
----Calls `fn(model, ...)` in evaluation mode and without gradients, and then puts the mode back.
+---Calls `fn(model, ...)` in evaluation mode and without gradients, and then puts every layer's mode back.
 ---@param model oa.models.LanguageModel
 ---@param fn function
 ---@return any
 local function infer(model, fn, ...)
-  local wasTraining = model.training
-  if wasTraining then
-    model:eval()
-  end
-  local ok, result = pcall(oa.noGrad, fn, model, ...)
-  if wasTraining then
-    model:train()
+  local modes = { [model] = model.training }
+  tree.walk(model, function(_, value)
+    if tree.records[value] then
+      modes[value] = value.training
+    end
+  end)
+  local ok, result = pcall(oa.noGrad, fn, model:eval(), ...)
+  for module, training in pairs(modes) do
+    module.training = training
   end
   if not ok then
     error(result, 0)
