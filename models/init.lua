@@ -38,7 +38,8 @@ function models.fromCheckpoint(path)
   end
   local model = models.fromTable(values.modelDescription)
   model:loadStateDict(contents.objects.model)
-  return model:eval(), tokenizer.fromTable(values.tokenizer)
+  model:eval()
+  return model, tokenizer.fromTable(values.tokenizer)
 end
 
 return models

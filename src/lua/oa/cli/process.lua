@@ -6,7 +6,7 @@ if available then
   return process
 end
 
-local function never()
+local function never(_)
   return false
 end
 

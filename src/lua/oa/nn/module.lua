@@ -40,7 +40,7 @@ local function defineClass(class, name, parent)
   return setmetatable(class, { __name = name .. " class", __index = parent, __call = construct })
 end
 
-defineClass(Module, "Module")
+defineClass(Module --[[@as table]], "Module")
 
 ---Makes a subclass. Give it `init(self, ...)` and `forward(self, ...)`; call it to make an instance.
 ---@param name string

@@ -90,7 +90,7 @@ function TransformerBlock:init(width, heads, given)
   if settings.feedForward then
     self.feed_forward = settings.feedForward
   else
-    local hidden = settings.hidden or 4 * width
+    local hidden = settings.hidden or (4 * width)
     self.linear1 = Linear(width, hidden, { bias = settings.bias })
     self.activation = settings.activation or GELU()
     self.linear2 = Linear(hidden, width, { bias = settings.bias })
