@@ -15,7 +15,17 @@ typedef struct {
   int64_t lowest, highest; // integer dtypes only
 } oa_dtype_info;
 
+// Room for one element of any dtype.
+typedef union {
+  double f64;
+  float f32;
+  int64_t i64;
+  int32_t i32;
+  uint16_t half;
+} oa_element;
+
 extern const oa_dtype_info oa_dtypes[OA_DTYPE_COUNT];
+#define OA_DTYPE_NAMES "'f32', 'f64', 'f16', 'bf16', 'i32', 'i64' and 'u8'"
 
 bool oa_dtype_named(const char *name, oa_dtype *dtype);
 

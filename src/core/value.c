@@ -54,16 +54,14 @@ bool oa_expect_integer(oa_context *ctx, oa_value value, const char *what, int64_
   return OA_CHECK(ctx, oa_whole_number(value, integer), "%s must be an integer, got %s", what, OA_DESCRIBE(value));
 }
 
+oa_value oa_convert(oa_value number, oa_dtype dtype) {
+  oa_element element = {0};
+  oa_write_element(&element, 0, dtype, number);
+  return oa_read_element(&element, 0, dtype);
+}
+
 oa_value oa_adopt(oa_context *ctx, oa_value number, oa_dtype dtype) {
-  if (oa_is_float(dtype)) {
-    union {
-      double f64;
-      float f32;
-      uint16_t half;
-    } element;
-    oa_write_element(&element, 0, dtype, number);
-    return oa_read_element(&element, 0, dtype);
-  }
+  if (oa_is_float(dtype)) return oa_convert(number, dtype);
   const oa_dtype_info *info = &oa_dtypes[dtype];
   int64_t integer;
   if (oa_whole_number(number, &integer) && integer >= info->lowest && integer <= info->highest) {

@@ -75,7 +75,9 @@ oa_description oa_describe(oa_value value);
 bool oa_whole_number(oa_value value, int64_t *integer);
 // The same, or an error that names `what`.
 bool oa_expect_integer(oa_context *ctx, oa_value value, const char *what, int64_t *integer);
-// The number as `dtype` holds it: a float dtype rounds it, an integer dtype refuses what it cannot hold.
+// The number as `cast` would leave it in `dtype`.
+oa_value oa_convert(oa_value number, oa_dtype dtype);
+// The same, except that an integer dtype refuses what it cannot hold.
 oa_value oa_adopt(oa_context *ctx, oa_value number, oa_dtype dtype);
 
 oa_value oa_read_element(const void *elements, int64_t index, oa_dtype dtype);

@@ -28,6 +28,7 @@ struct oa_lua_handle {
   oa_matrix *matrix;    // NULL once released
   oa_lua_thread *owner; // whose scope holds it, or NULL
   int depth;
+  bool spared; // returned from its scope
   oa_lua_handle *next, **link;
 };
 
@@ -71,6 +72,9 @@ void oa_lua_keep_handle(oa_lua_handle *handle);
 oa_matrix *oa_lua_check_matrix(lua_State *L, int index);
 void oa_lua_push_matrix(lua_State *L, oa_matrix *m);
 
+// Opens the device that a string names, or raises.
+oa_device *oa_lua_check_device(lua_State *L, int index);
+
 // Never raises: a failure is left in the context. Strings and matrices are borrowed from Lua.
 oa_value oa_lua_to_value(lua_State *L, int index);
 void oa_lua_push_value(lua_State *L, oa_value value);
@@ -82,6 +86,7 @@ oa_lua_thread *oa_lua_find_thread(lua_State *L);
 void oa_lua_add_ops(lua_State *L);
 void oa_lua_add_operators(lua_State *L);
 void oa_lua_add_methods(lua_State *L);
+void oa_lua_add_metamethods(lua_State *L);
 void oa_lua_add_table_methods(lua_State *L);
 void oa_lua_add_table_functions(lua_State *L);
 void oa_lua_add_scope_functions(lua_State *L);

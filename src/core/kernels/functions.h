@@ -40,11 +40,6 @@ FUNCTION real gelu_slope(real unbounded) {
   return s + x * s * (1 - s) * (GELU_LINEAR + 3 * GELU_CUBIC * x * x);
 }
 
-FUNCTION real mish_slope(real x) {
-  real t = real_tanh(softplus(x));
-  return t + x * (1 - t * t) * sigmoid(x);
-}
-
 FUNCTION real normal_density(real x) { return R(0.3989422804014327) * quick_exp(R(-0.5) * x * x); }
 
 #ifndef OA_COMPUTE_F64
@@ -88,3 +83,8 @@ FUNCTION real real_cosh(real x) {
 
 FUNCTION real real_sinh(real x) { return real_tanh(x) * real_cosh(x); }
 #endif
+
+FUNCTION real mish_slope(real x) {
+  real t = real_tanh(softplus(x));
+  return t + x * (1 - t * t) * sigmoid(x);
+}

@@ -29,4 +29,7 @@ typedef struct {
   oa_params params;
 } oa_launch;
 
+// The dtype that decides which version of the kernel runs; see kernels.def.
+oa_dtype oa_compute_dtype(const oa_launch *launch);
+
 #endif

@@ -16,6 +16,7 @@ bool oa_expect_rank(oa_context *ctx, const char *name, const oa_matrix *x, int l
 bool oa_expect_elements(oa_context *ctx, const char *name, const oa_matrix *x, int64_t count);
 bool oa_expect_broadcast(oa_context *ctx, const char *name, const oa_matrix *x, oa_shape shape);
 bool oa_expect_at_least(oa_context *ctx, const char *name, int64_t value, int64_t lowest);
+bool oa_expect_no_nan(oa_context *ctx, const char *name, oa_matrix *x);
 // Reads nil (all), an integer or an array of integers into one bit per axis.
 bool oa_read_axes(oa_context *ctx, oa_value axes, int rank, unsigned *mask);
 
@@ -50,6 +51,8 @@ oa_matrix *oa_copy(oa_context *ctx, oa_matrix *x);
 oa_matrix *oa_as(oa_context *ctx, oa_matrix *x, oa_dtype dtype);
 oa_matrix *oa_dense(oa_context *ctx, oa_matrix *x);
 oa_matrix *oa_to_device(oa_context *ctx, oa_matrix *x, oa_device *device);
+// Records that `y` holds the elements of `x`, perhaps reshaped, stretched or cast, and returns `y`.
+oa_matrix *oa_record_unchanged(oa_context *ctx, oa_matrix *y, oa_matrix *x);
 // Copies the packed row-major elements, `oa_bytes(x)` of them, to the host. Waits for the device.
 bool oa_download(oa_context *ctx, oa_matrix *x, void *elements);
 // The first element.
@@ -109,6 +112,9 @@ static inline oa_matrix *oa_matmul(oa_context *ctx, oa_matrix *a, oa_matrix *b) 
 oa_matrix *oa_transposed(oa_context *ctx, oa_matrix *x);
 // activation(x w^T + bias), with the shapes checked.
 oa_matrix *oa_linear(oa_context *ctx, oa_matrix *x, oa_matrix *weight, oa_matrix *bias, oa_formula activation);
+
+// attention.c. A float mask in `dtype`, stretched to the scores; NULL for none.
+oa_matrix *oa_score_mask(oa_context *ctx, oa_matrix *mask, oa_dtype dtype, oa_shape scores);
 
 // backward.c. Adds to the gradient of every leaf that the one-element `loss` depends on.
 void oa_run_backward(oa_context *ctx, oa_matrix *loss);

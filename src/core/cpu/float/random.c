@@ -1,0 +1,106 @@
+// Philox draws, dropout, and sampling a class from logits.
+#include "core/kernels/random.h"
+#include "core/cpu/rows.h"
+
+enum { BLOCKS = 64, WORDS = 4 * BLOCKS };
+
+// The words of elements [first, first + count), rounded up to whole blocks; `first` starts a block.
+static void draw_words(uint32_t *restrict words, const oa_launch *launch, int64_t first, int64_t count) {
+  const oa_random_params *params = launch->params.data;
+  const uint32_t *seed = oa_cpu_input(launch, 0);
+  uint32_t counters[4][BLOCKS], key_low = seed[0], key_high = seed[1];
+  int64_t blocks = oa_divide_up(count, 4);
+  for (int64_t i = 0; i < blocks; i++) {
+    uint64_t low = params->offset + (uint64_t)(first / 4 + i), high = params->subsequence + (low < params->offset);
+    counters[0][i] = (uint32_t)low;
+    counters[1][i] = (uint32_t)(low >> 32);
+    counters[2][i] = (uint32_t)high;
+    counters[3][i] = (uint32_t)(high >> 32);
+  }
+  for (int64_t i = 0; i < blocks; i++) {
+    uint32_t block[4] = {counters[0][i], counters[1][i], counters[2][i], counters[3][i]};
+    oa_philox(block, key_low, key_high);
+    for (int word = 0; word < 4; word++) words[4 * i + word] = block[word];
+  }
+}
+
+FUNCTION real uniform(uint32_t word) { return R((int32_t)(word >> 8)) * R(0x1p-24); }
+
+// Box-Muller, a pair of elements from a pair of words.
+static void draw_normal(real *out, const uint32_t *words, int64_t count, real mean, real deviation) {
+  for (int64_t i = 0; i < count; i += 2) {
+    real radius = real_sqrt(-2 * real_log(uniform(words[i]) + R(0x1p-24))), angle = R(2 * M_PI) * uniform(words[i + 1]);
+    real cosine = real_cos(angle), sine = real_sin(angle);
+    out[i] = mean + deviation * (radius * cosine);
+    if (i + 1 < count) out[i + 1] = mean + deviation * (radius * sine);
+  }
+}
+
+static void draw_range(const void *context, int64_t first, int64_t end, void *scratch) {
+  const oa_launch *launch = context;
+  const oa_random_params *params = launch->params.data;
+  const real shift = R(params->shift), scale = R(params->scale), *x = oa_cpu_input(launch, 1);
+  const uint32_t threshold = params->threshold;
+  uint8_t *mask = oa_cpu_output(launch, 1);
+  uint32_t *words = scratch;
+  for (; first < end; first += WORDS) {
+    int64_t count = oa_min(WORDS, end - first);
+    real *restrict out = (real *)oa_cpu_output(launch, 0) + first;
+    draw_words(words, launch, first, count);
+    if (params->kind == OA_UNIFORM) {
+      for (int64_t i = 0; i < count; i++) out[i] = shift + scale * uniform(words[i]);
+    } else if (params->kind == OA_NORMAL) {
+      draw_normal(out, words, count, shift, scale);
+    } else {
+      for (int64_t i = 0; i < count; i++) {
+        real kept = x[first + i] / scale;
+        out[i] = words[i] >= threshold ? kept : 0;
+      }
+      for (int64_t i = 0; mask && i < count; i++) mask[first + i] = words[i] >= threshold;
+    }
+  }
+}
+
+void VARIANT(oa_cpu_random)(oa_cpu *cpu, const oa_launch *launch) {
+  oa_cpu_for(cpu, oa_elements(launch->outputs.items[0]), 16 * (int64_t)WORDS, sizeof(uint32_t[WORDS]), draw_range,
+             launch);
+}
+
+static int32_t choose_candidate(const oa_sample_params *params, const real *logits, int64_t count, real draw,
+                                real *weights) {
+  real top = row_max(logits, count), temperature = R(params->temperature);
+  for (int64_t i = 0; i < count; i++) {
+    real weight = logits[i] == top ? 1 : real_exp((logits[i] - top) / temperature);
+    weights[i] = weight > 0 && logits[i] > -INFINITY ? weight : 0;
+  }
+  wide total = row_sum(weights, count, 0);
+  if (params->top_p < 1) {
+    wide needed = params->top_p * total;
+    int64_t kept = 1;
+    for (total = weights[0]; kept < count && total < needed; kept++) total += weights[kept];
+    count = kept;
+  }
+  wide running = 0, target = draw * total;
+  int32_t choice = 0;
+  for (int64_t i = 0; i < count && running <= target; i++) {
+    running += weights[i];
+    if (weights[i] > 0) choice = (int32_t)i;
+  }
+  return choice;
+}
+
+static void sample_rows(const void *context, int64_t first, int64_t end, void *scratch) {
+  const oa_launch *launch = context;
+  const real *logits = oa_cpu_input(launch, 0), *draws = oa_cpu_input(launch, 1);
+  int32_t *choices = oa_cpu_output(launch, 0);
+  int64_t count = oa_size(launch->inputs.items[0], 1);
+  for (int64_t row = first; row < end; row++) {
+    choices[row] = choose_candidate(launch->params.data, logits + row * count, count, draws[row], scratch);
+  }
+}
+
+void VARIANT(oa_cpu_sample)(oa_cpu *cpu, const oa_launch *launch) {
+  const oa_matrix *logits = launch->inputs.items[0];
+  int64_t count = oa_size(logits, 1);
+  oa_cpu_for(cpu, oa_size(logits, 0), oa_cpu_grain(8 * count), (size_t)count * sizeof(real), sample_rows, launch);
+}

@@ -1,0 +1,101 @@
+// Gather and scatter along the middle axis. Where one index serves a whole run of the inner axis, so does one check.
+#include "core/cpu/functions.h"
+#include "core/cpu/general/tiles.h"
+
+enum { SCATTER_COLUMNS = 256, SKIPPED = -1 };
+
+typedef struct {
+  oa_cpu *cpu;
+  const oa_index_params *params;
+  const oa_matrix *out, *source, *indices;
+  int64_t length, count, inner;
+  bool whole_runs;
+} index_job;
+
+static index_job job_for(oa_cpu *cpu, const oa_launch *launch, const oa_matrix *indexed) {
+  const oa_matrix *indices = launch->inputs.items[1];
+  return (index_job){cpu,
+                     launch->params.data,
+                     launch->outputs.items[0],
+                     launch->inputs.items[0],
+                     indices,
+                     oa_size(indexed, 1),
+                     oa_size(indices, 1),
+                     oa_size(indices, 2),
+                     indices->stride[2] == 0};
+}
+
+FUNCTION int64_t offset_of(const oa_matrix *m, int64_t outer, int64_t k, int64_t column) {
+  return outer * m->stride[0] + k * m->stride[1] + column * m->stride[2];
+}
+
+FUNCTION int64_t checked_index(const index_job *job, int64_t outer, int64_t k, int64_t column) {
+  int64_t index =
+      oa_read_integer(oa_data(job->indices), offset_of(job->indices, outer, k, column), job->indices->dtype);
+  if (job->params->ignore && index == job->params->ignored) return SKIPPED;
+  if (index >= 0 && index < job->length) return index;
+  oa_cpu_bad_index(job->cpu, "index", index, job->length);
+  return SKIPPED;
+}
+
+// An item is one (outer, k).
+static void gather_items(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const index_job *job = context;
+  int64_t size = (int64_t)oa_dtype_size(job->out->dtype), run = job->whole_runs ? job->inner : 1;
+  const char *source = oa_data(job->source);
+  char *out = (char *)oa_data(job->out) + first * job->inner * size;
+  for (int64_t item = first; item < end; item++) {
+    int64_t outer = item / job->count, k = item % job->count;
+    for (int64_t column = 0; column < job->inner; column += run, out += run * size) {
+      int64_t index = checked_index(job, outer, k, column);
+      if (index == SKIPPED) {
+        memset(out, 0, (size_t)(run * size));
+      } else {
+        memcpy(out, source + ((outer * job->length + index) * job->inner + column) * size, (size_t)(run * size));
+      }
+    }
+  }
+}
+
+void VARIANT(oa_cpu_gather)(oa_cpu *cpu, const oa_launch *launch) {
+  index_job job = job_for(cpu, launch, launch->inputs.items[0]);
+  int64_t cost = job.whole_runs ? job.inner + 16 : job.inner * 16;
+  oa_cpu_for(cpu, oa_size(job.out, 0) * job.count, oa_cpu_grain(cost), 0, gather_items, &job);
+}
+
+FUNCTION void put(const index_job *job, int64_t offset, const real *values, int64_t count, real *tile) {
+  if (job->params->add) {
+    const real *old = borrow(tile, job->out, offset, 1, count);
+    for (int64_t i = 0; i < count; i++) tile[i] = (real)((wide)old[i] + (wide)values[i]);
+    values = tile;
+  }
+  VARIANT(oa_cpu_store)(job->out, offset, 1, values, count, false);
+}
+
+// An item is a block of columns of one outer position, so no two threads write the same element.
+static void scatter_items(const void *context, int64_t first, int64_t end, void *scratch) {
+  const index_job *job = context;
+  real(*tiles)[SCATTER_COLUMNS] = scratch;
+  int64_t blocks = oa_divide_up(job->inner, SCATTER_COLUMNS);
+  for (int64_t item = first; item < end; item++) {
+    int64_t outer = item / blocks, start = item % blocks * SCATTER_COLUMNS;
+    int64_t columns = oa_min(SCATTER_COLUMNS, job->inner - start), run = job->whole_runs ? columns : 1;
+    for (int64_t k = 0; k < job->count; k++) {
+      const real *values =
+          borrow(tiles[0], job->source, offset_of(job->source, outer, k, start), job->source->stride[2], columns);
+      for (int64_t c = 0; c < columns; c += run) {
+        int64_t index = checked_index(job, outer, k, start + c);
+        if (index != SKIPPED)
+          put(job, (outer * job->length + index) * job->inner + start + c, values + c, run, tiles[1]);
+      }
+    }
+  }
+}
+
+void VARIANT(oa_cpu_scatter)(oa_cpu *cpu, const oa_launch *launch) {
+  index_job job = job_for(cpu, launch, launch->outputs.items[0]);
+  int64_t items = oa_size(job.out, 0) * oa_divide_up(job.inner, SCATTER_COLUMNS);
+  int64_t cost = job.count * (oa_min(job.inner, SCATTER_COLUMNS) + 32);
+  oa_cpu_for(cpu, items, oa_cpu_grain(cost), sizeof(real[2][SCATTER_COLUMNS]), scatter_items, &job);
+}

@@ -1,0 +1,181 @@
+// Reductions over the middle axis of [outer, length, inner]. A long axis is cut into pieces that depend on the shape
+// alone and are combined in order, so the result does not depend on the threads.
+#include "core/cpu/functions.h"
+#include "core/cpu/general/tiles.h"
+#if !defined(OA_COMPUTE_I64)
+#include "core/cpu/rows.h"
+#endif
+
+enum { COLUMNS = 512, MOST_PIECES = 64 };
+
+// The running result of up to COLUMNS neighbouring reductions.
+typedef struct {
+  wide *value;
+  int64_t *position;
+} partial;
+
+typedef struct {
+  const oa_reduce_params *params;
+  const oa_matrix *x, *out;
+  int64_t length, inner, blocks, pieces, piece_length;
+  partial shared; // [outer, pieces, inner], when there are several pieces
+} reduce_job;
+
+FUNCTION bool seeks_extreme(oa_reduction kind) { return kind >= OA_MAXIMUM; }
+FUNCTION bool seeks_position(oa_reduction kind) { return kind >= OA_ARG_MAXIMUM; }
+
+FUNCTION bool beats(bool maximum, real candidate, real best) {
+  return (maximum ? candidate > best : candidate < best) | (is_nan(candidate) & !is_nan(best));
+}
+
+// Folds x[c] into result c, for each column c.
+static void fold_across(oa_reduction kind, partial into, const real *x, int64_t columns, int64_t position) {
+  bool maximum = kind == OA_MAXIMUM || kind == OA_ARG_MAXIMUM;
+  switch (kind) {
+  case OA_SUM:
+    for (int64_t c = 0; c < columns; c++) into.value[c] += (wide)x[c];
+    break;
+  case OA_SUM_SQUARES:
+    for (int64_t c = 0; c < columns; c++) into.value[c] += (wide)x[c] * (wide)x[c];
+    break;
+  case OA_PRODUCT:
+    for (int64_t c = 0; c < columns; c++) into.value[c] *= (wide)x[c];
+    break;
+  default:
+    for (int64_t c = 0; c < columns; c++) {
+      bool better = into.position[c] < 0 || beats(maximum, x[c], (real)into.value[c]);
+      into.value[c] = better ? (wide)x[c] : into.value[c];
+      into.position[c] = better ? position : into.position[c];
+    }
+  }
+}
+
+static real extreme_of(bool maximum, const real *x, int64_t count) {
+  real best[LANES], result = x[0];
+  for (int lane = 0; lane < LANES; lane++) best[lane] = result;
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) {
+#pragma GCC unroll 1
+    for (int lane = 0; lane < LANES; lane++)
+      best[lane] = beats(maximum, x[i + lane], best[lane]) ? x[i + lane] : best[lane];
+  }
+  for (int lane = 0; lane < LANES; lane++) result = beats(maximum, best[lane], result) ? best[lane] : result;
+  for (; i < count; i++) result = beats(maximum, x[i], result) ? x[i] : result;
+  return result;
+}
+
+// Folds all of x, which starts at `position`, into one result.
+static void fold_along(oa_reduction kind, partial into, const real *x, int64_t count, int64_t position) {
+  if (seeks_extreme(kind)) {
+    real best = extreme_of(kind == OA_MAXIMUM || kind == OA_ARG_MAXIMUM, x, count);
+    int64_t at = 0;
+    while (seeks_position(kind) && x[at] != best && !is_nan(x[at])) at++;
+    fold_across(kind, into, &best, 1, position + at);
+    return;
+  }
+#if !defined(OA_COMPUTE_I64)
+  if (kind != OA_PRODUCT) {
+    *into.value += kind == OA_SUM ? row_sum(x, count, 0) : row_sum_squares(x, count, 0);
+    return;
+  }
+#endif
+  wide result = *into.value;
+  for (int64_t i = 0; i < count; i++) {
+    wide term = (wide)x[i];
+    result = kind == OA_PRODUCT ? result * term : result + (kind == OA_SUM ? term : term * term);
+  }
+  *into.value = result;
+}
+
+static void finish(const reduce_job *job, partial result, int64_t offset, int64_t columns, real *tile) {
+  if (seeks_position(job->params->kind)) {
+    for (int64_t c = 0; c < columns; c++)
+      oa_write_integer(oa_data(job->out), offset + c, job->out->dtype, result.position[c]);
+    return;
+  }
+  wide divisor = job->params->mean ? (wide)job->length : 1;
+  for (int64_t c = 0; c < columns; c++) tile[c] = (real)(result.value[c] / divisor);
+  VARIANT(oa_cpu_store)(job->out, offset, 1, tile, columns, false);
+}
+
+typedef struct {
+  wide value[COLUMNS];
+  int64_t position[COLUMNS];
+  real tile[TILE];
+} workspace;
+
+// An item is one block of columns of one piece.
+static void reduce_items(const void *context, int64_t first, int64_t end, void *scratch) {
+  const reduce_job *job = context;
+  workspace *work = scratch;
+  oa_reduction kind = job->params->kind;
+  partial result = {work->value, work->position};
+  for (int64_t item = first; item < end; item++) {
+    int64_t piece = item / job->blocks, outer = piece / job->pieces, column = item % job->blocks * COLUMNS;
+    int64_t start = piece % job->pieces * job->piece_length, stop = oa_min(start + job->piece_length, job->length);
+    int64_t columns = oa_min(COLUMNS, job->inner - column);
+    for (int64_t c = 0; c < columns; c++) {
+      result.value[c] = kind == OA_PRODUCT;
+      result.position[c] = -1;
+    }
+    for (int64_t at = start; at < stop; at += job->inner == 1 ? TILE : 1) {
+      int64_t count = job->inner == 1 ? oa_min(TILE, stop - at) : columns;
+      const real *x = borrow(work->tile, job->x, (outer * job->length + at) * job->inner + column, 1, count);
+      (job->inner == 1 ? fold_along : fold_across)(kind, result, x, count, at);
+    }
+    int64_t offset = piece * job->inner + column;
+    if (job->pieces == 1) {
+      finish(job, result, offset, columns, work->tile);
+    } else {
+      memcpy(job->shared.value + offset, result.value, (size_t)columns * sizeof(wide));
+      memcpy(job->shared.position + offset, result.position, (size_t)columns * sizeof(int64_t));
+    }
+  }
+}
+
+// An item is one block of columns; the first piece takes in the others.
+static void combine_pieces(const void *context, int64_t first, int64_t end, void *scratch) {
+  const reduce_job *job = context;
+  oa_reduction kind = job->params->kind;
+  for (int64_t item = first; item < end; item++) {
+    int64_t outer = item / job->blocks, column = item % job->blocks * COLUMNS;
+    int64_t columns = oa_min(COLUMNS, job->inner - column), offset = outer * job->pieces * job->inner + column;
+    partial result = {job->shared.value + offset, job->shared.position + offset};
+    for (int64_t other = job->inner; other < job->pieces * job->inner; other += job->inner) {
+      for (int64_t c = 0; c < columns; c++) {
+        wide value = result.value[other + c];
+        if (seeks_extreme(kind)) {
+          fold_across(kind, (partial){result.value + c, result.position + c}, &(real){(real)value}, 1,
+                      result.position[other + c]);
+        } else {
+          result.value[c] = kind == OA_PRODUCT ? result.value[c] * value : result.value[c] + value;
+        }
+      }
+    }
+    finish(job, result, outer * job->inner + column, columns, scratch);
+  }
+}
+
+void VARIANT(oa_cpu_reduce)(oa_cpu *cpu, const oa_launch *launch) {
+  const oa_matrix *x = launch->inputs.items[0];
+  reduce_job job = {.params = launch->params.data,
+                    .x = x,
+                    .out = launch->outputs.items[0],
+                    .length = oa_size(x, 1),
+                    .inner = oa_size(x, 2),
+                    .pieces = 1};
+  job.blocks = oa_divide_up(job.inner, COLUMNS);
+  int64_t results = oa_size(x, 0) * job.blocks, columns = oa_min(job.inner, COLUMNS);
+  job.piece_length = oa_max(oa_cpu_grain(columns) * 2, oa_divide_up(job.length, oa_divide_up(MOST_PIECES, results)));
+  if (job.length > job.piece_length) {
+    job.pieces = oa_divide_up(job.length, job.piece_length);
+    size_t partials = (size_t)(oa_size(x, 0) * job.pieces * job.inner);
+    job.shared.value = oa_cpu_shared_scratch(cpu, partials * (sizeof(wide) + sizeof(int64_t)));
+    if (!job.shared.value) return;
+    job.shared.position = (int64_t *)(job.shared.value + partials);
+  }
+  int64_t item_cost = oa_min(job.length, job.piece_length) * columns + 32;
+  oa_cpu_for(cpu, results * job.pieces, oa_cpu_grain(item_cost), sizeof(workspace), reduce_items, &job);
+  if (job.pieces > 1)
+    oa_cpu_for(cpu, results, oa_cpu_grain(job.pieces * columns), sizeof(real[TILE]), combine_pieces, &job);
+}

@@ -1,0 +1,25 @@
+// General kernels serve every dtype by converting cache-sized tiles to and from `real`.
+#ifndef OA_CPU_TILES_H
+#define OA_CPU_TILES_H
+
+#include "core/cpu/real.h"
+#include "core/kernels/general.h"
+
+enum { TILE = 1024 };
+
+// `offset` counts elements from the first one of `m`. Stored integers wrap, unless `saturate`; floats always saturate.
+void VARIANT(oa_cpu_load)(real *tile, const oa_matrix *m, int64_t offset, int64_t stride, int64_t count);
+void VARIANT(oa_cpu_store)(const oa_matrix *m, int64_t offset, int64_t stride, const real *tile, int64_t count,
+                           bool saturate);
+
+// The matrix's own elements if they need no conversion, otherwise the filled tile.
+FUNCTION const real *borrow(real *tile, const oa_matrix *m, int64_t offset, int64_t stride, int64_t count) {
+  if (m->dtype == REAL_DTYPE && stride == 1) return (const real *)oa_data(m) + offset;
+  VARIANT(oa_cpu_load)(tile, m, offset, stride, count);
+  return tile;
+}
+
+// out = formula(a, b, g) over contiguous elements. Unused inputs must still be readable; `out` may be an input.
+void VARIANT(oa_cpu_apply)(oa_formula formula, real *out, const real *a, const real *b, const real *g, int64_t count);
+
+#endif

@@ -1,0 +1,55 @@
+// What the CPU device offers its kernels.
+#ifndef OA_CPU_RUNTIME_H
+#define OA_CPU_RUNTIME_H
+
+#include <stdatomic.h>
+
+#include "core/cpu/threads.h"
+#include "core/device.h"
+
+typedef struct oa_cpu oa_cpu;
+typedef void oa_cpu_kernel(oa_cpu *cpu, const oa_launch *launch);
+
+typedef struct {
+  void *memory;
+  size_t size;
+} oa_cpu_buffer;
+
+struct oa_cpu {
+  oa_device device;
+  oa_context *ctx;
+  oa_cpu_kernel *const *f32_kernels; // for this processor's instruction set
+  int thread_count;
+  oa_threads *threads; // NULL until a job needs it
+  oa_cpu_buffer private_scratch, shared_scratch;
+  atomic_bool faulted;
+  char fault[160];
+};
+
+enum { OA_CPU_ALIGNMENT = 64 };
+
+// Handles items [first, end). `scratch` is aligned, uninitialised and this thread's own.
+typedef void oa_cpu_task(const void *job, int64_t first, int64_t end, void *scratch);
+
+// Cuts [0, count) into ranges of `grain` items, whatever the number of threads, and runs them in parallel.
+void oa_cpu_for(oa_cpu *cpu, int64_t count, int64_t grain, size_t scratch_bytes, oa_cpu_task *task, const void *job);
+
+// How many items, each of about `cost` cheap element operations, are worth a range of their own.
+static inline int64_t oa_cpu_grain(int64_t cost) { return oa_divide_up(16384, oa_max(cost, 1)); }
+
+// Aligned, uninitialised memory for one launch, such as partial sums. NULL, with an error, when it runs out.
+void *oa_cpu_shared_scratch(oa_cpu *cpu, size_t bytes);
+
+// Makes the launch fail. Any thread may call these; the first message is kept.
+void oa_cpu_fault(oa_cpu *cpu, const char *format, ...) OA_PRINTF(2);
+void oa_cpu_bad_index(oa_cpu *cpu, const char *noun, int64_t index, int64_t limit);
+
+// The first element of an operand, or NULL for an absent one.
+static inline void *oa_cpu_input(const oa_launch *launch, int i) {
+  return launch->inputs.items[i] ? oa_data(launch->inputs.items[i]) : NULL;
+}
+static inline void *oa_cpu_output(const oa_launch *launch, int i) {
+  return launch->outputs.items[i] ? oa_data(launch->outputs.items[i]) : NULL;
+}
+
+#endif

@@ -1,0 +1,162 @@
+// Fused attention and rotary positions.
+#include <math.h>
+
+#include "core/kernels/layers.h"
+#include "core/ops/ops.h"
+
+oa_matrix *oa_score_mask(oa_context *ctx, oa_matrix *mask, oa_dtype dtype, oa_shape scores) {
+  if (!mask || !oa_check_device(ctx, mask, ctx->frame.device) || !oa_expect_broadcast(ctx, "mask", mask, scores))
+    return NULL;
+  if (!oa_is_float(mask->dtype)) {
+    return oa_fail(ctx, "mask is added to the scores and must be a float matrix, got %s", OA_DESCRIBE(oa_of(mask)));
+  }
+  return oa_alias_broadcast(ctx, oa_as(ctx, oa_alias(ctx, mask), dtype), scores);
+}
+
+// The kernel reads heads through any strides, as long as each row is contiguous.
+static oa_matrix *with_contiguous_rows(oa_context *ctx, oa_matrix *x) {
+  return x && x->stride[3] != 1 ? oa_copy(ctx, x) : x;
+}
+
+// In the memory order of `x`, so that heads cut from [B, S, H * D] by views merge again without a copy.
+static oa_matrix *new_heads_like(oa_context *ctx, const oa_matrix *x) {
+  oa_matrix *y = x ? oa_new_ordered(ctx, x->dtype, x->shape, x->stride) : NULL;
+  return y && y->stride[3] != 1 ? oa_new_like(ctx, x) : y;
+}
+
+enum { Q, K, V, MASK, OUT, STATISTICS, SAVED };
+
+// Takes q, k, v and the mask from `state` and adds the other two.
+static void attend(oa_context *ctx, oa_matrix *state[SAVED], const oa_attention_params *params) {
+  for (int i = Q; i <= V; i++) state[i] = with_contiguous_rows(ctx, state[i]);
+  state[OUT] = new_heads_like(ctx, state[Q]);
+  if (!state[OUT]) return;
+  state[STATISTICS] = oa_new(ctx, state[Q]->dtype, oa_shape_with(state[Q]->shape, 3, 2));
+  oa_run(ctx, oa_kernel_attention, (oa_matrices){state + OUT, 2}, (oa_matrices){state, OUT}, OA_PARAMS(*params));
+}
+
+static void differentiate(oa_context *ctx, oa_matrix *const state[SAVED], oa_matrix *dy,
+                          const oa_attention_params *params, oa_matrix *gradients[3]) {
+  for (int i = Q; i <= V; i++) gradients[i] = new_heads_like(ctx, state[i]);
+  dy = with_contiguous_rows(ctx, dy);
+  oa_run(ctx, oa_kernel_attention_backward, (oa_matrices){gradients, 3},
+         OA_LIST(state[Q], state[K], state[V], state[MASK], state[OUT], state[STATISTICS], dy), OA_PARAMS(*params));
+}
+
+static void attention_gradient(oa_context *ctx, const oa_backward *pass) {
+  differentiate(ctx, pass->saved, pass->dy[0], pass->params, pass->dx);
+}
+
+static oa_matrix *attention_of(oa_context *ctx, oa_matrix *state[SAVED], oa_attention_params params) {
+  attend(ctx, state, &params);
+  return oa_record(ctx, attention_gradient, OA_LIST(state[OUT]), (oa_matrices){state, 3}, (oa_matrices){state, SAVED},
+                   OA_PARAMS(params));
+}
+
+static bool expect_sizes(oa_context *ctx, const char *name, const oa_matrix *x, int rank) {
+  return oa_expect_rank(ctx, name, x, rank, rank) &&
+         OA_CHECK(ctx, oa_elements(x) > 0, "every size of %s must be at least 1, got shape %s", name,
+                  OA_TEXT(x->shape));
+}
+
+static oa_value attention(oa_context *ctx, const oa_value *args) {
+  static const oa_argument names[] = {
+      OA_OPTIONAL(NUMBER, scale), OA_OPTIONAL(MATRIX, mask), OA_BOOLEAN_OR(causal, false), {0}};
+  oa_matrix *q = args[0].matrix, *k = args[1].matrix, *v = args[2].matrix;
+  oa_value options[OA_COUNT(names)];
+  if (!oa_read_options(ctx, args[3], names, options) || !expect_sizes(ctx, "q", q, 4) ||
+      !expect_sizes(ctx, "k", k, 4) || !oa_expect_shape(ctx, "v", v, k->shape)) {
+    return oa_nil();
+  }
+  if (oa_size(q, 0) != oa_size(k, 0) || oa_size(q, 1) % oa_size(k, 1) != 0 || oa_size(q, 3) != oa_size(k, 3)) {
+    return OA_REFUSE(ctx, "q of shape %s does not fit k of shape %s: [B, H, Sq, D] needs [B, a divisor of H, Sk, D]",
+                     OA_TEXT(q->shape), OA_TEXT(k->shape));
+  }
+  oa_matrix *mask = oa_score_mask(ctx, options[1].matrix, q->dtype, oa_shape_with(q->shape, 3, oa_size(k, 2)));
+  double scale = options[0].type == OA_NIL ? 1 / sqrt((double)oa_size(q, 3)) : options[0].number;
+  return oa_of(
+      attention_of(ctx, (oa_matrix *[SAVED]){q, k, v, mask}, (oa_attention_params){scale, options[2].boolean}));
+}
+
+// q, k and v of [BH, S, D] as one batch entry.
+static bool read_flat_heads(oa_context *ctx, const oa_value *args, oa_matrix *state[SAVED]) {
+  const oa_matrix *q = args[0].matrix;
+  if (!expect_sizes(ctx, "q", q, 3) || !oa_expect_shape(ctx, "k", args[1].matrix, q->shape) ||
+      !oa_expect_shape(ctx, "v", args[2].matrix, q->shape)) {
+    return false;
+  }
+  for (int i = Q; i <= V; i++) state[i] = oa_unsqueeze(ctx, args[i].matrix, 0);
+  return true;
+}
+
+static oa_value flash_causal(oa_context *ctx, const oa_value *args) {
+  oa_matrix *state[SAVED] = {NULL};
+  if (!read_flat_heads(ctx, args, state)) return oa_nil();
+  return oa_of(
+      oa_reshape(ctx, attention_of(ctx, state, (oa_attention_params){args[3].number, true}), args[0].matrix->shape));
+}
+
+// The forward pass runs again: `out` may have been rounded to a half, and the kernel keeps its own statistics.
+static oa_value flash_causal_backward(oa_context *ctx, const oa_value *args) {
+  oa_matrix *state[SAVED] = {NULL}, *gradients[3];
+  oa_shape shape = args[0].matrix->shape;
+  if (!read_flat_heads(ctx, args, state) || !oa_expect_shape(ctx, "out", args[3].matrix, shape) ||
+      !oa_expect_shape(ctx, "logSumExp", args[4].matrix, oa_shape_without(shape, 2)) ||
+      !oa_expect_shape(ctx, "dy", args[5].matrix, shape)) {
+    return oa_nil();
+  }
+  oa_attention_params params = {args[6].number, true};
+  attend(ctx, state, &params);
+  differentiate(ctx, state, oa_unsqueeze(ctx, args[5].matrix, 0), &params, gradients);
+  for (int i = Q; i <= V; i++) gradients[i] = oa_reshape(ctx, gradients[i], shape);
+  return OA_FIELDS(ctx, {"dQ", oa_of(gradients[Q])}, {"dK", oa_of(gradients[K])}, {"dV", oa_of(gradients[V])});
+}
+
+static oa_matrix *rotate(oa_context *ctx, oa_matrix *x, oa_matrix *turns, oa_rope_params params) {
+  oa_shape heads = OA_SHAPE(oa_shape_product(&x->shape, 0, x->shape.rank - 2), oa_size(x, -2), oa_size(x, -1));
+  oa_matrix *y = oa_new_like(ctx, x), *source = oa_reshape(ctx, oa_alias(ctx, x), heads);
+  oa_run(ctx, oa_kernel_rope, OA_LIST(y), OA_LIST(source, turns), OA_PARAMS(params));
+  return y;
+}
+
+static void rope_gradient(oa_context *ctx, const oa_backward *pass) {
+  oa_rope_params params = *(const oa_rope_params *)pass->params;
+  params.inverse = true;
+  pass->dx[0] = rotate(ctx, pass->dy[0], pass->saved[0], params);
+}
+
+static oa_value rope(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  int64_t width = oa_size(x, -1);
+  double theta = args[2].number;
+  if (!oa_expect_rank(ctx, "x", x, 2, OA_MAX_RANK) || !oa_expect_at_least(ctx, "positionOffset", args[1].integer, 0))
+    return oa_nil();
+  if (width % 2 != 0 || width == 0 || oa_size(x, -2) == 0) {
+    return OA_REFUSE(ctx, "x must be [..., S, D] with S at least 1 and D even and at least 2, got shape %s",
+                     OA_TEXT(x->shape));
+  }
+  if (!(theta > 0 && isnormal(theta))) return OA_REFUSE(ctx, "theta must be positive and finite, got %g", theta);
+  uint64_t *fractions = oa_scratch(ctx, (size_t)width / 2, sizeof *fractions);
+  for (int64_t i = 0; fractions && i < width / 2; i++) {
+    double per_position = pow(theta, -2 * (double)i / (double)width) / (2 * M_PI);
+    fractions[i] = (uint64_t)((per_position - floor(per_position)) * 0x1p64);
+  }
+  oa_rope_params params = {.first_position = args[1].integer, .interleaved = args[3].boolean};
+  oa_matrix *turns = oa_upload(ctx, OA_I32, OA_SHAPE(width / 2, 2), fractions), *y = rotate(ctx, x, turns, params);
+  return oa_of(oa_record(ctx, rope_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(turns), OA_PARAMS(params)));
+}
+
+#define HEADS OA_ARG(FLOAT, q), OA_ARG(FLOAT, k), OA_ARG(FLOAT, v)
+
+const oa_op oa_attention_ops[] = {
+    OA_OP("attention", attention, 0, OA_WIDEN, "softmax(q k^T * scale + mask) v over heads [B, H, S, D].", HEADS,
+          OA_OPTIONAL(TABLE, options)),
+    OA_OP("flashAttentionCausal", flash_causal, 0, OA_WIDEN, "Causal attention over heads [BH, S, D].", HEADS,
+          OA_ARG(NUMBER, scale)),
+    OA_OP("flashAttentionCausalBwd", flash_causal_backward, 0, OA_WIDEN | OA_NO_GRADIENT,
+          "The gradients {dQ, dK, dV} of flashAttentionCausal.", HEADS, OA_OPTIONAL(FLOAT, out),
+          OA_OPTIONAL(MATRIX, logSumExp), OA_ARG(FLOAT, dy), OA_ARG(NUMBER, scale)),
+    OA_OP("rope", rope, 0, OA_WIDEN, "Turns pairs of elements by angles that grow with the position.", OA_ARG(FLOAT, x),
+          OA_INTEGER_OR(positionOffset, 0), OA_NUMBER_OR(theta, 10000), OA_BOOLEAN_OR(interleaved, false)),
+    {0},
+};

@@ -1,0 +1,194 @@
+// Runs a row of the op table: checks its arguments, fills in defaults and applies its flags.
+#include "core/ops/ops.h"
+
+// The first operand, which the others have to match, and the first matrix of any kind.
+typedef struct {
+  const oa_matrix *operand, *located;
+  const char *operand_name;
+} call_facts;
+
+static const char *const expectations[] = {
+    [OA_ARG_OPERAND] = "a matrix",
+    [OA_ARG_FLOAT] = "a float matrix",
+    [OA_ARG_OPERAND_OR_NUMBER] = "a matrix or a number",
+    [OA_ARG_OPERANDS] = "an array of one or more matrices",
+    [OA_ARG_MATRIX] = "a matrix",
+    [OA_ARG_INDICES] = "an integer matrix",
+    [OA_ARG_MATRICES] = "an array of matrices",
+    [OA_ARG_INTEGER] = "an integer",
+    [OA_ARG_NUMBER] = "a number",
+    [OA_ARG_BOOLEAN] = "true or false",
+    [OA_ARG_STRING] = "a string",
+    [OA_ARG_DTYPE] = ("one of " OA_DTYPE_NAMES),
+    [OA_ARG_SHAPE] = "an array of 1 to 8 integers",
+    [OA_ARG_TABLE] = "a table",
+    [OA_ARG_ANY] = "given",
+};
+
+static bool admit(oa_context *ctx, const oa_argument *spec, const oa_matrix *m, call_facts *facts) {
+  if (spec->kind == OA_ARG_MATRICES) return true;
+  if (!facts->located) facts->located = m;
+  if (!oa_check_device(ctx, m, oa_device_of(facts->located))) return false;
+  if (spec->kind > OA_ARG_OPERANDS) return true;
+  if (!facts->operand) *facts = (call_facts){m, facts->located, spec->name};
+  return OA_CHECK(ctx, m->dtype == facts->operand->dtype, "the dtypes differ: %s is %s and %s is %s; cast one first",
+                  facts->operand_name, oa_dtype_name(facts->operand->dtype), spec->name, oa_dtype_name(m->dtype));
+}
+
+static bool read_matrices(oa_context *ctx, const oa_argument *spec, oa_value *value, call_facts *facts) {
+  const oa_table *table = value->table;
+  if (table->field_count > 0 || (table->item_count == 0 && spec->kind == OA_ARG_OPERANDS)) return false;
+  oa_matrix **items = oa_scratch(ctx, (size_t)table->item_count, sizeof(oa_matrix *));
+  if (!items) return false;
+  for (int i = 0; i < table->item_count; i++) {
+    items[i] = oa_matrix_in(table->items[i]);
+    if (!OA_CHECK(ctx, items[i], "%s[%d] must be a matrix, got %s", spec->name, i + 1, OA_DESCRIBE(table->items[i])) ||
+        !admit(ctx, spec, items[i], facts)) {
+      return false;
+    }
+  }
+  value->matrices = (oa_matrices){items, table->item_count};
+  return true;
+}
+
+static bool read_shape(oa_context *ctx, const oa_argument *spec, oa_value *value) {
+  const oa_table *table = value->table;
+  if (table->field_count > 0) return false;
+  if (!OA_CHECK(ctx, table->item_count >= 1 && table->item_count <= OA_MAX_RANK, "%s must have 1 to %d sizes, got %d",
+                spec->name, OA_MAX_RANK, table->item_count)) {
+    return false;
+  }
+  oa_shape *shape = oa_scratch(ctx, 1, sizeof *shape);
+  if (!shape) return false;
+  shape->rank = table->item_count;
+  for (int i = 0; i < shape->rank; i++) {
+    if (!OA_CHECK(ctx, oa_whole_number(table->items[i], &shape->size[i]), "%s[%d] must be an integer, got %s",
+                  spec->name, i + 1, OA_DESCRIBE(table->items[i]))) {
+      return false;
+    }
+  }
+  value->shape = shape;
+  return true;
+}
+
+// Leaves the value as it was if it does not fit.
+static bool convert(oa_context *ctx, const oa_argument *spec, oa_value *value, call_facts *facts) {
+  const oa_matrix *m = oa_matrix_in(*value);
+  int64_t integer;
+  switch (spec->kind) {
+  case OA_ARG_OPERAND:
+  case OA_ARG_MATRIX: return m && admit(ctx, spec, m, facts);
+  case OA_ARG_FLOAT: return m && oa_is_float(m->dtype) && admit(ctx, spec, m, facts);
+  case OA_ARG_INDICES: return m && !oa_is_float(m->dtype) && admit(ctx, spec, m, facts);
+  case OA_ARG_OPERAND_OR_NUMBER: return m ? admit(ctx, spec, m, facts) : oa_is_number(*value);
+  case OA_ARG_OPERANDS:
+  case OA_ARG_MATRICES: return value->type == OA_TABLE && read_matrices(ctx, spec, value, facts);
+  case OA_ARG_INTEGER:
+    if (!oa_whole_number(*value, &integer)) return false;
+    *value = oa_integer(integer);
+    return true;
+  case OA_ARG_NUMBER: return oa_is_number(*value);
+  case OA_ARG_BOOLEAN: return value->type == OA_BOOLEAN;
+  case OA_ARG_STRING: return value->type == OA_STRING;
+  case OA_ARG_DTYPE: return value->type == OA_STRING && oa_dtype_named(value->text, &value->dtype);
+  case OA_ARG_SHAPE: return value->type == OA_TABLE && read_shape(ctx, spec, value);
+  case OA_ARG_TABLE: return value->type == OA_TABLE;
+  default: return value->type != OA_NIL && (!m || admit(ctx, &(oa_argument){.kind = OA_ARG_MATRIX}, m, facts));
+  }
+}
+
+static bool read_argument(oa_context *ctx, const oa_argument *spec, oa_value *value, call_facts *facts) {
+  if (value->type == OA_NIL && spec->optional) {
+    *value = spec->fallback;
+    if (value->type == OA_NIL) return true;
+  }
+  return OA_CHECK(ctx, convert(ctx, spec, value, facts), "%s must be %s, got %s", spec->name, expectations[spec->kind],
+                  OA_DESCRIBE(*value));
+}
+
+// Edit distance, on at most the first LONGEST characters.
+static int distance(const char *a, const char *b) {
+  enum { LONGEST = 32 };
+  int row[LONGEST + 1], width = (int)strnlen(b, LONGEST);
+  for (int j = 0; j <= LONGEST; j++) row[j] = j;
+  for (int i = 0; i < LONGEST && a[i]; i++) {
+    int diagonal = row[0]++;
+    for (int j = 1; j <= width; j++) {
+      int replaced = diagonal + (a[i] != b[j - 1]);
+      diagonal = row[j];
+      row[j] = (int)oa_min(replaced, oa_min(row[j], row[j - 1]) + 1);
+    }
+  }
+  return row[width];
+}
+
+bool oa_read_options(oa_context *ctx, oa_value table, const oa_argument *options, oa_value *values) {
+  for (int i = 0; options[i].name; i++) values[i] = oa_nil();
+  const oa_table *given = table.type == OA_TABLE ? table.table : &(oa_table){0};
+  if (!OA_CHECK(ctx, given->item_count == 0, "options go by name, as in {%s = ...}", options[0].name)) return false;
+  for (const oa_field *field = given->fields; field && field < given->fields + given->field_count; field++) {
+    int nearest = 0;
+    for (int i = 1; options[i].name && strcmp(field->name, options[nearest].name) != 0; i++) {
+      if (distance(field->name, options[i].name) < distance(field->name, options[nearest].name)) nearest = i;
+    }
+    if (!OA_CHECK(ctx, strcmp(field->name, options[nearest].name) == 0, "unknown option '%.40s'; did you mean '%s'?",
+                  field->name, options[nearest].name)) {
+      return false;
+    }
+    values[nearest] = field->value;
+  }
+  call_facts facts = {0};
+  for (int i = 0; options[i].name; i++) {
+    if (!read_argument(ctx, &options[i], &values[i], &facts)) return false;
+  }
+  return true;
+}
+
+typedef void matrix_visitor(oa_context *ctx, oa_matrix **m, oa_dtype dtype);
+
+static void visit_matrices(oa_context *ctx, oa_value *value, matrix_visitor *visit, oa_dtype dtype) {
+  if (value->type == OA_MATRIX) visit(ctx, &value->matrix, dtype);
+  if (value->type != OA_TABLE) return;
+  for (int i = 0; i < value->table->item_count; i++) visit_matrices(ctx, &value->table->items[i], visit, dtype);
+  for (int i = 0; i < value->table->field_count; i++) visit_matrices(ctx, &value->table->fields[i].value, visit, dtype);
+}
+
+static void narrow(oa_context *ctx, oa_matrix **m, oa_dtype dtype) {
+  if ((*m)->dtype == OA_F32) *m = oa_cast(ctx, *m, dtype);
+}
+
+static void check_anomaly(oa_context *ctx, oa_matrix **m, oa_dtype dtype) {
+  (void)dtype;
+  oa_expect_no_nan(ctx, "result", *m);
+}
+
+static void widen_operands(oa_context *ctx, const oa_op *op, oa_value *args) {
+  for (int i = 0; op->arguments[i].name; i++) {
+    if (op->arguments[i].kind >= OA_ARG_OPERANDS || args[i].type != OA_MATRIX) continue;
+    args[i].matrix = oa_cast(ctx, args[i].matrix, OA_F32);
+  }
+}
+
+oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
+  call_facts facts = {0};
+  int taken = 0;
+  for (; op->arguments[taken].name; taken++) {
+    if (taken >= count) args[taken] = oa_nil();
+    if (!read_argument(ctx, &op->arguments[taken], &args[taken], &facts)) return oa_nil();
+  }
+  while (count > taken && args[count - 1].type == OA_NIL) count--;
+  if (count > taken) return OA_REFUSE(ctx, "takes at most %d argument%s, got %d", taken, taken == 1 ? "" : "s", count);
+
+  if (facts.located) ctx->frame.device = oa_device_of(facts.located);
+  if (op->flags & OA_NO_GRADIENT) ctx->frame.recording = false;
+  ctx->frame.variant = op->variant;
+  bool widens = (op->flags & OA_WIDEN) && facts.operand && oa_is_half(facts.operand->dtype);
+  if (widens) widen_operands(ctx, op, args);
+  oa_generator generator = ctx->generator;
+  oa_value result = oa_failed(ctx) ? oa_nil() : op->function(ctx, args);
+  if (widens && !oa_failed(ctx)) visit_matrices(ctx, &result, narrow, facts.operand->dtype);
+  if (ctx->detect_anomaly && !oa_failed(ctx)) visit_matrices(ctx, &result, check_anomaly, OA_F32);
+  if (!oa_failed(ctx)) return result;
+  ctx->generator = generator; // a refused call takes no seed
+  return oa_nil();
+}

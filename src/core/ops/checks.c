@@ -1,0 +1,55 @@
+// Checks that many ops share.
+#include "core/ops/ops.h"
+
+bool oa_expect_shape(oa_context *ctx, const char *name, const oa_matrix *x, oa_shape shape) {
+  return !oa_failed(ctx) && OA_CHECK(ctx, !x || oa_same_shape(&x->shape, &shape), "%s must have shape %s, got %s", name,
+                                     OA_TEXT(shape), OA_TEXT(x->shape));
+}
+
+bool oa_expect_rank(oa_context *ctx, const char *name, const oa_matrix *x, int lowest, int highest) {
+  if (oa_failed(ctx)) return false;
+  if (!x || (x->shape.rank >= lowest && x->shape.rank <= highest)) return true;
+  bool too_few = x->shape.rank < lowest;
+  const char *bound = lowest == highest ? "" : too_few ? "at least " : "at most ";
+  oa_fail(ctx, "%s must have rank %s%d, got shape %s", name, bound, too_few ? lowest : highest, OA_TEXT(x->shape));
+  return false;
+}
+
+bool oa_expect_elements(oa_context *ctx, const char *name, const oa_matrix *x, int64_t count) {
+  return !oa_failed(ctx) &&
+         OA_CHECK(ctx, !x || oa_elements(x) == count, "%s must have %" PRId64 " element%s, got shape %s", name, count,
+                  count == 1 ? "" : "s", OA_TEXT(x->shape));
+}
+
+bool oa_expect_broadcast(oa_context *ctx, const char *name, const oa_matrix *x, oa_shape shape) {
+  return !oa_failed(ctx) &&
+         OA_CHECK(ctx, !x || oa_broadcasts_to(&x->shape, &shape), "%s of shape %s does not broadcast to %s", name,
+                  OA_TEXT(x->shape), OA_TEXT(shape));
+}
+
+bool oa_expect_at_least(oa_context *ctx, const char *name, int64_t value, int64_t lowest) {
+  return !oa_failed(ctx) &&
+         OA_CHECK(ctx, value >= lowest, "%s must be at least %" PRId64 ", got %" PRId64, name, lowest, value);
+}
+
+bool oa_expect_no_nan(oa_context *ctx, const char *name, oa_matrix *x) {
+  if (!x || !oa_is_float(x->dtype) || oa_elements(x) == 0) return !oa_failed(ctx);
+  double largest = oa_read_scalar(ctx, oa_reduce(ctx, OA_MAXIMUM, x, OA_ALL_AXES(x))).number;
+  return !oa_failed(ctx) &&
+         OA_CHECK(ctx, largest == largest, "the %s, of shape %s, holds a NaN", name, OA_TEXT(x->shape));
+}
+
+bool oa_read_axes(oa_context *ctx, oa_value axes, int rank, unsigned *mask) {
+  *mask = axes.type == OA_NIL ? (1U << rank) - 1 : 0;
+  if (axes.type == OA_NIL) return true;
+  const oa_table *list = axes.type == OA_TABLE ? axes.table : &(oa_table){.items = &axes, .item_count = 1};
+  if (!OA_CHECK(ctx, list->field_count == 0, "the axes must be an array, got the field '%.40s'", list->fields[0].name))
+    return false;
+  for (int i = 0; i < list->item_count; i++) {
+    int64_t given;
+    int axis = oa_expect_integer(ctx, list->items[i], "an axis", &given) ? oa_resolve_axis(ctx, given, rank) : -1;
+    if (axis < 0 || !OA_CHECK(ctx, !(*mask >> axis & 1), "axis %d is named twice", axis)) return false;
+    *mask |= 1U << axis;
+  }
+  return true;
+}

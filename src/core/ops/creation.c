@@ -1,0 +1,149 @@
+// Matrices made from nothing but numbers.
+#include <math.h>
+
+#include "core/ops/ops.h"
+
+static oa_value weight_dtype(oa_context *ctx, const oa_value *args) {
+  (void)ctx, (void)args;
+  return oa_string("f32", strlen("f32"));
+}
+
+static oa_value constant(oa_context *ctx, const oa_value *args) {
+  return oa_of(oa_fill(ctx, oa_new(ctx, args[1].dtype, *args[0].shape), oa_integer(ctx->frame.variant)));
+}
+
+static oa_value full(oa_context *ctx, const oa_value *args) {
+  return oa_of(oa_fill(ctx, oa_new(ctx, args[2].dtype, *args[0].shape), args[1]));
+}
+
+static oa_value fill(oa_context *ctx, const oa_value *args) {
+  return oa_of(oa_fill(ctx, oa_new(ctx, OA_F32, *args[0].shape), args[1]));
+}
+
+static oa_value fill_in_place(oa_context *ctx, const oa_value *args) {
+  oa_update(ctx, oa_formula_copy, args[0].matrix, oa_convert(args[1], args[0].matrix->dtype));
+  return oa_nil();
+}
+
+static oa_value empty(oa_context *ctx, const oa_value *args) {
+  static const char *const placements[] = {"auto", "deviceLocal", "hostUpload", "hostReadback", "unified"};
+  for (int i = 0; i < OA_COUNT(placements); i++) {
+    if (strcmp(args[2].text, placements[i]) != 0) continue;
+    // Stale contents could pass for an anomaly.
+    return oa_of((ctx->detect_anomaly ? oa_zeros : oa_new)(ctx, args[1].dtype, *args[0].shape));
+  }
+  return OA_REFUSE(ctx, "placement must be 'auto', 'deviceLocal', 'hostUpload', 'hostReadback' or 'unified', got %s",
+                   OA_DESCRIBE(args[2]));
+}
+
+// An uninitialised matrix for the host to fill, whatever the frame's device.
+static oa_matrix *new_on_host(oa_context *ctx, oa_dtype dtype, int64_t count) {
+  oa_device *device = ctx->frame.device;
+  ctx->frame.device = ctx->cpu;
+  oa_matrix *m = oa_new(ctx, dtype, OA_SHAPE(count));
+  ctx->frame.device = device;
+  return m;
+}
+
+static oa_value deliver(oa_context *ctx, oa_matrix *filled) {
+  return oa_of(oa_to_device(ctx, filled, ctx->frame.device));
+}
+
+static oa_value integer_range(oa_context *ctx, const oa_value *bounds, oa_dtype dtype) {
+  int64_t start, stop, step;
+  if (!oa_expect_integer(ctx, bounds[0], "start", &start) || !oa_expect_integer(ctx, bounds[1], "stop", &stop) ||
+      !oa_expect_integer(ctx, bounds[2], "step", &step)) {
+    return oa_nil();
+  }
+  // Unsigned, as the span may not fit a signed integer.
+  uint64_t span = step > 0 ? (uint64_t)stop - (uint64_t)start : (uint64_t)start - (uint64_t)stop;
+  uint64_t count =
+      (step > 0 ? start < stop : start > stop) ? (span - 1) / (step > 0 ? (uint64_t)step : -(uint64_t)step) + 1 : 0;
+  if (count > 0) {
+    oa_adopt(ctx, oa_integer(start), dtype);
+    oa_adopt(ctx, oa_integer((int64_t)((uint64_t)start + (count - 1) * (uint64_t)step)), dtype);
+  }
+  oa_matrix *m = new_on_host(ctx, dtype, count > INT64_MAX ? INT64_MAX : (int64_t)count);
+  for (uint64_t i = 0; m && i < count; i++) {
+    oa_write_integer(oa_data(m), (int64_t)i, dtype, (int64_t)((uint64_t)start + i * (uint64_t)step));
+  }
+  return deliver(ctx, m);
+}
+
+static oa_value arange(oa_context *ctx, const oa_value *args) {
+  bool short_form = args[1].type == OA_NIL;
+  const oa_value bounds[] = {short_form ? oa_integer(0) : args[0], short_form ? args[0] : args[1],
+                             args[2].type == OA_NIL ? oa_integer(1) : args[2]};
+  bool integers = true;
+  for (int i = 0; i < OA_COUNT(bounds); i++) {
+    if (!isfinite(bounds[i].number))
+      return OA_REFUSE(ctx, "the arguments must be finite, got %s", OA_DESCRIBE(bounds[i]));
+    integers = integers && bounds[i].type == OA_INTEGER;
+  }
+  double start = bounds[0].number, step = bounds[2].number;
+  if (step == 0) return OA_REFUSE(ctx, "step must not be 0");
+  oa_dtype dtype = args[3].type != OA_NIL ? args[3].dtype : integers ? OA_I32 : OA_F32;
+  if (!oa_is_float(dtype)) return integer_range(ctx, bounds, dtype);
+  int64_t count = oa_max(0, oa_truncate(ceil((bounds[1].number - start) / step)));
+  oa_matrix *m = new_on_host(ctx, dtype, count);
+  for (int64_t i = 0; m && i < count; i++) oa_write_float(oa_data(m), i, dtype, start + (double)i * step);
+  return deliver(ctx, m);
+}
+
+static oa_value linspace(oa_context *ctx, const oa_value *args) {
+  int64_t count = args[2].integer;
+  oa_dtype dtype = args[4].dtype;
+  if (!oa_is_float(dtype)) return OA_REFUSE(ctx, "dtype must be a float dtype, got %s", oa_dtype_name(dtype));
+  if (!oa_expect_at_least(ctx, "count", count, 0)) return oa_nil();
+  double start = args[0].number, span = args[1].number - start, steps = (double)(count - args[3].boolean);
+  oa_matrix *m = new_on_host(ctx, dtype, count);
+  for (int64_t i = 0; m && i < count; i++)
+    oa_write_float(oa_data(m), i, dtype, i == 0 ? start : start + (double)i * span / steps);
+  return deliver(ctx, m);
+}
+
+static oa_value eye(oa_context *ctx, const oa_value *args) {
+  int64_t rows = args[0].integer, columns = args[1].type == OA_NIL ? rows : args[1].integer;
+  oa_matrix *m = oa_zeros(ctx, args[2].dtype, OA_SHAPE(rows, columns)), *diagonal = oa_alias(ctx, m);
+  if (!diagonal) return oa_nil();
+  diagonal->shape = OA_SHAPE(oa_min(rows, columns));
+  diagonal->stride[0] = columns + 1;
+  oa_fill(ctx, diagonal, oa_integer(1));
+  return oa_of(m);
+}
+
+static oa_value one_hot(oa_context *ctx, const oa_value *args) {
+  oa_matrix *indices = args[0].matrix;
+  if (!oa_expect_rank(ctx, "indices", indices, 1, OA_MAX_RANK - 1) ||
+      !oa_expect_at_least(ctx, "classes", args[1].integer, 0)) {
+    return oa_nil();
+  }
+  int axis = indices->shape.rank;
+  indices = oa_unsqueeze(ctx, indices, axis);
+  oa_matrix *one = oa_fill(ctx, oa_new(ctx, args[2].dtype, OA_SHAPE(1)), oa_integer(1));
+  if (!one) return oa_nil();
+  oa_matrix *out = oa_zeros(ctx, one->dtype, oa_shape_with(indices->shape, axis, args[1].integer));
+  return oa_of(oa_scatter_into(ctx, out, indices, one, axis, (oa_index_params){0}));
+}
+
+#define SHAPE OA_ARG(SHAPE, shape)
+#define DTYPE OA_DTYPE_OR(dtype, "f32")
+
+const oa_op oa_creation_ops[] = {
+    {"weightDtype", weight_dtype, 0, 0, "The default dtype, 'f32'.", (const oa_argument[]){{0}}},
+    OA_OP("zeros", constant, 0, 0, "A matrix of zeros.", SHAPE, DTYPE),
+    OA_OP("ones", constant, 1, 0, "A matrix of ones.", SHAPE, DTYPE),
+    OA_OP("full", full, 0, 0, "A matrix with one value throughout.", SHAPE, OA_ARG(NUMBER, value), DTYPE),
+    OA_OP("fill", fill, 0, 0, "An f32 matrix with one value throughout.", SHAPE, OA_ARG(NUMBER, value)),
+    OA_OP("fillInPlace", fill_in_place, 0, 0, "Sets every element.", OA_ARG(OPERAND, x), OA_ARG(NUMBER, value)),
+    OA_OP("empty", empty, 0, 0, "A matrix with unspecified contents.", SHAPE, DTYPE, OA_STRING_OR(placement, "auto")),
+    OA_OP("arange", arange, 0, 0, "Numbers from start up to stop; with one argument, from 0.", OA_ARG(NUMBER, start),
+          OA_OPTIONAL(NUMBER, stop), OA_OPTIONAL(NUMBER, step), OA_OPTIONAL(DTYPE, dtype)),
+    OA_OP("linspace", linspace, 0, 0, "Evenly spaced numbers.", OA_ARG(NUMBER, start), OA_ARG(NUMBER, stop),
+          OA_ARG(INTEGER, count), OA_BOOLEAN_OR(endpoint, true), DTYPE),
+    OA_OP("eye", eye, 0, 0, "Ones on the diagonal, zeros elsewhere.", OA_ARG(INTEGER, rows),
+          OA_OPTIONAL(INTEGER, columns), DTYPE),
+    OA_OP("oneHot", one_hot, 0, 0, "A new last axis with a 1 at each index.", OA_ARG(INDICES, indices),
+          OA_ARG(INTEGER, classes), DTYPE),
+    {0},
+};

@@ -1,0 +1,79 @@
+// Losses and accuracy counts.
+#include "core/kernels/layers.h"
+#include "core/ops/ops.h"
+
+static void cross_entropy_gradient(oa_context *ctx, const oa_backward *pass) {
+  oa_matrix *logits = pass->saved[0], *labels = pass->saved[1], *statistics = pass->saved[2], *count = pass->saved[3];
+  oa_matrix *factor = oa_binary(ctx, oa_formula_quotientOrZero, pass->dy[0], count),
+            *dlogits = oa_new_like(ctx, logits);
+  oa_run(ctx, oa_kernel_cross_entropy_backward, OA_LIST(dlogits), OA_LIST(logits, labels, statistics, factor),
+         (oa_params){pass->params, sizeof(oa_cross_entropy_params)});
+  pass->dx[0] = dlogits;
+}
+
+// The number of rows of `logits`, each of which has one element in `per_row`; -1 after an error.
+static int64_t count_rows(oa_context *ctx, const oa_matrix *logits, const char *name, const oa_matrix *per_row) {
+  int64_t rows = oa_shape_product(&logits->shape, 0, logits->shape.rank - 1);
+  bool valid =
+      oa_expect_at_least(ctx, "the number of classes", oa_size(logits, -1), 1) &&
+      OA_CHECK(ctx, oa_elements(per_row) == rows, "%s must have one element per row of logits %s, got shape %s", name,
+               OA_TEXT(logits->shape), OA_TEXT(per_row->shape));
+  return valid ? rows : -1;
+}
+
+static oa_value cross_entropy(oa_context *ctx, const oa_value *args) {
+  oa_cross_entropy_params params = {.ignored = args[2].integer, .smoothing = args[3].number};
+  if (!(params.smoothing >= 0 && params.smoothing <= 1))
+    return OA_REFUSE(ctx, "labelSmoothing must be in [0, 1], got %g", params.smoothing);
+  int64_t rows = count_rows(ctx, args[0].matrix, "labels", args[1].matrix);
+  oa_dtype dtype = args[0].matrix->dtype;
+  oa_matrix *logits = oa_as_rows(ctx, args[0].matrix), *labels = oa_reshape(ctx, args[1].matrix, OA_SHAPE(rows));
+  oa_matrix *terms = oa_new(ctx, dtype, OA_SHAPE(2, rows)), *statistics = oa_new(ctx, dtype, OA_SHAPE(rows, 2));
+  oa_run(ctx, oa_kernel_cross_entropy, OA_LIST(terms, statistics), OA_LIST(logits, labels), OA_PARAMS(params));
+  oa_matrix *totals = oa_regroup(ctx, oa_reduce(ctx, OA_SUM, terms, 1U << 1), OA_SHAPE(2));
+  oa_matrix *count = oa_alias_range(ctx, totals, 0, 1, 1);
+  oa_matrix *loss = oa_binary(ctx, oa_formula_quotientOrZero, oa_alias_range(ctx, totals, 0, 0, 1), count);
+  return oa_of(oa_record(ctx, cross_entropy_gradient, OA_LIST(loss), OA_LIST(logits),
+                         OA_LIST(logits, labels, statistics, count), OA_PARAMS(params)));
+}
+
+// The mean of the row's formula.
+static oa_value mean_loss(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  oa_expect_shape(ctx, "t", args[1].matrix, x->shape);
+  oa_matrix *terms = oa_map(ctx, (oa_formula)ctx->frame.variant, args[0], args[1]);
+  return oa_of(oa_regroup(ctx, (oa_elements(x) > 0 ? oa_mean : oa_sum)(ctx, terms, OA_ALL_AXES(x)), OA_SHAPE(1)));
+}
+
+enum { ALL_ROWS, MASKED_ROWS };
+
+static oa_value accuracy_count(oa_context *ctx, const oa_value *args) {
+  oa_shape rows = OA_SHAPE(count_rows(ctx, args[0].matrix, "labels", args[1].matrix));
+  oa_matrix *best =
+      oa_regroup(ctx, oa_reduce(ctx, OA_ARG_MAXIMUM, args[0].matrix, 1U << (args[0].matrix->shape.rank - 1)), rows);
+  oa_matrix *hits = oa_compare(ctx, oa_formula_eq, oa_of(best), oa_of(oa_regroup(ctx, args[1].matrix, rows)), OA_U8);
+  if (ctx->frame.variant == MASKED_ROWS) {
+    count_rows(ctx, args[0].matrix, "mask", args[2].matrix);
+    oa_matrix *counted =
+        oa_compare(ctx, oa_formula_ne, oa_of(oa_regroup(ctx, args[2].matrix, rows)), oa_integer(0), OA_U8);
+    hits = oa_binary(ctx, oa_formula_mul, hits, counted);
+  }
+  return oa_of(oa_reduce(ctx, OA_SUM, hits, 1));
+}
+
+#define LABELLED OA_ARG(FLOAT, logits), OA_ARG(INDICES, labels)
+#define PAIR OA_ARG(FLOAT, x), OA_ARG(FLOAT, t)
+
+const oa_op oa_losses_ops[] = {
+    OA_OP("crossEntropy", cross_entropy, 0, OA_WIDEN, "The mean negative log-probability of the labels.", LABELLED,
+          OA_INTEGER_OR(ignoreIndex, -100), OA_NUMBER_OR(labelSmoothing, 0)),
+    OA_OP("mseLoss", mean_loss, oa_formula_squaredError, OA_WIDEN, "The mean of (x - t)^2.", PAIR),
+    OA_OP("l1Loss", mean_loss, oa_formula_absoluteError, OA_WIDEN, "The mean of abs(x - t).", PAIR),
+    OA_OP("bceWithLogits", mean_loss, oa_formula_logisticLoss, OA_WIDEN, "The mean binary cross-entropy of logits x.",
+          PAIR),
+    OA_OP("categoricalAccuracyCount", accuracy_count, ALL_ROWS, OA_NO_GRADIENT, "How many rows predict their label.",
+          LABELLED),
+    OA_OP("maskedCategoricalAccuracyCount", accuracy_count, MASKED_ROWS, OA_NO_GRADIENT,
+          "How many rows with a mask other than 0 predict their label.", LABELLED, OA_ARG(MATRIX, mask)),
+    {0},
+};

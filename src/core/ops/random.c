@@ -1,0 +1,133 @@
+// Random draws, initialisers, dropout and sampling.
+#include "core/kernels/random.h"
+
+#include <math.h>
+
+#include "core/ops/ops.h"
+
+// Seed 0 stands for the generator's next one.
+static oa_matrix *seed_matrix(oa_context *ctx, int64_t seed) {
+  uint32_t words[4] = {(uint32_t)seed, (uint32_t)((uint64_t)seed >> 32)};
+  if (seed == 0) {
+    oa_generator *generator = &ctx->generator;
+    words[0] = (uint32_t)generator->count;
+    words[1] = (uint32_t)(generator->count++ >> 32);
+    oa_philox(words, (uint32_t)generator->key, (uint32_t)(generator->key >> 32));
+  }
+  return oa_upload(ctx, OA_I32, OA_SHAPE(2), words);
+}
+
+static oa_matrix *draw(oa_context *ctx, oa_dtype dtype, oa_shape shape, oa_random_params params, int64_t seed) {
+  oa_matrix *out = oa_new(ctx, oa_widened(dtype), shape), *words = seed_matrix(ctx, seed);
+  oa_run(ctx, oa_kernel_random, OA_LIST(out, NULL), OA_LIST(words, NULL), OA_PARAMS(params));
+  return oa_failed(ctx) ? NULL : oa_as(ctx, out, dtype);
+}
+
+static oa_random_params uniform_between(double low, double high) {
+  return (oa_random_params){.kind = OA_UNIFORM, .shift = low, .scale = high - low};
+}
+
+static oa_value set_seed(oa_context *ctx, const oa_value *args) {
+  ctx->generator = (oa_generator){(uint64_t)args[0].integer, 0};
+  return oa_nil();
+}
+
+static oa_value uniform(oa_context *ctx, const oa_value *args) {
+  const oa_matrix *like = args[0].matrix;
+  double low = args[1].number, high = args[2].number;
+  if (!(low <= high)) return OA_REFUSE(ctx, "low must not exceed high, got %g and %g", low, high);
+  return oa_of(draw(ctx, like->dtype, like->shape, uniform_between(low, high), args[3].integer));
+}
+
+static oa_value normal(oa_context *ctx, const oa_value *args) {
+  const oa_matrix *like = args[0].matrix;
+  if (!(args[2].number >= 0)) return OA_REFUSE(ctx, "stddev must be at least 0, got %g", args[2].number);
+  oa_random_params params = {.kind = OA_NORMAL, .shift = args[1].number, .scale = args[2].number};
+  return oa_of(draw(ctx, like->dtype, like->shape, params, args[3].integer));
+}
+
+enum { UNIT_UNIFORM, UNIT_NORMAL, XAVIER, GLOROT, KAIMING };
+
+static oa_value initialise(oa_context *ctx, const oa_value *args) {
+  const oa_shape *shape = args[0].shape;
+  int scheme = ctx->frame.variant;
+  if (!oa_is_float(args[1].dtype))
+    return OA_REFUSE(ctx, "dtype must be a float dtype, got %s", oa_dtype_name(args[1].dtype));
+  if (!oa_check_shape(ctx, shape)) return oa_nil();
+  double rows = shape->rank > 1 ? (double)shape->size[0] : 1;
+  double columns = (double)oa_max(oa_shape_product(shape, shape->rank > 1, shape->rank), 1);
+  double bound = sqrt(scheme == XAVIER ? 1 / columns : 6 / (scheme == GLOROT ? rows + columns : columns));
+  oa_random_params unit = {.kind = scheme == UNIT_NORMAL ? OA_NORMAL : OA_UNIFORM, .scale = 1};
+  return oa_of(draw(ctx, args[1].dtype, *shape, scheme >= XAVIER ? uniform_between(-bound, bound) : unit, 0));
+}
+
+static oa_matrix *drop(oa_context *ctx, oa_matrix *x, oa_matrix *seed, const oa_random_params *params,
+                       oa_matrix *mask) {
+  oa_matrix *y = oa_new_like(ctx, x), *source = oa_dense(ctx, oa_alias(ctx, x));
+  oa_run(ctx, oa_kernel_random, OA_LIST(y, mask), OA_LIST(seed, source), OA_PARAMS(*params));
+  return y;
+}
+
+// The seed gives the mask again, so none is stored.
+static void dropout_gradient(oa_context *ctx, const oa_backward *pass) {
+  pass->dx[0] = drop(ctx, pass->dy[0], pass->saved[0], pass->params, NULL);
+}
+
+enum { WITHOUT_MASK, WITH_MASK };
+
+static oa_value dropout(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix, *mask = NULL;
+  double p = args[1].number;
+  if (!(p >= 0 && p < 1)) return OA_REFUSE(ctx, "p must be in [0, 1), got %g", p);
+  oa_random_params params = {.kind = OA_DROPOUT, .scale = 1 - p, .threshold = (uint32_t)(p * 0x1p32)};
+  if (ctx->frame.variant == WITH_MASK) {
+    params.subsequence = (uint64_t)args[3].integer;
+    params.offset = (uint64_t)args[4].integer;
+    mask = oa_new(ctx, OA_U8, x->shape);
+  }
+  oa_matrix *seed = seed_matrix(ctx, args[2].integer), *y = drop(ctx, x, seed, &params, mask);
+  y = oa_record(ctx, dropout_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(seed), OA_PARAMS(params));
+  return mask ? OA_FIELDS(ctx, {"out", oa_of(y)}, {"mask", oa_of(mask)}) : oa_of(y);
+}
+
+static oa_value sample_logits(oa_context *ctx, const oa_value *args) {
+  oa_matrix *logits = oa_as_rows(ctx, args[0].matrix);
+  oa_shape shape = oa_shape_without(args[0].matrix->shape, args[0].matrix->shape.rank - 1);
+  oa_sample_params params = {.temperature = args[1].number, .top_p = args[3].number};
+  int64_t classes = oa_size(args[0].matrix, -1), top_k = args[2].integer;
+  if (isnan(params.temperature) || isnan(params.top_p)) return OA_REFUSE(ctx, "temperature and topP must not be NaN");
+  if (!oa_expect_at_least(ctx, "the number of classes", classes, 1)) return oa_nil();
+  oa_shape column = OA_SHAPE(oa_size(logits, 0), 1);
+  oa_matrix *draws = draw(ctx, logits->dtype, column, uniform_between(0, 1), args[4].integer), *order = NULL;
+  if (params.temperature <= 0) return oa_of(oa_regroup(ctx, oa_reduce(ctx, OA_ARG_MAXIMUM, logits, 1U << 1), shape));
+  if (top_k > 0 || params.top_p < 1) {
+    order = oa_sort_order(ctx, logits, 1, top_k > 0 ? oa_min(top_k, classes) : classes, true);
+    logits = oa_gather(ctx, logits, order, 1, (oa_index_params){0});
+  }
+  oa_matrix *choices = oa_new(ctx, OA_I32, column);
+  oa_run(ctx, oa_kernel_sample, OA_LIST(choices), OA_LIST(logits, draws), OA_PARAMS(params));
+  return oa_of(oa_regroup(ctx, order ? oa_gather(ctx, order, choices, 1, (oa_index_params){0}) : choices, shape));
+}
+
+#define SEED OA_INTEGER_OR(seed, 0)
+#define INITIALISER OA_ARG(SHAPE, shape), OA_DTYPE_OR(dtype, "f32")
+
+const oa_op oa_random_ops[] = {
+    OA_OP("setRngSeed", set_seed, 0, 0, "Restarts the random generator.", OA_ARG(INTEGER, seed)),
+    OA_OP("philoxUniform", uniform, 0, 0, "Uniform draws in the shape and dtype of like.", OA_ARG(FLOAT, like),
+          OA_NUMBER_OR(low, 0), OA_NUMBER_OR(high, 1), SEED),
+    OA_OP("philoxNormal", normal, 0, 0, "Normal draws in the shape and dtype of like.", OA_ARG(FLOAT, like),
+          OA_NUMBER_OR(mean, 0), OA_NUMBER_OR(stddev, 1), SEED),
+    OA_OP("rand", initialise, UNIT_UNIFORM, 0, "Uniform draws in [0, 1).", INITIALISER),
+    OA_OP("randN", initialise, UNIT_NORMAL, 0, "Standard normal draws.", INITIALISER),
+    OA_OP("randXavier", initialise, XAVIER, 0, "Uniform draws within sqrt(1 / cols).", INITIALISER),
+    OA_OP("randGlorotUniform", initialise, GLOROT, 0, "Uniform draws within sqrt(6 / (rows + cols)).", INITIALISER),
+    OA_OP("randKaimingUniform", initialise, KAIMING, 0, "Uniform draws within sqrt(6 / cols).", INITIALISER),
+    OA_OP("dropout", dropout, WITHOUT_MASK, OA_WIDEN, "Zeroes elements with probability p and scales up the rest.",
+          OA_ARG(FLOAT, x), OA_ARG(NUMBER, p), SEED),
+    OA_OP("dropoutMask", dropout, WITH_MASK, OA_WIDEN, "Dropout's {out, mask}.", OA_ARG(FLOAT, x), OA_ARG(NUMBER, p),
+          OA_ARG(INTEGER, seed), OA_INTEGER_OR(subsequence, 0), OA_INTEGER_OR(offset, 0)),
+    OA_OP("sampleLogits", sample_logits, 0, OA_WIDEN | OA_NO_GRADIENT, "Draws one class per row.",
+          OA_ARG(FLOAT, logits), OA_NUMBER_OR(temperature, 1), OA_INTEGER_OR(topK, 0), OA_NUMBER_OR(topP, 1), SEED),
+    {0},
+};

@@ -1,0 +1,232 @@
+// Reductions and running sums.
+#include "core/ops/ops.h"
+
+static oa_shape reduced_shape(oa_shape shape, unsigned axes) {
+  for (int axis = 0; axis < shape.rank; axis++) {
+    if (axes >> axis & 1) shape.size[axis] = 1;
+  }
+  return shape;
+}
+
+static int64_t reduced_count(const oa_shape *shape, unsigned axes) {
+  int64_t count = 1;
+  for (int axis = 0; axis < shape->rank; axis++) count *= axes >> axis & 1 ? shape->size[axis] : 1;
+  return count;
+}
+
+// A view with the reduced axes behind the others; `order` receives the permutation.
+static oa_matrix *reduced_axes_last(oa_context *ctx, oa_matrix *x, unsigned axes, int *order) {
+  int count = 0;
+  for (unsigned reduced = 0; reduced < 2; reduced++) {
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+      if ((axes >> axis & 1) == reduced) order[count++] = axis;
+    }
+  }
+  return oa_permute(ctx, oa_alias(ctx, x), order);
+}
+
+static oa_dtype result_dtype(oa_reduction kind, oa_dtype dtype) {
+  return kind >= OA_ARG_MAXIMUM || (dtype == OA_U8 && kind <= OA_PRODUCT) ? OA_I32 : dtype;
+}
+
+// The last run [*first, *end) of reduced axes, across those of size 1. Returns the axes that it leaves unreduced.
+static unsigned last_run(const oa_shape *shape, unsigned axes, int *first, int *end) {
+  for (*end = shape->rank; *end > 0 && (!(axes >> (*end - 1) & 1) || shape->size[*end - 1] == 1);) --*end;
+  for (*first = *end; *first > 0 && (axes >> (*first - 1) & 1 || shape->size[*first - 1] == 1);) --*first;
+  unsigned rest = axes & ((1U << *first) - 1);
+  return reduced_count(shape, rest) == 1 ? 0 : rest;
+}
+
+static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
+  if (oa_failed(ctx)) return NULL;
+  const oa_shape shape = x->shape;
+  int first, end, order[OA_MAX_RANK] = {0};
+  unsigned rest = last_run(&shape, axes, &first, &end);
+  oa_shape parts = OA_SHAPE(oa_shape_product(&shape, 0, first), oa_shape_product(&shape, first, end),
+                            oa_shape_product(&shape, end, shape.rank));
+  // Separate runs are reduced one after another, unless that would round or square twice.
+  if (rest != 0 && (oa_is_half(x->dtype) || params.kind == OA_SUM_SQUARES)) {
+    oa_shape kept = reduced_shape(shape, axes);
+    parts = OA_SHAPE(oa_shape_product(&kept, 0, kept.rank), reduced_count(&shape, axes), 1);
+    x = reduced_axes_last(ctx, x, axes, order);
+    rest = 0;
+  }
+  if (params.kind >= OA_ARG_MAXIMUM && parts.size[1] > INT32_MAX)
+    return oa_fail(ctx, "shape %s has positions beyond i32", OA_TEXT(shape));
+  x = oa_reshape(ctx, oa_alias(ctx, x), parts);
+  oa_matrix *y = x ? oa_new(ctx, result_dtype(params.kind, x->dtype), reduced_shape(shape, axes & ~rest)) : NULL;
+  oa_run(ctx, oa_kernel_reduce, OA_LIST(y), OA_LIST(x), OA_PARAMS(params));
+  return rest != 0 ? reduce(ctx, params, y, rest) : oa_failed(ctx) ? NULL : y;
+}
+
+oa_matrix *oa_reduce(oa_context *ctx, oa_reduction kind, oa_matrix *x, unsigned axes) {
+  return reduce(ctx, (oa_reduce_params){.kind = kind}, x, axes);
+}
+
+oa_matrix *oa_sum_to(oa_context *ctx, oa_matrix *x, oa_shape shape) {
+  if (oa_failed(ctx)) return NULL;
+  unsigned axes = 0;
+  for (int axis = 0, own = shape.rank - x->shape.rank; axis < x->shape.rank; axis++, own++) {
+    if (own < 0 || shape.size[own] != x->shape.size[axis]) axes |= 1U << axis;
+  }
+  return oa_regroup(ctx, oa_reduce(ctx, OA_SUM, x, axes), shape);
+}
+
+oa_matrix *oa_scan(oa_context *ctx, oa_matrix *x, int axis, oa_scan_params params, oa_dtype dtype) {
+  if (oa_failed(ctx)) return NULL;
+  oa_shape parts = oa_shape_around(&x->shape, axis);
+  oa_matrix *y = oa_new(ctx, dtype, parts), *source = oa_reshape(ctx, oa_alias(ctx, x), parts);
+  oa_run(ctx, oa_kernel_scan, OA_LIST(y), OA_LIST(source), OA_PARAMS(params));
+  return oa_regroup(ctx, y, x->shape);
+}
+
+typedef struct {
+  oa_reduce_params params;
+  unsigned axes;
+} reduce_record;
+
+static void sum_gradient(oa_context *ctx, const oa_backward *pass) {
+  const reduce_record *record = pass->params;
+  oa_matrix *dy = pass->dy[0];
+  oa_value count = oa_integer(reduced_count(&pass->inputs[0].shape, record->axes));
+  if (record->params.mean) dy = oa_map(ctx, oa_formula_div, oa_of(dy), count);
+  pass->dx[0] = oa_alias_broadcast(ctx, dy, pass->inputs[0].shape);
+}
+
+// Tied elements share the gradient.
+static void extreme_gradient(oa_context *ctx, const oa_backward *pass) {
+  oa_matrix *x = pass->saved[0], *hits = oa_compare(ctx, oa_formula_eq, oa_of(x), oa_of(pass->saved[1]), x->dtype);
+  oa_matrix *ties = oa_reduce(ctx, OA_SUM, hits, ((const reduce_record *)pass->params)->axes);
+  pass->dx[0] = oa_where(ctx, hits, oa_of(oa_binary(ctx, oa_formula_div, pass->dy[0], ties)), oa_integer(0), x->dtype);
+}
+
+// The product of the others is that of those before times that of those after, which needs no division by zeros.
+static void product_gradient(oa_context *ctx, const oa_backward *pass) {
+  unsigned axes = ((const reduce_record *)pass->params)->axes;
+  oa_matrix *x = pass->saved[0];
+  int order[OA_MAX_RANK] = {0};
+  oa_matrix *rows = oa_reshape(ctx, reduced_axes_last(ctx, x, axes, order),
+                               OA_SHAPE(oa_elements(pass->dy[0]), reduced_count(&x->shape, axes)));
+  oa_matrix *before = oa_scan(ctx, rows, 1, (oa_scan_params){.product = true, .exclusive = true}, x->dtype);
+  oa_matrix *after =
+      oa_scan(ctx, rows, 1, (oa_scan_params){.product = true, .exclusive = true, .reverse = true}, x->dtype);
+  oa_matrix *others = oa_new_like(ctx, x), *target = oa_permute(ctx, others, order);
+  if (target) oa_copy_into(ctx, target, oa_regroup(ctx, oa_binary(ctx, oa_formula_mul, before, after), target->shape));
+  pass->dx[0] = oa_binary(ctx, oa_formula_mul, others, pass->dy[0]);
+}
+
+static oa_matrix *reduce_recorded(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
+  oa_matrix *y = reduce(ctx, params, x, axes);
+  reduce_record record = {params, axes};
+  bool sums = params.kind == OA_SUM, multiplies = params.kind == OA_PRODUCT;
+  return oa_record(ctx,
+                   sums         ? sum_gradient
+                   : multiplies ? product_gradient
+                                : extreme_gradient,
+                   OA_LIST(y), OA_LIST(x), OA_LIST(sums ? NULL : x, sums || multiplies ? NULL : y), OA_PARAMS(record));
+}
+
+oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes) {
+  return reduce_recorded(ctx, (oa_reduce_params){.kind = OA_SUM}, x, axes);
+}
+
+oa_matrix *oa_mean(oa_context *ctx, oa_matrix *x, unsigned axes) {
+  return reduce_recorded(ctx, (oa_reduce_params){.kind = OA_SUM, .mean = true}, x, axes);
+}
+
+// A row's variant is a reduction, or this.
+enum { MEAN = -1 };
+
+static oa_reduce_params params_of(const oa_context *ctx) {
+  return ctx->frame.variant == MEAN ? (oa_reduce_params){OA_SUM, true}
+                                    : (oa_reduce_params){(oa_reduction)ctx->frame.variant, false};
+}
+
+static bool expect_some(oa_context *ctx, const oa_matrix *x, unsigned axes) {
+  return OA_CHECK(ctx, reduced_count(&x->shape, axes) > 0, "shape %s has no elements to reduce", OA_TEXT(x->shape));
+}
+
+static oa_value sum_or_mean(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  int64_t dim = args[1].integer;
+  if (dim < -1 || dim >= x->shape.rank) {
+    return OA_REFUSE(ctx, "dim must be -1 (all elements) or in [0, %d), got %" PRId64, x->shape.rank, dim);
+  }
+  if (ctx->frame.variant == MEAN) expect_some(ctx, x, OA_ALL_AXES(x));
+  oa_matrix *y = reduce_recorded(ctx, params_of(ctx), x, dim == -1 ? OA_ALL_AXES(x) : 1U << dim);
+  return oa_of(dim == -1 ? oa_regroup(ctx, y, OA_SHAPE(1)) : y);
+}
+
+static oa_matrix *reduce_everything(oa_context *ctx, oa_reduction kind, oa_matrix *x) {
+  expect_some(ctx, x, OA_ALL_AXES(x));
+  return oa_regroup(ctx, oa_reduce(ctx, kind, x, OA_ALL_AXES(x)), OA_SHAPE(1));
+}
+
+static void max_gradient(oa_context *ctx, const oa_backward *pass) {
+  pass->dx[0] = oa_evaluate(ctx, oa_formula_maxBwd, oa_of(pass->saved[0]), oa_of(pass->saved[1]), oa_of(pass->dy[0]));
+}
+
+static oa_value max(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix, *y = reduce_everything(ctx, OA_MAXIMUM, x);
+  return oa_of(oa_record(ctx, max_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x, y), OA_NO_PARAMS));
+}
+
+static oa_value max_backward(oa_context *ctx, const oa_value *args) {
+  if (!oa_expect_elements(ctx, "maxValue", args[1].matrix, 1) || !oa_expect_elements(ctx, "dOut", args[2].matrix, 1))
+    return oa_nil();
+  oa_matrix *largest = oa_regroup(ctx, args[1].matrix, OA_SHAPE(1)), *dy = oa_regroup(ctx, args[2].matrix, OA_SHAPE(1));
+  return oa_of(oa_evaluate(ctx, oa_formula_maxBwd, args[0], oa_of(largest), oa_of(dy)));
+}
+
+static oa_value argmax(oa_context *ctx, const oa_value *args) {
+  return oa_read_scalar(ctx, reduce_everything(ctx, OA_ARG_MAXIMUM, args[0].matrix));
+}
+
+static oa_value reduce_axes(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  oa_reduce_params params = params_of(ctx);
+  unsigned axes;
+  if (!oa_read_axes(ctx, args[1], x->shape.rank, &axes) || (params.kind >= OA_MAXIMUM && !expect_some(ctx, x, axes)))
+    return oa_nil();
+  oa_matrix *y = reduce_recorded(ctx, params, x, axes);
+  oa_shape shape = x->shape;
+  for (int axis = shape.rank - 1; axis >= 0; axis--) {
+    if (axes >> axis & 1) shape = oa_shape_without(shape, axis);
+  }
+  return oa_of(args[2].boolean ? y : oa_regroup(ctx, y, shape));
+}
+
+static void cumsum_gradient(oa_context *ctx, const oa_backward *pass) {
+  pass->dx[0] =
+      oa_scan(ctx, pass->dy[0], *(const int *)pass->params, (oa_scan_params){.reverse = true}, pass->dy[0]->dtype);
+}
+
+static oa_value cumsum(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  int axis = oa_resolve_axis(ctx, args[1].integer, x->shape.rank);
+  oa_matrix *y = oa_scan(ctx, x, axis, (oa_scan_params){0}, result_dtype(OA_SUM, x->dtype));
+  return oa_of(oa_record(ctx, cumsum_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(axis)));
+}
+
+#define X OA_ARG(OPERAND, x)
+#define X_AND_DIM OA_ARG(FLOAT, x), OA_INTEGER_OR(dim, -1)
+#define AXES OA_OPTIONAL(ANY, axes), OA_BOOLEAN_OR(keepDims, false)
+#define AXIS OA_INTEGER_OR(axis, -1), OA_BOOLEAN_OR(keepDims, false)
+
+const oa_op oa_reductions_ops[] = {
+    OA_OP("sum", sum_or_mean, OA_SUM, 0, "The sum of everything (dim -1), or along dim, which stays.", X_AND_DIM),
+    OA_OP("mean", sum_or_mean, MEAN, 0, "The mean of everything (dim -1), or along dim, which stays.", X_AND_DIM),
+    OA_OP("max", max, 0, 0, "The largest of all elements; dim is ignored.", X_AND_DIM),
+    OA_OP("maxBwd", max_backward, 0, OA_NO_GRADIENT, "The gradient of max.", OA_ARG(FLOAT, x), OA_ARG(FLOAT, maxValue),
+          OA_ARG(FLOAT, dOut)),
+    OA_OP("argmax", argmax, 0, 0, "The flat index of the largest element, as a number; dim is ignored.", X_AND_DIM),
+    OA_OP("reduceSum", reduce_axes, OA_SUM, 0, "The sum over some axes.", X, AXES),
+    OA_OP("reduceMean", reduce_axes, MEAN, 0, "The mean over some axes.", OA_ARG(FLOAT, x), AXES),
+    OA_OP("reduceProd", reduce_axes, OA_PRODUCT, OA_WIDEN, "The product over some axes.", X, AXES),
+    OA_OP("reduceMax", reduce_axes, OA_MAXIMUM, OA_WIDEN, "The largest element over some axes.", X, AXES),
+    OA_OP("reduceMin", reduce_axes, OA_MINIMUM, OA_WIDEN, "The smallest element over some axes.", X, AXES),
+    OA_OP("argMaxAlong", reduce_axes, OA_ARG_MAXIMUM, 0, "The position of the largest along an axis.", X, AXIS),
+    OA_OP("argMinAlong", reduce_axes, OA_ARG_MINIMUM, 0, "The position of the smallest along an axis.", X, AXIS),
+    OA_OP("cumsum", cumsum, 0, 0, "The running sum along an axis.", X, OA_INTEGER_OR(axis, -1)),
+    {0},
+};

@@ -1,0 +1,268 @@
+// Ops that take matrices apart and put them together.
+#include "core/ops/ops.h"
+
+// Per axis: `count` positions from `start` on, `step` apart. A step of 0 picks one position and removes the axis.
+typedef struct {
+  int rank;
+  struct range {
+    int64_t start, count, step;
+  } ranges[OA_MAX_RANK];
+} selection;
+
+static selection everything(const oa_shape *shape) {
+  selection all = {.rank = shape->rank};
+  for (int axis = 0; axis < shape->rank; axis++) all.ranges[axis] = (struct range){0, shape->size[axis], 1};
+  return all;
+}
+
+static oa_matrix *selected(oa_context *ctx, const oa_matrix *x, const selection *chosen) {
+  oa_matrix *y = oa_alias(ctx, x);
+  if (!y) return NULL;
+  int kept = 0;
+  for (int axis = 0; axis < chosen->rank; axis++) {
+    struct range range = chosen->ranges[axis];
+    if (range.count > 0) y->offset += range.start * x->stride[axis];
+    if (range.step == 0) continue;
+    y->shape.size[kept] = range.count;
+    y->stride[kept++] = range.count > 1 ? range.step * x->stride[axis] : 1;
+  }
+  y->shape.rank = kept;
+  if (kept == 0) y->shape = OA_SHAPE(1);
+  return y;
+}
+
+static oa_matrix *spread(oa_context *ctx, oa_shape shape, const selection *chosen, oa_matrix *dy) {
+  oa_matrix *dx = oa_zeros(ctx, dy->dtype, shape);
+  oa_copy_into(ctx, selected(ctx, dx, chosen), dy);
+  return dx;
+}
+
+static void selection_gradient(oa_context *ctx, const oa_backward *pass) {
+  pass->dx[0] = spread(ctx, pass->inputs[0].shape, pass->params, pass->dy[0]);
+}
+
+static oa_matrix *select_from(oa_context *ctx, oa_matrix *x, selection chosen) {
+  oa_matrix *y = selected(ctx, x, &chosen);
+  return oa_record(ctx, selection_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(chosen));
+}
+
+static selection along(const oa_shape *shape, int axis, int64_t start, int64_t length) {
+  selection chosen = everything(shape);
+  chosen.ranges[axis] = (struct range){start, length, 1};
+  return chosen;
+}
+
+oa_matrix *oa_narrow(oa_context *ctx, oa_matrix *x, int axis, int64_t start, int64_t length) {
+  return oa_failed(ctx) ? NULL : select_from(ctx, x, along(&x->shape, axis, start, length));
+}
+
+static bool read_range(oa_context *ctx, const oa_table *given, int64_t size, struct range *range) {
+  if (!OA_CHECK(ctx, given->item_count <= 3 && given->field_count == 0, "a range is {start, stop, step}")) return false;
+  int64_t step = 1;
+  if (given->item_count == 3 && !oa_expect_integer(ctx, given->items[2], "a range's step", &step)) return false;
+  if (!OA_CHECK(ctx, step != 0, "a range's step must not be 0")) return false;
+  int64_t lowest = step > 0 ? 0 : -1, highest = lowest + size;
+  int64_t bounds[2] = {step > 0 ? lowest : highest, step > 0 ? highest : lowest};
+  for (int i = 0; i < oa_min(given->item_count, 2); i++) {
+    if (given->items[i].type == OA_NIL) continue;
+    if (!oa_expect_integer(ctx, given->items[i], "a range's bound", &bounds[i])) return false;
+    bounds[i] = oa_max(lowest, oa_min(bounds[i] < 0 ? bounds[i] + size : bounds[i], highest));
+  }
+  int64_t span = bounds[1] - bounds[0];
+  bool moves = step > 0 ? span > 0 : span < 0;
+  *range = (struct range){bounds[0], moves ? (span - (step > 0 ? 1 : -1)) / step + 1 : 0, step};
+  return true;
+}
+
+static bool read_position(oa_context *ctx, oa_value given, int axis, int64_t size, struct range *range) {
+  int64_t position;
+  if (!OA_CHECK(ctx, oa_whole_number(given, &position), "an index must be an integer or a range, got %s",
+                OA_DESCRIBE(given)) ||
+      !OA_CHECK(ctx, position >= -size && position < size, "index %" PRId64 " is outside [0, %" PRId64 ") on axis %d",
+                position, size, axis)) {
+    return false;
+  }
+  *range = (struct range){position < 0 ? position + size : position, 1, 0};
+  return true;
+}
+
+oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *index) {
+  if (oa_failed(ctx)) return NULL;
+  if (index->field_count > 0)
+    return oa_fail(ctx, "the index must be an array, got the field '%.40s'", index->fields[0].name);
+  if (index->item_count > x->shape.rank)
+    return oa_fail(ctx, "%d indices are too many for shape %s", index->item_count, OA_TEXT(x->shape));
+  selection chosen = everything(&x->shape);
+  for (int axis = 0; axis < index->item_count; axis++) {
+    oa_value entry = index->items[axis];
+    bool valid = entry.type == OA_TABLE ? read_range(ctx, entry.table, x->shape.size[axis], &chosen.ranges[axis])
+                                        : read_position(ctx, entry, axis, x->shape.size[axis], &chosen.ranges[axis]);
+    if (!valid) return NULL;
+  }
+  return select_from(ctx, x, chosen);
+}
+
+typedef struct {
+  int axis;
+  int64_t stride[OA_MAX_RANK], sizes[];
+} pieces_record;
+
+// One node serves all pieces, so the gradient is written once. It is laid out like the input, which makes the way back
+// through a permutation free.
+static void pieces_gradient(oa_context *ctx, const oa_backward *pass) {
+  const pieces_record *record = pass->params;
+  oa_matrix *dx = oa_new_ordered(ctx, pass->inputs[0].dtype, pass->inputs[0].shape, record->stride);
+  int64_t start = 0;
+  for (int i = 0; i < pass->output_count; start += record->sizes[i++]) {
+    oa_matrix *part = oa_alias_range(ctx, dx, record->axis, start, record->sizes[i]);
+    oa_evaluate_into(ctx, part, oa_formula_copy, pass->dy[i] ? oa_of(pass->dy[i]) : oa_integer(0), oa_nil(), oa_nil());
+  }
+  pass->dx[0] = dx;
+}
+
+bool oa_pieces(oa_context *ctx, oa_matrix *x, int axis, const int64_t *sizes, int count, oa_matrix **pieces) {
+  size_t bytes = sizeof(pieces_record) + (size_t)count * sizeof *sizes;
+  pieces_record *record = oa_scratch(ctx, 1, bytes);
+  if (!record || count == 0) return record != NULL;
+  record->axis = axis;
+  memcpy(record->stride, x->stride, sizeof record->stride);
+  memcpy(record->sizes, sizes, (size_t)count * sizeof *sizes);
+  int64_t start = 0;
+  for (int i = 0; i < count; start += sizes[i++]) pieces[i] = oa_alias_range(ctx, x, axis, start, sizes[i]);
+  return oa_record(ctx, pieces_gradient, (oa_matrices){pieces, count}, OA_LIST(x), OA_NO_MATRICES,
+                   (oa_params){record, bytes});
+}
+
+static void concat_gradient(oa_context *ctx, const oa_backward *pass) {
+  int axis = *(const int *)pass->params;
+  int64_t start = 0;
+  for (int i = 0; i < pass->input_count; start += pass->inputs[i++].shape.size[axis]) {
+    if (oa_wanted(pass, i))
+      pass->dx[i] = oa_alias_range(ctx, pass->dy[0], axis, start, pass->inputs[i].shape.size[axis]);
+  }
+}
+
+oa_matrix *oa_concat(oa_context *ctx, oa_matrices parts, int axis) {
+  if (oa_failed(ctx)) return NULL;
+  const oa_shape *first = &parts.items[0]->shape;
+  oa_shape shape = oa_shape_with(*first, axis, 0);
+  for (int i = 0; i < parts.count; i++) {
+    const oa_shape *own = &parts.items[i]->shape, expected = oa_shape_with(*first, axis, own->size[axis]);
+    if (!oa_same_shape(own, &expected))
+      return oa_fail(ctx, "shapes %s and %s differ outside axis %d", OA_TEXT(*first), OA_TEXT(*own), axis);
+    shape.size[axis] += own->size[axis];
+    if (!oa_check_shape(ctx, &shape)) return NULL;
+  }
+  oa_matrix *y = oa_new(ctx, parts.items[0]->dtype, shape);
+  int64_t start = 0;
+  for (int i = 0; i < parts.count; start += oa_size(parts.items[i++], axis)) {
+    oa_copy_into(ctx, oa_alias_range(ctx, y, axis, start, oa_size(parts.items[i], axis)), parts.items[i]);
+  }
+  return oa_record(ctx, concat_gradient, OA_LIST(y), parts, OA_NO_MATRICES, OA_PARAMS(axis));
+}
+
+static oa_value concat(oa_context *ctx, const oa_value *args) {
+  oa_matrices parts = args[0].matrices;
+  return oa_of(oa_concat(ctx, parts, oa_resolve_axis(ctx, args[1].integer, parts.items[0]->shape.rank)));
+}
+
+static oa_value stack(oa_context *ctx, const oa_value *args) {
+  oa_matrices given = args[0].matrices;
+  int axis = oa_resolve_axis(ctx, args[1].integer, given.items[0]->shape.rank + 1);
+  oa_matrix **parts = oa_scratch(ctx, (size_t)given.count, sizeof(oa_matrix *));
+  for (int i = 0; i < given.count && oa_expect_shape(ctx, "every input", given.items[i], given.items[0]->shape); i++) {
+    parts[i] = oa_unsqueeze(ctx, given.items[i], axis);
+  }
+  return oa_of(oa_concat(ctx, (oa_matrices){parts, given.count}, axis));
+}
+
+static oa_value split(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  int count = args[1].table->item_count, axis = oa_resolve_axis(ctx, args[2].integer, x->shape.rank);
+  int64_t *sizes = oa_scratch(ctx, (size_t)count, sizeof *sizes), total = 0;
+  oa_matrix **pieces = oa_scratch(ctx, (size_t)count, sizeof(oa_matrix *));
+  if (!oa_expect_at_least(ctx, "the number of sizes", count, 1)) return oa_nil();
+  for (int i = 0; i < count; i++) {
+    if (!oa_expect_integer(ctx, args[1].table->items[i], "a size", &sizes[i]) ||
+        !oa_expect_at_least(ctx, "a size", sizes[i], 0))
+      return oa_nil();
+    if (__builtin_add_overflow(total, sizes[i], &total)) total = INT64_MAX;
+  }
+  if (total != oa_size(x, axis)) {
+    return OA_REFUSE(ctx, "the sizes add up to %" PRId64 ", but axis %d of shape %s has %" PRId64, total, axis,
+                     OA_TEXT(x->shape), oa_size(x, axis));
+  }
+  if (!oa_pieces(ctx, x, axis, sizes, count, pieces)) return oa_nil();
+  for (int i = 0; i < count; i++) pieces[i] = oa_copy(ctx, pieces[i]);
+  return oa_array_of(ctx, (oa_matrices){pieces, count});
+}
+
+static oa_value unstack(oa_context *ctx, const oa_value *args) {
+  enum { MOST_PIECES = 1 << 24 };
+  oa_matrix *x = args[0].matrix;
+  int axis = oa_resolve_axis(ctx, args[1].integer, x->shape.rank);
+  if (axis < 0) return oa_nil();
+  if (oa_size(x, axis) > MOST_PIECES)
+    return OA_REFUSE(ctx, "axis %d of shape %s gives more than %d views", axis, OA_TEXT(x->shape), MOST_PIECES);
+  int count = (int)oa_size(x, axis);
+  int64_t *ones = oa_scratch(ctx, (size_t)count, sizeof *ones);
+  oa_matrix **pieces = oa_scratch(ctx, (size_t)count, sizeof(oa_matrix *));
+  for (int i = 0; ones && i < count; i++) ones[i] = 1;
+  if (!oa_pieces(ctx, x, axis, ones, count, pieces)) return oa_nil();
+  for (int i = 0; i < count; i++) pieces[i] = oa_regroup(ctx, pieces[i], oa_shape_without(x->shape, axis));
+  return oa_array_of(ctx, (oa_matrices){pieces, count});
+}
+
+// From the arguments dim, start and end.
+static bool read_slice(oa_context *ctx, const oa_shape *shape, const oa_value *args, int *axis) {
+  *axis = oa_resolve_axis(ctx, args[0].integer, shape->rank);
+  int64_t start = args[1].integer, end = args[2].integer;
+  return *axis >= 0 && OA_CHECK(ctx, start >= 0 && start <= end && end <= shape->size[*axis],
+                                "[%" PRId64 ", %" PRId64 ") is no range within axis %d of shape %s", start, end, *axis,
+                                OA_TEXT(*shape));
+}
+
+static oa_value slice(oa_context *ctx, const oa_value *args) {
+  int axis;
+  if (!read_slice(ctx, &args[0].matrix->shape, args + 1, &axis)) return oa_nil();
+  return oa_of(oa_copy(ctx, oa_narrow(ctx, args[0].matrix, axis, args[2].integer, args[3].integer - args[2].integer)));
+}
+
+static oa_value slice_backward(oa_context *ctx, const oa_value *args) {
+  const oa_shape *shape = args[0].shape;
+  int axis;
+  if (!read_slice(ctx, shape, args + 1, &axis)) return oa_nil();
+  int64_t length = args[3].integer - args[2].integer;
+  oa_expect_shape(ctx, "dOut", args[4].matrix, oa_shape_with(*shape, axis, length));
+  selection chosen = along(shape, axis, args[2].integer, length);
+  return oa_of(spread(ctx, *shape, &chosen, args[4].matrix));
+}
+
+static oa_value subscript(oa_context *ctx, const oa_value *args) {
+  return oa_of(oa_subscript(ctx, args[0].matrix, args[1].table));
+}
+
+static oa_value assign(oa_context *ctx, const oa_value *args) {
+  oa_matrix *target = args[2].table ? oa_subscript(ctx, args[0].matrix, args[2].table) : args[0].matrix;
+  oa_update(ctx, oa_formula_copy, target,
+            args[1].type == OA_MATRIX ? args[1] : oa_adopt(ctx, args[1], args[0].matrix->dtype));
+  return oa_nil();
+}
+
+#define X OA_ARG(OPERAND, x)
+#define RANGE OA_ARG(INTEGER, dim), OA_ARG(INTEGER, start), OA_ARG(INTEGER, end)
+
+const oa_op oa_slices_ops[] = {
+    OA_OP("subscript", subscript, 0, 0, "A view chosen by a position or a range per axis.", X, OA_ARG(TABLE, index)),
+    OA_OP("assign", assign, 0, 0, "Writes src into dst, or into a subscript of it.", OA_ARG(OPERAND, dst),
+          OA_ARG(OPERAND_OR_NUMBER, src), OA_OPTIONAL(TABLE, index)),
+    OA_OP("slice", slice, 0, 0, "A copy of [start, end) along an axis.", X, RANGE),
+    OA_OP("sliceBwd", slice_backward, 0, 0, "The gradient of slice.", OA_ARG(SHAPE, inputShape), RANGE,
+          OA_ARG(FLOAT, dOut)),
+    OA_OP("split", split, 0, 0, "Copies of consecutive pieces along an axis.", X, OA_ARG(TABLE, sizes),
+          OA_INTEGER_OR(dim, 0)),
+    OA_OP("unstack", unstack, 0, 0, "One view per position along an axis.", X, OA_INTEGER_OR(axis, 0)),
+    OA_OP("concat", concat, 0, 0, "Joins matrices along an axis.", OA_ARG(OPERANDS, matrices), OA_INTEGER_OR(dim, 0)),
+    OA_OP("stack", stack, 0, 0, "Joins matrices along a new axis.", OA_ARG(OPERANDS, inputs), OA_INTEGER_OR(axis, 0)),
+    {0},
+};

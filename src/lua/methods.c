@@ -1,0 +1,134 @@
+// The methods of a matrix that are not ops.
+#include "core/ops/ops.h"
+#include "lua/binding.h"
+
+// For the methods that run without a frame: only a call that is about to fail opens one, for its name.
+static oa_matrix *self(lua_State *L, const char *method) {
+  const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
+  if (handle && handle->matrix && handle->state->ctx) return handle->matrix;
+  oa_frame enclosing = oa_lua_enter(L, method);
+  oa_context *ctx = oa_lua_context(L);
+  oa_value value = oa_lua_to_value(L, 1);
+  oa_fail(ctx, "expected a matrix, got %s; methods are called with a colon, as in m:%s()", OA_DESCRIBE(value), method);
+  oa_leave(ctx, enclosing);
+  oa_lua_check(L);
+  __builtin_unreachable();
+}
+
+static int shape(lua_State *L) {
+  oa_shape sizes = self(L, "shape")->shape;
+  lua_createtable(L, sizes.rank, 0);
+  for (int axis = 0; axis < sizes.rank; axis++) {
+    lua_pushinteger(L, sizes.size[axis]);
+    lua_rawseti(L, -2, axis + 1);
+  }
+  return 1;
+}
+
+static int size(lua_State *L) {
+  const oa_matrix *m = self(L, "size");
+  if (lua_isnoneornil(L, 2)) {
+    lua_pushinteger(L, oa_elements(m));
+    return 1;
+  }
+  oa_context *ctx = oa_lua_context(L);
+  oa_frame enclosing = oa_enter(ctx, "size");
+  int64_t dim;
+  int axis = oa_expect_integer(ctx, oa_lua_to_value(L, 2), "dim", &dim) ? oa_resolve_axis(ctx, dim, m->shape.rank) : 0;
+  oa_leave(ctx, enclosing);
+  oa_lua_check(L);
+  lua_pushinteger(L, m->shape.size[axis]);
+  return 1;
+}
+
+static int length(lua_State *L) {
+  lua_pushinteger(L, self(L, "size")->shape.size[0]);
+  return 1;
+}
+
+static int dtype(lua_State *L) {
+  lua_pushstring(L, oa_dtype_name(self(L, "dtype")->dtype));
+  return 1;
+}
+
+static int device(lua_State *L) {
+  lua_pushstring(L, oa_device_of(self(L, "device"))->name);
+  return 1;
+}
+
+static int keep(lua_State *L) {
+  self(L, "keep");
+  oa_lua_keep_handle(oa_lua_to_handle(L, 1));
+  lua_settop(L, 1);
+  return 1;
+}
+
+static int release(lua_State *L) {
+  oa_lua_handle *handle = oa_lua_to_handle(L, 1);
+  if (!handle) self(L, "free");
+  oa_lua_release_handle(handle);
+  return 0;
+}
+
+static int zero_grad(lua_State *L) {
+  oa_drop_gradient(oa_lua_context(L), self(L, "zeroGrad"));
+  return 0;
+}
+
+static int to(lua_State *L) {
+  oa_matrix *m = oa_lua_check_matrix(L, 1);
+  oa_lua_push_matrix(L, oa_to_device(oa_lua_context(L), m, oa_lua_check_device(L, 2)));
+  return 1;
+}
+
+static int requires_grad(lua_State *L) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_matrix *m = oa_lua_check_matrix(L, 1);
+  oa_value flag = oa_lua_to_value(L, 2);
+  if (flag.type == OA_NIL) {
+    lua_pushboolean(L, m->node != NULL);
+    return 1;
+  }
+  if (OA_CHECK(ctx, flag.type == OA_BOOLEAN, "the flag must be true or false, got %s", OA_DESCRIBE(flag))) {
+    oa_require_gradient(ctx, m, flag.boolean);
+  }
+  lua_settop(L, 1);
+  return 1;
+}
+
+static int grad(lua_State *L) {
+  oa_matrix *gradient = oa_gradient_of(oa_lua_check_matrix(L, 1));
+  if (!gradient) {
+    lua_pushnil(L);
+    return 1;
+  }
+  oa_lua_push_matrix(L, oa_alias(oa_lua_context(L), gradient));
+  oa_lua_keep_handle(oa_lua_to_handle(L, -1));
+  return 1;
+}
+
+static int backward(lua_State *L) {
+  oa_matrix *loss = oa_lua_check_matrix(L, 1);
+  oa_context *ctx = oa_lua_context(L);
+  if (OA_CHECK(ctx, lua_isnoneornil(L, 2), "takes no argument; weigh the result and sum it instead"))
+    oa_run_backward(ctx, loss);
+  return 0;
+}
+
+void oa_lua_add_methods(lua_State *L) {
+  static const luaL_Reg plain[] = {
+      {"shape", shape}, {"size", size},    {"dtype", dtype},        {"device", device},
+      {"keep", keep},   {"free", release}, {"zeroGrad", zero_grad}, {NULL, NULL},
+  };
+  static const luaL_Reg guarded[] = {
+      {"to", to}, {"requiresGrad", requires_grad}, {"grad", grad}, {"backward", backward}, {NULL, NULL},
+  };
+  oa_lua_set_plain_functions(L, plain);
+  oa_lua_set_functions(L, guarded);
+}
+
+void oa_lua_add_metamethods(lua_State *L) {
+  static const luaL_Reg metamethods[] = {{"__gc", release}, {"__close", release}, {"__len", length}, {NULL, NULL}};
+  oa_lua_set_plain_functions(L, metamethods);
+  oa_lua_add_operators(L);
+}

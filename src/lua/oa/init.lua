@@ -1,0 +1,37 @@
+-- The `oa` module: every op, and the rest of the library on first use.
+local modes = require "oa.modes"
+local native = require "oa.native"
+require "oa.matrix"
+
+---@class oa
+---@field [string] any
+local oa = {
+  scope = modes.scope,
+  noGrad = modes.noGrad,
+  detectAnomaly = modes.detectAnomaly,
+}
+
+for name, op in pairs(native.ops) do oa[name] = op end
+for _, name in ipairs { "matrix", "isMatrix", "devices", "device", "setDevice", "sync", "threads", "setThreads", "memory",
+  "clock" } do
+  oa[name] = native[name]
+end
+
+-- Loaded when first read, which keeps start-up short: modules of that name, and fields of other modules.
+local SUBMODULES = { nn = true, optim = true, data = true, models = true, cli = true, tokenizer = true }
+local PROVIDERS = {
+  save = "oa.native.files",
+  load = "oa.native.files",
+  serialize = "oa.native.files",
+  deserialize = "oa.native.files",
+  saveCheckpoint = "oa.checkpoint",
+  loadCheckpoint = "oa.checkpoint",
+}
+
+return setmetatable(oa, {
+  __index = function(_, name)
+    local value = SUBMODULES[name] and require("oa." .. name) or PROVIDERS[name] and require(PROVIDERS[name])[name]
+    if value then oa[name] = value end
+    return value
+  end,
+})

@@ -1,0 +1,105 @@
+// One C function serves every row of the op table, and the arithmetic operators.
+#include "core/op.h"
+#include "lua/binding.h"
+
+#define OP_ROW lua_upvalueindex(OA_LUA_UPVALUES + 1)
+
+static oa_value run(lua_State *L, oa_context *ctx, const oa_op *op, int count) {
+  oa_value args[OA_MAX_ARGUMENTS];
+  if (count > OA_MAX_ARGUMENTS) return OA_REFUSE(ctx, "%d arguments are too many", count);
+  for (int i = 0; i < count; i++) args[i] = oa_lua_to_value(L, i + 1);
+  return oa_failed(ctx) ? oa_nil() : oa_call(ctx, op, args, count);
+}
+
+static int push_result(lua_State *L) {
+  oa_lua_push_value(L, *(const oa_value *)lua_touserdata(L, 1));
+  return 1;
+}
+
+#define PUSH_RESULT lua_upvalueindex(OA_LUA_UPVALUES + 2)
+
+// Nothing raises while the frame is open: the handle of the usual result is made first, and other results are pushed
+// in a protected call.
+static int call_op(lua_State *L) {
+  const oa_op *op = lua_touserdata(L, OP_ROW);
+  int count = lua_gettop(L);
+  oa_lua_handle *handle = oa_lua_new_handle(L);
+  oa_frame enclosing = oa_lua_enter(L, op->name);
+  oa_context *ctx = handle->state->ctx;
+  uint64_t writes = ctx->write_count;
+  oa_value result = run(L, ctx, op, count);
+  if (ctx->status == OA_OUT_OF_MEMORY && ctx->write_count == writes) {
+    oa_leave(ctx, enclosing);
+    oa_clear_error(ctx);
+    oa_lua_collect(L);
+    enclosing = oa_lua_enter(L, op->name);
+    result = run(L, ctx, op, count);
+  }
+  int status = LUA_OK;
+  if (result.type == OA_MATRIX) {
+    oa_lua_fill_handle(L, handle, result.matrix);
+  } else if (result.type != OA_NIL) {
+    lua_pushvalue(L, PUSH_RESULT);
+    lua_pushlightuserdata(L, &result);
+    status = lua_pcall(L, 1, 1, 0);
+  }
+  oa_leave(ctx, enclosing);
+  if (status != LUA_OK) return lua_error(L);
+  oa_lua_check(L);
+  return result.type != OA_NIL;
+}
+
+// Lua passes the operand of a unary operator twice.
+static int call_unary_op(lua_State *L) {
+  lua_settop(L, 1);
+  return call_op(L);
+}
+
+// Sets a field of the table that lies below the closure of `push_result`.
+static void set_op(lua_State *L, const char *name, const oa_op *op, lua_CFunction function) {
+  oa_lua_push_upvalues(L);
+  lua_pushlightuserdata(L, (void *)op);
+  lua_pushvalue(L, -(OA_LUA_UPVALUES + 2));
+  lua_pushcclosure(L, function, OA_LUA_UPVALUES + 2);
+  lua_setfield(L, -3, name);
+}
+
+static void push_result_pusher(lua_State *L) {
+  oa_lua_push_upvalues(L);
+  lua_pushcclosure(L, push_result, OA_LUA_UPVALUES);
+}
+
+// Enters the op under its name in `table[list]`.
+static void list_op(lua_State *L, int table, const char *list, const char *name) {
+  luaL_getsubtable(L, table, list);
+  lua_getfield(L, table, name);
+  lua_setfield(L, -2, name);
+  lua_pop(L, 1);
+}
+
+void oa_lua_add_ops(lua_State *L) {
+  int table = lua_gettop(L);
+  push_result_pusher(L);
+  for (const oa_op *const *family = oa_op_families; *family; family++) {
+    for (const oa_op *op = *family; op->name; op++) {
+      set_op(L, op->name, op, call_op);
+      if (op->flags & OA_PRIVATE) continue;
+      list_op(L, table, "ops", op->name);
+      oa_argument_kind first = op->arguments[0].kind;
+      bool takes_matrix = first == OA_ARG_ANY || (first <= OA_ARG_INDICES && first != OA_ARG_OPERANDS);
+      if (op->arguments[0].name && takes_matrix) list_op(L, table, "methods", op->name);
+    }
+  }
+  lua_pop(L, 1);
+}
+
+void oa_lua_add_operators(lua_State *L) {
+  static const char *const operators[][2] = {
+      {"__add", "add"},   {"__sub", "sub"}, {"__mul", "mul"},   {"__div", "div"},
+      {"__idiv", "idiv"}, {"__mod", "mod"}, {"__pow", "power"},
+  };
+  push_result_pusher(L);
+  for (int i = 0; i < OA_COUNT(operators); i++) set_op(L, operators[i][0], oa_find_op(operators[i][1]), call_op);
+  set_op(L, "__unm", oa_find_op("neg"), call_unary_op);
+  lua_pop(L, 1);
+}

@@ -1,0 +1,128 @@
+// The binding's state, its errors, and the frames in which its functions run.
+#include "core/device.h"
+#include "lua/binding.h"
+
+// Lua's collector sees a few bytes per matrix, so it is also run once the matrices have grown by this much.
+enum { LEAST_GROWTH = 4 << 20, GROWTH_PER_HEAP_BYTE = 4 };
+
+static const char STATE_KEY[] = "oa.state", METATABLE_KEY[] = "oa.Matrix", THREADS_KEY[] = "oa.threads";
+
+// Made before any matrix, and so finalized after them all.
+static int close_state(lua_State *L) {
+  oa_lua_state *state = lua_touserdata(L, 1);
+  oa_context_free(state->ctx);
+  state->ctx = NULL;
+  return 0;
+}
+
+static void create_state(lua_State *L) {
+  oa_lua_state *state = lua_newuserdatauv(L, sizeof *state, 0);
+  *state = (oa_lua_state){.collect_at = LEAST_GROWTH};
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, close_state);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  state->ctx = oa_context_new();
+  if (!state->ctx) luaL_error(L, "oa: not enough memory to start");
+  luaL_newmetatable(L, METATABLE_KEY);
+  lua_newtable(L);
+  lua_createtable(L, 0, 1);
+  lua_pushliteral(L, "k");
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
+  lua_setfield(L, LUA_REGISTRYINDEX, THREADS_KEY);
+  lua_pop(L, 1);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, LUA_REGISTRYINDEX, STATE_KEY);
+}
+
+void oa_lua_push_upvalues(lua_State *L) {
+  if (lua_getfield(L, LUA_REGISTRYINDEX, STATE_KEY) == LUA_TNIL) {
+    lua_pop(L, 1);
+    create_state(L);
+  }
+  lua_getfield(L, LUA_REGISTRYINDEX, METATABLE_KEY);
+  lua_getfield(L, LUA_REGISTRYINDEX, THREADS_KEY);
+}
+
+// The innermost line outside C and the built-in library.
+static void push_script_position(lua_State *L) {
+  lua_Debug frame;
+  for (int level = 0; lua_getstack(L, level, &frame); level++) {
+    lua_getinfo(L, "Sl", &frame);
+    if (frame.currentline <= 0 || strncmp(frame.source, "@[oa]", strlen("@[oa]")) == 0) continue;
+    lua_pushfstring(L, "%s:%d: ", frame.short_src, frame.currentline);
+    return;
+  }
+  lua_pushliteral(L, "");
+}
+
+int oa_lua_raise(lua_State *L, const char *message) {
+  char text[sizeof((oa_context *)NULL)->message * 4]; // a finalizer that runs below could overwrite the original
+  snprintf(text, sizeof text, "%s", message);
+  push_script_position(L);
+  lua_pushstring(L, text);
+  lua_concat(L, 2);
+  return lua_error(L);
+}
+
+void oa_lua_check(lua_State *L) {
+  oa_context *ctx = oa_lua_context(L);
+  if (!oa_failed(ctx)) return;
+  oa_clear_error(ctx);
+  oa_lua_raise(L, ctx->message);
+}
+
+// A full collection works in both of Lua's modes. The growth allowed before the next one is in proportion to the heap
+// that it has to walk, and to the matrices that survived, which bounds both its cost and the waste.
+bool oa_lua_collect(lua_State *L) {
+  oa_lua_state *state = oa_lua_state_of(L);
+  if (lua_gc(L, LUA_GCISRUNNING) != 1) return false;
+  lua_gc(L, LUA_GCCOLLECT);
+  size_t live = oa_live_bytes(state->ctx), heap = (size_t)lua_gc(L, LUA_GCCOUNT) * 1024;
+  state->collect_at = live + live / 2 + heap * GROWTH_PER_HEAP_BYTE + LEAST_GROWTH;
+  return true;
+}
+
+oa_frame oa_lua_enter(lua_State *L, const char *op) {
+  oa_lua_state *state = oa_lua_state_of(L);
+  if (!state->ctx) luaL_error(L, "oa is closed");
+  if (oa_live_bytes(state->ctx) > state->collect_at) oa_lua_collect(L);
+  const oa_lua_thread *thread = oa_lua_find_thread(L);
+  oa_frame enclosing = oa_enter(state->ctx, op);
+  state->ctx->frame.recording = !thread || thread->recording;
+  return enclosing;
+}
+
+#define GUARDED_FUNCTION lua_upvalueindex(OA_LUA_UPVALUES + 1)
+#define GUARDED_NAME lua_upvalueindex(OA_LUA_UPVALUES + 2)
+
+static int call_guarded(lua_State *L) {
+  lua_pushvalue(L, GUARDED_FUNCTION);
+  lua_insert(L, 1);
+  oa_frame enclosing = oa_lua_enter(L, lua_touserdata(L, GUARDED_NAME));
+  int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
+  oa_leave(oa_lua_context(L), enclosing);
+  if (status != LUA_OK) {
+    oa_clear_error(oa_lua_context(L));
+    return lua_error(L);
+  }
+  oa_lua_check(L);
+  return lua_gettop(L);
+}
+
+void oa_lua_set_functions(lua_State *L, const luaL_Reg *functions) {
+  for (; functions->name; functions++) {
+    oa_lua_push_upvalues(L);
+    oa_lua_push_upvalues(L);
+    lua_pushcclosure(L, functions->func, OA_LUA_UPVALUES);
+    lua_pushlightuserdata(L, (void *)functions->name);
+    lua_pushcclosure(L, call_guarded, OA_LUA_UPVALUES + 2);
+    lua_setfield(L, -2, functions->name);
+  }
+}
+
+void oa_lua_set_plain_functions(lua_State *L, const luaL_Reg *functions) {
+  oa_lua_push_upvalues(L);
+  luaL_setfuncs(L, functions, OA_LUA_UPVALUES);
+}

@@ -1,0 +1,159 @@
+// Elements between matrices and Lua arrays.
+#include "core/ops/ops.h"
+#include "lua/binding.h"
+
+static void push_element(lua_State *L, const void *elements, int64_t index, oa_dtype dtype) {
+  if (oa_is_float(dtype)) {
+    lua_pushnumber(L, oa_read_float(elements, index, dtype));
+  } else {
+    lua_pushinteger(L, oa_read_integer(elements, index, dtype));
+  }
+}
+
+// Stores the `count` numbers of the array on top of the stack, from element `first` on.
+static void read_numbers(lua_State *L, void *elements, int64_t first, int64_t count, oa_dtype dtype) {
+  oa_context *ctx = oa_lua_context(L);
+  for (int64_t i = 0; i < count; i++) {
+    int type = lua_rawgeti(L, -1, i + 1);
+    if (type != LUA_TNUMBER)
+      oa_fail(ctx, "element %" PRId64 " must be a number, got a %s value", first + i, lua_typename(L, type));
+    oa_value number = oa_lua_to_value(L, -1);
+    oa_write_element(elements, first + i, dtype, oa_is_float(dtype) ? number : oa_adopt(ctx, number, dtype));
+    oa_lua_check(L);
+    lua_pop(L, 1);
+  }
+}
+
+// Reads the array on top of the stack, which holds axes `axis` and up, from element `first` on.
+static void read_nested(lua_State *L, void *elements, int64_t first, const oa_shape *shape, int axis, oa_dtype dtype) {
+  oa_context *ctx = oa_lua_context(L);
+  if (!lua_istable(L, -1) || (int64_t)lua_rawlen(L, -1) != shape->size[axis]) {
+    oa_fail(ctx,
+            "the array is ragged: its first entries give shape %s, but the one at element %" PRId64
+            " on axis %d differs",
+            OA_TEXT(*shape), first, axis);
+  }
+  oa_lua_check(L);
+  if (axis == shape->rank - 1) {
+    read_numbers(L, elements, first, shape->size[axis], dtype);
+    return;
+  }
+  int64_t stride = oa_shape_product(shape, axis + 1, shape->rank);
+  for (int64_t i = 0; i < shape->size[axis]; i++) {
+    lua_rawgeti(L, -1, i + 1);
+    read_nested(L, elements, first + i * stride, shape, axis + 1, dtype);
+    lua_pop(L, 1);
+  }
+}
+
+static int from_table(lua_State *L) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_value name = oa_lua_to_value(L, 2);
+  oa_dtype dtype = OA_F32;
+  if (name.type != OA_NIL && (name.type != OA_STRING || !oa_dtype_named(name.text, &dtype))) {
+    oa_fail(ctx, "dtype must be one of " OA_DTYPE_NAMES ", got %s", OA_DESCRIBE(name));
+  }
+  if (!lua_istable(L, 1)) oa_fail(ctx, "expected nested arrays of numbers, got %s", OA_DESCRIBE(oa_lua_to_value(L, 1)));
+  oa_shape shape = {0};
+  for (lua_settop(L, 1); lua_istable(L, -1) && shape.rank < OA_MAX_RANK; lua_rawgeti(L, -1, 1)) {
+    shape.size[shape.rank++] = (int64_t)lua_rawlen(L, -1);
+  }
+  if (lua_istable(L, -1)) oa_fail(ctx, "the array is nested more than %d deep, or holds itself", OA_MAX_RANK);
+  oa_check_shape(ctx, &shape);
+  oa_lua_check(L);
+  void *elements = oa_scratch(ctx, (size_t)oa_shape_product(&shape, 0, shape.rank), oa_dtype_size(dtype));
+  lua_settop(L, 1);
+  read_nested(L, elements, 0, &shape, 0, dtype);
+  oa_lua_push_matrix(L, oa_upload(ctx, dtype, shape, elements));
+  return 1;
+}
+
+static void *download(lua_State *L, oa_matrix *m) {
+  void *elements = oa_scratch(oa_lua_context(L), oa_bytes(m), 1);
+  oa_download(oa_lua_context(L), m, elements);
+  oa_lua_check(L);
+  return elements;
+}
+
+static void push_nested(lua_State *L, const void *elements, int64_t first, const oa_shape *shape, int axis,
+                        oa_dtype dtype) {
+  int64_t stride = oa_shape_product(shape, axis + 1, shape->rank);
+  lua_createtable(L, (int)oa_min(shape->size[axis], INT32_MAX), 0);
+  for (int64_t i = 0; i < shape->size[axis]; i++) {
+    if (axis == shape->rank - 1) {
+      push_element(L, elements, first + i, dtype);
+    } else {
+      push_nested(L, elements, first + i * stride, shape, axis + 1, dtype);
+    }
+    lua_rawseti(L, -2, i + 1);
+  }
+}
+
+static int to_table(lua_State *L) {
+  oa_matrix *m = oa_lua_check_matrix(L, 1);
+  oa_shape shape = m->shape;
+  push_nested(L, download(L, m), 0, &shape, 0, m->dtype);
+  return 1;
+}
+
+static int element_at(lua_State *L) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_matrix *m = oa_lua_check_matrix(L, 1);
+  int count = lua_gettop(L) - 1;
+  if (count != m->shape.rank)
+    oa_fail(ctx, "shape %s needs %d indices, got %d", OA_TEXT(m->shape), m->shape.rank, count);
+  oa_value positions[OA_MAX_RANK];
+  for (int i = 0; i < count && !oa_failed(ctx); i++) {
+    positions[i] = oa_lua_to_value(L, i + 2);
+    oa_expect_integer(ctx, positions[i], "an index", &(int64_t){0});
+  }
+  oa_matrix *element = oa_subscript(ctx, oa_alias(ctx, m), &(oa_table){.items = positions, .item_count = count});
+  oa_lua_push_value(L, oa_read_scalar(ctx, element));
+  return 1;
+}
+
+// The matrix, with its flat array left on top of the stack.
+static oa_matrix *check_flat_arguments(lua_State *L) {
+  oa_matrix *m = oa_lua_check_matrix(L, 1);
+  if (!lua_istable(L, 2))
+    oa_fail(oa_lua_context(L), "expected a flat array, got %s", OA_DESCRIBE(oa_lua_to_value(L, 2)));
+  oa_lua_check(L);
+  lua_settop(L, 2);
+  return m;
+}
+
+static int write_flat(lua_State *L) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_matrix *m = check_flat_arguments(L);
+  int64_t count = (int64_t)lua_rawlen(L, 2);
+  if (count != oa_elements(m)) oa_fail(ctx, "%" PRId64 " values do not fill shape %s", count, OA_TEXT(m->shape));
+  void *elements = oa_scratch(ctx, oa_bytes(m), 1);
+  oa_lua_check(L);
+  read_numbers(L, elements, 0, count, m->dtype);
+  ctx->frame.device = oa_device_of(m);
+  oa_update(ctx, oa_formula_copy, m, oa_of(oa_upload(ctx, m->dtype, m->shape, elements)));
+  return 0;
+}
+
+static int read_flat(lua_State *L) {
+  oa_matrix *m = check_flat_arguments(L);
+  const void *elements = download(L, m);
+  int64_t count = oa_elements(m);
+  oa_dtype dtype = m->dtype;
+  for (int64_t i = 0; i < count; i++) {
+    push_element(L, elements, i, dtype);
+    lua_rawseti(L, 2, i + 1);
+  }
+  return 1;
+}
+
+void oa_lua_add_table_methods(lua_State *L) {
+  static const luaL_Reg methods[] = {
+      {"toTable", to_table}, {"at", element_at}, {"write", write_flat}, {"read", read_flat}, {NULL, NULL}};
+  oa_lua_set_functions(L, methods);
+}
+
+void oa_lua_add_table_functions(lua_State *L) {
+  static const luaL_Reg functions[] = {{"matrix", from_table}, {NULL, NULL}};
+  oa_lua_set_functions(L, functions);
+}

@@ -1,0 +1,109 @@
+// Lua values to the core's values, and back.
+#include "lua/binding.h"
+
+// No op reads deeper tables; the limit also stops one that holds itself. Holes in an array are few, as in {nil, nil,
+// -1}.
+enum { MOST_DEPTH = 3, MOST_HOLES = 8, MOST_ITEMS = 1 << 30 };
+
+static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth);
+
+static bool count_entries(lua_State *L, oa_context *ctx, int index, int *items, int *fields) {
+  lua_Integer last = 0, numbered = 0, named = 0;
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+    if (lua_type(L, -2) == LUA_TSTRING) {
+      named++;
+    } else if (lua_isinteger(L, -2) && lua_tointeger(L, -2) >= 1) {
+      last = oa_max(last, lua_tointeger(L, -2));
+      numbered++;
+    } else {
+      last = LUA_MAXINTEGER;
+    }
+  }
+  *items = (int)oa_min(last, MOST_ITEMS);
+  *fields = (int)oa_min(named, MOST_ITEMS);
+  return OA_CHECK(ctx, last - numbered <= MOST_HOLES && last <= MOST_ITEMS && named <= MOST_ITEMS,
+                  "a table must be an array that starts at 1, or have names as keys");
+}
+
+static oa_value convert_table(lua_State *L, oa_context *ctx, int index, int depth) {
+  if (depth == MOST_DEPTH) return OA_REFUSE(ctx, "a table is nested more than %d deep, or holds itself", MOST_DEPTH);
+  int items, fields, top = lua_gettop(L);
+  if (!lua_checkstack(L, 4)) return OA_REFUSE(ctx, "Lua's stack is full");
+  if (!count_entries(L, ctx, index, &items, &fields)) return oa_nil();
+  oa_value result = oa_new_table(ctx, items, fields);
+  lua_pushnil(L);
+  for (int field = 0; !oa_failed(ctx) && lua_next(L, index); lua_pop(L, 1)) {
+    oa_value value = convert(L, ctx, top + 2, depth + 1);
+    if (lua_type(L, -2) == LUA_TSTRING) {
+      result.table->fields[field++] = (oa_field){lua_tostring(L, -2), value};
+    } else {
+      result.table->items[lua_tointeger(L, -2) - 1] = value;
+    }
+  }
+  lua_settop(L, top);
+  return result;
+}
+
+static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth) {
+  int type = lua_type(L, index);
+  const oa_lua_handle *handle = type == LUA_TUSERDATA ? oa_lua_to_handle(L, index) : NULL;
+  if (handle && handle->matrix) return oa_of(handle->matrix);
+  if (handle) {
+    return OA_REFUSE(
+        ctx,
+        "a matrix was used after oa.scope or m:free() released it; return it from the scope, or mark it with m:keep()");
+  }
+  size_t length;
+  switch (type) {
+  case LUA_TNONE:
+  case LUA_TNIL: return oa_nil();
+  case LUA_TBOOLEAN: return (oa_value){.type = OA_BOOLEAN, .boolean = lua_toboolean(L, index)};
+  case LUA_TNUMBER:
+    return lua_isinteger(L, index) ? oa_integer(lua_tointeger(L, index)) : oa_number(lua_tonumber(L, index));
+  case LUA_TSTRING: {
+    const char *text = lua_tolstring(L, index, &length);
+    return oa_string(text, length);
+  }
+  case LUA_TTABLE: return convert_table(L, ctx, lua_absindex(L, index), depth);
+  default: return (oa_value){.type = OA_FOREIGN, .text = lua_typename(L, type)};
+  }
+}
+
+oa_value oa_lua_to_value(lua_State *L, int index) { return convert(L, oa_lua_context(L), index, 0); }
+
+oa_matrix *oa_lua_check_matrix(lua_State *L, int index) {
+  oa_context *ctx = oa_lua_context(L);
+  if (!ctx) luaL_error(L, "oa is closed");
+  oa_value value = lua_istable(L, index) ? (oa_value){.type = OA_TABLE} : oa_lua_to_value(L, index);
+  if (value.type != OA_MATRIX) oa_fail(ctx, "expected a matrix, got %s", OA_DESCRIBE(value));
+  oa_lua_check(L);
+  return value.matrix;
+}
+
+void oa_lua_push_matrix(lua_State *L, oa_matrix *m) {
+  oa_lua_check(L);
+  oa_lua_fill_handle(L, oa_lua_new_handle(L), m);
+}
+
+void oa_lua_push_value(lua_State *L, oa_value value) {
+  oa_lua_check(L);
+  switch (value.type) {
+  case OA_BOOLEAN: lua_pushboolean(L, value.boolean); break;
+  case OA_INTEGER: lua_pushinteger(L, value.integer); break;
+  case OA_NUMBER: lua_pushnumber(L, value.number); break;
+  case OA_STRING: lua_pushlstring(L, value.text, value.length); break;
+  case OA_MATRIX: oa_lua_push_matrix(L, value.matrix); break;
+  case OA_TABLE:
+    lua_createtable(L, value.table->item_count, value.table->field_count);
+    for (int i = 0; i < value.table->item_count; i++) {
+      oa_lua_push_value(L, value.table->items[i]);
+      lua_rawseti(L, -2, i + 1);
+    }
+    for (int i = 0; i < value.table->field_count; i++) {
+      oa_lua_push_value(L, value.table->fields[i].value);
+      lua_setfield(L, -2, value.table->fields[i].name);
+    }
+    break;
+  default: lua_pushnil(L);
+  }
+}
