@@ -13,6 +13,13 @@ for _, family in ipairs {
   require "oa.nn.norms",
   require "oa.nn.attention",
   require "oa.nn.transformer",
+  require "oa.nn.conv",
+  require "oa.nn.pools",
+  require "oa.nn.channelnorms",
+  require "oa.nn.recurrent",
+  require "oa.nn.moe",
+  require "oa.nn.quantizer",
+  require "oa.nn.mamba",
 } do
   for name, value in pairs(family) do
     nn[name] = value
