@@ -3,8 +3,6 @@
 #include <jansson.h>
 #include <math.h>
 
-enum { DEEPEST_NESTING = 64 };
-
 static json_t *to_json(oa_context *ctx, oa_value value);
 
 static json_t *table_to_json(oa_context *ctx, const oa_table *table) {
@@ -59,7 +57,7 @@ static const char *copy_text(oa_context *ctx, const char *text, size_t length) {
 static oa_value from_json(oa_context *ctx, json_t *json, const char *subject, int depth);
 
 static oa_value table_from_json(oa_context *ctx, json_t *json, const char *subject, int depth) {
-  if (depth > DEEPEST_NESTING) return OA_REFUSE(ctx, "%s is nested more than %d deep", subject, DEEPEST_NESTING);
+  if (depth > OA_JSON_DEPTH) return OA_REFUSE(ctx, "%s is nested more than %d deep", subject, OA_JSON_DEPTH);
   oa_value value = oa_new_table(ctx, (int)json_array_size(json), (int)json_object_size(json));
   for (int i = 0; !oa_failed(ctx) && i < value.table->item_count; i++) {
     value.table->items[i] = from_json(ctx, json_array_get(json, i), subject, depth + 1);

@@ -4,6 +4,8 @@
 
 #include "core/value.h"
 
+enum { OA_JSON_DEPTH = 64 }; // the deepest nesting
+
 // A compact string with sorted keys, so equal values give equal bytes. An empty table is written as an object.
 oa_value oa_json_encode(oa_context *ctx, oa_value value);
 // Arrays give a table's items, objects its fields and null nil. `subject` names the text in an error.
