@@ -1,7 +1,8 @@
--- Lua values as a JSON-ready tree of tagged strings, which loses nothing that JSON would: integer or float, infinities,
+-- Lua values as JSON made of tagged strings, which keep what plain JSON would lose: integer or float, infinities,
 -- arbitrary bytes and keys that are not strings. docs/checkpoints.md gives the format. Private to the library.
 
 local oa = require "oa"
+local encodeJson = require("oa.native.files").encodeJson
 local options = require "oa.options"
 
 local codec = {}
@@ -78,15 +79,14 @@ end
 
 ---@param value any
 ---@param path string
----@param depth? integer
----@return string|table
+---@param depth integer 0 for a section of the file, whose name is no part of the paths in it
+---@return string json
 function Encoder:encode(value, path, depth)
-  depth = depth or 1
   local scalar = encodeScalar(value)
   if scalar then
-    return scalar
+    return encodeJson(scalar)
   elseif oa.isMatrix(value) then
-    return "m:" .. self:store(value, path)
+    return encodeJson("m:" .. self:store(value, path))
   elseif type(value) ~= "table" or getmetatable(value) ~= nil then
     local kind = type(value) == "table" and "a table with a metatable" or options.show(value)
     self.refuse(("%s is %s, which cannot be saved"):format(path, kind))
@@ -97,11 +97,12 @@ function Encoder:encode(value, path, depth)
   for key in pairs(value) do
     keys[encodeScalar(key) or self.refuse(("%s has %s as a key"):format(path, options.show(key)))] = key
   end
-  local tree = {}
-  for _, tagged in ipairs(options.sortedKeys(keys)) do -- Sorted, so that equal values give equal files.
-    tree[tagged] = self:encode(value[keys[tagged]], path .. "." .. tostring(keys[tagged]), depth + 1)
+  local members, prefix = {}, depth == 0 and "" or path .. "."
+  for index, tagged in ipairs(options.sortedKeys(keys)) do -- Sorted, so that equal values give equal files.
+    local key = keys[tagged]
+    members[index] = encodeJson(tagged) .. ":" .. self:encode(value[key], prefix .. tostring(key), depth + 1)
   end
-  return tree
+  return "{" .. table.concat(members, ",") .. "}"
 end
 
 ---@type table<string, fun(text: string, matrices: table<string, oa.Matrix>): any>
@@ -114,7 +115,7 @@ local decoders = {
   m = function(name, matrices) return matrices[name] end,
 }
 
----The inverse of `Encoder:encode`. Raises on anything that it cannot have written.
+---The value of a parsed result of `Encoder:encode`. Raises on anything that it cannot have written.
 ---@param tree string|table
 ---@param matrices table<string, oa.Matrix>
 ---@return any

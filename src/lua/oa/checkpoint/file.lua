@@ -36,14 +36,11 @@ function file.write(path, contents)
   local encoder = codec.encoder(function(reason)
     raise(("saveCheckpoint: %s: %s"):format(path, reason))
   end)
-  local tree = {}
-  for _, section in ipairs(SECTIONS) do
-    tree[section] = {}
-    for _, name in ipairs(options.sortedKeys(contents[section])) do
-      tree[section][encoder:encode(name, name)] = encoder:encode(contents[section][name], name)
-    end
+  local members = {}
+  for index, section in ipairs(SECTIONS) do
+    members[index] = ('"%s":%s'):format(section, encoder:encode(contents[section], section, 0))
   end
-  local json = files.encodeJson(tree)
+  local json = "{" .. table.concat(members, ",") .. "}"
   local metadata = { oaCheckpoint = VERSION, contents = json, checksum = checksum(json, encoder.matrices) }
   oa.save(path, encoder.matrices, metadata)
 end

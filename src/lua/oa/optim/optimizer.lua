@@ -34,6 +34,17 @@ local function computeDtype(parameter)
   return parameter:dtype() == "f64" and "f64" or "f32"
 end
 
+---A handle of a gradient outlives scopes, so this file frees each; left to the collector, it would hold the memory.
+---@param parameter oa.Matrix
+---@return boolean
+local function hasGradient(parameter)
+  local gradient = parameter:grad()
+  if gradient then
+    gradient:free()
+  end
+  return gradient ~= nil
+end
+
 ---Gives a parameter the slots that the settings call for, reusing those it has.
 ---@param optimizer oa.optim.Optimizer
 ---@param parameter oa.Matrix
@@ -70,6 +81,7 @@ local function updateParameter(method, group, parameter, slots)
     method.update(value, gradient:cast(dtype), slots, lr, group.settings)
     oa.castInto(value, parameter)
   end
+  gradient:free()
 end
 
 ---@param optimizer oa.optim.Optimizer
@@ -78,7 +90,7 @@ local function updateAll(optimizer)
   for _, group in ipairs(optimizer.groups) do
     local parameters, slots, count = {}, {}, 0
     for _, parameter in ipairs(group.params) do
-      if parameter:grad() then
+      if hasGradient(parameter) then
         count = count + 1
         parameters[count] = parameter
         slots[count] = optimizer.slots[parameter] or provideSlots(optimizer, parameter, group.settings)

@@ -51,9 +51,11 @@ end
 ---@param ids integer[]|oa.Matrix
 ---@return string
 function Tokenizer:decode(ids)
-  local list = oa.isMatrix(ids) and oa.toTable(ids) or options.argument("decode", "the ids", ids, options.array())
+  if oa.isMatrix(ids) then
+    ids = (ids --[[@as oa.Matrix]]):toTable()
+  end
   local pieces = {}
-  for index, id in ipairs(list) do
+  for index, id in ipairs(options.argument("decode", "the ids", ids, options.array())) do
     pieces[index] = self:piece(id)
   end
   return table.concat(pieces)
