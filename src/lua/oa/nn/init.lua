@@ -5,23 +5,23 @@
 local nn = {}
 
 for _, family in ipairs {
-  require "oa.nn.module",
-  require "oa.nn.containers",
-  require "oa.nn.linear",
-  require "oa.nn.activations",
-  require "oa.nn.dropout",
-  require "oa.nn.norms",
-  require "oa.nn.attention",
-  require "oa.nn.transformer",
-  require "oa.nn.conv",
-  require "oa.nn.pools",
-  require "oa.nn.channelnorms",
-  require "oa.nn.recurrent",
-  require "oa.nn.moe",
-  require "oa.nn.quantizer",
-  require "oa.nn.mamba",
+  "oa.nn.module",
+  "oa.nn.containers",
+  "oa.nn.linear",
+  "oa.nn.activations",
+  "oa.nn.dropout",
+  "oa.nn.norms",
+  "oa.nn.attention",
+  "oa.nn.transformer",
+  "oa.nn.conv",
+  "oa.nn.pools",
+  "oa.nn.channelnorms",
+  "oa.nn.recurrent",
+  "oa.nn.moe",
+  "oa.nn.quantizer",
+  "oa.nn.mamba",
 } do
-  for name, value in pairs(family) do
+  for name, value in pairs(require(family)) do
     nn[name] = value
   end
 end
