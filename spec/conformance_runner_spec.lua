@@ -1,0 +1,70 @@
+-- Each mode of the conformance runner must catch the fault that it exists for.
+local oa = require "oa"
+local conformance = require "spec.conformance"
+local M = require("spec.conformance.literal").new
+
+local function doublingCase(slope)
+  return {
+    op = "faulty",
+    n = 1,
+    args = { M("f32", { 2, 2 }, { 1, 2, 3, 4 }, true) },
+    tol = 1e-6,
+    expect = M("f32", { 2, 2 }, { 2, 4, 6, 8 }),
+    seeds = { [""] = M("f32", { 2, 2 }, { 1, 1, 1, 1 }) },
+    grads = { M("f32", { 2, 2 }, { slope, slope, slope, slope }) },
+  }
+end
+
+---The names of the modes that fail when `implementation` stands for the case's op.
+local function failingModes(implementation, case)
+  oa.faulty = implementation
+  local names = {}
+  for _, mode in ipairs(conformance.modes) do
+    local _, failures = conformance.run({ name = "faulty", cases = { case or doublingCase(2) } }, mode, "cpu")
+    if #failures > 0 then table.insert(names, mode.name) end
+  end
+  oa.faulty = nil
+  return names
+end
+
+local function isDense(x)
+  return oa.noGrad(function()
+    local before = x:at(0, 0)
+    x:contiguous():addScalarInPlace(1) -- shows in x only if they share storage
+    local shared = x:at(0, 0) ~= before
+    x:contiguous():addScalarInPlace(-1)
+    return shared
+  end)
+end
+
+describe("the conformance runner", function()
+  it("passes a right op", function()
+    assert.same({}, failingModes(function(x) return x * 2 end))
+  end)
+
+  it("catches a wrong value and a wrong gradient", function()
+    assert.same({ "plain", "views", "f64" }, failingModes(function(x) return x * 2 + 1e-3 end))
+    assert.same({ "plain", "views", "f64" }, failingModes(function(x) return x * 2 end, doublingCase(3)))
+  end)
+
+  it("catches an op that is wrong for views alone", function()
+    assert.same({ "views" }, failingModes(function(x) return x * (isDense(x) and 2 or 3) end))
+  end)
+
+  it("catches an op that is wrong for one dtype alone", function()
+    for _, dtype in ipairs { "f64", "f16", "bf16" } do
+      assert.same({ dtype }, failingModes(function(x) return x * (x:dtype() == dtype and 2.1 or 2) end))
+    end
+  end)
+
+  it("catches a gradient that the case shares but the values contradict", function()
+    assert.same({ "differences" }, failingModes(function(x) return x + x:detach() end, doublingCase(1)))
+  end)
+
+  it("catches accepted bad input, and an error that does not name the op", function()
+    local refusal = { op = "faulty", n = 0, args = {}, refuse = true }
+    assert.same({}, failingModes(function() error("faulty: no", 0) end, refusal))
+    assert.same({ "plain" }, failingModes(function() end, refusal))
+    assert.same({ "plain" }, failingModes(function() error("no", 0) end, refusal))
+  end)
+end)
