@@ -5,16 +5,31 @@ local native = require "oa.native"
 local options = require "oa.options"
 local tokenizer = require "oa.tokenizer"
 
----@class oa.models
-local models = {
-  LanguageModel = require "oa.models.language",
-  GPT = require "oa.models.gpt",
+---The module of each class, which is loaded when the class is first read.
+local MODULES = {
+  LanguageModel = "oa.models.language",
+  GPT = "oa.models.gpt",
+  MoEGPT = "oa.models.moe",
+  RNN = "oa.models.rnn",
+  GRU = "oa.models.gru",
+  LSTM = "oa.models.lstm",
+  Mamba = "oa.models.mamba",
+  MLP = "oa.models.mlp",
+  CNN = "oa.models.cnn",
+  ResNet = "oa.models.resnet",
+  VQVAE = "oa.models.vqvae",
 }
 
----The classes that a checkpoint may name.
-local architectures = { gpt = models.GPT }
+---The language models that a checkpoint may name, and their classes.
+local ARCHITECTURES = { gpt = "GPT", moe = "MoEGPT", rnn = "RNN", gru = "GRU", lstm = "LSTM", mamba = "Mamba" }
 
-local architectureRule = options.oneOf(options.sortedKeys(architectures))
+---@class oa.models
+---@field [string] any
+local models = setmetatable({}, {
+  __index = function(_, name) return MODULES[name] and (require(MODULES[name])) end,
+})
+
+local architectureRule = options.oneOf(options.sortedKeys(ARCHITECTURES))
 
 ---Builds a language model, with fresh weights, from the result of its `toTable`.
 ---@param description {architecture: string, config: table}
@@ -22,7 +37,7 @@ local architectureRule = options.oneOf(options.sortedKeys(architectures))
 function models.fromTable(description)
   options.argument("models.fromTable", "the description", description, options.table())
   local name = options.argument("models.fromTable", "architecture", description.architecture, architectureRule)
-  return architectures[name](description.config)
+  return models[ARCHITECTURES[name]](description.config)
 end
 
 ---The model, in evaluation mode, and the tokenizer of a checkpoint that was saved with the entries `model`,
