@@ -1,5 +1,5 @@
 -- Times each workload beside its PyTorch twin. From the project's root: make bench
-local cli = require "oa.cli"
+local cli = require("oa").cli
 local median = require "bench.median"
 
 local command = {
