@@ -198,7 +198,7 @@ end
 ---@return number loss
 local function checkFinite(loss, run, path)
   if loss - loss ~= 0 then
-    cli.fail("the loss is not finite at step %d; try a lower --lr. %s holds the last save", run.step, path)
+    cli.fail("the loss is not finite at step %d, so %s stays as it was; try a lower --lr", run.step, path)
   end
   return loss
 end
@@ -220,7 +220,8 @@ local function train(run, path)
     local loss = checkFinite(oa.scope(trainStep, run), run, path)
     progress:update(run.step, ("loss %.4f"):format(loss))
     stopping = cli.interrupted()
-    if stopping or run.step % settings.saveEvery == 0 or run.step == settings.steps then
+    -- The first save claims the name and shows that it can be written, but only once the settings have proved to work.
+    if stopping or run.step == 1 or run.step % settings.saveEvery == 0 or run.step == settings.steps then
       local estimate = checkFinite(estimateValidationLoss(run), run, path)
       save(run, path)
       progress:log(("step %d: training loss %.4f, validation estimate %.4f"):format(run.step, loss, estimate))
@@ -235,9 +236,6 @@ cli.run(command, function(flags, given)
     oa.setThreads(flags.threads)
   end
   local run = flags.resume and resumeRun(flags, given) or newRun(newSettings(flags))
-  if not flags.resume then
-    save(run, flags.out) -- Claims the name, and shows at once whether the file can be written.
-  end
   cli.trapInterrupt()
   local sizes = "%s: %d tokens to train on, %d held out, %d in the vocabulary"
   print(sizes:format(run.settings.data, #run.training, #run.validation, run.tokenizer.size))

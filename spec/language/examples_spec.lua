@@ -86,11 +86,14 @@ describe("the GPT examples", function()
     assert.is_true(before == support.readFile(out))
   end)
 
-  it("keep the last good save when training diverges", function()
-    local output, ok = train "--steps 50 --lr 1e30"
-    assert.is_false(ok)
-    assertHolds(output, "not finite", "--lr")
-    assert.equal(0, oa.loadCheckpoint(out).step)
+  it("keep the last good save when a run diverges or cannot start", function()
+    train "--steps 3"
+    assertHolds(train "--overwrite --batch 1e15", "too large")
+    assert.equal(3, oa.loadCheckpoint(out).step)
+    assertHolds(train "--overwrite --lr 1e30 --save-every 1", "not finite", "--lr")
+    for name, matrix in pairs((oa.load(out))) do
+      assert.equal(0, (matrix:cast "f64" * 0):sum():scalar(), name) -- An infinity or a NaN would give NaN.
+    end
   end)
 
   it("answer a bad corpus with one line, and write nothing", function()
@@ -110,7 +113,7 @@ describe("the GPT examples", function()
     assertOneLineError({ out, "damaged" }, sample "")
     assertOneLineError({ out, "damaged" }, runTrainer "--resume")
     out = folder .. "/absent/gpt.safetensors"
-    assertOneLineError({ out }, train "")
+    assertOneLineError({ out }, train "> /dev/null")
   end)
 
   it("answer a mistaken flag with one line", function()
