@@ -1,0 +1,47 @@
+// Weighted sums of the rows that a map names.
+#include "core/cpu/rows.h"
+
+static void combine_rows(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const oa_launch *launch = context;
+  const real *rows = oa_cpu_input(launch, 0), *gate = oa_cpu_input(launch, 2);
+  const int32_t *map = oa_cpu_input(launch, 1);
+  int64_t width = oa_size(launch->outputs.items[0], 1), choices = oa_size(launch->inputs.items[1], 1);
+  real *restrict out = (real *)oa_cpu_output(launch, 0) + first * width;
+  if (choices == 0) memset(out, 0, (size_t)((end - first) * width) * sizeof(real));
+  for (int64_t t = first, slot = first * choices; t < end; t++, out += width) {
+    for (int64_t k = 0; k < choices; k++, slot++) {
+      const real *row = rows + map[slot] * width;
+      real weight = gate ? gate[slot] : 1;
+      for (int64_t i = 0; i < width; i++) out[i] = k == 0 ? weight * row[i] : out[i] + weight * row[i];
+    }
+  }
+}
+
+void VARIANT(oa_cpu_combine)(oa_cpu *cpu, const oa_launch *launch) {
+  const oa_matrix *out = launch->outputs.items[0];
+  int64_t cost = oa_size(launch->inputs.items[1], 1) * (oa_size(out, 1) + 16);
+  oa_cpu_for(cpu, oa_size(out, 0), oa_cpu_grain(cost), 0, combine_rows, launch);
+}
+
+// Item i is slot i of dgate and row i of drows, so each is written once even if the two maps disagree.
+static void differentiate_slots(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const oa_launch *launch = context;
+  const real *dy = oa_cpu_input(launch, 0), *rows = oa_cpu_input(launch, 1), *gate = oa_cpu_input(launch, 2);
+  const int32_t *map = oa_cpu_input(launch, 3), *slots = oa_cpu_input(launch, 4);
+  int64_t width = oa_size(launch->inputs.items[0], 1);
+  int32_t choices = (int32_t)oa_size(launch->outputs.items[0], 1);
+  real *dgate = oa_cpu_output(launch, 0), *restrict drow = (real *)oa_cpu_output(launch, 1) + first * width;
+  for (int32_t i = (int32_t)first; i < end; i++, drow += width) {
+    dgate[i] = R(row_dot(dy + i / choices * width, rows + map[i] * width, width));
+    const real *source = dy + slots[i] / choices * width;
+    real weight = gate[slots[i]];
+    for (int64_t j = 0; j < width; j++) drow[j] = weight * source[j];
+  }
+}
+
+void VARIANT(oa_cpu_combine_backward)(oa_cpu *cpu, const oa_launch *launch) {
+  const oa_matrix *drows = launch->outputs.items[1];
+  oa_cpu_for(cpu, oa_size(drows, 0), oa_cpu_grain(2 * oa_size(drows, 1) + 32), 0, differentiate_slots, launch);
+}
