@@ -66,7 +66,7 @@ end
 ---@return boolean measured
 local function takeTurn(side)
   local output = outputOf(side.command)
-  local seconds, peak, growth = output:match("measured (%S+) (%d+) (%d+)")
+  local seconds, peak, growth = output:match("measured (%S+) (%d+) (%-?%d+)") -- the kernel counts roughly
   if not seconds then
     if not side.optional then cli.fail("%s failed:\n%s", side.command, output) end
     io.stderr:write(("Leaving out %s, which failed:\n%s\n"):format(side.command, output:sub(-500)))

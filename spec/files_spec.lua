@@ -199,6 +199,32 @@ describe("safetensors", function()
     assert.same({ name }, support.listFolder(folder))
   end)
 
+  it("saves or raises, and loads, whichever allocation fails", function()
+    local native = require "oa.native"
+    local x = oa.matrix { { 1, 2 }, { 3, 4 } }
+    local matrices = { x = x, turned = x:permute { 1, 0 } }
+    collectgarbage()
+    local objects, nth = native.liveObjects(), 0
+    repeat
+      nth = nth + 1
+      support.writeFile(path, "earlier")
+      native.failAllocation(nth)
+      local saved, message = pcall(oa.save, path, matrices, { k = "v" })
+      local loaded = saved and oa.load(path) -- which collects and tries again
+      local unused = native.failAllocation(0)
+      if saved then
+        assertMatrix("f32", { 2, 2 }, { { 1, 3 }, { 2, 4 } }, loaded.turned)
+        for _, matrix in pairs(loaded) do matrix:free() end
+      else
+        assert.matches("save: out of memory", message)
+        assert.equal("earlier", support.readFile(path))
+      end
+      assert.same({ "model.safetensors" }, support.listFolder(folder))
+      assert.equal(objects, native.liveObjects())
+    until unused > 0
+    assert.is_true(nth > 10)
+  end)
+
   describe("when the disk takes only part of a file", function()
     local SIZE = #oa.serialize { a = oa.ones { 3 }, b = oa.ones { 2 } }
 
