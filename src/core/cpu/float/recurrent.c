@@ -1,0 +1,249 @@
+// Recurrent scans. In both directions a step is a product of the step before with the packed weight, and then the
+// cell's formulas; a block of rows and units does both while its sums are in the first-level cache.
+#include "core/kernels/recurrent.h"
+
+#include "core/cpu/float/multiply.h"
+#include "core/cpu/functions.h"
+
+typedef struct cell_unit cell_unit;
+#include "core/kernels/cells.h"
+
+enum {
+  UNITS = 64, // a whole number of panels in every variant
+  ROWS = 6 * TILE_ROWS,
+  CACHED_WEIGHTS = 1 << 16, // about as many as stay in one core's second-level cache
+};
+
+enum { GATES_I, WEIGHT, BIAS };                              // inputs
+enum { OUT, H_PREV, H_FINAL, C_PREV, C_FINAL, GATES_H };     // outputs
+enum { SAVED_GATES_H = WEIGHT + 1, SAVED_H, SAVED_C, DOUT }; // further inputs of the backward kernel
+enum { DGATES_H, DGATES_I, DH, DC };                         // its outputs
+
+// Sequences [row, row + rows) and units [unit, unit + units), in one pass over the batch.
+typedef struct {
+  int64_t pass, row, rows, unit, units;
+} block;
+
+typedef struct {
+  real multiply[MULTIPLY_SCRATCH];
+  real sums[ROWS][LSTM_GATES][UNITS];
+} workspace;
+
+typedef struct scan_job scan_job;
+typedef void block_function(const scan_job *job, const block *b, workspace *work);
+
+struct scan_job {
+  const oa_launch *launch;
+  block_function *advance;
+  int gates;
+  int64_t batch, steps, width;
+  // The product's right side has `depth` rows and `groups` times H columns. Each group is cut into zero-padded panels
+  // of [depth, TILE_COLUMNS].
+  strided weight;
+  int64_t depth, groups;
+  real *panels;
+  int64_t passes, pass; // `pass` is the one in flight, when threads share each
+};
+
+static scan_job job_for(const oa_launch *launch, block_function *advance) {
+  const oa_matrix *gates_i = launch->inputs.items[GATES_I];
+  int gates = ((const oa_recurrent_params *)launch->params.data)->gates;
+  int64_t width = oa_size(gates_i, 2) / gates;
+  return (scan_job){launch,
+                    advance,
+                    gates,
+                    oa_size(gates_i, 0),
+                    oa_size(gates_i, 1),
+                    width,
+                    .weight = {oa_cpu_input(launch, WEIGHT), width, 1}};
+}
+
+FUNCTION real *panel_of(const scan_job *job, int64_t group, int64_t unit) {
+  return job->panels + (group * oa_round_up(job->width, TILE_COLUMNS) + unit) * job->depth;
+}
+
+// An item is one panel of each group.
+static void pack_panels(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const scan_job *job = context;
+  for (int64_t unit = first * TILE_COLUMNS; unit < end * TILE_COLUMNS; unit += TILE_COLUMNS) {
+    int64_t columns = oa_min(TILE_COLUMNS, job->width - unit);
+    for (int64_t group = 0; group < job->groups; group++) {
+      real *panel = panel_of(job, group, unit);
+      if (columns < TILE_COLUMNS) memset(panel, 0, (size_t)job->depth * sizeof(real[TILE_COLUMNS]));
+      strided source = strided_from(job->weight, 0, group * job->width + unit);
+      VARIANT(oa_cpu_pack)(panel, TILE_COLUMNS, source, job->depth, columns);
+    }
+  }
+}
+
+// The sums of each group = the block's rows, which start at `rows`, times the weight. Zeros if either is absent.
+static void project(const scan_job *job, const block *b, const real *rows, workspace *work) {
+  if (!rows || !job->weight.data) {
+    memset(work->sums, 0, (size_t)b->rows * sizeof work->sums[0]);
+    return;
+  }
+  block_product p = {.m = b->rows,
+                     .k = job->depth,
+                     .a = {rows, job->steps * job->depth, 1},
+                     .out_row = LSTM_GATES * UNITS,
+                     .alpha = 1};
+  for (int64_t group = 0; group < job->groups; group++) {
+    for (int64_t j = 0; j < b->units; j += TILE_COLUMNS) {
+      p.n = oa_min(TILE_COLUMNS, oa_round_up(b->units - j, LANES));
+      p.b = (strided){panel_of(job, group, b->unit + j), TILE_COLUMNS, 1};
+      p.out = work->sums[0][group] + j;
+      VARIANT(oa_cpu_multiply)(&p, work->multiply);
+    }
+  }
+}
+
+// Carries some sequences through all passes.
+static void scan_rows(const void *context, int64_t first, int64_t end, void *scratch) {
+  const scan_job *job = context;
+  block b = {.row = first, .rows = end - first};
+  for (; b.pass < job->passes; b.pass++) {
+    for (b.unit = 0; b.unit < job->width; b.unit += UNITS) {
+      b.units = oa_min(UNITS, job->width - b.unit);
+      job->advance(job, &b, scratch);
+    }
+  }
+}
+
+// An item is one block of one pass. Neighbours share their units, so a thread keeps meeting the same weights.
+static void scan_blocks(const void *context, int64_t first, int64_t end, void *scratch) {
+  const scan_job *job = context;
+  int64_t row_blocks = oa_divide_up(job->batch, ROWS);
+  for (int64_t item = first; item < end; item++) {
+    int64_t row = item % row_blocks * ROWS, unit = item / row_blocks * UNITS;
+    block b = {job->pass, row, oa_min(ROWS, job->batch - row), unit, oa_min(UNITS, job->width - unit)};
+    job->advance(job, &b, scratch);
+  }
+}
+
+// Threads take whole sequences and never wait for each other, unless the weight is too large for each to hold: then
+// they share out its units, pass by pass. The results are the same either way.
+static void scan(oa_cpu *cpu, scan_job *job) {
+  int64_t weights = job->weight.data ? job->gates * job->width * job->width : 0;
+  if (weights > 0) {
+    int64_t panels = oa_divide_up(job->width, TILE_COLUMNS), per_item = job->groups * job->depth * TILE_COLUMNS;
+    job->panels = oa_cpu_shared_scratch(cpu, (size_t)(panels * per_item) * sizeof(real));
+    oa_cpu_for(cpu, panels, oa_cpu_grain(per_item), 0, pack_panels, job);
+  }
+  if (weights <= CACHED_WEIGHTS) {
+    int64_t shares = oa_round_up(oa_divide_up(job->batch, ROWS), cpu->thread_count);
+    int64_t least = oa_cpu_grain(job->passes * (weights / 8 + 4 * job->gates * job->width));
+    oa_cpu_for(cpu, job->batch, oa_min(ROWS, oa_max(least, oa_divide_up(job->batch, shares))), sizeof(workspace),
+               scan_rows, job);
+    return;
+  }
+  int64_t blocks = oa_divide_up(job->batch, ROWS) * oa_divide_up(job->width, UNITS);
+  for (; job->pass < job->passes; job->pass++) oa_cpu_for(cpu, blocks, 1, sizeof(workspace), scan_blocks, job);
+}
+
+// Element `offset` of an operand, or NULL for an absent one.
+FUNCTION real *element(oa_matrices operands, int index, int64_t offset) {
+  return operands.items[index] ? (real *)oa_data(operands.items[index]) + offset : NULL;
+}
+
+FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real (*sums)[UNITS], const int gates) {
+  oa_matrices inputs = job->launch->inputs, outputs = job->launch->outputs;
+  int64_t width = job->width, units = b->units, position = row * job->steps + b->pass;
+  int64_t state = position * width + b->unit, gate = position * gates * width + b->unit;
+  bool last = b->pass + 1 == job->steps;
+  int64_t next = last ? row * width + b->unit : state + width;
+  const real *a = element(inputs, GATES_I, gate), *h = element(outputs, H_PREV, state);
+  const real *c = element(outputs, C_PREV, state);
+  const real *bias = element(inputs, BIAS, (inputs.items[BIAS]->shape.rank > 1 ? row * gates * width : 0) + b->unit);
+  real *out = element(outputs, OUT, state), *next_h = element(outputs, last ? H_FINAL : H_PREV, next);
+  real *next_c = element(outputs, last ? C_FINAL : C_PREV, next);
+  real *kept = outputs.items[GATES_H] ? element(outputs, GATES_H, gate) : sums[0];
+  int64_t kept_gate = outputs.items[GATES_H] ? width : UNITS;
+  INDEPENDENT_ITERATIONS
+  for (int64_t i = 0; i < units; i++) {
+    cell_unit x = {.h = h[i], .c = gates == LSTM_GATES ? c[i] : 0};
+#pragma GCC unroll 4
+    for (int g = 0; g < gates; g++) {
+      x.a[g] = a[g * width + i];
+      x.b[g] = kept[g * kept_gate + i] = sums[g][i] + bias[g * width + i];
+    }
+    x = cell_step(gates, x);
+    out[i] = next_h[i] = x.h;
+    if (gates == LSTM_GATES) next_c[i] = x.c;
+  }
+}
+
+static void forward_block(const scan_job *job, const block *b, workspace *work) {
+  project(job, b, element(job->launch->outputs, H_PREV, (b->row * job->steps + b->pass) * job->width), work);
+  for (int64_t i = 0; i < b->rows; i++) {
+    if (job->gates == RNN_GATES) forward_row(job, b, b->row + i, work->sums[i], RNN_GATES);
+    if (job->gates == GRU_GATES) forward_row(job, b, b->row + i, work->sums[i], GRU_GATES);
+    if (job->gates == LSTM_GATES) forward_row(job, b, b->row + i, work->sums[i], LSTM_GATES);
+  }
+}
+
+void VARIANT(oa_cpu_recurrent)(oa_cpu *cpu, const oa_launch *launch) {
+  scan_job job = job_for(launch, forward_block);
+  job.weight = strided_transpose(job.weight);
+  job.depth = job.width;
+  job.groups = job.gates;
+  job.passes = job.steps;
+  scan(cpu, &job);
+}
+
+// `carried` is the gradient that the next step's hidden projection sends back; DH holds the rest of it.
+FUNCTION void backward_row(const scan_job *job, const block *b, int64_t row, int64_t step, const real *carried,
+                           const int gates) {
+  oa_matrices inputs = job->launch->inputs, outputs = job->launch->outputs;
+  int64_t width = job->width, units = b->units, position = row * job->steps + step;
+  int64_t state = position * width + b->unit, gate = position * gates * width + b->unit;
+  const real *a = element(inputs, GATES_I, gate), *projected = element(inputs, SAVED_GATES_H, gate);
+  const real *h = element(inputs, SAVED_H, state), *c = element(inputs, SAVED_C, state);
+  const real *dout = element(inputs, DOUT, state);
+  real *da = element(outputs, DGATES_I, gate), *db = element(outputs, DGATES_H, gate);
+  real *dh = element(outputs, DH, row * width + b->unit), *dc = element(outputs, DC, row * width + b->unit);
+  INDEPENDENT_ITERATIONS
+  for (int64_t i = 0; i < units; i++) {
+    cell_unit x = {.h = gates == GRU_GATES ? h[i] : 0, .c = gates == LSTM_GATES ? c[i] : 0};
+#pragma GCC unroll 4
+    for (int g = 0; g < gates; g++) {
+      x.a[g] = a[g * width + i];
+      x.b[g] = projected[g * width + i];
+    }
+    cell_unit d = cell_gradient(gates, x, dout[i] + (dh[i] + carried[i]), gates == LSTM_GATES ? dc[i] : 0);
+#pragma GCC unroll 4
+    for (int g = 0; g < gates; g++) {
+      db[g * width + i] = d.b[g];
+      if (gates == GRU_GATES) da[g * width + i] = d.a[g];
+    }
+    dh[i] = d.h;
+    if (gates == LSTM_GATES) dc[i] = d.c;
+  }
+}
+
+// Passes run from the last step to the first, and one more completes the gradient of the initial state.
+static void backward_block(const scan_job *job, const block *b, workspace *work) {
+  oa_matrices outputs = job->launch->outputs;
+  int64_t step = job->steps - 1 - b->pass;
+  project(job, b, b->pass == 0 ? NULL : element(outputs, DGATES_H, (b->row * job->steps + step + 1) * job->depth),
+          work);
+  for (int64_t i = 0; i < b->rows; i++) {
+    const real *carried = work->sums[i][0];
+    if (step < 0) {
+      real *dh = element(outputs, DH, (b->row + i) * job->width + b->unit);
+      for (int64_t j = 0; j < b->units; j++) dh[j] += carried[j];
+      continue;
+    }
+    if (job->gates == RNN_GATES) backward_row(job, b, b->row + i, step, carried, RNN_GATES);
+    if (job->gates == GRU_GATES) backward_row(job, b, b->row + i, step, carried, GRU_GATES);
+    if (job->gates == LSTM_GATES) backward_row(job, b, b->row + i, step, carried, LSTM_GATES);
+  }
+}
+
+void VARIANT(oa_cpu_recurrent_backward)(oa_cpu *cpu, const oa_launch *launch) {
+  scan_job job = job_for(launch, backward_block);
+  job.depth = job.gates * job.width;
+  job.groups = 1;
+  job.passes = job.steps + (job.weight.data != NULL);
+  scan(cpu, &job);
+}
