@@ -92,6 +92,8 @@ void oa_drop_gradient(oa_context *ctx, oa_matrix *m) {
 void oa_node_drop_saved(oa_context *ctx, oa_node *node) {
   for (int i = 0; i < node->saved_count; i++) oa_release(ctx, node->saved[i]);
   node->saved_count = 0;
+  if (node->finalize) node->finalize(node->params);
+  node->finalize = NULL;
 }
 
 void oa_node_release(oa_context *ctx, oa_node *node) {
@@ -107,11 +109,20 @@ void oa_node_release(oa_context *ctx, oa_node *node) {
     }
     oa_node_drop_saved(ctx, node);
     for (int i = 0; i < node->output_count; i++) oa_release(ctx, node->gradients[i]);
-    if (node->finalize) node->finalize(node->params);
     free(node);
     ctx->live_objects--;
     node = next;
   }
+}
+
+bool oa_expect_unstretched(oa_context *ctx, const oa_matrix *m) {
+  for (int axis = 0; axis < m->shape.rank; axis++) {
+    if (m->stride[axis] != 0 || m->shape.size[axis] <= 1 || oa_elements(m) == 0) continue;
+    oa_fail(ctx, "axis %d of the target %s is stretched, so its elements share storage; write into a copy", axis,
+            OA_TEXT(m->shape));
+    return false;
+  }
+  return true;
 }
 
 bool oa_begin_write(oa_context *ctx, oa_matrix *target, oa_matrices sources) {
@@ -121,11 +132,11 @@ bool oa_begin_write(oa_context *ctx, oa_matrix *target, oa_matrices sources) {
                  "use an op that returns a new matrix");
     return false;
   }
-  for (int axis = 0; axis < target->shape.rank; axis++) {
-    if (target->stride[axis] != 0 || target->shape.size[axis] <= 1 || oa_elements(target) == 0) continue;
-    oa_fail(ctx, "axis %d of the target %s is stretched, so its elements share storage; write into a copy", axis,
-            OA_TEXT(target->shape));
-    return false;
+  if (!oa_expect_unstretched(ctx, target)) return false;
+  if (ctx->detect_anomaly) {
+    oa_matrix *mark = oa_alias(ctx, target);
+    if (!mark) return false;
+    mark->written = true;
   }
   target->storage->version++;
   ctx->write_count++;

@@ -36,8 +36,9 @@ struct oa_node {
   oa_matrix **saved;     // aliases, as a node that held its own result would never be freed
   uint64_t *saved_versions;
   void *params;
-  void (*finalize)(void *params); // optional: releases what `params` refers to
+  void (*finalize)(void *params); // optional: releases what `params` refers to, along with what was saved
   bool used;                      // a backward pass has run the rule and dropped what it saved
+  const oa_node *root;            // during a backward pass: where that pass began
   int64_t waiting;                // during a backward pass: edges whose gradient has yet to arrive
   oa_node *next, *next_visited;   // work lists, so that no traversal recurses or allocates
 };
@@ -58,6 +59,8 @@ void oa_drop_gradient(oa_context *ctx, oa_matrix *m);
 void oa_node_drop_saved(oa_context *ctx, oa_node *node);
 void oa_node_release(oa_context *ctx, oa_node *node);
 
+// That no two elements of `m` share storage.
+bool oa_expect_unstretched(oa_context *ctx, const oa_matrix *m);
 // Must precede every write into an existing matrix: refuses what would make a gradient wrong, or a stretched target.
 bool oa_begin_write(oa_context *ctx, oa_matrix *target, oa_matrices sources);
 

@@ -9,6 +9,10 @@
 
 typedef enum { OA_F32, OA_F64, OA_F16, OA_BF16, OA_I32, OA_I64, OA_U8, OA_DTYPE_COUNT } oa_dtype;
 
+typedef enum { OA_NOT_QUANTIZED, OA_Q8, OA_Q4 } oa_quantization;
+
+static inline const char *oa_quantization_name(oa_quantization format) { return format == OA_Q8 ? "q8" : "q4"; }
+
 typedef struct {
   const char *name;
   size_t size;

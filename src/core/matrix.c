@@ -22,6 +22,8 @@ static oa_matrix *new_header(oa_context *ctx) {
   m->node = NULL;
   m->node_output = 0;
   m->references = 1;
+  m->quantization = OA_NOT_QUANTIZED;
+  m->written = false;
   m->next = ctx->frame.temporaries;
   ctx->frame.temporaries = m;
   ctx->live_objects++;
@@ -73,6 +75,14 @@ oa_matrix *oa_new(oa_context *ctx, oa_dtype dtype, oa_shape shape) {
   set_dense_shape(m, &shape);
   m->storage = oa_storage_new(ctx, device, oa_bytes(m));
   return m->storage ? m : NULL;
+}
+
+oa_matrix *oa_new_on_host(oa_context *ctx, oa_dtype dtype, oa_shape shape) {
+  oa_device *device = ctx->frame.device;
+  ctx->frame.device = ctx->cpu;
+  oa_matrix *m = oa_new(ctx, dtype, shape);
+  ctx->frame.device = device;
+  return m;
 }
 
 oa_matrix *oa_new_like(oa_context *ctx, const oa_matrix *x) { return x ? oa_new(ctx, x->dtype, x->shape) : NULL; }

@@ -17,7 +17,9 @@ struct oa_matrix {
   oa_node *node;               // set exactly when the matrix needs a gradient
   int node_output;             // which of that node's results this is
   int references;
-  oa_matrix *next; // among the frame's temporaries, or the spare matrices
+  oa_quantization quantization; // if set, this is no matrix: the storage holds blocks that stand for `shape`
+  bool written;                 // marks the target of a write, for anomaly detection
+  oa_matrix *next;              // among the frame's temporaries, or the spare matrices
 };
 
 // A list whose entries may be NULL.
@@ -31,7 +33,9 @@ typedef struct {
 
 // A dense matrix with unspecified contents, on the frame's device.
 oa_matrix *oa_new(oa_context *ctx, oa_dtype dtype, oa_shape shape);
-// The same with the dtype and shape of `x`.
+// The same on the CPU, for the host to fill.
+oa_matrix *oa_new_on_host(oa_context *ctx, oa_dtype dtype, oa_shape shape);
+// A dense matrix with the dtype and shape of `x`, on the frame's device.
 oa_matrix *oa_new_like(oa_context *ctx, const oa_matrix *x);
 // A gapless matrix whose axes lie in memory in the order that `stride` gives them.
 oa_matrix *oa_new_ordered(oa_context *ctx, oa_dtype dtype, oa_shape shape, const int64_t *stride);

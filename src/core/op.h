@@ -6,13 +6,15 @@
 
 enum { OA_MAX_ARGUMENTS = 24 };
 
-// The first four kinds are the op's operands, which must share one dtype.
+// The first five kinds are the op's operands, which must share one dtype.
 typedef enum {
   OA_ARG_OPERAND,           // .matrix
   OA_ARG_FLOAT,             // .matrix, of a float dtype
+  OA_ARG_WEIGHTS,           // .matrix, of a float dtype or quantized
   OA_ARG_OPERAND_OR_NUMBER, // as given
   OA_ARG_OPERANDS,          // .matrices, from an array of at least one
   OA_ARG_MATRIX,            // .matrix, of any dtype of its own
+  OA_ARG_QUANTIZED,         // .matrix, quantized
   OA_ARG_INDICES,           // .matrix, of an integer dtype
   OA_ARG_MATRICES,          // .matrices, of any number, dtypes and devices
   OA_ARG_INTEGER,           // .integer

@@ -36,6 +36,10 @@ oa_description oa_describe(oa_value value) {
   case OA_STRING: snprintf(text, size, "'%.40s'", value.text); break;
   case OA_TABLE: snprintf(text, size, "a table"); break;
   case OA_FOREIGN: snprintf(text, size, "a %s", value.text); break;
+  case OA_QUANTIZED:
+    snprintf(text, size, "%s weights %s", oa_quantization_name(value.matrix->quantization),
+             OA_TEXT(value.matrix->shape));
+    break;
   case OA_MATRIX: {
     const char *dtype = oa_dtype_name(value.matrix->dtype);
     snprintf(text, size, "%s %s matrix %s", strchr("fi", dtype[0]) ? "an" : "a", dtype, OA_TEXT(value.matrix->shape));

@@ -4,7 +4,17 @@
 
 #include "core/matrix.h"
 
-typedef enum { OA_NIL, OA_BOOLEAN, OA_INTEGER, OA_NUMBER, OA_STRING, OA_MATRIX, OA_TABLE, OA_FOREIGN } oa_type;
+typedef enum {
+  OA_NIL,
+  OA_BOOLEAN,
+  OA_INTEGER,
+  OA_NUMBER,
+  OA_STRING,
+  OA_MATRIX,
+  OA_QUANTIZED,
+  OA_TABLE,
+  OA_FOREIGN
+} oa_type;
 
 typedef struct oa_table oa_table;
 
@@ -20,7 +30,7 @@ typedef struct {
       const char *text; // of a foreign value: the name of its type
       size_t length;
     };
-    oa_matrix *matrix; // NULL for nil
+    oa_matrix *matrix; // also of quantized weights; NULL for nil
     oa_table *table;
     // What `oa_call` turns arguments of these kinds into:
     oa_dtype dtype;
@@ -79,6 +89,10 @@ bool oa_expect_integer(oa_context *ctx, oa_value value, const char *what, int64_
 oa_value oa_convert(oa_value number, oa_dtype dtype);
 // The same, except that an integer dtype refuses what it cannot hold.
 oa_value oa_adopt(oa_context *ctx, oa_value number, oa_dtype dtype);
+// Adopts a number, and leaves a matrix as it is.
+static inline oa_value oa_adopt_operand(oa_context *ctx, oa_value operand, oa_dtype dtype) {
+  return operand.type == OA_MATRIX ? operand : oa_adopt(ctx, operand, dtype);
+}
 
 oa_value oa_read_element(const void *elements, int64_t index, oa_dtype dtype);
 // Converts as `cast` does.

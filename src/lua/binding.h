@@ -11,13 +11,16 @@ typedef struct oa_lua_handle oa_lua_handle;
 
 // One per `lua_State`, shared by its coroutines.
 typedef struct {
-  oa_context *ctx;   // NULL once Lua has finalized it
-  size_t collect_at; // live matrix bytes at which the next call runs Lua's collector
+  oa_context *ctx;            // NULL once Lua has finalized it
+  size_t collect_at;          // live matrix bytes at which the next call runs Lua's collector
+  bool ran_out;               // whether the last error that was raised is a lack of memory
+  lua_State *differentiating; // the coroutine whose backward pass is innermost
+  lua_State *idle;            // a coroutine that never runs, and so may be used at any time
 } oa_lua_state;
 
-// The autograd mode and open scopes of one coroutine.
+// The modes and open scopes of one coroutine.
 typedef struct {
-  bool recording;
+  bool recording, detecting;
   int depth;
   oa_lua_handle *scoped; // handles that the open scopes will release, innermost first
 } oa_lua_thread;
@@ -45,21 +48,24 @@ static inline oa_lua_state *oa_lua_state_of(lua_State *L) { return lua_touserdat
 static inline oa_context *oa_lua_context(lua_State *L) { return oa_lua_state_of(L)->ctx; }
 
 // Sets functions in the table on top of the stack. Each runs inside a frame named after it, which is left even when it
-// raises, so it may mix core calls with any Lua call.
+// raises, so it may mix core calls with any Lua call. If memory runs out before `write_count` has changed, it runs
+// once more after a collection.
 void oa_lua_set_functions(lua_State *L, const luaL_Reg *functions);
 // The same without a frame, for functions that make no temporaries.
 void oa_lua_set_plain_functions(lua_State *L, const luaL_Reg *functions);
 
-// Runs the collector if matrices have grown enough, then opens a frame in the running coroutine's autograd mode.
+// Runs the collector if matrices have grown enough, then opens a frame in the running coroutine's modes.
 oa_frame oa_lua_enter(lua_State *L, const char *op);
-// Collects garbage, unless the host has stopped the collector; says whether it did.
+// False while the host has stopped the collector, and inside a finalizer.
+static inline bool oa_lua_can_collect(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING) == 1; }
+// Collects garbage if it can, and says whether it did.
 bool oa_lua_collect(lua_State *L);
 
 // Both raise with the position of the script's line in front; the second only if the context holds an error.
 int oa_lua_raise(lua_State *L, const char *message);
 void oa_lua_check(lua_State *L);
 
-// NULL if the value is no matrix.
+// NULL if the value is neither a matrix nor quantized weights.
 oa_lua_handle *oa_lua_to_handle(lua_State *L, int index);
 // Pushes a handle without a matrix.
 oa_lua_handle *oa_lua_new_handle(lua_State *L);
@@ -91,6 +97,11 @@ void oa_lua_add_table_methods(lua_State *L);
 void oa_lua_add_table_functions(lua_State *L);
 void oa_lua_add_scope_functions(lua_State *L);
 void oa_lua_add_runtime_functions(lua_State *L);
+void oa_lua_add_custom_functions(lua_State *L);
+void oa_lua_add_map(lua_State *L);
+
+// The method `backward`.
+int oa_lua_backward(lua_State *L);
 
 int oa_lua_open_files(lua_State *L);
 

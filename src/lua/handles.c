@@ -73,12 +73,20 @@ static oa_lua_thread *running_thread(lua_State *L) {
   return thread;
 }
 
-// setRecording(flag) returns the earlier flag.
-static int set_recording(lua_State *L) {
-  oa_lua_thread *thread = running_thread(L);
-  bool recording = lua_toboolean(L, 1);
-  lua_pushboolean(L, thread->recording);
-  thread->recording = recording;
+// Sets a mode to the first argument, and returns what it was.
+static int exchange(lua_State *L, bool *mode) {
+  bool earlier = *mode;
+  *mode = lua_toboolean(L, 1);
+  lua_pushboolean(L, earlier);
+  return 1;
+}
+
+static int set_recording(lua_State *L) { return exchange(L, &running_thread(L)->recording); }
+static int set_anomaly_detection(lua_State *L) { return exchange(L, &running_thread(L)->detecting); }
+
+static int is_recording(lua_State *L) {
+  const oa_lua_thread *thread = oa_lua_find_thread(L);
+  lua_pushboolean(L, !thread || thread->recording);
   return 1;
 }
 
@@ -111,6 +119,8 @@ static int close_scope(lua_State *L) {
 void oa_lua_add_scope_functions(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"setRecording", set_recording},
+      {"isRecording", is_recording},
+      {"setAnomalyDetection", set_anomaly_detection},
       {"openScope", open_scope},
       {"spare", spare},
       {"closeScope", close_scope},

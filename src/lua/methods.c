@@ -47,7 +47,8 @@ static int length(lua_State *L) {
 }
 
 static int dtype(lua_State *L) {
-  lua_pushstring(L, oa_dtype_name(self(L, "dtype")->dtype));
+  const oa_matrix *m = self(L, "dtype");
+  lua_pushstring(L, m->quantization ? oa_quantization_name(m->quantization) : oa_dtype_name(m->dtype));
   return 1;
 }
 
@@ -76,8 +77,10 @@ static int zero_grad(lua_State *L) {
 }
 
 static int to(lua_State *L) {
-  oa_matrix *m = oa_lua_check_matrix(L, 1);
-  oa_lua_push_matrix(L, oa_to_device(oa_lua_context(L), m, oa_lua_check_device(L, 2)));
+  oa_context *ctx = oa_lua_context(L);
+  oa_matrix *m = self(L, "to");
+  oa_device *target = oa_lua_check_device(L, 2);
+  oa_lua_push_value(L, m->quantization ? oa_quantized_to_device(ctx, m, target) : oa_of(oa_to_device(ctx, m, target)));
   return 1;
 }
 
@@ -107,21 +110,13 @@ static int grad(lua_State *L) {
   return 1;
 }
 
-static int backward(lua_State *L) {
-  oa_matrix *loss = oa_lua_check_matrix(L, 1);
-  oa_context *ctx = oa_lua_context(L);
-  if (OA_CHECK(ctx, lua_isnoneornil(L, 2), "takes no argument; weigh the result and sum it instead"))
-    oa_run_backward(ctx, loss);
-  return 0;
-}
-
 void oa_lua_add_methods(lua_State *L) {
   static const luaL_Reg plain[] = {
       {"shape", shape}, {"size", size},    {"dtype", dtype},        {"device", device},
       {"keep", keep},   {"free", release}, {"zeroGrad", zero_grad}, {NULL, NULL},
   };
   static const luaL_Reg guarded[] = {
-      {"to", to}, {"requiresGrad", requires_grad}, {"grad", grad}, {"backward", backward}, {NULL, NULL},
+      {"to", to}, {"requiresGrad", requires_grad}, {"grad", grad}, {"backward", oa_lua_backward}, {NULL, NULL},
   };
   oa_lua_set_plain_functions(L, plain);
   oa_lua_set_functions(L, guarded);

@@ -28,7 +28,7 @@ static int call_op(lua_State *L) {
   oa_context *ctx = handle->state->ctx;
   uint64_t writes = ctx->write_count;
   oa_value result = run(L, ctx, op, count);
-  if (ctx->status == OA_OUT_OF_MEMORY && ctx->write_count == writes) {
+  if (ctx->status == OA_OUT_OF_MEMORY && ctx->write_count == writes && oa_lua_can_collect(L)) {
     oa_leave(ctx, enclosing);
     oa_clear_error(ctx);
     oa_lua_collect(L);
@@ -36,7 +36,7 @@ static int call_op(lua_State *L) {
     result = run(L, ctx, op, count);
   }
   int status = LUA_OK;
-  if (result.type == OA_MATRIX) {
+  if (result.type == OA_MATRIX || result.type == OA_QUANTIZED) {
     oa_lua_fill_handle(L, handle, result.matrix);
   } else if (result.type != OA_NIL) {
     lua_pushvalue(L, PUSH_RESULT);

@@ -104,15 +104,6 @@ static int move_to(lua_State *L) {
   return 0;
 }
 
-// setAnomalyDetection(flag) returns the earlier flag.
-static int set_anomaly_detection(lua_State *L) {
-  oa_context *ctx = oa_lua_context(L);
-  bool detect = lua_toboolean(L, 1);
-  lua_pushboolean(L, ctx->detect_anomaly);
-  ctx->detect_anomaly = detect;
-  return 1;
-}
-
 // For tests. failAllocation(n) makes the nth allocation from now fail, and returns what was left of the last countdown.
 static int fail_allocation(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
@@ -133,7 +124,8 @@ static int clock_seconds(lua_State *L) {
 }
 
 static int is_matrix(lua_State *L) {
-  lua_pushboolean(L, oa_lua_to_handle(L, 1) != NULL);
+  const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
+  lua_pushboolean(L, handle && !(handle->matrix && handle->matrix->quantization));
   return 1;
 }
 
@@ -151,7 +143,6 @@ void oa_lua_add_runtime_functions(lua_State *L) {
       {"rngState", rng_state},
       {"setRngState", set_rng_state},
       {"moveTo", move_to},
-      {"setAnomalyDetection", set_anomaly_detection},
       {"failAllocation", fail_allocation},
       {"liveObjects", live_objects},
       {NULL, NULL},
@@ -160,4 +151,6 @@ void oa_lua_add_runtime_functions(lua_State *L) {
       {"clock", clock_seconds}, {"isMatrix", is_matrix}, {"raise", raise_message}, {NULL, NULL}};
   oa_lua_set_functions(L, guarded);
   oa_lua_set_plain_functions(L, plain);
+  oa_lua_add_custom_functions(L);
+  oa_lua_add_map(L);
 }

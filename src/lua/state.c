@@ -16,8 +16,9 @@ static int close_state(lua_State *L) {
 }
 
 static void create_state(lua_State *L) {
-  oa_lua_state *state = lua_newuserdatauv(L, sizeof *state, 0);
-  *state = (oa_lua_state){.collect_at = LEAST_GROWTH};
+  oa_lua_state *state = lua_newuserdatauv(L, sizeof *state, 1);
+  *state = (oa_lua_state){.collect_at = LEAST_GROWTH, .idle = lua_newthread(L)};
+  lua_setiuservalue(L, -2, 1);
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, close_state);
   lua_setfield(L, -2, "__gc");
@@ -69,6 +70,7 @@ int oa_lua_raise(lua_State *L, const char *message) {
 void oa_lua_check(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
   if (!oa_failed(ctx)) return;
+  oa_lua_state_of(L)->ran_out = ctx->status == OA_OUT_OF_MEMORY;
   oa_clear_error(ctx);
   oa_lua_raise(L, ctx->message);
 }
@@ -77,7 +79,7 @@ void oa_lua_check(lua_State *L) {
 // that it has to walk, and to the matrices that survived, which bounds both its cost and the waste.
 bool oa_lua_collect(lua_State *L) {
   oa_lua_state *state = oa_lua_state_of(L);
-  if (lua_gc(L, LUA_GCISRUNNING) != 1) return false;
+  if (!oa_lua_can_collect(L)) return false;
   lua_gc(L, LUA_GCCOLLECT);
   size_t live = oa_live_bytes(state->ctx), heap = (size_t)lua_gc(L, LUA_GCCOUNT) * 1024;
   state->collect_at = live + live / 2 + heap * GROWTH_PER_HEAP_BYTE + LEAST_GROWTH;
@@ -91,31 +93,50 @@ oa_frame oa_lua_enter(lua_State *L, const char *op) {
   const oa_lua_thread *thread = oa_lua_find_thread(L);
   oa_frame enclosing = oa_enter(state->ctx, op);
   state->ctx->frame.recording = !thread || thread->recording;
+  state->ctx->detect_anomaly = thread && thread->detecting;
   return enclosing;
 }
 
 #define GUARDED_FUNCTION lua_upvalueindex(OA_LUA_UPVALUES + 1)
 #define GUARDED_NAME lua_upvalueindex(OA_LUA_UPVALUES + 2)
 
-static int call_guarded(lua_State *L) {
-  lua_pushvalue(L, GUARDED_FUNCTION);
-  lua_insert(L, 1);
-  oa_frame enclosing = oa_lua_enter(L, lua_touserdata(L, GUARDED_NAME));
-  int status = lua_pcall(L, lua_gettop(L) - 1, LUA_MULTRET, 0);
-  oa_leave(oa_lua_context(L), enclosing);
-  if (status != LUA_OK) {
-    oa_clear_error(oa_lua_context(L));
-    return lua_error(L);
-  }
+static int run_and_check(lua_State *L) {
+  int results = lua_tocfunction(L, GUARDED_FUNCTION)(L);
   oa_lua_check(L);
-  return lua_gettop(L);
+  return results;
+}
+
+// Leaves the results, or the error, above the arguments.
+static bool attempt(lua_State *L, int count) {
+  lua_settop(L, count);
+  luaL_checkstack(L, count + LUA_MINSTACK, NULL);
+  lua_pushvalue(L, GUARDED_FUNCTION);
+  for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
+  oa_frame enclosing = oa_lua_enter(L, lua_touserdata(L, GUARDED_NAME));
+  oa_lua_state_of(L)->ran_out = false;
+  int status = lua_pcall(L, count, LUA_MULTRET, 0);
+  oa_leave(oa_lua_context(L), enclosing);
+  oa_clear_error(oa_lua_context(L));
+  return status == LUA_OK;
+}
+
+static int call_guarded(lua_State *L) {
+  const oa_lua_state *state = oa_lua_state_of(L);
+  int count = lua_gettop(L);
+  uint64_t writes = state->ctx ? state->ctx->write_count : 0;
+  bool succeeded = attempt(L, count);
+  if (!succeeded && state->ran_out && state->ctx->write_count == writes && oa_lua_collect(L)) {
+    succeeded = attempt(L, count);
+  }
+  return succeeded ? lua_gettop(L) - count : lua_error(L);
 }
 
 void oa_lua_set_functions(lua_State *L, const luaL_Reg *functions) {
   for (; functions->name; functions++) {
     oa_lua_push_upvalues(L);
     oa_lua_push_upvalues(L);
-    lua_pushcclosure(L, functions->func, OA_LUA_UPVALUES);
+    lua_pushcfunction(L, functions->func);
+    lua_pushcclosure(L, run_and_check, OA_LUA_UPVALUES + 1);
     lua_pushlightuserdata(L, (void *)functions->name);
     lua_pushcclosure(L, call_guarded, OA_LUA_UPVALUES + 2);
     lua_setfield(L, -2, functions->name);

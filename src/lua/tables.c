@@ -24,6 +24,18 @@ static void read_numbers(lua_State *L, void *elements, int64_t first, int64_t co
   }
 }
 
+// Entries that reading an array would pass over, such as t[0]. The `n` of table.pack does no harm.
+static void refuse_stray_keys(lua_State *L, int64_t length) {
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    lua_Integer position = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;
+    if (position >= 1 && position <= length) continue;
+    oa_value key = oa_lua_to_value(L, -2);
+    if (key.type == OA_STRING && strcmp(key.text, "n") == 0) continue;
+    oa_fail(oa_lua_context(L), "expected arrays that start at 1 and have no holes, got the key %s", OA_DESCRIBE(key));
+    oa_lua_check(L);
+  }
+}
+
 // Reads the array on top of the stack, which holds axes `axis` and up, from element `first` on.
 static void read_nested(lua_State *L, void *elements, int64_t first, const oa_shape *shape, int axis, oa_dtype dtype) {
   oa_context *ctx = oa_lua_context(L);
@@ -34,6 +46,7 @@ static void read_nested(lua_State *L, void *elements, int64_t first, const oa_sh
             OA_TEXT(*shape), first, axis);
   }
   oa_lua_check(L);
+  refuse_stray_keys(L, shape->size[axis]);
   if (axis == shape->rank - 1) {
     read_numbers(L, elements, first, shape->size[axis], dtype);
     return;
@@ -59,20 +72,21 @@ static int from_table(lua_State *L) {
     shape.size[shape.rank++] = (int64_t)lua_rawlen(L, -1);
   }
   if (lua_istable(L, -1)) oa_fail(ctx, "the array is nested more than %d deep, or holds itself", OA_MAX_RANK);
-  oa_check_shape(ctx, &shape);
+  oa_matrix *m = oa_new_on_host(ctx, dtype, shape);
   oa_lua_check(L);
-  void *elements = oa_scratch(ctx, (size_t)oa_shape_product(&shape, 0, shape.rank), oa_dtype_size(dtype));
   lua_settop(L, 1);
-  read_nested(L, elements, 0, &shape, 0, dtype);
-  oa_lua_push_matrix(L, oa_upload(ctx, dtype, shape, elements));
+  read_nested(L, oa_data(m), 0, &shape, 0, dtype);
+  oa_lua_push_matrix(L, oa_to_device(ctx, m, ctx->frame.device));
   return 1;
 }
 
-static void *download(lua_State *L, oa_matrix *m) {
-  void *elements = oa_scratch(oa_lua_context(L), oa_bytes(m), 1);
-  oa_download(oa_lua_context(L), m, elements);
+// The packed elements, which last as long as the frame. A copy, if one is needed, comes from the buffer cache.
+static const void *download(lua_State *L, oa_matrix *m) {
+  oa_context *ctx = oa_lua_context(L);
+  ctx->frame.device = ctx->cpu;
+  const oa_matrix *packed = oa_dense(ctx, oa_to_device(ctx, oa_alias(ctx, m), ctx->cpu));
   oa_lua_check(L);
-  return elements;
+  return oa_data(packed);
 }
 
 static void push_nested(lua_State *L, const void *elements, int64_t first, const oa_shape *shape, int axis,
@@ -127,11 +141,11 @@ static int write_flat(lua_State *L) {
   oa_matrix *m = check_flat_arguments(L);
   int64_t count = (int64_t)lua_rawlen(L, 2);
   if (count != oa_elements(m)) oa_fail(ctx, "%" PRId64 " values do not fill shape %s", count, OA_TEXT(m->shape));
-  void *elements = oa_scratch(ctx, oa_bytes(m), 1);
+  oa_matrix *values = oa_new_on_host(ctx, m->dtype, m->shape);
   oa_lua_check(L);
-  read_numbers(L, elements, 0, count, m->dtype);
+  read_numbers(L, oa_data(values), 0, count, m->dtype);
   ctx->frame.device = oa_device_of(m);
-  oa_update(ctx, oa_formula_copy, m, oa_of(oa_upload(ctx, m->dtype, m->shape, elements)));
+  oa_update(ctx, oa_formula_copy, m, oa_of(oa_to_device(ctx, values, oa_device_of(m))));
   return 0;
 }
 
@@ -143,6 +157,10 @@ static int read_flat(lua_State *L) {
   for (int64_t i = 0; i < count; i++) {
     push_element(L, elements, i, dtype);
     lua_rawseti(L, 2, i + 1);
+  }
+  for (int64_t surplus = (int64_t)lua_rawlen(L, 2); surplus > count; surplus--) {
+    lua_pushnil(L);
+    lua_rawseti(L, 2, surplus);
   }
   return 1;
 }

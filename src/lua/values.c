@@ -1,8 +1,8 @@
 // Lua values to the core's values, and back.
 #include "lua/binding.h"
 
-// No op reads deeper tables; the limit also stops one that holds itself. Holes in an array are few, as in {nil, nil,
-// -1}.
+// No op reads deeper tables; the limit also stops one that holds itself.
+// Holes in an array are few, as in {nil, nil, -1}.
 enum { MOST_DEPTH = 3, MOST_HOLES = 8, MOST_ITEMS = 1 << 30 };
 
 static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth);
@@ -47,7 +47,9 @@ static oa_value convert_table(lua_State *L, oa_context *ctx, int index, int dept
 static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth) {
   int type = lua_type(L, index);
   const oa_lua_handle *handle = type == LUA_TUSERDATA ? oa_lua_to_handle(L, index) : NULL;
-  if (handle && handle->matrix) return oa_of(handle->matrix);
+  if (handle && handle->matrix) {
+    return (oa_value){.type = handle->matrix->quantization ? OA_QUANTIZED : OA_MATRIX, .matrix = handle->matrix};
+  }
   if (handle) {
     return OA_REFUSE(
         ctx,
@@ -92,8 +94,10 @@ void oa_lua_push_value(lua_State *L, oa_value value) {
   case OA_INTEGER: lua_pushinteger(L, value.integer); break;
   case OA_NUMBER: lua_pushnumber(L, value.number); break;
   case OA_STRING: lua_pushlstring(L, value.text, value.length); break;
-  case OA_MATRIX: oa_lua_push_matrix(L, value.matrix); break;
+  case OA_MATRIX:
+  case OA_QUANTIZED: oa_lua_push_matrix(L, value.matrix); break;
   case OA_TABLE:
+    luaL_checkstack(L, LUA_MINSTACK, "a result is nested too deeply");
     lua_createtable(L, value.table->item_count, value.table->field_count);
     for (int i = 0; i < value.table->item_count; i++) {
       oa_lua_push_value(L, value.table->items[i]);

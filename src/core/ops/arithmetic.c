@@ -15,7 +15,7 @@ static bool read_pair(oa_context *ctx, const oa_value *args, bool widened, oa_va
   if (!OA_CHECK(ctx, m, "a or b must be a matrix, got %s and %s", OA_DESCRIBE(args[0]), OA_DESCRIBE(args[1])))
     return false;
   for (int i = 0; i < 2; i++) {
-    pair[i] = args[i].type == OA_MATRIX ? args[i] : oa_adopt(ctx, args[i], widened ? oa_widened(m->dtype) : m->dtype);
+    pair[i] = oa_adopt_operand(ctx, args[i], widened ? oa_widened(m->dtype) : m->dtype);
   }
   oa_formula formula = formula_of(ctx);
   bool bitwise = formula >= oa_formula_bitwiseAnd;
@@ -76,8 +76,7 @@ static oa_value is_nan(oa_context *ctx, const oa_value *args) {
 static oa_value where(oa_context *ctx, const oa_value *args) {
   const oa_matrix *m = oa_matrix_in(args[args[1].type == OA_MATRIX ? 1 : 2]);
   oa_dtype dtype = m ? m->dtype : OA_F32;
-  oa_value a = args[1].type == OA_MATRIX ? args[1] : oa_adopt(ctx, args[1], dtype);
-  oa_value b = args[2].type == OA_MATRIX ? args[2] : oa_adopt(ctx, args[2], dtype);
+  oa_value a = oa_adopt_operand(ctx, args[1], dtype), b = oa_adopt_operand(ctx, args[2], dtype);
   oa_matrix *mask = args[0].matrix;
   if (mask->dtype != OA_U8) mask = oa_compare(ctx, oa_formula_ne, args[0], oa_integer(0), OA_U8);
   return oa_of(oa_where(ctx, mask, a, b, dtype));

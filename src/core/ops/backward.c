@@ -19,17 +19,29 @@ static bool check_node(oa_context *ctx, const oa_node *node) {
   return true;
 }
 
-// Lists the nodes behind `root` in `next_visited` and counts their incoming edges. Leaves need neither.
+// A custom op's rule may start a pass of its own, which must leave the nodes of the enclosing one alone.
+static bool claim(oa_context *ctx, oa_node *node, const oa_node *root) {
+  if (!OA_CHECK(ctx, !node->root, "the graph behind %s is in use by the backward pass that is already running",
+                node->op)) {
+    return false;
+  }
+  node->root = root;
+  node->next_visited = NULL;
+  return true;
+}
+
+// Lists the nodes behind the claimed `root` in `next_visited` and counts their incoming edges. Leaves need neither.
 static void survey(oa_context *ctx, oa_node *root) {
   oa_node *last = root;
-  root->waiting = 1;
-  root->next_visited = NULL;
   for (oa_node *node = root; node && check_node(ctx, node); node = node->next_visited) {
     for (int i = 0; i < node->input_count; i++) {
       oa_node *input = node->inputs[i].node;
-      if (!input || !input->rule || input->waiting++ > 0) continue;
-      input->next_visited = NULL;
-      last = last->next_visited = input;
+      if (!input || !input->rule) continue;
+      if (input->root != root) {
+        if (!claim(ctx, input, root)) return;
+        last = last->next_visited = input;
+      }
+      input->waiting++;
     }
   }
 }
@@ -98,12 +110,29 @@ static void run_rule(oa_context *ctx, oa_node *node, oa_matrix **dx) {
   oa_leave(ctx, enclosing);
 }
 
+// Once more if memory ran out, some could be reclaimed, and the rule wrote to nothing but its own results.
+static void run_rule_with_retry(oa_context *ctx, oa_node *node, oa_matrix **dx, oa_reclaimer reclaimer) {
+  uint64_t writes = ctx->write_count;
+  run_rule(ctx, node, dx);
+  if (ctx->status != OA_OUT_OF_MEMORY || ctx->write_count != writes) return;
+  for (int i = 0; i < node->input_count; i++) {
+    oa_release(ctx, dx[i]);
+    dx[i] = NULL;
+  }
+  oa_clear_error(ctx);
+  if (reclaimer.reclaim && reclaimer.reclaim(reclaimer.host)) {
+    run_rule(ctx, node, dx);
+  } else {
+    ctx->status = OA_OUT_OF_MEMORY;
+  }
+}
+
 // Returns the list of nodes that are ready, with those added that waited only for this one.
-static oa_node *step(oa_context *ctx, oa_node *node, oa_node *ready) {
+static oa_node *step(oa_context *ctx, oa_node *node, oa_node *ready, oa_reclaimer reclaimer) {
   oa_frame enclosing = ctx->frame;
   oa_matrix **dx = oa_scratch(ctx, (size_t)node->input_count, sizeof(oa_matrix *));
   if (!dx) return NULL;
-  run_rule(ctx, node, dx);
+  run_rule_with_retry(ctx, node, dx, reclaimer);
   node->used = true;
   oa_node_drop_saved(ctx, node);
   drop_gradients(ctx, node);
@@ -118,7 +147,7 @@ static oa_node *step(oa_context *ctx, oa_node *node, oa_node *ready) {
   return ready;
 }
 
-void oa_run_backward(oa_context *ctx, oa_matrix *loss) {
+void oa_run_backward_reclaiming(oa_context *ctx, oa_matrix *loss, oa_reclaimer reclaimer) {
   oa_node *root = loss->node;
   if (!oa_expect_elements(ctx, "the loss", loss, 1) ||
       !OA_CHECK(ctx, root,
@@ -126,6 +155,7 @@ void oa_run_backward(oa_context *ctx, oa_matrix *loss) {
                 "oa.noGrad")) {
     return;
   }
+  if (root->rule && !claim(ctx, root, root)) return;
   ctx->frame.recording = false;
   ctx->frame.device = oa_device_of(loss);
   root->references++; // a custom op's rule may release the loss
@@ -134,8 +164,9 @@ void oa_run_backward(oa_context *ctx, oa_matrix *loss) {
   if (one) accumulate(ctx, &(oa_edge){.node = root, .output = loss->node_output}, one);
   if (root->rule) {
     root->next = NULL;
-    for (oa_node *ready = root; ready && !oa_failed(ctx);) ready = step(ctx, ready, ready->next);
+    for (oa_node *ready = root; ready && !oa_failed(ctx);) ready = step(ctx, ready, ready->next, reclaimer);
     for (oa_node *node = root; node; node = node->next_visited) {
+      node->root = NULL;
       node->waiting = 0;
       drop_gradients(ctx, node);
     }

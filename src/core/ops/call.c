@@ -10,9 +10,11 @@ typedef struct {
 static const char *const expectations[] = {
     [OA_ARG_OPERAND] = "a matrix",
     [OA_ARG_FLOAT] = "a float matrix",
+    [OA_ARG_WEIGHTS] = "a float matrix or quantized weights",
     [OA_ARG_OPERAND_OR_NUMBER] = "a matrix or a number",
     [OA_ARG_OPERANDS] = "an array of one or more matrices",
     [OA_ARG_MATRIX] = "a matrix",
+    [OA_ARG_QUANTIZED] = "the result of quantize",
     [OA_ARG_INDICES] = "an integer matrix",
     [OA_ARG_MATRICES] = "an array of matrices",
     [OA_ARG_INTEGER] = "an integer",
@@ -29,7 +31,7 @@ static bool admit(oa_context *ctx, const oa_argument *spec, const oa_matrix *m, 
   if (spec->kind == OA_ARG_MATRICES) return true;
   if (!facts->located) facts->located = m;
   if (!oa_check_device(ctx, m, oa_device_of(facts->located))) return false;
-  if (spec->kind > OA_ARG_OPERANDS) return true;
+  if (spec->kind > OA_ARG_OPERANDS || m->quantization) return true;
   if (!facts->operand) *facts = (call_facts){m, facts->located, spec->name};
   return OA_CHECK(ctx, m->dtype == facts->operand->dtype, "the dtypes differ: %s is %s and %s is %s; cast one first",
                   facts->operand_name, oa_dtype_name(facts->operand->dtype), spec->name, oa_dtype_name(m->dtype));
@@ -79,6 +81,9 @@ static bool convert(oa_context *ctx, const oa_argument *spec, oa_value *value, c
   case OA_ARG_OPERAND:
   case OA_ARG_MATRIX: return m && admit(ctx, spec, m, facts);
   case OA_ARG_FLOAT: return m && oa_is_float(m->dtype) && admit(ctx, spec, m, facts);
+  case OA_ARG_WEIGHTS:
+    return (m ? oa_is_float(m->dtype) : value->type == OA_QUANTIZED) && admit(ctx, spec, value->matrix, facts);
+  case OA_ARG_QUANTIZED: return value->type == OA_QUANTIZED && admit(ctx, spec, value->matrix, facts);
   case OA_ARG_INDICES: return m && !oa_is_float(m->dtype) && admit(ctx, spec, m, facts);
   case OA_ARG_OPERAND_OR_NUMBER: return m ? admit(ctx, spec, m, facts) : oa_is_number(*value);
   case OA_ARG_OPERANDS:
@@ -162,6 +167,14 @@ static void check_anomaly(oa_context *ctx, oa_matrix **m, oa_dtype dtype) {
   oa_expect_no_nan(ctx, "result", *m);
 }
 
+// The results, and the targets that `oa_begin_write` has marked among the temporaries newer than `oldest`.
+static void detect_anomalies(oa_context *ctx, oa_value *result, const oa_matrix *oldest) {
+  for (oa_matrix *m = ctx->frame.temporaries; m != oldest; m = m->next) {
+    if (m->written) oa_expect_no_nan(ctx, "target", m);
+  }
+  visit_matrices(ctx, result, check_anomaly, OA_F32);
+}
+
 static void widen_operands(oa_context *ctx, const oa_op *op, oa_value *args) {
   for (int i = 0; op->arguments[i].name; i++) {
     if (op->arguments[i].kind >= OA_ARG_OPERANDS || args[i].type != OA_MATRIX) continue;
@@ -185,9 +198,10 @@ oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
   bool widens = (op->flags & OA_WIDEN) && facts.operand && oa_is_half(facts.operand->dtype);
   if (widens) widen_operands(ctx, op, args);
   oa_generator generator = ctx->generator;
+  const oa_matrix *oldest = ctx->frame.temporaries;
   oa_value result = oa_failed(ctx) ? oa_nil() : op->function(ctx, args);
   if (widens && !oa_failed(ctx)) visit_matrices(ctx, &result, narrow, facts.operand->dtype);
-  if (ctx->detect_anomaly && !oa_failed(ctx)) visit_matrices(ctx, &result, check_anomaly, OA_F32);
+  if (ctx->detect_anomaly && !oa_failed(ctx)) detect_anomalies(ctx, &result, oldest);
   if (!oa_failed(ctx)) return result;
   ctx->generator = generator; // a refused call takes no seed
   return oa_nil();

@@ -36,15 +36,6 @@ static oa_value empty(oa_context *ctx, const oa_value *args) {
                    OA_DESCRIBE(args[2]));
 }
 
-// An uninitialised matrix for the host to fill, whatever the frame's device.
-static oa_matrix *new_on_host(oa_context *ctx, oa_dtype dtype, int64_t count) {
-  oa_device *device = ctx->frame.device;
-  ctx->frame.device = ctx->cpu;
-  oa_matrix *m = oa_new(ctx, dtype, OA_SHAPE(count));
-  ctx->frame.device = device;
-  return m;
-}
-
 static oa_value deliver(oa_context *ctx, oa_matrix *filled) {
   return oa_of(oa_to_device(ctx, filled, ctx->frame.device));
 }
@@ -63,7 +54,7 @@ static oa_value integer_range(oa_context *ctx, const oa_value *bounds, oa_dtype 
     oa_adopt(ctx, oa_integer(start), dtype);
     oa_adopt(ctx, oa_integer((int64_t)((uint64_t)start + (count - 1) * (uint64_t)step)), dtype);
   }
-  oa_matrix *m = new_on_host(ctx, dtype, count > INT64_MAX ? INT64_MAX : (int64_t)count);
+  oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count > INT64_MAX ? INT64_MAX : (int64_t)count));
   for (uint64_t i = 0; m && i < count; i++) {
     oa_write_integer(oa_data(m), (int64_t)i, dtype, (int64_t)((uint64_t)start + i * (uint64_t)step));
   }
@@ -85,7 +76,7 @@ static oa_value arange(oa_context *ctx, const oa_value *args) {
   oa_dtype dtype = args[3].type != OA_NIL ? args[3].dtype : integers ? OA_I32 : OA_F32;
   if (!oa_is_float(dtype)) return integer_range(ctx, bounds, dtype);
   int64_t count = oa_max(0, oa_truncate(ceil((bounds[1].number - start) / step)));
-  oa_matrix *m = new_on_host(ctx, dtype, count);
+  oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count));
   for (int64_t i = 0; m && i < count; i++) oa_write_float(oa_data(m), i, dtype, start + (double)i * step);
   return deliver(ctx, m);
 }
@@ -96,7 +87,7 @@ static oa_value linspace(oa_context *ctx, const oa_value *args) {
   if (!oa_is_float(dtype)) return OA_REFUSE(ctx, "dtype must be a float dtype, got %s", oa_dtype_name(dtype));
   if (!oa_expect_at_least(ctx, "count", count, 0)) return oa_nil();
   double start = args[0].number, span = args[1].number - start, steps = (double)(count - args[3].boolean);
-  oa_matrix *m = new_on_host(ctx, dtype, count);
+  oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count));
   for (int64_t i = 0; m && i < count; i++)
     oa_write_float(oa_data(m), i, dtype, i == 0 ? start : start + (double)i * span / steps);
   return deliver(ctx, m);
@@ -104,11 +95,8 @@ static oa_value linspace(oa_context *ctx, const oa_value *args) {
 
 static oa_value eye(oa_context *ctx, const oa_value *args) {
   int64_t rows = args[0].integer, columns = args[1].type == OA_NIL ? rows : args[1].integer;
-  oa_matrix *m = oa_zeros(ctx, args[2].dtype, OA_SHAPE(rows, columns)), *diagonal = oa_alias(ctx, m);
-  if (!diagonal) return oa_nil();
-  diagonal->shape = OA_SHAPE(oa_min(rows, columns));
-  diagonal->stride[0] = columns + 1;
-  oa_fill(ctx, diagonal, oa_integer(1));
+  oa_matrix *m = oa_zeros(ctx, args[2].dtype, OA_SHAPE(rows, columns));
+  oa_fill(ctx, oa_alias_diagonal(ctx, m, 0), oa_integer(1));
   return oa_of(m);
 }
 

@@ -10,9 +10,7 @@ oa_matrix *oa_scatter_into(oa_context *ctx, oa_matrix *out, oa_matrix *indices, 
                            oa_index_params params) {
   if (oa_failed(ctx)) return NULL;
   oa_shape shape = oa_shape_with(out->shape, axis, oa_size(indices, axis));
-  if (oa_size(out, axis) == 0 && oa_shape_product(&shape, 0, shape.rank) > 0 && !params.ignore) {
-    return oa_fail(ctx, "no index fits axis %d of shape %s", axis, OA_TEXT(out->shape));
-  }
+  if (oa_size(out, axis) == 0) oa_gather(ctx, out, indices, axis, params); // no scatter would run to check the indices
   oa_matrix *target = in_three_parts(ctx, out, out->shape, axis);
   source = in_three_parts(ctx, source, shape, axis);
   indices = in_three_parts(ctx, indices, shape, axis);
@@ -82,6 +80,62 @@ static oa_value gather_last_dim_backward(oa_context *ctx, const oa_value *args) 
   return oa_of(oa_scatter_sum(ctx, args[2].integer, indices, dy, dy->shape.rank - 1, (oa_index_params){0}));
 }
 
+// Checks that the indices fit `x` off the axis. Gives the axis, or -1.
+static int read_along(oa_context *ctx, const oa_matrix *x, const oa_matrix *indices, int64_t given, oa_value ignored,
+                      oa_index_params *params) {
+  *params = (oa_index_params){.ignore = ignored.type != OA_NIL, .ignored = ignored.integer};
+  int axis = oa_resolve_axis(ctx, given, x->shape.rank);
+  bool fits = oa_expect_rank(ctx, "indices", indices, x->shape.rank, x->shape.rank) &&
+              oa_expect_shape(ctx, "indices", indices, oa_shape_with(x->shape, axis, oa_size(indices, axis)));
+  return fits ? axis : -1;
+}
+
+static oa_value gather_along(oa_context *ctx, const oa_value *args) {
+  oa_index_params params;
+  int axis = read_along(ctx, args[0].matrix, args[1].matrix, args[2].integer, args[3], &params);
+  return oa_of(oa_gather(ctx, args[0].matrix, args[1].matrix, axis, params));
+}
+
+// u8, shaped as `indices`: whether a position is the last one to hit its element of a matrix of `shape`.
+static oa_matrix *last_hits(oa_context *ctx, oa_shape shape, oa_matrix *indices, const gather_record *record) {
+  oa_matrix *ones = oa_fill(ctx, oa_new(ctx, OA_I32, indices->shape), oa_integer(1));
+  oa_matrix *turns = oa_scan(ctx, ones, record->axis, (oa_scan_params){0}, OA_I32);
+  oa_matrix *last = oa_scatter_into(ctx, oa_zeros(ctx, OA_I32, shape), indices, turns, record->axis, record->params);
+  oa_matrix *winners = oa_gather(ctx, last, indices, record->axis, record->params);
+  return oa_compare(ctx, oa_formula_eq, oa_of(winners), oa_of(turns), OA_U8);
+}
+
+static void scatter_gradient(oa_context *ctx, const oa_backward *pass) {
+  const gather_record *record = pass->params;
+  oa_matrix *dy = pass->dy[0], *indices = pass->saved[0];
+  pass->dx[0] = dy;
+  if (oa_wanted(pass, 1)) pass->dx[1] = oa_gather(ctx, dy, indices, record->axis, record->params);
+  if (record->params.add) return;
+  if (oa_wanted(pass, 0)) {
+    oa_matrix *zero = oa_zeros(ctx, dy->dtype, OA_SHAPE(1));
+    pass->dx[0] = oa_scatter_into(ctx, oa_copy(ctx, dy), indices, zero, record->axis, record->params);
+  }
+  if (oa_wanted(pass, 1)) {
+    pass->dx[1] =
+        oa_where(ctx, last_hits(ctx, dy->shape, indices, record), oa_of(pass->dx[1]), oa_integer(0), dy->dtype);
+  }
+}
+
+static oa_value scatter_along(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix, *indices = args[1].matrix, *source = oa_matrix_in(args[2]);
+  gather_record record;
+  record.axis = read_along(ctx, x, indices, args[3].integer, args[5], &record.params);
+  record.params.add = strcmp(args[4].text, "add") == 0;
+  if (!record.params.add && strcmp(args[4].text, "set") != 0) {
+    return OA_REFUSE(ctx, "mode must be 'set' or 'add', got %s", OA_DESCRIBE(args[4]));
+  }
+  if (!source) source = oa_fill(ctx, oa_new(ctx, x->dtype, OA_SHAPE(1)), oa_adopt(ctx, args[2], x->dtype));
+  if (!oa_expect_broadcast(ctx, "src", source, indices->shape)) return oa_nil();
+  oa_matrix *y = oa_cast(ctx, oa_alias(ctx, x), record.params.add ? oa_widened(x->dtype) : x->dtype);
+  y = oa_as(ctx, oa_scatter_into(ctx, y, indices, source, record.axis, record.params), x->dtype);
+  return oa_of(oa_record(ctx, scatter_gradient, OA_LIST(y), OA_LIST(x, source), OA_LIST(indices), OA_PARAMS(record)));
+}
+
 #define INDICES OA_ARG(INDICES, indices)
 
 const oa_op oa_indexing_ops[] = {
@@ -92,5 +146,10 @@ const oa_op oa_indexing_ops[] = {
           INDICES),
     OA_OP("gatherLastDimBwd", gather_last_dim_backward, 0, OA_NO_GRADIENT, "The gradient of gatherLastDim.",
           OA_ARG(FLOAT, dOut), INDICES, OA_ARG(INTEGER, inputWidth)),
+    OA_OP("gatherAlong", gather_along, 0, 0, "The elements at the indices along an axis.", OA_ARG(OPERAND, x), INDICES,
+          OA_ARG(INTEGER, axis), OA_OPTIONAL(INTEGER, ignoreIndex)),
+    OA_OP("scatterAlong", scatter_along, 0, 0, "A copy with src set or added at the indices along an axis.",
+          OA_ARG(OPERAND, x), INDICES, OA_ARG(OPERAND_OR_NUMBER, src), OA_ARG(INTEGER, axis), OA_STRING_OR(mode, "set"),
+          OA_OPTIONAL(INTEGER, ignoreIndex)),
     {0},
 };

@@ -60,7 +60,38 @@ static oa_value rms_norm_backward(oa_context *ctx, const oa_value *args) {
                       (oa_norm_params){false, args[3].number});
 }
 
+static oa_value residual_rms_norm(oa_context *ctx, const oa_value *args) {
+  oa_expect_shape(ctx, "z", args[1].matrix, args[0].matrix->shape);
+  oa_matrix *residual = oa_map(ctx, oa_formula_add, args[0], args[1]);
+  oa_matrix *out = oa_norm(ctx, residual, args[2].matrix, NULL, (oa_norm_params){false, args[3].number});
+  return OA_FIELDS(ctx, {"out", oa_of(out)}, {"residual", oa_of(residual)});
+}
+
+static oa_value rms_norm_gated(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix, *gate = args[3].matrix;
+  bool gates_last = args[5].boolean;
+  oa_expect_shape(ctx, "z", gate, x->shape);
+  if (!gates_last) x = oa_binary(ctx, oa_formula_swiglu, gate, x);
+  oa_matrix *y = oa_norm(ctx, x, args[1].matrix, args[2].matrix, (oa_norm_params){false, args[4].number});
+  return oa_of(gates_last ? oa_binary(ctx, oa_formula_swiglu, gate, y) : y);
+}
+
+static oa_value rms_norm_gated_backward(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix, *weight = args[1].matrix, *bias = args[2].matrix, *gradients[3];
+  oa_value gate = args[3], dy = args[4];
+  oa_norm_params params = {false, args[5].number};
+  oa_expect_shape(ctx, "z", gate.matrix, x->shape);
+  oa_expect_shape(ctx, "dy", dy.matrix, x->shape);
+  oa_value normed = oa_of(oa_norm(ctx, x, weight, bias, params));
+  oa_matrix *dgate = oa_evaluate(ctx, oa_formula_swigluBwd, gate, normed, dy);
+  oa_matrix *dnormed = oa_evaluate(ctx, oa_formula_swigluBwdB, gate, oa_nil(), dy);
+  oa_norm_backward(ctx, x, weight, bias != NULL, dnormed, params, gradients);
+  return OA_FIELDS(ctx, {"dX", oa_of(gradients[0])}, {"dWeight", oa_of(gradients[1])}, {"dBias", oa_of(gradients[2])},
+                   {"dZ", oa_of(dgate)});
+}
+
 #define WEIGHTED OA_ARG(FLOAT, x), OA_ARG(FLOAT, w)
+#define GATED WEIGHTED, OA_OPTIONAL(FLOAT, b), OA_ARG(FLOAT, z)
 
 const oa_op oa_norms_ops[] = {
     OA_OP("layerNorm", layer_norm, 0, OA_WIDEN, "Standardises each row, then scales and shifts it.", WEIGHTED,
@@ -72,5 +103,11 @@ const oa_op oa_norms_ops[] = {
           OA_ARG(NUMBER, eps)),
     OA_OP("rmsNormBwd", rms_norm_backward, 0, OA_WIDEN | OA_NO_GRADIENT, "The gradients {dX, dWeight} of rmsNorm.",
           WEIGHTED, OA_ARG(FLOAT, dy), OA_NUMBER_OR(eps, 1e-5)),
+    OA_OP("residualRmsNorm", residual_rms_norm, 0, OA_WIDEN, "{out, residual}: x + z, and its rmsNorm.",
+          OA_ARG(FLOAT, x), OA_ARG(FLOAT, z), OA_ARG(FLOAT, w), OA_ARG(NUMBER, eps)),
+    OA_OP("rmsNormGated", rms_norm_gated, 0, OA_WIDEN, "RMS norm with a bias, gated by silu(z) after or before.", GATED,
+          OA_ARG(NUMBER, eps), OA_BOOLEAN_OR(normBeforeGate, true)),
+    OA_OP("rmsNormGatedBwd", rms_norm_gated_backward, 0, OA_WIDEN | OA_NO_GRADIENT,
+          "The gradients {dX, dWeight, dBias, dZ} of rmsNormGated.", GATED, OA_ARG(FLOAT, dy), OA_ARG(NUMBER, eps)),
     {0},
 };

@@ -74,6 +74,17 @@ oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *index);
 bool oa_pieces(oa_context *ctx, oa_matrix *x, int axis, const int64_t *sizes, int count, oa_matrix **pieces);
 oa_matrix *oa_concat(oa_context *ctx, oa_matrices parts, int axis);
 
+// structure.c.
+typedef struct {
+  int64_t before[OA_MAX_RANK], after[OA_MAX_RANK];
+} oa_padding;
+
+// Reads one integer, or an array with an integer or {before, after} for each of the axes.
+bool oa_read_padding(oa_context *ctx, oa_value widths, int axes, oa_padding *padding);
+oa_matrix *oa_pad(oa_context *ctx, oa_matrix *x, oa_padding padding, oa_value number);
+// A view of the elements (i, i + offset) of the last two axes. It records nothing.
+oa_matrix *oa_alias_diagonal(oa_context *ctx, const oa_matrix *x, int64_t offset);
+
 // reductions.c. Reduced axes, one bit each, stay with size 1.
 #define OA_ALL_AXES(x) ((1U << (x)->shape.rank) - 1)
 oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes);
@@ -110,13 +121,28 @@ static inline oa_matrix *oa_matmul(oa_context *ctx, oa_matrix *a, oa_matrix *b) 
 }
 // A view with the last two axes swapped.
 oa_matrix *oa_transposed(oa_context *ctx, oa_matrix *x);
+// That the weight has rank 2, and that its axis `axis` is the last one of `x`.
+bool oa_expect_weight(oa_context *ctx, const char *name, const oa_matrix *x, const oa_matrix *weight, int axis);
 // activation(x w^T + bias), with the shapes checked.
 oa_matrix *oa_linear(oa_context *ctx, oa_matrix *x, oa_matrix *weight, oa_matrix *bias, oa_formula activation);
 
 // attention.c. A float mask in `dtype`, stretched to the scores; NULL for none.
 oa_matrix *oa_score_mask(oa_context *ctx, oa_matrix *mask, oa_dtype dtype, oa_shape scores);
 
-// backward.c. Adds to the gradient of every leaf that the one-element `loss` depends on.
-void oa_run_backward(oa_context *ctx, oa_matrix *loss);
+// quantized.c. The product is x times the transpose of the weights, with the operands checked.
+oa_matrix *oa_quantized_product(oa_context *ctx, oa_matrix *x, const oa_matrix *weights);
+oa_value oa_quantized_to_device(oa_context *ctx, const oa_matrix *weights, oa_device *device);
+
+// backward.c. `reclaim` releases the matrices that the host no longer needs, and says whether it could.
+typedef struct {
+  bool (*reclaim)(void *host);
+  void *host;
+} oa_reclaimer;
+
+// Adds to the gradient of every leaf that the one-element `loss` depends on.
+void oa_run_backward_reclaiming(oa_context *ctx, oa_matrix *loss, oa_reclaimer reclaimer);
+static inline void oa_run_backward(oa_context *ctx, oa_matrix *loss) {
+  oa_run_backward_reclaiming(ctx, loss, (oa_reclaimer){NULL, NULL});
+}
 
 #endif

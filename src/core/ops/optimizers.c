@@ -33,10 +33,10 @@ static oa_value adam_step(oa_context *ctx, const oa_value *args) {
   oa_adam_params params = {args[5].number, args[6].number, args[7].number, args[8].number, args[9].boolean};
   for (int i = 0; i < parameters.count; i++) {
     oa_matrix *p = parameters.items[i], *mean = means.items[i], *square = squares.items[i];
+    oa_begin_write(ctx, p, OA_NO_MATRICES);
     oa_frame enclosing = ctx->frame;
     oa_matrix *updated = oa_dense(ctx, oa_as(ctx, p, mean->dtype)),
               *gradient = oa_as(ctx, oa_gradient_of(p), mean->dtype);
-    oa_begin_write(ctx, p, OA_NO_MATRICES);
     oa_run(ctx, oa_kernel_adam, OA_LIST(updated, mean, square), OA_LIST(gradient, rate, steps.items[i]),
            OA_PARAMS(params));
     if (updated != p) oa_copy_into(ctx, p, updated);

@@ -128,15 +128,14 @@ static oa_matrix *multiply_rows(oa_context *ctx, oa_product p) {
   return y ? oa_regroup(ctx, y, oa_shape_without(y->shape, y->shape.rank - 2)) : NULL;
 }
 
-// That the last axis of `x` is axis `axis` of the weight.
-static bool expect_weight(oa_context *ctx, const char *name, const oa_matrix *x, const oa_matrix *weight, int axis) {
+bool oa_expect_weight(oa_context *ctx, const char *name, const oa_matrix *x, const oa_matrix *weight, int axis) {
   return oa_expect_rank(ctx, "w", weight, 2, 2) &&
          OA_CHECK(ctx, oa_size(x, -1) == oa_size(weight, axis) && oa_elements(weight) > 0,
                   "%s of shape %s does not fit w of shape %s", name, OA_TEXT(x->shape), OA_TEXT(weight->shape));
 }
 
 oa_matrix *oa_linear(oa_context *ctx, oa_matrix *x, oa_matrix *weight, oa_matrix *bias, oa_formula activation) {
-  if (!expect_weight(ctx, "x", x, weight, 1) || !oa_expect_shape(ctx, "b", bias, OA_SHAPE(oa_size(weight, 0))))
+  if (!oa_expect_weight(ctx, "x", x, weight, 1) || !oa_expect_shape(ctx, "b", bias, OA_SHAPE(oa_size(weight, 0))))
     return NULL;
   return multiply_rows(ctx, (oa_product){x, oa_transposed(ctx, weight), bias, 1, 1, activation});
 }
@@ -150,6 +149,7 @@ static oa_value multiply_by_transpose(oa_context *ctx, const oa_value *args) {
   if (strcmp(precision, "auto") != 0 && strcmp(precision, "f32") != 0 && strcmp(precision, "bf16") != 0) {
     return OA_REFUSE(ctx, "precision must be 'auto', 'f32' or 'bf16', got %s", OA_DESCRIBE(args[2]));
   }
+  if (args[1].type == OA_QUANTIZED) return oa_of(oa_quantized_product(ctx, args[0].matrix, args[1].matrix));
   return oa_of(oa_linear(ctx, args[0].matrix, args[1].matrix, NULL, oa_formula_copy));
 }
 
@@ -162,7 +162,7 @@ enum { NO_RELU, RELU_BEFORE_LAYER, RELU_AFTER_LAYER };
 
 static oa_value linear_data_backward(oa_context *ctx, const oa_value *args) {
   oa_matrix *dy = args[0].matrix;
-  expect_weight(ctx, "dy", dy, args[1].matrix, 0);
+  oa_expect_weight(ctx, "dy", dy, args[1].matrix, 0);
   if (ctx->frame.variant == RELU_AFTER_LAYER) dy = where_positive(ctx, args[2].matrix, dy);
   oa_matrix *dx = multiply_rows(ctx, (oa_product){.a = dy, .b = args[1].matrix, .alpha = 1});
   return oa_of(ctx->frame.variant == RELU_BEFORE_LAYER ? where_positive(ctx, args[2].matrix, dx) : dx);
@@ -235,8 +235,8 @@ const oa_op oa_products_ops[] = {
     OA_OP("outer", outer, 0, 0, "The outer product of two vectors.", PAIR),
     OA_OP("bmm", batched, AS_STORED, 0, "A batch of matrix products.", FLOAT_PAIR),
     OA_OP("bmmNt", batched, TRANSPOSED, 0, "A batch of products with b transposed.", FLOAT_PAIR),
-    OA_OP("matMulNt", multiply_by_transpose, 0, 0, "x times the transpose of w.", OA_ARG(FLOAT, x), OA_ARG(FLOAT, w),
-          OA_STRING_OR(precision, "auto")),
+    OA_OP("matMulNt", multiply_by_transpose, 0, 0, "x times the transpose of w, which may be quantized.",
+          OA_ARG(FLOAT, x), OA_ARG(WEIGHTS, w), OA_STRING_OR(precision, "auto")),
     OA_OP("linear", linear, oa_formula_copy, 0, "x times the transpose of w, plus b.", LAYER),
     OA_OP("linearRelu", linear, oa_formula_relu, 0, "relu(linear(x, w, b)).", LAYER),
     OA_OP("linearGelu", linear, oa_formula_gelu, OA_WIDEN, "gelu(linear(x, w, b)).", LAYER),

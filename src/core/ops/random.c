@@ -109,6 +109,25 @@ static oa_value sample_logits(oa_context *ctx, const oa_value *args) {
   return oa_of(oa_regroup(ctx, order ? oa_gather(ctx, order, choices, 1, (oa_index_params){0}) : choices, shape));
 }
 
+static bool expect_word_pairs(oa_context *ctx, const char *name, oa_matrix *m) {
+  return OA_CHECK(ctx, m->dtype == OA_I32 && oa_size(m, -1) == 2, "%s must be an i32 matrix [..., 2], got %s", name,
+                  OA_DESCRIBE(oa_of(m)));
+}
+
+static oa_value threefry(oa_context *ctx, const oa_value *args) {
+  oa_matrix *key = args[0].matrix, *counter = args[1].matrix;
+  oa_shape shape = key->shape;
+  if (!expect_word_pairs(ctx, "key", key) || !expect_word_pairs(ctx, "counter", counter) ||
+      !oa_broadcast(ctx, &shape, &counter->shape)) {
+    return oa_nil();
+  }
+  oa_matrix *out = oa_new(ctx, OA_I32, shape);
+  key = oa_dense(ctx, oa_alias_broadcast(ctx, key, shape));
+  counter = oa_dense(ctx, oa_alias_broadcast(ctx, counter, shape));
+  oa_run(ctx, oa_kernel_threefry, OA_LIST(out), OA_LIST(key, counter), OA_NO_PARAMS);
+  return oa_of(out);
+}
+
 #define SEED OA_INTEGER_OR(seed, 0)
 #define INITIALISER OA_ARG(SHAPE, shape), OA_DTYPE_OR(dtype, "f32")
 
@@ -129,5 +148,7 @@ const oa_op oa_random_ops[] = {
           OA_ARG(INTEGER, seed), OA_INTEGER_OR(subsequence, 0), OA_INTEGER_OR(offset, 0)),
     OA_OP("sampleLogits", sample_logits, 0, OA_WIDEN | OA_NO_GRADIENT, "Draws one class per row.",
           OA_ARG(FLOAT, logits), OA_NUMBER_OR(temperature, 1), OA_INTEGER_OR(topK, 0), OA_NUMBER_OR(topP, 1), SEED),
+    OA_OP("threefry", threefry, 0, 0, "Threefry-2x32 of pairs of key and counter words.", OA_ARG(OPERAND, key),
+          OA_ARG(OPERAND, counter)),
     {0},
 };

@@ -244,8 +244,7 @@ static oa_value subscript(oa_context *ctx, const oa_value *args) {
 
 static oa_value assign(oa_context *ctx, const oa_value *args) {
   oa_matrix *target = args[2].table ? oa_subscript(ctx, args[0].matrix, args[2].table) : args[0].matrix;
-  oa_update(ctx, oa_formula_copy, target,
-            args[1].type == OA_MATRIX ? args[1] : oa_adopt(ctx, args[1], args[0].matrix->dtype));
+  oa_update(ctx, oa_formula_copy, target, oa_adopt_operand(ctx, args[1], args[0].matrix->dtype));
   return oa_nil();
 }
 

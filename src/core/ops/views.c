@@ -171,6 +171,41 @@ static oa_value repeat_interleave_backward(oa_context *ctx, const oa_value *args
       oa_regroup(ctx, oa_reduce(ctx, OA_SUM, oa_regroup(ctx, args[0].matrix, apart), 1U << 2), *args[1].shape));
 }
 
+// Reads B, S and H, and checks that they are sizes.
+static bool read_heads(oa_context *ctx, const oa_value *args, oa_shape *sizes) {
+  *sizes = OA_SHAPE(args[0].integer, args[1].integer, args[2].integer);
+  return oa_expect_at_least(ctx, "B", sizes->size[0], 1) && oa_expect_at_least(ctx, "S", sizes->size[1], 1) &&
+         oa_expect_at_least(ctx, "H", sizes->size[2], 1) && oa_check_shape(ctx, sizes);
+}
+
+// A copy of `x`, seen as four axes, with the middle two swapped.
+static oa_value with_middle_swapped(oa_context *ctx, oa_matrix *x, oa_shape apart, oa_shape result) {
+  return oa_of(oa_regroup(ctx, oa_copy(ctx, oa_swap_axes(ctx, oa_regroup(ctx, x, apart), 1, 2)), result));
+}
+
+static oa_value split_heads(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  oa_shape sizes;
+  if (!read_heads(ctx, args + 1, &sizes) || !oa_expect_rank(ctx, "x", x, 2, 3)) return oa_nil();
+  int64_t batch = sizes.size[0], length = sizes.size[1], heads = sizes.size[2], width = oa_size(x, -1);
+  if (width == 0 || width % heads != 0) {
+    return OA_REFUSE(ctx, "the last axis of shape %s does not split into %" PRId64 " heads", OA_TEXT(x->shape), heads);
+  }
+  oa_expect_shape(ctx, "x", x, x->shape.rank == 2 ? OA_SHAPE(batch * length, width) : OA_SHAPE(batch, length, width));
+  return with_middle_swapped(ctx, x, OA_SHAPE(batch, length, heads, width / heads),
+                             OA_SHAPE(batch * heads, length, width / heads));
+}
+
+static oa_value merge_heads(oa_context *ctx, const oa_value *args) {
+  oa_matrix *y = args[0].matrix;
+  oa_shape sizes;
+  if (!read_heads(ctx, args + 1, &sizes)) return oa_nil();
+  int64_t batch = sizes.size[0], length = sizes.size[1], heads = sizes.size[2], depth = oa_size(y, -1);
+  if (!oa_expect_shape(ctx, "y", y, OA_SHAPE(batch * heads, length, oa_max(depth, 1)))) return oa_nil();
+  return with_middle_swapped(ctx, y, OA_SHAPE(batch, heads, length, depth), OA_SHAPE(batch * length, heads * depth));
+}
+
+#define HEADS OA_ARG(INTEGER, B), OA_ARG(INTEGER, S), OA_ARG(INTEGER, H)
 #define X OA_ARG(OPERAND, x)
 #define REPEATS OA_ARG(INTEGER, repeats), OA_ARG(INTEGER, dim)
 
@@ -187,5 +222,7 @@ const oa_op oa_views_ops[] = {
     OA_OP("repeatInterleave", repeat_interleave, 0, 0, "Repeats each position along an axis.", X, REPEATS),
     OA_OP("repeatInterleaveBwd", repeat_interleave_backward, 0, OA_NO_GRADIENT, "The gradient of repeatInterleave.",
           OA_ARG(FLOAT, dOut), OA_ARG(SHAPE, inputShape), REPEATS),
+    OA_OP("splitHeads", split_heads, 0, 0, "[B * S, H * D] as [B * H, S, D].", OA_ARG(FLOAT, x), HEADS),
+    OA_OP("mergeHeads", merge_heads, 0, 0, "[B * H, S, D] as [B * S, H * D].", OA_ARG(FLOAT, y), HEADS),
     {0},
 };

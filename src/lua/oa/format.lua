@@ -8,13 +8,15 @@ local MOST_ELEMENTS, EDGE, LINE_WIDTH = 1000, 3, 100
 ---@return table values
 ---@return boolean[] cut
 local function visibleValues(m)
-  local shown, cut = native.detach(m), {}
-  for axis, size in ipairs(m:shape()) do
+  local shown, shape, cut, longAxes = native.detach(m), m:shape(), {}, {}
+  for axis, size in ipairs(shape) do
     cut[axis] = m:size() > MOST_ELEMENTS and size > 2 * EDGE
-    if cut[axis] then
-      local first, last = shown:slice(axis - 1, 0, EDGE), shown:slice(axis - 1, size - EDGE, size)
-      shown = native.concat({ first, last }, axis - 1)
-    end
+    if cut[axis] then longAxes[#longAxes + 1] = axis end
+  end
+  table.sort(longAxes, function(a, b) return shape[a] > shape[b] end) -- the longest first, to copy the least
+  for _, axis in ipairs(longAxes) do
+    local first, last = shown:slice(axis - 1, 0, EDGE), shown:slice(axis - 1, shape[axis] - EDGE, shape[axis])
+    shown = native.concat({ first, last }, axis - 1)
   end
   return shown:toTable(), cut
 end
@@ -71,9 +73,12 @@ end
 ---@return string
 local function render(values, axis, cut, format)
   local parts, indent = {}, (" "):rep(axis)
-  for i, value in ipairs(values) do parts[i] = axis == #cut and format(value) or render(value, axis + 1, cut, format) end
+  for i, value in ipairs(values) do
+    parts[i] = axis == #cut and format(value) or render(value, axis + 1, cut, format)
+  end
   if cut[axis] then table.insert(parts, EDGE + 1, "...") end
-  return "{" .. (axis == #cut and wrap(parts, indent) or table.concat(parts, "," .. ("\n"):rep(#cut - axis) .. indent)) .. "}"
+  local separator = "," .. ("\n"):rep(#cut - axis) .. indent
+  return "{" .. (axis == #cut and wrap(parts, indent) or table.concat(parts, separator)) .. "}"
 end
 
 ---@param m oa.Matrix
@@ -81,6 +86,7 @@ end
 return function(m)
   if not pcall(m.size, m) then return "released matrix" end
   local summary = ("%s [%s] on %s"):format(m:dtype(), table.concat(m:shape(), ", "), m:device())
+  if not native.isMatrix(m) then return "quantized weights " .. summary end
   if m:requiresGrad() then summary = summary .. ", needs a gradient" end
   if m:size() == 0 then return "{}\n" .. summary end
   local values, cut = visibleValues(m)

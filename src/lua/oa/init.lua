@@ -12,14 +12,16 @@ local oa = {
 }
 
 for name, op in pairs(native.ops) do oa[name] = op end
-for _, name in ipairs { "matrix", "isMatrix", "devices", "device", "setDevice", "sync", "threads", "setThreads", "memory",
-  "clock" } do
+for _, name in ipairs {
+  "matrix", "isMatrix", "map", "devices", "device", "setDevice", "sync", "threads", "setThreads", "memory", "clock",
+} do
   oa[name] = native[name]
 end
 
 -- Loaded when first read, which keeps start-up short: modules of that name, and fields of other modules.
 local SUBMODULES = { nn = true, optim = true, data = true, models = true, cli = true, tokenizer = true }
 local PROVIDERS = {
+  customOp = "oa.custom",
   save = "oa.native.files",
   load = "oa.native.files",
   serialize = "oa.native.files",

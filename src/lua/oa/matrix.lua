@@ -1,4 +1,5 @@
 -- Completes the metatable of matrices: method lookup, subscripts and printing.
+local modes = require "oa.modes"
 local native = require "oa.native"
 
 ---@class oa.Matrix: userdata
@@ -19,7 +20,10 @@ local subscript, assign = native.subscript, native.assign
 
 ---@param key any
 ---@return table
-local function toIndex(key) return type(key) == "table" and key or { key } end
+local function toIndex(key)
+  if key == nil then native.raise("subscript: an index must be an integer or a range, got nil") end
+  return type(key) == "table" and key or { key }
+end
 
 function metatable.__index(m, key)
   local method = methods[key]
@@ -29,4 +33,4 @@ end
 
 function metatable.__newindex(m, key, value) assign(m, value, toIndex(key)) end
 
-function metatable.__tostring(m) return require "oa.format"(m) end
+function metatable.__tostring(m) return modes.allowAnomaly(require "oa.format", m) end

@@ -11,12 +11,17 @@ local function finish(ok, ...)
   return ...
 end
 
+---@param value any
+---@return boolean
+function modes.isCallable(value)
+  local metatable = getmetatable(value)
+  return type(value) == "function" or (type(metatable) == "table" and metatable.__call ~= nil)
+end
+
 ---@param name string
 ---@param fn any
 local function checkCallable(name, fn)
-  if type(fn) == "function" then return end
-  local metatable = getmetatable(fn)
-  if type(metatable) == "table" and metatable.__call then return end
+  if type(fn) == "function" or modes.isCallable(fn) then return end
   native.raise(("%s: expected a function, got a %s value"):format(name, type(fn)))
 end
 
@@ -81,5 +86,9 @@ modes.noGrad = switched("noGrad", native.setRecording, false)
 
 ---Calls `fn`, raising at the first op or gradient whose result holds a NaN.
 modes.detectAnomaly = switched("detectAnomaly", native.setAnomalyDetection, true)
+
+-- These two serve the library alone.
+modes.withGrad = switched("withGrad", native.setRecording, true)
+modes.allowAnomaly = switched("allowAnomaly", native.setAnomalyDetection, false)
 
 return modes

@@ -1,0 +1,133 @@
+// Quantized weights: making them, reading them back, and multiplying by them.
+#include "core/kernels/quantized.h"
+
+#include "core/ops/ops.h"
+
+// Above FEW_ROWS, decoding the weights once repays itself. That is done a slab at a time, to bound the memory.
+enum { FEW_ROWS = 32, SLAB_ELEMENTS = 1 << 22 };
+
+static int64_t padded_width(const oa_shape *shape) {
+  return oa_round_up(shape->size[shape->rank - 1], OA_BLOCK_LENGTH);
+}
+
+// Dense [rows, width], with zeros up to a whole number of blocks.
+static oa_matrix *in_whole_blocks(oa_context *ctx, oa_matrix *x) {
+  oa_padding padding = {.after[1] = padded_width(&x->shape) - oa_size(x, -1)};
+  oa_matrix *rows = oa_as_rows(ctx, oa_alias(ctx, x));
+  return padding.after[1] > 0 ? oa_pad(ctx, rows, padding, oa_integer(0)) : rows;
+}
+
+static oa_shape shape_of_blocks(const oa_shape *shape, oa_quantization format) {
+  return OA_SHAPE(oa_shape_product(shape, 0, shape->rank - 1),
+                  padded_width(shape) / OA_BLOCK_LENGTH * oa_block_bytes(format));
+}
+
+static oa_matrix *blocks_of(oa_context *ctx, const oa_matrix *weights) {
+  oa_matrix *blocks = oa_alias(ctx, weights);
+  if (!blocks) return NULL;
+  blocks->shape = shape_of_blocks(&weights->shape, weights->quantization);
+  blocks->stride[0] = blocks->shape.size[1];
+  blocks->stride[1] = 1;
+  return blocks;
+}
+
+static oa_value weights_in(oa_context *ctx, const oa_matrix *blocks, oa_shape shape, oa_quantization format) {
+  oa_matrix *weights = oa_alias(ctx, blocks);
+  if (!weights) return oa_nil();
+  weights->shape = shape;
+  weights->quantization = format;
+  return (oa_value){.type = OA_QUANTIZED, .matrix = weights};
+}
+
+oa_value oa_quantized_to_device(oa_context *ctx, const oa_matrix *weights, oa_device *device) {
+  return weights_in(ctx, oa_to_device(ctx, blocks_of(ctx, weights), device), weights->shape, weights->quantization);
+}
+
+typedef struct {
+  oa_quantized_params params;
+  int64_t width;
+} weights_record;
+
+// A view [count, width] of rows [first, first + count).
+static oa_matrix *decoded_rows(oa_context *ctx, oa_matrix *blocks, weights_record record, int64_t first,
+                               int64_t count) {
+  oa_matrix *rows = oa_new(ctx, OA_F32, OA_SHAPE(count, oa_round_up(record.width, OA_BLOCK_LENGTH)));
+  oa_matrix *source = oa_alias_range(ctx, blocks, 0, first, count);
+  oa_run(ctx, oa_kernel_dequantize, OA_LIST(rows), OA_LIST(source), OA_PARAMS(record.params));
+  return oa_alias_range(ctx, rows, 1, 0, record.width);
+}
+
+typedef enum { FORWARD, BACKWARD } direction;
+
+// Forward, y [rows, N] = x [rows, K] W^T. Backward, x += y W.
+static void multiply_by_slabs(oa_context *ctx, direction way, oa_matrix *y, oa_matrix *x, oa_matrix *blocks,
+                              weights_record record) {
+  int64_t step = oa_divide_up(SLAB_ELEMENTS, record.width);
+  for (int64_t first = 0; !oa_failed(ctx) && first < oa_size(blocks, 0); first += step) {
+    oa_frame enclosing = ctx->frame;
+    int64_t count = oa_min(step, oa_size(blocks, 0) - first);
+    oa_matrix *slab = decoded_rows(ctx, blocks, record, first, count), *part = oa_alias_range(ctx, y, 1, first, count);
+    if (way == FORWARD) {
+      oa_copy_into(ctx, part, oa_matmul(ctx, x, oa_transposed(ctx, slab)));
+    } else {
+      oa_evaluate_into(ctx, x, oa_formula_add, oa_of(x), oa_of(oa_matmul(ctx, part, slab)), oa_nil());
+    }
+    oa_leave(ctx, enclosing);
+  }
+}
+
+static void product_gradient(oa_context *ctx, const oa_backward *pass) {
+  pass->dx[0] = oa_zeros(ctx, OA_F32, pass->inputs[0].shape);
+  oa_matrix *dy = oa_as_rows(ctx, pass->dy[0]), *dx = oa_as_rows(ctx, pass->dx[0]);
+  multiply_by_slabs(ctx, BACKWARD, dy, dx, pass->saved[0], *(const weights_record *)pass->params);
+}
+
+static bool expect_f32(oa_context *ctx, const char *name, oa_matrix *x) {
+  return OA_CHECK(ctx, x->dtype == OA_F32, "%s must be f32 for quantized weights, got %s", name, OA_DESCRIBE(oa_of(x)));
+}
+
+oa_matrix *oa_quantized_product(oa_context *ctx, oa_matrix *x, const oa_matrix *weights) {
+  if (!expect_f32(ctx, "x", x) || !oa_expect_weight(ctx, "x", x, weights, 1)) return NULL;
+  weights_record record = {{weights->quantization}, oa_size(weights, 1)};
+  oa_matrix *y = oa_new(ctx, OA_F32, oa_shape_with(x->shape, x->shape.rank - 1, oa_size(weights, 0)));
+  oa_matrix *out = oa_as_rows(ctx, y), *blocks = blocks_of(ctx, weights);
+  if (oa_elements(x) / record.width > FEW_ROWS) {
+    multiply_by_slabs(ctx, FORWARD, out, oa_as_rows(ctx, oa_alias(ctx, x)), blocks, record);
+  } else {
+    oa_matrix *rows = in_whole_blocks(ctx, x);
+    oa_run(ctx, oa_kernel_quantized_product, OA_LIST(out), OA_LIST(rows, blocks), OA_PARAMS(record.params));
+  }
+  return oa_record(ctx, product_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(blocks), OA_PARAMS(record));
+}
+
+static oa_value quantize(oa_context *ctx, const oa_value *args) {
+  oa_matrix *m = args[0].matrix;
+  oa_quantized_params params = {strcmp(args[1].text, oa_quantization_name(OA_Q8)) == 0 ? OA_Q8 : OA_Q4};
+  if (strcmp(args[1].text, oa_quantization_name(params.format)) != 0) {
+    return OA_REFUSE(ctx, "format must be 'q8' or 'q4', got %s", OA_DESCRIBE(args[1]));
+  }
+  if (!expect_f32(ctx, "m", m) || !oa_expect_at_least(ctx, "the width of m", oa_size(m, -1), 1)) return oa_nil();
+  oa_matrix *rows = in_whole_blocks(ctx, m), *blocks = oa_new(ctx, OA_U8, shape_of_blocks(&m->shape, params.format));
+  oa_run(ctx, oa_kernel_quantize, OA_LIST(blocks), OA_LIST(rows), OA_PARAMS(params));
+  return weights_in(ctx, blocks, m->shape, params.format);
+}
+
+static oa_value dequantize(oa_context *ctx, const oa_value *args) {
+  const oa_matrix *weights = args[0].matrix;
+  weights_record record = {{weights->quantization}, oa_size(weights, -1)};
+  int64_t rows = oa_elements(weights) / record.width;
+  return oa_of(oa_reshape(ctx, decoded_rows(ctx, blocks_of(ctx, weights), record, 0, rows), weights->shape));
+}
+
+static oa_value quantized_blocks(oa_context *ctx, const oa_value *args) {
+  return oa_of(oa_copy(ctx, blocks_of(ctx, args[0].matrix)));
+}
+
+const oa_op oa_quantized_ops[] = {
+    OA_OP("quantize", quantize, 0, OA_NO_GRADIENT, "Weights in blocks of 8 or 4 bits per element, for matMulNt.",
+          OA_ARG(FLOAT, m), OA_ARG(STRING, format)),
+    OA_OP("dequantize", dequantize, 0, 0, "The f32 values of quantized weights.", OA_ARG(QUANTIZED, q)),
+    OA_OP("quantizedBlocks", quantized_blocks, 0, OA_PRIVATE, "A copy of the blocks, as u8 [rows, bytes].",
+          OA_ARG(QUANTIZED, q)),
+    {0},
+};

@@ -1,0 +1,179 @@
+// Borders, diagonals and bands, and the causal mask, which is a band.
+#include "core/ops/ops.h"
+
+static void pad_gradient(oa_context *ctx, const oa_backward *pass) {
+  const oa_padding *padding = pass->params;
+  const oa_shape *shape = &pass->inputs[0].shape;
+  pass->dx[0] = pass->dy[0];
+  for (int axis = 0; axis < shape->rank; axis++) {
+    pass->dx[0] = oa_alias_range(ctx, pass->dx[0], axis, padding->before[axis], shape->size[axis]);
+  }
+}
+
+oa_matrix *oa_pad(oa_context *ctx, oa_matrix *x, oa_padding padding, oa_value number) {
+  if (oa_failed(ctx)) return NULL;
+  oa_shape shape = x->shape;
+  for (int axis = 0; axis < shape.rank; axis++) {
+    if (__builtin_add_overflow(shape.size[axis], padding.before[axis], &shape.size[axis]) ||
+        __builtin_add_overflow(shape.size[axis], padding.after[axis], &shape.size[axis])) {
+      return oa_fail(ctx, "axis %d of shape %s grows too large", axis, OA_TEXT(x->shape));
+    }
+  }
+  oa_matrix *y = oa_new(ctx, x->dtype, shape), *inside = y;
+  for (int axis = 0; axis < shape.rank; axis++) {
+    int64_t start = padding.before[axis], length = x->shape.size[axis];
+    oa_fill(ctx, oa_alias_range(ctx, inside, axis, 0, start), number);
+    oa_fill(ctx, oa_alias_range(ctx, inside, axis, start + length, padding.after[axis]), number);
+    inside = oa_alias_range(ctx, inside, axis, start, length);
+  }
+  oa_copy_into(ctx, inside, x);
+  return oa_record(ctx, pad_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(padding));
+}
+
+static bool read_width(oa_context *ctx, oa_value given, int64_t *width) {
+  return oa_expect_integer(ctx, given, "a width", width) && oa_expect_at_least(ctx, "a width", *width, 0);
+}
+
+bool oa_read_padding(oa_context *ctx, oa_value widths, int axes, oa_padding *padding) {
+  *padding = (oa_padding){{0}, {0}};
+  bool listed = widths.type == OA_TABLE;
+  if (listed && !OA_CHECK(ctx, widths.table->item_count == axes && widths.table->field_count == 0,
+                          "the widths must be one integer, or an array of %d, one per axis", axes)) {
+    return false;
+  }
+  for (int axis = 0; axis < axes; axis++) {
+    oa_value entry = listed ? widths.table->items[axis] : widths;
+    const oa_table *sides = entry.type == OA_TABLE ? entry.table : NULL;
+    if (!OA_CHECK(ctx, !sides || (sides->item_count == 2 && sides->field_count == 0),
+                  "the widths of axis %d must be an integer or {before, after}", axis) ||
+        !read_width(ctx, sides ? sides->items[0] : entry, &padding->before[axis]) ||
+        !read_width(ctx, sides ? sides->items[1] : entry, &padding->after[axis])) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static oa_value pad(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  oa_padding padding;
+  oa_read_padding(ctx, args[1], x->shape.rank, &padding);
+  return oa_of(oa_pad(ctx, x, padding, oa_adopt(ctx, args[2], x->dtype)));
+}
+
+static int64_t clamped(int64_t value, int64_t lowest, int64_t highest) {
+  return oa_max(lowest, oa_min(value, highest));
+}
+
+oa_matrix *oa_alias_diagonal(oa_context *ctx, const oa_matrix *x, int64_t offset) {
+  oa_matrix *view = oa_alias(ctx, x);
+  if (!view) return NULL;
+  int row_axis = --view->shape.rank - 1, column_axis = row_axis + 1;
+  offset = clamped(offset, -oa_size(x, -2), oa_size(x, -1));
+  int64_t row = oa_max(-offset, 0), column = oa_max(offset, 0);
+  view->shape.size[row_axis] = oa_min(oa_size(x, -2) - row, oa_size(x, -1) - column);
+  view->stride[row_axis] += x->stride[column_axis];
+  if (oa_elements(view) > 0) view->offset += row * x->stride[row_axis] + column * x->stride[column_axis];
+  return view;
+}
+
+static oa_matrix *copy_of_diagonal(oa_context *ctx, oa_matrix *x, int64_t offset) {
+  return oa_copy(ctx, oa_alias_diagonal(ctx, x, offset));
+}
+
+static oa_matrix *zeros_with_diagonal(oa_context *ctx, oa_shape shape, oa_matrix *diagonal, int64_t offset) {
+  oa_matrix *y = oa_zeros(ctx, diagonal->dtype, shape);
+  oa_copy_into(ctx, oa_alias_diagonal(ctx, y, offset), diagonal);
+  return y;
+}
+
+static void diag_gradient(oa_context *ctx, const oa_backward *pass) {
+  int64_t offset = *(const int64_t *)pass->params;
+  oa_shape shape = pass->inputs[0].shape;
+  pass->dx[0] = shape.rank == 1 ? copy_of_diagonal(ctx, pass->dy[0], offset)
+                                : zeros_with_diagonal(ctx, shape, pass->dy[0], offset);
+}
+
+static oa_value diag(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  int64_t offset = clamped(args[1].integer, -INT64_MAX / 2, INT64_MAX / 2);
+  int64_t side = oa_size(x, 0) + imaxabs(offset);
+  oa_matrix *y =
+      x->shape.rank == 1 ? zeros_with_diagonal(ctx, OA_SHAPE(side, side), x, offset) : copy_of_diagonal(ctx, x, offset);
+  return oa_of(oa_record(ctx, diag_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(offset)));
+}
+
+static oa_value fill_diagonal(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  if (!oa_expect_rank(ctx, "x", x, 2, OA_MAX_RANK)) return oa_nil();
+  // Recorded, so that the write is refused if `x` needs a gradient.
+  oa_matrix *target = oa_record_unchanged(ctx, oa_alias_diagonal(ctx, x, args[2].integer), x);
+  if (oa_expect_unstretched(ctx, x)) oa_update(ctx, oa_formula_copy, target, oa_adopt_operand(ctx, args[1], x->dtype));
+  return oa_nil();
+}
+
+// u8 [rows, columns]: whether -below <= j - i <= above. That depends on j - i alone, so the rows are overlapping views
+// of one line, whose element rows + j - i serves position (i, j).
+static oa_matrix *band_mask(oa_context *ctx, int64_t rows, int64_t columns, int64_t below, int64_t above) {
+  int64_t first = rows - clamped(below, -columns, rows), last = rows + clamped(above, -rows, columns - 1);
+  oa_matrix *line = oa_zeros(ctx, OA_U8, OA_SHAPE(rows + columns)), *mask = oa_alias(ctx, line);
+  oa_fill(ctx, oa_alias_range(ctx, line, 0, first, oa_max(last + 1 - first, 0)), oa_integer(1));
+  if (!mask) return NULL;
+  mask->shape = OA_SHAPE(rows, columns);
+  mask->offset = rows;
+  mask->stride[0] = -1;
+  mask->stride[1] = 1;
+  return mask;
+}
+
+static oa_value keep_band(oa_context *ctx, const char *name, oa_matrix *x, int64_t below, int64_t above,
+                          oa_value outside) {
+  if (!oa_expect_rank(ctx, name, x, 2, OA_MAX_RANK)) return oa_nil();
+  if (oa_elements(x) == 0) return oa_of(oa_copy(ctx, x));
+  oa_matrix *mask = band_mask(ctx, oa_size(x, -2), oa_size(x, -1), below, above);
+  return oa_of(oa_where(ctx, mask, oa_of(x), oa_convert(outside, x->dtype), x->dtype));
+}
+
+static oa_value band(oa_context *ctx, const oa_value *args) {
+  int64_t below = args[1].type == OA_NIL ? INT64_MAX : args[1].integer;
+  int64_t above = args[2].type == OA_NIL ? INT64_MAX : args[2].integer;
+  return keep_band(ctx, "x", args[0].matrix, below, above, oa_integer(0));
+}
+
+static oa_value lower_triangle(oa_context *ctx, const char *name, oa_matrix *x, double outside) {
+  if (!oa_expect_rank(ctx, name, x, 2, OA_MAX_RANK)) return oa_nil();
+  oa_expect_at_least(ctx, "each of the last two sizes", oa_min(oa_size(x, -2), oa_size(x, -1)), 1);
+  return keep_band(ctx, name, x, INT64_MAX, 0, oa_number(outside));
+}
+
+static oa_value causal_mask(oa_context *ctx, const oa_value *args) {
+  const double masked = -1e9;
+  oa_matrix *scores = oa_matrix_in(args[0]);
+  int64_t side;
+  if (scores ? !oa_is_float(scores->dtype) : !oa_whole_number(args[0], &side)) {
+    return OA_REFUSE(ctx, "scores must be a float matrix or an integer, got %s", OA_DESCRIBE(args[0]));
+  }
+  if (!scores && oa_expect_at_least(ctx, "S", side, 1) && oa_check_shape(ctx, &OA_SHAPE(side, side))) {
+    scores = oa_alias_broadcast(ctx, oa_zeros(ctx, OA_F32, OA_SHAPE(1)), OA_SHAPE(side, side));
+  }
+  return lower_triangle(ctx, "scores", scores, masked);
+}
+
+static oa_value causal_mask_backward(oa_context *ctx, const oa_value *args) {
+  return lower_triangle(ctx, "dy", args[0].matrix, 0);
+}
+
+#define X OA_ARG(OPERAND, x)
+
+const oa_op oa_structure_ops[] = {
+    OA_OP("pad", pad, 0, 0, "Surrounds x with a value.", X, OA_ARG(ANY, widths), OA_NUMBER_OR(value, 0)),
+    OA_OP("diag", diag, 0, 0, "A copy of a diagonal, or a square with a vector on one.", X, OA_INTEGER_OR(offset, 0)),
+    OA_OP("fillDiagonal", fill_diagonal, 0, 0, "Writes a value over a diagonal.", X, OA_ARG(OPERAND_OR_NUMBER, value),
+          OA_INTEGER_OR(offset, 0)),
+    OA_OP("band", band, 0, 0, "A copy with zeros outside a band of diagonals.", X, OA_OPTIONAL(INTEGER, below),
+          OA_OPTIONAL(INTEGER, above)),
+    OA_OP("causalMask", causal_mask, 0, 0, "Scores with -1e9 above the diagonal; for a size, such a square of zeros.",
+          OA_ARG(OPERAND_OR_NUMBER, scores)),
+    OA_OP("causalMaskBwd", causal_mask_backward, 0, OA_NO_GRADIENT, "The gradient of causalMask.", OA_ARG(FLOAT, dy)),
+    {0},
+};
