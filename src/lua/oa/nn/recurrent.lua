@@ -1,1 +1,146 @@
-return {}
+-- Stacks of recurrent layers, with PyTorch's keys and the batch first.
+
+local oa = require "oa"
+local base = require "oa.nn.module"
+local options = require "oa.options"
+local raise = require("oa.native").raise
+
+---@class oa.nn.RecurrentOptions
+---@field layers? integer
+---@field bias? boolean
+---@field dropout? number on the output of each layer but the last
+---@field bidirectional? boolean
+
+local schema = {
+  layers = options.count(1),
+  bias = options.boolean(true),
+  dropout = options.fraction(0),
+  bidirectional = options.boolean(false),
+}
+
+---@class oa.nn.Cell
+---@field caller string
+---@field gates integer
+---@field scan function
+---@field hasCellState? boolean
+
+---`[batch, positions, inputs]` to `[batch, positions, directions·hidden]`. A state is `[layers·directions, batch,
+---hidden]`, or for an LSTM an array of two such: `{h, c}`.
+---@class oa.nn.Recurrent: oa.nn.Module
+---@field private cell oa.nn.Cell
+---@field [string] any
+local Recurrent = base.Module:extend "Recurrent"
+
+---@param inputs integer
+---@param hidden integer
+---@param given? oa.nn.RecurrentOptions
+function Recurrent:init(inputs, hidden, given)
+  local caller = self.cell.caller
+  self.inputs = options.argument(caller, "inputs", inputs, options.count())
+  self.hidden = options.argument(caller, "hidden", hidden, options.count())
+  local settings = options.check(caller, given, schema)
+  self.layers, self.dropout, self.directions = settings.layers, settings.dropout, settings.bidirectional and 2 or 1
+
+  local rows, bound = self.cell.gates * self.hidden, 1 / math.sqrt(self.hidden)
+  local function uniform(shape)
+    return base.parameter(oa.philoxUniform(oa.empty(shape), -bound, bound))
+  end
+  self.suffixes = {} -- Of the parameters' keys, in the order of a state's rows.
+  for layer = 0, self.layers - 1 do
+    for direction = 1, self.directions do
+      local suffix = "_l" .. layer .. (direction == 2 and "_reverse" or "")
+      table.insert(self.suffixes, suffix)
+      self["weight_ih" .. suffix] = uniform { rows, layer == 0 and self.inputs or self.directions * self.hidden }
+      self["weight_hh" .. suffix] = uniform { rows, self.hidden }
+      if settings.bias then
+        self["bias_ih" .. suffix] = uniform { rows }
+        self["bias_hh" .. suffix] = uniform { rows }
+      end
+    end
+  end
+end
+
+---@param value any
+---@param shape integer[]
+---@return boolean
+local function hasShape(value, shape)
+  return oa.isMatrix(value) and options.showShape(value:shape()) == options.showShape(shape)
+end
+
+---@private
+---@param state any
+---@param batch integer
+---@return oa.Matrix h
+---@return oa.Matrix? c
+function Recurrent:unpackState(state, batch)
+  local caller, shape = self.cell.caller, { #self.suffixes, batch, self.hidden }
+  local parts = { state }
+  if self.cell.hasCellState then
+    parts = options.argument(caller, "the state {h, c}", state, options.tuple(2, options.matrix()))
+  end
+  for _, part in ipairs(parts) do
+    if not hasShape(part, shape) then
+      raise(("%s: the state must have shape %s, got %s"):format(caller, options.showShape(shape), options.show(part)))
+    end
+  end
+  return parts[1], parts[2]
+end
+
+---One layer in one direction, which starts from row `row` of the state.
+---@private
+---@param row integer
+---@param x oa.Matrix
+---@param h? oa.Matrix
+---@param c? oa.Matrix
+---@return {out: oa.Matrix, hFinal: oa.Matrix, cFinal?: oa.Matrix}
+function Recurrent:scan(row, x, h, c)
+  local suffix = self.suffixes[row + 1]
+  local projected = oa.linear(x, self["weight_ih" .. suffix], self["bias_ih" .. suffix])
+  local weight, bias = self["weight_hh" .. suffix], self["bias_hh" .. suffix]
+  return self.cell.scan(projected, weight, self.hidden, x:size(1), x:size(0), bias, h and h[row], c and c[row])
+end
+
+---@param x oa.Matrix
+---@param state? oa.Matrix|oa.Matrix[] zeros by default
+---@return oa.Matrix output of the last layer
+---@return oa.Matrix|oa.Matrix[] state after the last position
+function Recurrent:forward(x, state)
+  if not oa.isMatrix(x) or #x:shape() ~= 3 or x:size(2) ~= self.inputs or x:size() == 0 then
+    local message = "%s: the input must be [batch, positions, %d] and not empty, got %s"
+    raise(message:format(self.cell.caller, self.inputs, options.show(x)))
+  end
+  local h, c
+  if state ~= nil then
+    h, c = self:unpackState(state, x:size(0))
+  end
+  local finalH, finalC = {}, {}
+  local function run(input)
+    local row = #finalH
+    local result = self:scan(row, input, h, c)
+    finalH[row + 1], finalC[row + 1] = result.hFinal, result.cFinal
+    return result.out
+  end
+  for layer = 1, self.layers do
+    if layer > 1 and self.training and self.dropout > 0 then
+      x = oa.dropout(x, self.dropout)
+    end
+    local out = run(x)
+    x = self.directions == 2 and oa.concat({ out, run(x:flip(1)):flip(1) }, 2) or out
+  end
+  return x, self.cell.hasCellState and { oa.stack(finalH), oa.stack(finalC) } or oa.stack(finalH)
+end
+
+---@param name string
+---@param cell table
+---@return oa.nn.Recurrent
+local function define(name, cell)
+  local class = Recurrent:extend(name)
+  cell.caller, class.cell = "nn." .. name, cell
+  return class
+end
+
+return {
+  RNN = define("RNN", { gates = 1, scan = oa.rnnScan }),
+  GRU = define("GRU", { gates = 3, scan = oa.gruScan }),
+  LSTM = define("LSTM", { gates = 4, scan = oa.lstmScan, hasCellState = true }),
+}

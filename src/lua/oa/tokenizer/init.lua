@@ -3,11 +3,12 @@
 local options = require "oa.options"
 
 ---@class oa.tokenizer.Kind
----@field train fun(text: string): oa.Tokenizer
+---@field train fun(text: string, options?: table): oa.Tokenizer
 ---@field restore fun(description: table): oa.Tokenizer
 
 ---@type table<string, oa.tokenizer.Kind>
 local kinds = {
+  bpe = require "oa.tokenizer.bpe",
   byte = require "oa.tokenizer.byte",
   character = require "oa.tokenizer.character",
 }
@@ -15,7 +16,7 @@ local kinds = {
 local kindRule = options.oneOf(options.sortedKeys(kinds))
 
 ---@class oa.tokenizer
-local tokenizer = { byte = kinds.byte.train, character = kinds.character.train }
+local tokenizer = { byte = kinds.byte.train, character = kinds.character.train, bpe = kinds.bpe.train }
 
 ---Rebuilds a tokenizer from the result of its `toTable`.
 ---@param description table
