@@ -104,5 +104,6 @@ void oa_lua_add_map(lua_State *L);
 int oa_lua_backward(lua_State *L);
 
 int oa_lua_open_files(lua_State *L);
+int oa_lua_open_images(lua_State *L);
 
 #endif

@@ -21,8 +21,8 @@ ifeq ($(BLAS),1)
     -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free
 endif
 
-LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 jansson zlib)) $(BLAS_FLAGS)
-LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(call pkg_config,--libs jansson zlib) -lm -ldl -pthread
+LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 jansson zlib libpng)) $(BLAS_FLAGS)
+LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(call pkg_config,--libs jansson zlib libpng) -lm -ldl -pthread
 COMMON_FLAGS := -std=c11 -D_GNU_SOURCE -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow -pthread \
   $(LIBRARY_FLAGS)
 

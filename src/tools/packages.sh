@@ -25,6 +25,7 @@ probe_group() {
       need liblua5.4-dev has_library lua5.4
       need libjansson-dev has_library jansson
       need zlib1g-dev has_library zlib
+      need libpng-dev has_library libpng
       ;;
     blas) need libopenblas-serial-dev test -e "$OPENBLAS_LIBRARY" ;;
     demo) need fortunes test -e "${FORTUNES:-/usr/share/games/fortunes}/wisdom" ;;
