@@ -1,1 +1,83 @@
-return {}
+-- Convolutions.
+
+local oa = require "oa"
+local base = require "oa.nn.module"
+local native = require "oa.native"
+local options = require "oa.options"
+local pair = require("oa.nn.axes").pair
+
+---@class oa.nn.ConvOptions
+---@field stride? integer|integer[]
+---@field padding? integer|integer[]
+---@field dilation? integer|integer[]
+---@field outputPadding? integer|integer[] of a transposed convolution
+---@field groups? integer
+---@field bias? boolean
+
+---@class oa.nn.Conv: oa.nn.Module
+---@field weight oa.Matrix `[outputs, inputs / groups, ...]`, or transposed `[inputs, outputs / groups, ...]`
+---@field bias? oa.Matrix `[outputs]`
+
+---PyTorch's initialisation: uniform within the reciprocal root of the elements in one row of the weight.
+---@param layer oa.nn.Conv
+---@param shape integer[]
+---@param biases? integer
+local function addParameters(layer, shape, biases)
+  local weight = oa.empty(shape)
+  local bound = math.sqrt(shape[1] / weight:size())
+  layer.weight = base.parameter(oa.philoxUniform(weight, -bound, bound))
+  if biases then
+    layer.bias = base.parameter(oa.philoxUniform(oa.empty { biases }, -bound, bound))
+  end
+end
+
+---@param name string
+---@param perAxis fun(rule: oa.options.Rule): oa.options.Rule
+---@param transposed boolean
+---@return any class
+local function defineConvolution(name, perAxis, transposed)
+  local class, caller = base.Module:extend(name), "nn." .. name
+  local convolve = native[caller]
+  local schema = {
+    stride = perAxis(options.count(1)),
+    padding = perAxis(options.natural(0)),
+    dilation = perAxis(options.count(1)),
+    outputPadding = transposed and perAxis(options.natural(0)) or nil,
+    groups = options.count(1),
+    bias = options.boolean(true),
+  }
+
+  ---@param inputs integer
+  ---@param outputs integer
+  ---@param kernel integer|integer[]
+  ---@param given? oa.nn.ConvOptions
+  function class:init(inputs, outputs, kernel, given)
+    inputs = options.argument(caller, "inputs", inputs, options.count())
+    outputs = options.argument(caller, "outputs", outputs, options.count())
+    local sizes = options.argument(caller, "the kernel", kernel, perAxis(options.count()))
+    local settings = options.check(caller, given, schema)
+    local groups = settings.groups
+    if inputs % groups ~= 0 or outputs % groups ~= 0 then
+      native.raise(("%s: %d groups do not divide both %d inputs and %d outputs"):format(caller, groups, inputs, outputs))
+    end
+    self.stride, self.padding, self.dilation = settings.stride, settings.padding, settings.dilation
+    self.groups, self.outputPadding = groups, settings.outputPadding
+    local rows, columns = transposed and inputs or outputs, math.floor((transposed and outputs or inputs) / groups)
+    local shape = { rows, columns, table.unpack(type(sizes) == "table" and sizes or { sizes }) }
+    addParameters(self, shape, settings.bias and outputs or nil)
+  end
+
+  ---@param x oa.Matrix
+  ---@return oa.Matrix
+  function class:forward(x)
+    return convolve(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups, self.outputPadding)
+  end
+
+  return class
+end
+
+return {
+  Conv1d = defineConvolution("Conv1d", function(rule) return rule end, false),
+  Conv2d = defineConvolution("Conv2d", pair, false),
+  ConvTranspose2d = defineConvolution("ConvTranspose2d", pair, true),
+}

@@ -1,0 +1,22 @@
+-- Rules for the settings that an image layer takes for both axes at once, or for each. Private to the library.
+
+local options = require "oa.options"
+
+local axes = {}
+
+---A rule for one value or `{down, across}`, which gives the pair either way.
+---@param element oa.options.Rule
+---@return oa.options.Rule
+function axes.pair(element)
+  local both = options.tuple(2, element)
+  local function accepts(value)
+    return element.accepts(value) or both.accepts(value)
+  end
+  local function convert(value)
+    local pair = type(value) == "table" and value or { value, value }
+    return { element.convert(pair[1]), element.convert(pair[2]) }
+  end
+  return options.kind(element.expected .. ", or an array of two", accepts, convert)(element.default)
+end
+
+return axes
