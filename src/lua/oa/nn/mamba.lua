@@ -77,7 +77,7 @@ end
 local function stepBias(heads, settings)
   local lowest, highest = math.log(settings.dtMin), math.log(settings.dtMax)
   local dt = (lowest + oa.rand { heads } * (highest - lowest)):exp():clampMin(settings.dtInitFloor)
-  return dt + (-oa.elu(-dt, 1)):log() -- below 0, elu is e^x - 1 without the cancellation
+  return dt + oa.log(-oa.elu(-dt, 1)) -- below 0, elu is e^x - 1 without the cancellation
 end
 
 ---@param given oa.nn.Mamba3Options
