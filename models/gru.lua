@@ -1,0 +1,8 @@
+-- A language model of gated recurrent units.
+
+---@class oa.models.GRU: oa.models.Recurrent
+local GRU = require("oa.models.recurrent"):extend "GRU"
+
+GRU.name, GRU.architecture = "GRU", "gru"
+
+return GRU

@@ -1,0 +1,73 @@
+-- A language model of an embedding, a stack of recurrent layers and a linear head. Its subclasses choose the cell.
+
+local oa = require "oa"
+local LanguageModel = require "oa.models.language"
+local nn = require "oa.nn"
+local options = require "oa.options"
+local raise = require("oa.native").raise
+
+---@class oa.models.RecurrentConfig
+---@field vocabulary integer
+---@field width? integer of the embedding
+---@field hidden? integer of the state, `2·width` by default
+---@field blocks? integer recurrent layers
+---@field dropout? number
+
+local schema = {
+  vocabulary = options.required(options.count()),
+  width = options.count(128),
+  hidden = options.count(),
+  blocks = options.count(1),
+  dropout = options.fraction(0),
+}
+
+---@class oa.models.Recurrent: oa.models.LanguageModel
+---@field name "RNN"|"GRU"|"LSTM" also that of its layer in `oa.nn`
+local Recurrent = LanguageModel:extend "Recurrent"
+
+---@param given oa.models.RecurrentConfig
+function Recurrent:init(given)
+  local config = options.check("models." .. self.name, given, schema)
+  config.hidden = config.hidden or 2 * config.width
+  self.config = config
+  self.tokens = nn.Embedding(config.vocabulary, config.width)
+  self.dropout = nn.Dropout(config.dropout)
+  self.layers = nn[self.name](config.width, config.hidden, { layers = config.blocks, dropout = config.dropout })
+  self.head = nn.Linear(config.hidden, config.vocabulary)
+end
+
+---Holds `h`, and then an LSTM's `c`, once it has seen a token.
+---@return oa.Matrix[]
+function Recurrent:newState()
+  return {}
+end
+
+---@private
+---@param state oa.Matrix[]
+---@param final oa.Matrix[]
+function Recurrent:advance(state, final)
+  if final[1]:requiresGrad() then
+    raise(("models.%s: a state passes no gradient; call the model inside oa.noGrad"):format(self.name))
+  end
+  for index, part in ipairs(final) do
+    if state[index] then
+      state[index]:assign(part)
+    else
+      state[index] = part:keep()
+    end
+  end
+end
+
+---@param ids oa.Matrix `[B, S]`
+---@param state? oa.Matrix[]
+---@return oa.Matrix logits `[B, S, vocabulary]`
+function Recurrent:forward(ids, state)
+  self:checkIds(ids)
+  local output, final = self.layers(self.dropout(self.tokens(ids)), state and (state[2] and state or state[1]))
+  if state then
+    self:advance(state, oa.isMatrix(final) and { final } or final)
+  end
+  return self.head(self.dropout(output))
+end
+
+return Recurrent

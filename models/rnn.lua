@@ -1,0 +1,8 @@
+-- A language model of plain tanh cells.
+
+---@class oa.models.RNN: oa.models.Recurrent
+local RNN = require("oa.models.recurrent"):extend "RNN"
+
+RNN.name, RNN.architecture = "RNN", "rnn"
+
+return RNN
