@@ -27,6 +27,14 @@ function LanguageModel:toTable()
   return { architecture = self.architecture, config = self.config }
 end
 
+---@protected
+---@param ids any
+function LanguageModel:checkIds(ids)
+  if not oa.isMatrix(ids) or #ids:shape() ~= 2 then
+    raise(("%s: the ids must be [batch, positions], got %s"):format(getmetatable(self).__name, options.show(ids)))
+  end
+end
+
 ---Calls `fn(model, ...)` in evaluation mode and without gradients, and then puts every layer's mode back.
 ---@param model oa.models.LanguageModel
 ---@param fn function
