@@ -1,4 +1,4 @@
--- Writes text with a model that train_gpt.lua saved.
+-- Writes text with a model that train_gpt.lua or train_lm.lua saved.
 --
 --   oa-lua examples/sample.lua --prompt "ROMEO:" --temperature 0.7
 

@@ -1,0 +1,291 @@
+-- The training run behind train_gpt.lua and train_lm.lua: its flags, its checkpoints and its loop.
+
+local oa = require "oa"
+local cli, data, optim = oa.cli, oa.data, oa.optim
+
+local trainer = {}
+
+trainer.flags = {
+  { name = "data", placeholder = "FILE", help = "the text to learn" },
+  { name = "out", placeholder = "FILE", default = "gpt.safetensors", help = "the checkpoint to write" },
+  { name = "resume", type = "boolean", help = "continue the run in --out, with its settings" },
+  { name = "overwrite", type = "boolean", help = "start anew although --out exists" },
+  { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
+  { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
+  { name = "steps", type = "count", default = 2000, help = "updates in the whole run" },
+  { name = "saveEvery", type = "count", default = 250, help = "steps between validating and saving" },
+  { name = "seed", type = "integer", default = 1337, help = "for the weights, batches and dropout" },
+  { name = "tokenizer", choices = { "character", "byte", "bpe" }, default = "character", help = "what a token is" },
+  { name = "vocabulary", type = "count", default = 1024, help = "the most tokens that bpe learns" },
+  { name = "context", type = "count", default = 64, help = "tokens that the model sees" },
+  { name = "width", type = "count", default = 128, help = "the model's width" },
+  { name = "blocks", type = "count", default = 4, help = "the model's depth" },
+  { name = "heads", type = "count", default = 4, help = "attention heads" },
+  { name = "dropout", type = "fraction", default = 0, help = "dropout probability" },
+  { name = "batch", type = "count", default = 12, help = "sequences per step" },
+  { name = "lr", type = "positive", default = 1e-3, help = "peak learning rate; a cosine takes it to a tenth" },
+  { name = "warmup", type = "natural", default = 100, help = "steps to reach the peak" },
+  { name = "weightDecay", type = "nonNegative", default = 0.1, help = "on weight matrices" },
+  { name = "clip", type = "positive", default = 1, help = "the largest gradient norm" },
+}
+
+-- Flags of this invocation, which a checkpoint does not remember, and those that a resumed run may change.
+local NOT_SAVED = { out = true, resume = true, overwrite = true, device = true, threads = true }
+local CHANGEABLE = { data = true, steps = true, saveEvery = true }
+-- The flags that go into every model's config, and those that only some take.
+local SIZES = { "width", "blocks", "dropout" }
+local OWN_SIZES = { gpt = { context = true, heads = true }, moe = { context = true, heads = true, experts = true } }
+local ESTIMATE_BATCHES = 20
+
+---@class Run
+---@field settings table<string, any>
+---@field step integer the updates made
+---@field checksum integer of the corpus
+---@field tokenizer oa.Tokenizer
+---@field training oa.Matrix
+---@field validation oa.Matrix
+---@field model oa.models.LanguageModel
+---@field optimizer oa.optim.Optimizer
+
+---@param path string
+---@return boolean
+local function exists(path)
+  local file = io.open(path, "rb")
+  return file ~= nil and file:close() == true
+end
+
+---@param flags table<string, any>
+---@param given table<string, true>
+local function refuseIdleFlags(flags, given)
+  for _, name in ipairs { "heads", "experts" } do
+    if given[name] and not (OWN_SIZES[flags.model] or {})[name] then
+      cli.fail("%s does not apply to --model %s", cli.flagName(name), flags.model)
+    end
+  end
+  if given.vocabulary and flags.tokenizer ~= "bpe" then
+    cli.fail "--vocabulary applies to --tokenizer bpe only"
+  end
+end
+
+---@param flags table<string, any>
+---@param given table<string, true>
+---@return table<string, any>
+local function newSettings(flags, given)
+  refuseIdleFlags(flags, given)
+  if not flags.data then
+    cli.fail "name the text to learn with --data FILE; see --help"
+  elseif flags.out == flags.data then
+    cli.fail("--out would replace the text in %s", flags.data)
+  elseif exists(flags.out) and not flags.overwrite then
+    cli.fail("%s exists; add --resume to continue it or --overwrite to replace it, or choose another --out", flags.out)
+  end
+  local settings = {}
+  for name, value in pairs(flags) do
+    settings[name] = not NOT_SAVED[name] and value or nil
+  end
+  return settings
+end
+
+---@param flags table<string, any>
+---@param given table<string, true>
+---@param saved table<string, any> the checkpoint's plain values
+---@return table<string, any>
+local function resumedSettings(flags, given, saved)
+  local settings = saved.settings
+  if flags.overwrite then
+    cli.fail "--resume and --overwrite exclude each other"
+  elseif not (settings and saved.step and saved.checksum) then
+    cli.fail("%s was not written by this script", flags.out)
+  end
+  for name in pairs(given) do
+    if CHANGEABLE[name] then
+      settings[name] = flags[name]
+    elseif not NOT_SAVED[name] and flags[name] ~= settings[name] then
+      cli.fail("%s was trained with %s %s, which --resume cannot change", flags.out, cli.flagName(name), settings[name])
+    end
+  end
+  if settings.steps < saved.step then
+    cli.fail("%s is already at step %d, past --steps %d", flags.out, saved.step, settings.steps)
+  end
+  return settings
+end
+
+---Weight decay applies to the weight matrices, not to the norms' gains.
+---@param model oa.nn.Module
+---@param settings table<string, any>
+---@return oa.optim.Optimizer
+local function newOptimizer(model, settings)
+  local matrices, vectors = {}, {}
+  for _, parameter in ipairs(model:parameters()) do
+    table.insert(#parameter:shape() > 1 and matrices or vectors, parameter)
+  end
+  local groups = { { params = matrices, weightDecay = settings.weightDecay }, { params = vectors, weightDecay = 0 } }
+  return optim.AdamW(groups, { lr = settings.lr, betas = { 0.9, 0.99 } })
+end
+
+---@param settings table<string, any>
+---@param vocabulary integer
+---@return oa.models.LanguageModel
+local function newModel(settings, vocabulary)
+  local config = { vocabulary = vocabulary }
+  for _, name in ipairs(SIZES) do
+    config[name] = settings[name]
+  end
+  for name in pairs(OWN_SIZES[settings.model] or {}) do
+    config[name] = settings[name]
+  end
+  oa.setRngSeed(settings.seed)
+  return oa.models.fromTable { architecture = settings.model, config = config }
+end
+
+---@param settings table<string, any>
+---@param text string
+---@param tokenizer oa.Tokenizer
+---@return Run
+local function newRun(settings, text, tokenizer)
+  local tokens = tokenizer:encodeMatrix(text)
+  local split = math.floor(#tokens * 0.9)
+  if split <= settings.context or #tokens - split < 2 then
+    local needed = math.max(11, math.ceil((settings.context + 1) / 0.9))
+    local message = "%s is too short: it has %d tokens, and --context %d needs %d"
+    cli.fail(message, settings.data, #tokens, settings.context, needed)
+  end
+
+  local model = newModel(settings, tokenizer.size)
+  return {
+    settings = settings,
+    step = 0,
+    checksum = data.checksum(text),
+    tokenizer = tokenizer,
+    training = tokens:subscript { { 0, split } },
+    validation = tokens:subscript { { split } },
+    model = model,
+    optimizer = newOptimizer(model, settings),
+  }
+end
+
+---@param flags table<string, any>
+---@param given table<string, true>
+---@return Run
+local function startRun(flags, given)
+  local settings = newSettings(flags, given)
+  local text = data.text(settings.data)
+  if text == "" then
+    cli.fail("%s is empty", settings.data)
+  end
+  local tokenizer = settings.tokenizer == "bpe" and oa.tokenizer.bpe(text, { vocabulary = settings.vocabulary })
+    or oa.tokenizer[settings.tokenizer](text)
+  return newRun(settings, text, tokenizer)
+end
+
+---@param flags table<string, any>
+---@param given table<string, true>
+---@return Run
+local function resumeRun(flags, given)
+  local saved = oa.loadCheckpoint(flags.out)
+  local settings = resumedSettings(flags, given, saved)
+  local text = data.text(settings.data)
+  if data.checksum(text) ~= saved.checksum then
+    cli.fail("%s is not the text that %s was trained on", settings.data, flags.out)
+  end
+  local run = newRun(settings, text, oa.tokenizer.fromTable(saved.tokenizer))
+  run.step = oa.loadCheckpoint(flags.out, { model = run.model, optimizer = run.optimizer }).step
+  return run
+end
+
+---@param run Run
+---@param path string
+local function save(run, path)
+  oa.saveCheckpoint(path, {
+    model = run.model,
+    optimizer = run.optimizer,
+    modelDescription = run.model:toTable(),
+    tokenizer = run.tokenizer:toTable(),
+    settings = run.settings,
+    step = run.step,
+    checksum = run.checksum,
+  })
+end
+
+---@param run Run
+---@return number loss
+local function trainStep(run)
+  local inputs, targets = data.randomWindows(run.training, run.settings.batch, run.settings.context)
+  run.optimizer:zeroGrad()
+  local loss = oa.crossEntropy(run.model(inputs), targets)
+  loss:backward()
+  optim.clipGradNorm(run.model:parameters(), run.settings.clip)
+  run.optimizer:step()
+  return loss:scalar()
+end
+
+---The loss on the start of the held-out text, which is quick to take.
+---@param run Run
+---@return number
+local function estimateValidationLoss(run)
+  local batch, context = run.settings.batch, run.settings.context
+  return run.model:meanLoss(run.validation:subscript { { 0, ESTIMATE_BATCHES * batch * context + 1 } }, batch, context)
+end
+
+---Stops a run whose numbers have overflowed, before it saves them over good ones.
+---@param loss number
+---@param run Run
+---@param path string
+---@return number loss
+local function checkFinite(loss, run, path)
+  if loss - loss ~= 0 then
+    cli.fail("the loss is not finite at step %d, so %s stays as it was; try a lower --lr", run.step, path)
+  end
+  return loss
+end
+
+---@param run Run
+---@param path string
+---@return boolean finished
+local function train(run, path)
+  local settings = run.settings
+  local decay = { warmup = settings.warmup, finalLr = settings.lr / 10 }
+  local schedule = optim.cosineSchedule(settings.lr, settings.steps, decay)
+  local tokensPerStep = settings.batch * settings.context
+  local progress = cli.progress(settings.steps, { from = run.step, unit = "tokens", perStep = tokensPerStep })
+
+  local stopping = false
+  while run.step < settings.steps and not stopping do
+    run.step = run.step + 1
+    run.optimizer:setLr(schedule(run.step))
+    local loss = checkFinite(oa.scope(trainStep, run), run, path)
+    progress:update(run.step, ("loss %.4f"):format(loss))
+    stopping = cli.interrupted()
+    -- The first save claims the name and shows that it can be written, but only once the settings have proved to work.
+    if stopping or run.step == 1 or run.step % settings.saveEvery == 0 or run.step == settings.steps then
+      local estimate = checkFinite(estimateValidationLoss(run), run, path)
+      save(run, path)
+      progress:log(("step %d: training loss %.4f, validation estimate %.4f"):format(run.step, loss, estimate))
+    end
+  end
+  return not stopping
+end
+
+---@param flags table<string, any> those of `trainer.flags`, the architecture as `model`, and its own sizes
+---@param given table<string, true>
+function trainer.main(flags, given)
+  oa.setDevice(flags.device)
+  if flags.threads then
+    oa.setThreads(flags.threads)
+  end
+  local run = flags.resume and resumeRun(flags, given) or startRun(flags, given)
+  cli.trapInterrupt()
+  local sizes = "%s: %d tokens to train on, %d held out, %d in the vocabulary"
+  print(sizes:format(run.settings.data, #run.training, #run.validation, run.tokenizer.size))
+  local start = "%s: %d parameters on %s, from step %d"
+  print(start:format(run.settings.model:upper(), run.model:parameterCount(), oa.device(), run.step))
+
+  if not train(run, flags.out) then
+    print(("Stopped at step %d and saved. Continue with: --resume --out %s"):format(run.step, flags.out))
+    os.exit(130, true)
+  end
+  local loss = run.model:meanLoss(run.validation, run.settings.batch, run.settings.context)
+  print(("Saved %s at step %d; validation loss %.4f"):format(flags.out, run.step, loss))
+end
+
+return trainer

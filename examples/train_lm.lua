@@ -1,0 +1,29 @@
+-- Trains any of the built-in language models on a text file.
+--
+--   oa-lua examples/train_lm.lua --model lstm --tokenizer bpe --data input.txt
+
+local cli = require("oa").cli
+local trainer = dofile(arg[0]:match "^(.-)[^/]*$" .. "language/trainer.lua")
+
+-- Without residual connections, one layer and larger steps learn more in a short run.
+local RECURRENT = { blocks = 1, lr = 5e-3 }
+local OWN_DEFAULTS = { rnn = RECURRENT, gru = RECURRENT, lstm = RECURRENT }
+
+local command = {
+  summary = [[
+Trains a language model on a UTF-8 text file, holding out its last tenth. Ctrl-C saves before it stops.
+The defaults below are gpt's. --out is named after the model, and rnn, gru and lstm take --blocks 1 and --lr 0.005.]],
+  flags = {
+    { name = "model", choices = { "gpt", "moe", "mamba", "rnn", "gru", "lstm" }, default = "gpt", help = "its kind" },
+    { name = "experts", type = "count", default = 4, help = "in each block of moe" },
+    table.unpack(trainer.flags),
+  },
+}
+
+cli.run(command, function(flags, given)
+  flags.out = given.out and flags.out or flags.model .. ".safetensors"
+  for name, value in pairs(OWN_DEFAULTS[flags.model] or {}) do
+    flags[name] = given[name] and flags[name] or value
+  end
+  trainer.main(flags, given)
+end)
