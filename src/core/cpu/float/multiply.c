@@ -122,17 +122,27 @@ void VARIANT(oa_cpu_pack)(real *to, int64_t to_row, strided from, int64_t rows, 
   }
 }
 
-// Panels of [depth, TILE_COLUMNS], for columns [first, columns) of b; `first` is where a panel starts.
-static void pack_panels(real *panels, strided b, int64_t depth, int64_t first, int64_t columns) {
-  if (b.column == 1) { // row by row, which reads memory in order
-    int64_t whole = columns / TILE_COLUMNS * TILE_COLUMNS;
-    for (int64_t k = 0; k < depth && first < whole; k++) {
-      for (int64_t j = first; j < whole; j += TILE_COLUMNS) {
-        for (int v = 0; v < TILE_COLUMNS; v += LANES)
-          store(panels + j * depth + k * TILE_COLUMNS + v, load(b.data + k * b.row + j + v));
+// Cuts `from [depth, count]`, whose rows are contiguous, into blocks of [depth, width]; `count` is a multiple of
+// `width`. A few rows at a time: the reads then form streams, and the writes fill whole cache lines.
+FUNCTION void pack_blocks(real *to, const real *from, int64_t from_row, int64_t depth, int64_t count, const int width) {
+  enum { ROWS = 8 };
+  for (int64_t start = 0; start < depth; start += ROWS) {
+    int64_t stop = oa_min(start + ROWS, depth);
+    for (int64_t j = 0; j < count; j += width) {
+      for (int64_t k = start; k < stop; k++) {
+        __builtin_prefetch(from + (k + ROWS) * from_row + j);
+        memcpy(to + j * depth + k * width, from + k * from_row + j, (size_t)width * sizeof(real));
       }
     }
-    first = oa_max(first, whole);
+  }
+}
+
+// Panels of [depth, TILE_COLUMNS], for columns [first, columns) of b; `first` is where a panel starts.
+static void pack_panels(real *panels, strided b, int64_t depth, int64_t first, int64_t columns) {
+  if (b.column == 1) {
+    int64_t whole = (columns - first) / TILE_COLUMNS * TILE_COLUMNS;
+    pack_blocks(panels + first * depth, b.data + first, b.row, depth, whole, TILE_COLUMNS);
+    first += whole;
   }
   for (int64_t j = first; j < columns; j += TILE_COLUMNS) {
     int64_t width = oa_min(TILE_COLUMNS, columns - j);
@@ -144,17 +154,15 @@ static void pack_panels(real *panels, strided b, int64_t depth, int64_t first, i
 // Strips of [depth, TILE_ROWS] from an `a` whose columns are contiguous.
 static void pack_strips(real *strips, strided a, int64_t rows, int64_t depth) {
   int64_t whole = rows / TILE_ROWS * TILE_ROWS;
-  for (int64_t k = 0; k < depth; k++) {
-    const real *column = a.data + k * a.column;
-    for (int64_t i = 0; i < whole; i += TILE_ROWS)
-      memcpy(strips + i * depth + k * TILE_ROWS, column + i, sizeof(real[TILE_ROWS]));
-    for (int64_t i = whole; i < rows; i++) strips[whole * depth + k * TILE_ROWS + i - whole] = column[i];
+  pack_blocks(strips, a.data, a.column, depth, whole, TILE_ROWS);
+  for (int64_t i = whole; i < rows; i++) {
+    for (int64_t k = 0; k < depth; k++) strips[whole * depth + k * TILE_ROWS + i - whole] = a.data[i + k * a.column];
   }
 }
 
 // Whether `depth` rows that lie `stride` apart are close enough to share the first-level cache.
 FUNCTION bool is_compact(int64_t depth, int64_t stride) {
-  return depth * llabs(stride) * (int64_t)sizeof(real) <= 16384;
+  return depth * llabs(stride) * (int64_t)sizeof(real) <= 32768;
 }
 
 // One block of b against all rows of a. A strip of a stays in the first-level cache while the panels pass by.

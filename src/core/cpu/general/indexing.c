@@ -65,6 +65,11 @@ void VARIANT(oa_cpu_gather)(oa_cpu *cpu, const oa_launch *launch) {
 }
 
 FUNCTION void put(const index_job *job, int64_t offset, const real *values, int64_t count, real *tile) {
+  if (job->params->add && job->out->dtype == REAL_DTYPE) {
+    real *restrict sums = (real *)oa_data(job->out) + offset;
+    for (int64_t i = 0; i < count; i++) sums[i] = (real)((wide)sums[i] + (wide)values[i]);
+    return;
+  }
   if (job->params->add) {
     const real *old = borrow(tile, job->out, offset, 1, count);
     for (int64_t i = 0; i < count; i++) tile[i] = (real)((wide)old[i] + (wide)values[i]);
