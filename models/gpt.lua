@@ -21,7 +21,14 @@ local WEIGHT_DEVIATION = 0.02
 ---@field rotary? boolean rotary positions instead of learned ones
 ---@field tied? boolean whether the head shares the token embedding's weight
 
-local schema = {
+---@class oa.models.GPT: oa.models.LanguageModel
+local GPT = LanguageModel:extend "GPT"
+
+GPT.architecture = "gpt"
+
+---The rules of the config, which a subclass may add to.
+---@type table<string, oa.options.Rule>
+GPT.schema = {
   vocabulary = options.required(options.count()),
   context = options.count(64),
   width = options.count(128),
@@ -35,32 +42,35 @@ local schema = {
   tied = options.boolean(true),
 }
 
----@class oa.models.GPT: oa.models.LanguageModel
-local GPT = LanguageModel:extend "GPT"
+---A subclass may give each block another feed-forward layer. The second result is that layer's last weight.
+---@protected
+---@type fun(self: oa.models.GPT): oa.nn.Module?, oa.Matrix?
+GPT.newFeedForward = function() end
 
-GPT.architecture = "gpt"
+---@param model oa.models.GPT
+---@return string
+local function nameOf(model)
+  return "models." .. getmetatable(model).__name
+end
 
 ---Normal weights and zero biases. The projections into the residual stream start smaller, so that its variance does not
 ---grow with depth.
 ---@param model oa.models.GPT
-local function initialize(model)
-  local deviations = {}
-  for _, block in ipairs(model.blocks) do
-    deviations[block.self_attn.out_proj.weight] = WEIGHT_DEVIATION / math.sqrt(2 * #model.blocks)
-    deviations[block.linear2.weight] = deviations[block.self_attn.out_proj.weight]
-  end
+---@param projections table<oa.Matrix, true>
+local function initialize(model, projections)
   for name, parameter in pairs(model:namedParameters()) do
-    if #parameter:shape() == 2 then
-      parameter:assign(oa.philoxNormal(parameter, 0, deviations[parameter] or WEIGHT_DEVIATION))
-    elseif name:find "bias$" then
+    if name:find "bias$" then
       parameter:fillInPlace(0)
+    elseif #parameter:shape() > 1 then
+      local deviation = WEIGHT_DEVIATION / (projections[parameter] and math.sqrt(2 * #model.blocks) or 1)
+      parameter:assign(oa.philoxNormal(parameter, 0, deviation))
     end
   end
 end
 
 ---@param given oa.models.GPTConfig
 function GPT:init(given)
-  local config = options.check("models.GPT", given, schema)
+  local config = options.check(nameOf(self), given, self.schema)
   self.config, self.maxPositions = config, config.context
   self.tokens = nn.Embedding(config.vocabulary, config.width)
   if not config.rotary then
@@ -68,22 +78,28 @@ function GPT:init(given)
   end
   self.dropout = nn.Dropout(config.dropout)
   self.blocks = {}
+  local projections = {}
   for index = 1, config.blocks do
-    self.blocks[index] = nn.TransformerBlock(config.width, config.heads, {
+    local feedForward, lastWeight = self:newFeedForward()
+    local block = nn.TransformerBlock(config.width, config.heads, {
       causal = true,
       kvHeads = config.kvHeads,
-      hidden = config.hidden,
+      feedForward = feedForward,
+      hidden = not feedForward and config.hidden or nil,
       dropout = config.dropout,
       bias = config.bias,
       rotary = config.rotary,
     })
+    self.blocks[index] = block
+    projections[block.self_attn.out_proj.weight] = true
+    projections[lastWeight or block.linear2.weight] = true
   end
   self.norm = nn.LayerNorm(config.width, { bias = config.bias })
   self.head = nn.Linear(config.width, config.vocabulary, { bias = false })
   if config.tied then
     self.head.weight = self.tokens.weight
   end
-  oa.noGrad(oa.scope, initialize, self)
+  oa.noGrad(oa.scope, initialize, self, projections)
 end
 
 ---One cache of keys and values per block.
@@ -100,13 +116,11 @@ end
 ---@param caches? oa.nn.KVCache[]
 ---@return oa.Matrix logits `[B, S, vocabulary]`
 function GPT:forward(ids, caches)
-  if not oa.isMatrix(ids) or #ids:shape() ~= 2 then
-    raise(("models.GPT: the ids must be [batch, positions], got %s"):format(options.show(ids)))
-  end
+  self:checkIds(ids)
   local start = caches and caches[1]:length() or 0
   local stop = start + ids:size(1)
   if stop > self.maxPositions then
-    raise(("models.GPT: %d positions exceed the context of %d"):format(stop, self.maxPositions))
+    raise(("%s: %d positions exceed the context of %d"):format(nameOf(self), stop, self.maxPositions))
   end
   local x = self.tokens(ids)
   if self.positions then

@@ -99,3 +99,15 @@ describe("nn.MoE", function()
     assertFails(function() nn.MoE(4, 3, 2)(oa.zeros { 4, 2 }) end, "nn.MoE", "[..., 4]", "[4, 2]")
   end)
 end)
+
+describe("models.MoEGPT", function()
+  it("gives each block experts of the configured sizes, initialised as GPT's layers are", function()
+    local model = oa.models.MoEGPT { vocabulary = 5, width = 32, blocks = 2, hidden = 24, experts = 3, bias = true }
+    local moe = model.blocks[2].feed_forward
+    local function deviation(weight) return math.sqrt(oa.mean(weight ^ 2):scalar()) end
+    assert.same({ 3, 32, 24 }, moe.down_weight:shape())
+    assertClose({ 0.02, 0.01 }, { deviation(moe.up_weight), deviation(moe.down_weight) }, 1e-3)
+    assert.equal(0, deviation(moe.up_bias))
+    assertFails(function() oa.models.MoEGPT { vocabulary = 5, expert = 2 } end, "models.MoEGPT", '"experts"')
+  end)
+end)
