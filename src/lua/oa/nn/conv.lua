@@ -4,7 +4,7 @@ local oa = require "oa"
 local base = require "oa.nn.module"
 local native = require "oa.native"
 local options = require "oa.options"
-local pair = require("oa.nn.axes").pair
+local pair = require("oa.nn.sizes").pair
 
 ---@class oa.nn.ConvOptions
 ---@field stride? integer|integer[]

@@ -4,7 +4,7 @@ local oa = require "oa"
 local Module = require("oa.nn.module").Module
 local native = require "oa.native"
 local options = require "oa.options"
-local pair = require("oa.nn.axes").pair
+local pair = require("oa.nn.sizes").pair
 
 local maxPool, averagePool = native["nn.MaxPool2d"], native["nn.AvgPool2d"]
 local adaptiveAveragePool = native["nn.AdaptiveAvgPool2d"]

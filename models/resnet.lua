@@ -1,0 +1,81 @@
+-- A residual network for small images, after He and others' for CIFAR-10.
+
+local nn = require "oa.nn"
+local options = require "oa.options"
+local sizes = require "oa.nn.sizes"
+
+---@param inputs integer
+---@param outputs integer
+---@param kernel integer 1 or 3
+---@param stride integer
+---@return oa.nn.Conv
+local function convolution(inputs, outputs, kernel, stride)
+  return nn.Conv2d(inputs, outputs, kernel, { stride = stride, padding = math.floor(kernel / 2), bias = false })
+end
+
+---Two convolutions beside a shortcut, with the field names of torchvision's block.
+---@class oa.models.BasicBlock: oa.nn.Module
+local BasicBlock = nn.Module:extend "BasicBlock"
+
+---@param inputs integer
+---@param outputs integer
+---@param stride integer
+function BasicBlock:init(inputs, outputs, stride)
+  self.conv1 = convolution(inputs, outputs, 3, stride)
+  self.bn1 = nn.BatchNorm2d(outputs)
+  self.conv2 = convolution(outputs, outputs, 3, 1)
+  self.bn2 = nn.BatchNorm2d(outputs)
+  if stride > 1 then
+    self.downsample = nn.Sequential { convolution(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs) }
+  end
+end
+
+---@param x oa.Matrix
+---@return oa.Matrix
+function BasicBlock:forward(x)
+  local residual = self.bn2(self.conv2(self.bn1(self.conv1(x)):relu()))
+  return (residual + (self.downsample and self.downsample(x) or x)):relu()
+end
+
+---@class oa.models.ResNetConfig
+---@field channels? integer of the images
+---@field classes? integer
+---@field widths? integer[] the channels of each stage; every stage but the first halves the image
+---@field blocks? integer per stage
+
+local schema = {
+  channels = options.count(1),
+  classes = options.count(10),
+  widths = sizes.list(1, { 16, 32, 64 }),
+  blocks = options.count(1),
+}
+
+---Images `[N, channels, height, width]` of any size to logits `[N, classes]`.
+---@class oa.models.ResNet: oa.nn.Module
+local ResNet = nn.Module:extend "ResNet"
+
+---@param given? oa.models.ResNetConfig
+function ResNet:init(given)
+  local config = options.check("models.ResNet", given, schema)
+  local blocks, channels = {}, config.widths[1]
+  self.config = config
+  self.conv1 = convolution(config.channels, channels, 3, 1)
+  self.bn1 = nn.BatchNorm2d(channels)
+  for stage, width in ipairs(config.widths) do
+    for block = 1, config.blocks do
+      table.insert(blocks, BasicBlock(channels, width, stage > 1 and block == 1 and 2 or 1))
+      channels = width
+    end
+  end
+  self.blocks = nn.Sequential(blocks)
+  self.pool = nn.Sequential { nn.AdaptiveAvgPool2d(1), nn.Flatten() }
+  self.fc = nn.Linear(channels, config.classes)
+end
+
+---@param images oa.Matrix
+---@return oa.Matrix
+function ResNet:forward(images)
+  return self.fc(self.pool(self.blocks(self.bn1(self.conv1(images)):relu())))
+end
+
+return ResNet

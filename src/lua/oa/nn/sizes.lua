@@ -1,0 +1,34 @@
+-- Rules for options that hold several sizes. Private to the library.
+
+local options = require "oa.options"
+
+local sizes = {}
+
+---A rule for one value or `{down, across}`, which gives the pair either way.
+---@param element oa.options.Rule
+---@return oa.options.Rule
+function sizes.pair(element)
+  local both = options.tuple(2, element)
+  local function accepts(value)
+    return element.accepts(value) or both.accepts(value)
+  end
+  local function convert(value)
+    local pair = type(value) == "table" and value or { value, value }
+    return { element.convert(pair[1]), element.convert(pair[2]) }
+  end
+  return options.kind(element.expected .. ", or an array of two", accepts, convert)(element.default)
+end
+
+---A rule for an array of at least `least` sizes. The array is copied.
+---@param least integer
+---@param default integer[]
+---@return oa.options.Rule
+function sizes.list(least, default)
+  local function accepts(value)
+    return options.array().accepts(value) and #value >= least and options.tuple(#value, options.count()).accepts(value)
+  end
+  local expected = ("an array of %d or more integers, each at least 1"):format(least)
+  return options.kind(expected, accepts, function(value) return { table.unpack(value) } end)(default)
+end
+
+return sizes
