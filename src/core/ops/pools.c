@@ -7,13 +7,16 @@ static void pool_gradient(oa_context *ctx, const oa_backward *pass) {
          (oa_params){pass->params, sizeof(oa_pool_params)});
 }
 
+enum { WIDEST_WINDOW = 1 << 26 }; // kernels count the columns of several at once in i32
 enum { MAXIMUM, MINIMUM, MAXIMUM_ALONE };
 
 static oa_value pool(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
   oa_pool_params params = {.minimum = ctx->frame.variant == MINIMUM};
   oa_shape shape = oa_read_pool(ctx, x, args + 1, &params.window);
-  if (oa_elements(x) > INT32_MAX) return OA_REFUSE(ctx, "shape %s has positions beyond i32", OA_TEXT(x->shape));
+  const oa_window_axis *across = &params.window.across;
+  if (oa_elements(x) > INT32_MAX || oa_max(across->taps, across->stride) > WIDEST_WINDOW)
+    return OA_REFUSE(ctx, "the windows of shape %s have positions beyond i32", OA_TEXT(x->shape));
   bool alone = ctx->frame.variant == MAXIMUM_ALONE;
   oa_matrix *y = oa_new(ctx, x->dtype, shape);
   oa_matrix *indices = !alone || oa_needs_record(ctx, OA_LIST(x)) ? oa_new(ctx, OA_I32, shape) : NULL;

@@ -1,7 +1,10 @@
 // Convolution as a matrix product whose left operand, the matrix of windows, is never built. A patch of the image is
 // copied with its padding, and element (window, tap) is then at the sum of two offsets from tables. Vectors run along
-// the output channels, so no lane is wasted whatever the image's size, stride or dilation.
-#include "core/cpu/float/multiply.h"
+// the output channels, so no lane is wasted whatever the image's size, stride or dilation. Only with very few
+// outputs per group do they run along the windows instead, `by_rows`, and then each panel serves a single output.
+#include "core/cpu/float/blocks.h"
+#include "core/cpu/rows.h"
+#include "core/cpu/shuffles.h"
 #include "core/kernels/images.h"
 
 enum {
@@ -16,16 +19,18 @@ enum {
 // The product
 
 // sums [rows, TILE_COLUMNS] (+)= a b, where a(i, k) = patch[row_offsets[i] + depth_offsets[k]] and b is a panel
-// [depth, TILE_COLUMNS], of which only the first `columns` matter.
+// [depth, TILE_COLUMNS], of which only the first `columns` matter. `by_rows`, a(i, k) is the vector that starts there.
 typedef struct {
   const real *patch, *panel;
   const int64_t *row_offsets, *depth_offsets;
   real *sums;
   int64_t rows, depth, columns;
   const real *start; // what each row of sums starts from; NULL to add to the sums as they are
+  bool by_rows;
 } patch_product;
 
-FUNCTION void multiply_rows(const patch_product *p, int64_t first, const int rows, const int vectors) {
+FUNCTION void multiply_rows(const patch_product *p, int64_t first, const int rows, const int vectors,
+                            const bool by_rows) {
   vector sums[TILE_ROWS][TILE_VECTORS];
   const real *a[TILE_ROWS], *b = p->panel;
 #pragma GCC unroll 6
@@ -38,7 +43,7 @@ FUNCTION void multiply_rows(const patch_product *p, int64_t first, const int row
   for (const int64_t *k = p->depth_offsets, *end = k + p->depth; k < end; k++, b += TILE_COLUMNS) {
 #pragma GCC unroll 6
     for (int i = 0; i < rows; i++) {
-      vector factor = splat(a[i][*k]);
+      vector factor = by_rows ? load(a[i] + *k) : splat(a[i][*k]);
 #pragma GCC unroll 4
       for (int v = 0; v < vectors; v++) sums[i][v] += factor * load(b + v * LANES);
     }
@@ -54,25 +59,27 @@ FUNCTION void multiply_rows(const patch_product *p, int64_t first, const int row
   }
 }
 
-FUNCTION void multiply_all_rows(const patch_product *p, const int vectors) {
+FUNCTION void multiply_all_rows(const patch_product *p, const int vectors, const bool by_rows) {
   int64_t i = 0;
-  for (; i + TILE_ROWS <= p->rows; i += TILE_ROWS) multiply_rows(p, i, TILE_ROWS, vectors);
+  for (; i + TILE_ROWS <= p->rows; i += TILE_ROWS) multiply_rows(p, i, TILE_ROWS, vectors, by_rows);
   switch (p->rows - i) {
-  case 5: multiply_rows(p, i, 5, vectors); break;
-  case 4: multiply_rows(p, i, 4, vectors); break;
-  case 3: multiply_rows(p, i, 3, vectors); break;
-  case 2: multiply_rows(p, i, 2, vectors); break;
-  case 1: multiply_rows(p, i, 1, vectors); break;
+  case 5: multiply_rows(p, i, 5, vectors, by_rows); break;
+  case 4: multiply_rows(p, i, 4, vectors, by_rows); break;
+  case 3: multiply_rows(p, i, 3, vectors, by_rows); break;
+  case 2: multiply_rows(p, i, 2, vectors, by_rows); break;
+  case 1: multiply_rows(p, i, 1, vectors, by_rows); break;
   }
 }
 
 static void multiply_patch(const patch_product *p) {
-  if (p->columns <= LANES) {
-    multiply_all_rows(p, 1);
+  if (p->by_rows) {
+    multiply_all_rows(p, 1, true);
+  } else if (p->columns <= LANES) {
+    multiply_all_rows(p, 1, false);
   } else if (TILE_VECTORS == 2 || p->columns <= 2 * LANES) {
-    multiply_all_rows(p, 2);
+    multiply_all_rows(p, 2, false);
   } else {
-    multiply_all_rows(p, TILE_VECTORS);
+    multiply_all_rows(p, TILE_VECTORS, false);
   }
 }
 
@@ -90,10 +97,10 @@ typedef struct {
 
 static int64_t even_share(int64_t count, int64_t most) { return oa_divide_up(count, oa_divide_up(count, most)); }
 
-static patch_axis cut_axis(oa_window_axis window, int64_t length, int64_t windows, int64_t most_windows) {
-  int64_t count = even_share(windows, most_windows), patches = oa_divide_up(windows, count);
+static patch_axis cut_axis(oa_window_axis window, int64_t length, int64_t windows, int64_t count, bool adjacent) {
+  int64_t patches = oa_divide_up(windows, count);
   int64_t span = (count - 1) * window.stride + (window.taps - 1) * window.dilation + 1;
-  if (span <= count * window.taps)
+  if (span <= count * window.taps && (window.stride == 1 || !adjacent))
     return (patch_axis){window, length, windows, patches, count, 1, span, 1, window.stride, window.dilation};
   return (patch_axis){window, length, windows, patches, count, window.taps, count, window.stride, 1, count};
 }
@@ -106,11 +113,12 @@ typedef struct {
   int64_t taps, depth;               // per channel, and per group
   int64_t patches;                   // over the whole batch
   int64_t patch_row, patch_plane;    // strides within a patch
-  int64_t panel_count;               // per group
-  int64_t block, blocks;             // an item's share of a group: panels going forward, channels for the weights
-  int64_t pieces;                    // of the batch, each with its own sums for the weights
-  int64_t *tap_offsets;              // [depth]
-  real *panels;                      // [pieces, groups, panel_count, depth, TILE_COLUMNS]
+  bool by_rows;
+  int64_t panel_outputs, panel_count; // per panel, and per group
+  int64_t block, blocks;              // an item's share of a group: panels going forward, channels for the weights
+  int64_t pieces;                     // of the batch, each with its own sums for the weights
+  int64_t *tap_offsets;               // [depth]
+  real *panels;                       // [pieces, groups, panel_count, depth, TILE_COLUMNS]
 } convolution_job;
 
 static convolution_job job_for(const oa_launch *launch, const oa_matrix *y, const oa_matrix *w) {
@@ -118,16 +126,20 @@ static convolution_job job_for(const oa_launch *launch, const oa_matrix *y, cons
   const oa_matrix *x = launch->inputs.items[0];
   convolution_job job = {.launch = launch, .x = x, .y = y, .w = w, .pieces = 1};
   job.groups = oa_size(w, 0), job.outputs = oa_size(w, 1), job.channels = oa_size(w, 2);
-  job.across =
-      cut_axis(window->across, oa_size(x, 3), oa_size(y, 3), oa_max(PATCH_WIDTH, PATCH_WINDOWS / oa_size(y, 2)));
-  job.down = cut_axis(window->down, oa_size(x, 2), oa_size(y, 2), PATCH_WINDOWS / job.across.patch_windows);
+  int64_t rows = oa_size(y, 2), columns = oa_size(y, 3);
+  int64_t patch_columns = even_share(columns, oa_max(PATCH_WIDTH, PATCH_WINDOWS / rows));
+  job.by_rows = job.outputs <= LANES / 2 && (columns - 1) % patch_columns + 1 >= LANES; // the last patch too
+  job.across = cut_axis(window->across, oa_size(x, 3), columns, patch_columns, job.by_rows);
+  int64_t most_rows = PATCH_WINDOWS / (job.by_rows ? oa_divide_up(patch_columns, LANES) : patch_columns);
+  job.down = cut_axis(window->down, oa_size(x, 2), rows, even_share(rows, most_rows), false);
   job.taps = window->down.taps * window->across.taps;
   job.depth = job.channels * job.taps;
   job.patches = oa_size(x, 0) * job.down.patches * job.across.patches;
   job.patch_row = job.across.runs * job.across.run_length;
   // An odd number of cache lines spreads the channels over the cache's sets.
   job.patch_plane = (oa_divide_up(job.down.runs * job.down.run_length * job.patch_row, CACHE_LINE) | 1) * CACHE_LINE;
-  job.panel_count = oa_divide_up(job.outputs, TILE_COLUMNS);
+  job.panel_outputs = job.by_rows ? 1 : TILE_COLUMNS;
+  job.panel_count = oa_divide_up(job.outputs, job.panel_outputs);
   return job;
 }
 
@@ -150,13 +162,17 @@ FUNCTION real *panel_of(const convolution_job *job, int64_t piece, int64_t group
 }
 
 FUNCTION int64_t panel_width(const convolution_job *job, int64_t panel) {
-  return oa_min(TILE_COLUMNS, job->outputs - panel * TILE_COLUMNS);
+  return job->by_rows ? LANES : oa_min(TILE_COLUMNS, job->outputs - panel * TILE_COLUMNS);
+}
+
+FUNCTION int64_t first_output(const convolution_job *job, int64_t group, int64_t panel) {
+  return group * job->outputs + panel * job->panel_outputs;
 }
 
 // One thread's patch: the windows [top, top + rows) by [left, left + columns) of an image.
 typedef struct {
   _Alignas(OA_CPU_ALIGNMENT) real panel[PATCH_WINDOWS * TILE_COLUMNS]; // y or dy, with the channels last
-  int64_t window_offsets[PATCH_WINDOWS];
+  int64_t window_offsets[PATCH_WINDOWS], count; // `by_rows`, of vectors of windows; a row's last may overlap
   int64_t image, top, left, rows, columns;
   _Alignas(OA_CPU_ALIGNMENT) real elements[];
 } patch;
@@ -188,7 +204,7 @@ static void copy_runs(const convolution_job *job, real *to, const real *planes, 
   from.row *= job->down.source_step;
   from.column = job->across.source_step;
   for (int64_t c = 0; c < channels; c++, to += job->patch_plane, from.data += job->down.length * width)
-    VARIANT(oa_cpu_pack)(to, job->patch_row, from, end_row - first_row, end - first);
+    VARIANT(oa_cpu_copy_block)(to, job->patch_row, from, end_row - first_row, end - first);
 }
 
 static void load_patch(const convolution_job *job, patch *p, int64_t index, int64_t first_channel, int64_t channels) {
@@ -198,10 +214,12 @@ static void load_patch(const convolution_job *job, patch *p, int64_t index, int6
   p->left = index % across->patches * across->patch_windows;
   p->rows = oa_min(down->patch_windows, down->windows - p->top);
   p->columns = oa_min(across->patch_windows, across->windows - p->left);
+  int64_t *offset = p->window_offsets, step = job->by_rows ? LANES : 1, last = p->columns - step;
   for (int64_t i = 0; i < p->rows; i++) {
-    for (int64_t j = 0; j < p->columns; j++)
-      p->window_offsets[i * p->columns + j] = i * down->window_step * job->patch_row + j * across->window_step;
+    for (int64_t j = 0; j < last + step; j += step)
+      *offset++ = i * down->window_step * job->patch_row + oa_min(j, last) * across->window_step;
   }
+  p->count = offset - p->window_offsets;
   const real *planes =
       (const real *)oa_data(job->x) + (p->image * oa_size(job->x, 1) + first_channel) * down->length * across->length;
   memset(p->elements, 0, (size_t)(channels * job->patch_plane) * sizeof(real));
@@ -216,7 +234,7 @@ static void load_patch(const convolution_job *job, patch *p, int64_t index, int6
 // Where the patch starts in a panel's first channel of y.
 FUNCTION real *results_of(const convolution_job *job, const patch *p, int64_t group, int64_t panel) {
   const int64_t *stride = job->y->stride;
-  return (real *)oa_data(job->y) + p->image * stride[0] + (group * job->outputs + panel * TILE_COLUMNS) * stride[1] +
+  return (real *)oa_data(job->y) + p->image * stride[0] + first_output(job, group, panel) * stride[1] +
          p->top * stride[2] + p->left * stride[3];
 }
 
@@ -234,14 +252,15 @@ static void pack_weights(const void *context, int64_t first, int64_t end, void *
   const int64_t *stride = job->w->stride;
   for (int64_t item = first; item < end; item++) {
     int64_t group = item / job->panel_count, panel = item % job->panel_count, width = panel_width(job, panel);
-    const real *w = (const real *)oa_data(job->w) + group * stride[0] + panel * TILE_COLUMNS * stride[1];
+    const real *w = (const real *)oa_data(job->w) + group * stride[0] + panel * job->panel_outputs * stride[1];
+    int64_t step = job->by_rows ? 0 : stride[1];
     real *to = panel_of(job, 0, group, panel);
     if (width < TILE_COLUMNS) memset(to, 0, (size_t)job->depth * sizeof(real[TILE_COLUMNS]));
     for (int64_t c = 0; c < job->channels; c++) {
       for (int64_t u = 0; u < job->down.window.taps; u++) {
         for (int64_t v = 0; v < job->across.window.taps; v++, to += TILE_COLUMNS) {
           const real *from = w + c * stride[2] + u * stride[3] + v * stride[4];
-          for (int64_t o = 0; o < width; o++) to[o] = from[o * stride[1]];
+          for (int64_t o = 0; o < width; o++) to[o] = from[o * step];
         }
       }
     }
@@ -254,7 +273,7 @@ static void store_results(const convolution_job *job, const patch *p, real *y, i
   for (int64_t i = 0; i < p->rows; i += rows, y += stride[2]) {
     const real *sums = p->panel + i * p->columns * TILE_COLUMNS;
     if (stride[3] == 1) {
-      VARIANT(oa_cpu_pack)(y, stride[1], (strided){sums, 1, TILE_COLUMNS}, width, count);
+      VARIANT(oa_cpu_copy_block)(y, stride[1], (strided){sums, 1, TILE_COLUMNS}, width, count);
       continue;
     }
     for (int64_t o = 0; o < width; o++) {
@@ -263,17 +282,33 @@ static void store_results(const convolution_job *job, const patch *p, real *y, i
   }
 }
 
+static void store_rows(const convolution_job *job, const patch *p, real *y) {
+  const int64_t *stride = job->y->stride;
+  const real *sums = p->panel;
+  for (int64_t i = 0; i < p->rows; i++, y += stride[2]) {
+    for (int64_t j = 0; j < p->columns; j += LANES, sums += TILE_COLUMNS) {
+      real *to = y + oa_min(j, p->columns - LANES) * stride[3];
+      if (stride[3] == 1) store(to, load(sums));
+      for (int lane = 0; stride[3] != 1 && lane < LANES; lane++) to[lane * stride[3]] = sums[lane];
+    }
+  }
+}
+
 static void convolve_panel(const convolution_job *job, patch *p, int64_t group, int64_t panel) {
   const real *bias = oa_cpu_input(job->launch, 2);
   int64_t width = panel_width(job, panel), step = even_share(job->depth, DEPTH_BLOCK);
   real start[TILE_COLUMNS] = {0};
-  if (bias) memcpy(start, bias + group * job->outputs + panel * TILE_COLUMNS, (size_t)width * sizeof(real));
+  for (int64_t o = 0; bias && o < width; o++) start[o] = bias[first_output(job, group, panel) + (job->by_rows ? 0 : o)];
   for (int64_t k = 0; k < job->depth; k += step) {
     multiply_patch(&(patch_product){p->elements, panel_of(job, 0, group, panel) + k * TILE_COLUMNS, p->window_offsets,
-                                    job->tap_offsets + k, p->panel, p->rows * p->columns, oa_min(step, job->depth - k),
-                                    width, k == 0 ? start : NULL});
+                                    job->tap_offsets + k, p->panel, p->count, oa_min(step, job->depth - k), width,
+                                    k == 0 ? start : NULL, job->by_rows});
   }
-  store_results(job, p, results_of(job, p, group, panel), width);
+  if (job->by_rows) {
+    store_rows(job, p, results_of(job, p, group, panel));
+  } else {
+    store_results(job, p, results_of(job, p, group, panel), width);
+  }
 }
 
 // An item is one block of one group's panels, on one patch.
@@ -288,7 +323,7 @@ static void convolve_patches(const void *context, int64_t first, int64_t end, vo
 }
 
 FUNCTION int64_t work_per_patch(const convolution_job *job, int64_t panels, int64_t depth) {
-  return job->down.patch_windows * job->across.patch_windows * panels * TILE_COLUMNS * depth;
+  return job->down.patch_windows * job->across.patch_windows * panels * job->panel_outputs * depth;
 }
 
 void VARIANT(oa_cpu_convolve)(oa_cpu *cpu, const oa_launch *launch) {
@@ -309,9 +344,20 @@ static void load_gradients(const convolution_job *job, patch *p, const real *dy,
   int64_t rows = rows_per_run(job, p);
   if (width < TILE_COLUMNS) memset(p->panel, 0, (size_t)(p->rows * p->columns) * sizeof(real[TILE_COLUMNS]));
   for (int64_t i = 0; i < p->rows; i += rows, dy += job->y->stride[2]) {
-    VARIANT(oa_cpu_pack)
+    VARIANT(oa_cpu_copy_block)
     (p->panel + i * p->columns * TILE_COLUMNS, TILE_COLUMNS, (strided){dy, 1, job->y->stride[1]}, rows * p->columns,
      width);
+  }
+}
+
+// Where a row's last vector overlaps, zeros keep windows from counting twice.
+static void load_gradient_rows(const convolution_job *job, patch *p, const real *dy) {
+  real *to = p->panel;
+  for (int64_t i = 0; i < p->rows; i++, dy += job->y->stride[2]) {
+    for (int64_t j = 0; j < p->columns; j += LANES, to += TILE_COLUMNS) {
+      int64_t at = oa_min(j, p->columns - LANES);
+      store(to, choose(lane_numbers() >= (real_bits)(j - at), load(dy + at), splat(0)));
+    }
   }
 }
 
@@ -328,10 +374,14 @@ static void sum_pieces(const void *context, int64_t first, int64_t end, void *sc
       load_patch(job, p, index, group * job->channels + channel, channels);
       for (int64_t panel = 0; panel < job->panel_count; panel++) {
         real *sums = panel_of(job, piece, group, panel) + channel * job->taps * TILE_COLUMNS;
-        load_gradients(job, p, results_of(job, p, group, panel), panel_width(job, panel));
+        if (job->by_rows) {
+          load_gradient_rows(job, p, results_of(job, p, group, panel));
+        } else {
+          load_gradients(job, p, results_of(job, p, group, panel), panel_width(job, panel));
+        }
         multiply_patch(&(patch_product){p->elements, p->panel, job->tap_offsets, p->window_offsets, sums,
-                                        channels * job->taps, p->rows * p->columns, panel_width(job, panel),
-                                        index == first_patch ? zeros : NULL});
+                                        channels * job->taps, p->count, panel_width(job, panel),
+                                        index == first_patch ? zeros : NULL, job->by_rows});
       }
     }
   }
@@ -350,8 +400,9 @@ static void combine_pieces(const void *context, int64_t first, int64_t end, void
         for (int64_t i = k; i < k + width; i += LANES) store(total + i, load(total + i) + load(sums + i));
       }
     }
-    real *dw = (real *)oa_data(job->w) + (group * job->outputs + panel * TILE_COLUMNS) * job->depth;
-    VARIANT(oa_cpu_pack)(dw, job->depth, (strided){total, 1, TILE_COLUMNS}, width, job->depth);
+    real *dw = (real *)oa_data(job->w) + first_output(job, group, panel) * job->depth;
+    for (int64_t k = 0; job->by_rows && k < job->depth; k++) dw[k] = sum_of_lanes(load(total + k * TILE_COLUMNS));
+    if (!job->by_rows) VARIANT(oa_cpu_copy_block)(dw, job->depth, (strided){total, 1, TILE_COLUMNS}, width, job->depth);
   }
 }
 

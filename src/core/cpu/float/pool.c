@@ -1,5 +1,5 @@
 // The extreme of each window, with a vector of neighbouring windows at a time.
-#include "core/cpu/real.h"
+#include "core/cpu/shuffles.h"
 #include "core/kernels/images.h"
 
 typedef int32_t index_vector __attribute__((vector_size(LANES * sizeof(int32_t))));
@@ -13,88 +13,76 @@ typedef struct {
   real sign; // a minimum is the maximum of the negated elements
 } pool_job;
 
-FUNCTION vector_bits lane_numbers(void) {
-  vector_bits numbers;
-  for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
-  return numbers;
-}
-
 FUNCTION vector_bits choose_bits(vector_bits condition, vector_bits a, vector_bits b) {
   return (a & condition) | (b & ~condition);
 }
 
-FUNCTION vector even_lanes(vector low, vector high) {
-  vector v;
-#pragma GCC unroll 16
-  for (int lane = 0; lane < LANES; lane++) v[lane] = lane < LANES / 2 ? low[2 * lane] : high[2 * lane - LANES];
-  return v;
-}
-
 // Lane l is x[at + l * stride]. Lanes that leave the row get anything, which the caller masks.
-FUNCTION vector load_every(const pool_job *job, int64_t at, int64_t stride) {
+FUNCTION vector load_every(const pool_job *job, int64_t at, const int known_stride) {
+  if (known_stride == 1) return load(job->x + at);
+  if (known_stride == 2) return even_lanes(load(job->x + at), load(job->x + at + LANES));
   vector v;
-  if (stride <= 2 && at >= 0 && at + stride * LANES <= job->elements) {
-    if (stride == 1) return load(job->x + at);
-    return even_lanes(load(job->x + at), load(job->x + at + LANES));
-  }
-  for (int lane = 0; lane < LANES; lane++, at += stride) v[lane] = at >= 0 && at < job->elements ? job->x[at] : 0;
+  for (int lane = 0; lane < LANES; lane++, at += job->window.across.stride)
+    v[lane] = at >= 0 && at < job->elements ? job->x[at] : 0;
   return v;
 }
 
-// The windows from column `j` over the rows of x that start at offsets [first_row, end_row).
-FUNCTION vector pool_windows(const pool_job *job, int64_t first_row, int64_t end_row, int64_t j, int64_t stride,
-                             vector_bits *offsets) {
-  int64_t left = j * stride - job->window.across.before;
-  int64_t last = left + (oa_min(LANES, job->columns - j) - 1) * stride;
-  int64_t first_tap = oa_max(-last, 0), end_tap = oa_min(job->window.across.taps, job->width - left);
-  vector_bits columns = lane_numbers() * (real_bits)stride + (real_bits)left;
-  vector best = splat(-INFINITY);
-  *offsets = (columns & (columns > 0)) + (real_bits)first_row; // the first element wins if all are -inf
-  for (int64_t row = first_row; row < end_row; row += job->width) {
-    for (int64_t tap = first_tap; tap < end_tap; tap++) {
-      vector v = load_every(job, row + left + tap, stride) * job->sign;
-      vector_bits column = columns + (real_bits)tap;
-      vector_bits wins = ~(v <= best) & (best == best) & (column >= 0) & (column < (real_bits)job->width);
-      best = choose(wins, v, best);
-      *offsets = choose_bits(wins, column + (real_bits)row, *offsets);
-    }
+FUNCTION void store_windows(const pool_job *job, int64_t at, int64_t room, vector best, vector_bits offsets) {
+  index_vector indices = __builtin_convertvector(offsets, index_vector);
+  if (room >= LANES) {
+    store(job->y + at, best);
+    if (job->indices) memcpy(job->indices + at, &indices, sizeof indices);
+    return;
   }
-  return best * job->sign;
+  for (int64_t lane = 0; lane < room; lane++) {
+    job->y[at + lane] = best[lane];
+    if (job->indices) job->indices[at + lane] = indices[lane];
+  }
 }
 
-FUNCTION void pool_planes_by(const pool_job *job, int64_t first, int64_t end, int64_t stride) {
-  const oa_window_axis *down = &job->window.down;
-  int64_t at = first * job->rows * job->columns, stop = end * job->rows * job->columns;
-  for (int64_t plane = first; plane < end; plane++) {
-    for (int64_t i = 0; i < job->rows; i++, at += job->columns) {
-      int64_t top = i * down->stride - down->before;
-      int64_t first_row = (plane * job->height + oa_max(top, 0)) * job->width;
-      int64_t end_row = (plane * job->height + oa_min(top + down->taps, job->height)) * job->width;
-      for (int64_t j = 0; j < job->columns; j += LANES) {
-        vector_bits offsets;
-        vector best = pool_windows(job, first_row, end_row, j, stride, &offsets);
-        index_vector indices = __builtin_convertvector(offsets, index_vector);
-        if (at + j + LANES <= stop) { // what spills into the next row is overwritten in its turn
-          store(job->y + at + j, best);
-          if (job->indices) memcpy(job->indices + at + j, &indices, sizeof indices);
-          continue;
-        }
-        for (int64_t lane = 0; at + j + lane < stop; lane++) {
-          job->y[at + j + lane] = best[lane];
-          if (job->indices) job->indices[at + j + lane] = indices[lane];
-        }
+// A strip of windows, from column `j`, down one plane. Lanes past the last column spill into the rows below, as far
+// as result `stop`. With a known stride, whole vectors are read, which may reach into the neighbouring planes.
+FUNCTION void pool_strip(const pool_job *job, int64_t plane, int64_t j, int64_t stop, const int known_stride) {
+  const oa_window_axis down = job->window.down, across = job->window.across;
+  int64_t left = j * across.stride - across.before, width = job->width;
+  int64_t last = left + (oa_min(LANES, job->columns - j) - 1) * across.stride;
+  int64_t first_tap = oa_max(-last, 0), end_tap = oa_min(across.taps, width - left);
+  vector_bits columns = lane_numbers() * (real_bits)across.stride + (real_bits)left;
+  for (int64_t i = 0, top = -down.before; i < job->rows; i++, top += down.stride) {
+    int64_t row = (plane * job->height + oa_max(top, 0)) * width;
+    int64_t end_row = (plane * job->height + oa_min(top + down.taps, job->height)) * width;
+    vector best = splat(-INFINITY);
+    vector_bits offsets = (columns & (columns > 0)) + (real_bits)row; // the first element wins if all are -inf
+    for (; row < end_row; row += width) {
+      vector_bits column = columns + (real_bits)first_tap, row_offset = (real_bits)row - (vector_bits){0};
+      for (int64_t tap = first_tap; tap < end_tap; tap++, column += 1) {
+        vector v = load_every(job, row + left + tap, known_stride) * job->sign;
+        vector_bits wins = ~(v <= best) & (best == best) & (column >= 0) & (column < (real_bits)width);
+        best = choose(wins, v, best);
+        offsets = choose_bits(wins, column + row_offset, offsets);
       }
     }
+    int64_t at = (plane * job->rows + i) * job->columns + j;
+    store_windows(job, at, stop - at, best * job->sign, offsets);
   }
 }
 
+// The strips go from right to left, so that each overwrites what the last one spilt.
 static void pool_planes(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const pool_job job = *(const pool_job *)context; // a copy, which no store can be suspected of changing
-  if (job.window.across.stride == 2) {
-    pool_planes_by(&job, first, end, 2);
-  } else {
-    pool_planes_by(&job, first, end, job.window.across.stride);
+  int64_t size = job.height * job.width, stop = end * job.rows * job.columns, stride = job.window.across.stride;
+  for (int64_t plane = first; plane < end; plane++) {
+    bool surrounded = oa_min(plane * size, job.elements - (plane + 1) * size) >= 2 * LANES;
+    for (int64_t j = (job.columns - 1) / LANES * LANES; j >= 0; j -= LANES) {
+      if (surrounded && stride == 1) {
+        pool_strip(&job, plane, j, stop, 1);
+      } else if (surrounded && stride == 2) {
+        pool_strip(&job, plane, j, stop, 2);
+      } else {
+        pool_strip(&job, plane, j, stop, 0);
+      }
+    }
   }
 }
 

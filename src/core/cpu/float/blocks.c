@@ -1,0 +1,57 @@
+// Where a size is no multiple of the vector, the last vector overlaps its neighbour.
+#include "core/cpu/float/blocks.h"
+
+#include "core/cpu/shuffles.h"
+
+FUNCTION void copy_rows(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns, const int step) {
+  for (int64_t i = 0, last = columns - step; i < rows; i++, to += to_row, from.data += from.row) {
+    for (int64_t j = 0; j < last; j += step) {
+      memcpy(to + j, from.data + j, (size_t)step * sizeof(real));
+      __asm__(""); // keeps the loop from becoming a call, which costs more than a short row
+    }
+    memcpy(to + last, from.data + last, (size_t)step * sizeof(real));
+  }
+}
+
+FUNCTION void transpose_square(real *to, int64_t to_row, const real *from, int64_t from_column) {
+  vector square[LANES];
+#pragma GCC unroll 16
+  for (int j = 0; j < LANES; j++) square[j] = load(from + j * from_column);
+  transpose_vectors(square);
+#pragma GCC unroll 16
+  for (int i = 0; i < LANES; i++) store(to + i * to_row, square[i]);
+}
+
+// Runs along the longer side, whose few streams the prefetcher can follow.
+static void transpose(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns) {
+  bool wide_block = columns > rows;
+  int64_t shorter = oa_min(rows, columns), longer = oa_max(rows, columns);
+  for (int64_t a = 0; a < shorter; a += LANES) {
+    for (int64_t b = 0; b < longer; b += LANES) {
+      int64_t i = oa_min(wide_block ? a : b, rows - LANES), j = oa_min(wide_block ? b : a, columns - LANES);
+      transpose_square(to + i * to_row + j, to_row, from.data + i + j * from.column, from.column);
+    }
+  }
+}
+
+static void copy_elements(real *to, strided into, strided from, int64_t rows, int64_t columns) {
+  for (int64_t i = 0; i < rows; i++) {
+    for (int64_t j = 0; j < columns; j++)
+      to[i * into.row + j * into.column] = from.data[i * from.row + j * from.column];
+  }
+}
+
+void VARIANT(oa_cpu_copy_block)(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns) {
+  strided into = {to, to_row, 1};
+  if (from.column == 1 && columns >= LANES) {
+    copy_rows(to, to_row, from, rows, columns, LANES);
+  } else if (from.column == 1 && columns >= LANES / 2) {
+    copy_rows(to, to_row, from, rows, columns, LANES / 2);
+  } else if (from.row == 1 && oa_min(rows, columns) >= LANES) {
+    transpose(to, to_row, from, rows, columns);
+  } else if (columns >= rows) {
+    copy_elements(to, into, from, rows, columns);
+  } else {
+    copy_elements(to, strided_transpose(into), strided_transpose(from), columns, rows);
+  }
+}
