@@ -2,7 +2,17 @@ local oa = require "oa"
 local support = require "spec.support"
 
 local TEXT = ("the quick brown fox 跳过 the lazy dog 🙂\n"):rep(30)
-local SMALL = "--width 16 --blocks 1 --heads 2 --context 8 --batch 4 --warmup 2 --lr 0.02 --dropout 0.1"
+local SMALL = "--width 16 --blocks 1 --context 8 --batch 4 --warmup 2 --lr 0.02 --dropout 0.1"
+
+local INTERRUPT_SEVENTH_STEP = [[
+  local optim, steps = require("oa").optim, 0
+  local clip = optim.clipGradNorm
+  function optim.clipGradNorm(...)
+    steps = steps + 1
+    if steps == 7 then io.popen("kill -INT $PPID"):close() end
+    return clip(...)
+  end
+]]
 
 local function assertHolds(output, ...)
   for _, part in ipairs { ... } do
@@ -17,16 +27,17 @@ local function assertOneLineError(parts, output, _, status)
   assertHolds(output, table.unpack(parts))
 end
 
-describe("the GPT examples", function()
-  local folder, corpus, out
+describe("the language-model examples", function()
+  local script, folder, corpus, out
   before_each(function()
+    script = "examples/train_gpt.lua"
     folder = support.temporaryFolder()
     corpus, out = support.writeFile(folder .. "/corpus.txt", TEXT), folder .. "/gpt.safetensors"
   end)
 
   local function runTrainer(flags, prelude)
-    local command = "%s -e %s examples/train_gpt.lua --out %s %s"
-    return support.run(command:format(support.binary, support.quote(prelude or " "), out, flags))
+    local command = "%s -e %s %s --out %s %s"
+    return support.run(command:format(support.binary, support.quote(prelude or " "), script, out, flags))
   end
 
   local function train(flags, prelude)
@@ -52,24 +63,51 @@ describe("the GPT examples", function()
     assert.is_true(utf8.len((sample "--tokens 200")) > 100)
   end)
 
-  it("save on Ctrl-C, and resume bit for bit", function()
-    train "--steps 20"
+  local function assertResumes(flags)
+    train("--steps 20 --overwrite " .. flags)
     local straight = support.readFile(out)
-    local interruptSeventhStep = [[
-      local optim, steps = require("oa").optim, 0
-      local clip = optim.clipGradNorm
-      function optim.clipGradNorm(...)
-        steps = steps + 1
-        if steps == 7 then io.popen("kill -INT $PPID"):close() end
-        return clip(...)
-      end
-    ]]
-    local output, _, status = train("--steps 20 --overwrite", interruptSeventhStep)
-    assert.equal(130, status)
+    local output, _, status = train("--steps 20 --overwrite " .. flags, INTERRUPT_SEVENTH_STEP)
+    assert.equal(130, status, output)
     assertHolds(output, "Stopped at step 7", "--resume")
     assertHolds(runTrainer "--resume", "from step 7", "at step 20")
     assert.is_true(straight == support.readFile(out))
+  end
+
+  it("save on Ctrl-C, resume bit for bit, and train on", function()
+    assertResumes ""
     assertHolds(runTrainer "--resume --steps 25", "from step 20", "at step 25")
+  end)
+
+  for _, flags in ipairs {
+    "--model gpt --tokenizer bpe --vocabulary 270 --heads 2",
+    "--model moe --experts 3",
+    "--model mamba --tokenizer byte",
+    "--model rnn",
+    "--model gru --tokenizer bpe --blocks 2",
+    "--model lstm --tokenizer byte",
+  } do
+    it("learn, sample and resume bit for bit with " .. flags, function()
+      script = "examples/train_lm.lua"
+      assertHolds(train("--steps 300 " .. flags), flags:match "%-%-model (%a+)":upper() .. ": ")
+      assertHolds(sample "--prompt 'the quick' --tokens 30 --temperature 0", "the quick brown fox 跳过 the ")
+      assertResumes(flags)
+    end)
+  end
+
+  it("name the checkpoint after the model, from any folder", function()
+    local command = 'examples=$PWD/examples; cd %s && %s "$examples/train_lm.lua" --model gru %s'
+    support.run(command:format(folder, support.binary, "--data corpus.txt --steps 1 --width 8"))
+    assertHolds(support.run(command:format(folder, support.binary, "--resume --steps 2")), "Saved gru.safetensors")
+    assert.equal(1, oa.models.fromCheckpoint(folder .. "/gru.safetensors").config.blocks)
+  end)
+
+  it("refuse a flag that would have no effect", function()
+    script = "examples/train_lm.lua"
+    assertOneLineError({ "--heads does not apply to --model lstm" }, train "--model lstm --heads 2")
+    assertOneLineError({ "--experts does not apply to --model gpt" }, train "--experts 2")
+    assertOneLineError({ "--tokenizer bpe" }, train "--vocabulary 300")
+    train "--model rnn --steps 1"
+    assertOneLineError({ "trained with --model rnn" }, runTrainer "--resume --model gru")
   end)
 
   it("leave an existing checkpoint alone unless told otherwise", function()

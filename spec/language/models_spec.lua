@@ -4,11 +4,14 @@ local assertClose, assertFails = support.assertClose, support.assertFails
 
 local VOCABULARY, CONTEXT = 7, 8
 
-local function smallGpt(config)
-  config = config or {}
-  config.vocabulary, config.context, config.width, config.blocks = VOCABULARY, CONTEXT, 16, 2
+local function smallModel(architecture, config)
+  config.vocabulary, config.width, config.blocks = VOCABULARY, 16, 2
   oa.setRngSeed(1)
-  return oa.models.GPT(config)
+  return oa.models.fromTable { architecture = architecture, config = config }
+end
+
+local function smallGpt()
+  return smallModel("gpt", { context = CONTEXT })
 end
 
 -- Teaches a model that each token is followed by the next, in a ring.
@@ -23,14 +26,22 @@ local function teachCounting(model)
   return tokens
 end
 
-for name, config in pairs {
-  GPT = {},
-  ["rotary, grouped GPT"] = { rotary = true, kvHeads = 2, bias = true, tied = false, dropout = 0.1 },
+for name, case in pairs {
+  GPT = { "gpt", { context = CONTEXT } },
+  ["rotary, grouped GPT"] = {
+    "gpt",
+    { context = CONTEXT, rotary = true, kvHeads = 2, bias = true, tied = false, dropout = 0.1 },
+  },
+  MoEGPT = { "moe", { context = CONTEXT } },
+  Mamba = { "mamba", { dropout = 0.1 } },
+  RNN = { "rnn", {} },
+  GRU = { "gru", { dropout = 0.1 } },
+  LSTM = { "lstm", { hidden = 21 } },
 } do
   describe("the language model " .. name, function()
     local model, tokens
     setup(function()
-      model = smallGpt(config)
+      model = smallModel(table.unpack(case))
       tokens = teachCounting(model)
     end)
 
@@ -38,14 +49,21 @@ for name, config in pairs {
       assert.is_true(model:meanLoss(tokens, 4, CONTEXT) < 0.1)
     end)
 
-    it("decodes piece by piece as it does whole", function()
+    it("decodes token by token, and in larger pieces, as it does whole", function()
       finally(function() model:train() end)
-      local ids, state = oa.matrix({ { 3, 1, 4, 1, 5, 2, 6, 5 }, { 2, 0, 1, 6, 2, 6, 1, 6 } }, "i32"), model:newState()
-      local pieces = {}
-      for index, range in ipairs { { 0, 3 }, { 3, 4 }, { 4, 5 }, { 5, 8 } } do
-        pieces[index] = oa.noGrad(oa.scope, model:eval(), ids[{ {}, range }], state)
+      local ids = oa.matrix({ { 3, 1, 4, 1, 5, 2, 6, 5 }, { 2, 0, 1, 6, 2, 6, 1, 6 } }, "i32")
+      for _, stops in ipairs { { 1, 2, 3, 4, 5, 6, 7, 8 }, { 3, 4, 5, 8 } } do
+        local state, pieces = model:eval():newState(), {}
+        for index, stop in ipairs(stops) do
+          pieces[index] = oa.noGrad(oa.scope, model, ids[{ {}, { stops[index - 1] or 0, stop } }], state)
+        end
+        assertClose(model(ids), oa.concat(pieces, 1))
       end
-      assertClose(model(ids), oa.concat(pieces, 1))
+    end)
+
+    it("refuses ids without a batch, and a state where a gradient is expected", function()
+      assertFails(function() model(tokens) end, "models_spec.lua:", "[batch, positions]", "[100]")
+      assertFails(function() model(oa.zeros({ 1, 2 }, "i32"), model:newState()) end, "oa.noGrad")
     end)
 
     it("generates past its context, from a prompt longer than that too", function()
@@ -123,8 +141,7 @@ describe("models.GPT", function()
     assertClose(0.02 / math.sqrt(8), deviation(model.blocks[4].linear2.weight), 3e-4)
   end)
 
-  it("refuses ids of the wrong shape", function()
-    assertFails(function() smallGpt()(oa.arange(3)) end, "[batch, positions]", "[3]")
+  it("refuses too many positions, and a config without a vocabulary", function()
     assertFails(function() smallGpt()(oa.zeros({ 1, 9 }, "i32")) end, "9 positions", "context of 8")
     assertFails(function() oa.models.GPT {} end, "vocabulary must be")
   end)
