@@ -66,6 +66,15 @@ for _, cell in ipairs { "RNN", "GRU", "LSTM" } do
       assertClose(run(layer, x, { { 0, 7 } }), run(layer, x, { { 0, 1 }, { 1, 4 }, { 4, 5 }, { 5, 7 } }))
     end)
 
+    it("scans a state that threads share out as it takes single steps", function()
+      oa.setRngSeed(1)
+      local layer, x = nn[cell](4, 261), oa.randN { 41, 3, 4 }
+      local whole, stepped = run(layer, x, { { 0, 3 } }), run(layer, x, { { 0, 1 }, { 1, 2 }, { 2, 3 } })
+      for index, expected in ipairs(stepped) do
+        assertClose(0, (whole[index] - expected):abs():max():scalar())
+      end
+    end)
+
     it("gives the same bits on any number of threads, narrow or wide", function()
       local threads = oa.threads()
       finally(function() oa.setThreads(threads) end)
@@ -107,5 +116,15 @@ describe("a recurrent layer", function()
     assertFails(function() nn.GRU(3, 4)(x, h[0]) end, "shape [1, 2, 4]", "[2, 4]")
     assertFails(function() nn.LSTM(3, 4)(x, h) end, "nn.LSTM", "{h, c}")
     assertFails(function() nn.LSTM(3, 4, { num_layers = 2 }) end, 'did you mean "layers"')
+  end)
+end)
+
+describe("the recurrent ops", function()
+  it("refuse sizes and offsets that would overflow", function()
+    local gates, h, weight = oa.zeros { 4, 2 }, oa.zeros { 2, 2 }, oa.zeros { 2, 2 }
+    assertFails(function() oa.rnnCellLinear(gates, h, weight, 1, math.maxinteger) end, "past the last row")
+    assertFails(function() oa.rnnCellLinear(gates, h, weight, math.maxinteger, 1) end, "past the last row")
+    assertFails(function() oa.lstmScan(gates, weight, 1 << 62, 2, 2) end, "lstmScan", "too large")
+    assertClose(h[{ { 0, 1 } }], oa.rnnCellLinear(gates, h[{ { 0, 1 } }], weight, 3, math.maxinteger))
   end)
 end)

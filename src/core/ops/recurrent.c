@@ -33,7 +33,7 @@ static oa_matrix *copy_or_clear(oa_context *ctx, oa_matrix *target, oa_matrix *s
 // is that of the hidden projections, [B S, G H], and that of the weight is left out.
 static scan_operands scan_backward(oa_context *ctx, const scan_sizes *s, oa_matrix *const saved[SAVED],
                                    oa_matrix *const dy[3]) {
-  if (oa_failed(ctx)) return (scan_operands){0};
+  if (!saved[GATES_I]) return (scan_operands){0};
   oa_dtype dtype = saved[GATES_I]->dtype;
   bool gru = s->gates == GRU_GATES;
   scan_operands d = {.bias = oa_new(ctx, dtype, OA_SHAPE(s->batch * s->steps, s->gates * s->width)),
@@ -53,7 +53,8 @@ static scan_operands scan_backward(oa_context *ctx, const scan_sizes *s, oa_matr
 static void scan_gradient(oa_context *ctx, const oa_backward *pass) {
   scan_operands d = scan_backward(ctx, pass->params, pass->saved, pass->dy);
   if (oa_wanted(pass, 1)) d.weight = oa_matmul(ctx, oa_transposed(ctx, d.bias), oa_as_rows(ctx, pass->saved[H_PREV]));
-  memcpy(pass->dx, (oa_matrix *[]){d.gates_i, d.weight, d.bias, d.h, d.c}, sizeof(oa_matrix *[5]));
+  oa_matrix *gradients[] = {d.gates_i, d.weight, d.bias, d.h, d.c};
+  memcpy(pass->dx, gradients, sizeof gradients);
 }
 
 // A sequence of states whose first is `initial`, or zeros.
@@ -65,7 +66,7 @@ static oa_matrix *new_track(oa_context *ctx, const scan_sizes *s, oa_dtype dtype
 
 // Without a weight, the bias is the hidden projection, and may differ between sequences.
 static scan_results scan(oa_context *ctx, scan_sizes s, scan_operands x) {
-  if (oa_failed(ctx)) return (scan_results){0};
+  if (!x.gates_i) return (scan_results){0};
   oa_dtype dtype = x.gates_i->dtype;
   if (s.steps == 1 && x.weight && x.h) { // one product does not repay packing the weight
     x.bias = oa_linear(ctx, x.h, x.weight, x.bias, oa_formula_copy);
