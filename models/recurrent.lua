@@ -28,7 +28,7 @@ local Recurrent = LanguageModel:extend "Recurrent"
 ---@param given oa.models.RecurrentConfig
 function Recurrent:init(given)
   local config = options.check("models." .. self.name, given, schema)
-  config.hidden = config.hidden or 2 * config.width
+  config.hidden = config.hidden or (2 * config.width)
   self.config = config
   self.tokens = nn.Embedding(config.vocabulary, config.width)
   self.dropout = nn.Dropout(config.dropout)

@@ -36,7 +36,7 @@ end
 ---@param sign 1|-1
 function Chains:count(place, sign)
   local following = place and self.after[place]
-  if not following then
+  if not (place and following) then
     return
   end
   local key = self.tokens[place] * STRIDE + self.tokens[following]
