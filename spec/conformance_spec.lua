@@ -1,8 +1,5 @@
 local oa = require "oa"
 local conformance = require "spec.conformance"
-local support = require "spec.support"
-
-local CASES = "spec/conformance/cases/"
 
 local function describeOp(op, device)
   if not conformance.isImplemented(op) then return pending(op.name) end
@@ -17,8 +14,8 @@ local function describeOp(op, device)
   end
 end
 
-for _, file in ipairs(support.listFolder(CASES)) do
-  local ops = conformance.load(CASES .. file)
+for _, file in ipairs(conformance.files()) do
+  local ops = conformance.load(file)
   for _, device in ipairs(oa.devices()) do
     describe(("conformance of %s on %s:"):format(file, device.name), function()
       for _, op in ipairs(ops) do describeOp(op, device.name) end

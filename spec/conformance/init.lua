@@ -3,6 +3,9 @@ local oa = require "oa"
 local check = require "spec.conformance.check"
 local literal = require "spec.conformance.literal"
 local precision = require "spec.conformance.precision"
+local support = require "spec.support"
+
+local CASES = "spec/conformance/cases/"
 
 local conformance = {}
 
@@ -15,6 +18,13 @@ conformance.modes = {
   precision.bf16,
   (require "spec.conformance.differences"),
 }
+
+---The paths of the committed case files.
+function conformance.files()
+  local paths = support.listFolder(CASES)
+  for i, name in ipairs(paths) do paths[i] = CASES .. name end
+  return paths
+end
 
 ---Reads a case file into an array of { name, cases }, one per op.
 function conformance.load(path)

@@ -1,0 +1,113 @@
+local oa = require "oa"
+local native = require "oa.native"
+local support = require "spec.matrix.support"
+
+local assertClose, assertFails = support.assertClose, support.assertFails
+local reference = oa.load("spec/fixtures/quantized.safetensors")
+
+support.onEveryDevice("quantized weights", function(device)
+  before_each(function() oa.setRngSeed(1) end)
+
+  for _, format in ipairs { "q8", "q4" } do
+    it(format .. " has the blocks and values of the gguf package", function()
+      local q = oa.quantize(reference.values:to(device), format)
+      assert.same(reference[format]:toTable(), native.quantizedBlocks(q):toTable())
+      assert.same(reference[format .. ".decoded"]:toTable(), oa.dequantize(q):toTable())
+    end)
+
+    it(format .. " pads each row of any view with zeros, at any rank", function()
+      local m = oa.randN { 45, 2, 3 }:permute { 2, 1, 0 }
+      local q, padded = m:quantize(format), m:pad { 0, 0, { 0, 19 } }:quantize(format)
+      assert.same({ 3, 2, 45 }, q:shape())
+      assert.same(native.quantizedBlocks(padded):toTable(), native.quantizedBlocks(q):toTable())
+      assert.same(padded:dequantize():slice(2, 0, 45):toTable(), q:dequantize():toTable())
+      assert.same({ 0, 5 }, oa.zeros { 0, 5 }:quantize(format):dequantize():shape())
+    end)
+
+    it(format .. " multiplies and passes the gradient as its values do", function()
+      for _, weights in ipairs { { 1, 1 }, { 37, 64 }, { 70, 333 } } do
+        local q = oa.randN(weights):quantize(format)
+        local w, width = q:dequantize(), weights[2]
+        for _, shape in ipairs { { width }, { 0, width }, { 7, width }, { 4, 8, width }, { 3, 15, width } } do
+          local x = oa.randN(shape):flip():requiresGrad(true)
+          local y = oa.matMulNt(x, q)
+          assertClose(oa.matMulNt(x, w), y, 1e-4)
+          local dy = oa.randN(y:shape())
+          oa.sum(y * dy):backward()
+          assertClose(oa.linearDataBwd(dy, w), x:grad(), 1e-4)
+        end
+      end
+    end)
+
+    it(format .. " refuses what a block cannot hold", function()
+      for _, value in ipairs { 0 / 0, math.huge, -1e7 } do
+        local m = oa.ones { 300, 64 }
+        m[{ 299, 40 }] = value
+        assertFails(function()
+          oa.quantize(m, format)
+          oa.sync()
+        end, "quantize: ", "cannot be quantized")
+      end
+    end)
+  end
+
+  it("encodes values whose scale has no inverse as zeros", function()
+    assert.same({ 0, 0 }, oa.matrix { 1e-39, -1e-40 }:quantize("q8"):dequantize():toTable())
+    assert.same({ 0, 0 }, oa.matrix { 1e-39, -1e-40 }:quantize("q4"):dequantize():toTable())
+  end)
+
+  it("describes itself, moves, and is released like a matrix", function()
+    local m = oa.randN { 2, 40 }
+    local q = m:quantize("q4")
+    assert.equal("quantized weights q4 [2, 40] on " .. device, tostring(q))
+    assert.is_false(oa.isMatrix(q))
+    assert.same(q:dequantize():toTable(), q:to("cpu"):dequantize():toTable())
+    assert.same(q:dequantize():toTable(), q:to("cpu"):to(device):dequantize():toTable())
+    oa.scope(function() q = m:quantize("q8") end)
+    assertFails(function() oa.dequantize(q) end, "released")
+  end)
+end)
+
+describe("quantized weights", function()
+  it("are multiplied in slabs when they are large", function()
+    oa.setRngSeed(1)
+    local q = oa.randN { 4200, 1000 }:quantize("q8")
+    local w, x, dy = q:dequantize(), oa.randN { 33, 1000 }:requiresGrad(true), oa.randN { 33, 4200 }
+    local y = oa.matMulNt(x, q)
+    oa.sum(y * dy):backward()
+    assert.is_true((y - oa.matMulNt(x, w)):abs():max():scalar() < 1e-3)
+    assert.is_true((x:grad() - oa.linearDataBwd(dy, w)):abs():max():scalar() < 1e-3)
+  end)
+
+  it("refuse bad arguments", function()
+    local m = oa.ones { 2, 32 }
+    local q = m:quantize("q8")
+    assertFails(function() m:quantize("q5") end, "quantize: format must be 'q8' or 'q4', got 'q5'")
+    assertFails(function() m:cast("f16"):quantize("q8") end, "quantize: m must be f32")
+    assertFails(function() oa.ones { 2, 0 }:quantize("q8") end, "quantize: the width of m")
+    assertFails(function() oa.dequantize(m) end, "dequantize: q must be the result of quantize")
+    assertFails(function() oa.matMulNt(m:cast("f64"), q) end, "matMulNt: x must be f32")
+    assertFails(function() oa.matMulNt(oa.ones { 2, 31 }, q) end, "matMulNt: ", "[2, 31]", "[2, 32]")
+    assertFails(function() oa.matMulNt(m, oa.ones { 32 }:quantize("q8")) end, "matMulNt: w must have rank 2")
+  end)
+
+  it("are opaque to everything else", function()
+    local m = oa.ones { 2, 32 }
+    local q = m:quantize("q8")
+    for _, misuse in ipairs {
+      function() return q + 1 end,
+      function() return q[0] end,
+      function() q[0] = 1 end,
+      function() return oa.matMulNt(q, m) end,
+      function() return oa.linear(m, q) end,
+      function() return oa.concat { m, q } end,
+      function() return oa.map(math.abs, q) end,
+      function() return q:toTable() end,
+      function() return q:at(0, 0) end,
+      function() return q:requiresGrad(true) end,
+      function() return oa.serialize { q = q } end,
+    } do
+      assertFails(misuse, "q8 weights [2, 32]")
+    end
+  end)
+end)
