@@ -2,7 +2,6 @@ local oa = require "oa"
 local conformance = require "spec.conformance"
 
 local function describeOp(op, device)
-  if not conformance.isImplemented(op) then return pending(op.name) end
   for _, mode in ipairs(conformance.modes) do
     if #conformance.select(op, mode, device) > 0 then
       it(("%s (%s)"):format(op.name, mode.name), function()

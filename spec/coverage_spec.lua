@@ -4,7 +4,7 @@ local native = require "oa.native"
 local conformance = require "spec.conformance"
 local support = require "spec.support"
 
--- What a case cannot express: opaque values, unspecified contents, and an effect on later calls.
+-- A case cannot hold an opaque value.
 local TESTED_IN = {
   quantize = "spec/matrix/quantized_spec.lua",
   dequantize = "spec/matrix/quantized_spec.lua",

@@ -39,10 +39,6 @@ function conformance.load(path)
   return ops
 end
 
-function conformance.isImplemented(op)
-  return rawget(oa, op.name) ~= nil
-end
-
 -- "f64" and "i64" exist on the CPU only.
 local function needsCpu(value)
   if literal.is(value) then value = value.dtype end

@@ -20,7 +20,7 @@ while #words > 0 do
 end
 if #files == 0 then exitWithUsage() end
 
-local passed, failed, pending = 0, 0, 0
+local passed, failed = 0, 0
 
 local function runOp(op)
   for _, mode in ipairs(conformance.modes) do
@@ -34,11 +34,8 @@ end
 
 for _, file in ipairs(files) do
   for _, op in ipairs(conformance.load(file)) do
-    if op.name == (options.op or op.name) then
-      if conformance.isImplemented(op) then runOp(op) else pending = pending + 1 end
-    end
+    if op.name == (options.op or op.name) then runOp(op) end
   end
 end
-if pending > 0 then print(("%d ops are not implemented"):format(pending)) end
 print(("%d passed, %d failed"):format(passed, failed))
 os.exit(failed == 0 and passed > 0, true)

@@ -122,7 +122,7 @@ for _, file in ipairs(conformance.files()) do
       local failures = {}
       for _, op in ipairs(conformance.load(file)) do
         local ok, message = pcall(check, typicalCase(op))
-        if not ok and conformance.isImplemented(op) then failures[#failures + 1] = op.name .. ": " .. message end
+        if not ok then failures[#failures + 1] = op.name .. ": " .. message end
       end
       assert(#failures == 0, table.concat(failures, "\n"))
     end
