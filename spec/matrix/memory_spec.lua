@@ -61,6 +61,24 @@ describe("oa.scope", function()
     assertClose({ 2 }, thrown.evidence)
   end)
 
+  it("leaves the place of an error in its traceback", function()
+    local function culprit() error("stop") end
+    local _, traceback = xpcall(oa.scope, debug.traceback, oa.noGrad, function() culprit() end)
+    assert.matches("in upvalue 'culprit'", traceback)
+  end)
+
+  it("ends when its coroutine is closed", function()
+    local thread = coroutine.create(oa.scope)
+    local _, inside = coroutine.resume(thread, function() coroutine.yield(oa.ones { 1 }) end)
+    assert.is_true(coroutine.close(thread))
+    assert.is_true(isReleased(inside))
+  end)
+
+  it("returns any number of results", function()
+    local results = { oa.scope(function() return table.unpack(oa.arange(5000):unstack()) end) }
+    assert.same({ 0, 4999 }, { results[1]:scalar(), results[5000]:scalar() })
+  end)
+
   it("belongs to its coroutine, which may yield", function()
     local resume = coroutine.wrap(oa.scope)
     local inside = oa.scope(resume, function() coroutine.yield(oa.ones { 1 }) end)
@@ -82,6 +100,7 @@ describe("oa.scope", function()
       local held = {}
       for i = 1, 30 do held[i % 4] = oa.ones { 1 } end
       collectgarbage()
+      assertClose({ 1 }, held[1])
     end)
     assert.equal(before, native.liveObjects())
   end)
@@ -116,16 +135,16 @@ describe("a released matrix", function()
   end)
 end)
 
--- In new processes, as the peak is that of the whole run.
-support.onEveryDevice("memory", function(device)
-  local function run(code)
-    local output, ok = support.runLua(("local oa = require 'oa' oa.setDevice('%s') %s"):format(device, code))
-    return assert(ok and tonumber(output), output)
-  end
+-- The number that code prints in a new process, as the peak is that of the whole run.
+local function run(device, code)
+  local output, ok = support.runLua(("local oa = require 'oa' oa.setDevice('%s') %s"):format(device, code))
+  return assert(ok and tonumber(output), output)
+end
 
+support.onEveryDevice("memory", function(device)
   for _, mode in ipairs { "incremental", "generational" } do
     it("stays low while large matrices are dropped, with the " .. mode .. " collector", function()
-      local peak = run(([[
+      local peak = run(device, ([[
         collectgarbage("%s")
         for _ = 1, 10000 do oa.empty { 1 << 20 } end
         print(oa.memory().peak)]]):format(mode))
@@ -134,27 +153,24 @@ support.onEveryDevice("memory", function(device)
   end
 
   it("does not cache sizes that have gone out of use", function()
-    local mostCached = run [[
+    local mostCached = run(device, [[
       local most = 0
       for size = 1, 2000 do
         oa.empty { size << 13 }:free()
         most = math.max(most, oa.memory().cached)
       end
-      print(most)]]
+      print(most)]])
     assert.is_true(mostCached < 256 * MB)
   end)
 end)
 
 describe("memory", function()
   it("stays flat over forward passes that are never differentiated", function()
-    local w, x, most = oa.ones { 16, 16 }:requiresGrad(true), oa.ones { 16, 16 }, { 0, 0 }
-    for half = 1, 2 do
-      for _ = 1, 50000 do
-        oa.linear(x, w):tanh()
-        most[half] = math.max(most[half], oa.memory().live)
-      end
-    end
-    assert.is_true(most[2] <= 1.25 * most[1])
+    local peak = run("cpu", [[
+      local w, x = oa.ones { 16, 16 }:requiresGrad(true), oa.ones { 16, 16 }
+      for _ = 1, 100000 do oa.linear(x, w):tanh() end
+      print(oa.memory().peak)]])
+    assert.is_true(peak < 16 * MB)
   end)
 
   it("is collected, and the call tried again, before a lack of it is an error", function()

@@ -78,6 +78,7 @@ void oa_lua_keep_handle(oa_lua_handle *handle);
 oa_matrix *oa_lua_check_matrix(lua_State *L, int index);
 void oa_lua_push_matrix(lua_State *L, oa_matrix *m);
 
+bool oa_lua_is_callable(lua_State *L, int index);
 // Opens the device that a string names, or raises.
 oa_device *oa_lua_check_device(lua_State *L, int index);
 

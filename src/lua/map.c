@@ -21,11 +21,7 @@ static oa_shape check_operands(lua_State *L, const oa_matrix *first) {
 
 static int map(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
-  if (!lua_isfunction(L, 1) && luaL_getmetafield(L, 1, "__call") == LUA_TNIL) {
-    oa_fail(ctx, "f must be a function, got %s", OA_DESCRIBE(oa_lua_to_value(L, 1)));
-  } else if (!lua_isfunction(L, 1)) {
-    lua_pop(L, 1);
-  }
+  if (!oa_lua_is_callable(L, 1)) oa_fail(ctx, "f must be a function, got %s", OA_DESCRIBE(oa_lua_to_value(L, 1)));
   const oa_matrix *first = oa_lua_check_matrix(L, 2);
   oa_shape shape = check_operands(L, first);
   oa_device *device = oa_device_of(first);

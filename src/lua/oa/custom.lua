@@ -1,11 +1,10 @@
 -- oa.customOp: differentiable ops written in Lua.
-local modes = require "oa.modes"
 local native = require "oa.native"
 local options = require "oa.options"
 
 local isMatrix = native.isMatrix
 
-local isCallable = options.kind("a function", modes.isCallable)
+local isCallable = options.kind("a function", native.isCallable)
 local DEFINITION = { forward = options.required(isCallable()), backward = options.required(isCallable()) }
 
 ---@param format string
@@ -125,7 +124,8 @@ local function ruleFor(backward, context, places, inputs, outputs)
     for i, slot in ipairs(outputs) do
       incoming[slot.position] = arrived[i] or zerosFor(slot)
     end
-    local returned = table.pack(modes.withGrad(backward, context, table.unpack(incoming, 1, outputs[#outputs].position)))
+    local count = outputs[#outputs].position
+    local returned = table.pack(native.withGrad(backward, context, table.unpack(incoming, 1, count)))
     for i, slot in ipairs(inputs) do
       if slot.position > returned.n then
         fail("backward returned %d value(s), but argument %d needs a gradient or nil", returned.n, slot.position)
@@ -147,10 +147,10 @@ local function customOp(definition)
     if not native.isRecording() then return settings.forward(context, ...) end
     refuseHiddenInputs(arguments)
     local inputs, inputSlots = pick(arguments, needsGradient)
-    local results = table.pack(modes.noGrad(settings.forward, context, ...))
+    local results = table.pack(native.noGrad(settings.forward, context, ...))
     local outputs, outputSlots = pick(results, isFloatMatrix)
-    if #inputs > 0 and #outputs == 0 then fail("forward must return a float matrix, got %s", options.show(results[1])) end
     if #inputs > 0 then
+      if #outputs == 0 then fail("forward must return a float matrix, got %s", options.show(results[1])) end
       local saved, places = takeSaved(context)
       local rule = ruleFor(settings.backward, context, places, inputSlots, outputSlots)
       for i, output in ipairs(native.customOp(outputs, inputs, saved, rule)) do

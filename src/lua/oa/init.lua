@@ -1,19 +1,15 @@
 -- The `oa` module: every op, and the rest of the library on first use.
-local modes = require "oa.modes"
 local native = require "oa.native"
 require "oa.matrix"
 
 ---@class oa
 ---@field [string] any
-local oa = {
-  scope = modes.scope,
-  noGrad = modes.noGrad,
-  detectAnomaly = modes.detectAnomaly,
-}
+local oa = {}
 
 for name, op in pairs(native.ops) do oa[name] = op end
 for _, name in ipairs {
-  "matrix", "isMatrix", "map", "devices", "device", "setDevice", "sync", "threads", "setThreads", "memory", "clock",
+  "matrix", "isMatrix", "map", "scope", "noGrad", "detectAnomaly",
+  "devices", "device", "setDevice", "sync", "threads", "setThreads", "memory", "clock",
 } do
   oa[name] = native[name]
 end

@@ -1,5 +1,4 @@
 -- Completes the metatable of matrices: method lookup, subscripts and printing.
-local modes = require "oa.modes"
 local native = require "oa.native"
 
 ---@class oa.Matrix: userdata
@@ -33,4 +32,4 @@ end
 
 function metatable.__newindex(m, key, value) assign(m, value, toIndex(key)) end
 
-function metatable.__tostring(m) return modes.allowAnomaly(require "oa.format", m) end
+function metatable.__tostring(m) return native.allowAnomaly(require "oa.format", m) end
