@@ -47,12 +47,6 @@ GPT.schema = {
 ---@type fun(self: oa.models.GPT): oa.nn.Module?, oa.Matrix?
 GPT.newFeedForward = function() end
 
----@param model oa.models.GPT
----@return string
-local function nameOf(model)
-  return "models." .. getmetatable(model).__name
-end
-
 ---Normal weights and zero biases. The projections into the residual stream start smaller, so that its variance does not
 ---grow with depth.
 ---@param model oa.models.GPT
@@ -70,7 +64,7 @@ end
 
 ---@param given oa.models.GPTConfig
 function GPT:init(given)
-  local config = options.check(nameOf(self), given, self.schema)
+  local config = options.check(self:errorName(), given, self.schema)
   self.config, self.maxPositions = config, config.context
   self.tokens = nn.Embedding(config.vocabulary, config.width)
   if not config.rotary then
@@ -120,7 +114,7 @@ function GPT:forward(ids, caches)
   local start = caches and caches[1]:length() or 0
   local stop = start + ids:size(1)
   if stop > self.maxPositions then
-    raise(("%s: %d positions exceed the context of %d"):format(nameOf(self), stop, self.maxPositions))
+    raise(("%s: %d positions exceed the context of %d"):format(self:errorName(), stop, self.maxPositions))
   end
   local x = self.tokens(ids)
   if self.positions then

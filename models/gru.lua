@@ -3,6 +3,7 @@
 ---@class oa.models.GRU: oa.models.Recurrent
 local GRU = require("oa.models.recurrent"):extend "GRU"
 
-GRU.name, GRU.architecture = "GRU", "gru"
+GRU.architecture = "gru"
+GRU.Layers = require("oa.nn").GRU
 
 return GRU

@@ -27,11 +27,18 @@ function LanguageModel:toTable()
   return { architecture = self.architecture, config = self.config }
 end
 
+---How errors name the model.
+---@protected
+---@return string
+function LanguageModel:errorName()
+  return "models." .. getmetatable(self).__name
+end
+
 ---@protected
 ---@param ids any
 function LanguageModel:checkIds(ids)
   if not oa.isMatrix(ids) or #ids:shape() ~= 2 then
-    raise(("%s: the ids must be [batch, positions], got %s"):format(getmetatable(self).__name, options.show(ids)))
+    raise(("%s: the ids must be [batch, positions], got %s"):format(self:errorName(), options.show(ids)))
   end
 end
 

@@ -3,6 +3,7 @@
 ---@class oa.models.LSTM: oa.models.Recurrent
 local LSTM = require("oa.models.recurrent"):extend "LSTM"
 
-LSTM.name, LSTM.architecture = "LSTM", "lstm"
+LSTM.architecture = "lstm"
+LSTM.Layers = require("oa.nn").LSTM
 
 return LSTM

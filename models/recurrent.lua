@@ -22,17 +22,17 @@ local schema = {
 }
 
 ---@class oa.models.Recurrent: oa.models.LanguageModel
----@field name "RNN"|"GRU"|"LSTM" also that of its layer in `oa.nn`
+---@field protected Layers fun(...): oa.nn.Recurrent
 local Recurrent = LanguageModel:extend "Recurrent"
 
 ---@param given oa.models.RecurrentConfig
 function Recurrent:init(given)
-  local config = options.check("models." .. self.name, given, schema)
+  local config = options.check(self:errorName(), given, schema)
   config.hidden = config.hidden or (2 * config.width)
   self.config = config
   self.tokens = nn.Embedding(config.vocabulary, config.width)
   self.dropout = nn.Dropout(config.dropout)
-  self.layers = nn[self.name](config.width, config.hidden, { layers = config.blocks, dropout = config.dropout })
+  self.layers = self.Layers(config.width, config.hidden, { layers = config.blocks, dropout = config.dropout })
   self.head = nn.Linear(config.hidden, config.vocabulary)
 end
 
@@ -47,7 +47,7 @@ end
 ---@param final oa.Matrix[]
 function Recurrent:advance(state, final)
   if final[1]:requiresGrad() then
-    raise(("models.%s: a state passes no gradient; call the model inside oa.noGrad"):format(self.name))
+    raise(self:errorName() .. ": a state passes no gradient; call the model inside oa.noGrad")
   end
   for index, part in ipairs(final) do
     if state[index] then

@@ -3,6 +3,7 @@
 ---@class oa.models.RNN: oa.models.Recurrent
 local RNN = require("oa.models.recurrent"):extend "RNN"
 
-RNN.name, RNN.architecture = "RNN", "rnn"
+RNN.architecture = "rnn"
+RNN.Layers = require("oa.nn").RNN
 
 return RNN
