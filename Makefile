@@ -9,6 +9,7 @@
 
 BUILD ?= build
 BLAS ?= 1
+VULKAN ?= 1
 BINARY := $(BUILD)/oa-lua
 
 # One goal builds in parallel; several, as in `make clean all`, run in order.
@@ -21,14 +22,14 @@ ifndef VERBOSE
 endif
 
 find = $(sort $(shell find $(1) -name '$(2)' 2>/dev/null))
-PACKAGES = CC='$(CC)' OPENBLAS_LIBRARY='$(OPENBLAS_LIBRARY)' src/tools/packages.sh
-BUILD_PACKAGES = build $(if $(filter 1,$(BLAS)),blas)
+PACKAGES = CC='$(CC)' GLSLC='$(GLSLC)' OPENBLAS_LIBRARY='$(OPENBLAS_LIBRARY)' src/tools/packages.sh
+BUILD_PACKAGES = build $(if $(filter 1,$(BLAS)),blas) $(if $(filter 1,$(VULKAN)),vulkan)
 
 .DELETE_ON_ERROR:
 .PHONY: all demo test test-big bench clean FORCE
 all: $(BINARY)
 
-include src/tools/compile.mk src/tools/conda.mk src/tools/lint.mk
+include src/tools/vulkan.mk src/tools/compile.mk src/tools/conda.mk src/tools/lint.mk
 
 # The flags depend on what is installed, so the build that follows an installation is a fresh make.
 define install_and_build
@@ -45,7 +46,7 @@ demo:
 	$(BINARY) examples/sample.lua --checkpoint $(BUILD)/demo.safetensors
 
 test:
-	$(call install_and_build,test)
+	$(call install_and_build,test $(if $(filter 1,$(VULKAN)),vulkan-test))
 	$(BINARY) spec/run.lua $(SPECS)
 
 SEEDS ?= 1

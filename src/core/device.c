@@ -3,9 +3,15 @@
 #include <stdlib.h>
 
 #include "core/cpu/cpu.h"
+#if defined(OA_VULKAN)
+#include "gpu/backend.h"
+#endif
 
 static const oa_backend *const backends[] = {
     &oa_cpu_backend,
+#if defined(OA_VULKAN)
+    &oa_vulkan_backend,
+#endif
 };
 
 int oa_devices_list(oa_context *ctx, oa_device_info *infos, int capacity) {
@@ -17,9 +23,11 @@ int oa_devices_list(oa_context *ctx, oa_device_info *infos, int capacity) {
 static oa_device *open_once(oa_context *ctx, const oa_backend *backend, int index) {
   if (oa_failed(ctx)) return NULL;
   oa_device **link = &ctx->cpu;
-  while (*link && ((*link)->backend != backend || (*link)->index != index)) link = &(*link)->next;
-  if (!*link) *link = backend->open(ctx, index);
-  return *link;
+  for (; *link; link = &(*link)->next) {
+    bool named = index == OA_PREFERRED_DEVICE ? (*link)->preferred : (*link)->index == index;
+    if ((*link)->backend == backend && named) return *link;
+  }
+  return *link = backend->open(ctx, index);
 }
 
 oa_device *oa_device_open(oa_context *ctx, const char *name) {
@@ -27,7 +35,7 @@ oa_device *oa_device_open(oa_context *ctx, const char *name) {
     size_t length = strlen(backends[i]->name);
     if (strncmp(name, backends[i]->name, length) != 0) continue;
     const char *suffix = name + length;
-    if (*suffix == '\0') return open_once(ctx, backends[i], backends[i]->preferred(ctx));
+    if (*suffix == '\0') return open_once(ctx, backends[i], OA_PREFERRED_DEVICE);
     size_t digits = strspn(suffix + 1, "0123456789");
     if (*suffix == ':' && digits > 0 && digits < 4 && suffix[1 + digits] == '\0') {
       return open_once(ctx, backends[i], (int)strtol(suffix + 1, NULL, 10));

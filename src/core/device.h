@@ -10,14 +10,15 @@ typedef struct {
   char description[296];
 } oa_device_info;
 
+// The device that a backend's bare name stands for.
+enum { OA_PREFERRED_DEVICE = -1 };
+
 // Functions that take the context report errors through it.
 typedef struct {
   const char *name;
   // Fills in at most `capacity` entries and returns their number.
   int (*list)(oa_context *ctx, oa_device_info *infos, int capacity);
-  // The index of the device that the backend's bare name stands for.
-  int (*preferred)(oa_context *ctx);
-  oa_device *(*open)(oa_context *ctx, int index);
+  oa_device *(*open)(oa_context *ctx, int index); // or OA_PREFERRED_DEVICE
   void (*close)(oa_device *device);
   void *(*allocate)(oa_device *device, size_t bytes);
   void (*free)(oa_device *device, void *memory, size_t bytes);
@@ -32,7 +33,9 @@ typedef struct {
 struct oa_device {
   const oa_backend *backend;
   int index;
+  bool preferred;
   char name[24];
+  size_t largest_allocation; // in bytes
   bool has_64_bit_dtypes;
   bool multiplies_halves; // whether the gemm kernel takes f16 and bf16 operands
   oa_storage_pool pool;

@@ -31,6 +31,10 @@ void oa_storage_empty_cache(oa_device *device) {
 }
 
 static oa_storage *create(oa_context *ctx, oa_device *device, int size_class, size_t capacity) {
+  if (capacity > device->largest_allocation) {
+    return oa_fail(ctx, "a block of %zu bytes is beyond the limit of %s, %zu for one allocation", capacity,
+                   device->name, device->largest_allocation);
+  }
   oa_storage_pool *pool = &device->pool;
   // A cache far larger than all that was ever live at once holds sizes that have gone out of use.
   if (pool->cached > 2 * pool->peak + CACHE_SLACK) oa_storage_empty_cache(device);

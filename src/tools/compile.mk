@@ -21,7 +21,8 @@ ifeq ($(BLAS),1)
     -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free
 endif
 
-LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 jansson zlib libpng)) $(BLAS_FLAGS)
+LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 jansson zlib libpng)) \
+  $(BLAS_FLAGS) $(VULKAN_FLAGS)
 LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(call pkg_config,--libs jansson zlib libpng) -lm -ldl -pthread
 COMMON_FLAGS := -std=c11 -D_GNU_SOURCE -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow -pthread \
   $(LIBRARY_FLAGS)
@@ -44,11 +45,11 @@ kernel_objects = $(patsubst src/%.c,$(BUILD)/kernels/$(1)/%.o,$(call kernel_sour
 
 # Objects
 
-LIBRARY_SOURCES := $(filter-out $(KERNELS),$(call find,src/core,*.c)) $(wildcard src/lua/*.c)
+LIBRARY_SOURCES := $(filter-out $(KERNELS),$(call find,src/core,*.c)) $(VULKAN_SOURCES) $(wildcard src/lua/*.c)
 BINARY_SOURCES := $(wildcard src/lua/cli/*.c)
 
 LIBRARY_OBJECTS := $(foreach variant,$(VARIANTS),$(call kernel_objects,$(variant))) \
-  $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(BUILD)/embedded/oa_lua_sources.o
+  $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(SHADER_OBJECTS) $(BUILD)/embedded/oa_lua_sources.o
 OBJECTS := $(LIBRARY_OBJECTS) $(BINARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(BUILD)/embedded/oa_binary_sources.o
 
 define compile
@@ -71,7 +72,7 @@ endef
 $(foreach variant,$(VARIANTS),$(eval $(call variant_rule,$(variant))))
 
 # Rewritten only when a setting changes, which then rebuilds everything.
-SETTINGS := $(CC) $(COMMON_FLAGS) $(foreach variant,$(VARIANTS),$(call kernel_flags,$(variant))) \
+SETTINGS := $(CC) $(GLSLC) $(COMMON_FLAGS) $(foreach variant,$(VARIANTS),$(call kernel_flags,$(variant))) \
   $(CPPFLAGS) $(CFLAGS) $(LIBRARIES) $(LDFLAGS)
 $(BUILD)/settings: export SETTINGS := $(SETTINGS)
 $(BUILD)/settings: FORCE

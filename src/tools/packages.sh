@@ -14,13 +14,15 @@ need() {
 
 has_library() { pkg-config --exists "$1"; }
 # shellcheck disable=SC2086 # CC may be several words
-has_compiler() { echo '#include <stdio.h>' | ${CC:-cc} -E -; }
+has_header() { echo "#include <$1>" | ${CC:-cc} -E -; }
+# shellcheck disable=SC2086 # the name may be a pattern
+has_vulkan_file() { ls /usr/share/vulkan/$1; }
 has_lua_module() { [ -e "/usr/share/lua/5.4/$1.lua" ] || [ -e "/usr/local/share/lua/5.4/$1.lua" ]; }
 
 probe_group() {
   case $1 in
     build)
-      need build-essential has_compiler
+      need build-essential has_header stdio.h
       need pkg-config command -v pkg-config
       need liblua5.4-dev has_library lua5.4
       need libjansson-dev has_library jansson
@@ -28,6 +30,15 @@ probe_group() {
       need libpng-dev has_library libpng
       ;;
     blas) need libopenblas-serial-dev test -e "$OPENBLAS_LIBRARY" ;;
+    vulkan)
+      need libvulkan-dev has_header vulkan/vulkan.h
+      need libvulkan-volk-dev has_header volk.h
+      need glslc command -v "${GLSLC:-glslc}"
+      ;;
+    vulkan-test)
+      need mesa-vulkan-drivers has_vulkan_file 'icd.d/lvp_icd*.json'
+      need vulkan-validationlayers has_vulkan_file explicit_layer.d/VkLayer_khronos_validation.json
+      ;;
     demo) need fortunes test -e "${FORTUNES:-/usr/share/games/fortunes}/wisdom" ;;
     test) need lua-busted has_lua_module busted ;;
     lint)

@@ -72,17 +72,17 @@ static int list(oa_context *ctx, oa_device_info *infos, int capacity) {
   return 1;
 }
 
-static int preferred(oa_context *ctx) {
-  (void)ctx;
-  return 0;
-}
-
 static oa_device *open_device(oa_context *ctx, int index) {
-  if (index != 0) return oa_fail(ctx, "unknown device 'cpu:%d'; there is only 'cpu'", index);
+  if (index > 0) return oa_fail(ctx, "unknown device 'cpu:%d'; there is only 'cpu'", index);
   oa_cpu *cpu = oa_allocate(ctx, sizeof *cpu);
   if (!cpu) return NULL;
   *cpu = (oa_cpu){
-      .device = {.backend = &oa_cpu_backend, .name = "cpu", .has_64_bit_dtypes = true, .pool.cache_limit = CACHE_LIMIT},
+      .device = {.backend = &oa_cpu_backend,
+                 .preferred = true,
+                 .name = "cpu",
+                 .largest_allocation = SIZE_MAX,
+                 .has_64_bit_dtypes = true,
+                 .pool.cache_limit = CACHE_LIMIT},
       .ctx = ctx,
       .f32_kernels = choose_instruction_set().kernels,
       .thread_count = default_thread_count(),
@@ -135,7 +135,6 @@ static void sync_device(oa_context *ctx, oa_device *device) { (void)ctx, (void)d
 const oa_backend oa_cpu_backend = {
     .name = "cpu",
     .list = list,
-    .preferred = preferred,
     .open = open_device,
     .close = close_device,
     .allocate = allocate,

@@ -114,27 +114,9 @@ FUNCTION real real_expm1(real unbounded) {
   return 2 * (r * EXP_SLOPE(r) * half_scale + (half_scale - 0.5F));
 }
 
-// exponent * per_doubling + ln(mantissa) * per_e, for x = mantissa 2^exponent with the mantissa near 1.
-FUNCTION real logarithm(real x, real per_doubling, real per_e) {
-  bool subnormal = x < 0x1p-126F;
-  uint32_t bits = oa_float_bits(subnormal ? x * 0x1p24F : x);
-  int32_t exponent = (int32_t)(bits - oa_float_bits(0.707106781F)) >> 23;
-  real mantissa = oa_bits_float(bits - ((uint32_t)exponent << 23));
-  real s = (mantissa - 1) / (mantissa + 1), t = s * s; // ln(mantissa) = 2 atanh(s)
-  real series = s * (2 + t * (2.0F / 3 + t * (2.0F / 5 + t * (2.0F / 7 + t * (2.0F / 9)))));
-  real result = ((real)exponent - (subnormal ? R(24) : R(0))) * per_doubling + series * per_e;
-  real edge = x == 0 ? -INFINITY : x < 0 ? NAN : x;
-  return x > 0 && x < INFINITY ? result : edge;
-}
-
-FUNCTION real real_log(real x) { return logarithm(x, 0.693147181F, 1); }
-FUNCTION real real_log2(real x) { return logarithm(x, 1, LOG2_E); }
-
-// For finite x above -1; the second term restores what rounding 1 + x lost.
-FUNCTION real real_log1p(real x) {
-  real sum = 1 + x;
-  return real_log(sum) + (x - (sum - 1)) / sum;
-}
+#define float_bits(x) ((int32_t)oa_float_bits(x))
+#define bits_float(bits) oa_bits_float((uint32_t)(bits))
+#define EXACT
 
 #endif
 

@@ -1,8 +1,33 @@
 // What formulas.def and the fused kernels call, in the subset of C and GLSL that both backends compile.
-// The includer supplies `real`, R, FUNCTION, is_nan, quick_exp and the `real_` functions. Each function here computes
+// The includer supplies `real`, R, FUNCTION, is_nan, quick_exp and most `real_` functions; for f32 also float_bits,
+// bits_float and EXACT, which keeps the compiler from simplifying an expression. Each function here computes
 // all its cases and then selects one, so that loops over it vectorize.
 
 #define LN_2 R(0.6931471805599453)
+
+#ifndef OA_COMPUTE_F64
+// exponent * per_doubling + ln(mantissa) * per_e, for x = mantissa 2^exponent with the mantissa near 1.
+FUNCTION real logarithm(real x, real per_doubling, real per_e) {
+  bool subnormal = x < R(1.17549435e-38);
+  int bits = float_bits(subnormal ? x * 16777216 : x) & 0x7fffffff;
+  int exponent = (bits - float_bits(R(0.707106781))) >> 23;
+  real mantissa = bits_float(bits - exponent * 0x800000);
+  real s = (mantissa - 1) / (mantissa + 1), t = s * s; // ln(mantissa) = 2 atanh(s)
+  real series = s * (2 + t * (R(2.0 / 3) + t * (R(2.0 / 5) + t * (R(2.0 / 7) + t * R(2.0 / 9)))));
+  real result = (R(exponent) - (subnormal ? R(24) : R(0))) * per_doubling + series * per_e;
+  real edge = x == 0 ? -INFINITY : x < 0 ? NAN : x;
+  return x > 0 && x < INFINITY ? result : edge;
+}
+
+FUNCTION real real_log(real x) { return logarithm(x, LN_2, R(1)); }
+FUNCTION real real_log2(real x) { return logarithm(x, R(1), 1 / LN_2); }
+
+// For finite x above -1.
+FUNCTION real real_log1p(real x) {
+  EXACT real sum = 1 + x, lost = x - (sum - 1);
+  return real_log(sum) + lost / sum;
+}
+#endif
 
 FUNCTION real sign_of(real x) { return x > 0 ? R(1) : x < 0 ? R(-1) : x; }
 FUNCTION real clamp_to(real x, real bound) { return x > bound ? bound : x < -bound ? -bound : x; }
@@ -65,7 +90,8 @@ FUNCTION real normal_cdf(real x) {
 
 FUNCTION real real_erf(real x) {
   real s = x * x;
-  real series = 1 + s * (R(-1.0 / 3) + s * (R(1.0 / 10) + s * (R(-1.0 / 42) + s * (R(1.0 / 216) + s * R(-1.0 / 1320)))));
+  real series =
+      1 + s * (R(-1.0 / 3) + s * (R(1.0 / 10) + s * (R(-1.0 / 42) + s * (R(1.0 / 216) + s * R(-1.0 / 1320)))));
   real far = 1 - 2 * normal_tail(x * R(1.4142135623730951));
   return s < R(0.25) ? R(1.1283791670955126) * x * series : x < 0 ? -far : far;
 }

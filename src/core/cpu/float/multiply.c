@@ -162,14 +162,14 @@ static void pack_strips(real *strips, strided a, int64_t rows, int64_t depth) {
 
 // Whether `depth` rows that lie `stride` apart are close enough to share the first-level cache.
 FUNCTION bool is_compact(int64_t depth, int64_t stride) {
-  return depth * llabs(stride) * (int64_t)sizeof(real) <= 32768;
+  return depth * llabs(stride) * (int64_t)sizeof(real) <= oa_max(32768, sizeof(real[BLOCK_DEPTH][TILE_COLUMNS]));
 }
 
 // One block of b against all rows of a. A strip of a stays in the first-level cache while the panels pass by.
 static void multiply_block(const block_product *p, real *scratch) {
   real *panels = scratch, *strips = scratch + BLOCK_DEPTH * BLOCK_COLUMNS;
-  bool b_in_place =
-      p->b.column == 1 && (p->m <= 6 * TILE_ROWS ? p->k <= 128 || p->m <= TILE_ROWS : is_compact(p->k, p->b.row));
+  bool little_reuse = p->m <= TILE_ROWS || (p->m <= 6 * TILE_ROWS && p->k <= 128);
+  bool b_in_place = p->b.column == 1 && (little_reuse || is_compact(p->k, p->b.row));
   int64_t first_packed = !b_in_place ? 0 : p->n % LANES == 0 ? p->n : p->n / TILE_COLUMNS * TILE_COLUMNS;
   if (first_packed < p->n) pack_panels(panels, p->b, p->k, first_packed, p->n);
   bool packs_a = p->a.row == 1 && !is_compact(p->k, p->a.column);

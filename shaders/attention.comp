@@ -1,0 +1,39 @@
+#version 460
+// Flash attention: an online softmax over the tiles of keys, rescaling the result as the maximum grows.
+#include "common.glsl"
+#include "attention.glsl"
+
+void main() {
+  Place place = place_of_group(args.heads, args.queries);
+  Rows q = rows_of(Q, place.batch, place.head, args.queries), mask = rows_of(MASK, place.batch, place.head, args.queries);
+  Rows k = rows_of(K, place.batch, place.head / args.group, args.keys), v = rows_of(V, place.batch, place.head / args.group, args.keys);
+  int first_query = place.first_position + 4 * Y;
+  vec4 tops = vec4(-INFINITY), totals = vec4(0); // a total covers this invocation's keys only
+  mat4 sums = mat4(0);
+  for (int key = 0; key < visible_keys(place.first_position + SIDE - 1); key += SIDE) {
+    mat4 p = dot_rows(q, place.first_position, k, key);
+    [[unroll]] for (int i = 0; i < 4; i++) {
+      float top = tops[i];
+      [[unroll]] for (int j = 0; j < 4; j++) {
+        p[i][j] = masked_score(p[i][j], mask, first_query + i, key + 4 * X + j);
+        top = larger(p[i][j], top);
+      }
+      top = team_max(top, 16);
+      float shift = top == -INFINITY ? 0 : top, shrink = quick_exp(tops[i] - shift);
+      [[unroll]] for (int j = 0; j < 4; j++) p[i][j] = quick_exp(p[i][j] - shift);
+      tops[i] = top;
+      totals[i] = totals[i] * shrink + dot(p[i], vec4(1));
+      sums[i] *= shrink;
+    }
+    add_weighted(sums, p, v, key, place.first_column);
+  }
+  [[unroll]] for (int i = 0; i < 4; i++) {
+    float total = team_sum(totals[i], 16), scale = total == 0 ? 0 : 1 / total;
+    sums[i] *= scale;
+    if (X != 0 || place.first_column != 0 || first_query + i >= args.queries) continue;
+    int row = (place.batch * args.heads + place.head) * args.queries + first_query + i;
+    f32_at(args.statistics, 2 * row) = total == 0 ? 0 : tops[i];
+    f32_at(args.statistics, 2 * row + 1) = scale;
+  }
+  store_tile(rows_of(OUT, place.batch, place.head, args.queries), place.first_position, place.first_column, sums);
+}

@@ -1,0 +1,61 @@
+#version 460
+// Each row's loss and statistics, or the gradient of the logits.
+#include "common.glsl"
+#include "dtypes.glsl"
+#include "functions.glsl"
+#include "rows.glsl"
+
+CONSTANT(0) bool BACKWARD = false;
+
+struct Arguments {
+  address result, logits, labels, statistics, factor, fault;
+  int rows, extent, team, label_dtype, ignore, ignored;
+  float smoothing;
+};
+PUSH_ARGUMENTS;
+
+// -1 for a row that is not counted.
+int label_of_row() {
+  if (ROW >= args.rows) return -1;
+  int label = load_integer(args.labels, ROW, args.label_dtype);
+  if (args.ignore != 0 && label == args.ignored) return -1;
+  if (label >= 0 && label < args.extent) return label;
+  if (!BACKWARD) report_fault(args.fault, label, args.extent);
+  return -1;
+}
+
+void forward(int label) {
+  float top = -INFINITY, total = 0, spread = 0;
+  EACH_ELEMENT top = larger(f32_at(args.logits, i), top);
+  top = team_max(top, args.team);
+  EACH_ELEMENT {
+    precise float shifted = f32_at(args.logits, i) - top;
+    total += quick_exp(shifted);
+    spread += shifted;
+  }
+  total = team_sum(total, args.team);
+  spread = args.smoothing > 0 ? args.smoothing * team_sum(spread, args.team) / args.extent : 0;
+  if (!LEADS_ROW) return;
+  precise float target = label >= 0 && args.smoothing < 1 ? f32_at(args.logits, ROW * args.extent + label) - top : 0;
+  f32_at(args.result, ROW) = label >= 0 ? real_log(total) - (1 - args.smoothing) * target - spread : 0;
+  f32_at(args.result, args.rows + ROW) = float(label >= 0);
+  f32_at(args.statistics, 2 * ROW) = top;
+  f32_at(args.statistics, 2 * ROW + 1) = total;
+}
+
+void backward(int label) {
+  if (ROW >= args.rows) return;
+  float top = f32_at(args.statistics, 2 * ROW), scale = 1 / f32_at(args.statistics, 2 * ROW + 1), factor = f32_at(args.factor, 0);
+  EACH_ELEMENT {
+    float wanted = args.smoothing / args.extent + (column == label ? 1 - args.smoothing : 0);
+    f32_at(args.result, i) = label >= 0 ? factor * (quick_exp(f32_at(args.logits, i) - top) * scale - wanted) : 0;
+  }
+}
+
+void main() {
+  if (BACKWARD) {
+    backward(label_of_row());
+  } else {
+    forward(label_of_row());
+  }
+}

@@ -1,0 +1,99 @@
+// Elementary functions of floats, with C's results where GLSL's own are undefined or coarse.
+#define real float
+#define R(x) float(x)
+#define FUNCTION
+#define EXACT precise
+#define float_bits floatBitsToInt
+#define bits_float intBitsToFloat
+#define is_nan isnan
+#define real_abs abs
+#define real_floor floor
+#define real_round roundEven
+
+float real_sqrt(float x) { return x < 0 ? NAN : x == 0 || x == INFINITY ? x : sqrt(x); }
+float quick_exp(float x) { return x < -87.3 ? 0 : isnan(x) ? x : exp(x); }
+
+// 2^(n + fraction), in two steps that reach the largest floats.
+float scaled_exp2(float fraction, float n) {
+  int half_n = int(n) / 2;
+  precise float scaled = exp2(fraction) * intBitsToFloat((half_n + 127) << 23) * intBitsToFloat((int(n) - half_n + 127) << 23);
+  return scaled;
+}
+
+float real_exp2(float x) {
+  float bounded = clamp(x, -151, 129), n = roundEven(bounded);
+  return isnan(x) ? x : scaled_exp2(bounded - n, n);
+}
+
+float real_exp(float x) {
+  float bounded = clamp(x, -105, 89), n = roundEven(bounded * 1.44269504);
+  precise float rest = bounded - n * 0.693359375 + n * 2.12194440e-4; // the first product is exact
+  return isnan(x) ? x : scaled_exp2(rest * 1.44269504, n);
+}
+
+float real_expm1(float x) {
+  float series = 1 + x * (0.5 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120 + x * (1.0 / 720 + x * (1.0 / 5040))))));
+  return abs(x) < 0.4 ? x * series : real_exp(x) - 1;
+}
+
+// Exact, by long division of the mantissas.
+float real_fmod(float a, float b) {
+  if (isnan(a) || isnan(b) || isinf(a) || b == 0) return NAN;
+  if (abs(a) < abs(b)) return a;
+  int a_exponent, b_exponent;
+  uint rest = uint(frexp(abs(a), a_exponent) * 16777216), divisor = uint(frexp(abs(b), b_exponent) * 16777216);
+  rest %= divisor;
+  for (int shift = a_exponent - b_exponent; shift > 0; shift -= 8) rest = (rest << min(shift, 8)) % divisor;
+  return sign(a) * ldexp(float(rest) / 8388608, b_exponent - 1);
+}
+
+// (cos, sin) of an angle in [-pi / 4, pi / 4].
+vec2 small_rotation(float x) {
+  float s = x * x;
+  return vec2(1 + s * (-0.5 + s * (1.0 / 24 + s * (-1.0 / 720 + s * (1.0 / 40320)))),
+              x + x * s * (-1.0 / 6 + s * (1.0 / 120 + s * (-1.0 / 5040 + s * (1.0 / 362880)))));
+}
+
+// (cos, sin) of a 64-bit fraction of a full turn.
+vec2 rotation_of_turn(uint64_t turn) {
+  uint quarter = uint((turn + (1ul << 61)) >> 62);
+  vec2 near = small_rotation(float(int64_t(turn << 2)) * 8.51530395e-20); // 2 pi / 2^66
+  vec2 turned = (quarter & 1u) != 0 ? vec2(-near.y, near.x) : near;
+  return (quarter & 2u) != 0 ? -turned : turned;
+}
+
+// (cos, sin) of any angle: the mantissa meets just those bits of 1 / (2 pi) that give a fraction of a turn.
+vec2 rotation(float x) {
+  if (abs(x) < 0.785) return small_rotation(x);
+  if (isnan(x) || isinf(x)) return vec2(NAN);
+  const uint PER_RADIAN[8] = {0u, 0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u};
+  int bits = floatBitsToInt(abs(x)), first_bit = (bits >> 23) - 150 + 64, word = first_bit / 32, shift = first_bit % 32;
+  uint64_t window = (uint64_t(PER_RADIAN[word]) << 32 | PER_RADIAN[word + 1]) << shift | uint64_t(PER_RADIAN[word + 2]) << shift >> 32;
+  vec2 result = rotation_of_turn(window * uint64_t(bits & 0x7fffff | 0x800000));
+  return vec2(result.x, x < 0 ? -result.y : result.y);
+}
+
+float real_cos(float x) { return rotation(x).x; }
+float real_sin(float x) { return rotation(x).y; }
+
+float real_tan(float x) {
+  vec2 turned = rotation(x);
+  return turned.y / turned.x;
+}
+
+#include "core/kernels/functions.h"
+
+float real_pow(float x, float y) {
+  if (y == 0 || x == 1 || (x == -1 && isinf(y))) return 1;
+  bool whole = y == floor(y), odd = whole && y / 2 != floor(y / 2);
+  if (x < 0 && !whole && !isinf(x)) return NAN;
+  float magnitude = 1;
+  if (whole && abs(y) <= 16) { // multiplying is exact where the result can be
+    float factor = abs(x);
+    for (int rest = int(abs(y)); rest != 0; rest >>= 1, factor *= factor) magnitude *= (rest & 1) != 0 ? factor : 1;
+    if (y < 0) magnitude = 1 / magnitude;
+  } else {
+    magnitude = real_exp2(y * real_log2(abs(x)));
+  }
+  return odd && floatBitsToInt(x) < 0 ? -magnitude : magnitude;
+}

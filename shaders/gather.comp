@@ -1,0 +1,14 @@
+#version 460
+// One invocation per element of the result.
+#include "common.glsl"
+#include "dtypes.glsl"
+#include "indexing.glsl"
+
+void main() {
+  ivec3 at = ivec3(INVOCATION / args.inner / args.count, INVOCATION / args.inner % args.count, INVOCATION % args.inner);
+  if (at.x >= args.outer) return;
+  bool integer = args.dtype >= I32;
+  int index = index_at(at);
+  int word = is_usable(index) ? load_word(args.source, (at.x * args.extent + index) * args.inner + at.z, args.dtype, integer) : 0;
+  store_word(args.result, INVOCATION, args.dtype, integer, word);
+}

@@ -1,0 +1,56 @@
+// What the product's shaders share: its arguments, and what becomes of a finished sum.
+// With several splits of the depth, sums go to `partials [splits, batches, m, n]`, for gemm_finish.comp.
+#include "dtypes.glsl"
+#include "formulas.glsl"
+
+CONSTANT(0) int ACTIVATION = 0;
+CONSTANT(1) int DTYPE = 0;
+
+struct Arguments {
+  address result, a, b, addend, partials;
+  int m, n, k, batches, inner_batches, splits, split_depth;
+  float alpha, beta;
+  ivec2 a_strides, b_strides, addend_strides; // along rows and columns
+  int result_row;
+  int by_fours; // rows of the result, the addend and the partial sums are aligned f32
+};
+PUSH_ARGUMENTS;
+
+const int RESULT = 0, A = 1, B = 2, ADDEND = 3;
+
+// The table has each operand's two batch strides, unless there is one batch.
+int batch_offset(int operand, int batch) {
+  if (batch == 0) return 0;
+  return batch / args.inner_batches * table_entry(2 * operand) + batch % args.inner_batches * table_entry(2 * operand + 1);
+}
+
+int addend_offset(int batch, int i, int j) {
+  return batch_offset(ADDEND, batch) + i * args.addend_strides.x + j * args.addend_strides.y;
+}
+
+void finish(int batch, int i, int j, float sum) {
+  sum *= args.alpha;
+  if (args.addend != 0) sum += args.beta * load_float(args.addend, addend_offset(batch, i, j), DTYPE);
+  store_float(args.result, batch_offset(RESULT, batch) + i * args.result_row + j, DTYPE, apply_formula(ACTIVATION, sum, 0, 0));
+}
+
+// Columns [j, j + 4) of row i, as far as they exist.
+void deliver(int split, int batch, int i, int j, vec4 sums) {
+  if (i >= args.m || j >= args.n) return;
+  int partial = ((split * args.batches + batch) * args.m + i) * args.n + j;
+  if (args.by_fours != 0 && args.splits > 1) {
+    vec4_at(args.partials, partial) = sums;
+  } else if (args.by_fours != 0 && ACTIVATION == 0) {
+    sums *= args.alpha;
+    if (args.addend != 0) sums += args.beta * vec4_at(args.addend, addend_offset(batch, i, j));
+    vec4_at(args.result, batch_offset(RESULT, batch) + i * args.result_row + j) = sums;
+  } else {
+    [[dont_unroll]] for (int c = 0; c < min(4, args.n - j); c++, sums = sums.yzwx) {
+      if (args.splits > 1) {
+        f32_at(args.partials, partial + c) = sums.x;
+      } else {
+        finish(batch, i, j + c, sums.x);
+      }
+    }
+  }
+}

@@ -1,0 +1,35 @@
+// The walk of the map kernel. Axes count from the innermost; those past the third are in the table.
+struct Arguments {
+  address operands[4]; // the output, then a, b and g; 0 for a constant
+  int constants[3];
+  int count;
+  int dtypes; // four bits each, then the rank
+  int sizes[3];
+  ivec4 strides[3];
+};
+PUSH_ARGUMENTS;
+
+int dtype_of(int operand) { return args.dtypes >> 4 * operand & 15; }
+
+ivec4 offsets_of(int position) {
+  int rank = args.dtypes >> 16;
+  uint rest = uint(position);
+  ivec4 offsets = ivec4(0);
+  [[unroll]] for (int axis = 0; axis < 3; axis++) {
+    if (axis == rank - 1) return offsets + int(rest) * args.strides[axis];
+    uint next = rest / uint(args.sizes[axis]);
+    offsets += int(rest - next * uint(args.sizes[axis])) * args.strides[axis];
+    rest = next;
+  }
+  for (int entry = 0; entry < 5 * (rank - 3); entry += 5) {
+    uint size = uint(table_entry(entry));
+    offsets += int(rest % size) * ivec4(table_entry(entry + 1), table_entry(entry + 2), table_entry(entry + 3), table_entry(entry + 4));
+    rest /= size;
+  }
+  return offsets;
+}
+
+int read_word(int operand, ivec4 offsets, bool integer) {
+  if (args.operands[operand] == 0) return args.constants[operand - 1];
+  return load_word(args.operands[operand], offsets[operand], dtype_of(operand), integer);
+}

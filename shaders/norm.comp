@@ -1,0 +1,51 @@
+#version 460
+// Layer or RMS norm over rows, or its gradient to x, which also leaves each row's statistics for norm_weights.comp.
+#include "common.glsl"
+#include "functions.glsl"
+#include "rows.glsl"
+
+CONSTANT(0) bool BACKWARD = false;
+CONSTANT(1) bool CENTERED = false;
+
+struct Arguments {
+  address result, x, weight, bias, dy, statistics;
+  int rows, extent, team;
+  float eps;
+};
+PUSH_ARGUMENTS;
+
+// The mean is kept as the row's first element plus the rest, which loses nothing for rows far from zero.
+float pivot = 0, rest = 0;
+
+float centered(int i) {
+  precise float value = f32_at(args.x, i) - pivot - rest;
+  return value;
+}
+
+float row_mean(float sum) { return team_sum(sum, args.team) / args.extent; }
+
+void main() {
+  if (CENTERED) {
+    float sum = 0;
+    pivot = ROW < args.rows ? f32_at(args.x, ROW * args.extent) : 0;
+    EACH_ELEMENT sum += centered(i);
+    rest = row_mean(sum);
+  }
+  float squares = 0;
+  EACH_ELEMENT squares += centered(i) * centered(i);
+  float scale = 1 / real_sqrt(row_mean(squares) + args.eps);
+  if (!BACKWARD) {
+    EACH_ELEMENT f32_at(args.result, i) = centered(i) * scale * f32_at(args.weight, column) + (args.bias != 0 ? f32_at(args.bias, column) : 0);
+    return;
+  }
+  float shift = 0, slope = 0;
+  EACH_ELEMENT {
+    float g = f32_at(args.dy, i) * f32_at(args.weight, column);
+    shift += g;
+    slope += g * centered(i) * scale;
+  }
+  shift = CENTERED ? row_mean(shift) : 0;
+  slope = row_mean(slope);
+  EACH_ELEMENT f32_at(args.result, i) = scale * (f32_at(args.dy, i) * f32_at(args.weight, column) - shift - centered(i) * scale * slope);
+  if (LEADS_ROW) vec4_at(args.statistics, 4 * ROW) = vec4(pivot, rest, scale, 0);
+}

@@ -1,0 +1,32 @@
+#version 460
+// A norm's gradients to its weight and bias, summed over one piece of the rows: [pieces, width] each.
+#include "common.glsl"
+#include "team.glsl"
+
+const int COLUMNS = 32;
+
+struct Arguments {
+  address dweight, dbias, x, dy, statistics;
+  int rows, width, piece_rows;
+};
+PUSH_ARGUMENTS;
+
+void main() {
+  int blocks = divide_up(args.width, COLUMNS), piece = GROUP / blocks, column = GROUP % blocks * COLUMNS + THREAD % COLUMNS;
+  int stop = column < args.width ? min((piece + 1) * args.piece_rows, args.rows) : 0;
+  float dweight = 0, dbias = 0;
+  for (int row = piece * args.piece_rows + THREAD / COLUMNS; row < stop; row += THREADS / COLUMNS) {
+    vec4 statistics = vec4_at(args.statistics, 4 * row);
+    float dy = f32_at(args.dy, row * args.width + column);
+    precise float centered = f32_at(args.x, row * args.width + column) - statistics.x - statistics.y;
+    dweight += dy * centered * statistics.z;
+    dbias += dy;
+  }
+  for (int distance = COLUMNS; distance < THREADS; distance *= 2) {
+    dweight += exchange(dweight, distance);
+    dbias += exchange(dbias, distance);
+  }
+  if (THREAD >= COLUMNS || column >= args.width) return;
+  f32_at(args.dweight, piece * args.width + column) = dweight;
+  if (args.dbias != 0) f32_at(args.dbias, piece * args.width + column) = dbias;
+}

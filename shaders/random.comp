@@ -1,0 +1,49 @@
+#version 460
+// One invocation turns one Philox block into four elements.
+#include "common.glsl"
+#include "functions.glsl"
+
+const int UNIFORM = 0, NORMAL = 1;
+CONSTANT(0) int KIND = 0;
+
+struct Arguments {
+  address result, mask, seed, x;
+  uint64_t subsequence, offset;
+  float shift, scale;
+  uint threshold;
+  int count;
+};
+PUSH_ARGUMENTS;
+
+uvec4 philox(uvec4 words, uvec2 key) {
+  [[unroll]] for (int round_number = 0; round_number < 10; round_number++) {
+    uvec2 high, low;
+    umulExtended(uvec2(0xD2511F53u, 0xCD9E8D57u), words.xz, high, low);
+    words = uvec4(high.y ^ words.y ^ key.x, low.y, high.x ^ words.w ^ key.y, low.x);
+    key += uvec2(0x9E3779B9u, 0xBB67AE85u);
+  }
+  return words;
+}
+
+vec2 box_muller(uvec2 words) {
+  float radius = real_sqrt(-2 * real_log(float((words.x >> 8) + 1) / 16777216));
+  return radius * rotation_of_turn(uint64_t(words.y >> 8) << 40);
+}
+
+void main() {
+  int first = 4 * INVOCATION;
+  if (first >= args.count) return;
+  uint64_t low = args.offset + uint64_t(INVOCATION), high = args.subsequence + uint64_t(low < args.offset);
+  uvec4 words = philox(uvec4(unpackUint2x32(low), unpackUint2x32(high)), uvec2(i32_at(args.seed, 0), i32_at(args.seed, 1)));
+  vec4 draws = KIND == NORMAL ? vec4(box_muller(words.xy), box_muller(words.zw)) : vec4(words >> 8) / 16777216;
+  [[unroll]] for (int i = 0; i < 4; i++) {
+    if (first + i >= args.count) break;
+    bool kept = words[i] >= args.threshold;
+    if (KIND <= NORMAL) {
+      f32_at(args.result, first + i) = args.shift + args.scale * draws[i];
+    } else {
+      f32_at(args.result, first + i) = kept ? f32_at(args.x, first + i) / args.scale : 0;
+      if (args.mask != 0) u8_at(args.mask, first + i) = uint8_t(uint(kept));
+    }
+  }
+}

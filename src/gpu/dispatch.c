@@ -1,0 +1,148 @@
+// Dispatches and transfers, with a barrier wherever one touches what an unfinished one writes, or the reverse.
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "gpu/vulkan.h"
+
+// Shaders count elements in ints, and round counts up to whole tiles.
+enum { MOST_ELEMENTS = INT32_MAX - (1 << 20) };
+
+static oa_address address_of(const oa_storage *storage) {
+  const oa_gpu_span *span = storage->memory;
+  return span->buffer->address + span->offset;
+}
+
+static void declare(oa_vulkan *v, oa_address first, oa_address end, bool written) {
+  if (OA_CHECK(v->gpu.ctx, v->declared_count < OA_GPU_ACCESSES, "a dispatch has more than %d operands",
+               OA_GPU_ACCESSES)) {
+    v->declared[v->declared_count++] = (oa_gpu_access){first, end, written};
+  }
+}
+
+static oa_address declare_matrix(oa_gpu *gpu, const oa_matrix *m, bool written) {
+  if (!m || oa_failed(gpu->ctx)) return 0;
+  oa_address base = address_of(m->storage), size = oa_dtype_size(m->dtype);
+  int64_t first, end, elements = oa_elements(m);
+  oa_extent(m, &first, &end);
+  if (elements > MOST_ELEMENTS || (elements > 0 && end - first > MOST_ELEMENTS)) {
+    oa_fail(gpu->ctx, "shape %s is beyond the %d elements that a Vulkan kernel can address", OA_TEXT(m->shape),
+            MOST_ELEMENTS);
+  }
+  if (elements > 0) declare((oa_vulkan *)gpu, base + (oa_address)first * size, base + (oa_address)end * size, written);
+  return base + (oa_address)m->offset * size;
+}
+
+oa_address oa_gpu_reads(oa_gpu *gpu, const oa_matrix *m) { return declare_matrix(gpu, m, false); }
+oa_address oa_gpu_writes(oa_gpu *gpu, const oa_matrix *m) { return declare_matrix(gpu, m, true); }
+
+static bool conflicts(const oa_vulkan *v) {
+  for (const oa_gpu_access *next = v->declared; next < v->declared + v->declared_count; next++) {
+    for (const oa_gpu_access *earlier = v->touched; earlier < v->touched + v->touched_count; earlier++) {
+      if ((next->written || earlier->written) && next->first < earlier->end && earlier->first < next->end) return true;
+    }
+  }
+  return false;
+}
+
+// Enters the declared accesses in the phase, after a barrier if they need one. A batch is being recorded.
+static void admit_declared(oa_vulkan *v) {
+  bool full = v->touched_count + v->declared_count > OA_COUNT(v->touched);
+  if (full || (conflicts(v) && !v->switches.no_barriers)) oa_gpu_barrier(v);
+  memcpy(v->touched + v->touched_count, v->declared, (size_t)v->declared_count * sizeof *v->declared);
+  v->touched_count += v->declared_count;
+}
+
+static void queue_groups(oa_vulkan *v, const oa_gpu_dispatch *dispatch, VkPipeline pipeline) {
+  double group_work = (double)oa_max(dispatch->work, 100) * (dispatch->threads ? dispatch->threads : OA_GPU_THREADS);
+  int64_t piece = oa_min(v->adapter.properties.limits.maxComputeWorkGroupCount[0],
+                         1 + (int64_t)(oa_gpu_work_per_submission(v) / group_work));
+  oa_gpu_command command = {.pipeline = pipeline};
+  memcpy(command.push.arguments, dispatch->arguments.data, dispatch->arguments.size);
+  for (int64_t first = 0; first < dispatch->groups && oa_gpu_reserve(v, 0, dispatch->table.size); first += piece) {
+    if (first == 0) admit_declared(v);
+    command.groups = (uint32_t)oa_min(piece, dispatch->groups - first);
+    command.push.first_group = (uint32_t)first;
+    command.push.table = oa_gpu_stage_table(v, dispatch->table);
+    oa_gpu_enqueue(v, &command, command.groups * group_work);
+  }
+}
+
+void oa_gpu_run(oa_gpu *gpu, const oa_gpu_dispatch *dispatch) {
+  oa_vulkan *v = (oa_vulkan *)gpu;
+  oa_context *ctx = gpu->ctx;
+  if (dispatch->arguments.size > OA_GPU_ARGUMENT_BYTES || dispatch->table.size > OA_GPU_TABLE_BYTES) {
+    oa_fail(ctx, "a shader's arguments (%zu bytes) or table (%zu) are too large", dispatch->arguments.size,
+            dispatch->table.size);
+  }
+  if (dispatch->groups > INT32_MAX)
+    oa_fail(ctx, "%" PRId64 " workgroups are beyond Vulkan's limit of %d", dispatch->groups, INT32_MAX);
+  if (dispatch->loops > gpu->loop_budget) {
+    oa_fail(ctx,
+            "this size needs up to %" PRId64
+            " loop iterations in a shader, and the driver of %s has a limit of %" PRId64,
+            dispatch->loops, gpu->device.name, gpu->loop_budget);
+  }
+  VkPipeline pipeline = oa_failed(ctx) || dispatch->groups == 0 ? VK_NULL_HANDLE : oa_gpu_find_pipeline(v, dispatch);
+  if (pipeline) queue_groups(v, dispatch, pipeline);
+  v->declared_count = 0;
+}
+
+oa_address oa_gpu_fault(oa_gpu *gpu, const char *format) {
+  oa_vulkan *v = (oa_vulkan *)gpu;
+  const char *op = gpu->ctx->frame.op;
+  int site = 0;
+  while (site < v->fault_site_count && (v->fault_sites[site].op != op || v->fault_sites[site].format != format)) site++;
+  if (!OA_CHECK(gpu->ctx, site < OA_GPU_FAULTS, "more than %d ops can report faults", OA_GPU_FAULTS)) return 0;
+  if (site == v->fault_site_count) v->fault_site_count++;
+  v->fault_sites[site].op = op;
+  v->fault_sites[site].format = format;
+  return v->faults.address + (oa_address)site * sizeof(oa_gpu_fault_record);
+}
+
+void oa_gpu_sync(oa_context *ctx, oa_device *device) {
+  oa_vulkan *v = (oa_vulkan *)device;
+  if (oa_failed(ctx)) return;
+  oa_gpu_drain(v);
+  if (!oa_gpu_check(ctx, v->failure, "waiting for the device")) return;
+  oa_gpu_fault_record *records = (oa_gpu_fault_record *)v->faults.mapped;
+  for (int site = 0; site < v->fault_site_count; site++) {
+    if (!records[site].raised) continue;
+    char text[200];
+    snprintf(text, sizeof text, v->fault_sites[site].format, records[site].value, records[site].limit);
+    oa_fail(ctx, "an earlier %s failed on %s: %s", v->fault_sites[site].op, device->name, text);
+    records[site].raised = 0;
+  }
+}
+
+// A batch is being recorded.
+static void queue_copy(oa_vulkan *v, const oa_gpu_buffer *source, const oa_gpu_buffer *target, VkBufferCopy region) {
+  declare(v, source->address + region.srcOffset, source->address + region.srcOffset + region.size, false);
+  declare(v, target->address + region.dstOffset, target->address + region.dstOffset + region.size, true);
+  admit_declared(v);
+  v->declared_count = 0;
+  oa_gpu_enqueue(v, &(oa_gpu_command){.source = source->handle, .target = target->handle, .region = region},
+                 (double)region.size);
+}
+
+void oa_gpu_upload(oa_context *ctx, oa_storage *storage, size_t offset, const void *bytes, size_t size) {
+  (void)ctx;
+  oa_vulkan *v = (oa_vulkan *)storage->device;
+  const oa_gpu_span *span = storage->memory;
+  for (size_t done = 0, piece; done < size; done += piece) {
+    piece = (size_t)oa_min((int64_t)(size - done), OA_GPU_STAGING_BYTES);
+    if (!oa_gpu_reserve(v, piece, 0)) return;
+    VkDeviceSize staged = oa_gpu_stage(v, (const char *)bytes + done, piece);
+    queue_copy(v, &v->staging, span->buffer, (VkBufferCopy){staged, span->offset + offset + done, piece});
+  }
+}
+
+void oa_gpu_download(oa_context *ctx, const oa_storage *storage, size_t offset, void *bytes, size_t size) {
+  oa_vulkan *v = (oa_vulkan *)storage->device;
+  const oa_gpu_span *span = storage->memory;
+  for (size_t done = 0, piece; done < size && !oa_failed(ctx) && oa_gpu_reserve(v, 0, 0); done += piece) {
+    piece = (size_t)oa_min((int64_t)(size - done), OA_GPU_READBACK_BYTES);
+    queue_copy(v, span->buffer, &v->readback, (VkBufferCopy){span->offset + offset + done, 0, piece});
+    oa_gpu_sync(ctx, storage->device);
+    memcpy((char *)bytes + done, v->readback.mapped, piece);
+  }
+}

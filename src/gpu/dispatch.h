@@ -1,0 +1,68 @@
+// What the Vulkan device offers its kernel launchers (gpu/kernels/). The shaders' side is shaders/common.glsl.
+#ifndef OA_GPU_DISPATCH_H
+#define OA_GPU_DISPATCH_H
+
+#include "core/device.h"
+#include "gpu/shader.h"
+
+enum { OA_GPU_THREADS = 256, OA_GPU_CONSTANTS = 10, OA_GPU_ARGUMENT_BYTES = 112, OA_GPU_TABLE_BYTES = 1024 };
+
+// The first member of the whole device, which gpu/vulkan.h keeps to the runtime.
+typedef struct {
+  oa_device device;
+  oa_context *ctx;
+  int subgroup_size;   // 1 where shaders must not rely on subgroups
+  int tensor_tile;     // the side of the device's square f16 cooperative matrices, or 0
+  int64_t loop_budget; // iterations that one invocation may run, over all its loops
+} oa_gpu;
+
+typedef void oa_gpu_kernel(oa_gpu *gpu, const oa_launch *launch);
+
+#define OA_GENERAL_KERNEL(name) __attribute__((weak)) oa_gpu_kernel oa_gpu_##name;
+#define OA_FLOAT_KERNEL(name) __attribute__((weak)) oa_gpu_kernel oa_gpu_##name;
+#include "core/kernels/kernels.def"
+
+typedef uint64_t oa_address;
+
+// The address of the first element, or 0 for NULL, for the next dispatch only. These are the only source of
+// addresses, which is how the device knows where it needs barriers. Writing includes reading.
+oa_address oa_gpu_reads(oa_gpu *gpu, const oa_matrix *m);
+oa_address oa_gpu_writes(oa_gpu *gpu, const oa_matrix *m);
+
+// Where a shader's `report_fault(value, limit)` goes. The next wait then fails with `format`, a literal that prints
+// up to those two ints.
+oa_address oa_gpu_fault(oa_gpu *gpu, const char *format);
+#define OA_GPU_BAD_INDEX "index %d is outside [0, %d)"
+
+typedef struct {
+  const oa_gpu_shader *shader;
+  int64_t groups;
+  int threads;                          // per group; 0 stands for OA_GPU_THREADS. A multiple of 64, or of the subgroup
+  uint32_t constants[OA_GPU_CONSTANTS]; // CONSTANT(0) and up; each combination is a pipeline, so use few
+  oa_params arguments;                  // laid out as the shader's Arguments: addresses first, then 4-byte members
+  oa_params table;                      // optional: ints that do not fit the arguments, for `table_entry`
+  int64_t loops;                        // an upper bound on one invocation's loop iterations, if they may be many
+  int64_t work;                         // roughly one invocation's operations, if more than a hundred
+} oa_gpu_dispatch;
+
+// Queues the groups, in as many pieces as the device's limits and its watchdog need.
+void oa_gpu_run(oa_gpu *gpu, const oa_gpu_dispatch *dispatch);
+
+// Memory for the rest of this launch. NULL, with an error, when it runs out; the functions here accept that.
+static inline oa_matrix *oa_gpu_temporary(oa_gpu *gpu, oa_dtype dtype, int64_t count) {
+  return oa_new(gpu->ctx, dtype, OA_SHAPE(count));
+}
+
+// Whether four f32 elements from the first one on can be loaded at once.
+static inline bool oa_gpu_aligned(const oa_matrix *m) { return !m || m->offset % 4 == 0; }
+
+static inline int64_t oa_gpu_groups(int64_t threads) { return oa_divide_up(threads, OA_GPU_THREADS); }
+
+// The smallest power of two that reaches `wanted`, up to `most`.
+static inline int oa_gpu_team(int64_t wanted, int most) {
+  int team = 1;
+  while (team < wanted && team < most) team *= 2;
+  return team;
+}
+
+#endif

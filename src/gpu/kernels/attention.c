@@ -1,0 +1,97 @@
+// Launches attention and rotary positions.
+#include "core/kernels/layers.h"
+#include "gpu/dispatch.h"
+
+extern const oa_gpu_shader oa_shader_attention, oa_shader_attention_statistics, oa_shader_attention_backward,
+    oa_shader_rope;
+
+enum { Q, K, V, MASK, OUT, DY, DQ, DK, DV, STATISTICS, OPERANDS };
+enum { SIDE = 64 };
+
+static bool has_aligned_rows(const oa_matrix *m) {
+  bool aligned = oa_gpu_aligned(m) && oa_size(m, 3) % 4 == 0;
+  for (int axis = 0; axis < 3; axis++) aligned = aligned && (m->stride[axis] % 4 == 0 || oa_size(m, axis) == 1);
+  return aligned;
+}
+
+// `written` has a bit for each operand that the shader writes.
+static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shader, oa_matrix *const *operands,
+                unsigned written) {
+  if (oa_failed(gpu->ctx)) return;
+  const oa_attention_params *params = launch->params.data;
+  const oa_matrix *q = launch->inputs.items[Q], *k = launch->inputs.items[K];
+  struct {
+    oa_address operands[OPERANDS];
+    int32_t heads, group, queries, keys, width, causal;
+    float scale;
+  } args = {{0},
+            (int32_t)oa_size(q, 1),
+            (int32_t)(oa_size(q, 1) / oa_size(k, 1)),
+            (int32_t)oa_size(q, 2),
+            (int32_t)oa_size(k, 2),
+            (int32_t)oa_size(q, 3),
+            params->causal,
+            (float)params->scale};
+  int32_t strides[STATISTICS][4] = {{0}};
+  bool aligned = true, owns_keys = written >> DK & 1;
+  for (int i = 0; i < OPERANDS; i++) {
+    const oa_matrix *m = operands[i];
+    args.operands[i] = (written >> i & 1 ? oa_gpu_writes : oa_gpu_reads)(gpu, m);
+    if (!m || i == STATISTICS) continue;
+    for (int axis = 0; axis < 4; axis++) strides[i][axis] = (int32_t)m->stride[axis];
+    aligned = aligned && (i == MASK || has_aligned_rows(m));
+  }
+  const oa_matrix *owned = owns_keys ? k : q;
+  int64_t tiles_met = owns_keys ? args.group * oa_divide_up(args.queries, SIDE) : oa_divide_up(args.keys, SIDE);
+  oa_gpu_run(gpu, &(oa_gpu_dispatch){
+                      .shader = shader,
+                      .groups = oa_size(owned, 0) * oa_size(owned, 1) * oa_divide_up(oa_size(owned, 2), SIDE) *
+                                oa_divide_up(args.width, SIDE),
+                      .constants = {aligned, owns_keys},
+                      .arguments = OA_PARAMS(args),
+                      .table = OA_PARAMS(strides),
+                      .loops = tiles_met * (3 * (int64_t)args.width + 256),
+                      .work = tiles_met * 32 * (args.width + SIDE),
+                  });
+}
+
+void oa_gpu_attention(oa_gpu *gpu, const oa_launch *launch) {
+  oa_matrix *const *in = launch->inputs.items, *const *out = launch->outputs.items;
+  run(gpu, launch, &oa_shader_attention,
+      (oa_matrix *[OPERANDS]){in[Q], in[K], in[V], in[MASK], out[0], [STATISTICS] = out[1]},
+      1U << OUT | 1U << STATISTICS);
+}
+
+void oa_gpu_attention_backward(oa_gpu *gpu, const oa_launch *launch) {
+  oa_matrix *const *in = launch->inputs.items, *const *out = launch->outputs.items, *forward_statistics = in[5],
+                   *dy = in[6];
+  oa_matrix *statistics = oa_new(gpu->ctx, OA_F32, oa_shape_with(forward_statistics->shape, 3, 4));
+  run(gpu, launch, &oa_shader_attention_statistics,
+      (oa_matrix *[OPERANDS]){[OUT] = in[OUT], dy, statistics, [STATISTICS] = forward_statistics}, 1U << DQ);
+  run(gpu, launch, &oa_shader_attention_backward,
+      (oa_matrix *[OPERANDS]){in[Q], in[K], in[V], in[MASK], [DY] = dy, out[Q], [STATISTICS] = statistics}, 1U << DQ);
+  run(gpu, launch, &oa_shader_attention_backward,
+      (oa_matrix *[OPERANDS]){in[Q], in[K], in[V], in[MASK], [DY] = dy, [DK] = out[K], out[V], statistics},
+      1U << DK | 1U << DV);
+}
+
+void oa_gpu_rope(oa_gpu *gpu, const oa_launch *launch) {
+  const oa_rope_params *params = launch->params.data;
+  const oa_matrix *x = launch->inputs.items[0];
+  struct {
+    oa_address out, x, turns;
+    int64_t first_position;
+    int32_t rows, positions, pairs, interleaved, inverse;
+  } args = {oa_gpu_writes(gpu, launch->outputs.items[0]),
+            oa_gpu_reads(gpu, x),
+            oa_gpu_reads(gpu, launch->inputs.items[1]),
+            params->first_position,
+            (int32_t)(oa_size(x, 0) * oa_size(x, 1)),
+            (int32_t)oa_size(x, 1),
+            (int32_t)(oa_size(x, 2) / 2),
+            params->interleaved,
+            params->inverse};
+  oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_rope,
+                                     .groups = oa_gpu_groups(oa_elements(x) / 2),
+                                     .arguments = OA_PARAMS(args)});
+}

@@ -1,0 +1,21 @@
+// What the ways of launching a product share.
+#ifndef OA_GPU_GEMM_H
+#define OA_GPU_GEMM_H
+
+#include "core/kernels/layers.h"
+#include "gpu/dispatch.h"
+
+enum { OA_GPU_SPLIT_STEP = 32 }; // a split's depth is a multiple of this
+
+typedef struct {
+  const oa_gemm_params *params;
+  const oa_matrix *out, *a, *b, *addend, *partials;
+  int64_t batches, m, n, k, splits, split_depth;
+} oa_gpu_product;
+
+// Decides how to split the depth of a product with that many output tiles.
+void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles);
+// Fills in the arguments of shaders/gemm.glsl and its two constants, runs the dispatch, and adds up the splits.
+void oa_gpu_run_product(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch);
+
+#endif

@@ -1,0 +1,100 @@
+// Launches reductions and scans. Both cut a long axis into pieces and then treat the pieces' results alike.
+#include "core/kernels/general.h"
+#include "gpu/dispatch.h"
+
+extern const oa_gpu_shader oa_shader_reduce, oa_shader_scan;
+
+enum { MOST_PER_LANE = 64, FEWEST_PER_LANE = 4, SCAN_CHUNK = 32 };
+
+static oa_dtype word_dtype(const oa_matrix *x) { return oa_is_float(x->dtype) ? OA_F32 : OA_I32; }
+
+void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
+  const oa_reduce_params *params = launch->params.data;
+  const oa_matrix *out = launch->outputs.items[0], *x = launch->inputs.items[0], *x_positions = NULL;
+  int64_t outer = oa_size(x, 0), length = oa_size(x, 1), inner = oa_size(x, 2);
+  float divisor = params->mean ? (float)length : 1;
+  bool seeks_position = params->kind >= OA_ARG_MAXIMUM;
+  for (oa_reduction kind = params->kind; x; kind = kind == OA_SUM_SQUARES ? OA_SUM : kind) {
+    int columns = oa_gpu_team(inner, 32), lanes = oa_gpu_team(length / FEWEST_PER_LANE, OA_GPU_THREADS / columns);
+    int64_t pieces = oa_max(1, oa_divide_up(length, (int64_t)lanes * MOST_PER_LANE));
+    bool last = pieces == 1;
+    const oa_matrix *values = !last            ? oa_gpu_temporary(gpu, word_dtype(x), outer * pieces * inner)
+                              : seeks_position ? NULL
+                                               : out;
+    const oa_matrix *positions = !seeks_position ? NULL
+                                 : last          ? out
+                                                 : oa_gpu_temporary(gpu, OA_I32, outer * pieces * inner);
+    struct {
+      oa_address x, x_positions, values, positions;
+      int32_t x_dtype, out_dtype, outer, length, inner, pieces, piece_length, lanes, columns;
+      float divisor;
+    } args = {oa_gpu_reads(gpu, x),
+              oa_gpu_reads(gpu, x_positions),
+              oa_gpu_writes(gpu, values),
+              oa_gpu_writes(gpu, positions),
+              x->dtype,
+              values ? values->dtype : OA_I32,
+              (int32_t)outer,
+              (int32_t)length,
+              (int32_t)inner,
+              (int32_t)pieces,
+              lanes * MOST_PER_LANE,
+              lanes,
+              columns,
+              last ? divisor : 1};
+    oa_gpu_run(gpu, &(oa_gpu_dispatch){
+                        .shader = &oa_shader_reduce,
+                        .groups = oa_gpu_groups(outer * pieces * oa_round_up(inner, columns) * lanes),
+                        .constants = {kind, !oa_is_float(x->dtype)},
+                        .arguments = OA_PARAMS(args),
+                        .work = 10 * (int64_t)MOST_PER_LANE,
+                    });
+    x = last ? NULL : values;
+    x_positions = positions;
+    length = pieces;
+  }
+}
+
+// `shape` is [outer, length, inner].
+static void scan_chunks(oa_gpu *gpu, const oa_scan_params *params, oa_shape shape, const oa_matrix *x,
+                        const oa_matrix *out, const oa_matrix *carries, const oa_matrix *totals) {
+  int64_t chunks = oa_divide_up(shape.size[1], SCAN_CHUNK);
+  struct {
+    oa_address x, out, carries, totals;
+    int32_t x_dtype, out_dtype, outer, length, inner, chunks, chunk_length, product, reverse, exclusive;
+  } args = {oa_gpu_reads(gpu, x),
+            oa_gpu_writes(gpu, out),
+            oa_gpu_reads(gpu, carries),
+            oa_gpu_writes(gpu, totals),
+            x->dtype,
+            out ? out->dtype : x->dtype,
+            (int32_t)shape.size[0],
+            (int32_t)shape.size[1],
+            (int32_t)shape.size[2],
+            (int32_t)chunks,
+            SCAN_CHUNK,
+            params->product,
+            params->reverse,
+            params->exclusive};
+  oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_scan,
+                                     .groups = oa_gpu_groups(shape.size[0] * chunks * shape.size[2]),
+                                     .arguments = OA_PARAMS(args),
+                                     .work = 20 * (int64_t)SCAN_CHUNK});
+}
+
+static void scan(oa_gpu *gpu, const oa_scan_params *params, oa_shape shape, const oa_matrix *x, const oa_matrix *out) {
+  oa_matrix *carries = NULL;
+  if (shape.size[1] > SCAN_CHUNK) {
+    oa_shape chunks = oa_shape_with(shape, 1, oa_divide_up(shape.size[1], SCAN_CHUNK));
+    oa_matrix *totals = oa_new(gpu->ctx, word_dtype(x), chunks);
+    carries = oa_new_like(gpu->ctx, totals);
+    if (!carries) return;
+    scan_chunks(gpu, params, shape, x, NULL, NULL, totals);
+    scan(gpu, &(oa_scan_params){.product = params->product, .exclusive = true}, chunks, totals, carries);
+  }
+  scan_chunks(gpu, params, shape, x, out, carries, NULL);
+}
+
+void oa_gpu_scan(oa_gpu *gpu, const oa_launch *launch) {
+  scan(gpu, launch->params.data, launch->inputs.items[0]->shape, launch->inputs.items[0], launch->outputs.items[0]);
+}

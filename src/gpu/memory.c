@@ -1,0 +1,152 @@
+// Device memory: a few large buffers, cut into spans. Drivers allow few allocations, and each is slow.
+#include <stdlib.h>
+
+#include "gpu/vulkan.h"
+
+enum { SPAN_ALIGNMENT = 256, SMALLEST_BUFFER = 16 << 20, LARGEST_SHARED_BUFFER = 512 << 20 };
+
+// The first allowed type with all the wanted flags, else with the needed ones; -1 if there is none.
+static int find_memory_type(const oa_vulkan *v, uint32_t allowed, oa_gpu_placement placement) {
+  VkMemoryPropertyFlags host = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  VkMemoryPropertyFlags needed = placement == OA_DEVICE_LOCAL ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT : host;
+  VkMemoryPropertyFlags choices[] = {needed | (placement == OA_HOST_READS ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT : 0),
+                                     needed};
+  for (int choice = 0; choice < OA_COUNT(choices); choice++) {
+    for (uint32_t type = 0; type < v->adapter.memory.memoryTypeCount; type++) {
+      if (allowed >> type & 1 &&
+          (v->adapter.memory.memoryTypes[type].propertyFlags & choices[choice]) == choices[choice])
+        return (int)type;
+    }
+  }
+  return -1;
+}
+
+static VkResult back_buffer(oa_vulkan *v, oa_gpu_buffer *buffer, oa_gpu_placement placement) {
+  VkMemoryRequirements needs;
+  v->vk.vkGetBufferMemoryRequirements(v->handle, buffer->handle, &needs);
+  int type = find_memory_type(v, needs.memoryTypeBits, placement);
+  if (type < 0 || needs.size > v->adapter.memory.memoryHeaps[v->adapter.memory.memoryTypes[type].heapIndex].size) {
+    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  }
+  VkMemoryAllocateFlagsInfo flags = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                     .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+  VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size, (uint32_t)type};
+  VkDeviceMemory memory;
+  VkResult result = v->vk.vkAllocateMemory(v->handle, &info, NULL, &memory);
+  if (result != VK_SUCCESS) return result;
+  buffer->memory = memory;
+  result = v->vk.vkBindBufferMemory(v->handle, buffer->handle, memory, 0);
+  if (result != VK_SUCCESS) return result;
+  buffer->address = v->vk.vkGetBufferDeviceAddress(
+      v->handle, &(VkBufferDeviceAddressInfo){VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, NULL, buffer->handle});
+  return placement == OA_DEVICE_LOCAL
+             ? VK_SUCCESS
+             : v->vk.vkMapMemory(v->handle, memory, 0, VK_WHOLE_SIZE, 0, (void **)&buffer->mapped);
+}
+
+VkResult oa_gpu_create_buffer(oa_vulkan *v, oa_gpu_buffer *buffer, VkDeviceSize size, oa_gpu_placement placement) {
+  VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                             .size = size,
+                             .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
+                                      VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+  VkBuffer handle;
+  VkResult result = v->vk.vkCreateBuffer(v->handle, &info, NULL, &handle);
+  if (result != VK_SUCCESS) return result;
+  *buffer = (oa_gpu_buffer){.handle = handle, .size = size};
+  result = back_buffer(v, buffer, placement);
+  if (result != VK_SUCCESS) oa_gpu_destroy_buffer(v, buffer);
+  return result;
+}
+
+void oa_gpu_destroy_buffer(oa_vulkan *v, oa_gpu_buffer *buffer) {
+  v->vk.vkDestroyBuffer(v->handle, buffer->handle, NULL);
+  v->vk.vkFreeMemory(v->handle, buffer->memory, NULL);
+  *buffer = (oa_gpu_buffer){0};
+}
+
+static void remove_span(oa_vulkan *v, oa_gpu_span *span) {
+  *(span->before ? &span->before->after : &v->spans) = span->after;
+  if (span->after) span->after->before = span->before;
+  free(span);
+}
+
+// One free span over a new buffer.
+static oa_gpu_span *add_buffer(oa_vulkan *v, VkDeviceSize size) {
+  bool capped = v->switches.memory > 0 && v->reserved + size > (VkDeviceSize)v->switches.memory;
+  if (capped || size > v->adapter.largest_allocation) return NULL;
+  oa_gpu_buffer *buffer = malloc(sizeof *buffer);
+  oa_gpu_span *span = malloc(sizeof *span);
+  if (!buffer || !span || oa_gpu_create_buffer(v, buffer, size, OA_DEVICE_LOCAL) != VK_SUCCESS) {
+    free(buffer);
+    free(span);
+    return NULL;
+  }
+  *span = (oa_gpu_span){.buffer = buffer, .size = size, .after = v->spans};
+  if (v->spans) v->spans->before = span;
+  v->spans = span;
+  v->reserved += size;
+  return span;
+}
+
+void oa_gpu_trim(oa_vulkan *v) {
+  for (oa_gpu_span *span = v->spans, *after; span; span = after) {
+    after = span->after;
+    if (span->used || span->size != span->buffer->size) continue;
+    v->reserved -= span->size;
+    oa_gpu_destroy_buffer(v, span->buffer);
+    free(span->buffer);
+    remove_span(v, span);
+  }
+}
+
+static oa_gpu_span *best_fit(const oa_vulkan *v, VkDeviceSize size) {
+  oa_gpu_span *best = NULL;
+  for (oa_gpu_span *span = v->spans; span; span = span->after) {
+    if (!span->used && span->size >= size && (!best || span->size < best->size)) best = span;
+  }
+  return best;
+}
+
+// Buffers grow with what is already reserved. When memory is short, the unused ones go and the new one is exact.
+static oa_gpu_span *grow(oa_vulkan *v, VkDeviceSize size) {
+  int64_t generous = oa_min(oa_max((int64_t)v->reserved / 2, SMALLEST_BUFFER),
+                            oa_min(LARGEST_SHARED_BUFFER, (int64_t)(v->adapter.largest_allocation / 2)));
+  oa_gpu_span *span = add_buffer(v, (VkDeviceSize)oa_max((int64_t)size, oa_round_up(generous, SPAN_ALIGNMENT)));
+  if (span) return span;
+  oa_gpu_drain(v);
+  oa_gpu_trim(v);
+  return add_buffer(v, size);
+}
+
+void *oa_gpu_allocate(oa_device *device, size_t bytes) {
+  oa_vulkan *v = (oa_vulkan *)device;
+  VkDeviceSize size = (VkDeviceSize)oa_round_up((int64_t)bytes, SPAN_ALIGNMENT);
+  oa_gpu_span *span = best_fit(v, size);
+  if (!span) span = grow(v, size);
+  if (!span) return NULL;
+  oa_gpu_span *rest = span->size > size ? malloc(sizeof *rest) : NULL; // without it the span is merely too large
+  if (rest) {
+    *rest = (oa_gpu_span){span->buffer, span->offset + size, span->size - size, false, span, span->after};
+    if (span->after) span->after->before = rest;
+    span->after = rest;
+    span->size = size;
+  }
+  span->used = true;
+  return span;
+}
+
+static void merge_with_next(oa_vulkan *v, oa_gpu_span *span) {
+  oa_gpu_span *next = span ? span->after : NULL;
+  if (!next || span->used || next->used || next->buffer != span->buffer) return;
+  span->size += next->size;
+  remove_span(v, next);
+}
+
+// Queued work may still use the span. So may its next owner's, and barriers go by address.
+void oa_gpu_free(oa_device *device, void *memory, size_t bytes) {
+  (void)bytes;
+  oa_gpu_span *span = memory;
+  span->used = false;
+  merge_with_next((oa_vulkan *)device, span);
+  merge_with_next((oa_vulkan *)device, span->before);
+}

@@ -1,0 +1,165 @@
+// Records commands into a ring of batches and submits them, so that the device works while Lua queues more.
+// A batch's share of `staging` holds its uploads, then its tables.
+#include "gpu/vulkan.h"
+
+enum { COMMANDS_PER_BATCH = 48, TABLES_PER_BATCH = 64 << 10, SHARE = OA_GPU_STAGING_BYTES + TABLES_PER_BATCH };
+
+// In invocation operations: a tenth of a second on a weak integrated GPU, far from any driver's watchdog.
+double oa_gpu_work_per_submission(const oa_vulkan *v) {
+  if (v->switches.work > 0) return (double)v->switches.work;
+  return v->adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 1e11 : 5e9;
+}
+
+static bool succeeds(oa_vulkan *v, VkResult result) {
+  if (v->failure == VK_SUCCESS) v->failure = result;
+  return v->failure == VK_SUCCESS;
+}
+
+static bool create_batch(oa_vulkan *v, oa_gpu_batch *batch) {
+  VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, NULL,
+                                  VK_COMMAND_POOL_CREATE_TRANSIENT_BIT, v->adapter.queue_family};
+  if (!succeeds(v, v->vk.vkCreateCommandPool(v->handle, &pool, NULL, &batch->pool))) return false;
+  VkCommandBufferAllocateInfo one = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, NULL, batch->pool,
+                                     VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+  return succeeds(v, v->vk.vkAllocateCommandBuffers(v->handle, &one, &batch->prologue)) &&
+         succeeds(v, v->vk.vkAllocateCommandBuffers(v->handle, &one, &batch->commands)) &&
+         succeeds(v, v->vk.vkCreateFence(v->handle, &(VkFenceCreateInfo){.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO},
+                                         NULL, &batch->finished));
+}
+
+bool oa_gpu_create_queue(oa_vulkan *v) {
+  bool created =
+      succeeds(v, oa_gpu_create_buffer(v, &v->staging, (VkDeviceSize)OA_GPU_BATCHES * SHARE, OA_HOST_WRITES)) &&
+      succeeds(v,
+               oa_gpu_create_buffer(v, &v->tables, (VkDeviceSize)OA_GPU_BATCHES * TABLES_PER_BATCH, OA_DEVICE_LOCAL)) &&
+      succeeds(v, oa_gpu_create_buffer(v, &v->readback, OA_GPU_READBACK_BYTES, OA_HOST_READS)) &&
+      succeeds(v, oa_gpu_create_buffer(v, &v->faults, sizeof(oa_gpu_fault_record[OA_GPU_FAULTS]), OA_HOST_READS));
+  for (int i = 0; i < OA_GPU_BATCHES; i++) created = created && create_batch(v, &v->batches[i]);
+  if (created) memset(v->faults.mapped, 0, v->faults.size);
+  return oa_gpu_check(v->gpu.ctx, v->failure, "opening the device");
+}
+
+void oa_gpu_destroy_queue(oa_vulkan *v) {
+  for (int i = 0; i < OA_GPU_BATCHES; i++) {
+    v->vk.vkDestroyFence(v->handle, v->batches[i].finished, NULL);
+    v->vk.vkDestroyCommandPool(v->handle, v->batches[i].pool, NULL);
+  }
+  oa_gpu_destroy_buffer(v, &v->staging);
+  oa_gpu_destroy_buffer(v, &v->tables);
+  oa_gpu_destroy_buffer(v, &v->readback);
+  oa_gpu_destroy_buffer(v, &v->faults);
+}
+
+static void await(oa_vulkan *v, oa_gpu_batch *batch) {
+  if (!batch->in_flight) return;
+  batch->in_flight = false;
+  if (succeeds(v, v->vk.vkWaitForFences(v->handle, 1, &batch->finished, VK_TRUE, UINT64_MAX))) {
+    succeeds(v, v->vk.vkResetFences(v->handle, 1, &batch->finished));
+  }
+}
+
+static bool begin(oa_vulkan *v, VkCommandBuffer commands) {
+  VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                   .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
+  return succeeds(v, v->vk.vkBeginCommandBuffer(commands, &info));
+}
+
+static void record_barrier(oa_vulkan *v, VkCommandBuffer commands, bool for_host) {
+  VkPipelineStageFlags stages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+  VkAccessFlags writes = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+  VkAccessFlags later =
+      for_host ? VK_ACCESS_HOST_READ_BIT : writes | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
+  VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, writes, later};
+  v->vk.vkCmdPipelineBarrier(commands, stages, for_host ? VK_PIPELINE_STAGE_HOST_BIT : stages, 0, 1, &barrier, 0, NULL,
+                             0, NULL);
+}
+
+// Tests reverse each phase: a driver that runs commands one by one then shows a missing barrier as a wrong result.
+static void record_phase(oa_vulkan *v) {
+  VkCommandBuffer commands = v->batches[v->current].commands;
+  for (int i = 0; i < v->phase_length; i++) {
+    const oa_gpu_command *command = &v->phase[v->switches.reverse ? v->phase_length - 1 - i : i];
+    if (!command->pipeline) {
+      v->vk.vkCmdCopyBuffer(commands, command->source, command->target, 1, &command->region);
+      continue;
+    }
+    v->vk.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, command->pipeline);
+    v->vk.vkCmdPushConstants(commands, v->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof command->push, &command->push);
+    v->vk.vkCmdDispatch(commands, command->groups, 1, 1);
+  }
+  v->phase_length = 0;
+}
+
+void oa_gpu_barrier(oa_vulkan *v) {
+  record_phase(v);
+  record_barrier(v, v->batches[v->current].commands, false);
+  v->touched_count = 0;
+}
+
+static bool record_prologue(oa_vulkan *v, VkCommandBuffer prologue) {
+  if (!begin(v, prologue)) return false;
+  VkDeviceSize batch = (VkDeviceSize)v->current;
+  VkBufferCopy region = {batch * SHARE + OA_GPU_STAGING_BYTES, batch * TABLES_PER_BATCH, v->tabled};
+  v->vk.vkCmdCopyBuffer(prologue, v->staging.handle, v->tables.handle, 1, &region);
+  record_barrier(v, prologue, false);
+  return succeeds(v, v->vk.vkEndCommandBuffer(prologue));
+}
+
+static void submit(oa_vulkan *v) {
+  if (!v->recording) return;
+  v->recording = false;
+  oa_gpu_batch *batch = &v->batches[v->current];
+  record_phase(v);
+  record_barrier(v, batch->commands, true);
+  bool with_tables = v->tabled > 0;
+  if (++v->submissions == v->switches.lose) succeeds(v, VK_ERROR_DEVICE_LOST);
+  if (!succeeds(v, v->vk.vkEndCommandBuffer(batch->commands)) || (with_tables && !record_prologue(v, batch->prologue)))
+    return;
+  VkCommandBuffer both[] = {batch->prologue, batch->commands};
+  VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                       .commandBufferCount = 1 + with_tables,
+                       .pCommandBuffers = both + !with_tables};
+  batch->in_flight = succeeds(v, v->vk.vkQueueSubmit(v->queue, 1, &info, batch->finished));
+  v->current = (v->current + 1) % OA_GPU_BATCHES;
+}
+
+bool oa_gpu_reserve(oa_vulkan *v, size_t staging_bytes, size_t table_bytes) {
+  if (v->staged + staging_bytes > OA_GPU_STAGING_BYTES || v->tabled + table_bytes > TABLES_PER_BATCH) submit(v);
+  if (!v->recording && v->failure == VK_SUCCESS) {
+    oa_gpu_batch *batch = &v->batches[v->current];
+    await(v, batch);
+    v->recording = v->failure == VK_SUCCESS && succeeds(v, v->vk.vkResetCommandPool(v->handle, batch->pool, 0)) &&
+                   begin(v, batch->commands);
+    v->staged = v->tabled = 0;
+    v->command_count = 0;
+    v->work = 0;
+  }
+  return oa_gpu_check(v->gpu.ctx, v->failure, "queueing work");
+}
+
+VkDeviceSize oa_gpu_stage(oa_vulkan *v, const void *bytes, size_t size) {
+  size_t offset = (size_t)v->current * SHARE + v->staged;
+  memcpy(v->staging.mapped + offset, bytes, size);
+  v->staged += (size_t)oa_round_up((int64_t)size, 16);
+  return offset;
+}
+
+oa_address oa_gpu_stage_table(oa_vulkan *v, oa_params table) {
+  if (table.size == 0) return 0;
+  size_t batch = (size_t)v->current, offset = v->tabled;
+  memcpy(v->staging.mapped + batch * SHARE + OA_GPU_STAGING_BYTES + offset, table.data, table.size);
+  v->tabled += (size_t)oa_round_up((int64_t)table.size, 16);
+  return v->tables.address + batch * TABLES_PER_BATCH + offset;
+}
+
+void oa_gpu_enqueue(oa_vulkan *v, const oa_gpu_command *command, double work) {
+  _Static_assert((int)COMMANDS_PER_BATCH <= (int)OA_GPU_PHASE, "a batch may be a single phase");
+  v->phase[v->phase_length++] = *command;
+  v->work += work;
+  if (++v->command_count == COMMANDS_PER_BATCH || v->work >= oa_gpu_work_per_submission(v) / 2) submit(v);
+}
+
+void oa_gpu_drain(oa_vulkan *v) {
+  submit(v);
+  for (int i = 0; i < OA_GPU_BATCHES; i++) await(v, &v->batches[(v->current + i) % OA_GPU_BATCHES]);
+}

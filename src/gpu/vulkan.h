@@ -1,0 +1,161 @@
+// The state of an open Vulkan device, shared by the files of the runtime.
+#ifndef OA_GPU_VULKAN_H
+#define OA_GPU_VULKAN_H
+
+#include <volk.h>
+
+#include "gpu/dispatch.h"
+
+enum { OA_GPU_BATCHES = 16, OA_GPU_PHASE = 64, OA_GPU_ACCESSES = 32, OA_GPU_FAULTS = 256, OA_GPU_BUCKETS = 256 };
+
+// Switches for tests, from OA_VULKAN_TEST; docs/testing.md lists them. A number of 0 is no limit.
+typedef struct {
+  long reverse, no_barriers, no_subgroups, groups, allocation, memory, work, lose;
+} oa_gpu_switches;
+
+// What a physical device offers.
+typedef struct {
+  VkPhysicalDevice handle;
+  VkPhysicalDeviceProperties properties;
+  VkPhysicalDeviceMemoryProperties memory;
+  uint32_t queue_family;
+  VkDeviceSize largest_allocation;
+  const char *lacks;    // the first requirement that it does not meet, or NULL
+  int subgroup_size;    // 1 if it can be neither known nor fixed
+  bool sets_subgroups;  // pipelines must ask for that size
+  bool cuts_long_loops; // as older software drivers silently do
+  int tensor_tile;
+} oa_gpu_adapter;
+
+typedef struct {
+  VkBuffer handle;
+  VkDeviceMemory memory;
+  VkDeviceSize size;
+  oa_address address;
+  char *mapped; // host-visible buffers only
+} oa_gpu_buffer;
+
+// A stretch of a large buffer, in use or free. A storage's `memory` points to one.
+typedef struct oa_gpu_span {
+  oa_gpu_buffer *buffer;
+  VkDeviceSize offset, size;
+  bool used;
+  struct oa_gpu_span *before, *after; // the spans of a buffer are neighbours in this list, in order
+} oa_gpu_span;
+
+typedef struct {
+  oa_address first, end;
+  bool written;
+} oa_gpu_access;
+
+// What every shader receives; shaders/common.glsl declares the same.
+typedef struct {
+  oa_address table;
+  uint32_t first_group, unused;
+  char arguments[OA_GPU_ARGUMENT_BYTES];
+} oa_gpu_push;
+
+// A dispatch or, without a pipeline, a copy.
+typedef struct {
+  VkPipeline pipeline;
+  uint32_t groups;
+  oa_gpu_push push;
+  VkBuffer source, target;
+  VkBufferCopy region;
+} oa_gpu_command;
+
+typedef struct {
+  VkCommandPool pool;
+  VkCommandBuffer prologue, commands; // the prologue copies the batch's tables to the device
+  VkFence finished;
+  bool in_flight;
+} oa_gpu_batch;
+
+// Written by shaders, and read by the host after a wait.
+typedef struct {
+  int32_t raised, value, limit, unused;
+} oa_gpu_fault_record;
+
+typedef struct oa_gpu_pipeline oa_gpu_pipeline;
+
+typedef struct {
+  oa_gpu gpu;
+  oa_gpu_switches switches;
+  VkInstance instance;
+  oa_gpu_adapter adapter;
+  VkDevice handle;
+  struct VolkDeviceTable vk;
+  VkQueue queue;
+  VkResult failure; // sticks: after a lost device nothing more is queued
+
+  oa_gpu_span *spans;
+  VkDeviceSize reserved;
+
+  VkPipelineLayout layout;
+  oa_gpu_pipeline *pipelines[OA_GPU_BUCKETS];
+
+  oa_gpu_buffer staging, tables, readback, faults;
+  struct {
+    const char *op, *format;
+  } fault_sites[OA_GPU_FAULTS];
+  int fault_site_count;
+
+  // The batch being recorded.
+  oa_gpu_batch batches[OA_GPU_BATCHES];
+  int current;
+  bool recording;
+  size_t staged, tabled;
+  int command_count;
+  double work;
+  long submissions;
+
+  // A phase is the commands between two barriers, which may run in any order.
+  oa_gpu_command phase[OA_GPU_PHASE];
+  int phase_length;
+  oa_gpu_access declared[OA_GPU_ACCESSES], touched[8 * OA_GPU_ACCESSES];
+  int declared_count, touched_count;
+} oa_vulkan;
+
+// instance.c. `oa_gpu_instance` is NULL, with an error if there is a context, when Vulkan cannot start.
+VkInstance oa_gpu_instance(oa_context *ctx);
+int oa_gpu_adapters(VkInstance instance, oa_gpu_adapter *adapters, int capacity);
+bool oa_gpu_create_device(oa_vulkan *v);
+// Whether the result is a success; otherwise it fails the context.
+bool oa_gpu_check(oa_context *ctx, VkResult result, const char *doing);
+
+// memory.c
+typedef enum { OA_DEVICE_LOCAL, OA_HOST_WRITES, OA_HOST_READS } oa_gpu_placement;
+VkResult oa_gpu_create_buffer(oa_vulkan *v, oa_gpu_buffer *buffer, VkDeviceSize size, oa_gpu_placement placement);
+void oa_gpu_destroy_buffer(oa_vulkan *v, oa_gpu_buffer *buffer);
+void *oa_gpu_allocate(oa_device *device, size_t bytes);
+void oa_gpu_free(oa_device *device, void *memory, size_t bytes);
+// Returns unused buffers to the driver. The device must be idle.
+void oa_gpu_trim(oa_vulkan *v);
+
+// pipelines.c
+bool oa_gpu_create_layout(oa_vulkan *v);
+VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch);
+void oa_gpu_destroy_pipelines(oa_vulkan *v);
+
+// queue.c
+bool oa_gpu_create_queue(oa_vulkan *v);
+void oa_gpu_destroy_queue(oa_vulkan *v);
+// Makes sure that a batch is being recorded and has that much room, or fails.
+bool oa_gpu_reserve(oa_vulkan *v, size_t staging_bytes, size_t table_bytes);
+// Both copy into reserved room: the first gives the offset in `staging`, the second the address on the device.
+VkDeviceSize oa_gpu_stage(oa_vulkan *v, const void *bytes, size_t size);
+oa_address oa_gpu_stage_table(oa_vulkan *v, oa_params table);
+// Adds a command to the phase, and submits the batch if it is then large enough.
+void oa_gpu_enqueue(oa_vulkan *v, const oa_gpu_command *command, double work);
+void oa_gpu_barrier(oa_vulkan *v);
+// Submits and waits for everything. A failure is left in `v->failure`.
+void oa_gpu_drain(oa_vulkan *v);
+double oa_gpu_work_per_submission(const oa_vulkan *v);
+enum { OA_GPU_STAGING_BYTES = 1 << 20, OA_GPU_READBACK_BYTES = 4 << 20 };
+
+// dispatch.c
+void oa_gpu_upload(oa_context *ctx, oa_storage *storage, size_t offset, const void *bytes, size_t size);
+void oa_gpu_download(oa_context *ctx, const oa_storage *storage, size_t offset, void *bytes, size_t size);
+void oa_gpu_sync(oa_context *ctx, oa_device *device);
+
+#endif

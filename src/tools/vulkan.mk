@@ -1,0 +1,32 @@
+# Compiles the shaders and builds them in. VULKAN_SDK may name a folder whose bin/glslc and include/ are newer than the
+# system's; tensor cores need both to know VK_KHR_cooperative_matrix.
+
+ifeq ($(VULKAN),1)
+
+GLSLC ?= $(if $(VULKAN_SDK),$(VULKAN_SDK)/bin/glslc,glslc)
+HASH := \#
+TENSOR_CORES := $(shell \
+  printf '$(HASH)version 460\n$(HASH)extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n' | \
+  $(GLSLC) -fshader-stage=compute --target-env=vulkan1.2 - -o /dev/null 2>/dev/null && \
+  grep -qs VK_KHR_cooperative_matrix $(or $(VULKAN_SDK),/usr)/include/vulkan/vulkan_core.h && echo 1)
+
+VULKAN_FLAGS := -DOA_VULKAN $(if $(TENSOR_CORES),-DOA_TENSOR_CORES) $(if $(VULKAN_SDK),-isystem $(VULKAN_SDK)/include)
+VULKAN_SOURCES := $(call find,src/gpu,*.c)
+SHADERS := $(filter-out $(if $(TENSOR_CORES),,shaders/tensor_%),$(wildcard shaders/*.comp))
+SHADER_OBJECTS := $(SHADERS:shaders/%.comp=$(BUILD)/shaders/%.o)
+
+$(BUILD)/shaders/%.c: shaders/%.comp $(BUILD)/settings
+	echo "  GLSL  $<"
+	mkdir -p $(@D)
+	$(GLSLC) -Werror --target-env=vulkan1.2 -Isrc -mfmt=num -MD -MF $@.d -MT $@ $< -o $@.words
+	{ echo '$(HASH)include "gpu/shader.h"'; echo 'static const uint32_t words[] = {'; cat $@.words; \
+	  echo '};'; echo 'const oa_gpu_shader oa_shader_$* = {words, sizeof words};'; } > $@
+
+$(BUILD)/shaders/%.o: $(BUILD)/shaders/%.c
+	$(CC) $(COMMON_FLAGS) $(CFLAGS) -c $< -o $@
+
+.SECONDARY: $(SHADER_OBJECTS:.o=.c)
+%.glsl %.def %.h: ; # an include that has gone is no error
+-include $(SHADER_OBJECTS:.o=.c.d)
+
+endif
