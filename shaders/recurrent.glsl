@@ -1,0 +1,64 @@
+// What the two directions of a recurrent scan share. A workgroup takes ROWS sequences and `args.units` units through
+// passes [first_pass, end_pass); more than one only if it needs no other group's results. In a pass, each unit's team
+// splits the depth of the product with the weight, and then the team's first ROWS members take one sequence each.
+// The includer declares the arguments and GROUPS, the number of sums per unit.
+#include "functions.glsl"
+
+const int RNN_GATES = 1, GRU_GATES = 3, LSTM_GATES = 4;
+#include "core/kernels/cells.h"
+
+const int STAGED = 2048 / ROWS; // as in gpu/kernels/recurrent.c
+
+// For what one invocation writes and another of its group reads in the next pass.
+layout(buffer_reference, scalar, buffer_reference_align = 4) coherent buffer CoherentCell { float value; };
+#define coherent_at(base, i) CoherentCell(element(base, i, 4)).value
+
+shared float staged[ROWS * STAGED], partials[ROWS * gl_WorkGroupSize.x];
+
+int team, member, first_row, row, unit;
+bool has_cell; // whether `row` and `unit` name a cell for this invocation
+
+void find_place() {
+  int unit_blocks = divide_up(args.width, args.units);
+  team = THREADS / args.units;
+  member = THREAD / args.units;
+  first_row = GROUP / unit_blocks * ROWS;
+  row = first_row + member;
+  unit = GROUP % unit_blocks * args.units + THREAD % args.units;
+  has_cell = member < ROWS && row < args.batch && unit < args.width;
+}
+
+// Step `step` of `source [B, S, depth]` times the weight `[depth, GROUPS H]`, at this invocation's row and unit.
+// The whole workgroup must call it together.
+vec4 project(address source, int step, int depth) {
+  vec4 sums[ROWS];
+  [[unroll]] for (int i = 0; i < ROWS; i++) sums[i] = vec4(0);
+  for (int start = 0; start < depth; start += STAGED) {
+    int count = min(STAGED, depth - start);
+    memoryBarrierBuffer();
+    barrier();
+    for (int k = THREAD; k < count; k += THREADS) {
+      [[unroll]] for (int i = 0; i < ROWS; i++) {
+        int position = min(first_row + i, args.batch - 1) * args.steps + step;
+        staged[i * STAGED + k] = coherent_at(source, position * depth + start + k);
+      }
+    }
+    barrier();
+    for (int k = member; k < count; k += team) {
+      int first = (start + k) * GROUPS * args.width + min(unit, args.width - 1);
+      vec4 weights = vec4(0);
+      [[unroll]] for (int g = 0; g < GROUPS; g++) weights[g] = f32_at(args.weight, first + g * args.width);
+      [[unroll]] for (int i = 0; i < ROWS; i++) sums[i] += staged[i * STAGED + k] * weights;
+    }
+  }
+  vec4 total = vec4(0);
+  [[unroll]] for (int g = 0; g < GROUPS; g++) {
+    if (g > 0) barrier();
+    [[unroll]] for (int i = 0; i < ROWS; i++) partials[i * THREADS + THREAD] = sums[i][g];
+    barrier();
+    for (int other = 0; other < team && has_cell; other++) {
+      total[g] += partials[member * THREADS + other * args.units + THREAD % args.units];
+    }
+  }
+  return total;
+}
