@@ -5,7 +5,7 @@
 
 extern const oa_gpu_shader oa_shader_gemm, oa_shader_gemm_dots, oa_shader_gemm_finish;
 
-enum { ALONG_DEPTH = 1, ALIGNED = 2 }; // an operand's layout, as in gemm.comp
+enum { ALONG_DEPTH = 1, ALIGNED = 2 }; // an operand's layout, as in gemm_tiles.glsl
 enum { DOT_TEAM = 32, MOST_DOT_ROWS = 4, MOST_DOT_DEPTH = 1 << 20 };
 
 // A large GPU runs about this many workgroups at once. Splits of the depth fill it, and bound an invocation's loop.
@@ -79,30 +79,35 @@ void oa_gpu_run_product(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch di
              true);
 }
 
-// `depth_axis` is 2 or 3.
-static uint32_t layout_of(const oa_matrix *m, int depth_axis) {
+uint32_t oa_gpu_tile_layout(const oa_matrix *m, int depth_axis) {
   int side_axis = 5 - depth_axis;
   bool along_depth = oa_size(m, side_axis) == 1 || llabs(m->stride[depth_axis]) < llabs(m->stride[side_axis]);
   return (along_depth ? ALONG_DEPTH : 0) | (is_aligned_along(m, along_depth ? depth_axis : side_axis) ? ALIGNED : 0);
 }
 
-static int64_t count_tiles(const oa_gpu_product *p, int64_t side) {
+int64_t oa_gpu_count_tiles(const oa_gpu_product *p, uint32_t quads) {
+  int64_t side = (int64_t)OA_GPU_TILE_SIDE * quads;
   return p->batches * oa_divide_up(p->m, side) * oa_divide_up(p->n, side);
 }
 
 // Large tiles do twice the arithmetic per load, if there is work enough for them and little of it is padding.
-static void multiply_tiles(oa_gpu *gpu, oa_gpu_product *p) {
-  int64_t large = count_tiles(p, 128), small = count_tiles(p, 64);
+uint32_t oa_gpu_tile_quads(const oa_gpu_product *p) {
+  int64_t large = oa_gpu_count_tiles(p, 2), small = oa_gpu_count_tiles(p, 1);
   bool plenty = large * oa_max(p->k / (4 * (int64_t)SHALLOWEST_SPLIT), 1) >= RESIDENT_GROUPS / 2;
-  uint32_t quads = plenty && 4 * large <= small * 3 / 2 ? 2 : 1;
-  int64_t tiles = quads == 2 ? large : small;
+  return plenty && 4 * large <= small * 3 / 2 ? 2 : 1;
+}
+
+static void multiply_tiles(oa_gpu *gpu, oa_gpu_product *p) {
+  uint32_t quads = oa_gpu_tile_quads(p);
+  int64_t tiles = oa_gpu_count_tiles(p, quads);
   oa_gpu_split_product(gpu, p, tiles);
-  oa_gpu_run_product(gpu, p,
-                     (oa_gpu_dispatch){.shader = &oa_shader_gemm,
-                                       .groups = tiles * p->splits,
-                                       .constants = {[2] = layout_of(p->a, 3), layout_of(p->b, 2), quads},
-                                       .loops = 2 * p->split_depth,
-                                       .work = p->split_depth * 16 * quads * quads});
+  oa_gpu_run_product(
+      gpu, p,
+      (oa_gpu_dispatch){.shader = &oa_shader_gemm,
+                        .groups = tiles * p->splits,
+                        .constants = {[2] = oa_gpu_tile_layout(p->a, 3), oa_gpu_tile_layout(p->b, 2), quads},
+                        .loops = 2 * p->split_depth,
+                        .work = p->split_depth * 16 * quads * quads});
 }
 
 void oa_gpu_gemm(oa_gpu *gpu, const oa_launch *launch) {

@@ -6,12 +6,18 @@
 #include "gpu/dispatch.h"
 
 enum { OA_GPU_SPLIT_STEP = 32 }; // a split's depth is a multiple of this
+enum { OA_GPU_TILE_SIDE = 64 };  // times QUADS
 
 typedef struct {
   const oa_gemm_params *params;
   const oa_matrix *out, *a, *b, *addend, *partials;
   int64_t batches, m, n, k, splits, split_depth;
 } oa_gpu_product;
+
+// The constants of shaders/gemm_tiles.glsl. An operand has rank 4, and its `depth_axis` is 2 or 3.
+uint32_t oa_gpu_tile_layout(const oa_matrix *m, int depth_axis);
+uint32_t oa_gpu_tile_quads(const oa_gpu_product *p);
+int64_t oa_gpu_count_tiles(const oa_gpu_product *p, uint32_t quads);
 
 // Decides how to split the depth of a product with that many output tiles.
 void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles);
