@@ -4,8 +4,9 @@
 # make lint       checks format, warnings and types
 # make bench      times training steps beside PyTorch
 # make test-big   checks the operators at large odd sizes against PyTorch
+# make dist       bundles a relocatable binary with the examples, the cases and the benchmarks
 #
-# The last five first install what they lack. docs/building.md lists the variables.
+# The last six first install what they lack. docs/building.md lists the variables.
 
 BUILD ?= build
 BLAS ?= 1
@@ -26,7 +27,7 @@ PACKAGES = CC='$(CC)' GLSLC='$(GLSLC)' OPENBLAS_LIBRARY='$(OPENBLAS_LIBRARY)' sr
 BUILD_PACKAGES = build $(if $(filter 1,$(BLAS)),blas) $(if $(filter 1,$(VULKAN)),vulkan)
 
 .DELETE_ON_ERROR:
-.PHONY: all demo test test-big bench clean FORCE
+.PHONY: all demo test test-big bench dist clean FORCE
 all: $(BINARY)
 
 include src/tools/vulkan.mk src/tools/compile.mk src/tools/conda.mk src/tools/lint.mk
@@ -62,6 +63,17 @@ test-big: $(PYTHON_INSTALLED)
 bench: $(PYTHON_INSTALLED)
 	$(call install_and_build)
 	$(BINARY) bench/run.lua --python '$(PYTHON)' $(ARGS)
+
+DIST := $(BUILD)/dist/oa-lua
+dist:
+	$(PACKAGES) install $(BUILD_PACKAGES)
+	$(MAKE) BUILD=$(BUILD)/dist/objects RELOCATABLE=1 all
+	rm -rf $(DIST)
+	mkdir -p $(DIST)
+	cp $(BUILD)/dist/objects/oa-lua src/tools/check_gpu.sh $(DIST)
+	tar -c --exclude=__pycache__ README.md docs examples bench spec/conformance | tar -x -C $(DIST)
+	tar -czf $(DIST).tar.gz -C $(dir $(DIST)) $(notdir $(DIST))
+	du -sh $(DIST) $(DIST).tar.gz
 
 clean:
 	rm -rf $(BUILD)

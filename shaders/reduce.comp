@@ -22,7 +22,9 @@ ivec2 combine(ivec2 a, ivec2 b) {
   if (KIND == PRODUCT) return ivec2(multiply_words(a.x, b.x, INTEGER), 0);
   if (KIND < PRODUCT) return ivec2(add_words(a.x, b.x, INTEGER), 0);
   ivec2 merit = ivec2(order_of(a.x, INTEGER), order_of(b.x, INTEGER));
-  if (KIND == MINIMUM || KIND == ARG_MINIMUM) merit = mix(~merit, merit, INTEGER ? bvec2(false) : equal(merit, ivec2(0x7fffffff)));
+  if (KIND == MINIMUM || KIND == ARG_MINIMUM) { // NaNs stay on top
+    merit = INTEGER ? ~merit : mix(~merit, merit, equal(merit, ivec2(0x7fffffff)));
+  }
   bool a_wins = b.y < 0 || (a.y >= 0 && (merit.x > merit.y || (merit.x == merit.y && a.y < b.y)));
   return a_wins ? a : b;
 }

@@ -39,6 +39,7 @@ typedef struct oa_context {
   oa_device *default_device;
   oa_generator generator;
   bool detect_anomaly;
+  bool rounds_products; // f32 and bf16 products may use tensor cores
   uint64_t write_count; // writes into existing matrices; a call that made none can be tried again
   oa_matrix *spare_matrices;
   int spare_matrix_count;

@@ -96,7 +96,7 @@ static int find_tensor_tile(VkInstance instance, VkPhysicalDevice device) {
   features f;
   chain(&f, true, true);
   vkGetPhysicalDeviceFeatures2(device, &f.core);
-  if (!f.cooperative.cooperativeMatrix || !f.v12.shaderFloat16 || !f.v12.vulkanMemoryModel) return 0;
+  if (!f.cooperative.cooperativeMatrix || !f.v12.shaderFloat16 || !f.v12.vulkanMemoryModelDeviceScope) return 0;
   VkCooperativeMatrixPropertiesKHR shapes[128];
   uint32_t count = OA_COUNT(shapes), tile = 0;
   for (uint32_t i = 0; i < count; i++)
@@ -187,7 +187,7 @@ bool oa_gpu_create_device(oa_vulkan *v) {
 #define ENABLE(structure, feature) f.structure.feature = VK_TRUE;
   REQUIRED_FEATURES(ENABLE)
   f.v13.subgroupSizeControl = f.v13.computeFullSubgroups = VK_TRUE; // Vulkan 1.3 guarantees both
-  f.v12.shaderFloat16 = f.v12.vulkanMemoryModel = cooperative;
+  f.v12.shaderFloat16 = f.v12.vulkanMemoryModel = f.v12.vulkanMemoryModelDeviceScope = cooperative;
 #if defined(OA_TENSOR_CORES)
   f.cooperative.cooperativeMatrix = VK_TRUE;
 #endif

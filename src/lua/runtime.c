@@ -59,6 +59,16 @@ static int threads(lua_State *L) {
   return 1;
 }
 
+static int set_matmul_precision(lua_State *L) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_value name = oa_lua_to_value(L, 1);
+  bool rounds = name.type == OA_STRING && strcmp(name.text, "f16") == 0;
+  bool known = rounds || (name.type == OA_STRING && strcmp(name.text, "f32") == 0);
+  if (OA_CHECK(ctx, known, "the precision must be 'f32' or 'f16', got %s", OA_DESCRIBE(name)))
+    ctx->rounds_products = rounds;
+  return 0;
+}
+
 static int memory(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
   const oa_storage_pool *pool = &ctx->default_device->pool;
@@ -140,6 +150,7 @@ void oa_lua_add_runtime_functions(lua_State *L) {
       {"setThreads", set_threads},
       {"threads", threads},
       {"memory", memory},
+      {"setMatmulPrecision", set_matmul_precision},
       {"rngState", rng_state},
       {"setRngState", set_rng_state},
       {"moveTo", move_to},

@@ -23,7 +23,11 @@ endif
 
 LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 jansson zlib libpng)) \
   $(BLAS_FLAGS) $(VULKAN_FLAGS)
-LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(call pkg_config,--libs jansson zlib libpng) -lm -ldl -pthread
+HELPER_LINK := $(call pkg_config,--libs jansson libpng zlib)
+ifeq ($(RELOCATABLE),1)
+  HELPER_LINK := -Wl,-Bstatic $(HELPER_LINK) -Wl,-Bdynamic -s
+endif
+LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(HELPER_LINK) -lm -ldl -pthread
 COMMON_FLAGS := -std=c11 -D_GNU_SOURCE -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow -pthread \
   $(LIBRARY_FLAGS)
 

@@ -10,6 +10,7 @@
 typedef struct {
   double alpha, beta;
   oa_formula activation; // of one operand; `copy` for none
+  bool may_round;        // the operands, to f16's 11 significant bits
 } oa_gemm_params;
 
 // softmax: y <- x, both [rows, length].

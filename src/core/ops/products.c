@@ -66,7 +66,7 @@ static oa_matrix *compute(oa_context *ctx, oa_product p) {
   p.addend = in_batches(ctx, p.addend, &leading, m, n);
   if (oa_failed(ctx)) return NULL;
   if (p.addend && n == 1) p.addend->stride[3] = 0;
-  oa_gemm_params params = {p.alpha, p.beta, p.activation};
+  oa_gemm_params params = {p.alpha, p.beta, p.activation, ctx->rounds_products};
   if (oa_is_float(dtype)) {
     oa_run(ctx, oa_kernel_gemm, OA_LIST(out), OA_LIST(p.a, p.b, p.addend), OA_PARAMS(params));
   } else {

@@ -1,4 +1,4 @@
-// Launches the product: as dot products for very few rows, otherwise in register tiles.
+// Launches the product: as dot products for very few rows, on tensor cores where that is allowed, or in register tiles.
 #include "gpu/kernels/gemm.h"
 
 #include <stdlib.h>
@@ -19,20 +19,23 @@ void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles) {
   if (p->splits > 1) p->partials = oa_gpu_temporary(gpu, OA_F32, p->splits * oa_elements(p->out));
 }
 
-// Whether `m` is f32 and can be read four at a time along `axis`, 2 or 3.
-static bool is_aligned_along(const oa_matrix *m, int axis) {
-  bool aligned = m->dtype == OA_F32 && oa_gpu_aligned(m) && m->stride[axis] == 1 && oa_size(m, axis) % 4 == 0;
+bool oa_gpu_is_aligned_along(const oa_matrix *m, int axis) {
+  bool aligned = oa_gpu_aligned(m) && m->stride[axis] == 1 && oa_size(m, axis) % 4 == 0;
   for (int other = 0; other < 4; other++)
     aligned = aligned && (other == axis || m->stride[other] % 4 == 0 || oa_size(m, other) == 1);
   return aligned;
 }
 
+static bool is_aligned_along(const oa_matrix *m, int axis) {
+  return m->dtype == OA_F32 && oa_gpu_is_aligned_along(m, axis);
+}
+
 static void run_shader(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch, bool finishes) {
   const oa_matrix *operands[] = {p->out, p->a, p->b, p->addend};
-  int32_t batch_strides[4][2] = {{0}}, strides[4][2] = {{0}};
+  int32_t table[16] = {0}, strides[4][2] = {{0}};
   for (int i = 0; i < 4; i++) {
-    for (int axis = 0; operands[i] && axis < 2; axis++) {
-      batch_strides[i][axis] = (int32_t)operands[i]->stride[axis];
+    for (int axis = 0; operands[i] && operands[i]->shape.rank == 4 && axis < 2; axis++) {
+      table[2 * i + axis] = (int32_t)operands[i]->stride[axis];
       strides[i][axis] = (int32_t)operands[i]->stride[2 + axis];
     }
   }
@@ -64,7 +67,8 @@ static void run_shader(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dis
   dispatch.constants[0] = finishes ? p->params->activation : oa_formula_copy;
   dispatch.constants[1] = p->out->dtype;
   dispatch.arguments = OA_PARAMS(args);
-  if (p->batches > 1) dispatch.table = OA_PARAMS(batch_strides);
+  if (dispatch.table.size > 0) memcpy(table + 8, dispatch.table.data, dispatch.table.size);
+  if (dispatch.table.size > 0 || p->batches > 1) dispatch.table = OA_PARAMS(table);
   oa_gpu_run(gpu, &dispatch);
 }
 
@@ -129,7 +133,7 @@ void oa_gpu_gemm(oa_gpu *gpu, const oa_launch *launch) {
                                          .groups = oa_gpu_groups(oa_elements(out) * DOT_TEAM),
                                          .loops = loops,
                                          .work = 10 * loops});
-  } else {
+  } else if (!oa_gpu_tensor_product(gpu, &p)) {
     multiply_tiles(gpu, &p);
   }
 }

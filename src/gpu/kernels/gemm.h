@@ -22,6 +22,12 @@ int64_t oa_gpu_count_tiles(const oa_gpu_product *p, uint32_t quads);
 // Decides how to split the depth of a product with that many output tiles.
 void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles);
 // Fills in the arguments of shaders/gemm.glsl and its two constants, runs the dispatch, and adds up the splits.
+// Up to eight ints of the dispatch's own table follow the batch strides.
 void oa_gpu_run_product(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch);
+// Whether the elements can be loaded four at a time along `axis`, 2 or 3.
+bool oa_gpu_is_aligned_along(const oa_matrix *m, int axis);
+
+// Does the product on tensor cores and returns true, if it suits them.
+bool oa_gpu_tensor_product(oa_gpu *gpu, oa_gpu_product *p);
 
 #endif

@@ -9,7 +9,8 @@ local oa = {}
 for name, op in pairs(native.ops) do oa[name] = op end
 for _, name in ipairs {
   "matrix", "isMatrix", "map", "scope", "noGrad", "detectAnomaly",
-  "devices", "device", "setDevice", "sync", "threads", "setThreads", "memory", "clock",
+  "devices", "device", "setDevice", "sync", "threads", "setThreads", "setMatmulPrecision",
+  "memory", "clock",
 } do
   oa[name] = native[name]
 end

@@ -1,0 +1,3 @@
+require("oa").setMatmulPrecision "f16"
+
+return dofile "bench/workloads/gpu-gpt.lua"

@@ -1,0 +1,1 @@
+return require "bench.product"(4096, "f16")

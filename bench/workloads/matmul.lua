@@ -1,0 +1,1 @@
+return require "bench.product"(1024, "f32")

@@ -1,0 +1,64 @@
+local oa = require "oa"
+local support = require "spec.support"
+
+local function relativeError(expected, actual)
+  return (actual:to("cpu"):cast("f64") - expected):abs():max():scalar() / expected:abs():max():scalar()
+end
+
+-- Every device must meet these bounds; only one with tensor cores comes near them.
+for _, device in ipairs(oa.devices()) do
+  describe("products of rounded operands on " .. device.name, function()
+    before_each(function()
+      oa.setRngSeed(1)
+      oa.setMatmulPrecision "f16"
+    end)
+    after_each(function() oa.setMatmulPrecision "f32" end)
+
+    local function productError(a, b, transposeA, transposeB)
+      local function place(m, transposed)
+        if not transposed then return m:to(device.name) end
+        local order = #m:shape() == 2 and { 1, 0 } or { 0, 2, 1 }
+        return m:transpose():to(device.name):permute(order)
+      end
+      return relativeError(a:cast("f64"):matmul(b:cast("f64")), place(a, transposeA):matmul(place(b, transposeB)))
+    end
+
+    for _, dtype in ipairs { "f32", "f16", "bf16" } do
+      it("holds for " .. dtype .. " in every layout, across tile edges and splits", function()
+        local bound = dtype == "bf16" and 5e-3 or 1e-3
+        for _, size in ipairs { { 33, 47, 65 }, { 132, 64, 36 }, { 32, 600, 40 } } do
+          local a, b = oa.randN({ size[1], size[2] }, dtype), oa.randN({ size[2], size[3] }, dtype)
+          assert.is_true(productError(a, b, false, true) < bound)
+          assert.is_true(productError(a, b, true, false) < bound)
+        end
+        assert.is_true(productError(oa.randN({ 3, 33, 40 }, dtype), oa.randN({ 3, 40, 35 }, dtype)) < bound)
+      end)
+    end
+
+    it("keeps values far outside the range of f16", function()
+      for _, scales in ipairs { { 1e-12, 1e-9 }, { 1e12, 1e9 }, { 1e-25, 1e25 } } do
+        assert.is_true(productError(oa.randN { 40, 64 } * scales[1], oa.randN { 64, 40 } * scales[2]) < 1e-3)
+      end
+    end)
+
+    it("adds the bias and applies the activation", function()
+      local x, weight, bias = oa.randN { 70, 48 }, oa.randN { 36, 48 }, oa.randN { 36 }
+      local expected = oa.linearRelu(x:cast("f64"), weight:cast("f64"), bias:cast("f64"))
+      local actual = oa.linearRelu(x:to(device.name), weight:to(device.name), bias:to(device.name))
+      assert.is_true(relativeError(expected, actual) < 1e-3)
+    end)
+
+    it("rounds exactly where the device has tensor cores and the setting allows it", function()
+      local a, b = oa.randN { 64, 64 }, oa.randN { 64, 64 }
+      assert.equal(device.description:find "tensor cores" ~= nil, productError(a, b) > 1e-5)
+      oa.setMatmulPrecision "f32"
+      assert.is_true(productError(a, b) < 1e-5)
+    end)
+  end)
+end
+
+describe("oa.setMatmulPrecision", function()
+  it("names the choices", function()
+    support.assertFails(function() oa.setMatmulPrecision "high" end, "setMatmulPrecision", "'f32' or 'f16'", "'high'")
+  end)
+end)
