@@ -28,7 +28,7 @@ typedef struct {
   int count;
 } oa_matrices;
 
-#define OA_LIST(...) ((oa_matrices){(oa_matrix *[]){__VA_ARGS__}, OA_COUNT(((oa_matrix *[]){__VA_ARGS__}))})
+#define OA_LIST(...) ((oa_matrices){(oa_matrix *[]){__VA_ARGS__}, OA_COUNT(((const void *[]){__VA_ARGS__}))})
 #define OA_NO_MATRICES ((oa_matrices){NULL, 0})
 
 // A dense matrix with unspecified contents, on the frame's device.

@@ -94,7 +94,8 @@ static int record_custom(lua_State *L) {
   oa_context *ctx = state->ctx;
   oa_matrices given = check_matrices(L, 1), inputs = check_matrices(L, 2), saved = check_matrices(L, 3);
   oa_matrix **outputs = oa_scratch(ctx, (size_t)given.count, sizeof(oa_matrix *));
-  for (int i = 0; outputs && i < given.count; i++) outputs[i] = oa_alias(ctx, given.items[i]);
+  if (!outputs) return 0;
+  for (int i = 0; i < given.count; i++) outputs[i] = oa_alias(ctx, given.items[i]);
   if (oa_failed(ctx) || given.count == 0) return 0;
   lua_pushvalue(L, 4);
   custom_record record = {state, luaL_ref(L, LUA_REGISTRYINDEX), saved.count};

@@ -33,7 +33,8 @@ static int map(lua_State *L) {
   for (int i = 0; i < count; i++) {
     oa_matrix *stretched = oa_alias_broadcast(ctx, oa_lua_check_matrix(L, i + 2), shape);
     operands[i] = oa_new_on_host(ctx, out->dtype, shape);
-    if (operands[i]) oa_download(ctx, stretched, oa_data(operands[i]));
+    if (!operands[i]) return 0;
+    oa_download(ctx, stretched, oa_data(operands[i]));
   }
   oa_lua_check(L);
 

@@ -86,9 +86,16 @@ bool oa_lua_collect(lua_State *L) {
   return true;
 }
 
-oa_frame oa_lua_enter(lua_State *L, const char *op) {
+// A finalizer may still call in while Lua closes.
+static oa_lua_state *open_state(lua_State *L) {
   oa_lua_state *state = oa_lua_state_of(L);
-  if (!state->ctx) luaL_error(L, "oa is closed");
+  if (state->ctx) return state;
+  luaL_error(L, "oa is closed");
+  __builtin_unreachable();
+}
+
+oa_frame oa_lua_enter(lua_State *L, const char *op) {
+  oa_lua_state *state = open_state(L);
   if (oa_live_bytes(state->ctx) > state->collect_at) oa_lua_collect(L);
   const oa_lua_thread *thread = oa_lua_find_thread(L);
   oa_frame enclosing = oa_enter(state->ctx, op);
@@ -121,9 +128,9 @@ static bool attempt(lua_State *L, int count) {
 }
 
 static int call_guarded(lua_State *L) {
-  const oa_lua_state *state = oa_lua_state_of(L);
+  const oa_lua_state *state = open_state(L);
   int count = lua_gettop(L);
-  uint64_t writes = state->ctx ? state->ctx->write_count : 0;
+  uint64_t writes = state->ctx->write_count;
   bool succeeded = attempt(L, count);
   if (!succeeded && state->ran_out && state->ctx->write_count == writes && oa_lua_collect(L)) {
     succeeded = attempt(L, count);

@@ -75,7 +75,6 @@ oa_value oa_lua_to_value(lua_State *L, int index) { return convert(L, oa_lua_con
 
 oa_matrix *oa_lua_check_matrix(lua_State *L, int index) {
   oa_context *ctx = oa_lua_context(L);
-  if (!ctx) luaL_error(L, "oa is closed");
   oa_value value = lua_istable(L, index) ? (oa_value){.type = OA_TABLE} : oa_lua_to_value(L, index);
   if (value.type != OA_MATRIX) oa_fail(ctx, "expected a matrix, got %s", OA_DESCRIBE(value));
   oa_lua_check(L);

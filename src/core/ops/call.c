@@ -127,20 +127,25 @@ static int distance(const char *a, const char *b) {
   return row[width];
 }
 
+// The position of an option; -1, with an error that suggests the nearest, for an unknown one.
+static int find_option(oa_context *ctx, const char *name, const oa_argument *options) {
+  const char *nearest = options[0].name;
+  for (int i = 0; options[i].name; i++) {
+    if (strcmp(name, options[i].name) == 0) return i;
+    if (distance(name, options[i].name) < distance(name, nearest)) nearest = options[i].name;
+  }
+  oa_fail(ctx, "unknown option '%.40s'; did you mean '%s'?", name, nearest);
+  return -1;
+}
+
 bool oa_read_options(oa_context *ctx, oa_value table, const oa_argument *options, oa_value *values) {
   for (int i = 0; options[i].name; i++) values[i] = oa_nil();
   const oa_table *given = table.type == OA_TABLE ? table.table : &(oa_table){0};
   if (!OA_CHECK(ctx, given->item_count == 0, "options go by name, as in {%s = ...}", options[0].name)) return false;
   for (const oa_field *field = given->fields; field && field < given->fields + given->field_count; field++) {
-    int nearest = 0;
-    for (int i = 1; options[i].name && strcmp(field->name, options[nearest].name) != 0; i++) {
-      if (distance(field->name, options[i].name) < distance(field->name, options[nearest].name)) nearest = i;
-    }
-    if (!OA_CHECK(ctx, strcmp(field->name, options[nearest].name) == 0, "unknown option '%.40s'; did you mean '%s'?",
-                  field->name, options[nearest].name)) {
-      return false;
-    }
-    values[nearest] = field->value;
+    int position = find_option(ctx, field->name, options);
+    if (position < 0) return false;
+    values[position] = field->value;
   }
   call_facts facts = {0};
   for (int i = 0; options[i].name; i++) {

@@ -108,7 +108,7 @@ static void product_gradient(oa_context *ctx, const oa_backward *pass) {
 }
 
 oa_matrix *oa_multiply(oa_context *ctx, oa_product p) {
-  if (oa_failed(ctx)) return NULL;
+  if (oa_failed(ctx) || !p.a || !p.b) return NULL;
   oa_matrices inputs = OA_LIST(p.a, p.b, p.addend);
   if (!oa_needs_record(ctx, inputs)) return compute(ctx, p);
   oa_formula activation = p.activation;
@@ -122,7 +122,7 @@ oa_matrix *oa_multiply(oa_context *ctx, oa_product p) {
 
 // Like `oa_multiply`, but `a` may be a single row of rank 1.
 static oa_matrix *multiply_rows(oa_context *ctx, oa_product p) {
-  if (oa_failed(ctx) || p.a->shape.rank > 1) return oa_multiply(ctx, p);
+  if (!p.a || p.a->shape.rank > 1) return oa_multiply(ctx, p);
   p.a = oa_unsqueeze(ctx, p.a, 0);
   oa_matrix *y = oa_multiply(ctx, p);
   return y ? oa_regroup(ctx, y, oa_shape_without(y->shape, y->shape.rank - 2)) : NULL;

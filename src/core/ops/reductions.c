@@ -56,7 +56,8 @@ static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x,
   x = oa_reshape(ctx, oa_alias(ctx, x), parts);
   oa_matrix *y = x ? oa_new(ctx, result_dtype(params.kind, x->dtype), reduced_shape(shape, axes & ~rest)) : NULL;
   oa_run(ctx, oa_kernel_reduce, OA_LIST(y), OA_LIST(x), OA_PARAMS(params));
-  return rest != 0 ? reduce(ctx, params, y, rest) : oa_failed(ctx) ? NULL : y;
+  if (!y || oa_failed(ctx)) return NULL;
+  return rest != 0 ? reduce(ctx, params, y, rest) : y;
 }
 
 oa_matrix *oa_reduce(oa_context *ctx, oa_reduction kind, oa_matrix *x, unsigned axes) {

@@ -207,7 +207,8 @@ static oa_value unstack(oa_context *ctx, const oa_value *args) {
   int count = (int)oa_size(x, axis);
   int64_t *ones = oa_scratch(ctx, (size_t)count, sizeof *ones);
   oa_matrix **pieces = oa_scratch(ctx, (size_t)count, sizeof(oa_matrix *));
-  for (int i = 0; ones && i < count; i++) ones[i] = 1;
+  if (!ones) return oa_nil();
+  for (int i = 0; i < count; i++) ones[i] = 1;
   if (!oa_pieces(ctx, x, axis, ones, count, pieces)) return oa_nil();
   for (int i = 0; i < count; i++) pieces[i] = oa_regroup(ctx, pieces[i], oa_shape_without(x->shape, axis));
   return oa_array_of(ctx, (oa_matrices){pieces, count});
