@@ -58,7 +58,8 @@ local function defineConvolution(name, perAxis, transposed)
     local settings = options.check(caller, given, schema)
     local groups = settings.groups
     if inputs % groups ~= 0 or outputs % groups ~= 0 then
-      native.raise(("%s: %d groups do not divide both %d inputs and %d outputs"):format(caller, groups, inputs, outputs))
+      local message = "%s: %d groups do not divide both %d inputs and %d outputs"
+      native.raise(message:format(caller, groups, inputs, outputs))
     end
     self.stride, self.padding, self.dilation = settings.stride, settings.padding, settings.dilation
     self.groups, self.outputPadding = groups, settings.outputPadding
@@ -70,7 +71,8 @@ local function defineConvolution(name, perAxis, transposed)
   ---@param x oa.Matrix
   ---@return oa.Matrix
   function class:forward(x)
-    return convolve(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups, self.outputPadding)
+    local weight, bias = self.weight, self.bias
+    return convolve(x, weight, bias, self.stride, self.padding, self.dilation, self.groups, self.outputPadding)
   end
 
   return class
