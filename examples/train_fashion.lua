@@ -4,6 +4,7 @@
 
 local oa = require "oa"
 local cli, data, models, nn, optim = oa.cli, oa.data, oa.models, oa.nn, oa.optim
+local dataset = dofile(arg[0]:match "^(.-)[^/]*$" .. "fashion/dataset.lua")
 
 local CLASSES = 10
 local WARMUP_SHARE = 0.1
@@ -11,7 +12,7 @@ local WARMUP_SHARE = 0.1
 local command = {
   summary = "Trains an image classifier, then reports its accuracy on the test set, which it uses for nothing else.",
   flags = {
-    { name = "data", placeholder = "FOLDER", default = "/usr/share/datasets/fashion-mnist", help = "the IDX files" },
+    dataset.flag,
     { name = "model", choices = { "cnn", "mlp", "resnet" }, default = "cnn", help = "the architecture" },
     { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
     { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
@@ -37,39 +38,6 @@ local architectures = {
   end,
 }
 
----@param path string of an IDX file, which may also be there with ".gz" added
----@return oa.Matrix
-local function readIdx(path)
-  for _, candidate in ipairs { path .. ".gz", path } do
-    local file = io.open(candidate, "rb")
-    if file then
-      file:close()
-      return data.idx(candidate)
-    end
-  end
-  return cli.fail("cannot read %s.gz; run `apt-get install dataset-fashion-mnist`, or name a folder with --data", path)
-end
-
----@param folder string
----@param part "train"|"t10k"
----@return oa.Matrix[] set the images `[N, H, W]` and their labels `[N]`, on the current device
-local function readSet(folder, part)
-  local stem = folder .. "/" .. part
-  local images, labels = readIdx(stem .. "-images-idx3-ubyte"), readIdx(stem .. "-labels-idx1-ubyte")
-  if #images:shape() ~= 3 or #labels:shape() ~= 1 or #images ~= #labels or images:size() == 0 then
-    local shapes = { table.concat(images:shape(), ", "), table.concat(labels:shape(), ", ") }
-    cli.fail("%s-* must hold images [N, H, W] and N labels, got [%s] and [%s]", stem, shapes[1], shapes[2])
-  end
-  return { images:to(oa.device()), labels:to(oa.device()) }
-end
-
----Bytes `[N, H, W]` to `[N, 1, H, W]` in [-1, 1].
----@param images oa.Matrix
----@return oa.Matrix
-local function prepare(images)
-  return (images:cast "f32" / 127.5 - 1):unsqueeze(1)
-end
-
 ---@param model oa.nn.Module
 ---@param set oa.Matrix[]
 ---@param flags table<string, any>
@@ -87,7 +55,7 @@ local function train(model, set, flags)
     step = step + 1
     optimizer:setLr(schedule(step))
     optimizer:zeroGrad()
-    local loss = oa.crossEntropy(model(prepare(images)), labels)
+    local loss = oa.crossEntropy(model(dataset.prepare(images)), labels)
     loss:backward()
     optimizer:step()
     return loss:scalar()
@@ -113,7 +81,7 @@ end
 ---@return integer
 local function countCorrect(model, set, batch)
   local function countIn(images, labels)
-    return oa.categoricalAccuracyCount(model(prepare(images)), labels):scalar()
+    return oa.categoricalAccuracyCount(model(dataset.prepare(images)), labels):scalar()
   end
   local correct = 0
   for images, labels in data.batches(set, batch) do
@@ -128,7 +96,7 @@ cli.run(command, function(flags)
   if flags.threads then
     oa.setThreads(flags.threads)
   end
-  local training, test = readSet(flags.data, "train"), readSet(flags.data, "t10k")
+  local training, test = dataset.read(flags.data, "train"), dataset.read(flags.data, "t10k")
   oa.setRngSeed(flags.seed)
   local model = architectures[flags.model](training[1]:size(1), training[1]:size(2))
   print(("%s: %d parameters on %s, %d images"):format(flags.model, model:parameterCount(), oa.device(), #training[1]))

@@ -12,7 +12,7 @@ end
 
 local function assertEqual(expected, actual)
   assert.same(expected:shape(), actual:shape())
-  assert.equal(0, (expected - actual:to "cpu"):abs():max():scalar())
+  assert.equal(0, (expected - actual:to "cpu"):cast "f32":abs():max():scalar())
 end
 
 local function convolveByUnfolding(layer, x, shape)
@@ -27,6 +27,7 @@ end
 local convolutions = {
   ["several patches and ragged panels"] = { { 2, 3, 21, 70 }, 19, 3, { padding = 1 } },
   ["more depth than one block"] = { { 3, 41, 5, 6 }, 70, 3, { padding = 1 } },
+  ["tall tiles"] = { { 1, 2, 3, 4 }, 128, 2 },
   ["many images"] = { { 70, 2, 9, 9 }, 17, 3, { stride = 2 } },
   ["one output per group"] = { { 2, 3, 60, 75 }, 3, { 3, 5 }, { padding = 2, groups = 3 } },
   ["few outputs and a stride"] = { { 2, 2, 9, 77 }, 2, 4, { stride = 2, padding = 1 } },

@@ -28,6 +28,9 @@ typedef struct {
 
 // resample: y [outer, count, inner] <- x [outer, length, inner], i32 spans [count, 3], weights [any].
 // With (first, taps, at) = spans[i]: y[o, i, j] = the sum over t < taps of weights[at + t] * x[o, first + t, j].
+typedef struct {
+  int64_t most_taps;
+} oa_resample_params;
 
 // batch_norm: y, mean, variance, new running mean?, new running variance? <- x [N, C, H, W], gamma, beta,
 // running mean?, running variance?. All but x and y are [C]. Evaluation writes y alone.

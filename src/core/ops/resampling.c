@@ -86,10 +86,12 @@ static oa_matrix *resample_axis(oa_context *ctx, oa_matrix *x, int along, const 
   void *weights = oa_scratch(ctx, (size_t)total, oa_dtype_size(x->dtype));
   if (!rows || !weights) return NULL;
   write_weights(axis, transposed, rows, weights, x->dtype);
+  oa_resample_params params = {0};
+  for (int64_t i = 0; i < count; i++) params.most_taps = oa_max(params.most_taps, rows[i].taps);
   oa_run(ctx, oa_kernel_resample, OA_LIST(oa_alias_reshaped(ctx, y, oa_shape_around(&y->shape, along))),
          OA_LIST(oa_reshape(ctx, oa_alias(ctx, x), oa_shape_around(&x->shape, along)),
                  oa_upload(ctx, OA_I32, OA_SHAPE(count, 3), rows), oa_upload(ctx, x->dtype, OA_SHAPE(total), weights)),
-         OA_NO_PARAMS);
+         OA_PARAMS(params));
   return oa_failed(ctx) ? NULL : y;
 }
 
