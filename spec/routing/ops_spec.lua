@@ -44,6 +44,17 @@ for _, device in ipairs(oa.devices()) do
       assert.same({ { 1, 1 }, { 70000, 70000 } }, oa.groupedLinearMBiasBwd(dy, offsets, 2):toTable())
     end)
 
+    it("keeps groups apart that meet inside a vector", function()
+      local column, offsets = oa.arange(8):cast("f32"):unsqueeze(1), integers { 0, 3, 8 }
+      local gradients = oa.groupedLinearMBwd(column, column, oa.ones { 2, 1, 1 }, offsets)
+      assertClose({ { { 3 }, { 25 } }, { { { 5 } }, { { 135 } } } }, { gradients.dBias, gradients.dWeight })
+    end)
+
+    it("adds the bias once to a very deep product", function()
+      local y = oa.groupedLinearM(oa.ones { 3, 40001 }, oa.ones { 1, 1, 40001 }, oa.ones { 1, 1 }, integers { 0, 3 })
+      assertClose(oa.full({ 3, 1 }, 40002), y, 0)
+    end)
+
     it("checks the maps that only the gradient reads", function()
       local x, good, bad = oa.ones { 2, 3 }, integers { 0, 1 }, integers { 0, 7 }
       assertRefused(function() oa.moeGather(x, good, bad) end, "moeGather", "7", "[0, 2)")

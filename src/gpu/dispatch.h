@@ -65,4 +65,9 @@ static inline int oa_gpu_team(int64_t wanted, int most) {
   return team;
 }
 
+// The team for shaders/rows.glsl. One that fits a subgroup needs no barrier, so only long rows get more than 32.
+static inline int oa_gpu_row_team(int64_t length) {
+  return length > 1024 ? oa_gpu_team(length / 16, OA_GPU_THREADS) : oa_gpu_team(length / 2, 32);
+}
+
 #endif

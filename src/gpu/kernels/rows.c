@@ -10,11 +10,8 @@ typedef struct {
   int32_t rows, length, team;
 } row_layout;
 
-// A team that fits one subgroup needs no barrier, so only long rows get more than 32 invocations.
 static row_layout layout_of(const oa_matrix *x) {
-  int64_t length = oa_size(x, 1);
-  int team = length > 1024 ? oa_gpu_team(length / 16, OA_GPU_THREADS) : oa_gpu_team(length / 2, 32);
-  return (row_layout){(int32_t)oa_size(x, 0), (int32_t)length, team};
+  return (row_layout){(int32_t)oa_size(x, 0), (int32_t)oa_size(x, 1), oa_gpu_row_team(oa_size(x, 1))};
 }
 
 static void run_rows(oa_gpu *gpu, const oa_gpu_shader *shader, row_layout layout, bool backward, bool option,

@@ -11,6 +11,10 @@ local raise = require("oa.native").raise
 ---@field embed_sum? oa.Matrix `[count, width]`: the moving average of the sum of each code's vectors
 ---@field cluster_size? oa.Matrix `[count]`: the same of their number
 ---@field seed? oa.Matrix `[1]`: picks the vectors that revive dead codes
+---@field decay number
+---@field deadThreshold number
+---@field eps number
+---@field normalize boolean
 local VectorQuantizer = base.Module:extend "VectorQuantizer"
 
 ---@class oa.nn.VectorQuantizerOptions

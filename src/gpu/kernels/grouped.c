@@ -1,0 +1,129 @@
+// Launches the kernels that borrow the product's tiles: the grouped products, and the search for the nearest code.
+#include "gpu/kernels/gemm.h"
+
+extern const oa_gpu_shader oa_shader_grouped, oa_shader_grouped_dots, oa_shader_nearest, oa_shader_nearest_finish;
+
+enum { DOT_TEAM = 32, MOST_DOT_ROWS_PER_GROUP = 2, MOST_DOT_DEPTH = 1 << 20 };
+enum { OTHER_LOOPS = 500 }; // beside those over the depth
+
+// The layout of an operand of rank 2 or 3, whose depth is axis -2 or -1.
+static uint32_t layout_of(oa_gpu *gpu, const oa_matrix *m, int depth_axis) {
+  oa_shape shape = OA_SHAPE(1, m->shape.rank == 3 ? oa_size(m, 0) : 1, oa_size(m, -2), oa_size(m, -1));
+  const oa_matrix *view = oa_alias_reshaped(gpu->ctx, m, shape);
+  return view ? oa_gpu_tile_layout(view, 4 + depth_axis) : 0;
+}
+
+// A group starts at any row, so nothing may be loaded four rows at a time, as a single column otherwise would be.
+static uint32_t layout_of_rows(oa_gpu *gpu, const oa_matrix *m, int depth_axis) {
+  return oa_size(m, 1) > 1 ? layout_of(gpu, m, depth_axis) : 0;
+}
+
+// Fills in the arguments of shaders/grouped.glsl, runs the dispatch, and adds up the splits.
+static void run_grouped(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_product *p, oa_gpu_dispatch dispatch) {
+  const oa_matrix *offsets = launch->inputs.items[launch->inputs.count - 1];
+  struct {
+    oa_address out, a, b, bias, offsets;
+    int32_t groups, m, n, k, splits, split_depth, b_strides[3];
+  } args = {oa_gpu_writes(gpu, p->splits > 1 ? p->partials : p->out),
+            oa_gpu_reads(gpu, p->a),
+            oa_gpu_reads(gpu, p->b),
+            oa_gpu_reads(gpu, p->addend),
+            oa_gpu_reads(gpu, offsets),
+            (int32_t)oa_size(offsets, 0) - 1,
+            (int32_t)p->m,
+            (int32_t)p->n,
+            (int32_t)p->k,
+            (int32_t)p->splits,
+            (int32_t)p->split_depth,
+            {0}};
+  for (int axis = 0; axis < p->b->shape.rank; axis++) args.b_strides[axis] = (int32_t)p->b->stride[axis];
+  dispatch.arguments = OA_PARAMS(args);
+  oa_gpu_run(gpu, &dispatch);
+  if (p->splits == 1) return;
+  oa_matrix *partials = oa_alias_reshaped(gpu->ctx, p->partials, OA_SHAPE(1, p->splits, oa_elements(p->out)));
+  oa_reduce_params sum = {.kind = OA_SUM};
+  oa_run(gpu->ctx, oa_kernel_reduce, launch->outputs, OA_LIST(partials), OA_PARAMS(sum));
+}
+
+void oa_gpu_grouped_gemm(oa_gpu *gpu, const oa_launch *launch) {
+  const oa_matrix *out = launch->outputs.items[0], *a = launch->inputs.items[0], *b = launch->inputs.items[1];
+  oa_gpu_product p = {.out = out, .a = a, .b = b, .addend = launch->inputs.items[2], .batches = 1, .splits = 1};
+  p.m = oa_size(out, 0);
+  p.n = oa_size(out, 1);
+  p.k = oa_size(a, 1);
+  int64_t groups = oa_size(b, 0);
+  if (p.m <= MOST_DOT_ROWS_PER_GROUP * groups && b->stride[1] == 1 && p.k <= MOST_DOT_DEPTH) {
+    run_grouped(gpu, launch, &p,
+                (oa_gpu_dispatch){.shader = &oa_shader_grouped_dots,
+                                  .groups = oa_gpu_groups(oa_elements(out) * DOT_TEAM),
+                                  .loops = p.k / DOT_TEAM + OTHER_LOOPS,
+                                  .work = 10 * p.k / DOT_TEAM});
+    return;
+  }
+  oa_gpu_product typical = {.batches = groups, .m = oa_divide_up(p.m, groups), .n = p.n, .k = p.k};
+  uint32_t quads = oa_gpu_tile_quads(&typical);
+  oa_gpu_split_product(gpu, &p, oa_gpu_count_tiles(&typical, quads));
+  int64_t side = (int64_t)OA_GPU_TILE_SIDE * quads;
+  run_grouped(gpu, launch, &p,
+              (oa_gpu_dispatch){.shader = &oa_shader_grouped,
+                                .groups = (p.m / side + groups) * oa_divide_up(p.n, side) * p.splits,
+                                .constants = {[2] = layout_of_rows(gpu, a, -1), layout_of(gpu, b, -2), quads},
+                                .loops = 2 * p.split_depth + OTHER_LOOPS,
+                                .work = p.split_depth * 16 * quads * quads});
+}
+
+void oa_gpu_grouped_outer(oa_gpu *gpu, const oa_launch *launch) {
+  const oa_matrix *out = launch->outputs.items[0], *a = launch->inputs.items[0], *b = launch->inputs.items[1];
+  oa_gpu_product p = {
+      .out = out, .a = a, .b = b, .batches = oa_size(out, 0), .m = oa_size(out, 1), .n = oa_size(out, 2)};
+  // The splits suit groups of the mean size, unless the driver would cut the loop of a group that had every row.
+  int64_t rows = oa_size(a, 0), mean_rows = oa_divide_up(rows, p.batches);
+  p.k = 2 * rows + OTHER_LOOPS > gpu->loop_budget ? rows : mean_rows;
+  uint32_t quads = oa_gpu_tile_quads(&p);
+  int64_t tiles = oa_gpu_count_tiles(&p, quads);
+  oa_gpu_split_product(gpu, &p, tiles);
+  run_grouped(
+      gpu, launch, &p,
+      (oa_gpu_dispatch){.shader = &oa_shader_grouped,
+                        .groups = tiles * p.splits,
+                        .constants = {true, [2] = layout_of_rows(gpu, a, -2), layout_of_rows(gpu, b, -2), quads},
+                        .loops = 2 * rows / p.splits + OTHER_LOOPS,
+                        .work = mean_rows / p.splits * 16 * quads * quads});
+}
+
+void oa_gpu_nearest(oa_gpu *gpu, const oa_launch *launch) {
+  const oa_matrix *out = launch->outputs.items[0], *points = launch->inputs.items[0], *codes = launch->inputs.items[1];
+  oa_gpu_product p = {.batches = 1, .m = oa_size(points, 0), .n = oa_size(codes, 0), .k = oa_size(codes, 1)};
+  uint32_t quads = oa_gpu_tile_quads(&p);
+  int64_t tiles = oa_divide_up(p.n, (int64_t)OA_GPU_TILE_SIDE * quads);
+  const oa_matrix *distances = oa_gpu_temporary(gpu, OA_F32, tiles * p.m);
+  const oa_matrix *candidates = tiles == 1 ? out : oa_gpu_temporary(gpu, OA_I32, tiles * p.m);
+  oa_gpu_dispatch search = {.shader = &oa_shader_nearest,
+                            .groups = oa_gpu_count_tiles(&p, quads),
+                            .constants = {[2] = layout_of(gpu, points, -1), layout_of(gpu, codes, -1), quads},
+                            .loops = 2 * p.k + OTHER_LOOPS,
+                            .work = p.k * 32 * quads * quads};
+  struct {
+    oa_address out, distances, candidates, points, codes;
+    int32_t count, code_count, width, tiles;
+  } args = {0,
+            oa_gpu_writes(gpu, distances),
+            oa_gpu_writes(gpu, candidates),
+            oa_gpu_reads(gpu, points),
+            oa_gpu_reads(gpu, codes),
+            (int32_t)p.m,
+            (int32_t)p.n,
+            (int32_t)p.k,
+            (int32_t)tiles};
+  search.arguments = OA_PARAMS(args);
+  oa_gpu_run(gpu, &search);
+  if (tiles == 1) return;
+  args.out = oa_gpu_writes(gpu, out);
+  args.distances = oa_gpu_reads(gpu, distances);
+  args.candidates = oa_gpu_reads(gpu, candidates);
+  oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_nearest_finish,
+                                     .groups = oa_gpu_groups(p.m),
+                                     .arguments = OA_PARAMS(args),
+                                     .loops = tiles,
+                                     .work = 10 * tiles});
+}
