@@ -39,6 +39,11 @@ support.onEveryDevice("quantized weights", function(device)
       end
     end)
 
+    it(format .. " multiplies long rows that start anywhere", function()
+      local q, x = oa.randN { 3, 8256 }:quantize(format), oa.randN { 8257 }[{ { 1 } }]
+      assertClose((q:dequantize() * x):reduceSum(1), oa.matMulNt(x, q), 1e-4)
+    end)
+
     it(format .. " refuses what a block cannot hold", function()
       for _, value in ipairs { 0 / 0, math.huge, -1e7 } do
         local m = oa.ones { 300, 64 }
@@ -46,7 +51,7 @@ support.onEveryDevice("quantized weights", function(device)
         assertFails(function()
           oa.quantize(m, format)
           oa.sync()
-        end, "quantize: ", "cannot be quantized")
+        end, "quantize", "cannot be quantized")
       end
     end)
   end

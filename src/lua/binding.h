@@ -74,6 +74,8 @@ void oa_lua_fill_handle(lua_State *L, oa_lua_handle *handle, oa_matrix *m);
 void oa_lua_release_handle(oa_lua_handle *handle);
 void oa_lua_keep_handle(oa_lua_handle *handle);
 
+// The first argument, a live matrix or quantized weights, for functions that run without a frame.
+oa_matrix *oa_lua_check_self(lua_State *L, const char *method);
 // Both raise if the context holds an error; the first also for anything but a live matrix.
 oa_matrix *oa_lua_check_matrix(lua_State *L, int index);
 void oa_lua_push_matrix(lua_State *L, oa_matrix *m);
@@ -84,6 +86,8 @@ oa_device *oa_lua_check_device(lua_State *L, int index);
 
 // Never raises: a failure is left in the context. Strings and matrices are borrowed from Lua.
 oa_value oa_lua_to_value(lua_State *L, int index);
+// The same for what goes into a file: tables may nest deeply, and arrays have no holes.
+oa_value oa_lua_to_document(lua_State *L, int index, int most_depth);
 void oa_lua_push_value(lua_State *L, oa_value value);
 
 // The running coroutine's record, or NULL if it has never changed its mode or opened a scope.

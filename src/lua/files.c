@@ -7,30 +7,7 @@
 #include "core/files/safetensors.h"
 #include "lua/binding.h"
 
-// As `oa_lua_to_value`, for what goes into a file: tables may nest deeply, and no key is changed on the way.
-static oa_value to_document(lua_State *L, int index, int depth) {
-  oa_context *ctx = oa_lua_context(L);
-  if (!lua_istable(L, index)) return oa_lua_to_value(L, index);
-  if (depth == OA_JSON_DEPTH) return OA_REFUSE(ctx, "a table is nested more than %d deep, or holds itself", depth);
-  luaL_checkstack(L, 3, NULL);
-  int entries = 0, names = 0, key = lua_gettop(L) + 1;
-  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), entries++) names += lua_type(L, key) == LUA_TSTRING;
-
-  oa_value document = oa_new_table(ctx, entries - names, names);
-  lua_pushnil(L);
-  for (int field = 0; !oa_failed(ctx) && lua_next(L, index); lua_pop(L, 1)) {
-    oa_value name = oa_lua_to_value(L, key), value = to_document(L, key + 1, depth + 1);
-    if (name.type == OA_STRING && strlen(name.text) == name.length) {
-      document.table->fields[field++] = (oa_field){name.text, value};
-    } else if (name.type == OA_INTEGER && name.integer >= 1 && name.integer <= entries - names) {
-      document.table->items[name.integer - 1] = value;
-    } else {
-      oa_fail(ctx, "a key must be a name without a zero byte, or a position in an array, got %s", OA_DESCRIBE(name));
-    }
-  }
-  lua_settop(L, key - 1);
-  return document;
-}
+static oa_value to_document(lua_State *L, int index) { return oa_lua_to_document(L, index, OA_JSON_DEPTH); }
 
 static oa_value check_string(lua_State *L, int index, const char *what) {
   oa_value value = oa_lua_to_value(L, index);
@@ -59,22 +36,14 @@ static void refuse_other_formats(oa_context *ctx, const char *path) {
 
 // Writes the matrices at `index` and the metadata after them.
 static void write_archive(lua_State *L, int index, oa_sink *sink) {
-  oa_value matrices = to_document(L, index, 0);
-  oa_write_safetensors(oa_lua_context(L), sink, (oa_archive){matrices, to_document(L, index + 1, 0)});
+  oa_value matrices = to_document(L, index);
+  oa_write_safetensors(oa_lua_context(L), sink, (oa_archive){matrices, to_document(L, index + 1)});
   oa_lua_check(L);
 }
 
 // Closes the source, and returns the matrices and the metadata.
 static int read_archive(lua_State *L, oa_source source) {
-  oa_context *ctx = oa_lua_context(L);
-  oa_frame before = ctx->frame;
-  oa_archive archive = oa_read_safetensors(ctx, &source);
-  if (ctx->status == OA_OUT_OF_MEMORY) { // garbage may hold enough
-    oa_leave(ctx, before);
-    oa_clear_error(ctx);
-    oa_lua_collect(L);
-    archive = oa_read_safetensors(ctx, &source);
-  }
+  oa_archive archive = oa_read_safetensors(oa_lua_context(L), &source);
   oa_source_close(&source);
   oa_lua_push_value(L, archive.matrices);
   oa_lua_push_value(L, archive.metadata);
@@ -103,14 +72,11 @@ static int deserialize(lua_State *L) {
 }
 
 static int return_value(lua_State *L, oa_value value) {
-  luaL_checkstack(L, 2 * OA_JSON_DEPTH, NULL);
   oa_lua_push_value(L, value);
   return 1;
 }
 
-static int encode_json(lua_State *L) {
-  return return_value(L, oa_json_encode(oa_lua_context(L), to_document(L, 1, 0)));
-}
+static int encode_json(lua_State *L) { return return_value(L, oa_json_encode(oa_lua_context(L), to_document(L, 1))); }
 
 static int decode_json(lua_State *L) {
   oa_value text = check_string(L, 1, "the text");

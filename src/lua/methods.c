@@ -2,8 +2,8 @@
 #include "core/ops/ops.h"
 #include "lua/binding.h"
 
-// For the methods that run without a frame: only a call that is about to fail opens one, for its name.
-static oa_matrix *self(lua_State *L, const char *method) {
+// Only a call that is about to fail opens a frame, for its name.
+oa_matrix *oa_lua_check_self(lua_State *L, const char *method) {
   const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
   if (handle && handle->matrix && handle->state->ctx) return handle->matrix;
   oa_frame enclosing = oa_lua_enter(L, method);
@@ -16,7 +16,7 @@ static oa_matrix *self(lua_State *L, const char *method) {
 }
 
 static int shape(lua_State *L) {
-  oa_shape sizes = self(L, "shape")->shape;
+  oa_shape sizes = oa_lua_check_self(L, "shape")->shape;
   lua_createtable(L, sizes.rank, 0);
   for (int axis = 0; axis < sizes.rank; axis++) {
     lua_pushinteger(L, sizes.size[axis]);
@@ -26,7 +26,7 @@ static int shape(lua_State *L) {
 }
 
 static int size(lua_State *L) {
-  const oa_matrix *m = self(L, "size");
+  const oa_matrix *m = oa_lua_check_self(L, "size");
   if (lua_isnoneornil(L, 2)) {
     lua_pushinteger(L, oa_elements(m));
     return 1;
@@ -42,23 +42,23 @@ static int size(lua_State *L) {
 }
 
 static int length(lua_State *L) {
-  lua_pushinteger(L, self(L, "size")->shape.size[0]);
+  lua_pushinteger(L, oa_lua_check_self(L, "size")->shape.size[0]);
   return 1;
 }
 
 static int dtype(lua_State *L) {
-  const oa_matrix *m = self(L, "dtype");
+  const oa_matrix *m = oa_lua_check_self(L, "dtype");
   lua_pushstring(L, m->quantization ? oa_quantization_name(m->quantization) : oa_dtype_name(m->dtype));
   return 1;
 }
 
 static int device(lua_State *L) {
-  lua_pushstring(L, oa_device_of(self(L, "device"))->name);
+  lua_pushstring(L, oa_device_of(oa_lua_check_self(L, "device"))->name);
   return 1;
 }
 
 static int keep(lua_State *L) {
-  self(L, "keep");
+  oa_lua_check_self(L, "keep");
   oa_lua_keep_handle(oa_lua_to_handle(L, 1));
   lua_settop(L, 1);
   return 1;
@@ -66,19 +66,19 @@ static int keep(lua_State *L) {
 
 static int release(lua_State *L) {
   oa_lua_handle *handle = oa_lua_to_handle(L, 1);
-  if (!handle) self(L, "free");
+  if (!handle) oa_lua_check_self(L, "free");
   oa_lua_release_handle(handle);
   return 0;
 }
 
 static int zero_grad(lua_State *L) {
-  oa_drop_gradient(oa_lua_context(L), self(L, "zeroGrad"));
+  oa_drop_gradient(oa_lua_context(L), oa_lua_check_self(L, "zeroGrad"));
   return 0;
 }
 
 static int to(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
-  oa_matrix *m = self(L, "to");
+  oa_matrix *m = oa_lua_check_self(L, "to");
   oa_device *target = oa_lua_check_device(L, 2);
   oa_lua_push_value(L, m->quantization ? oa_quantized_to_device(ctx, m, target) : oa_of(oa_to_device(ctx, m, target)));
   return 1;

@@ -139,6 +139,12 @@ static int is_matrix(lua_State *L) {
   return 1;
 }
 
+// Unlike m:grad(), this makes no handle.
+static int has_gradient(lua_State *L) {
+  lua_pushboolean(L, oa_gradient_of(oa_lua_check_self(L, "hasGradient")) != NULL);
+  return 1;
+}
+
 static int raise_message(lua_State *L) { return oa_lua_raise(L, luaL_checkstring(L, 1)); }
 
 void oa_lua_add_runtime_functions(lua_State *L) {
@@ -159,7 +165,12 @@ void oa_lua_add_runtime_functions(lua_State *L) {
       {NULL, NULL},
   };
   static const luaL_Reg plain[] = {
-      {"clock", clock_seconds}, {"isMatrix", is_matrix}, {"raise", raise_message}, {NULL, NULL}};
+      {"clock", clock_seconds},
+      {"isMatrix", is_matrix},
+      {"hasGradient", has_gradient},
+      {"raise", raise_message},
+      {NULL, NULL},
+  };
   oa_lua_set_functions(L, guarded);
   oa_lua_set_plain_functions(L, plain);
   oa_lua_add_custom_functions(L);

@@ -1,39 +1,50 @@
 // Lua values to the core's values, and back.
 #include "lua/binding.h"
 
-// No op reads deeper tables; the limit also stops one that holds itself.
-// Holes in an array are few, as in {nil, nil, -1}.
-enum { MOST_DEPTH = 3, MOST_HOLES = 8, MOST_ITEMS = 1 << 30 };
+enum { MOST_ITEMS = 1 << 30 };
 
-static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth);
+// The limit on the depth also stops a table that holds itself.
+typedef struct {
+  int most_depth, most_holes;
+} table_limits;
 
-static bool count_entries(lua_State *L, oa_context *ctx, int index, int *items, int *fields) {
+static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth, table_limits limits);
+
+// The key is below the value on top of the stack.
+static bool refuse_key(lua_State *L, oa_context *ctx) {
+  oa_fail(ctx, "a key must be a name without a zero byte, or a position in an array, got %s",
+          OA_DESCRIBE(lua_istable(L, -2) ? (oa_value){.type = OA_TABLE} : oa_lua_to_value(L, -2)));
+  lua_pop(L, 2);
+  return false;
+}
+
+static bool count_entries(lua_State *L, oa_context *ctx, int index, int most_holes, int *items, int *fields) {
   lua_Integer last = 0, numbered = 0, named = 0;
   for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
-    if (lua_type(L, -2) == LUA_TSTRING) {
+    if (lua_type(L, -2) == LUA_TSTRING && strlen(lua_tostring(L, -2)) == lua_rawlen(L, -2)) {
       named++;
     } else if (lua_isinteger(L, -2) && lua_tointeger(L, -2) >= 1) {
       last = oa_max(last, lua_tointeger(L, -2));
       numbered++;
     } else {
-      last = LUA_MAXINTEGER;
+      return refuse_key(L, ctx);
     }
   }
   *items = (int)oa_min(last, MOST_ITEMS);
   *fields = (int)oa_min(named, MOST_ITEMS);
-  return OA_CHECK(ctx, last - numbered <= MOST_HOLES && last <= MOST_ITEMS && named <= MOST_ITEMS,
-                  "a table must be an array that starts at 1, or have names as keys");
+  return OA_CHECK(ctx, last - numbered <= most_holes, "an array has holes before its key " LUA_INTEGER_FMT, last) &&
+         OA_CHECK(ctx, last <= MOST_ITEMS && named <= MOST_ITEMS, "a table has more than %d entries", MOST_ITEMS);
 }
 
-static oa_value convert_table(lua_State *L, oa_context *ctx, int index, int depth) {
-  if (depth == MOST_DEPTH) return OA_REFUSE(ctx, "a table is nested more than %d deep, or holds itself", MOST_DEPTH);
+static oa_value convert_table(lua_State *L, oa_context *ctx, int index, int depth, table_limits limits) {
+  if (depth == limits.most_depth) return OA_REFUSE(ctx, "a table is nested more than %d deep, or holds itself", depth);
   int items, fields, top = lua_gettop(L);
   if (!lua_checkstack(L, 4)) return OA_REFUSE(ctx, "Lua's stack is full");
-  if (!count_entries(L, ctx, index, &items, &fields)) return oa_nil();
+  if (!count_entries(L, ctx, index, limits.most_holes, &items, &fields)) return oa_nil();
   oa_value result = oa_new_table(ctx, items, fields);
   lua_pushnil(L);
   for (int field = 0; !oa_failed(ctx) && lua_next(L, index); lua_pop(L, 1)) {
-    oa_value value = convert(L, ctx, top + 2, depth + 1);
+    oa_value value = convert(L, ctx, top + 2, depth + 1, limits);
     if (lua_type(L, -2) == LUA_TSTRING) {
       result.table->fields[field++] = (oa_field){lua_tostring(L, -2), value};
     } else {
@@ -44,7 +55,7 @@ static oa_value convert_table(lua_State *L, oa_context *ctx, int index, int dept
   return result;
 }
 
-static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth) {
+static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth, table_limits limits) {
   int type = lua_type(L, index);
   const oa_lua_handle *handle = type == LUA_TUSERDATA ? oa_lua_to_handle(L, index) : NULL;
   if (handle && handle->matrix) {
@@ -66,12 +77,19 @@ static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth) {
     const char *text = lua_tolstring(L, index, &length);
     return oa_string(text, length);
   }
-  case LUA_TTABLE: return convert_table(L, ctx, lua_absindex(L, index), depth);
+  case LUA_TTABLE: return convert_table(L, ctx, lua_absindex(L, index), depth, limits);
   default: return (oa_value){.type = OA_FOREIGN, .text = lua_typename(L, type)};
   }
 }
 
-oa_value oa_lua_to_value(lua_State *L, int index) { return convert(L, oa_lua_context(L), index, 0); }
+// No op reads deeper tables. Holes in an array are few, as in {nil, nil, -1}.
+oa_value oa_lua_to_value(lua_State *L, int index) {
+  return convert(L, oa_lua_context(L), index, 0, (table_limits){.most_depth = 3, .most_holes = 8});
+}
+
+oa_value oa_lua_to_document(lua_State *L, int index, int most_depth) {
+  return convert(L, oa_lua_context(L), index, 0, (table_limits){.most_depth = most_depth});
+}
 
 oa_matrix *oa_lua_check_matrix(lua_State *L, int index) {
   oa_context *ctx = oa_lua_context(L);

@@ -6,8 +6,10 @@
 local oa = require "oa"
 local newGroup = require "oa.optim.group"
 local options = require "oa.options"
-local raise = require("oa.native").raise
+local native = require "oa.native"
 local state = require "oa.state"
+
+local hasGradient, raise = native.hasGradient, native.raise
 
 ---The matrices that an optimizer carries for one parameter, by name.
 ---@alias oa.optim.Slots table<string, oa.Matrix>
@@ -32,17 +34,6 @@ Optimizer.__index = Optimizer
 ---@return string
 local function computeDtype(parameter)
   return parameter:dtype() == "f64" and "f64" or "f32"
-end
-
----A handle of a gradient outlives scopes, so this file frees each; left to the collector, it would hold the memory.
----@param parameter oa.Matrix
----@return boolean
-local function hasGradient(parameter)
-  local gradient = parameter:grad()
-  if gradient then
-    gradient:free()
-  end
-  return gradient ~= nil
 end
 
 ---Gives a parameter the slots that the settings call for, reusing those it has.
@@ -81,7 +72,7 @@ local function updateParameter(method, group, parameter, slots)
     method.update(value, gradient:cast(dtype), slots, lr, group.settings)
     oa.castInto(value, parameter)
   end
-  gradient:free()
+  gradient:free() -- its handle outlives scopes, and would hold the memory until a collection
 end
 
 ---@param optimizer oa.optim.Optimizer

@@ -1,0 +1,34 @@
+// Reads Q8_0 and Q4_0 blocks: an f16 scale and then the codes, at an even address.
+#include "dtypes.glsl"
+
+const int Q8 = 1; // as in oa_quantization
+CONSTANT(0) int FORMAT = Q8;
+
+const int BLOCK_LENGTH = 32, HALF = BLOCK_LENGTH / 2, SCALE_BYTES = 2;
+const int BLOCK_BYTES = SCALE_BYTES + (FORMAT == Q8 ? BLOCK_LENGTH : HALF);
+
+// Neighbouring invocations share a block. Quarter q is its elements 4 q to 4 q + 3, and those HALF further on.
+const int QUARTERS = 4;
+
+struct Quarter {
+  vec4 low, high;
+  float scale;
+};
+
+int first_element_of(int quarter) { return quarter / QUARTERS * BLOCK_LENGTH + quarter % QUARTERS * 4; }
+
+// Four signed bytes of the codes, from an even position on.
+ivec4 code_bytes(address block, int first) {
+  int front = int(u16_at(block + SCALE_BYTES, first / 2)), back = int(u16_at(block + SCALE_BYTES, first / 2 + 1));
+  return ivec4(front << 24, front << 16, back << 24, back << 16) >> 24;
+}
+
+// `quarter` counts on through consecutive blocks.
+Quarter load_quarter(address blocks, int quarter) {
+  address block = element(blocks, quarter / QUARTERS, BLOCK_BYTES);
+  int first = quarter % QUARTERS * 4;
+  ivec4 bytes = code_bytes(block, first);
+  float scale = from_f16(uint(u16_at(block, 0)));
+  if (FORMAT == Q8) return Quarter(vec4(bytes), vec4(code_bytes(block, HALF + first)), scale);
+  return Quarter(vec4((bytes & 15) - 8), vec4((bytes >> 4 & 15) - 8), scale);
+}
