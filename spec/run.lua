@@ -6,10 +6,8 @@ if not package.searchpath("busted.runner", package.path) then
   os.exit(1)
 end
 
--- Loaded before busted insulates the spec files, which would otherwise open the library anew for each.
-require "oa"
-require "spec.support"
-
+-- Insulation would load modules anew for each spec file, and leave two copies of one with different state.
+table.insert(arg, 1, "--no-auto-insulate")
 table.insert(arg, 1, "--output=spec.reporter")
 local exit = os.exit
 require("busted.compatibility").exit = function(failures) exit(failures == 0, true) end -- a count would wrap at 256
