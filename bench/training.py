@@ -12,12 +12,18 @@ def training_step(model, shape, prepare):
     def random_ids():
         return torch.randint(shape.vocabulary, (shape.batch, shape.context))
 
-    batches = itertools.cycle([(random_ids(), random_ids()) for _ in range(BATCHES)])
+    def random_batch():
+        if not hasattr(shape, "image"):
+            return random_ids(), random_ids()
+        images = torch.rand(shape.batch, *shape.image).to(memory_format=torch.channels_last)
+        return images, torch.randint(shape.classes, (shape.batch,))
+
+    batches = itertools.cycle([random_batch() for _ in range(BATCHES)])
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
 
     @prepare
-    def loss_of(ids, labels):
-        return F.cross_entropy(model(ids).flatten(0, 1), labels.flatten())
+    def loss_of(inputs, labels):
+        return F.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
 
     def step():
         optimizer.zero_grad()

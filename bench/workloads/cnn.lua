@@ -1,0 +1,10 @@
+local nn = require "oa.nn"
+local trainingStep = require "bench.training"
+
+local model = nn.Sequential {
+  nn.Conv2d(1, 32, 3, { padding = 1 }), nn.ReLU(), nn.MaxPool2d(2),
+  nn.Conv2d(32, 64, 3, { padding = 1 }), nn.ReLU(), nn.MaxPool2d(2),
+  nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10),
+}
+
+return trainingStep(model, { batch = 64, image = { 1, 28, 28 }, classes = 10 })
