@@ -37,8 +37,8 @@ local function newStage(inputs, outputs, batchNorm)
   return nn.Sequential {
     nn.Conv2d(inputs, outputs, 3, { padding = 1, bias = not batchNorm }),
     batchNorm and nn.BatchNorm2d(outputs) or nn.Identity(),
-    nn.MaxPool2d(2), -- It commutes with the ReLU, which then has a quarter of the work.
     nn.ReLU(),
+    nn.MaxPool2d(2),
   }
 end
 

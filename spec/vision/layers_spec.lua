@@ -105,6 +105,18 @@ describe("an image layer", function()
     assert.same({ 2 }, norm.num_batches_tracked:toTable())
   end)
 
+  it("gives the same inside a Sequential, which pools before a ReLU", function()
+    local pool, x = nn.MaxPool2d(3, { stride = 1 }), (oa.randN { 2, 2, 6, 6 } - 1):round()
+    local function differentiate(forward)
+      local leaf = x:detach():requiresGrad(true)
+      local y = forward(leaf)
+      y:sum():backward()
+      return { y:toTable(), leaf:grad():toTable() }
+    end
+    local inOrder = differentiate(function(leaf) return pool(leaf:relu()) end)
+    assert.same(inOrder, differentiate(nn.Sequential { nn.ReLU(), pool }))
+  end)
+
   it("names itself in a refusal", function()
     local images = oa.zeros { 1, 2, 4, 4 }
     assertFails(function() nn.Conv2d(3, 4, 3, { groups = 2 }) end, "nn.Conv2d", "2 groups", "3 inputs")

@@ -18,9 +18,8 @@ static void batch_norm_gradients(oa_context *ctx, oa_matrix *const saved[4], oa_
   gradients[0] = oa_new_like(ctx, saved[0]);
   for (int i = 1; i < 3; i++) gradients[i] = (oa_elements(dy) > 0 ? oa_new : oa_zeros)(ctx, dy->dtype, saved[1]->shape);
   oa_matrix *inputs[] = {saved[0], saved[1], saved[2], saved[3], dy};
-  for (int i = 0; i < OA_COUNT(inputs); i++) inputs[i] = oa_dense(ctx, inputs[i]);
-  oa_run(ctx, oa_kernel_batch_norm_backward, (oa_matrices){gradients, 3}, (oa_matrices){inputs, OA_COUNT(inputs)},
-         OA_PARAMS(params));
+  for (int i = 0; i < 5; i++) inputs[i] = oa_dense(ctx, inputs[i]);
+  oa_run(ctx, oa_kernel_batch_norm_backward, (oa_matrices){gradients, 3}, (oa_matrices){inputs, 5}, OA_PARAMS(params));
 }
 
 static void batch_norm_gradient(oa_context *ctx, const oa_backward *pass) {

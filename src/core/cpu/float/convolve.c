@@ -76,8 +76,10 @@ static void multiply_patch(const patch_product *p) {
     multiply_all_rows(p, 1, true);
   } else if (p->columns <= LANES) {
     multiply_all_rows(p, 1, false);
-  } else if (TILE_VECTORS == 2 || p->columns <= 2 * LANES) {
+#if TILE_VECTORS > 2
+  } else if (p->columns <= 2 * LANES) {
     multiply_all_rows(p, 2, false);
+#endif
   } else {
     multiply_all_rows(p, TILE_VECTORS, false);
   }

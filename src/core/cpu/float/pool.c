@@ -57,7 +57,8 @@ FUNCTION void pool_strip(const pool_job *job, int64_t plane, int64_t j, int64_t 
       vector_bits column = columns + (real_bits)first_tap, row_offset = (real_bits)row - (vector_bits){0};
       for (int64_t tap = first_tap; tap < end_tap; tap++, column += 1) {
         vector v = load_every(job, row + left + tap, known_stride) * job->sign;
-        vector_bits wins = ~(v <= best) & (best == best) & (column >= 0) & (column < (real_bits)width);
+        // A NaN fails both comparisons: it beats any number, and nothing beats it.
+        vector_bits wins = ~(v <= best) & (best <= INFINITY) & (column >= 0) & (column < (real_bits)width);
         best = choose(wins, v, best);
         offsets = choose_bits(wins, column + row_offset, offsets);
       }

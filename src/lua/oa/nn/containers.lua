@@ -2,13 +2,14 @@
 
 local oa = require "oa"
 local Linear = require("oa.nn.linear").Linear
+local MaxPool2d = require("oa.nn.pools").MaxPool2d
 local Module = require("oa.nn.module").Module
 local ReLU = require("oa.nn.activations").ReLU
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local tree = require "oa.nn.tree"
 
-local linearForward, reluForward = Linear.forward, ReLU.forward
+local linearForward, reluForward, maxPoolForward = Linear.forward, ReLU.forward, MaxPool2d.forward
 
 ---Feeds each layer's result to the next. The layers are its array elements: `model[1]` to `model[#model]`.
 ---@class oa.nn.Sequential: oa.nn.Module
@@ -37,6 +38,8 @@ function Sequential:forward(x)
     if forward == linearForward and index < count and self[index + 1].forward == reluForward then
       ---@cast layer oa.nn.Linear
       x, index = oa.linearRelu(x, layer.weight, layer.bias), index + 2
+    elseif forward == reluForward and index < count and self[index + 1].forward == maxPoolForward then
+      x, index = oa.relu(maxPoolForward(self[index + 1], x)), index + 2 -- They commute, and the pool shrinks x.
     else
       x, index = forward(layer, x), index + 1
     end
