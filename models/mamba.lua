@@ -4,7 +4,6 @@ local oa = require "oa"
 local LanguageModel = require "oa.models.language"
 local nn = require "oa.nn"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 
 local EMBEDDING_DEVIATION = 0.02
 local LARGEST_DEFAULT_HEAD = 32
@@ -104,9 +103,7 @@ end
 ---@param states? oa.nn.Mamba3State[]
 ---@return oa.Matrix logits `[B, S, vocabulary]`
 function Mamba:forward(ids, states)
-  if not oa.isMatrix(ids) or #ids:shape() ~= 2 then
-    raise(("models.Mamba: the ids must be [batch, positions], got %s"):format(options.show(ids)))
-  end
+  self:checkIds(ids)
   local x = self.dropout(self.tokens(ids))
   for index, block in ipairs(self.blocks) do
     x = x + self.dropout(block.mixer(block.norm(x), states and states[index]))
