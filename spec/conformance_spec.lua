@@ -1,11 +1,11 @@
-local oa = require "oa"
+-- On the CPU; spec/vulkan/ runs the same cases on the other devices.
 local conformance = require "spec.conformance"
 
-local function describeOp(op, device)
+local function describeOp(op)
   for _, mode in ipairs(conformance.modes) do
-    if #conformance.select(op, mode, device) > 0 then
+    if #conformance.select(op, mode, "cpu") > 0 then
       it(("%s (%s)"):format(op.name, mode.name), function()
-        local passed, failures = conformance.run(op, mode, device)
+        local passed, failures = conformance.run(op, mode, "cpu")
         if #failures > 0 then error(table.concat(failures, "\n"), 0) end
         assert.is_true(passed > 0, "every case was skipped")
       end)
@@ -14,10 +14,7 @@ local function describeOp(op, device)
 end
 
 for _, file in ipairs(conformance.files()) do
-  local ops = conformance.load(file)
-  for _, device in ipairs(oa.devices()) do
-    describe(("conformance of %s on %s:"):format(file, device.name), function()
-      for _, op in ipairs(ops) do describeOp(op, device.name) end
-    end)
-  end
+  describe(("conformance of %s:"):format(file), function()
+    for _, op in ipairs(conformance.load(file)) do describeOp(op) end
+  end)
 end
