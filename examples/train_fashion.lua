@@ -4,10 +4,10 @@
 
 local oa = require "oa"
 local cli, data, models, nn, optim = oa.cli, oa.data, oa.models, oa.nn, oa.optim
-local dataset = dofile(arg[0]:match "^(.-)[^/]*$" .. "fashion/dataset.lua")
+local folder = arg[0]:match "^(.-)[^/]*$" .. "fashion/"
+local dataset, runEpochs = dofile(folder .. "dataset.lua"), dofile(folder .. "epochs.lua")
 
 local CLASSES = 10
-local WARMUP_SHARE = 0.1
 
 local command = {
   summary = "Trains an image classifier, then reports its accuracy on the test set, which it uses for nothing else.",
@@ -40,43 +40,6 @@ local architectures = {
 
 ---@param model oa.nn.Module
 ---@param set oa.Matrix[]
----@param flags table<string, any>
-local function train(model, set, flags)
-  local stepsPerEpoch = math.ceil(#set[1] / flags.batch)
-  local steps, step = flags.epochs * stepsPerEpoch, 0
-  local optimizer = optim.AdamW(model:parameters(), { lr = flags.lr, weightDecay = flags.weightDecay })
-  local schedule = optim.linearSchedule(flags.lr, steps, { warmup = math.floor(WARMUP_SHARE * steps) })
-  local progress = cli.progress(steps, { unit = "images", perStep = flags.batch })
-
-  ---@param nextBatch function called here, so that the step's scope releases the batch too
-  ---@return number loss
-  local function trainStep(nextBatch)
-    local images, labels = nextBatch()
-    step = step + 1
-    optimizer:setLr(schedule(step))
-    optimizer:zeroGrad()
-    local loss = oa.crossEntropy(model(dataset.prepare(images)), labels)
-    loss:backward()
-    optimizer:step()
-    return loss:scalar()
-  end
-
-  for epoch = 1, flags.epochs do
-    local nextBatch, total = data.batches(set, flags.batch, { shuffle = true }), 0
-    for _ = 1, stepsPerEpoch do
-      local loss = oa.scope(trainStep, nextBatch)
-      if loss - loss ~= 0 then
-        cli.fail("the loss is not finite at step %d; try a lower --lr", step)
-      end
-      total = total + loss
-      progress:update(step, ("loss %.4f"):format(loss))
-    end
-    progress:log(("epoch %d: training loss %.4f"):format(epoch, total / stepsPerEpoch))
-  end
-end
-
----@param model oa.nn.Module
----@param set oa.Matrix[]
 ---@param batch integer
 ---@return integer
 local function countCorrect(model, set, batch)
@@ -101,8 +64,12 @@ cli.run(command, function(flags)
   local model = architectures[flags.model](training[1]:size(1), training[1]:size(2))
   print(("%s: %d parameters on %s, %d images"):format(flags.model, model:parameterCount(), oa.device(), #training[1]))
 
-  train(model, training, flags)
-  local correct, count = countCorrect(model:eval(), test, flags.batch), #test[1]
+  local optimizer = optim.AdamW(model:parameters(), { lr = flags.lr, weightDecay = flags.weightDecay })
+  runEpochs(optimizer, training, flags, "training loss", function(images, labels)
+    return oa.crossEntropy(model(dataset.prepare(images)), labels)
+  end)
+  model:eval()
+  local correct, count = countCorrect(model, test, flags.batch), #test[1]
   local seconds = oa.clock() - startedAt
   print(("Test accuracy %.2f%% (%d of %d) after %.0f s"):format(100 * correct / count, correct, count, seconds))
 end)

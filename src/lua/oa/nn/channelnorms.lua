@@ -44,9 +44,7 @@ function BatchNorm2d:forward(x)
 end
 
 ---A layer norm over the channels at each position of `[N, C, ...]`.
----@class oa.nn.ChannelNorm: oa.nn.Module
----@field weight oa.Matrix `[channels]`
----@field bias? oa.Matrix `[channels]`
+---@class oa.nn.ChannelNorm: oa.nn.LayerNorm
 local ChannelNorm = LayerNorm:extend "ChannelNorm"
 
 local channelNormSchema = { bias = options.boolean(true), eps = options.nonNegative(1e-5) }

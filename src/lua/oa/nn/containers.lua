@@ -39,7 +39,7 @@ function Sequential:forward(x)
       ---@cast layer oa.nn.Linear
       x, index = oa.linearRelu(x, layer.weight, layer.bias), index + 2
     elseif forward == reluForward and index < count and self[index + 1].forward == maxPoolForward then
-      x, index = oa.relu(maxPoolForward(self[index + 1], x)), index + 2 -- They commute, and the pool shrinks x.
+      x, index = oa.relu(self[index + 1](x)), index + 2 -- They commute, and the pool shrinks x.
     else
       x, index = forward(layer, x), index + 1
     end

@@ -1,0 +1,43 @@
+-- The training loop of the examples that learn from images: shuffled epochs, under a rate that rises and falls.
+
+local oa = require "oa"
+local cli, data, optim = oa.cli, oa.data, oa.optim
+
+local WARMUP_SHARE = 0.1
+
+---@param optimizer oa.optim.Optimizer
+---@param set oa.Matrix[] the matrices that are cut into batches
+---@param flags table<string, any> with `epochs`, `batch` and `lr`
+---@param measure string the name of the figure that is shown
+---@param lossOf fun(...: oa.Matrix): oa.Matrix, oa.Matrix? from a batch, what to minimise and, if another, that figure
+return function(optimizer, set, flags, measure, lossOf)
+  local stepsPerEpoch = math.ceil(#set[1] / flags.batch)
+  local steps, step = flags.epochs * stepsPerEpoch, 0
+  local schedule = optim.linearSchedule(flags.lr, steps, { warmup = math.floor(WARMUP_SHARE * steps) })
+  local progress = cli.progress(steps, { unit = "images", perStep = flags.batch })
+
+  ---@param nextBatch function called here, so that the step's scope releases the batch too
+  ---@return number
+  local function trainStep(nextBatch)
+    optimizer:zeroGrad()
+    local loss, shown = lossOf(nextBatch())
+    loss:backward()
+    optimizer:step()
+    return (shown or loss):scalar()
+  end
+
+  for epoch = 1, flags.epochs do
+    local nextBatch, total = data.batches(set, flags.batch, { shuffle = true }), 0
+    for _ = 1, stepsPerEpoch do
+      step = step + 1
+      optimizer:setLr(schedule(step))
+      local value = oa.scope(trainStep, nextBatch)
+      if value - value ~= 0 then
+        cli.fail("the loss is not finite at step %d; try a lower --lr", step)
+      end
+      total = total + value
+      progress:update(step, ("%s %.4f"):format(measure, value))
+    end
+    progress:log(("epoch %d: %s %.4f"):format(epoch, measure, total / stepsPerEpoch))
+  end
+end
