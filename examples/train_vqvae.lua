@@ -4,9 +4,9 @@
 
 local oa = require "oa"
 local cli, data, optim = oa.cli, oa.data, oa.optim
-local dataset = dofile(arg[0]:match "^(.-)[^/]*$" .. "fashion/dataset.lua")
+local folder = arg[0]:match "^(.-)[^/]*$" .. "fashion/"
+local dataset, train = dofile(folder .. "dataset.lua"), dofile(folder .. "train.lua")
 
-local WARMUP_SHARE = 0.05
 local PICTURE_ROWS, PAIRS_PER_ROW = 8, 6
 
 local command = {
@@ -23,42 +23,6 @@ local command = {
     { name = "seed", type = "integer", default = 1337, help = "for the weights and the order of the images" },
   },
 }
-
----@param model oa.models.VQVAE
----@param images oa.Matrix
----@param flags table<string, any>
-local function train(model, images, flags)
-  local stepsPerEpoch = math.ceil(#images / flags.batch)
-  local steps, step = flags.epochs * stepsPerEpoch, 0
-  local optimizer = optim.Adam(model:parameters(), { lr = flags.lr })
-  local schedule = optim.linearSchedule(flags.lr, steps, { warmup = math.floor(WARMUP_SHARE * steps) })
-  local progress = cli.progress(steps, { unit = "images", perStep = flags.batch })
-
-  ---@param nextBatch function
-  ---@return number squaredError
-  local function trainStep(nextBatch)
-    optimizer:zeroGrad()
-    local loss, squaredError = model:loss(dataset.prepare(nextBatch()))
-    loss:backward()
-    optimizer:step()
-    return squaredError:scalar()
-  end
-
-  for epoch = 1, flags.epochs do
-    local nextBatch, total = data.batches({ images }, flags.batch, { shuffle = true }), 0
-    for _ = 1, stepsPerEpoch do
-      step = step + 1
-      optimizer:setLr(schedule(step))
-      local squaredError = oa.scope(trainStep, nextBatch)
-      if squaredError - squaredError ~= 0 then
-        cli.fail("the loss is not finite at step %d; try a lower --lr", step)
-      end
-      total = total + squaredError
-      progress:update(step, ("squared error %.4f"):format(squaredError))
-    end
-    progress:log(("epoch %d: squared error %.4f"):format(epoch, total / stepsPerEpoch))
-  end
-end
 
 ---@param model oa.models.VQVAE
 ---@param images oa.Matrix
@@ -96,12 +60,14 @@ cli.run(command, function(flags)
   if flags.threads then
     oa.setThreads(flags.threads)
   end
-  local training, test = dataset.read(flags.data, "train")[1], dataset.read(flags.data, "t10k")[1]
+  local training, test = dataset.read(flags.data, "train"), dataset.read(flags.data, "t10k")[1]
   oa.setRngSeed(flags.seed)
   local model = oa.models.VQVAE { codes = flags.codes }
-  print(("VQ-VAE: %d parameters on %s, %d images"):format(model:parameterCount(), oa.device(), #training))
+  print(("VQ-VAE: %d parameters on %s, %d images"):format(model:parameterCount(), oa.device(), #training[1]))
 
-  train(model, training, flags)
+  train(training, optim.Adam(model:parameters()), flags, function(images)
+    return (model:loss(dataset.prepare(images)))
+  end)
   local squaredError, codesUsed = oa.noGrad(evaluate, model:eval(), test, flags.batch)
   print(("Test squared error %.4f, with %d of %d codes in use"):format(squaredError, codesUsed, flags.codes))
   data.savePng(flags.out, oa.noGrad(drawPairs, model, test))

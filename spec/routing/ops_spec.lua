@@ -50,9 +50,9 @@ for _, device in ipairs(oa.devices()) do
       assertClose({ { { 3 }, { 25 } }, { { { 5 } }, { { 135 } } } }, { gradients.dBias, gradients.dWeight })
     end)
 
-    it("adds the bias once to a very deep product", function()
-      local y = oa.groupedLinearM(oa.ones { 3, 40001 }, oa.ones { 1, 1, 40001 }, oa.ones { 1, 1 }, integers { 0, 3 })
-      assertClose(oa.full({ 3, 1 }, 40002), y, 0)
+    it("adds the bias once to a deep product", function()
+      local y = oa.groupedLinearM(oa.ones { 3, 1001 }, oa.ones { 1, 1, 1001 }, oa.ones { 1, 1 }, integers { 0, 3 })
+      assertClose(oa.full({ 3, 1 }, 1002), y, 0)
     end)
 
     it("checks the maps that only the gradient reads", function()

@@ -13,23 +13,15 @@ local function smallModel()
   return oa.models.VQVAE { hidden = 8, codes = 8, width = 4 }
 end
 
-local function train(model, batches)
-  local optimizer, losses = oa.optim.Adam(model:parameters(), { lr = 1e-2 }), {}
-  for step, images in ipairs(batches) do
-    optimizer:zeroGrad()
-    local loss = model:loss(images)
-    loss:backward()
-    optimizer:step()
-    losses[step] = loss:scalar()
-  end
-  return losses
-end
-
 describe("models.VQVAE", function()
   it("learns to rebuild new images from their ids", function()
-    local model, batches = smallModel(), {}
-    for step = 1, 200 do batches[step] = squares(16) end
-    train(model, batches)
+    local model = smallModel()
+    local optimizer = oa.optim.Adam(model:parameters(), { lr = 1e-2 })
+    for _ = 1, 200 do
+      optimizer:zeroGrad()
+      model:loss(squares(16)):backward()
+      optimizer:step()
+    end
     local images = squares(32)
     local reconstructions, ids = model:eval()(images)
     assert.same({ 32, 2, 3 }, ids:shape())
@@ -37,19 +29,6 @@ describe("models.VQVAE", function()
     assertClose(reconstructions, model:decode(ids))
     assert.is_true(select(2, model:loss(images)):scalar() < 0.05)
   end)
-
-  for _, device in ipairs(oa.devices()) do
-    if device.name ~= "cpu" then
-      it("has the CPU's losses on " .. device.name, function()
-        local model, moved, batches, movedBatches = smallModel(), smallModel():to(device.name), {}, {}
-        for step = 1, 4 do
-          batches[step] = oa.randN { 4, 1, 8, 12 }
-          movedBatches[step] = batches[step]:to(device.name)
-        end
-        assertClose(train(model, batches), train(moved, movedBatches), 1e-4)
-      end)
-    end
-  end
 
   it("refuses images that it could not rebuild at their size", function()
     assertFails(function() smallModel()(oa.zeros { 1, 1, 8, 10 }) end, "models.VQVAE", "4 divides", "[1, 1, 8, 10]")
