@@ -7,6 +7,10 @@ int B = table_entry(0), L = table_entry(1), H = table_entry(2), G = table_entry(
 int P = table_entry(5), N = table_entry(6), A = table_entry(7);
 int CHUNK_TOKENS = table_entry(8), CHUNKS = table_entry(9), CHUNK_ROWS = CHUNK_TOKENS * RANK;
 
+// What one dispatch does. As constants, these would multiply the pipelines and save next to nothing.
+bool REVERSE = table_entry(10) != 0, KEYS = table_entry(11) != 0;
+int FIRST_STEP = table_entry(12), END_STEP = table_entry(13);
+
 // A "place" is an index into [B, L, H]; the next token of the same head is H places on.
 struct Chunk {
   int number; // in [B, H, CHUNKS]

@@ -3,8 +3,6 @@
 // A workgroup takes ANGLES angles of one head, and cuts the sequence into a slice per invocation.
 #include "common.glsl"
 
-CONSTANT(0) bool REVERSE = false;
-
 struct Arguments {
   address theta, angle, dt, initial;
 };

@@ -11,9 +11,6 @@
 #include "common.glsl"
 #include "team.glsl"
 
-CONSTANT(0) bool REVERSE = false;
-CONSTANT(1) bool KEYS = false;
-
 struct Arguments {
   address result, dfactors, mixing, mixed, probe, states, weights, own;
 };

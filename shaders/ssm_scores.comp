@@ -1,9 +1,7 @@
 #version 460
-// Each chunk's left right^T, `raw` and `weighted`: the scores and the mixing from q and k, or for VALUES their
+// Each chunk's left right^T, `raw` and `weighted`: with KEYS the scores and the mixing, from q and k; otherwise their
 // gradients, the other way round, from dout and v.
 #include "common.glsl"
-
-CONSTANT(0) bool VALUES = false;
 
 struct Arguments {
   address weighted, raw, left, right, weights, skip;
@@ -26,7 +24,7 @@ float weigh(Chunk chunk, int row, int column, float score) {
 void main() {
   ivec2 corner;
   Chunk chunk = chunk_numbered(find_square(CHUNK_ROWS, CHUNK_ROWS, corner));
-  int width = VALUES ? P : N;
+  int width = KEYS ? N : P;
   multiply(chunk_block(chunk, args.left, width), false, chunk_block(chunk, args.right, width), true, corner);
   if (args.raw != 0) store_sums(square_block(chunk, args.raw), corner);
   ivec2 own = corner + ivec2(TILE_ROW, TILE_COLUMN);

@@ -3,16 +3,12 @@
 // A workgroup takes one square of one head's state across a range of chunks.
 #include "common.glsl"
 
-CONSTANT(0) bool REVERSE = false;
-
 struct Arguments {
   address states, final, values, keys, weights, initial, last_value, last_key, previous;
 };
 PUSH_ARGUMENTS;
 #include "ssm.glsl"
 #include "ssm_tiles.glsl"
-
-int FIRST_STEP = table_entry(10), END_STEP = table_entry(11);
 
 int chunk_at(int item, int step) { return item * CHUNKS + (REVERSE ? CHUNKS - 1 - step : step); }
 
@@ -31,7 +27,7 @@ void main() {
   if (FIRST_STEP > 0) {
     load_sums(first, corner);
   } else {
-    if (!REVERSE && args.initial != 0) resume(item, corner);
+    if (args.initial != 0) resume(item, corner);
     store_sums(first, corner);
   }
   for (int step = FIRST_STEP; step < END_STEP; step++) {

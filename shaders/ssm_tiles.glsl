@@ -35,16 +35,13 @@ Block state_block(int number, address base) { return dense_block(base, number * 
 
 int row_offset(Block block, int row) { return row / block.run * block.run_stride + row % block.run * block.columns; }
 
-// Four elements of a row; what lies outside is 0.
+// Four elements of a row; what lies outside is 0. The loads are clamped, so that none waits for a branch.
 vec4 load_four(Block block, int row, int column) {
-  vec4 values = vec4(0);
-  if (row >= block.rows) return values;
-  int offset = row_offset(block, row) + column;
-  float factor = block.factors != 0 ? f32_at(block.factors, row / block.run * block.factor_stride) : 1;
-  [[unroll]] for (int j = 0; j < 4; j++) {
-    if (column + j < block.columns) values[j] = f32_at(block.base, offset + j) * factor;
-  }
-  return values;
+  int inside = min(row, block.rows - 1), offset = row_offset(block, inside);
+  vec4 values;
+  [[unroll]] for (int j = 0; j < 4; j++) values[j] = f32_at(block.base, offset + min(column + j, block.columns - 1));
+  if (block.factors != 0) values *= f32_at(block.factors, inside / block.run * block.factor_stride);
+  return mix(vec4(0), values, lessThan(column + ivec4(0, 1, 2, 3), ivec4(row < block.rows ? block.columns : 0)));
 }
 
 void store_four(Block block, int row, int column, vec4 values) {
@@ -72,12 +69,13 @@ int find_square(int rows, int columns, out ivec2 corner) {
 }
 
 void share(int operand, Block block, bool rows_are_depth, int side, int depth) {
-  [[unroll]] for (int i = 0; i < 4; i++) {
+  ivec2 corner = rows_are_depth ? ivec2(depth, side) : ivec2(side, depth);
+  for (int i = 0; i < 4; i++) {
     int row = THREAD / 8 + 8 * i;
+    vec4 values = load_four(block, corner.x + row, corner.y + TILE_COLUMN);
     if (rows_are_depth) {
-      tiles[(operand * SIDE + row) * PITCH + THREAD % 8] = load_four(block, depth + row, side + TILE_COLUMN);
+      tiles[(operand * SIDE + row) * PITCH + THREAD % 8] = values;
     } else {
-      vec4 values = load_four(block, side + row, depth + TILE_COLUMN);
       int first = (operand * SIDE + TILE_COLUMN) * PITCH + row / 4;
       [[unroll]] for (int j = 0; j < 4; j++) tiles[first + j * PITCH][row % 4] = values[j];
     }
@@ -91,7 +89,7 @@ void multiply(Block a, bool transpose_a, Block b, bool transpose_b, ivec2 corner
     share(0, a, transpose_a, corner.x, depth);
     share(1, b, !transpose_b, corner.y, depth);
     barrier();
-    [[unroll]] for (int d = 0; d < SIDE; d++) {
+    for (int d = 0; d < SIDE; d++) {
       vec4 from_a = tiles[d * PITCH + THREAD / 8], from_b = tiles[(SIDE + d) * PITCH + THREAD % 8];
       [[unroll]] for (int i = 0; i < 4; i++) sums[i] += from_a[i] * from_b;
     }

@@ -17,22 +17,31 @@ typedef struct {
   oa_matrix *const *inputs;
   oa_ssm_params sizes;
   int64_t chunk_tokens, chunk_rows, chunks;
-  int64_t items, places;        // B H, and B L H
-  int64_t first_step, end_step; // of the current dispatch of ssm_states.comp
+  int64_t items, places; // B H, and B L H
   oa_matrix *weights, *theta, *q, *k, *states, *scores, *mixing;
 } scan;
 
+// What one dispatch does; each shader says what it makes of these.
+typedef struct {
+  bool reverse, keys;
+  int64_t first_step, end_step;
+} task;
+
 // The shader's Arguments are the addresses of `written` and then of `read`.
-static void run(const scan *s, oa_gpu_dispatch dispatch, oa_matrices written, oa_matrices read) {
+static void run_task(const scan *s, oa_gpu_dispatch dispatch, task t, oa_matrices written, oa_matrices read) {
   oa_address addresses[OA_GPU_ARGUMENT_BYTES / sizeof(oa_address)] = {0};
   for (int i = 0; i < written.count; i++) addresses[i] = oa_gpu_writes(s->gpu, written.items[i]);
   for (int i = 0; i < read.count; i++) addresses[written.count + i] = oa_gpu_reads(s->gpu, read.items[i]);
   const oa_ssm_params *z = &s->sizes;
-  const int32_t table[] = {z->batch,      z->length, z->heads,        z->groups, z->rank,       z->head_size,
-                           z->state_size, z->angles, s->chunk_tokens, s->chunks, s->first_step, s->end_step};
+  const int32_t table[] = {z->batch,  z->length,       z->heads,  z->groups, z->rank, z->head_size, z->state_size,
+                           z->angles, s->chunk_tokens, s->chunks, t.reverse, t.keys,  t.first_step, t.end_step};
   dispatch.arguments = OA_PARAMS(addresses);
   dispatch.table = OA_PARAMS(table);
   oa_gpu_run(s->gpu, &dispatch);
+}
+
+static void run(const scan *s, oa_gpu_dispatch dispatch, oa_matrices written, oa_matrices read) {
+  run_task(s, dispatch, (task){0}, written, read);
 }
 
 static int64_t squares(int64_t extent) { return oa_divide_up(extent, SIDE); }
@@ -57,42 +66,40 @@ static oa_matrix *new_per_chunk(const scan *s, int64_t rows, int64_t columns) {
 
 static void sum_angles(const scan *s, oa_matrix *theta, oa_matrix *initial, bool reverse) {
   int64_t slices = OA_GPU_THREADS / ANGLES_PER_GROUP, loops = 2 * oa_divide_up(s->sizes.length, slices) + slices + 4;
-  run(s,
-      (oa_gpu_dispatch){.shader = &oa_shader_ssm_angles,
-                        .groups = s->items * oa_divide_up(s->sizes.angles, ANGLES_PER_GROUP),
-                        .constants = {reverse},
-                        .loops = loops,
-                        .work = 20 * loops},
-      OA_LIST(theta), OA_LIST(s->inputs[OA_SSM_ANGLE], s->inputs[OA_SSM_DT], initial));
+  run_task(s,
+           (oa_gpu_dispatch){.shader = &oa_shader_ssm_angles,
+                             .groups = s->items * oa_divide_up(s->sizes.angles, ANGLES_PER_GROUP),
+                             .loops = loops,
+                             .work = 20 * loops},
+           (task){.reverse = reverse}, OA_LIST(theta), OA_LIST(s->inputs[OA_SSM_ANGLE], s->inputs[OA_SSM_DT], initial));
 }
 
 // The state before each chunk, or in reverse the gradient of the one after each; NULL if there is only a zero one.
 // `initial` has an entry per oa_ssm_state, and `final` comes with them.
-static oa_matrix *pass_states(scan *s, oa_matrix *values, oa_matrix *keys, oa_matrix *const *initial, oa_matrix *final,
-                              bool reverse) {
+static oa_matrix *pass_states(const scan *s, oa_matrix *values, oa_matrix *keys, oa_matrix *const *initial,
+                              oa_matrix *final, bool reverse) {
   int64_t steps = final ? s->chunks : s->chunks - 1, depth = squares(s->chunk_rows);
   if (steps == 0) return NULL;
   int64_t most = oa_max(oa_min(s->gpu->loop_budget / LOOPS_PER_SQUARE / depth - 3, MOST_STEPS_PER_DISPATCH), 1);
   oa_matrix *states = new_per_chunk(s, s->sizes.head_size, s->sizes.state_size);
-  for (s->first_step = 0; s->first_step < steps; s->first_step = s->end_step) {
-    s->end_step = oa_min(s->first_step + most, steps);
+  for (task t = {.reverse = reverse}; t.first_step < steps; t.first_step = t.end_step) {
+    t.end_step = oa_min(t.first_step + most, steps);
     oa_gpu_dispatch dispatch = by_squares(&oa_shader_ssm_states, s->items, s->sizes.head_size, s->sizes.state_size,
-                                          (s->end_step - s->first_step + 1) * depth);
-    dispatch.constants[0] = reverse;
-    run(s, dispatch, OA_LIST(states, final),
-        OA_LIST(values, keys, s->weights, initial[OA_SSM_STATE], initial[OA_SSM_LAST_V], initial[OA_SSM_LAST_KEY],
-                s->inputs[OA_SSM_PREVIOUS]));
+                                          (t.end_step - t.first_step + 1) * depth);
+    run_task(s, dispatch, t, OA_LIST(states, final),
+             OA_LIST(values, keys, s->weights, initial[OA_SSM_STATE], initial[OA_SSM_LAST_V], initial[OA_SSM_LAST_KEY],
+                     s->inputs[OA_SSM_PREVIOUS]));
   }
   return states;
 }
 
 // Returns the weighted product, and fills in `raw` unless that is NULL.
-static oa_matrix *score(const scan *s, oa_matrix *raw, oa_matrix *left, oa_matrix *right, bool values) {
+static oa_matrix *score(const scan *s, oa_matrix *raw, oa_matrix *left, oa_matrix *right, bool keys) {
   oa_matrix *weighted = new_per_chunk(s, s->chunk_rows, s->chunk_rows);
   oa_gpu_dispatch dispatch = by_squares(&oa_shader_ssm_scores, s->items * s->chunks, s->chunk_rows, s->chunk_rows,
-                                        squares(values ? s->sizes.head_size : s->sizes.state_size));
-  dispatch.constants[0] = values;
-  run(s, dispatch, OA_LIST(weighted, raw), OA_LIST(left, right, s->weights, values ? NULL : s->inputs[OA_SSM_SKIP]));
+                                        squares(keys ? s->sizes.state_size : s->sizes.head_size));
+  run_task(s, dispatch, (task){.keys = keys}, OA_LIST(weighted, raw),
+           OA_LIST(left, right, s->weights, keys ? s->inputs[OA_SSM_SKIP] : NULL));
   return weighted;
 }
 
@@ -108,9 +115,8 @@ static oa_matrix *mix(const scan *s, oa_matrix *result, mixture m) {
   oa_matrix *dfactors = m.own && m.states ? new_per_place(s, s->sizes.rank, squares(n)) : NULL;
   oa_gpu_dispatch dispatch = by_squares(&oa_shader_ssm_mix, s->items * s->chunks, s->chunk_rows, m.own ? n : p,
                                         squares(m.own ? p : n) + squares(s->chunk_rows));
-  dispatch.constants[0] = m.reverse;
-  dispatch.constants[1] = m.own != NULL;
-  run(s, dispatch, OA_LIST(result, dfactors), OA_LIST(m.mixing, m.mixed, m.probe, m.states, s->weights, m.own));
+  run_task(s, dispatch, (task){.reverse = m.reverse, .keys = m.own != NULL}, OA_LIST(result, dfactors),
+           OA_LIST(m.mixing, m.mixed, m.probe, m.states, s->weights, m.own));
   return dfactors;
 }
 
@@ -136,7 +142,7 @@ static scan prepare(oa_gpu *gpu, const oa_launch *launch, oa_matrix *const *init
   run(&s, (oa_gpu_dispatch){.shader = &oa_shader_ssm_rotate, .groups = oa_gpu_groups(pairs)}, OA_LIST(s.q, s.k),
       OA_LIST(in[OA_SSM_C], in[OA_SSM_B], in[OA_SSM_C_BIAS], in[OA_SSM_B_BIAS], s.theta));
   s.states = pass_states(&s, in[OA_SSM_V], s.k, initial, final, false);
-  s.mixing = score(&s, s.scores, s.q, s.k, false);
+  s.mixing = score(&s, s.scores, s.q, s.k, true);
   return s;
 }
 
@@ -178,7 +184,7 @@ void oa_gpu_ssm_backward(oa_gpu *gpu, const oa_launch *launch) {
   oa_matrix *v = launch->inputs.items[OA_SSM_V], *dout = launch->inputs.items[OA_SSM_OPERANDS];
   scan s = prepare(gpu, launch, none, NULL);
   oa_matrix *dstates = pass_states(&s, dout, s.q, none, NULL, true), *dmixing = oa_new_like(gpu->ctx, s.scores);
-  oa_matrix *dscores = score(&s, dmixing, dout, v, true);
+  oa_matrix *dscores = score(&s, dmixing, dout, v, false);
   mix(&s, gradients[OA_SSM_V], (mixture){true, s.mixing, dout, s.k, dstates, NULL});
   oa_matrix *dreads = mix(&s, gradients[OA_SSM_C], (mixture){false, dscores, s.k, dout, s.states, s.q});
   oa_matrix *dwrites = mix(&s, gradients[OA_SSM_B], (mixture){true, dscores, s.q, v, dstates, s.k});
