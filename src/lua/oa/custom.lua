@@ -107,7 +107,8 @@ local function zerosFor(slot)
   native.setDevice(slot.device)
   local made, zeros = pcall(native.zeros, slot.shape, slot.dtype)
   native.setDevice(device)
-  return made and zeros or error(zeros, 0)
+  if not made then error(zeros, 0) end
+  return zeros
 end
 
 ---A function of its own, so that the rule captures no matrix.
