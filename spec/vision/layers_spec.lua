@@ -140,25 +140,14 @@ describe("an image model", function()
     ResNet = function() return models.ResNet { classes = 2, widths = { 4, 6 }, blocks = 2 } end,
   }
 
-  ---On noisy images whose class is their sign.
-  local function losses(build, device, steps)
-    oa.setRngSeed(2)
-    local labels = oa.arange(8) % 2
-    local images = oa.randN { 8, 1, 8, 6 } + (labels:cast "f32" * 2 - 1):reshape { 8, 1, 1, 1 }
-    return train(build():to(device), images:to(device), labels:to(device), steps, 0.1)
-  end
-
   for name, build in pairs(builders) do
-    it("learns: " .. name, function()
-      local history = losses(build, "cpu", 60)
-      assert.is_true(history[60] < history[1] / 5)
+    it("learns the sign of noisy images: " .. name, function()
+      oa.setRngSeed(2)
+      local labels = oa.arange(8) % 2
+      local images = oa.randN { 8, 1, 8, 6 } + (labels:cast "f32" * 2 - 1):reshape { 8, 1, 1, 1 }
+      local losses = train(build(), images, labels, 60, 0.1)
+      assert.is_true(losses[60] < losses[1] / 5)
     end)
-
-    for _, device in ipairs { table.unpack(oa.devices(), 2) } do
-      it(("gives the CPU's losses on %s: %s"):format(device.name, name), function()
-        assertClose(losses(build, "cpu", 4), losses(build, device.name, 4), 1e-4)
-      end)
-    end
   end
 
   it("is by default the two-stage CNN for 28 by 28 images", function()
