@@ -132,7 +132,7 @@ static void recurrence_gradient(oa_context *ctx, const oa_backward *pass) {
   for (int i = OA_SSM_V; i <= OA_SSM_DT; i++) dx[i] = oa_new_like(ctx, inputs[i]);
   if (inputs[OA_SSM_ANGLE]) dx[OA_SSM_ANGLE] = oa_new(ctx, dtype, OA_SHAPE(s->batch, s->length, s->heads, s->angles));
   if (inputs[OA_SSM_SKIP]) dx[OA_SSM_SKIP] = oa_new_like(ctx, inputs[OA_SSM_DT]);
-  oa_run(ctx, oa_kernel_ssm_backward, (oa_matrices){dx, OA_SSM_C_BIAS}, (oa_matrices){inputs, OA_COUNT(inputs)},
+  oa_run(ctx, oa_kernel_ssm_backward, (oa_matrices){dx, OA_SSM_C_BIAS}, (oa_matrices){inputs, OA_SSM_OPERANDS + 1},
          OA_PARAMS(*s));
   for (int i = OA_SSM_C; i <= OA_SSM_B; i++) {
     dx[OA_SSM_C_BIAS + i] = oa_alias(ctx, dx[i]);
@@ -144,20 +144,20 @@ static void recurrence_gradient(oa_context *ctx, const oa_backward *pass) {
 // The output [B, L, H, R, P] before the norm. `states`, unless NULL, holds the initial states and gets the final ones.
 static oa_matrix *recur(oa_context *ctx, oa_matrix *const *m, oa_matrix *v, const oa_ssm_params *s,
                         oa_matrix **states) {
+  enum { INPUTS = OA_SSM_OPERANDS + OA_SSM_STATES, OUTPUTS = 1 + OA_SSM_STATES };
   oa_matrix *dt = oa_dense(ctx, m[DT]), *angle = s->angles > 0 ? m[ANGLE] : NULL;
   oa_matrix *current = oa_binary(ctx, oa_formula_mul, oa_unary(ctx, oa_formula_sigmoid, m[TRAP]), dt);
   oa_matrix *previous = oa_binary(ctx, oa_formula_sub, dt, current);
-  oa_matrix *inputs[OA_SSM_OPERANDS + OA_SSM_STATES] = {m[C], m[B], v, m[ADT], current, previous, dt, angle, m[D]};
-  oa_matrix *outputs[1 + OA_SSM_STATES] = {oa_new_like(ctx, v)};
+  oa_matrix *inputs[INPUTS] = {m[C], m[B], v, m[ADT], current, previous, dt, angle, m[D]};
+  oa_matrix *outputs[OUTPUTS] = {oa_new_like(ctx, v)};
   for (int i = 0; i < 2; i++)
     inputs[OA_SSM_C_BIAS + i] = oa_regroup(ctx, m[C_BIAS + i], OA_SHAPE(s->heads, s->rank, s->state_size));
   for (int i = 0; states && i < OA_SSM_STATES; i++) {
     inputs[OA_SSM_OPERANDS + i] = states[i];
     states[i] = outputs[1 + i] = oa_new_like(ctx, states[i]);
   }
-  for (int i = 0; i < OA_COUNT(inputs); i++) inputs[i] = oa_dense(ctx, inputs[i]);
-  oa_run(ctx, oa_kernel_ssm, (oa_matrices){outputs, OA_COUNT(outputs)}, (oa_matrices){inputs, OA_COUNT(inputs)},
-         OA_PARAMS(*s));
+  for (int i = 0; i < INPUTS; i++) inputs[i] = oa_dense(ctx, inputs[i]);
+  oa_run(ctx, oa_kernel_ssm, (oa_matrices){outputs, OUTPUTS}, (oa_matrices){inputs, INPUTS}, OA_PARAMS(*s));
   oa_matrices operands = {inputs, OA_SSM_OPERANDS};
   return oa_record(ctx, recurrence_gradient, OA_LIST(outputs[0]), operands, operands, OA_PARAMS(*s));
 }
