@@ -11,6 +11,7 @@ trainer.flags = {
   { name = "resume", type = "boolean", help = "continue the run in --out, with its settings" },
   { name = "overwrite", type = "boolean", help = "start anew although --out exists" },
   { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
+  { name = "precision", choices = { "f32", "f16" }, default = "f32", help = "f16 lets products use tensor cores" },
   { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
   { name = "steps", type = "count", default = 2000, help = "updates in the whole run" },
   { name = "saveEvery", type = "count", default = 250, help = "steps between validating and saving" },
@@ -30,7 +31,7 @@ trainer.flags = {
 }
 
 -- Flags of this invocation, which a checkpoint does not remember, and those that a resumed run may change.
-local NOT_SAVED = { out = true, resume = true, overwrite = true, device = true, threads = true }
+local NOT_SAVED = { out = true, resume = true, overwrite = true, device = true, precision = true, threads = true }
 local CHANGEABLE = { data = true, steps = true, saveEvery = true }
 -- The flags that go into every model's config, and those that only some take.
 local SIZES = { "width", "blocks", "dropout" }
@@ -270,6 +271,7 @@ end
 ---@param given table<string, true>
 function trainer.main(flags, given)
   oa.setDevice(flags.device)
+  oa.setMatmulPrecision(flags.precision)
   if flags.threads then
     oa.setThreads(flags.threads)
   end

@@ -6,13 +6,13 @@
 
 #include "gpu/vulkan.h"
 
-enum { MOST_ADAPTERS = 16, SOFTWARE_LOOP_BUDGET = 60000 };
+enum { SOFTWARE_LOOP_BUDGET = 60000 };
 
 static int list(oa_context *ctx, oa_device_info *infos, int capacity) {
-  oa_gpu_adapter *adapters = oa_scratch(ctx, MOST_ADAPTERS, sizeof *adapters);
+  oa_gpu_adapter *adapters = oa_scratch(ctx, OA_GPU_ADAPTERS, sizeof *adapters);
   VkInstance instance = adapters ? oa_gpu_instance(NULL) : NULL;
   if (!instance) return 0;
-  int count = oa_gpu_adapters(instance, adapters, MOST_ADAPTERS), listed = 0;
+  int count = oa_gpu_adapters(instance, adapters), listed = 0;
   for (int i = 0; i < count && listed < capacity; i++) {
     if (adapters[i].lacks) continue;
     oa_device_info *info = &infos[listed++];
@@ -33,9 +33,9 @@ static int merit(const oa_gpu_adapter *adapter) {
 
 static bool choose_adapter(oa_vulkan *v, int index) {
   oa_context *ctx = v->gpu.ctx;
-  oa_gpu_adapter *adapters = oa_scratch(ctx, MOST_ADAPTERS, sizeof *adapters);
+  oa_gpu_adapter *adapters = oa_scratch(ctx, OA_GPU_ADAPTERS, sizeof *adapters);
   if (!adapters) return false;
-  int count = oa_gpu_adapters(v->instance, adapters, MOST_ADAPTERS), best = 0;
+  int count = oa_gpu_adapters(v->instance, adapters), best = 0;
   for (int i = 1; i < count; i++) best = merit(&adapters[i]) > merit(&adapters[best]) ? i : best;
   if (index == OA_PREFERRED_DEVICE) index = best;
   if (!OA_CHECK(ctx, count > 0, "the installed Vulkan drivers found no device") ||

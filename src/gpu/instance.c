@@ -20,7 +20,8 @@ bool oa_gpu_check(oa_context *ctx, VkResult result, const char *doing) {
 static pthread_mutex_t loader_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static VkInstance create_instance(oa_context *ctx) {
-  if (!vkCreateInstance && volkInitialize() != VK_SUCCESS) {
+  if (!vkCreateInstance) volkInitialize();
+  if (!vkCreateInstance) {
     return ctx ? oa_fail(ctx, "the Vulkan loader, libvulkan.so.1, is missing (Debian's libvulkan1)") : NULL;
   }
   VkApplicationInfo application = {
@@ -169,9 +170,9 @@ static const char *examine(VkInstance instance, oa_gpu_adapter *adapter) {
   return NULL;
 }
 
-int oa_gpu_adapters(VkInstance instance, oa_gpu_adapter *adapters, int capacity) {
-  VkPhysicalDevice handles[32];
-  uint32_t count = (uint32_t)oa_min(capacity, OA_COUNT(handles));
+int oa_gpu_adapters(VkInstance instance, oa_gpu_adapter adapters[OA_GPU_ADAPTERS]) {
+  VkPhysicalDevice handles[OA_GPU_ADAPTERS];
+  uint32_t count = OA_GPU_ADAPTERS;
   if (vkEnumeratePhysicalDevices(instance, &count, handles) < VK_SUCCESS) return 0;
   for (uint32_t i = 0; i < count; i++) {
     adapters[i] = (oa_gpu_adapter){.handle = handles[i]};

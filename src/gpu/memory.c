@@ -65,7 +65,8 @@ void oa_gpu_destroy_buffer(oa_vulkan *v, oa_gpu_buffer *buffer) {
 }
 
 static void remove_span(oa_vulkan *v, oa_gpu_span *span) {
-  *(span->before ? &span->before->after : &v->spans) = span->after;
+  if (span->before) span->before->after = span->after;
+  if (v->spans == span) v->spans = span->after;
   if (span->after) span->after->before = span->before;
   free(span);
 }

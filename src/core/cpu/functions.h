@@ -59,10 +59,6 @@ FUNCTION vector exp_nonpositive(vector x) {
 #define real_floor floorf
 #define real_round nearbyintf
 #define real_fmod fmodf
-#define real_pow powf
-#define real_sin sinf
-#define real_cos cosf
-#define real_tan tanf
 
 // e^x = 2^n e^r, with n = round(x / ln 2). Adding ROUNDER rounds, and leaves n + 127 in the low bits of the sum.
 // These macros serve scalars and vectors alike.
@@ -113,6 +109,16 @@ FUNCTION real real_expm1(real unbounded) {
   real half_scale = power_of_two(rounded - 1); // 2^n itself may overflow before the result does
   return 2 * (r * EXP_SLOPE(r) * half_scale + (half_scale - 0.5F));
 }
+
+// Without an instruction that rounds, these would be slower than the C library's.
+#if defined(__x86_64__) && !defined(__AVX2__)
+#define real_pow powf
+#define real_sin sinf
+#define real_cos cosf
+#define real_tan tanf
+#else
+#include "core/cpu/wide_functions.h"
+#endif
 
 #define float_bits(x) ((int32_t)oa_float_bits(x))
 #define bits_float(bits) oa_bits_float((uint32_t)(bits))

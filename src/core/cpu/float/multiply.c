@@ -183,7 +183,7 @@ static void multiply_block(const block_product *p, real *scratch) {
       int64_t columns = oa_min(TILE_COLUMNS, p->n - j);
       tile.b = j < first_packed ? p->b.data + j : panels + j * p->k;
       tile.b_row = j < first_packed ? p->b.row : TILE_COLUMNS;
-      tile.addend = strided_from(p->addend, i, j);
+      tile.addend = optional_from(p->addend, i, j);
       tile.out = p->out + i * p->out_row + j;
       if (columns % LANES == 0) {
         tile_functions[rows - 1][columns / LANES - 1](&tile);
@@ -200,7 +200,7 @@ void VARIANT(oa_cpu_multiply)(const block_product *p, real *scratch) {
     block_product block = *p;
     block.n = oa_min(BLOCK_COLUMNS, p->n - j);
     block.out = p->out + j;
-    block.addend = strided_from(p->addend, 0, j);
+    block.addend = optional_from(p->addend, 0, j);
     for (int64_t k = 0; k == 0 || k < p->k; k += depth) {
       block.k = oa_min(depth, p->k - k);
       block.a = strided_from(p->a, 0, k);

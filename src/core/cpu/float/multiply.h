@@ -28,8 +28,10 @@ typedef struct {
 } strided;
 
 FUNCTION strided strided_from(strided m, int64_t i, int64_t j) {
-  return (strided){m.data ? m.data + i * m.row + j * m.column : NULL, m.row, m.column};
+  return (strided){m.data + i * m.row + j * m.column, m.row, m.column};
 }
+
+FUNCTION strided optional_from(strided m, int64_t i, int64_t j) { return m.data ? strided_from(m, i, j) : m; }
 
 FUNCTION strided strided_transpose(strided m) { return (strided){m.data, m.column, m.row}; }
 
