@@ -5,7 +5,7 @@
 local oa = require "oa"
 local cli, data, optim = oa.cli, oa.data, oa.optim
 local folder = arg[0]:match "^(.-)[^/]*$" .. "fashion/"
-local dataset, train = dofile(folder .. "dataset.lua"), dofile(folder .. "train.lua")
+local dataset, train = dofile(folder .. "dataset.lua"), dofile(folder .. "epochs.lua")
 
 local PICTURE_ROWS, PAIRS_PER_ROW = 8, 6
 
@@ -65,8 +65,8 @@ cli.run(command, function(flags)
   local model = oa.models.VQVAE { codes = flags.codes }
   print(("VQ-VAE: %d parameters on %s, %d images"):format(model:parameterCount(), oa.device(), #training[1]))
 
-  train(training, optim.Adam(model:parameters()), flags, function(images)
-    return (model:loss(dataset.prepare(images)))
+  train(optim.Adam(model:parameters()), { training[1] }, flags, "squared error", function(images)
+    return model:loss(dataset.prepare(images))
   end)
   local squaredError, codesUsed = oa.noGrad(evaluate, model:eval(), test, flags.batch)
   print(("Test squared error %.4f, with %d of %d codes in use"):format(squaredError, codesUsed, flags.codes))

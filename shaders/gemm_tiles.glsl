@@ -34,7 +34,7 @@ vec4 fetch(int how, Operand operand, int k, int stop) {
   ivec2 at = place_in_tile(how) + ivec2(operand.first, k), strides = operand.strides, limits = ivec2(operand.end, stop);
   int offset = operand.offset + at.x * strides.x + at.y * strides.y;
   if ((how & ALIGNED) != 0) return at.x < limits.x && at.y < limits.y ? vec4_at(operand.base, offset) : vec4(0);
-  ivec2 step = (how & ALONG_DEPTH) != 0 ? ivec2(0, 1) : ivec2(1, 0);
+  ivec2 step = ivec2(1 - (how & ALONG_DEPTH), how & ALONG_DEPTH);
   vec4 values;
   [[unroll]] for (int i = 0; i < 4; i++) {
     bool inside = all(lessThan(at + i * step, limits));

@@ -125,7 +125,7 @@ static void launch_kernel(oa_context *ctx, oa_device *device, const oa_launch *l
   };
   oa_frame enclosing = ctx->frame;
   ctx->frame.device = device;
-  if (OA_CHECK(ctx, kernels[launch->kernel], "no Vulkan kernel")) kernels[launch->kernel]((oa_gpu *)device, launch);
+  kernels[launch->kernel]((oa_gpu *)device, launch);
   ((oa_vulkan *)device)->declared_count = 0; // a launcher that failed may have left some
   oa_leave(ctx, enclosing);
 }

@@ -15,8 +15,8 @@ FUNCTION real logarithm(real x, real per_doubling, real per_e) {
   real s = (mantissa - 1) / (mantissa + 1), t = s * s; // ln(mantissa) = 2 atanh(s)
   real series = s * (2 + t * (R(2.0 / 3) + t * (R(2.0 / 5) + t * (R(2.0 / 7) + t * R(2.0 / 9)))));
   real result = (R(exponent) - (subnormal ? R(24) : R(0))) * per_doubling + series * per_e;
-  real edge = x == 0 ? -INFINITY : x < 0 ? NAN : x;
-  return x > 0 && x < INFINITY ? result : edge;
+  real edge = x == 0 ? -INFINITY : x < 0 ? NAN : x, upper = x < INFINITY ? result : x;
+  return x > 0 ? upper : edge;
 }
 
 FUNCTION real real_log(real x) { return logarithm(x, LN_2, R(1)); }

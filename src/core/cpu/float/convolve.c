@@ -2,7 +2,7 @@
 // copied with its padding, and element (window, tap) is then at the sum of two offsets from tables. Vectors run along
 // the output channels, so no lane is wasted whatever the image's size, stride or dilation. Only with very few
 // outputs per group do they run along the windows instead, `by_rows`, and then each panel serves a single output.
-#include "core/cpu/float/blocks.h"
+#include "core/cpu/float/multiply.h"
 #include "core/cpu/rows.h"
 #include "core/cpu/shuffles.h"
 #include "core/kernels/images.h"
@@ -206,7 +206,7 @@ static void copy_runs(const convolution_job *job, real *to, const real *planes, 
   from.row *= job->down.source_step;
   from.column = job->across.source_step;
   for (int64_t c = 0; c < channels; c++, to += job->patch_plane, from.data += job->down.length * width)
-    VARIANT(oa_cpu_copy_block)(to, job->patch_row, from, end_row - first_row, end - first);
+    VARIANT(oa_cpu_pack)(to, job->patch_row, from, end_row - first_row, end - first);
 }
 
 static void load_patch(const convolution_job *job, patch *p, int64_t index, int64_t first_channel, int64_t channels) {
@@ -275,7 +275,7 @@ static void store_results(const convolution_job *job, const patch *p, real *y, i
   for (int64_t i = 0; i < p->rows; i += rows, y += stride[2]) {
     const real *sums = p->panel + i * p->columns * TILE_COLUMNS;
     if (stride[3] == 1) {
-      VARIANT(oa_cpu_copy_block)(y, stride[1], (strided){sums, 1, TILE_COLUMNS}, width, count);
+      VARIANT(oa_cpu_pack)(y, stride[1], (strided){sums, 1, TILE_COLUMNS}, width, count);
       continue;
     }
     for (int64_t o = 0; o < width; o++) {
@@ -346,7 +346,7 @@ static void load_gradients(const convolution_job *job, patch *p, const real *dy,
   int64_t rows = rows_per_run(job, p);
   if (width < TILE_COLUMNS) memset(p->panel, 0, (size_t)(p->rows * p->columns) * sizeof(real[TILE_COLUMNS]));
   for (int64_t i = 0; i < p->rows; i += rows, dy += job->y->stride[2]) {
-    VARIANT(oa_cpu_copy_block)
+    VARIANT(oa_cpu_pack)
     (p->panel + i * p->columns * TILE_COLUMNS, TILE_COLUMNS, (strided){dy, 1, job->y->stride[1]}, rows * p->columns,
      width);
   }
@@ -404,7 +404,7 @@ static void combine_pieces(const void *context, int64_t first, int64_t end, void
     }
     real *dw = (real *)oa_data(job->w) + first_output(job, group, panel) * job->depth;
     for (int64_t k = 0; job->by_rows && k < job->depth; k++) dw[k] = sum_of_lanes(load(total + k * TILE_COLUMNS));
-    if (!job->by_rows) VARIANT(oa_cpu_copy_block)(dw, job->depth, (strided){total, 1, TILE_COLUMNS}, width, job->depth);
+    if (!job->by_rows) VARIANT(oa_cpu_pack)(dw, job->depth, (strided){total, 1, TILE_COLUMNS}, width, job->depth);
   }
 }
 

@@ -81,47 +81,6 @@ static void multiply_ragged_tile(tile_product p, int64_t rows, int64_t columns) 
   VARIANT(oa_cpu_pack)(out, out_row, (strided){buffer[0], TILE_COLUMNS, 1}, rows, columns);
 }
 
-typedef real quad __attribute__((vector_size(4 * sizeof(real))));
-
-// `from` holds four columns of four contiguous elements.
-FUNCTION void transpose_quads(real *to, int64_t to_row, const real *from, int64_t from_column) {
-  quad c[4], pairs[4];
-  for (int j = 0; j < 4; j++) memcpy(&c[j], from + j * from_column, sizeof(quad));
-  for (int j = 0; j < 4; j += 2) {
-    pairs[j] = (quad){c[j][0], c[j + 1][0], c[j][1], c[j + 1][1]};
-    pairs[j + 1] = (quad){c[j][2], c[j + 1][2], c[j][3], c[j + 1][3]};
-  }
-  for (int i = 0; i < 2; i++) {
-    quad even = {pairs[i][0], pairs[i][1], pairs[i + 2][0], pairs[i + 2][1]};
-    quad odd = {pairs[i][2], pairs[i][3], pairs[i + 2][2], pairs[i + 2][3]};
-    memcpy(to + 2 * i * to_row, &even, sizeof(quad));
-    memcpy(to + (2 * i + 1) * to_row, &odd, sizeof(quad));
-  }
-}
-
-void VARIANT(oa_cpu_pack)(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns) {
-  int64_t done_rows = 0, done_columns = 0;
-  if (from.column == 1) {
-    done_rows = rows;
-    done_columns = columns / LANES * LANES;
-    for (int64_t i = 0; i < rows; i++) {
-      for (int64_t j = 0; j < done_columns; j += LANES) store(to + i * to_row + j, load(from.data + i * from.row + j));
-    }
-  } else if (from.row == 1) {
-    done_rows = rows / 4 * 4;
-    done_columns = columns / 4 * 4;
-    for (int64_t j = 0; j < done_columns; j += 4) {
-      for (int64_t i = 0; i < done_rows; i += 4) {
-        transpose_quads(to + i * to_row + j, to_row, from.data + i + j * from.column, from.column);
-      }
-    }
-  }
-  for (int64_t j = done_rows == rows ? done_columns : 0; j < columns; j++) {
-    for (int64_t i = j < done_columns ? done_rows : 0; i < rows; i++)
-      to[i * to_row + j] = from.data[i * from.row + j * from.column];
-  }
-}
-
 // Cuts `from [depth, count]`, whose rows are contiguous, into blocks of [depth, width]; `count` is a multiple of
 // `width`. A few rows at a time: the reads then form streams, and the writes fill whole cache lines.
 FUNCTION void pack_blocks(real *to, const real *from, int64_t from_row, int64_t depth, int64_t count, const int width) {

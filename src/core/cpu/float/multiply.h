@@ -54,7 +54,7 @@ FUNCTION bool suits_dot_products(const block_product *p) {
 }
 void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p);
 
-// Copies `from [rows, columns]` to rows of `to_row` elements.
+// Copies `from [rows, columns]` to rows of `to_row` elements, which it must not overlap. In pack.c.
 void VARIANT(oa_cpu_pack)(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns);
 
 #endif

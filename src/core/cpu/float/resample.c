@@ -1,5 +1,5 @@
 // A sparse matrix applied along the middle axis of [outer, length, inner].
-#include "core/cpu/float/blocks.h"
+#include "core/cpu/float/multiply.h"
 #include "core/kernels/images.h"
 
 enum { TURNED_ROWS = 2 * LANES };
@@ -42,9 +42,9 @@ static void resample_rows(const void *context, int64_t first, int64_t end, void 
   for (int64_t row = first; row < end; row += TURNED_ROWS) {
     int64_t rows = oa_min(TURNED_ROWS, end - row);
     real *x = scratch, *y = x + job->length * rows;
-    VARIANT(oa_cpu_copy_block)(x, rows, (strided){job->x + row * job->length, 1, job->length}, job->length, rows);
+    VARIANT(oa_cpu_pack)(x, rows, (strided){job->x + row * job->length, 1, job->length}, job->length, rows);
     resample_slab(job, y, x, rows);
-    VARIANT(oa_cpu_copy_block)(job->y + row * job->count, job->count, (strided){y, 1, rows}, rows, job->count);
+    VARIANT(oa_cpu_pack)(job->y + row * job->count, job->count, (strided){y, 1, rows}, rows, job->count);
   }
 }
 

@@ -1,5 +1,5 @@
 // Where a size is no multiple of the vector, the last vector overlaps its neighbour.
-#include "core/cpu/float/blocks.h"
+#include "core/cpu/float/multiply.h"
 
 #include "core/cpu/shuffles.h"
 
@@ -41,7 +41,7 @@ static void copy_elements(real *to, strided into, strided from, int64_t rows, in
   }
 }
 
-void VARIANT(oa_cpu_copy_block)(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns) {
+void VARIANT(oa_cpu_pack)(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns) {
   strided into = {to, to_row, 1};
   if (from.column == 1 && columns >= LANES) {
     copy_rows(to, to_row, from, rows, columns, LANES);
