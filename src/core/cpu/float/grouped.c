@@ -43,7 +43,7 @@ static void multiply_group(const grouped_job *job, int64_t group, int64_t row, i
                      .k = depth,
                      .a = strided_from((strided){oa_cpu_input(job->launch, 0), depth, 1}, row, 0),
                      .b = strided_from(weights, 0, column),
-                     .addend = strided_from((strided){oa_cpu_input(job->launch, 2), job->columns, 1}, group, column),
+                     .addend = optional_from((strided){oa_cpu_input(job->launch, 2), job->columns, 1}, group, column),
                      .out = (real *)oa_cpu_output(job->launch, 0) + row * job->columns + column,
                      .out_row = job->columns,
                      .alpha = 1,
