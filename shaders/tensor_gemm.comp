@@ -70,9 +70,13 @@ void main() {
   // Which invocation holds which sum is hidden, so each row of tiles goes through the subgroup's part of shared memory.
   const int OUT_ROW = TILE, OUT_CELLS = TILE * OUT_ROW;
   float a_unscale = 1 / scale_for(table_address(11)), b_unscale = 1 / scale_for(table_address(13));
-  [[unroll]] for (int i = 0; i < 4; i++) {
+  [[dont_unroll]] for (int i = 0; i < 4; i++) {
     barrier();
-    [[unroll]] for (int j = 0; j < 4; j++) coopMatStore(sums[i][j], cells, subgroup * OUT_CELLS + j * TILE / 4, OUT_ROW, gl_CooperativeMatrixLayoutRowMajor);
+    // Only constant indices keep the sums in registers.
+    [[unroll]] for (int tile = 0; tile < 16; tile++) {
+      if (tile / 4 != i) continue;
+      coopMatStore(sums[tile / 4][tile % 4], cells, subgroup * OUT_CELLS + tile % 4 * TILE / 4, OUT_ROW, gl_CooperativeMatrixLayoutRowMajor);
+    }
     barrier();
     [[dont_unroll]] for (int cell = THREAD % SUBGROUP; cell < OUT_CELLS; cell += SUBGROUP) {
       precise vec4 values = uintBitsToFloat(cells[subgroup * OUT_CELLS + cell]) * a_unscale * b_unscale;

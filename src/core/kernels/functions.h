@@ -110,7 +110,8 @@ FUNCTION real real_cosh(real x) {
 FUNCTION real real_sinh(real x) { return real_tanh(x) * real_cosh(x); }
 #endif
 
+// With t = tanh(softplus(x)) and s = sigmoid(-x), 1 - t^2 is (2 s / (1 + s^2))^2, which does not cancel for large x.
 FUNCTION real mish_slope(real x) {
-  real t = real_tanh(softplus(x));
-  return t + x * (1 - t * t) * sigmoid(x);
+  real s = sigmoid(-x), sech = 2 * s / (1 + s * s);
+  return real_tanh(softplus(x)) + x * sech * sech * sigmoid(x);
 }
