@@ -30,10 +30,11 @@ void main() {
   [[unroll]] for (int i = 0; i < 4; i++) {
     float total = team_sum(totals[i], 16), scale = total == 0 ? 0 : 1 / total;
     sums[i] *= scale;
-    if (X != 0 || place.first_column != 0 || first_query + i >= args.queries) continue;
-    int row = (place.batch * args.heads + place.head) * args.queries + first_query + i;
-    f32_at(args.statistics, 2 * row) = total == 0 ? 0 : tops[i];
-    f32_at(args.statistics, 2 * row + 1) = scale;
+    if (X == 0 && place.first_column == 0 && first_query + i < args.queries) {
+      int row = (place.batch * args.heads + place.head) * args.queries + first_query + i;
+      f32_at(args.statistics, 2 * row) = total == 0 ? 0 : tops[i];
+      f32_at(args.statistics, 2 * row + 1) = scale;
+    }
   }
   store_tile(rows_of(OUT, place.batch, place.head, args.queries), place.first_position, place.first_column, sums);
 }

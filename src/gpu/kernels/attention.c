@@ -1,18 +1,11 @@
 // Launches attention and rotary positions.
-#include "core/kernels/layers.h"
-#include "gpu/dispatch.h"
+#include "gpu/kernels/gemm.h"
 
 extern const oa_gpu_shader oa_shader_attention, oa_shader_attention_statistics, oa_shader_attention_backward,
     oa_shader_rope;
 
 enum { Q, K, V, MASK, OUT, DY, DQ, DK, DV, STATISTICS, OPERANDS };
 enum { SIDE = 64 };
-
-static bool has_aligned_rows(const oa_matrix *m) {
-  bool aligned = oa_gpu_aligned(m) && oa_size(m, 3) % 4 == 0;
-  for (int axis = 0; axis < 3; axis++) aligned = aligned && (m->stride[axis] % 4 == 0 || oa_size(m, axis) == 1);
-  return aligned;
-}
 
 // `written` has a bit for each operand that the shader writes.
 static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shader, oa_matrix *const *operands,
@@ -39,7 +32,7 @@ static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shade
     args.operands[i] = (written >> i & 1 ? oa_gpu_writes : oa_gpu_reads)(gpu, m);
     if (!m || i == STATISTICS) continue;
     for (int axis = 0; axis < 4; axis++) strides[i][axis] = (int32_t)m->stride[axis];
-    aligned = aligned && (i == MASK || has_aligned_rows(m));
+    aligned = aligned && (i == MASK || oa_gpu_is_aligned_along(m, 3));
   }
   const oa_matrix *owned = owns_keys ? k : q;
   int64_t tiles_met = owns_keys ? args.group * oa_divide_up(args.queries, SIDE) : oa_divide_up(args.keys, SIDE);
