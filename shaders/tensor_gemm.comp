@@ -21,7 +21,15 @@ layout(buffer_reference, scalar, buffer_reference_align = 16) buffer WordsCell {
 const int ROW_CELLS = TILE / 8, TILE_CELLS = TILE * ROW_CELLS, STRIP_CELLS = STEP_TILES * TILE_CELLS;
 const int A_STRIPS = 4 * GRID_ROWS, B_STRIPS = 4 * GRID_COLUMNS, STEP_CELLS = (A_STRIPS + B_STRIPS) * STRIP_CELLS;
 const int INVOCATIONS = GRID_ROWS * GRID_COLUMNS * SUBGROUP, SHARE = STEP_CELLS / INVOCATIONS;
-shared uvec4 cells[2 * STEP_CELLS];
+// In shared memory a row holds the whole step, and one more cell that spreads the rows over the banks.
+const int PITCH = STEP_TILES * ROW_CELLS + 1, BUFFER_CELLS = (A_STRIPS + B_STRIPS) * TILE * PITCH;
+shared uvec4 cells[2 * BUFFER_CELLS];
+
+// Where a step's cell goes, of those that lie in the order of the packed operands.
+int shared_place(int cell) {
+  int row = cell / STRIP_CELLS * TILE + cell % TILE_CELLS / ROW_CELLS;
+  return row * PITCH + cell % STRIP_CELLS / TILE_CELLS * ROW_CELLS + cell % ROW_CELLS;
+}
 
 // The table follows the batch strides with the padded sizes and the addresses of the measured maxima.
 address table_address(int entry) { return packUint2x32(uvec2(table_entry(entry), table_entry(entry + 1))); }
@@ -48,8 +56,8 @@ void main() {
 
   Sums sums[4][4];
   [[unroll]] for (int i = 0; i < 16; i++) sums[i / 4][i % 4] = Sums(0.0);
-  for (int k = start, base = 0; k < stop; k += STEP_TILES * TILE, base = STEP_CELLS - base) {
-    [[unroll]] for (int i = 0; i < SHARE; i++) cells[base + i * INVOCATIONS + THREAD] = next[i];
+  for (int k = start, base = 0; k < stop; k += STEP_TILES * TILE, base = BUFFER_CELLS - base) {
+    [[unroll]] for (int i = 0; i < SHARE; i++) cells[base + shared_place(THREAD) + shared_place(i * INVOCATIONS)] = next[i];
     barrier();
     if (k + STEP_TILES * TILE < stop) {
       [[unroll]] for (int i = 0; i < SHARE; i++) next[i] = WordsCell(element(sources[i], (k - start + STEP_TILES * TILE) * TILE, 2)).value;
@@ -58,10 +66,10 @@ void main() {
       coopmat<float16_t, gl_ScopeSubgroup, TILE, TILE, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeSubgroup, TILE, TILE, gl_MatrixUseB> b[4];
       [[unroll]] for (int j = 0; j < 4; j++) {
-        coopMatLoad(b[j], cells, base + (A_STRIPS + b_strip + j) * STRIP_CELLS + d * TILE_CELLS, ROW_CELLS, gl_CooperativeMatrixLayoutColumnMajor);
+        coopMatLoad(b[j], cells, base + (A_STRIPS + b_strip + j) * TILE * PITCH + d * ROW_CELLS, PITCH, gl_CooperativeMatrixLayoutColumnMajor);
       }
       [[unroll]] for (int i = 0; i < 4; i++) {
-        coopMatLoad(a, cells, base + (a_strip + i) * STRIP_CELLS + d * TILE_CELLS, ROW_CELLS, gl_CooperativeMatrixLayoutRowMajor);
+        coopMatLoad(a, cells, base + (a_strip + i) * TILE * PITCH + d * ROW_CELLS, PITCH, gl_CooperativeMatrixLayoutRowMajor);
         [[unroll]] for (int j = 0; j < 4; j++) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
       }
     }

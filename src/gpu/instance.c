@@ -163,7 +163,8 @@ static const char *examine(VkInstance instance, oa_gpu_adapter *adapter) {
   adapter->sets_subgroups = version_1_3 && !known && (p13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
   adapter->subgroup_size = (known || adapter->sets_subgroups) && p11.subgroupSize <= 64 ? (int)p11.subgroupSize : 1;
 #if defined(OA_TENSOR_CORES)
-  if (adapter->subgroup_size > 1) adapter->tensor_tile = find_tensor_tile(instance, adapter->handle);
+  int tile = adapter->subgroup_size > 1 ? find_tensor_tile(instance, adapter->handle) : 0;
+  if (tile < 16 || limits->maxComputeSharedMemorySize >= 49152) adapter->tensor_tile = tile; // see tensor_gemm.comp
 #else
   (void)instance;
 #endif
