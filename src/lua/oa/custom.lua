@@ -1,8 +1,9 @@
 -- oa.customOp: differentiable ops written in Lua.
 local native = require "oa.native"
 local options = require "oa.options"
+local state = require "oa.state"
 
-local isMatrix = native.isMatrix
+local isMatrix, isPlainTable = native.isMatrix, options.isPlainTable
 
 local isCallable = options.kind("a function", native.isCallable)
 local DEFINITION = { forward = options.required(isCallable()), backward = options.required(isCallable()) }
@@ -10,10 +11,6 @@ local DEFINITION = { forward = options.required(isCallable()), backward = option
 ---@param format string
 ---@param ... any
 local function fail(format, ...) native.raise("customOp: " .. format:format(...)) end
-
----@param value any
----@return boolean
-local function isPlainTable(value) return type(value) == "table" and getmetatable(value) == nil end
 
 ---@param value any
 ---@return boolean
@@ -90,25 +87,14 @@ end
 ---@param gradient any
 ---@param slot oa.custom.Slot
 local function checkGradient(gradient, slot)
-  local shape = options.showShape(slot.shape)
-  if not isFloatMatrix(gradient) or options.showShape(gradient:shape()) ~= shape then
+  if not (isFloatMatrix(gradient) and options.hasShape(gradient, slot.shape)) then
+    local shape = options.showShape(slot.shape)
     fail("backward must return a float matrix of shape %s or nil for argument %d, got %s", shape, slot.position,
       options.show(gradient))
   elseif gradient:device() ~= slot.device then
     fail("argument %d is on %s, but backward returned its gradient on %s", slot.position, slot.device,
       gradient:device())
   end
-end
-
----@param slot oa.custom.Slot
----@return oa.Matrix
-local function zerosFor(slot)
-  local device = native.device()
-  native.setDevice(slot.device)
-  local made, zeros = pcall(native.zeros, slot.shape, slot.dtype)
-  native.setDevice(device)
-  if not made then error(zeros, 0) end
-  return zeros
 end
 
 ---A function of its own, so that the rule captures no matrix.
@@ -123,7 +109,7 @@ local function ruleFor(backward, context, places, inputs, outputs)
     for i, place in ipairs(places) do place.owner[place.key] = saved[i] end
     local incoming, gradients = {}, {}
     for i, slot in ipairs(outputs) do
-      incoming[slot.position] = arrived[i] or zerosFor(slot)
+      incoming[slot.position] = arrived[i] or state.makeOn(slot.device, native.zeros, slot.shape, slot.dtype)
     end
     local count = outputs[#outputs].position
     local returned = table.pack(native.withGrad(backward, context, table.unpack(incoming, 1, count)))

@@ -39,6 +39,20 @@ function options.showShape(shape)
   return "[" .. table.concat(shape, ", ") .. "]"
 end
 
+---Whether `value` is a matrix of that shape.
+---@param value any
+---@param shape integer[]
+---@return boolean
+function options.hasShape(value, shape)
+  return oa.isMatrix(value) and options.showShape(value:shape()) == options.showShape(shape)
+end
+
+---@param value any
+---@return boolean
+function options.isPlainTable(value)
+  return type(value) == "table" and getmetatable(value) == nil
+end
+
 ---@param map table<string, any>
 ---@return string[]
 function options.sortedKeys(map)
@@ -118,7 +132,7 @@ end
 ---@param value any
 ---@return boolean
 local function isArray(value)
-  if type(value) ~= "table" or getmetatable(value) ~= nil then
+  if not options.isPlainTable(value) then
     return false
   end
   local count = 0

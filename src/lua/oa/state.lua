@@ -65,11 +65,4 @@ function state.restore(target, source)
   end)
 end
 
----@param a oa.Matrix
----@param b oa.Matrix
----@return boolean
-function state.sameShape(a, b)
-  return table.concat(a:shape(), " ") == table.concat(b:shape(), " ")
-end
-
 return state

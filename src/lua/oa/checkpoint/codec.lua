@@ -87,7 +87,7 @@ function Encoder:encode(value, path, depth)
     return encodeJson(scalar)
   elseif oa.isMatrix(value) then
     return encodeJson("m:" .. self:store(value, path))
-  elseif type(value) ~= "table" or getmetatable(value) ~= nil then
+  elseif not options.isPlainTable(value) then
     local kind = type(value) == "table" and "a table with a metatable" or options.show(value)
     self.refuse(("%s is %s, which cannot be saved"):format(path, kind))
   elseif depth > MAX_DEPTH then

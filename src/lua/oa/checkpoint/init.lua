@@ -62,7 +62,7 @@ local function snapshot(value, copies)
     return copies[value]
   elseif oa.isMatrix(value) then
     copies[value] = value:copy()
-  elseif type(value) == "table" and getmetatable(value) == nil then
+  elseif options.isPlainTable(value) then
     copies[value] = {}
     for key, field in pairs(value) do
       copies[value][key] = snapshot(field, copies)

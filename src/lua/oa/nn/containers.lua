@@ -19,7 +19,7 @@ local Sequential = Module:extend "Sequential"
 ---@param ... oa.nn.Module[]|oa.nn.Module an array of layers, or the layers themselves
 function Sequential:init(...)
   local layers, count = { ... }, select("#", ...)
-  if count == 1 and type(layers[1]) == "table" and getmetatable(layers[1]) == nil then
+  if count == 1 and options.isPlainTable(layers[1]) then
     layers = options.argument("nn.Sequential", "the layers", layers[1], options.array())
     count = #layers
   end

@@ -1,10 +1,10 @@
 -- Convolutions.
 
-local oa = require "oa"
 local base = require "oa.nn.module"
 local native = require "oa.native"
 local options = require "oa.options"
 local pair = require("oa.nn.sizes").pair
+local uniformParameter = require "oa.nn.uniform"
 
 ---@class oa.nn.ConvOptions
 ---@field stride? integer|integer[]
@@ -18,16 +18,18 @@ local pair = require("oa.nn.sizes").pair
 ---@field weight oa.Matrix `[outputs, inputs / groups, ...]`, or transposed `[inputs, outputs / groups, ...]`
 ---@field bias? oa.Matrix `[outputs]`
 
----PyTorch's initialisation: uniform within the reciprocal root of the elements in one row of the weight.
+---As in PyTorch, the fan-in is the size of one row of the weight, of a transposed convolution too.
 ---@param layer oa.nn.Conv
 ---@param shape integer[]
 ---@param biases? integer
 local function addParameters(layer, shape, biases)
-  local weight = oa.empty(shape)
-  local bound = math.sqrt(shape[1] / weight:size())
-  layer.weight = base.parameter(oa.philoxUniform(weight, -bound, bound))
+  local fanIn = 1.0
+  for dim = 2, #shape do
+    fanIn = fanIn * shape[dim]
+  end
+  layer.weight = uniformParameter(shape, fanIn)
   if biases then
-    layer.bias = base.parameter(oa.philoxUniform(oa.empty { biases }, -bound, bound))
+    layer.bias = uniformParameter({ biases }, fanIn)
   end
 end
 

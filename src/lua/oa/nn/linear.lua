@@ -3,6 +3,7 @@
 local oa = require "oa"
 local base = require "oa.nn.module"
 local options = require "oa.options"
+local uniformParameter = require "oa.nn.uniform"
 
 local linear, gather = oa.linear, oa.gather
 
@@ -23,8 +24,7 @@ function Linear:init(inputs, outputs, given)
   local settings = options.check("nn.Linear", given, linearSchema)
   self.weight = base.parameter(oa.randXavier { outputs, inputs })
   if settings.bias then
-    local bound = 1 / math.sqrt(inputs)
-    self.bias = base.parameter(oa.philoxUniform(oa.empty { outputs }, -bound, bound))
+    self.bias = uniformParameter({ outputs }, inputs)
   end
 end
 

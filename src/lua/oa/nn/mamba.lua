@@ -5,6 +5,7 @@ local base = require "oa.nn.module"
 local native = require "oa.native"
 local options = require "oa.options"
 local makeOn = require("oa.state").makeOn
+local uniformParameter = require "oa.nn.uniform"
 
 local raise = native.raise
 
@@ -66,8 +67,7 @@ end
 ---@param inputs integer
 ---@return oa.Matrix
 local function projection(outputs, inputs)
-  local bound = 1 / math.sqrt(inputs)
-  return base.parameter(oa.philoxUniform(oa.empty { outputs, inputs }, -bound, bound))
+  return uniformParameter({ outputs, inputs }, inputs)
 end
 
 ---The inverse softplus of step sizes that are uniform in their logarithm.

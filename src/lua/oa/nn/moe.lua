@@ -5,6 +5,7 @@ local Linear = require("oa.nn.linear").Linear
 local base = require "oa.nn.module"
 local options = require "oa.options"
 local raise = require("oa.native").raise
+local uniformParameter = require "oa.nn.uniform"
 
 ---Sends each token to its `topK` best of several gated feed-forward layers and mixes their results, `[..., width]` to
 ---the same. No token is dropped. In training, each call moves `routing_bias` so as to even out the experts' loads.
@@ -35,11 +36,8 @@ local schema = {
 ---@return oa.Matrix weight
 ---@return oa.Matrix? bias
 local function stackedLinear(experts, inputs, outputs, withBias)
-  local bound = 1 / math.sqrt(inputs)
-  local function draw(shape)
-    return base.parameter(oa.philoxUniform(oa.empty(shape), -bound, bound))
-  end
-  return draw { experts, outputs, inputs }, withBias and draw { experts, outputs } or nil
+  local weight = uniformParameter({ experts, outputs, inputs }, inputs)
+  return weight, withBias and uniformParameter({ experts, outputs }, inputs) or nil
 end
 
 ---@param width integer

@@ -4,6 +4,7 @@ local oa = require "oa"
 local base = require "oa.nn.module"
 local options = require "oa.options"
 local raise = require("oa.native").raise
+local uniformParameter = require "oa.nn.uniform"
 
 ---@class oa.nn.RecurrentOptions
 ---@field layers? integer
@@ -41,9 +42,9 @@ function Recurrent:init(inputs, hidden, given)
   local settings = options.check(caller, given, schema)
   self.layers, self.dropout, self.directions = settings.layers, settings.dropout, settings.bidirectional and 2 or 1
 
-  local rows, bound = self.cell.gates * self.hidden, 1 / math.sqrt(self.hidden)
+  local rows = self.cell.gates * self.hidden
   local function uniform(shape)
-    return base.parameter(oa.philoxUniform(oa.empty(shape), -bound, bound))
+    return uniformParameter(shape, self.hidden)
   end
   self.suffixes = {} -- Of the parameters' keys, in the order of a state's rows.
   for layer = 0, self.layers - 1 do
@@ -60,13 +61,6 @@ function Recurrent:init(inputs, hidden, given)
   end
 end
 
----@param value any
----@param shape integer[]
----@return boolean
-local function hasShape(value, shape)
-  return oa.isMatrix(value) and options.showShape(value:shape()) == options.showShape(shape)
-end
-
 ---@private
 ---@param state any
 ---@param batch integer
@@ -79,7 +73,7 @@ function Recurrent:unpackState(state, batch)
     parts = options.argument(caller, "the state {h, c}", state, options.tuple(2, options.matrix()))
   end
   for _, part in ipairs(parts) do
-    if not hasShape(part, shape) then
+    if not options.hasShape(part, shape) then
       raise(("%s: the state must have shape %s, got %s"):format(caller, options.showShape(shape), options.show(part)))
     end
   end

@@ -1,6 +1,5 @@
 -- A module's parameters and buffers as a table keyed by path, and back. Private to the library.
 
-local oa = require "oa"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local state = require "oa.state"
@@ -53,7 +52,7 @@ local function match(module, dict)
       return
     end
     offered[target] = true
-    if not oa.isMatrix(source) or not state.sameShape(source, target) then
+    if not options.hasShape(source, target:shape()) then
       local expected = options.showShape(target:shape())
       table.insert(found.misshapen, ("%s (expected %s, got %s)"):format(path, expected, options.show(source)))
     elseif not earlier then

@@ -13,7 +13,7 @@ local function showArgument(value, depth)
   local kind = type(value)
   if kind == "number" or kind == "string" or kind == "boolean" then
     return options.show(value)
-  elseif kind ~= "table" or getmetatable(value) ~= nil or depth > 2 or #value > 8 then
+  elseif not options.isPlainTable(value) or depth > 2 or #value > 8 then
     return nil
   end
   local parts, named = {}, {}

@@ -42,7 +42,7 @@ end
 ---@param value any
 ---@return boolean
 local function isBranch(value)
-  return records[value] ~= nil or (type(value) == "table" and getmetatable(value) == nil)
+  return records[value] ~= nil or options.isPlainTable(value)
 end
 
 ---The keys of `node` that may lead to state. As in PyTorch, matrices come before branches, and a module's fields in the

@@ -163,8 +163,9 @@ local function checkSavedGroup(method, group, saved, where)
   for position, parameter in ipairs(group.params) do
     for name, kind in pairs(saved.state[position] and method.slots(settings) or {}) do
       local slot = saved.state[position][name]
-      local expected = options.showShape(kind == "count" and { 1 } or parameter:shape())
-      if not oa.isMatrix(slot) or options.showShape(slot:shape()) ~= expected then
+      local shape = kind == "count" and { 1 } or parameter:shape()
+      if not options.hasShape(slot, shape) then
+        local expected = options.showShape(shape)
         raise(("%s, parameter %d: %s must be %s, got %s"):format(where, position, name, expected, options.show(slot)))
       end
     end
