@@ -48,11 +48,22 @@ local ESTIMATE_BATCHES = 20
 ---@field model oa.models.LanguageModel
 ---@field optimizer oa.optim.Optimizer
 
+---Stops a new run that would replace a checkpoint unasked, or any other file, such as the corpus, at all.
 ---@param path string
----@return boolean
-local function exists(path)
+---@param overwrite? boolean
+local function protectExisting(path, overwrite)
   local file = io.open(path, "rb")
-  return file ~= nil and file:close() == true
+  if not file then
+    return
+  end
+  local start, unreadable = file:read(8)
+  file:close()
+  -- A checkpoint starts with its header's length in 64 bits, the upper half of which is zero.
+  if unreadable or start and start:sub(5) ~= "\0\0\0\0" then
+    cli.fail("%s exists and is not a checkpoint; choose another --out", path)
+  elseif not overwrite then
+    cli.fail("%s exists; add --resume to continue it or --overwrite to replace it, or choose another --out", path)
+  end
 end
 
 ---@param flags table<string, any>
@@ -75,11 +86,8 @@ local function newSettings(flags, given)
   refuseIdleFlags(flags, given)
   if not flags.data then
     cli.fail "name the text to learn with --data FILE; see --help"
-  elseif flags.out == flags.data then
-    cli.fail("--out would replace the text in %s", flags.data)
-  elseif exists(flags.out) and not flags.overwrite then
-    cli.fail("%s exists; add --resume to continue it or --overwrite to replace it, or choose another --out", flags.out)
   end
+  protectExisting(flags.out, flags.overwrite)
   local settings = {}
   for name, value in pairs(flags) do
     settings[name] = not NOT_SAVED[name] and value or nil
@@ -101,6 +109,8 @@ local function resumedSettings(flags, given, saved)
   for name in pairs(given) do
     if CHANGEABLE[name] then
       settings[name] = flags[name]
+    elseif not NOT_SAVED[name] and settings[name] == nil then
+      cli.fail("%s does not apply to the run in %s", cli.flagName(name), flags.out)
     elseif not NOT_SAVED[name] and flags[name] ~= settings[name] then
       cli.fail("%s was trained with %s %s, which --resume cannot change", flags.out, cli.flagName(name), settings[name])
     end
@@ -185,8 +195,10 @@ end
 local function resumeRun(flags, given)
   local saved = oa.loadCheckpoint(flags.out)
   local settings = resumedSettings(flags, given, saved)
-  local text = data.text(settings.data)
-  if data.checksum(text) ~= saved.checksum then
+  local readable, text = pcall(data.text, settings.data)
+  if not readable then
+    error(text .. "; if the corpus has moved, name it with --data", 0)
+  elseif data.checksum(text) ~= saved.checksum then
     cli.fail("%s is not the text that %s was trained on", settings.data, flags.out)
   end
   local run = newRun(settings, text, oa.tokenizer.fromTable(saved.tokenizer))
@@ -222,10 +234,11 @@ end
 
 ---The loss on the start of the held-out text, which is quick to take.
 ---@param run Run
+---@param batches integer
 ---@return number
-local function estimateValidationLoss(run)
+local function estimateValidationLoss(run, batches)
   local batch, context = run.settings.batch, run.settings.context
-  return run.model:meanLoss(run.validation:subscript { { 0, ESTIMATE_BATCHES * batch * context + 1 } }, batch, context)
+  return run.model:meanLoss(run.validation:subscript { { 0, batches * batch * context + 1 } }, batch, context)
 end
 
 ---Stops a run whose numbers have overflowed, before it saves them over good ones.
@@ -250,21 +263,38 @@ local function train(run, path)
   local tokensPerStep = settings.batch * settings.context
   local progress = cli.progress(settings.steps, { from = run.step, unit = "tokens", perStep = tokensPerStep })
 
-  local stopping = false
-  while run.step < settings.steps and not stopping do
+  while run.step < settings.steps do
     run.step = run.step + 1
     run.optimizer:setLr(schedule(run.step))
     local loss = checkFinite(oa.scope(trainStep, run), run, path)
+    if cli.interrupted() then
+      -- At once, before a second Ctrl-C, and before any write: the first may have ended the reader of a pipe.
+      checkFinite(estimateValidationLoss(run, 1), run, path)
+      save(run, path)
+      progress:clear()
+      return false
+    end
     progress:update(run.step, ("loss %.4f"):format(loss))
-    stopping = cli.interrupted()
     -- The first save claims the name and shows that it can be written, but only once the settings have proved to work.
-    if stopping or run.step == 1 or run.step % settings.saveEvery == 0 or run.step == settings.steps then
-      local estimate = checkFinite(estimateValidationLoss(run), run, path)
+    if run.step == 1 or run.step % settings.saveEvery == 0 or run.step == settings.steps then
+      local estimate = checkFinite(estimateValidationLoss(run, ESTIMATE_BATCHES), run, path)
       save(run, path)
       progress:log(("step %d: training loss %.4f, validation estimate %.4f"):format(run.step, loss, estimate))
     end
   end
-  return not stopping
+  return true
+end
+
+---The flags that continue this run exactly.
+---@param flags table<string, any>
+---@param given table<string, true>
+---@return string
+local function resumingFlags(flags, given)
+  local words = { "--resume --out", flags.out }
+  for _, name in ipairs { "device", "precision" } do
+    words[#words + 1] = given[name] and cli.flagName(name) .. " " .. flags[name] or nil
+  end
+  return table.concat(words, " ")
 end
 
 ---@param flags table<string, any> those of `trainer.flags`, the architecture as `model`, and its own sizes
@@ -283,7 +313,7 @@ function trainer.main(flags, given)
   print(start:format(run.settings.model:upper(), run.model:parameterCount(), oa.device(), run.step))
 
   if not train(run, flags.out) then
-    print(("Stopped at step %d and saved. Continue with: --resume --out %s"):format(run.step, flags.out))
+    print(("Stopped at step %d and saved. Continue with: %s"):format(run.step, resumingFlags(flags, given)))
     os.exit(130, true)
   end
   local loss = run.model:meanLoss(run.validation, run.settings.batch, run.settings.context)

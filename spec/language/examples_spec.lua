@@ -14,6 +14,13 @@ local INTERRUPT_SEVENTH_STEP = [[
   end
 ]]
 
+-- Steps take a minute by this clock, so that each prints a line.
+local BREAK_PIPE_ON_INTERRUPT = [[
+  local oa, now = require "oa", 0
+  function oa.clock() now = now + 60; return now end
+  io.stderr = { write = function() if oa.cli.interrupted() then io.popen("kill -KILL $PPID"):close() end end }
+]]
+
 local function assertHolds(output, ...)
   for _, part in ipairs { ... } do
     assert(output:find(part, 1, true), ("expected %q in: %s"):format(part, output))
@@ -78,6 +85,16 @@ describe("the language-model examples", function()
     assertHolds(runTrainer "--resume --steps 25", "from step 20", "at step 25")
   end)
 
+  it("save on a Ctrl-C that also ends the reader of their output", function()
+    train("--steps 20", INTERRUPT_SEVENTH_STEP .. BREAK_PIPE_ON_INTERRUPT)
+    assert.equal(7, oa.loadCheckpoint(out).step)
+  end)
+
+  it("say how to continue on the same device", function()
+    local output = train("--steps 20 --device cpu", INTERRUPT_SEVENTH_STEP)
+    assertHolds(output, ("Continue with: --resume --out %s --device cpu\n"):format(out))
+  end)
+
   for _, flags in ipairs {
     "--model gpt --tokenizer bpe --vocabulary 270 --heads 2",
     "--model moe --experts 3",
@@ -108,6 +125,10 @@ describe("the language-model examples", function()
     assertOneLineError({ "--tokenizer bpe" }, train "--vocabulary 300")
     train "--model rnn --steps 1"
     assertOneLineError({ "trained with --model rnn" }, runTrainer "--resume --model gru")
+    script = "examples/train_gpt.lua"
+    train "--overwrite --steps 1"
+    script = "examples/train_lm.lua"
+    assertOneLineError({ "--experts does not apply to the run in " .. out }, runTrainer "--resume --experts 2")
   end)
 
   it("leave an existing checkpoint alone unless told otherwise", function()
@@ -120,8 +141,20 @@ describe("the language-model examples", function()
     assertOneLineError({ "already at step 2" }, runTrainer "--resume --steps 1")
     assertOneLineError({ "exclude each other" }, runTrainer "--resume --overwrite")
     assertOneLineError({ "width 16", "3 heads" }, train "--overwrite --heads 3")
-    assertOneLineError({ "would replace the text" }, runTrainer("--overwrite --data " .. out))
+    assertOneLineError({ "not UTF-8" }, runTrainer("--overwrite --data " .. out))
+    os.remove(corpus)
+    assertOneLineError({ corpus, "name it with --data" }, runTrainer "--resume")
     assert.is_true(before == support.readFile(out))
+  end)
+
+  it("never replace the corpus, however its path is spelled, or another file that is no checkpoint", function()
+    for _, path in ipairs { corpus, folder .. "/./corpus.txt", support.writeFile(folder .. "/notes", "hi"), folder } do
+      out = path
+      assertOneLineError({ path .. " exists and is not a checkpoint" }, train "--overwrite --steps 1")
+    end
+    assert.equal(TEXT, support.readFile(corpus))
+    out = support.writeFile(folder .. "/empty", "")
+    assertHolds(train "--overwrite --steps 1", "Saved")
   end)
 
   it("keep the last good save when a run diverges or cannot start", function()
@@ -188,6 +221,10 @@ describe("cli.progress", function()
   it("prints occasional plain lines into a pipe", function()
     local lines = "110/1000  loss 2  50.00 tokens/s  14:50 left\n120/1000  loss 2  50.00 tokens/s  14:40 left\n"
     assert.equal(lines .. "saved\n", (support.runLua(script:format(false))))
+  end)
+
+  it("refuses a count that is no integer at once, not at the first redraw", function()
+    support.assertFails(function() oa.cli.progress(10):update(0.5) end, "progress:update", "got 0.5")
   end)
 
   it("redraws one line on a terminal, and erases it for a message", function()

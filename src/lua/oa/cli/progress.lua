@@ -10,6 +10,8 @@ local ERASE_LINE = "\r\27[K"
 -- With wrapping off, a line wider than the terminal is cut instead of scrolling it at every redraw.
 local WRAP_OFF, WRAP_ON = "\27[?7l", "\27[?7h"
 
+local doneRule = options.natural()
+
 ---@class oa.cli.Progress
 ---@field private total integer
 ---@field private settings table<string, any>
@@ -50,6 +52,7 @@ end
 ---@param done integer
 ---@param note? string such as the current loss
 function Progress:update(done, note)
+  options.argument("progress:update", "the steps done", done, doneRule)
   local now = oa.clock()
   if now - self.shownAt < (self.onTerminal and REDRAW_SECONDS or LINE_SECONDS) and done < self.total then
     return
