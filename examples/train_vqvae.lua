@@ -55,7 +55,24 @@ local function drawPairs(model, images)
   return ((grid:reshape { rows * images:size(1), -1 } + 1) * 127.5):round():cast "u8"
 end
 
+---Fails now rather than after the training, and leaves no trace.
+---@param path string
+local function checkWritable(path)
+  local earlier = io.open(path, "rb")
+  local file, problem = io.open(path, "ab")
+  if not file then
+    return cli.fail("cannot write %s", problem)
+  end
+  file:close()
+  if earlier then
+    earlier:close()
+  else
+    os.remove(path)
+  end
+end
+
 cli.run(command, function(flags)
+  checkWritable(flags.out)
   oa.setDevice(flags.device)
   if flags.threads then
     oa.setThreads(flags.threads)
