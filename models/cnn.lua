@@ -1,5 +1,6 @@
 -- A plain convolutional classifier.
 
+local oa = require "oa"
 local MLP = require "oa.models.mlp"
 local nn = require "oa.nn"
 local options = require "oa.options"
@@ -68,6 +69,11 @@ end
 ---@param images oa.Matrix
 ---@return oa.Matrix
 function CNN:forward(images)
+  local channels, height, width = self.config.channels, table.unpack(self.config.size)
+  if not (oa.isMatrix(images) and options.hasShape(images, { #images, channels, height, width })) then
+    local message = "models.CNN: the images must be [batch, %d, %d, %d], got %s"
+    raise(message:format(channels, height, width, options.show(images)))
+  end
   return self.head(self.features(images))
 end
 

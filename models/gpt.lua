@@ -111,6 +111,7 @@ end
 ---@return oa.Matrix logits `[B, S, vocabulary]`
 function GPT:forward(ids, caches)
   self:checkIds(ids)
+  self:checkState(caches, #self.blocks)
   local start = caches and caches[1]:length() or 0
   local stop = start + ids:size(1)
   if stop > self.maxPositions then

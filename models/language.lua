@@ -42,6 +42,17 @@ function LanguageModel:checkIds(ids)
   end
 end
 
+---For a model whose state is an array. A block that found no part of its own there would forget silently.
+---@protected
+---@param state any
+---@param parts? integer its length, if that is fixed
+function LanguageModel:checkState(state, parts)
+  if state ~= nil and not (options.array().accepts(state) and #state == (parts or #state)) then
+    local message = "%s: the state must come from this model's newState(), got %s"
+    raise(message:format(self:errorName(), options.show(state)))
+  end
+end
+
 ---Calls `fn(model, ...)` in evaluation mode and without gradients, and then puts every layer's mode back.
 ---@param model oa.models.LanguageModel
 ---@param fn function

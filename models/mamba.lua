@@ -104,6 +104,7 @@ end
 ---@return oa.Matrix logits `[B, S, vocabulary]`
 function Mamba:forward(ids, states)
   self:checkIds(ids)
+  self:checkState(states, #self.blocks)
   local x = self.dropout(self.tokens(ids))
   for index, block in ipairs(self.blocks) do
     x = x + self.dropout(block.mixer(block.norm(x), states and states[index]))

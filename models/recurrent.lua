@@ -63,6 +63,7 @@ end
 ---@return oa.Matrix logits `[B, S, vocabulary]`
 function Recurrent:forward(ids, state)
   self:checkIds(ids)
+  self:checkState(state)
   local output, final = self.layers(self.dropout(self.tokens(ids)), state and (state[2] and state or state[1]))
   if state then
     self:advance(state, oa.isMatrix(final) and { final } or final)

@@ -64,6 +64,7 @@ for name, case in pairs {
     it("refuses ids without a batch, and a state where a gradient is expected", function()
       assertFails(function() model(tokens) end, "models_spec.lua:", "[batch, positions]", "[100]")
       assertFails(function() model(oa.zeros({ 1, 2 }, "i32"), model:newState()) end, "oa.noGrad")
+      assertFails(function() oa.noGrad(model, oa.zeros({ 1, 2 }, "i32"), 5) end, "newState()", "got 5")
     end)
 
     it("generates past its context, from a prompt longer than that too", function()
@@ -84,6 +85,17 @@ for name, case in pairs {
     end)
   end)
 end
+
+describe("a state with a part for each block", function()
+  for _, architecture in ipairs { "gpt", "moe", "mamba" } do
+    it("is refused by " .. architecture .. " if a part is missing", function()
+      local model, ids = smallModel(architecture, {}), oa.zeros({ 1, 1 }, "i32")
+      for _, state in ipairs { {}, { model:newState()[1] } } do
+        assertFails(function() oa.noGrad(model, ids, state) end, "models_spec.lua:", "this model's newState()")
+      end
+    end)
+  end
+end)
 
 describe("generate", function()
   it("draws by temperature, top-k and top-p, repeatably under a seed", function()

@@ -85,6 +85,19 @@ describe("nn.Module", function()
     assert.is_nil(layer.bias:grad())
   end)
 
+  it("says so when a method is called with a dot, or on a class", function()
+    for _, method in ipairs { "parameters", "namedParameters", "parameterCount", "zeroGrad", "stateDict", "eval" } do
+      assertFails(function() Net()[method]() end, "module_spec.lua:", "with a colon", "self is nil")
+      assertFails(function() Net[method](Net) end, "on an instance", "a Net class")
+    end
+    assertFails(function() Net().train(false) end, "with a colon")
+  end)
+
+  it("refuses a second input to a Sequential, which no layer would see", function()
+    local model = nn.Sequential { nn.TransformerBlock(4, 2) }
+    assertFails(function() model(oa.ones { 1, 3, 4 }, { causal = true }) end, "nn.Sequential", "one input")
+  end)
+
   it("prints as a tree", function()
     local model = nn.Sequential { nn.Linear(100, 1000, { bias = false }), nn.Sequential { nn.ReLU(), nn.RMSNorm(1) } }
     assert.equal(table.concat({

@@ -127,11 +127,19 @@ describe("an optimizer", function()
     assertFails(function() optim.Adam(parameters).groups[1].eps = 1 end, "only lr")
   end)
 
+  it("says so when a method is called with a dot", function()
+    local optimizer = optim.SGD(nn.Linear(1, 1):parameters())
+    for _, method in ipairs { "step", "zeroGrad", "setLr", "stateDict", "loadStateDict" } do
+      assertFails(function() optimizer[method]() end, "optim_spec.lua:", "optimizer:" .. method)
+    end
+  end)
+
   it("refuses the state of another optimizer or model", function()
     local function load(other) optim.Adam(nn.Linear(2, 2):parameters()):loadStateDict(other:stateDict()) end
     assertFails(function() load(optim.SGD(nn.Linear(2, 2):parameters())) end, "is Adam", "for SGD")
     assertFails(function() load(optim.Adam(nn.RMSNorm(2):parameters())) end, "has 2 parameters", "for 1")
     assertFails(function() load(optim.Adam(nn.Linear(3, 2):parameters())) end, "parameter 1", "[2, 2]", "[2, 3]")
+    assertFails(function() load { stateDict = function() return { method = "Adam" } end } end, "its groups", "nil")
   end)
 end)
 

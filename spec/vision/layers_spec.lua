@@ -156,6 +156,11 @@ describe("an image model", function()
     assert.same({ 3, 10 }, model(oa.zeros { 3, 1, 28, 28 }):shape())
   end)
 
+  it("refuses images of another size than the CNN's, also with as many pixels", function()
+    local model = models.CNN { size = { 8, 4 } }
+    assertFails(function() model(oa.zeros { 2, 1, 4, 8 }) end, "models.CNN", "[batch, 1, 8, 4]", "[2, 1, 4, 8]")
+  end)
+
   it("refuses a bad configuration", function()
     assertFails(function() models.CNN { size = 3 } end, "models.CNN", "[3, 3]", "2 widths")
     assertFails(function() models.ResNet { widths = {} } end, "models.ResNet", "widths")

@@ -1,5 +1,6 @@
 -- Text files.
 
+local oa = require "oa"
 local files = require "oa.native.files"
 local options = require "oa.options"
 local raise = require("oa.native").raise
@@ -30,11 +31,15 @@ function text.read(path)
   return (contents:gsub("^\239\187\191", ""):gsub("\r\n?", "\n"))
 end
 
+local contentsRule = options.kind("a string or a matrix", function(value)
+  return type(value) == "string" or oa.isMatrix(value)
+end)()
+
 ---The CRC-32 of a string, or of a matrix's elements: a way to tell that a resumed run sees the same data.
 ---@param contents string|oa.Matrix
 ---@return integer
 function text.checksum(contents)
-  return files.crc32(contents)
+  return files.crc32(options.argument("data.checksum", "the contents", contents, contentsRule))
 end
 
 return text

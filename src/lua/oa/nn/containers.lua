@@ -29,8 +29,12 @@ function Sequential:init(...)
 end
 
 ---@param x any
+---@param extra? nil no layer would see a mask or a state
 ---@return any
-function Sequential:forward(x)
+function Sequential:forward(x, extra)
+  if extra ~= nil then
+    raise(("nn.Sequential: it takes one input, but also got %s"):format(options.show(extra)))
+  end
   local index, count = 1, #self
   while index <= count do
     local layer = self[index]

@@ -101,6 +101,7 @@ end
 ---The number of elements in all parameters.
 ---@return integer
 function Module:parameterCount()
+  tree.checkInstance(self)
   local count = 0
   for _, parameter in ipairs(self:parameters()) do
     count = count + parameter:size()
@@ -110,6 +111,7 @@ end
 
 ---Drops the gradient of every parameter.
 function Module:zeroGrad()
+  tree.checkInstance(self)
   for _, parameter in ipairs(self:parameters()) do
     parameter:zeroGrad()
   end
@@ -137,6 +139,7 @@ end
 ---@param training? boolean
 ---@return self
 function Module:train(training)
+  tree.checkInstance(self)
   training = options.argument("train", "the mode", training, options.boolean(true))
   self.training = training
   tree.walk(self, function(_, value)
@@ -149,6 +152,7 @@ end
 
 ---@return self
 function Module:eval()
+  tree.checkInstance(self)
   return self:train(false)
 end
 

@@ -1,6 +1,7 @@
 -- Finds the modules, parameters and buffers that a module holds, in a fixed order. Private to the library.
 
 local options = require "oa.options"
+local raise = require("oa.native").raise
 
 local tree = {}
 
@@ -27,6 +28,15 @@ local roles, records = tree.roles, tree.records
 
 ---The rule for an argument or option that is a module.
 tree.moduleRule = options.kind("a module instance", function(value) return records[value] ~= nil end)()
+
+---Raises if a method was called on a class, or with a dot in place of the colon.
+---@param receiver any
+function tree.checkInstance(receiver)
+  if not records[receiver] then
+    local message = "nn.Module: call a method on an instance and with a colon, as in model:parameters(); self is %s"
+    raise(message:format(options.show(receiver)))
+  end
+end
 
 ---The `__newindex` of modules.
 ---@param module oa.nn.Module
@@ -75,6 +85,7 @@ end
 ---@param root oa.nn.Module
 ---@param visit fun(path: string, value: any, depth: integer)
 function tree.walk(root, visit)
+  tree.checkInstance(root)
   local ancestors = {}
   local function descend(node, prefix, depth)
     ancestors[node] = true

@@ -30,6 +30,14 @@ local hasGradient, raise = native.hasGradient, native.raise
 local Optimizer = {}
 Optimizer.__index = Optimizer
 
+---@param receiver any
+---@param method string
+local function checkReceiver(receiver, method)
+  if getmetatable(receiver) ~= Optimizer then
+    raise(("%s: call it with a colon, as in optimizer:%s()"):format(method, method))
+  end
+end
+
 ---@param parameter oa.Matrix
 ---@return string
 local function computeDtype(parameter)
@@ -99,11 +107,13 @@ end
 
 ---Updates every parameter that has a gradient.
 function Optimizer:step()
+  checkReceiver(self, "step")
   oa.noGrad(oa.scope, updateAll, self)
 end
 
 ---Drops the gradients.
 function Optimizer:zeroGrad()
+  checkReceiver(self, "zeroGrad")
   for _, group in ipairs(self.groups) do
     for _, parameter in ipairs(group.params) do
       parameter:zeroGrad()
@@ -114,6 +124,7 @@ end
 ---Sets the learning rate of every group.
 ---@param lr number
 function Optimizer:setLr(lr)
+  checkReceiver(self, "setLr")
   for _, group in ipairs(self.groups) do
     group.lr = lr
   end
@@ -131,6 +142,7 @@ end
 ---The settings, and views of the state.
 ---@return oa.optim.SavedState
 function Optimizer:stateDict()
+  checkReceiver(self, "stateDict")
   local groups = {}
   for index, group in ipairs(self.groups) do
     local saved = {}
@@ -176,10 +188,11 @@ end
 ---Takes over the settings and state that `stateDict` gave, or raises having changed nothing.
 ---@param dict oa.optim.SavedState
 function Optimizer:loadStateDict(dict)
+  checkReceiver(self, "loadStateDict")
   options.argument("loadStateDict", "the state", dict, options.table())
   if dict.method ~= self.method.name then
     raise(("loadStateDict: the optimizer is %s, but the state is for %s"):format(self.method.name, dict.method))
-  elseif #dict.groups ~= #self.groups then
+  elseif #options.argument("loadStateDict", "its groups", dict.groups, options.array()) ~= #self.groups then
     raise(("loadStateDict: the optimizer has %d groups, but the state has %d"):format(#self.groups, #dict.groups))
   end
   local settings = {}
