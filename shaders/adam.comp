@@ -22,5 +22,6 @@ void main() {
   f32_at(args.mean, i) = mean;
   f32_at(args.square, i) = square;
   float step_size = rate / -real_expm1(step * args.log_beta1), correction = -real_expm1(step * args.log_beta2);
-  f32_at(args.parameter, i) = parameter * (1 - rate * args.decoupled_decay) - step_size * mean / (real_sqrt(square / correction) + args.eps);
+  float change = step_size * mean / (real_sqrt(square / correction) + args.eps);
+  f32_at(args.parameter, i) = parameter * (1 - rate * args.decoupled_decay) - change;
 }

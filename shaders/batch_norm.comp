@@ -17,6 +17,7 @@ struct Arguments {
   float eps, momentum;
 };
 PUSH_ARGUMENTS;
+#include "centered.glsl"
 
 #define CHANNEL (GROUP / args.pieces)
 #define PIECE (GROUP % args.pieces)
@@ -31,14 +32,6 @@ int offset_of(int e) { return (e / args.plane * args.channels + CHANNEL) * args.
 #define EACH_ELEMENT \
   for (int e = piece_start(PIECE) + THREAD, i = offset_of(e); e < piece_start(PIECE + 1); \
        e += THREADS, i = offset_of(e))
-
-// The mean is kept as a pivot plus the rest, which loses nothing for channels far from zero.
-float pivot, rest = 0;
-
-float centered(int i) {
-  precise float value = f32_at(args.x, i) - pivot - rest;
-  return value;
-}
 
 float total(float value) { return team_sum(value, THREADS); }
 

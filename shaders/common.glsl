@@ -18,7 +18,8 @@ layout(constant_id = 1) const int SUBGROUP = 1; // 1 where subgroups must not be
 #define address uint64_t
 
 // Follows a shader's `struct Arguments`, and makes it `args`.
-#define PUSH_ARGUMENTS layout(push_constant, scalar) uniform Push { address table; int first_group, unused; Arguments args; }
+#define PUSH_ARGUMENTS \
+  layout(push_constant, scalar) uniform Push { address table; int first_group, unused; Arguments args; }
 
 // A dispatch may be cut into pieces, so these replace gl_WorkGroupID and gl_GlobalInvocationID.
 #define THREADS int(gl_WorkGroupSize.x)
@@ -32,10 +33,11 @@ layout(constant_id = 1) const int SUBGROUP = 1; // 1 where subgroups must not be
 layout(buffer_reference, scalar, buffer_reference_align = 4) buffer F32Cell { float value; };
 layout(buffer_reference, scalar, buffer_reference_align = 16) buffer Vec4Cell { vec4 value; };
 layout(buffer_reference, scalar, buffer_reference_align = 4) buffer I32Cell { int value; };
+layout(buffer_reference, scalar, buffer_reference_align = 8) buffer U64Cell { uint64_t value; };
 layout(buffer_reference, scalar, buffer_reference_align = 2) buffer U16Cell { uint16_t value; };
 layout(buffer_reference, scalar, buffer_reference_align = 1) buffer U8Cell { uint8_t value; };
 
-// Element `i`, which may be negative, as an lvalue. `vec4_at` counts floats too, and must land on a multiple of 16 bytes.
+// Element `i`, which may be negative, as an lvalue. `vec4_at` counts floats too, and must be aligned to 16 bytes.
 #define element(base, i, size) ((base) + address(int64_t(i) * (size)))
 #define f32_at(base, i) F32Cell(element(base, i, 4)).value
 #define vec4_at(base, i) Vec4Cell(element(base, i, 4)).value
@@ -46,9 +48,9 @@ layout(buffer_reference, scalar, buffer_reference_align = 1) buffer U8Cell { uin
 
 int divide_up(int a, int b) { return (a + b - 1) / b; }
 
-// Makes the next wait fail; `site` comes from oa_gpu_fault.
+// Makes the next wait fail; `site` comes from oa_gpu_fault. Many invocations may report at once, so the two numbers
+// go in one store, which keeps them a pair.
 void report_fault(address site, int value, int limit) {
-  i32_at(site, 1) = value;
-  i32_at(site, 2) = limit;
-  i32_at(site, 0) = 1;
+  U64Cell(site).value = packUint2x32(uvec2(value, limit));
+  i32_at(site, 2) = 1;
 }

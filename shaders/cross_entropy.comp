@@ -45,10 +45,12 @@ void forward(int label) {
 
 void backward(int label) {
   if (ROW >= args.rows) return;
-  float top = f32_at(args.statistics, 2 * ROW), scale = 1 / f32_at(args.statistics, 2 * ROW + 1), factor = f32_at(args.factor, 0);
+  float top = f32_at(args.statistics, 2 * ROW), scale = 1 / f32_at(args.statistics, 2 * ROW + 1);
+  float factor = f32_at(args.factor, 0);
   EACH_ELEMENT {
     float wanted = args.smoothing / args.extent + (column == label ? 1 - args.smoothing : 0);
-    f32_at(args.result, i) = label >= 0 ? factor * (quick_exp(f32_at(args.logits, i) - top) * scale - wanted) : 0;
+    float probability = exp_of_difference(f32_at(args.logits, i), top) * scale;
+    f32_at(args.result, i) = label >= 0 ? factor * (probability - wanted) : 0;
   }
 }
 

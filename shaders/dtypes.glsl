@@ -68,8 +68,14 @@ void store_word(address base, int i, int dtype, bool integer, int word) {
 }
 
 int word_of(int small, bool integer) { return integer ? small : floatBitsToInt(float(small)); }
-int add_words(int a, int b, bool integer) { return integer ? a + b : floatBitsToInt(intBitsToFloat(a) + intBitsToFloat(b)); }
-int multiply_words(int a, int b, bool integer) { return integer ? a * b : floatBitsToInt(intBitsToFloat(a) * intBitsToFloat(b)); }
+
+int add_words(int a, int b, bool integer) {
+  return integer ? a + b : floatBitsToInt(intBitsToFloat(a) + intBitsToFloat(b));
+}
+
+int multiply_words(int a, int b, bool integer) {
+  return integer ? a * b : floatBitsToInt(intBitsToFloat(a) * intBitsToFloat(b));
+}
 
 // An int that orders as the word does, with the zeros equal and every NaN at the top.
 int order_of(int word, bool integer) {

@@ -13,10 +13,18 @@
 float real_sqrt(float x) { return x < 0 ? NAN : x == 0 || x == INFINITY ? x : sqrt(x); }
 float quick_exp(float x) { return x < -87.3 ? 0 : isnan(x) ? x : exp(x); }
 
+// A driver may otherwise scale the two operands before it subtracts them, which ruins the result where they are huge.
+float exp_of_difference(float x, float top) {
+  precise float difference = x - top;
+  return quick_exp(difference);
+}
+
+float power_of_two(int n) { return intBitsToFloat((n + 127) << 23); }
+
 // 2^(n + fraction), in two steps that reach the largest floats.
 float scaled_exp2(float fraction, float n) {
   int half_n = int(n) / 2;
-  precise float scaled = exp2(fraction) * intBitsToFloat((half_n + 127) << 23) * intBitsToFloat((int(n) - half_n + 127) << 23);
+  precise float scaled = exp2(fraction) * power_of_two(half_n) * power_of_two(int(n) - half_n);
   return scaled;
 }
 
@@ -67,8 +75,10 @@ vec2 rotation(float x) {
   if (abs(x) < 0.785) return small_rotation(x);
   if (isnan(x) || isinf(x)) return vec2(NAN);
   const uint PER_RADIAN[8] = {0u, 0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u};
-  int bits = floatBitsToInt(abs(x)), first_bit = (bits >> 23) - 150 + 64, word = first_bit / 32, shift = first_bit % 32;
-  uint64_t window = (uint64_t(PER_RADIAN[word]) << 32 | PER_RADIAN[word + 1]) << shift | uint64_t(PER_RADIAN[word + 2]) << shift >> 32;
+  int bits = floatBitsToInt(abs(x)), first_bit = (bits >> 23) - 150 + 64;
+  int word = first_bit / 32, shift = first_bit % 32;
+  uint64_t leading = uint64_t(PER_RADIAN[word]) << 32 | PER_RADIAN[word + 1];
+  uint64_t window = leading << shift | uint64_t(PER_RADIAN[word + 2]) << shift >> 32;
   vec2 result = rotation_of_turn(window * uint64_t(bits & 0x7fffff | 0x800000));
   return vec2(result.x, x < 0 ? -result.y : result.y);
 }

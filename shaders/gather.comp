@@ -5,10 +5,10 @@
 #include "indexing.glsl"
 
 void main() {
-  ivec3 at = ivec3(INVOCATION / args.inner / args.count, INVOCATION / args.inner % args.count, INVOCATION % args.inner);
+  ivec3 at = place_of_invocation();
   if (at.x >= args.outer) return;
   bool integer = args.dtype >= I32;
   int index = index_at(at);
-  int word = is_usable(index) ? load_word(args.source, (at.x * args.extent + index) * args.inner + at.z, args.dtype, integer) : 0;
+  int word = is_usable(index) ? load_word(args.source, named_by(at, index), args.dtype, integer) : 0;
   store_word(args.result, INVOCATION, args.dtype, integer, word);
 }

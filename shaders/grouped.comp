@@ -16,7 +16,9 @@ void store_tile(int matrix, int top, int bottom, int left, int biased) {
       int row = top + row_of(i), column = left + column_of(q), at = (matrix * args.m + row) * args.n + column;
       vec4 values = sums[i * QUADS + q];
       if (row >= bottom || column >= args.n) continue;
-      [[unroll]] for (int c = 0; c < 4; c++) values[c] += biased >= 0 && column + c < args.n ? bias_of(biased, column + c) : 0;
+      [[unroll]] for (int c = 0; c < 4; c++) {
+        values[c] += biased >= 0 && column + c < args.n ? bias_of(biased, column + c) : 0;
+      }
       if (args.n % 4 == 0) {
         vec4_at(args.result, at) = values;
       } else {

@@ -6,6 +6,13 @@ struct Arguments {
 };
 PUSH_ARGUMENTS;
 
+ivec3 place_of_invocation() {
+  return ivec3(INVOCATION / args.inner / args.count, INVOCATION / args.inner % args.count, INVOCATION % args.inner);
+}
+
+// The offset in [outer, extent, inner] of the element that the index at a place names.
+int named_by(ivec3 at, int index) { return (at.x * args.extent + index) * args.inner + at.z; }
+
 int offset_of(ivec3 strides, ivec3 at) { return at.x * strides.x + at.y * strides.y + at.z * strides.z; }
 int index_at(ivec3 at) { return load_integer(args.indices, offset_of(args.index_strides, at), args.index_dtype); }
 

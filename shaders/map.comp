@@ -19,8 +19,12 @@ void main() {
   if (INVOCATION >= args.count / width) return;
   ivec4 offsets = offsets_of(INVOCATION * width);
   vec4 inputs[3], result;
-  [[unroll]] for (int i = 0; i < 3; i++) inputs[i] = BY_FOURS ? read_four(i + 1, offsets) : vec4(intBitsToFloat(read_word(i + 1, offsets, false)));
-  [[unroll]] for (int i = 0; i < width; i++) result[i] = apply_formula(FORMULA_ROW, inputs[0][i], inputs[1][i], inputs[2][i]);
+  [[unroll]] for (int i = 0; i < 3; i++) {
+    inputs[i] = BY_FOURS ? read_four(i + 1, offsets) : vec4(intBitsToFloat(read_word(i + 1, offsets, false)));
+  }
+  [[unroll]] for (int i = 0; i < width; i++) {
+    result[i] = apply_formula(FORMULA_ROW, inputs[0][i], inputs[1][i], inputs[2][i]);
+  }
   if (BY_FOURS) {
     vec4_at(args.operands[0], offsets[0]) = result;
   } else {

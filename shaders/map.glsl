@@ -23,7 +23,7 @@ ivec4 offsets_of(int position) {
   }
   for (int entry = 0; entry < 5 * (rank - 3); entry += 5) {
     uint size = uint(table_entry(entry));
-    offsets += int(rest % size) * ivec4(table_entry(entry + 1), table_entry(entry + 2), table_entry(entry + 3), table_entry(entry + 4));
+    [[unroll]] for (int i = 0; i < 4; i++) offsets[i] += int(rest % size) * table_entry(entry + 1 + i);
     rest /= size;
   }
   return offsets;

@@ -16,8 +16,8 @@ const int COLUMN_BITS[] = {1, 2, 4, 32};
 void main() {
   int tile = GROUP % args.tiles, left = tile * SIDE, top = GROUP / args.tiles * SIDE;
   ivec2 strides = ivec2(args.width, 1);
-  multiply_tile(Operand(args.points, 0, strides, top, args.count), Operand(args.codes, 0, strides, left, args.code_count), 0,
-                args.width);
+  multiply_tile(Operand(args.points, 0, strides, top, args.count),
+                Operand(args.codes, 0, strides, left, args.code_count), 0, args.width);
   [[unroll]] for (int i = 0; i < 4 * QUADS; i++) {
     Match best = NO_MATCH;
     [[unroll]] for (int c = 0; c < 4 * QUADS; c++) {

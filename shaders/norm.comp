@@ -13,16 +13,10 @@ struct Arguments {
   float eps;
 };
 PUSH_ARGUMENTS;
-
-// The mean is kept as the row's first element plus the rest, which loses nothing for rows far from zero.
-float pivot = 0, rest = 0;
-
-float centered(int i) {
-  precise float value = f32_at(args.x, i) - pivot - rest;
-  return value;
-}
+#include "centered.glsl"
 
 float row_mean(float sum) { return team_sum(sum, args.team) / args.extent; }
+float weighted_dy(int i, int column) { return f32_at(args.dy, i) * f32_at(args.weight, column); }
 
 void main() {
   if (CENTERED) {
@@ -35,17 +29,20 @@ void main() {
   EACH_ELEMENT squares += centered(i) * centered(i);
   float scale = 1 / real_sqrt(row_mean(squares) + args.eps);
   if (!BACKWARD) {
-    EACH_ELEMENT f32_at(args.result, i) = centered(i) * scale * f32_at(args.weight, column) + (args.bias != 0 ? f32_at(args.bias, column) : 0);
+    EACH_ELEMENT {
+      float bias = args.bias != 0 ? f32_at(args.bias, column) : 0;
+      f32_at(args.result, i) = centered(i) * scale * f32_at(args.weight, column) + bias;
+    }
     return;
   }
   float shift = 0, slope = 0;
   EACH_ELEMENT {
-    float g = f32_at(args.dy, i) * f32_at(args.weight, column);
+    float g = weighted_dy(i, column);
     shift += g;
     slope += g * centered(i) * scale;
   }
   shift = CENTERED ? row_mean(shift) : 0;
   slope = row_mean(slope);
-  EACH_ELEMENT f32_at(args.result, i) = scale * (f32_at(args.dy, i) * f32_at(args.weight, column) - shift - centered(i) * scale * slope);
+  EACH_ELEMENT f32_at(args.result, i) = scale * (weighted_dy(i, column) - shift - centered(i) * scale * slope);
   if (LEADS_ROW) vec4_at(args.statistics, 4 * ROW) = vec4(pivot, rest, scale, 0);
 }

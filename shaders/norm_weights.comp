@@ -10,16 +10,19 @@ struct Arguments {
   int rows, width, piece_rows;
 };
 PUSH_ARGUMENTS;
+#include "centered.glsl"
 
 void main() {
-  int blocks = divide_up(args.width, COLUMNS), piece = GROUP / blocks, column = GROUP % blocks * COLUMNS + THREAD % COLUMNS;
+  int blocks = divide_up(args.width, COLUMNS), piece = GROUP / blocks;
+  int column = GROUP % blocks * COLUMNS + THREAD % COLUMNS;
   int stop = column < args.width ? min((piece + 1) * args.piece_rows, args.rows) : 0;
   float dweight = 0, dbias = 0;
   for (int row = piece * args.piece_rows + THREAD / COLUMNS; row < stop; row += THREADS / COLUMNS) {
     vec4 statistics = vec4_at(args.statistics, 4 * row);
+    pivot = statistics.x;
+    rest = statistics.y;
     float dy = f32_at(args.dy, row * args.width + column);
-    precise float centered = f32_at(args.x, row * args.width + column) - statistics.x - statistics.y;
-    dweight += dy * centered * statistics.z;
+    dweight += dy * centered(row * args.width + column) * statistics.z;
     dbias += dy;
   }
   for (int distance = COLUMNS; distance < THREADS; distance *= 2) {

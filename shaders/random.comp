@@ -34,7 +34,8 @@ void main() {
   int first = 4 * INVOCATION;
   if (first >= args.count) return;
   uint64_t low = args.offset + uint64_t(INVOCATION), high = args.subsequence + uint64_t(low < args.offset);
-  uvec4 words = philox(uvec4(unpackUint2x32(low), unpackUint2x32(high)), uvec2(i32_at(args.seed, 0), i32_at(args.seed, 1)));
+  uvec2 key = uvec2(i32_at(args.seed, 0), i32_at(args.seed, 1));
+  uvec4 words = philox(uvec4(unpackUint2x32(low), unpackUint2x32(high)), key);
   vec4 draws = KIND == NORMAL ? vec4(box_muller(words.xy), box_muller(words.zw)) : vec4(words >> 8) / 16777216;
   [[unroll]] for (int i = 0; i < 4; i++) {
     if (first + i >= args.count) break;

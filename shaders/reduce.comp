@@ -40,7 +40,8 @@ void main() {
   for (int at = start + lane; at < stop; at += args.lanes) {
     int i = (outer * args.extent + at) * args.inner + column, word = load_word(args.x, i, args.x_dtype, INTEGER);
     if (KIND == SUM_SQUARES) word = multiply_words(word, word, INTEGER);
-    result = combine(result, ivec2(word, KIND >= ARG_MAXIMUM && args.x_positions != 0 ? i32_at(args.x_positions, i) : at));
+    int position = KIND >= ARG_MAXIMUM && args.x_positions != 0 ? i32_at(args.x_positions, i) : at;
+    result = combine(result, ivec2(word, position));
   }
   for (int distance = args.columns; distance < team; distance *= 2) {
     result = combine(result, ivec2(exchange(result.x, distance), KIND >= MAXIMUM ? exchange(result.y, distance) : 0));

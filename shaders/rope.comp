@@ -16,7 +16,8 @@ void main() {
   uint64_t per_position = packUint2x32(uvec2(i32_at(args.turns, 2 * pair), i32_at(args.turns, 2 * pair + 1)));
   vec2 turn = rotation_of_turn(per_position * (args.first_position + uint64_t(row % args.positions)));
   if (args.inverse != 0) turn.y = -turn.y;
-  int first = 2 * row * args.pairs + (args.interleaved != 0 ? 2 * pair : pair), second = first + (args.interleaved != 0 ? 1 : args.pairs);
+  int first = 2 * row * args.pairs + (args.interleaved != 0 ? 2 * pair : pair);
+  int second = first + (args.interleaved != 0 ? 1 : args.pairs);
   float a = f32_at(args.x, first), b = f32_at(args.x, second);
   f32_at(args.result, first) = a * turn.x - b * turn.y;
   f32_at(args.result, second) = a * turn.y + b * turn.x;

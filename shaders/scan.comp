@@ -18,7 +18,8 @@ void main() {
   int running = args.carries != 0 ? i32_at(args.carries, INVOCATION) : word_of(args.product, integer);
   int start = chunk % args.chunks * args.chunk_length, stop = min(start + args.chunk_length, args.extent);
   for (int step = start; step < stop; step++) {
-    int i = (outer * args.extent + (args.reverse != 0 ? args.extent - 1 - step : step)) * args.inner + INVOCATION % args.inner;
+    int at = args.reverse != 0 ? args.extent - 1 - step : step;
+    int i = (outer * args.extent + at) * args.inner + INVOCATION % args.inner;
     int word = load_word(args.x, i, args.x_dtype, integer), before = running;
     running = args.product != 0 ? multiply_words(before, word, integer) : add_words(before, word, integer);
     if (args.result != 0) store_word(args.result, i, args.out_dtype, integer, args.exclusive != 0 ? before : running);

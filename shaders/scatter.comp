@@ -7,14 +7,20 @@
 
 bool integer;
 
-int source_at(ivec3 at) { return load_word(args.source, offset_of(args.source_strides, at), args.source_dtype, integer); }
+int source_at(ivec3 at) {
+  return load_word(args.source, offset_of(args.source_strides, at), args.source_dtype, integer);
+}
+
 int combine(int old, int word) { return args.add != 0 ? add_words(old, word, integer) : word; }
 
 void scatter_column() {
-  for (ivec3 at = ivec3(INVOCATION / args.inner, 0, INVOCATION % args.inner); at.x < args.outer && at.y < args.count; at.y++) {
-    int index = index_at(at), target = (at.x * args.extent + index) * args.inner + at.z;
+  ivec3 at = ivec3(INVOCATION / args.inner, 0, INVOCATION % args.inner);
+  if (at.x >= args.outer) return;
+  for (; at.y < args.count; at.y++) {
+    int index = index_at(at), target = named_by(at, index);
     if (!is_usable(index)) continue;
-    store_word(args.result, target, args.dtype, integer, combine(load_word(args.result, target, args.dtype, integer), source_at(at)));
+    int word = combine(load_word(args.result, target, args.dtype, integer), source_at(at));
+    store_word(args.result, target, args.dtype, integer, word);
   }
 }
 
@@ -24,7 +30,7 @@ ivec3 sorted(ivec3 at, int rank) {
 }
 
 void scatter_run() {
-  ivec3 at = ivec3(INVOCATION / args.inner / args.count, INVOCATION / args.inner % args.count, INVOCATION % args.inner);
+  ivec3 at = place_of_invocation();
   if (at.x >= args.outer) return;
   int index = index_at(sorted(at, at.y));
   if ((at.y > 0 && index_at(sorted(at, at.y - 1)) == index) || !is_usable(index)) return;
@@ -36,7 +42,7 @@ void scatter_run() {
     end = same ? middle + 1 : end;
     high = same ? high : middle;
   }
-  int target = (at.x * args.extent + index) * args.inner + at.z, word = load_word(args.result, target, args.dtype, integer);
+  int target = named_by(at, index), word = load_word(args.result, target, args.dtype, integer);
   const int AHEAD = 8;
   for (int rank = at.y; rank < end; rank += AHEAD) {
     int words[AHEAD];

@@ -18,7 +18,7 @@ void forward() {
   EACH_ELEMENT top = larger(f32_at(args.x, i), top);
   top = team_max(top, args.team);
   if (top == -INFINITY && args.zero_if_masked != 0) top = 0;
-  EACH_ELEMENT total += quick_exp(f32_at(args.x, i) - top);
+  EACH_ELEMENT total += exp_of_difference(f32_at(args.x, i), top);
   total = team_sum(total, args.team);
   float log_total = real_log(total), scale = total == 0 ? 0 : 1 / total;
   EACH_ELEMENT {

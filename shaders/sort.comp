@@ -23,7 +23,8 @@ void main() {
   int row = INVOCATION / args.extent, at = INVOCATION % args.extent, start = at / args.run * args.run;
   if (row >= args.rows) return;
   row_start = row / args.columns * args.outer_stride + row % args.columns * args.column_stride;
-  int position = args.sorted_runs == 0 ? at : i32_at(args.sorted_runs, INVOCATION), key = key_at(position), place = start;
+  int position = args.sorted_runs == 0 ? at : i32_at(args.sorted_runs, INVOCATION);
+  int key = key_at(position), place = start;
   if (args.sorted_runs == 0) {
     for (int other = start; other < min(start + args.run, args.extent); other++) {
       int other_key = key_at(other);

@@ -19,11 +19,11 @@ typedef struct {
   VkPhysicalDeviceProperties properties;
   VkPhysicalDeviceMemoryProperties memory;
   uint32_t queue_family;
-  VkDeviceSize largest_allocation;
-  const char *lacks;    // the first requirement that it does not meet, or NULL
-  int subgroup_size;    // 1 if it can be neither known nor fixed
-  bool sets_subgroups;  // pipelines must ask for that size
-  bool cuts_long_loops; // as older software drivers silently do
+  VkDeviceSize largest_allocation, capacity; // in bytes; the second is that of its largest local heap
+  const char *lacks;                         // the first requirement that it does not meet, or NULL
+  int subgroup_size;                         // 1 if it can be neither known nor fixed
+  bool sets_subgroups;                       // pipelines must ask for that size
+  bool cuts_long_loops;                      // as older software drivers silently do
   int tensor_tile;
 } oa_gpu_adapter;
 
@@ -73,7 +73,7 @@ typedef struct {
 
 // Written by shaders, and read by the host after a wait.
 typedef struct {
-  int32_t raised, value, limit, unused;
+  int32_t value, limit, raised, unused;
 } oa_gpu_fault_record;
 
 typedef struct oa_gpu_pipeline oa_gpu_pipeline;
