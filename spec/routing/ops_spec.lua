@@ -66,6 +66,7 @@ for _, device in ipairs(oa.devices()) do
       assertRefused(function() oa.scatterRows(x, x, {}) end, "scatterRows", "rowMap must be an integer matrix")
       assertRefused(function() oa.groupedGemmM(x, weight, integers { 0, 2, 1, 3 }) end, "offsets", "1 after 2")
       assertRefused(function() oa.groupedGemmM(x, weight, integers { 0, 1, 2, 2 }) end, "offsets", "from 0 to 3")
+      assertRefused(function() oa.groupedGemmM(x, oa.ones { 0, 1, 2 }, integers { 0 }) end, "offsets", "from 0 to 3")
     end)
 
     it("tells apart codes that lie close together, far from the origin", function()

@@ -71,6 +71,7 @@ static bool read_switches(oa_vulkan *v) {
   }
   if (s->groups > 0) v->adapter.properties.limits.maxComputeWorkGroupCount[0] = (uint32_t)s->groups;
   if (s->allocation > 0) v->adapter.largest_allocation = (VkDeviceSize)s->allocation;
+  if (s->memory > 0) v->adapter.capacity = (VkDeviceSize)s->memory;
   return true;
 }
 
@@ -85,14 +86,6 @@ static void close_device(oa_device *device) {
   }
   if (v->instance) vkDestroyInstance(v->instance, NULL);
   free(v);
-}
-
-static size_t largest_heap(const VkPhysicalDeviceMemoryProperties *memory) {
-  VkDeviceSize largest = 0;
-  for (const VkMemoryHeap *heap = memory->memoryHeaps; heap < memory->memoryHeaps + memory->memoryHeapCount; heap++) {
-    if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap->size > largest) largest = heap->size;
-  }
-  return largest;
 }
 
 static oa_device *open_device(oa_context *ctx, int index) {
@@ -110,7 +103,7 @@ static oa_device *open_device(oa_context *ctx, int index) {
   device->backend = &oa_vulkan_backend;
   device->multiplies_halves = true;
   device->largest_allocation = v->adapter.largest_allocation;
-  device->pool.cache_limit = largest_heap(&v->adapter.memory) / 2;
+  device->pool.cache_limit = v->adapter.capacity / 2;
   v->gpu.subgroup_size = v->adapter.subgroup_size;
   v->gpu.tensor_tile = v->adapter.tensor_tile;
   v->gpu.loop_budget = v->adapter.cuts_long_loops ? SOFTWARE_LOOP_BUDGET : INT64_MAX;

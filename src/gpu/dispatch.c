@@ -7,6 +7,9 @@
 // Shaders count elements in ints, and round counts up to whole tiles.
 enum { MOST_ELEMENTS = INT32_MAX - (1 << 20) };
 
+// Any GPU runs this many workgroups side by side, so fewer take no less of its watchdog's time.
+enum { SIMULTANEOUS_GROUPS = 8 };
+
 static oa_address address_of(const oa_storage *storage) {
   const oa_gpu_span *span = storage->memory;
   return span->buffer->address + span->offset;
@@ -63,7 +66,7 @@ static void queue_groups(oa_vulkan *v, const oa_gpu_dispatch *dispatch, VkPipeli
     command.groups = (uint32_t)oa_min(piece, dispatch->groups - first);
     command.push.first_group = (uint32_t)first;
     command.push.table = oa_gpu_stage_table(v, dispatch->table);
-    oa_gpu_enqueue(v, &command, command.groups * group_work);
+    oa_gpu_enqueue(v, &command, (double)oa_max(command.groups, SIMULTANEOUS_GROUPS) * group_work);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "gpu/shader.h"
 
 enum { OA_GPU_THREADS = 256, OA_GPU_CONSTANTS = 10, OA_GPU_ARGUMENT_BYTES = 112, OA_GPU_TABLE_BYTES = 1024 };
+enum { OA_GPU_RESIDENT_GROUPS = 256 }; // a large GPU runs about this many workgroups at once
 
 // The first member of the whole device, which gpu/vulkan.h keeps to the runtime.
 typedef struct {
@@ -52,6 +53,10 @@ void oa_gpu_run(oa_gpu *gpu, const oa_gpu_dispatch *dispatch);
 static inline oa_matrix *oa_gpu_temporary(oa_gpu *gpu, oa_dtype dtype, int64_t count) {
   return oa_new(gpu->ctx, dtype, OA_SHAPE(count));
 }
+
+// Two kernels that serve as steps of others, on f32. The second adds up `pieces`, a dense stack of results like `out`.
+void oa_gpu_copy(oa_gpu *gpu, oa_matrix *out, oa_matrix *source);
+void oa_gpu_sum_pieces(oa_gpu *gpu, oa_matrix *out, const oa_matrix *pieces);
 
 // Whether four f32 elements from the first one on can be loaded at once.
 static inline bool oa_gpu_aligned(const oa_matrix *m) { return !m || m->offset % 4 == 0; }

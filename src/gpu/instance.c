@@ -127,6 +127,14 @@ static bool find_queue_family(VkPhysicalDevice device, uint32_t *family) {
   return false;
 }
 
+static VkDeviceSize largest_heap(const VkPhysicalDeviceMemoryProperties *memory) {
+  VkDeviceSize largest = 0;
+  for (const VkMemoryHeap *heap = memory->memoryHeaps; heap < memory->memoryHeaps + memory->memoryHeapCount; heap++) {
+    if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap->size > largest) largest = heap->size;
+  }
+  return largest;
+}
+
 // Returns the first requirement that the device does not meet, or NULL.
 static const char *examine(VkInstance instance, oa_gpu_adapter *adapter) {
   vkGetPhysicalDeviceProperties(adapter->handle, &adapter->properties);
@@ -156,6 +164,8 @@ static const char *examine(VkInstance instance, oa_gpu_adapter *adapter) {
   if (!find_queue_family(adapter->handle, &adapter->queue_family)) return "a compute queue";
 
   adapter->largest_allocation = p11.maxMemoryAllocationSize;
+  if (version_1_3 && p13.maxBufferSize < adapter->largest_allocation) adapter->largest_allocation = p13.maxBufferSize;
+  adapter->capacity = largest_heap(&adapter->memory);
   // Debian 12's lavapipe cuts them and Mesa 26 does not; the versions between are taken to.
   adapter->cuts_long_loops =
       p12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE && VK_API_VERSION_MAJOR(adapter->properties.driverVersion) < 26;
@@ -203,8 +213,10 @@ bool oa_gpu_create_device(oa_vulkan *v) {
                              .pQueueCreateInfos = &queue,
                              .enabledExtensionCount = cooperative,
                              .ppEnabledExtensionNames = &(const char *){"VK_KHR_cooperative_matrix"}};
-  if (!oa_gpu_check(v->gpu.ctx, vkCreateDevice(v->adapter.handle, &info, NULL, &v->handle), "opening the device"))
+  VkDevice handle; // undefined after a failure
+  if (!oa_gpu_check(v->gpu.ctx, vkCreateDevice(v->adapter.handle, &info, NULL, &handle), "opening the device"))
     return false;
+  v->handle = handle;
   volkLoadDeviceTable(&v->vk, v->handle);
   v->vk.vkGetDeviceQueue(v->handle, v->adapter.queue_family, 0, &v->queue);
   return true;

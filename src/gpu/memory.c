@@ -71,10 +71,10 @@ static void remove_span(oa_vulkan *v, oa_gpu_span *span) {
   free(span);
 }
 
-// One free span over a new buffer.
+// One free span over a new buffer. Some drivers hand out more than their heap holds, and later fail a submission,
+// from which there is no recovery.
 static oa_gpu_span *add_buffer(oa_vulkan *v, VkDeviceSize size) {
-  bool capped = v->switches.memory > 0 && v->reserved + size > (VkDeviceSize)v->switches.memory;
-  if (capped || size > v->adapter.largest_allocation) return NULL;
+  if (v->reserved + size > v->adapter.capacity || size > v->adapter.largest_allocation) return NULL;
   oa_gpu_buffer *buffer = malloc(sizeof *buffer);
   oa_gpu_span *span = malloc(sizeof *span);
   if (!buffer || !span || oa_gpu_create_buffer(v, buffer, size, OA_DEVICE_LOCAL) != VK_SUCCESS) {

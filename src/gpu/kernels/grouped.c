@@ -39,10 +39,7 @@ static void run_grouped(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_produ
   for (int axis = 0; axis < p->b->shape.rank; axis++) args.b_strides[axis] = (int32_t)p->b->stride[axis];
   dispatch.arguments = OA_PARAMS(args);
   oa_gpu_run(gpu, &dispatch);
-  if (p->splits == 1) return;
-  oa_matrix *partials = oa_alias_reshaped(gpu->ctx, p->partials, OA_SHAPE(1, p->splits, oa_elements(p->out)));
-  oa_reduce_params sum = {.kind = OA_SUM};
-  oa_run(gpu->ctx, oa_kernel_reduce, launch->outputs, OA_LIST(partials), OA_PARAMS(sum));
+  if (p->splits > 1) oa_gpu_sum_pieces(gpu, launch->outputs.items[0], p->partials);
 }
 
 void oa_gpu_grouped_gemm(oa_gpu *gpu, const oa_launch *launch) {
@@ -52,6 +49,7 @@ void oa_gpu_grouped_gemm(oa_gpu *gpu, const oa_launch *launch) {
   p.n = oa_size(out, 1);
   p.k = oa_size(a, 1);
   int64_t groups = oa_size(b, 0);
+  if (groups == 0) return; // no offsets fit these rows, which their check reports
   if (p.m <= MOST_DOT_ROWS_PER_GROUP * groups && b->stride[1] == 1 && p.k <= MOST_DOT_DEPTH) {
     run_grouped(gpu, launch, &p,
                 (oa_gpu_dispatch){.shader = &oa_shader_grouped_dots,

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "core/kernels/general.h"
 #include "gpu/dispatch.h"
 
 extern const oa_gpu_shader oa_shader_convolve, oa_shader_pool, oa_shader_resample, oa_shader_batch_norm;
@@ -33,8 +32,8 @@ static shader_windows windows_of(oa_gpu *gpu, const oa_window *window, const oa_
 
 // Convolution
 
-// A large GPU runs about RESIDENT_GROUPS at once. Splits of the batch fill it, and bound an invocation's sum.
-enum { TILE_SUMS = 4096, TILE_DEPTH = 16, RESIDENT_GROUPS = 256, SHALLOWEST_SPLIT = 256, DEEPEST_SPLIT = 8192 };
+// Splits of the batch fill a large GPU, and bound an invocation's sum.
+enum { TILE_SUMS = 4096, TILE_DEPTH = 16, SHALLOWEST_SPLIT = 256, DEEPEST_SPLIT = 8192 };
 
 // The product of convolve.comp; `y` and `w` stand for their gradients too.
 typedef struct {
@@ -49,7 +48,8 @@ static tiled_convolution tile(const oa_launch *launch, const oa_matrix *y, const
   int64_t windows = oa_elements(y) / oa_size(y, 1), taps = oa_shape_product(&w->shape, 2, 5), outputs = oa_size(w, 1);
   int64_t columns = to_weights ? taps : windows, depth = to_weights ? windows : taps;
   // Tall tiles reuse each element of x twice as often, if there is work enough for them.
-  bool tall = outputs % 128 == 0 && (to_weights || outputs * columns >= 2 * (int64_t)TILE_SUMS * RESIDENT_GROUPS);
+  bool tall =
+      outputs % 128 == 0 && (to_weights || outputs * columns >= 2 * (int64_t)TILE_SUMS * OA_GPU_RESIDENT_GROUPS);
   int64_t rows = tall ? 128 : oa_max(oa_gpu_team(outputs, 64), 16), quads = tall ? 2 : 1;
   int64_t tiles = oa_size(w, 0) * oa_divide_up(outputs, rows) * oa_divide_up(columns, TILE_SUMS * quads / rows);
   return (tiled_convolution){launch, y, w, to_weights, depth, depth, tiles, (uint32_t)rows, (uint32_t)quads};
@@ -91,13 +91,12 @@ void oa_gpu_convolve(oa_gpu *gpu, const oa_launch *launch) {
 void oa_gpu_convolve_weight_backward(oa_gpu *gpu, const oa_launch *launch) {
   oa_matrix *dw = launch->outputs.items[0];
   tiled_convolution c = tile(launch, launch->inputs.items[1], dw, true);
-  int64_t filling = oa_divide_up(c.depth, oa_divide_up(2 * (int64_t)RESIDENT_GROUPS, c.tiles));
+  int64_t filling = oa_divide_up(c.depth, oa_divide_up(2 * (int64_t)OA_GPU_RESIDENT_GROUPS, c.tiles));
   c.split_depth = oa_min(oa_round_up(filling, SHALLOWEST_SPLIT), DEEPEST_SPLIT);
   int64_t splits = oa_divide_up(c.depth, c.split_depth);
-  oa_matrix *partials = splits > 1 ? oa_new(gpu->ctx, OA_F32, OA_SHAPE(1, splits, oa_elements(dw))) : dw;
+  oa_matrix *partials = splits > 1 ? oa_gpu_temporary(gpu, OA_F32, splits * oa_elements(dw)) : dw;
   run_convolution(gpu, &c, partials);
-  oa_reduce_params sum = {.kind = OA_SUM};
-  if (splits > 1) oa_run(gpu->ctx, oa_kernel_reduce, OA_LIST(dw), OA_LIST(partials), OA_PARAMS(sum));
+  if (splits > 1) oa_gpu_sum_pieces(gpu, dw, partials);
 }
 
 // Pools and resampling: an invocation for each element of the result.

@@ -63,3 +63,8 @@ void oa_gpu_map(oa_gpu *gpu, const oa_launch *launch) {
                       .table = {table, (size_t)oa_max(loop.rank - PUSHED_AXES, 0) * sizeof *table},
                   });
 }
+
+void oa_gpu_copy(oa_gpu *gpu, oa_matrix *out, oa_matrix *source) {
+  oa_map_params copy = {.formula = oa_formula_copy, .compute = OA_F32};
+  oa_run(gpu->ctx, oa_kernel_map, OA_LIST(out), OA_LIST(source, NULL, NULL), OA_PARAMS(copy));
+}

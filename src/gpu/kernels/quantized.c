@@ -42,8 +42,7 @@ void oa_gpu_quantized_product(oa_gpu *gpu, const oa_launch *launch) {
   const oa_matrix *y = launch->outputs.items[0], *x = launch->inputs.items[0];
   int64_t rows = oa_size(y, 0), outputs = oa_size(y, 1), quarters = oa_size(x, 1) / DECODED;
   int band = rows == 1 ? 1 : MOST_ROWS;
-  // A team that fits one subgroup needs no barrier, so only long rows get more than 32 invocations.
-  int team = quarters > 1024 ? oa_gpu_team(quarters / 16, OA_GPU_THREADS) : oa_gpu_team(quarters, 32);
+  int team = oa_gpu_row_team(quarters);
   struct {
     oa_address y, x, blocks;
     int32_t teams, quarters, team, rows, outputs;

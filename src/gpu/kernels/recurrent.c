@@ -3,7 +3,6 @@
 // of its own.
 #include "core/kernels/recurrent.h"
 
-#include "core/kernels/general.h"
 #include "gpu/dispatch.h"
 
 extern const oa_gpu_shader oa_shader_recurrent, oa_shader_recurrent_backward;
@@ -14,7 +13,6 @@ enum {
   SMALL_WEIGHT = 1 << 17,
   SHARED_ROWS = 8,       // sequences that share each load of a large weight
   FEWEST_UNITS = 8,      // per group, for whole memory transactions
-  ENOUGH_GROUPS = 256,   // to fill a large GPU
   STAGED = 2048,         // elements of the step before that a group holds at a time, as in recurrent.glsl
   LONGEST_RUN = 1 << 18, // loop iterations in one dispatch, for the watchdog's sake
 };
@@ -50,7 +48,7 @@ static void scan(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shad
   int rows = shares_steps && args.batch > 1 ? SHARED_ROWS : 1;
   if (shares_steps) {
     args.units = OA_GPU_THREADS / SHARED_ROWS;
-    while (args.units > FEWEST_UNITS && count_groups(&args, rows) < ENOUGH_GROUPS) args.units /= 2;
+    while (args.units > FEWEST_UNITS && count_groups(&args, rows) < OA_GPU_RESIDENT_GROUPS) args.units /= 2;
   }
   int64_t depth = weight ? oa_size(weight, 0) : 0, team = OA_GPU_THREADS / args.units;
   int64_t loops = depth / team + depth / OA_GPU_THREADS + 5 * oa_divide_up(depth * rows, STAGED) + gates * (team + 4);
@@ -70,16 +68,15 @@ static void scan(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shad
 }
 
 // A dense copy, in which neighbouring units read neighbouring elements.
-static oa_matrix *transposed(oa_context *ctx, const oa_matrix *weight) {
-  oa_matrix *view = oa_alias_swapped(ctx, weight, 0, 1), *copy = oa_new_like(ctx, view);
-  oa_map_params params = {.formula = oa_formula_copy, .compute = OA_F32};
-  oa_run(ctx, oa_kernel_map, OA_LIST(copy), OA_LIST(view, NULL, NULL), OA_PARAMS(params));
+static oa_matrix *transposed(oa_gpu *gpu, const oa_matrix *weight) {
+  oa_matrix *view = oa_alias_swapped(gpu->ctx, weight, 0, 1), *copy = oa_new_like(gpu->ctx, view);
+  oa_gpu_copy(gpu, copy, view);
   return copy;
 }
 
 void oa_gpu_recurrent(oa_gpu *gpu, const oa_launch *launch) {
   const oa_matrix *weight = launch->inputs.items[WEIGHT], *bias = launch->inputs.items[BIAS];
-  scan(gpu, launch, &oa_shader_recurrent, weight ? transposed(gpu->ctx, weight) : NULL,
+  scan(gpu, launch, &oa_shader_recurrent, weight ? transposed(gpu, weight) : NULL,
        oa_size(launch->inputs.items[GATES_I], 1), bias->shape.rank > 1 ? oa_size(bias, 1) : 0);
 }
 

@@ -55,6 +55,13 @@ void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
   }
 }
 
+void oa_gpu_sum_pieces(oa_gpu *gpu, oa_matrix *out, const oa_matrix *pieces) {
+  if (!pieces) return;
+  oa_shape stack = OA_SHAPE(1, oa_elements(pieces) / oa_elements(out), oa_elements(out));
+  oa_reduce_params sum = {.kind = OA_SUM};
+  oa_run(gpu->ctx, oa_kernel_reduce, OA_LIST(out), OA_LIST(oa_alias_reshaped(gpu->ctx, pieces, stack)), OA_PARAMS(sum));
+}
+
 // `shape` is [outer, length, inner].
 static void scan_chunks(oa_gpu *gpu, const oa_scan_params *params, oa_shape shape, const oa_matrix *x,
                         const oa_matrix *out, const oa_matrix *carries, const oa_matrix *totals) {

@@ -92,7 +92,7 @@ void oa_gpu_norm_backward(oa_gpu *gpu, const oa_launch *launch) {
   int64_t rows = oa_size(x, 0), width = oa_size(x, 1), pieces = oa_divide_up(rows, WEIGHT_PIECE);
   oa_matrix *statistics = oa_gpu_temporary(gpu, OA_F32, 4 * rows);
   for (int i = 0; i < 2; i++)
-    partials[i] = gradients[i] && pieces > 1 ? oa_new(gpu->ctx, OA_F32, OA_SHAPE(1, pieces, width)) : gradients[i];
+    partials[i] = gradients[i] && pieces > 1 ? oa_gpu_temporary(gpu, OA_F32, pieces * width) : gradients[i];
   norm(gpu, launch, statistics);
   struct {
     oa_address dweight, dbias, x, dy, statistics;
@@ -109,8 +109,5 @@ void oa_gpu_norm_backward(oa_gpu *gpu, const oa_launch *launch) {
                                      .groups = pieces * oa_divide_up(width, WEIGHT_COLUMNS),
                                      .arguments = OA_PARAMS(args),
                                      .work = 2 * (int64_t)WEIGHT_PIECE});
-  oa_reduce_params sum = {.kind = OA_SUM};
-  for (int i = 0; i < 2 && pieces > 1; i++) {
-    if (gradients[i]) oa_run(gpu->ctx, oa_kernel_reduce, OA_LIST(gradients[i]), OA_LIST(partials[i]), OA_PARAMS(sum));
-  }
+  for (int i = 0; i < 2 && pieces > 1; i++) oa_gpu_sum_pieces(gpu, gradients[i], partials[i]);
 }

@@ -1,7 +1,6 @@
 // Launches the Mamba-3 recurrence. All chunks run at once; only the passing of states between them is sequential.
 #include "core/kernels/ssm.h"
 
-#include "core/kernels/general.h"
 #include "gpu/dispatch.h"
 
 extern const oa_gpu_shader oa_shader_ssm_weights, oa_shader_ssm_angles, oa_shader_ssm_rotate, oa_shader_ssm_states,
@@ -151,9 +150,7 @@ static void keep_last(const scan *s, oa_matrix *state, const oa_matrix *sequence
   if (!state) return;
   oa_context *ctx = s->gpu->ctx;
   oa_matrix *last = oa_alias_range(ctx, sequence, 1, s->sizes.length - 1, 1);
-  oa_map_params copy = {.formula = oa_formula_copy, .compute = OA_F32};
-  oa_run(ctx, oa_kernel_map, OA_LIST(state), OA_LIST(oa_alias_reshaped(ctx, last, state->shape), NULL, NULL),
-         OA_PARAMS(copy));
+  oa_gpu_copy(s->gpu, state, oa_alias_reshaped(ctx, last, state->shape));
 }
 
 void oa_gpu_ssm(oa_gpu *gpu, const oa_launch *launch) {
