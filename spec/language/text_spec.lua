@@ -48,6 +48,15 @@ describe("data.randomWindows", function()
     assert.same({ { 10, 11, 12 }, { 11, 12, 13 }, { 12, 13, 14 }, { 13, 14, 15 } }, seen)
   end)
 
+  it("draws evenly from a huge corpus", function()
+    local quarters = oa.arange(0, 4, 1, "u8"):reshape { 4, 1 }
+    local tokens = quarters:expand({ 4, 50000000 }):reshape { -1 }
+    oa.setRngSeed(1)
+    local inputs = oa.data.randomWindows(tokens, 400000, 1)
+    tokens:free()
+    assert.near(0.25, inputs:equal(3):mean():scalar(), 0.003)
+  end)
+
   it("refuses too few tokens, and floats", function()
     assertFails(function() oa.data.randomWindows(oa.arange(3), 1, 3) end, "data.randomWindows", "needs 4", "got 3")
     assertFails(function() oa.data.randomWindows(oa.zeros { 9 }, 1, 3) end, "integer matrix")

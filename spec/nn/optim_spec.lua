@@ -111,6 +111,11 @@ describe("an optimizer", function()
     assert.equal("elsewhere", moved[optimizer.groups[1].rate])
   end)
 
+  it("refuses a parameter that was computed from another", function()
+    local scaled = oa.randN({ 2 }):requiresGrad(true) * 0.01
+    support.assertFails(function() oa.optim.SGD({ scaled }, { lr = 1 }) end, "optim.SGD", "parameter 1", "computed")
+  end)
+
   it("refuses mistaken arguments", function()
     local model = nn.Linear(2, 2)
     local parameters = model:parameters()

@@ -145,7 +145,8 @@ vulkan.describe(require "busted", "Vulkan", function()
 
     it("says that there is no driver", function()
       local none = support.temporaryFolder() .. "/none.json"
-      assertHas(probe(("VK_DRIVER_FILES=%s VK_ICD_FILENAMES=%s"):format(none, none)), "1\t3.0\tfalse", "no Vulkan driver")
+      local output = probe(("VK_DRIVER_FILES=%s VK_ICD_FILENAMES=%s"):format(none, none))
+      assertHas(output, "1\t3.0\tfalse", "no Vulkan driver")
     end)
 
     it("is not even loaded until it is asked for", function()

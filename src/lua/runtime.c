@@ -145,6 +145,12 @@ static int has_gradient(lua_State *L) {
   return 1;
 }
 
+static int is_computed(lua_State *L) {
+  const oa_node *node = oa_lua_check_self(L, "isComputed")->node;
+  lua_pushboolean(L, node && node->rule);
+  return 1;
+}
+
 static int raise_message(lua_State *L) { return oa_lua_raise(L, luaL_checkstring(L, 1)); }
 
 void oa_lua_add_runtime_functions(lua_State *L) {
@@ -168,6 +174,7 @@ void oa_lua_add_runtime_functions(lua_State *L) {
       {"clock", clock_seconds},
       {"isMatrix", is_matrix},
       {"hasGradient", has_gradient},
+      {"isComputed", is_computed},
       {"raise", raise_message},
       {NULL, NULL},
   };

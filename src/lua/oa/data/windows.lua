@@ -8,6 +8,7 @@ local state = require "oa.state"
 local windows = {}
 
 local MAX_TOKENS = 0x7FFFFFFF
+local FAIR_LIMIT, EXTRA_DRAWS = 0x1000000, 3
 local INTEGER_DTYPES = { u8 = true, i32 = true, i64 = true }
 
 local countRule = options.count()
@@ -29,9 +30,21 @@ end
 ---@param batch integer
 ---@param limit integer
 ---@return oa.Matrix
-local function randomStarts(batch, limit)
+local function randomRemainders(batch, limit)
   local halves = oa.rand { 2, batch, 1 }
   return ((halves[0] * 0x8000):cast "i32" * 0x10000 + (halves[1] * 0x10000):cast "i32") % limit
+end
+
+---The remainders of 31 bits favour the low values by up to `limit / 2^31`. The difference of several evens that out.
+---@param batch integer
+---@param limit integer
+---@return oa.Matrix
+local function randomStarts(batch, limit)
+  local starts = randomRemainders(batch, limit)
+  for _ = 1, limit > FAIR_LIMIT and EXTRA_DRAWS or 0 do
+    starts = (starts - randomRemainders(batch, limit)) % limit
+  end
+  return starts
 end
 
 ---@param tokens oa.Matrix

@@ -4,6 +4,7 @@
 -- kernel launches of one step are those of every step.
 
 local oa = require "oa"
+local isComputed = require("oa.native").isComputed
 local newGroup = require "oa.optim.group"
 local options = require "oa.options"
 local native = require "oa.native"
@@ -240,6 +241,7 @@ local function addGroup(optimizer, description, defaults, seen)
   for position, parameter in ipairs(description.params) do
     params[position] = options.argument(caller, "parameter " .. position, parameter, options.matrix())
     local objection = seen[parameter] and "it is listed twice"
+      or isComputed(parameter) and "it was computed from another matrix and so gets no gradient; pass that one"
       or method.objection and method.objection(settings, parameter)
     if objection then
       raise(("%s: parameter %d: %s"):format(caller, position, objection))
