@@ -19,8 +19,8 @@ void main() {
         top = larger(p[i][j], top);
       }
       top = team_max(top, 16);
-      float shift = top == -INFINITY ? 0 : top, shrink = quick_exp(tops[i] - shift);
-      [[unroll]] for (int j = 0; j < 4; j++) p[i][j] = quick_exp(p[i][j] - shift);
+      float shift = top == -INFINITY ? 0 : top, shrink = exp_of_difference(tops[i], shift);
+      [[unroll]] for (int j = 0; j < 4; j++) p[i][j] = exp_of_difference(p[i][j], shift);
       tops[i] = top;
       totals[i] = totals[i] * shrink + dot(p[i], vec4(1));
       sums[i] *= shrink;

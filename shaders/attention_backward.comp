@@ -17,7 +17,7 @@ void differentiate(inout mat4 p, inout mat4 ds, Place place, int head, int first
     vec4 statistics = vec4_at(args.statistics, 4 * row);
     [[unroll]] for (int key = 0; key < 4; key++) {
       int i = OWNS_KEYS ? key : query, j = OWNS_KEYS ? query : key;
-      p[i][j] = quick_exp(masked_score(p[i][j], mask, first_query + query, first_key + key) - statistics.x) * statistics.y;
+      p[i][j] = exp_of_difference(masked_score(p[i][j], mask, first_query + query, first_key + key), statistics.x) * statistics.y;
       ds[i][j] = p[i][j] * (ds[i][j] - statistics.z) * args.scale;
     }
   }

@@ -6,13 +6,13 @@
 extern const oa_gpu_shader oa_shader_gemm, oa_shader_gemm_dots, oa_shader_gemm_finish;
 
 enum { ALONG_DEPTH = 1, ALIGNED = 2 }; // an operand's layout, as in gemm_tiles.glsl
-enum { DOT_TEAM = 32, MOST_DOT_ROWS = 4, MOST_DOT_DEPTH = 1 << 20 };
+enum { MOST_DOT_ROWS = 4 };
 
-// A large GPU runs about this many workgroups at once. Splits of the depth fill it, and bound an invocation's loop.
-enum { RESIDENT_GROUPS = 256, SHALLOWEST_SPLIT = 128, DEEPEST_SPLIT = 16384, MOST_FILLING_SPLITS = 64 };
+// Splits of the depth fill the device, and bound an invocation's loop.
+enum { SHALLOWEST_SPLIT = 128, DEEPEST_SPLIT = 16384, MOST_FILLING_SPLITS = 64 };
 
 void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles) {
-  int64_t filling = oa_min(oa_min(RESIDENT_GROUPS / tiles, p->k / SHALLOWEST_SPLIT), MOST_FILLING_SPLITS);
+  int64_t filling = oa_min(oa_min(OA_GPU_RESIDENT_GROUPS / tiles, p->k / SHALLOWEST_SPLIT), MOST_FILLING_SPLITS);
   int64_t splits = oa_max(oa_max(filling, oa_divide_up(p->k, DEEPEST_SPLIT)), 1);
   p->split_depth = oa_round_up(oa_divide_up(oa_max(p->k, 1), splits), OA_GPU_SPLIT_STEP);
   p->splits = oa_divide_up(oa_max(p->k, 1), p->split_depth);
@@ -97,7 +97,7 @@ int64_t oa_gpu_count_tiles(const oa_gpu_product *p, uint32_t quads) {
 // Large tiles do twice the arithmetic per load, if there is work enough for them and little of it is padding.
 uint32_t oa_gpu_tile_quads(const oa_gpu_product *p) {
   int64_t large = oa_gpu_count_tiles(p, 2), small = oa_gpu_count_tiles(p, 1);
-  bool plenty = large * oa_max(p->k / (4 * (int64_t)SHALLOWEST_SPLIT), 1) >= RESIDENT_GROUPS / 2;
+  bool plenty = large * oa_max(p->k / (4 * (int64_t)SHALLOWEST_SPLIT), 1) >= OA_GPU_RESIDENT_GROUPS / 2;
   return plenty && 4 * large <= small * 3 / 2 ? 2 : 1;
 }
 
@@ -126,11 +126,11 @@ void oa_gpu_gemm(oa_gpu *gpu, const oa_launch *launch) {
                       .n = oa_size(out, 3),
                       .k = oa_size(a, 3),
                       .splits = 1};
-  if (p.m <= MOST_DOT_ROWS && b->stride[2] == 1 && p.k <= MOST_DOT_DEPTH) {
-    int64_t loops = p.k / DOT_TEAM + 10;
+  if (p.m <= MOST_DOT_ROWS && b->stride[2] == 1 && p.k <= OA_GPU_MOST_DOT_DEPTH) {
+    int64_t loops = p.k / OA_GPU_DOT_TEAM + 10;
     oa_gpu_run_product(gpu, &p,
                        (oa_gpu_dispatch){.shader = &oa_shader_gemm_dots,
-                                         .groups = oa_gpu_groups(oa_elements(out) * DOT_TEAM),
+                                         .groups = oa_gpu_groups(oa_elements(out) * OA_GPU_DOT_TEAM),
                                          .loops = loops,
                                          .work = 10 * loops});
   } else if (!oa_gpu_tensor_product(gpu, &p)) {

@@ -5,8 +5,9 @@
 #include "core/kernels/layers.h"
 #include "gpu/dispatch.h"
 
-enum { OA_GPU_SPLIT_STEP = 32 }; // a split's depth is a multiple of this
-enum { OA_GPU_TILE_SIDE = 64 };  // times QUADS
+enum { OA_GPU_SPLIT_STEP = 32 };                                // a split's depth is a multiple of this
+enum { OA_GPU_DOT_TEAM = 32, OA_GPU_MOST_DOT_DEPTH = 1 << 20 }; // of the products that go by dot products
+enum { OA_GPU_TILE_SIDE = 64 };                                 // times QUADS
 
 typedef struct {
   const oa_gemm_params *params;

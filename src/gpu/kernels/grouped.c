@@ -3,7 +3,7 @@
 
 extern const oa_gpu_shader oa_shader_grouped, oa_shader_grouped_dots, oa_shader_nearest, oa_shader_nearest_finish;
 
-enum { DOT_TEAM = 32, MOST_DOT_ROWS_PER_GROUP = 2, MOST_DOT_DEPTH = 1 << 20 };
+enum { MOST_DOT_ROWS_PER_GROUP = 2 };
 enum { OTHER_LOOPS = 500 }; // beside those over the depth
 
 // The layout of an operand of rank 2 or 3, whose depth is axis -2 or -1.
@@ -50,12 +50,12 @@ void oa_gpu_grouped_gemm(oa_gpu *gpu, const oa_launch *launch) {
   p.k = oa_size(a, 1);
   int64_t groups = oa_size(b, 0);
   if (groups == 0) return; // no offsets fit these rows, which their check reports
-  if (p.m <= MOST_DOT_ROWS_PER_GROUP * groups && b->stride[1] == 1 && p.k <= MOST_DOT_DEPTH) {
+  if (p.m <= MOST_DOT_ROWS_PER_GROUP * groups && b->stride[1] == 1 && p.k <= OA_GPU_MOST_DOT_DEPTH) {
     run_grouped(gpu, launch, &p,
                 (oa_gpu_dispatch){.shader = &oa_shader_grouped_dots,
-                                  .groups = oa_gpu_groups(oa_elements(out) * DOT_TEAM),
-                                  .loops = p.k / DOT_TEAM + OTHER_LOOPS,
-                                  .work = 10 * p.k / DOT_TEAM});
+                                  .groups = oa_gpu_groups(oa_elements(out) * OA_GPU_DOT_TEAM),
+                                  .loops = p.k / OA_GPU_DOT_TEAM + OTHER_LOOPS,
+                                  .work = 10 * p.k / OA_GPU_DOT_TEAM});
     return;
   }
   oa_gpu_product typical = {.batches = groups, .m = oa_divide_up(p.m, groups), .n = p.n, .k = p.k};
