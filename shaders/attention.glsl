@@ -82,7 +82,8 @@ mat4 dot_rows(Rows own, int first_own, Rows other, int first_other) {
 void add_weighted(inout mat4 sums, mat4 tile, Rows other, int first_other, int first_column) {
   vec4 next = load_four(other, first_other + Y, first_column + 4 * X);
   barrier();
-  [[unroll]] for (int j = 0; j < 4; j++) weights[(4 * X + j) * PITCH + Y] = vec4(tile[0][j], tile[1][j], tile[2][j], tile[3][j]);
+  [[unroll]] for (int j = 0; j < 4; j++) weights[(4 * X + j) * PITCH + Y] =
+      vec4(tile[0][j], tile[1][j], tile[2][j], tile[3][j]);
   int stop = min(SIDE, other.count - first_other);
   for (int start = 0, buffer_start = 0; start < stop; start += DEPTH, buffer_start ^= DEPTH) {
     steps[(buffer_start + Y) * PITCH + X] = next;
@@ -96,7 +97,9 @@ void add_weighted(inout mat4 sums, mat4 tile, Rows other, int first_other, int f
 }
 
 // One past the last key that a query sees.
-int visible_keys(int query) { return args.causal != 0 ? min(query + 1 + args.keys - args.queries, args.keys) : args.keys; }
+int visible_keys(int query) {
+  return args.causal != 0 ? min(query + 1 + args.keys - args.queries, args.keys) : args.keys;
+}
 
 float masked_score(float product, Rows mask, int query, int key) {
   if (query >= args.queries || key >= visible_keys(query)) return -INFINITY;

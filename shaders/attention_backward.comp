@@ -17,7 +17,8 @@ void differentiate(inout mat4 p, inout mat4 ds, Place place, int head, int first
     vec4 statistics = vec4_at(args.statistics, 4 * row);
     [[unroll]] for (int key = 0; key < 4; key++) {
       int i = OWNS_KEYS ? key : query, j = OWNS_KEYS ? query : key;
-      p[i][j] = exp_of_difference(masked_score(p[i][j], mask, first_query + query, first_key + key), statistics.x) * statistics.y;
+      p[i][j] = exp_of_difference(masked_score(p[i][j], mask, first_query + query, first_key + key), statistics.x) *
+                statistics.y;
       ds[i][j] = p[i][j] * (ds[i][j] - statistics.z) * args.scale;
     }
   }
@@ -26,7 +27,8 @@ void differentiate(inout mat4 p, inout mat4 ds, Place place, int head, int first
 void for_queries() {
   Place place = place_of_group(args.heads, args.queries);
   Rows q = rows_of(Q, place.batch, place.head, args.queries), dy = rows_of(DY, place.batch, place.head, args.queries);
-  Rows k = rows_of(K, place.batch, place.head / args.group, args.keys), v = rows_of(V, place.batch, place.head / args.group, args.keys);
+  Rows k = rows_of(K, place.batch, place.head / args.group, args.keys),
+       v = rows_of(V, place.batch, place.head / args.group, args.keys);
   mat4 dq = mat4(0);
   for (int key = 0; key < visible_keys(place.first_position + SIDE - 1); key += SIDE) {
     mat4 p = dot_rows(q, place.first_position, k, key), ds = dot_rows(dy, place.first_position, v, key);

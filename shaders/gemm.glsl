@@ -21,7 +21,8 @@ const int RESULT = 0, A = 1, B = 2, ADDEND = 3;
 // The table has each operand's two batch strides, unless there is one batch.
 int batch_offset(int operand, int batch) {
   if (batch == 0) return 0;
-  return batch / args.inner_batches * table_entry(2 * operand) + batch % args.inner_batches * table_entry(2 * operand + 1);
+  return batch / args.inner_batches * table_entry(2 * operand) +
+         batch % args.inner_batches * table_entry(2 * operand + 1);
 }
 
 int addend_offset(int batch, int i, int j) {
@@ -31,7 +32,8 @@ int addend_offset(int batch, int i, int j) {
 void finish(int batch, int i, int j, float sum) {
   sum *= args.alpha;
   if (args.addend != 0) sum += args.beta * load_float(args.addend, addend_offset(batch, i, j), DTYPE);
-  store_float(args.result, batch_offset(RESULT, batch) + i * args.result_row + j, DTYPE, apply_formula(ACTIVATION, sum, 0, 0));
+  store_float(args.result, batch_offset(RESULT, batch) + i * args.result_row + j, DTYPE,
+              apply_formula(ACTIVATION, sum, 0, 0));
 }
 
 // Columns [j, j + 4) of row i, as far as they exist.

@@ -13,12 +13,13 @@ CONSTANT(3) int B_LAYOUT = 0;
 CONSTANT(4) int QUADS = 1;
 
 const int SIDE = 64 * QUADS, DEPTH = 16 / QUADS;
-const int PITCH = SIDE / 4 + 1; // the padding spreads transposing stores over the banks
+const int PITCH = SIDE / 4 + 1;           // the padding spreads transposing stores over the banks
 shared vec4 tiles[2 * 2 * DEPTH * PITCH]; // [buffer, operand, depth, side]
 
 // This invocation's vec4 in a step's tile: (place along the side, depth).
 ivec2 place_in_tile(int how) {
-  return (how & ALONG_DEPTH) != 0 ? ivec2(THREAD / (DEPTH / 4), THREAD % (DEPTH / 4) * 4) : ivec2(THREAD % (SIDE / 4) * 4, THREAD / (SIDE / 4));
+  return (how & ALONG_DEPTH) != 0 ? ivec2(THREAD / (DEPTH / 4), THREAD % (DEPTH / 4) * 4)
+                                  : ivec2(THREAD % (SIDE / 4) * 4, THREAD / (SIDE / 4));
 }
 
 // The tile covers [first, first + SIDE) of the operand's side, which ends at `end`. `strides` are (side, depth).

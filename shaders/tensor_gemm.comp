@@ -40,7 +40,8 @@ void main() {
   int batch = GROUP / across / down % args.batches, split = GROUP / across / down / args.batches;
   // Workgroups that run together cover a band of 8 rows of blocks, and so share their operands in the cache.
   int place = GROUP % (across * down), band = place / (8 * across) * 8, band_rows = min(8, down - band);
-  int top = (band + (place - band * across) % band_rows) * A_STRIPS * TILE, left = (place - band * across) / band_rows * B_STRIPS * TILE;
+  int top = (band + (place - band * across) % band_rows) * A_STRIPS * TILE,
+      left = (place - band * across) / band_rows * B_STRIPS * TILE;
   int start = split * args.split_depth, stop = min(start + args.split_depth, padded_k);
   int subgroup = THREAD / SUBGROUP, a_strip = subgroup / GRID_COLUMNS * 4, b_strip = subgroup % GRID_COLUMNS * 4;
 
@@ -57,19 +58,23 @@ void main() {
   Sums sums[4][4];
   [[unroll]] for (int i = 0; i < 16; i++) sums[i / 4][i % 4] = Sums(0.0);
   for (int k = start, base = 0; k < stop; k += STEP_TILES * TILE, base = BUFFER_CELLS - base) {
-    [[unroll]] for (int i = 0; i < SHARE; i++) cells[base + shared_place(THREAD) + shared_place(i * INVOCATIONS)] = next[i];
+    [[unroll]] for (int i = 0; i < SHARE; i++) cells[base + shared_place(THREAD) + shared_place(i * INVOCATIONS)] =
+        next[i];
     barrier();
     if (k + STEP_TILES * TILE < stop) {
-      [[unroll]] for (int i = 0; i < SHARE; i++) next[i] = WordsCell(element(sources[i], (k - start + STEP_TILES * TILE) * TILE, 2)).value;
+      [[unroll]] for (int i = 0; i < SHARE; i++) next[i] =
+          WordsCell(element(sources[i], (k - start + STEP_TILES * TILE) * TILE, 2)).value;
     }
     [[unroll]] for (int d = 0; d < STEP_TILES; d++) {
       coopmat<float16_t, gl_ScopeSubgroup, TILE, TILE, gl_MatrixUseA> a;
       coopmat<float16_t, gl_ScopeSubgroup, TILE, TILE, gl_MatrixUseB> b[4];
       [[unroll]] for (int j = 0; j < 4; j++) {
-        coopMatLoad(b[j], cells, base + (A_STRIPS + b_strip + j) * TILE * PITCH + d * ROW_CELLS, PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+        coopMatLoad(b[j], cells, base + (A_STRIPS + b_strip + j) * TILE * PITCH + d * ROW_CELLS, PITCH,
+                    gl_CooperativeMatrixLayoutColumnMajor);
       }
       [[unroll]] for (int i = 0; i < 4; i++) {
-        coopMatLoad(a, cells, base + (a_strip + i) * TILE * PITCH + d * ROW_CELLS, PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        coopMatLoad(a, cells, base + (a_strip + i) * TILE * PITCH + d * ROW_CELLS, PITCH,
+                    gl_CooperativeMatrixLayoutRowMajor);
         [[unroll]] for (int j = 0; j < 4; j++) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
       }
     }
@@ -83,12 +88,14 @@ void main() {
     // Only constant indices keep the sums in registers.
     [[unroll]] for (int tile = 0; tile < 16; tile++) {
       if (tile / 4 != i) continue;
-      coopMatStore(sums[tile / 4][tile % 4], cells, subgroup * OUT_CELLS + tile % 4 * TILE / 4, OUT_ROW, gl_CooperativeMatrixLayoutRowMajor);
+      coopMatStore(sums[tile / 4][tile % 4], cells, subgroup * OUT_CELLS + tile % 4 * TILE / 4, OUT_ROW,
+                   gl_CooperativeMatrixLayoutRowMajor);
     }
     barrier();
     [[dont_unroll]] for (int cell = THREAD % SUBGROUP; cell < OUT_CELLS; cell += SUBGROUP) {
       precise vec4 values = uintBitsToFloat(cells[subgroup * OUT_CELLS + cell]) * a_unscale * b_unscale;
-      deliver(split, batch, top + (a_strip + i) * TILE + cell / OUT_ROW, left + b_strip * TILE + cell % OUT_ROW * 4, values);
+      deliver(split, batch, top + (a_strip + i) * TILE + cell / OUT_ROW, left + b_strip * TILE + cell % OUT_ROW * 4,
+              values);
     }
   }
 }

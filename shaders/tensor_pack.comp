@@ -39,7 +39,8 @@ vec4 fetch(int offset, ivec2 at) {
   vec4 values;
   [[unroll]] for (int i = 0; i < 4; i++) {
     bool inside = all(lessThan(at + i * step, limits));
-    values[i] = inside ? load_float(args.source, offset + i * (ALONG_DEPTH ? args.strides.w : args.strides.z), DTYPE) : 0;
+    values[i] =
+        inside ? load_float(args.source, offset + i * (ALONG_DEPTH ? args.strides.w : args.strides.z), DTYPE) : 0;
   }
   return values;
 }
@@ -66,9 +67,11 @@ void main() {
   // Eight elements at a time, in the order in which they will lie.
   [[unroll]] for (int first = 8 * THREAD; first < BLOCK * BLOCK; first += 8 * 256) {
     int tile = first / (TILE * TILE), within = first % (TILE * TILE);
-    ivec2 at = ivec2(tile / (BLOCK / TILE), tile % (BLOCK / TILE)) * TILE, place = at + ivec2(within / TILE, within % TILE);
+    ivec2 at = ivec2(tile / (BLOCK / TILE), tile % (BLOCK / TILE)) * TILE,
+          place = at + ivec2(within / TILE, within % TILE);
     uvec4 words;
-    [[unroll]] for (int i = 0; i < 4; i++) words[i] = to_f16(block[place.x][place.y + 2 * i]) | to_f16(block[place.x][place.y + 2 * i + 1]) << 16;
+    [[unroll]] for (int i = 0; i < 4; i++) words[i] =
+        to_f16(block[place.x][place.y + 2 * i]) | to_f16(block[place.x][place.y + 2 * i + 1]) << 16;
     at += corner;
     int target = (batch * args.padded_side + at.x) * args.padded_depth + at.y * TILE + within;
     WordsCell(element(args.packed_tiles, target, 2)).value = words;
