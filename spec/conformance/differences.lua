@@ -8,13 +8,14 @@ local STEP = 1e-6
 local TOLERANCE = 1e-6
 local KINK = 1e-3 -- the one-sided slopes of a smooth function differ by less, relative to their size
 local ROUNDING = 1e-15
+local MASK = 1e9
 
 local function direction(i)
   return math.sin(i * i + 0.5 * i)
 end
 
----The sum of the seeded results with argument `moved` shifted by `step`, and the sum of its terms' magnitudes.
-local function lossAt(case, moved, step)
+---The result with argument `moved` shifted by `step`.
+local function resultAt(case, moved, step)
   local args = literal.map(case.args, function(source, number)
     local data = source.data
     if number == moved then
@@ -23,14 +24,21 @@ local function lossAt(case, moved, step)
     end
     return literal.new(source.dtype, source.shape, data)
   end)
-  local result = check.evaluate(check.vary(case, { args = args, grads = {} })).expect
-  local loss, magnitude = 0, 0
+  return check.evaluate(check.vary(case, { args = args, grads = {} })).expect
+end
+
+---How much the seeded results grow from `from` to `to`, and the sum of the terms' magnitudes.
+---Element by element, so that a mask's fills cancel exactly and do not drown the rest.
+local function growth(case, from, to)
+  local change, magnitude = 0, 0
   for key, seed in pairs(case.seeds) do
-    for i, value in ipairs(check.seeded(result, key).data) do
-      loss, magnitude = loss + value * seed.data[i], magnitude + math.abs(value * seed.data[i])
+    local before = check.seeded(from, key).data
+    for i, value in ipairs(check.seeded(to, key).data) do
+      change = change + (value - before[i]) * seed.data[i]
+      if value ~= before[i] or math.abs(value) < MASK then magnitude = magnitude + math.abs(value * seed.data[i]) end
     end
   end
-  return loss, magnitude
+  return change, magnitude
 end
 
 ---Returns whether the differences could judge the gradient.
@@ -39,8 +47,9 @@ local function checkArgument(case, number, gradient)
   for i, value in ipairs(gradient.data) do
     slope, scale = slope + value * direction(i), scale + math.abs(value * direction(i))
   end
-  local centre, magnitude = lossAt(case, number, 0)
-  local right, left = (lossAt(case, number, STEP) - centre) / STEP, (centre - lossAt(case, number, -STEP)) / STEP
+  local centre = resultAt(case, number, 0)
+  local rise, magnitude = growth(case, centre, resultAt(case, number, STEP))
+  local right, left = rise / STEP, growth(case, resultAt(case, number, -STEP), centre) / STEP
   local uncertainty = math.abs(right - left) + ROUNDING * magnitude / STEP
   local isSound = uncertainty < KINK * (1 + math.abs(right)) -- false for NaN
   local agrees = math.abs(slope - (right + left) / 2) <= TOLERANCE * scale + uncertainty
