@@ -71,7 +71,7 @@ dist:
 	rm -rf $(DIST)
 	mkdir -p $(DIST)
 	cp $(BUILD)/dist/objects/oa-lua src/tools/check_gpu.sh $(DIST)
-	tar -c --exclude=__pycache__ README.md docs examples bench spec/conformance | tar -x -C $(DIST)
+	tar -c --exclude=__pycache__ README.md docs examples bench spec/conformance spec/support.lua | tar -x -C $(DIST)
 	tar -czf $(DIST).tar.gz -C $(dir $(DIST)) $(notdir $(DIST))
 	du -sh $(DIST) $(DIST).tar.gz
 
