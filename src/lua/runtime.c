@@ -171,12 +171,8 @@ void oa_lua_add_runtime_functions(lua_State *L) {
       {NULL, NULL},
   };
   static const luaL_Reg plain[] = {
-      {"clock", clock_seconds},
-      {"isMatrix", is_matrix},
-      {"hasGradient", has_gradient},
-      {"isComputed", is_computed},
-      {"raise", raise_message},
-      {NULL, NULL},
+      {"clock", clock_seconds},    {"isMatrix", is_matrix},  {"hasGradient", has_gradient},
+      {"isComputed", is_computed}, {"raise", raise_message}, {NULL, NULL},
   };
   oa_lua_set_functions(L, guarded);
   oa_lua_set_plain_functions(L, plain);
