@@ -1,25 +1,23 @@
 // Activations, their explicit backward forms, and gated units. A row's variant is its formula.
 #include "core/ops/ops.h"
 
-static oa_formula formula_of(const oa_context *ctx) { return (oa_formula)ctx->frame.variant; }
-
 static oa_value activate(oa_context *ctx, const oa_value *args) {
-  return oa_of(oa_unary(ctx, formula_of(ctx), args[0].matrix));
+  return oa_of(oa_unary(ctx, oa_row_formula(ctx), args[0].matrix));
 }
 
 static oa_value activate_with_slope(oa_context *ctx, const oa_value *args) {
-  return oa_of(oa_map(ctx, formula_of(ctx), args[0], args[1]));
+  return oa_of(oa_map(ctx, oa_row_formula(ctx), args[0], args[1]));
 }
 
 static oa_value backward(oa_context *ctx, const oa_value *args) {
   oa_expect_shape(ctx, "dOut", args[1].matrix, args[0].matrix->shape);
-  return oa_of(oa_evaluate(ctx, formula_of(ctx), args[0], oa_nil(), args[1]));
+  return oa_of(oa_evaluate(ctx, oa_row_formula(ctx), args[0], oa_nil(), args[1]));
 }
 
 static oa_value backward_with_slope(oa_context *ctx, const oa_value *args) {
   if (!(args[2].number >= 0)) return OA_REFUSE(ctx, "alpha must be at least 0, got %s", OA_DESCRIBE(args[2]));
   oa_expect_shape(ctx, "dOut", args[1].matrix, args[0].matrix->shape);
-  return oa_of(oa_evaluate(ctx, formula_of(ctx), args[0], args[2], args[1]));
+  return oa_of(oa_evaluate(ctx, oa_row_formula(ctx), args[0], args[2], args[1]));
 }
 
 static oa_value swiglu(oa_context *ctx, const oa_value *args) {
@@ -59,7 +57,7 @@ static bool expect_halves(oa_context *ctx, const oa_matrix *x, int64_t half) {
 
 static oa_value gate_halves(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
-  oa_formula formula = formula_of(ctx);
+  oa_formula formula = oa_row_formula(ctx);
   expect_halves(ctx, x, args[1].integer);
   oa_matrix *y = oa_binary(ctx, formula, half_of(ctx, x, 0), half_of(ctx, x, 1));
   return oa_of(oa_record(ctx, halves_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x), OA_PARAMS(formula)));
@@ -69,7 +67,7 @@ static oa_value gate_halves_backward(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *dy = args[1].matrix;
   expect_halves(ctx, x, oa_size(dy, -1));
   oa_expect_shape(ctx, "dOut", dy, oa_shape_with(x->shape, x->shape.rank - 1, oa_size(dy, -1)));
-  return oa_of(differentiate_halves(ctx, formula_of(ctx), x, dy));
+  return oa_of(differentiate_halves(ctx, oa_row_formula(ctx), x, dy));
 }
 
 #define X OA_ARG(FLOAT, x)

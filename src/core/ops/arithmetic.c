@@ -3,10 +3,8 @@
 
 #include "core/ops/ops.h"
 
-static oa_formula formula_of(const oa_context *ctx) { return (oa_formula)ctx->frame.variant; }
-
 static oa_value unary(oa_context *ctx, const oa_value *args) {
-  return oa_of(oa_unary(ctx, formula_of(ctx), args[0].matrix));
+  return oa_of(oa_unary(ctx, oa_row_formula(ctx), args[0].matrix));
 }
 
 // The operands, with a number converted to the matrix's dtype, or to the one that it computes in.
@@ -17,7 +15,7 @@ static bool read_pair(oa_context *ctx, const oa_value *args, bool widened, oa_va
   for (int i = 0; i < 2; i++) {
     pair[i] = oa_adopt_operand(ctx, args[i], widened ? oa_widened(m->dtype) : m->dtype);
   }
-  oa_formula formula = formula_of(ctx);
+  oa_formula formula = oa_row_formula(ctx);
   bool bitwise = formula >= oa_formula_bitwiseAnd;
   bool suits = oa_is_float(m->dtype) ? !bitwise : formula != oa_formula_div;
   return !oa_failed(ctx) && OA_CHECK(ctx, suits, "takes %s matrices, got %s%s", bitwise ? "integer" : "float",
@@ -26,12 +24,12 @@ static bool read_pair(oa_context *ctx, const oa_value *args, bool widened, oa_va
 
 static oa_value arithmetic(oa_context *ctx, const oa_value *args) {
   oa_value pair[2];
-  return read_pair(ctx, args, true, pair) ? oa_of(oa_map(ctx, formula_of(ctx), pair[0], pair[1])) : oa_nil();
+  return read_pair(ctx, args, true, pair) ? oa_of(oa_map(ctx, oa_row_formula(ctx), pair[0], pair[1])) : oa_nil();
 }
 
 static oa_value in_place(oa_context *ctx, const oa_value *args) {
   oa_value pair[2];
-  if (read_pair(ctx, args, true, pair)) oa_update(ctx, formula_of(ctx), args[0].matrix, pair[1]);
+  if (read_pair(ctx, args, true, pair)) oa_update(ctx, oa_row_formula(ctx), args[0].matrix, pair[1]);
   return oa_nil();
 }
 
@@ -46,20 +44,20 @@ static oa_value scalar_power(oa_context *ctx, const oa_value *args) { return pow
 static oa_value binary(oa_context *ctx, const oa_value *args) {
   oa_value pair[2];
   if (!read_pair(ctx, args, false, pair)) return oa_nil();
-  return formula_of(ctx) == oa_formula_power ? power_of(ctx, pair)
-                                             : oa_of(oa_map(ctx, formula_of(ctx), pair[0], pair[1]));
+  return oa_row_formula(ctx) == oa_formula_power ? power_of(ctx, pair)
+                                                 : oa_of(oa_map(ctx, oa_row_formula(ctx), pair[0], pair[1]));
 }
 
 static oa_value compare(oa_context *ctx, const oa_value *args) {
   oa_value pair[2];
-  return read_pair(ctx, args, false, pair) ? oa_of(oa_compare(ctx, formula_of(ctx), pair[0], pair[1], OA_U8))
+  return read_pair(ctx, args, false, pair) ? oa_of(oa_compare(ctx, oa_row_formula(ctx), pair[0], pair[1], OA_U8))
                                            : oa_nil();
 }
 
 // Integers meet the value unrounded: x >= 1.5 is x >= 2, and a value outside the dtype settles every element at once.
 static oa_value compare_with_value(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
-  oa_formula formula = formula_of(ctx);
+  oa_formula formula = oa_row_formula(ctx);
   if (oa_is_float(x->dtype)) return oa_of(oa_compare(ctx, formula, args[0], oa_convert(args[1], x->dtype), OA_F32));
   oa_value value = formula == oa_formula_ge && args[1].type == OA_NUMBER ? oa_number(ceil(args[1].number)) : args[1];
   int64_t integer;

@@ -41,7 +41,7 @@ static oa_value cross_entropy(oa_context *ctx, const oa_value *args) {
 static oa_value mean_loss(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
   oa_expect_shape(ctx, "t", args[1].matrix, x->shape);
-  oa_matrix *terms = oa_map(ctx, (oa_formula)ctx->frame.variant, args[0], args[1]);
+  oa_matrix *terms = oa_map(ctx, oa_row_formula(ctx), args[0], args[1]);
   return oa_of(oa_regroup(ctx, (oa_elements(x) > 0 ? oa_mean : oa_sum)(ctx, terms, OA_ALL_AXES(x)), OA_SHAPE(1)));
 }
 

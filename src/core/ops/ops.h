@@ -20,6 +20,9 @@ bool oa_expect_no_nan(oa_context *ctx, const char *name, oa_matrix *x);
 // Reads nil (all), an integer or an array of integers into one bit per axis.
 bool oa_read_axes(oa_context *ctx, oa_value axes, int rank, unsigned *mask);
 
+// For table rows whose variant is a formula.
+static inline oa_formula oa_row_formula(const oa_context *ctx) { return (oa_formula)ctx->frame.variant; }
+
 // map.c. Operands are matrices, numbers or nil; at least one is a matrix, whose dtype the result has.
 oa_matrix *oa_map(oa_context *ctx, oa_formula formula, oa_value a, oa_value b);
 static inline oa_matrix *oa_unary(oa_context *ctx, oa_formula formula, oa_matrix *x) {

@@ -141,7 +141,7 @@ oa_matrix *oa_linear(oa_context *ctx, oa_matrix *x, oa_matrix *weight, oa_matrix
 }
 
 static oa_value linear(oa_context *ctx, const oa_value *args) {
-  return oa_of(oa_linear(ctx, args[0].matrix, args[1].matrix, args[2].matrix, (oa_formula)ctx->frame.variant));
+  return oa_of(oa_linear(ctx, args[0].matrix, args[1].matrix, args[2].matrix, oa_row_formula(ctx)));
 }
 
 static oa_value multiply_by_transpose(oa_context *ctx, const oa_value *args) {

@@ -8,8 +8,8 @@
 #include <limits.h>
 #endif
 
-// In multiply-adds: the least that repays waking a thread, and a size above which smaller pieces even out the load.
-enum { LEAST_PIECE = 1 << 17, AMPLE_PIECE = 1 << 25 };
+// In multiply-adds: a size above which smaller pieces even out the load.
+enum { AMPLE_PIECE = 1 << 25 };
 
 typedef struct {
   const oa_launch *launch;

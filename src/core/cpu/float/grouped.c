@@ -1,9 +1,6 @@
 // Products in which each group of rows has a matrix of its own. The threads share pieces of the output.
 #include "core/cpu/float/multiply.h"
 
-// In multiply-adds: the least that repays waking a thread.
-enum { LEAST_PIECE = 1 << 17 };
-
 typedef struct {
   const oa_launch *launch;
   const int32_t *offsets;

@@ -21,6 +21,8 @@ enum {
   MULTIPLY_SCRATCH = BLOCK_DEPTH * (BLOCK_COLUMNS + BLOCK_ROWS) + LANES, // in elements
 };
 
+enum { LEAST_PIECE = 1 << 17 }; // in multiply-adds: the least that repays waking a thread
+
 // Element (i, j) is data[i * row + j * column].
 typedef struct {
   const real *data;
