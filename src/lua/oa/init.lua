@@ -16,9 +16,13 @@ for _, name in ipairs {
 end
 
 -- Loaded when first read, which keeps start-up short: modules of that name, and fields of other modules.
-local SUBMODULES = { nn = true, optim = true, data = true, models = true, cli = true, tokenizer = true }
+local SUBMODULES = {
+  nn = true, optim = true, data = true, models = true, cli = true, tokenizer = true, plot = true, dist = true,
+}
 local PROVIDERS = {
   customOp = "oa.custom",
+  capture = "oa.capture",
+  profile = "oa.profile",
   save = "oa.native.files",
   load = "oa.native.files",
   serialize = "oa.native.files",
