@@ -146,8 +146,6 @@ describe("safetensors", function()
 
   it("says what another kind of file is", function()
     assertRefused("version https://git-lfs.github.com/spec/v1\n", "not a safetensors file", "Git LFS pointer")
-    assertRefused("PK\3\4" .. ("\0"):rep(20), "torch.save")
-    assertRefused("\x93NUMPY\1\0v\0{'descr'", "NumPy")
     assertRefused("Once upon a time", "not a safetensors file")
   end)
 
@@ -178,9 +176,7 @@ describe("safetensors", function()
     assertSaveFails({ w = m }, { step = 3 }, '"step" must be a string, got 3')
     assertSaveFails({ w = m }, { note = "\255" }, "UTF-8")
     assertFails(function() oa.save({ w = m }, path) end, "the path must be a string")
-    for _, extension in ipairs { ".npy", ".NPZ", ".gguf" } do
-      assertFails(function() oa.save(folder .. "/x" .. extension, { w = m }) end, "not " .. extension:lower())
-    end
+    assertFails(function() oa.save(folder .. "/x.GGUF", { w = m }) end, "not .gguf")
     assert.same({}, support.listFolder(folder))
   end)
 

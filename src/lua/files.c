@@ -4,6 +4,8 @@
 
 #include "core/files/elements.h"
 #include "core/files/json.h"
+#include "core/files/load.h"
+#include "core/files/npy.h"
 #include "core/files/safetensors.h"
 #include "lua/binding.h"
 
@@ -24,36 +26,56 @@ static const char *check_path(lua_State *L, int index) {
   return path.text;
 }
 
-// Other programs would take such a file for what its name says.
-static void refuse_other_formats(oa_context *ctx, const char *path) {
-  static const char *const extensions[] = {".npy", ".npz", ".gguf"};
-  const char *extension = strrchr(path, '.');
-  for (int i = 0; extension && i < OA_COUNT(extensions); i++) {
-    if (strcasecmp(extension, extensions[i]) != 0) continue;
-    oa_fail(ctx, "cannot write %s: the only format is safetensors, not %s", path, extensions[i]);
+static void check_options(lua_State *L, int index, const oa_argument *options, oa_value *values) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_value given = oa_lua_to_value(L, index);
+  if (given.type != OA_NIL && given.type != OA_TABLE) {
+    oa_fail(ctx, "the options must be a table, got %s", OA_DESCRIBE(given));
+  }
+  oa_lua_check(L);
+  oa_read_options(ctx, given, options, values);
+  oa_lua_check(L);
+}
+
+static bool has_extension(const char *path, const char *extension) {
+  const char *dot = path ? strrchr(path, '.') : NULL;
+  return dot && strcasecmp(dot, extension) == 0;
+}
+
+// A file's extension decides its format, since other programs will go by that. A string holds what it is given.
+static void write_any(oa_context *ctx, oa_sink *sink, oa_archive archive) {
+  bool is_single = archive.matrices.type == OA_MATRIX;
+  if (has_extension(sink->path, ".gguf")) {
+    oa_fail(ctx, "cannot write %s: the formats are safetensors, .npy and .npz, not .gguf", sink->path);
+  } else if (has_extension(sink->path, ".npy") || (is_single && !sink->path)) {
+    if (OA_CHECK(ctx, is_single, "an .npy file holds one matrix, got %s", OA_DESCRIBE(archive.matrices)) &&
+        OA_CHECK(ctx, archive.metadata.type == OA_NIL, "an .npy file holds no metadata")) {
+      oa_write_npy(ctx, sink, archive.matrices.matrix);
+    }
+  } else {
+    oa_write_safetensors(ctx, sink, archive);
   }
 }
 
 // Writes the matrices at `index` and the metadata after them.
 static void write_archive(lua_State *L, int index, oa_sink *sink) {
   oa_value matrices = to_document(L, index);
-  oa_write_safetensors(oa_lua_context(L), sink, (oa_archive){matrices, to_document(L, index + 1)});
+  write_any(oa_lua_context(L), sink, (oa_archive){matrices, to_document(L, index + 1)});
   oa_lua_check(L);
 }
 
-// Closes the source, and returns the matrices and the metadata.
+// Closes the source, and returns the matrices and the metadata if the format has any.
 static int read_archive(lua_State *L, oa_source source) {
-  oa_archive archive = oa_read_safetensors(oa_lua_context(L), &source);
+  oa_archive archive = oa_read_any(oa_lua_context(L), &source);
   oa_source_close(&source);
   oa_lua_push_value(L, archive.matrices);
+  if (archive.metadata.type == OA_NIL) return 1;
   oa_lua_push_value(L, archive.metadata);
   return 2;
 }
 
 static int save(lua_State *L) {
-  oa_sink sink = {.path = check_path(L, 1)};
-  refuse_other_formats(oa_lua_context(L), sink.path);
-  write_archive(L, 2, &sink);
+  write_archive(L, 2, &(oa_sink){.path = check_path(L, 1)});
   return 0;
 }
 
@@ -64,7 +86,15 @@ static int serialize(lua_State *L) {
   return 1;
 }
 
-static int load(lua_State *L) { return read_archive(L, oa_source_open(oa_lua_context(L), check_path(L, 1))); }
+static int load(lua_State *L) {
+  static const oa_argument options[] = {OA_BOOLEAN_OR(mmap, false), {0}};
+  const char *path = check_path(L, 1);
+  oa_value maps;
+  check_options(L, 2, options, &maps);
+  oa_source source = oa_source_open(oa_lua_context(L), path);
+  source.maps = maps.boolean;
+  return read_archive(L, source);
+}
 
 static int deserialize(lua_State *L) {
   oa_value bytes = check_string(L, 1, "the bytes");
@@ -74,6 +104,20 @@ static int deserialize(lua_State *L) {
 static int return_value(lua_State *L, oa_value value) {
   oa_lua_push_value(L, value);
   return 1;
+}
+
+static int read_bytes(lua_State *L) {
+  oa_source source = oa_source_open(oa_lua_context(L), check_path(L, 1));
+  const char *bytes = oa_source_contents(oa_lua_context(L), &source, INT32_MAX);
+  oa_source_close(&source);
+  return return_value(L, oa_string(bytes, source.size));
+}
+
+static int write_bytes(lua_State *L) {
+  oa_sink sink = {.path = check_path(L, 1)};
+  oa_value bytes = check_string(L, 2, "the bytes");
+  oa_sink_put(oa_lua_context(L), &sink, bytes.text, bytes.length);
+  return 0;
 }
 
 static int encode_json(lua_State *L) { return return_value(L, oa_json_encode(oa_lua_context(L), to_document(L, 1))); }
@@ -106,6 +150,8 @@ int oa_lua_open_files(lua_State *L) {
       {"load", load},
       {"serialize", serialize},
       {"deserialize", deserialize},
+      {"readBytes", read_bytes},
+      {"writeBytes", write_bytes},
       {"encodeJson", encode_json},
       {"decodeJson", decode_json},
       {"crc32", checksum},

@@ -6,34 +6,24 @@
 #include "core/files/elements.h"
 #include "core/files/json.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors are little-endian, and are copied as they are");
-
 #define METADATA_KEY "__metadata__"
 
 enum { LENGTH_SIZE = 8, ALIGNMENT = 8, LONGEST_HEADER = 100000000 }; // the format's own limit
 
-// How a file stores elements. Integers that no dtype holds as they are load into one that has room for them.
-typedef struct {
-  const char *name;
-  size_t size;
-  oa_dtype dtype;
-  bool is_signed;
-} stored_type;
-
 // The first seven are indexed by dtype, and are the ones written.
-static const stored_type stored_types[] = {
-    [OA_F32] = {"F32", 4, OA_F32, true},
-    [OA_F64] = {"F64", 8, OA_F64, true},
-    [OA_F16] = {"F16", 2, OA_F16, true},
-    [OA_BF16] = {"BF16", 2, OA_BF16, true},
-    [OA_I32] = {"I32", 4, OA_I32, true},
-    [OA_I64] = {"I64", 8, OA_I64, true},
-    [OA_U8] = {"U8", 1, OA_U8, false},
-    [OA_DTYPE_COUNT] = {"BOOL", 1, OA_U8, false},
-    {"I8", 1, OA_I32, true},
-    {"I16", 2, OA_I32, true},
-    {"U16", 2, OA_I32, false},
-    {"U32", 4, OA_I64, false},
+static const oa_stored_type stored_types[] = {
+    [OA_F32] = {"F32", 4, .dtype = OA_F32},
+    [OA_F64] = {"F64", 8, .dtype = OA_F64},
+    [OA_F16] = {"F16", 2, .dtype = OA_F16},
+    [OA_BF16] = {"BF16", 2, .dtype = OA_BF16},
+    [OA_I32] = {"I32", 4, .dtype = OA_I32},
+    [OA_I64] = {"I64", 8, .dtype = OA_I64},
+    [OA_U8] = {"U8", 1, .dtype = OA_U8},
+    [OA_DTYPE_COUNT] = {"BOOL", 1, .dtype = OA_U8},
+    {"I8", 1, .dtype = OA_I32, .is_signed = true},
+    {"I16", 2, .dtype = OA_I32, .is_signed = true},
+    {"U16", 2, .dtype = OA_I32},
+    {"U32", 4, .dtype = OA_I64},
 };
 
 // The first field that is not of this type, or NULL.
@@ -98,12 +88,6 @@ static oa_value encode_header(oa_context *ctx, const oa_table *tensors, oa_value
   return oa_json_encode(ctx, header);
 }
 
-static void write_elements(oa_context *ctx, oa_sink *sink, oa_matrix *m) {
-  oa_frame enclosing = oa_enter(ctx, ctx->frame.op); // so that one copy at most is alive
-  oa_sink_write(ctx, sink, oa_host_elements(ctx, m), oa_bytes(m));
-  oa_leave(ctx, enclosing);
-}
-
 void oa_write_safetensors(oa_context *ctx, oa_sink *sink, oa_archive archive) {
   if (oa_failed(ctx) || !check_archive(ctx, archive)) return;
   oa_value ordered = oa_fields_of(ctx, archive.matrices.table->fields, archive.matrices.table->field_count);
@@ -124,7 +108,7 @@ void oa_write_safetensors(oa_context *ctx, oa_sink *sink, oa_archive archive) {
   oa_sink_write(ctx, sink, &length, LENGTH_SIZE);
   oa_sink_write(ctx, sink, header.text, header.length);
   oa_sink_write(ctx, sink, "        ", length - header.length);
-  for (int i = 0; i < tensors->field_count; i++) write_elements(ctx, sink, tensors->fields[i].value.matrix);
+  for (int i = 0; i < tensors->field_count; i++) oa_write_elements(ctx, sink, tensors->fields[i].value.matrix);
   oa_sink_finish(ctx, sink);
 }
 
@@ -132,43 +116,27 @@ void oa_write_safetensors(oa_context *ctx, oa_sink *sink, oa_archive archive) {
 
 typedef struct {
   const char *name;
-  const stored_type *type;
+  const oa_stored_type *type;
   oa_shape shape;
   int64_t begin, end; // in bytes, from the end of the header
 } tensor_entry;
 
-// What a file that is no safetensors is instead, going by its first bytes.
-static const char *guess_contents(const char *start) {
-  static const struct {
-    const char *signature, *explanation;
-  } guesses[] = {
-      {"version ", "it is a Git LFS pointer; fetch the real file with `git lfs pull`"},
-      {"PK\3\4", "it is a ZIP archive, as torch.save and numpy.savez write"},
-      {"\x93NUMPY", "it is in NumPy's format"},
-      {"GGUF", "it is in the GGUF format"},
-      {"\x1f\x8b", "it is compressed with gzip; unpack it first"},
-  };
-  for (int i = 0; i < OA_COUNT(guesses); i++) {
-    if (strncmp(start, guesses[i].signature, strlen(guesses[i].signature)) == 0) return guesses[i].explanation;
-  }
-  return "it does not start with a header's length and a JSON object";
+bool oa_starts_safetensors(const char start[OA_SAFETENSORS_PREFIX]) {
+  uint64_t length;
+  memcpy(&length, start, LENGTH_SIZE);
+  return length <= UINT32_MAX && start[LENGTH_SIZE] == '{';
 }
 
 // Returns the header, and where the tensors start.
 static oa_value read_header(oa_context *ctx, const oa_source *source, int64_t *data_start) {
-  char start[LENGTH_SIZE + 1];
-  if (source->size == 0) return OA_REFUSE(ctx, "%s is empty", source->name);
-  if (!oa_source_read(ctx, source, 0, start, sizeof start)) return oa_nil();
   uint64_t length;
-  memcpy(&length, start, LENGTH_SIZE);
-  if (start[LENGTH_SIZE] != '{' || length > UINT32_MAX) {
-    return OA_REFUSE(ctx, "%s is not a safetensors file: %s", source->name, guess_contents(start));
-  }
+  if (!oa_source_read(ctx, source, 0, &length, LENGTH_SIZE)) return oa_nil();
   if (length > LONGEST_HEADER) {
     return OA_REFUSE(ctx, "%s has a header of %" PRIu64 " bytes; the limit is %d", source->name, length,
                      LONGEST_HEADER);
   }
   *data_start = LENGTH_SIZE + (int64_t)length;
+  if (!oa_source_holds(ctx, source, LENGTH_SIZE, (int64_t)length)) return oa_nil();
   char *text = oa_scratch(ctx, length, 1);
   oa_source_read(ctx, source, LENGTH_SIZE, text, length);
   char subject[sizeof ctx->message];
@@ -191,20 +159,9 @@ static bool is_array_of_sizes(oa_value value) {
   return valid;
 }
 
-static const stored_type *stored_type_named(const char *name) {
-  for (int i = 0; i < OA_COUNT(stored_types); i++) {
-    if (strcmp(stored_types[i].name, name) == 0) return &stored_types[i];
-  }
-  return NULL;
-}
-
 // Whether the offsets span exactly the shape's elements.
 static bool offsets_fit_shape(const tensor_entry *entry) {
-  int64_t bytes = (int64_t)entry->type->size;
-  for (int axis = 0; axis < entry->shape.rank; axis++) {
-    if (__builtin_mul_overflow(bytes, entry->shape.size[axis], &bytes)) return false;
-  }
-  return bytes == entry->end - entry->begin;
+  return entry->end >= entry->begin && oa_stored_size(&entry->shape, entry->type->size) == entry->end - entry->begin;
 }
 
 static bool parse_entry(oa_context *ctx, const char *file, const oa_field *field, tensor_entry *entry) {
@@ -219,7 +176,7 @@ static bool parse_entry(oa_context *ctx, const char *file, const oa_field *field
   }
   int rank = shape.table->item_count;
   *entry = (tensor_entry){.name = name,
-                          .type = stored_type_named(dtype.text),
+                          .type = oa_find_stored_type(stored_types, OA_COUNT(stored_types), dtype.text),
                           .shape = OA_SHAPE(1), // for a scalar
                           .begin = offsets.table->items[0].integer,
                           .end = offsets.table->items[1].integer};
@@ -255,26 +212,6 @@ static bool check_layout(oa_context *ctx, const char *file, const tensor_entry *
                   end > data_size ? "truncated" : "damaged", end, data_size);
 }
 
-// Widens packed integers where they lie: from the last, so that none is overwritten before it is read.
-static void widen(void *elements, int64_t count, const stored_type *type) {
-  int64_t sign_bit = type->is_signed ? INT64_C(1) << (8 * type->size - 1) : 0;
-  for (int64_t i = count - 1; i >= 0; i--) {
-    int64_t bits = 0;
-    memcpy(&bits, (char *)elements + i * type->size, type->size);
-    oa_write_integer(elements, i, type->dtype, (bits ^ sign_bit) - sign_bit);
-  }
-}
-
-static oa_matrix *read_tensor(oa_context *ctx, const oa_source *source, int64_t data_start, const tensor_entry *entry) {
-  oa_device *device = ctx->frame.device;
-  ctx->frame.device = ctx->cpu;
-  oa_matrix *m = oa_new(ctx, entry->type->dtype, entry->shape);
-  ctx->frame.device = device;
-  if (!m || !oa_source_read(ctx, source, data_start + entry->begin, oa_data(m), entry->end - entry->begin)) return NULL;
-  if (entry->type->size < oa_dtype_size(m->dtype)) widen(oa_data(m), oa_elements(m), entry->type);
-  return m;
-}
-
 static oa_value parse_metadata(oa_context *ctx, const char *file, oa_value header) {
   oa_value metadata = field_named(header, METADATA_KEY);
   if (metadata.type == OA_NIL) return oa_new_table(ctx, 0, 0);
@@ -283,26 +220,26 @@ static oa_value parse_metadata(oa_context *ctx, const char *file, oa_value heade
 }
 
 oa_archive oa_read_safetensors(oa_context *ctx, const oa_source *source) {
-  const oa_archive nothing = {oa_nil(), oa_nil()};
   int64_t data_start = 0;
   oa_value header = read_header(ctx, source, &data_start);
-  if (header.type != OA_TABLE) return nothing;
+  if (header.type != OA_TABLE) return oa_no_archive();
   oa_value metadata = parse_metadata(ctx, source->name, header);
 
   tensor_entry *entries = oa_scratch(ctx, header.table->field_count, sizeof *entries);
-  if (!entries) return nothing;
+  if (!entries) return oa_no_archive();
   int count = 0;
   for (int i = 0; i < header.table->field_count; i++) {
     const oa_field *field = &header.table->fields[i];
     if (strcmp(field->name, METADATA_KEY) == 0) continue;
-    if (!parse_entry(ctx, source->name, field, &entries[count++])) return nothing;
+    if (!parse_entry(ctx, source->name, field, &entries[count++])) return oa_no_archive();
   }
   qsort(entries, count, sizeof *entries, compare_offsets);
-  if (!check_layout(ctx, source->name, entries, count, source->size - data_start)) return nothing;
+  if (!check_layout(ctx, source->name, entries, count, source->size - data_start)) return oa_no_archive();
 
   oa_value matrices = oa_new_table(ctx, 0, count);
   for (int i = 0; !oa_failed(ctx) && i < count; i++) {
-    matrices.table->fields[i] = (oa_field){entries[i].name, oa_of(read_tensor(ctx, source, data_start, &entries[i]))};
+    oa_matrix *m = oa_read_elements(ctx, source, data_start + entries[i].begin, *entries[i].type, entries[i].shape);
+    matrices.table->fields[i] = (oa_field){entries[i].name, oa_of(m)};
   }
-  return oa_failed(ctx) ? nothing : (oa_archive){matrices, metadata};
+  return oa_failed(ctx) ? oa_no_archive() : (oa_archive){matrices, metadata};
 }

@@ -2,18 +2,18 @@
 #ifndef OA_SAFETENSORS_H
 #define OA_SAFETENSORS_H
 
+#include "core/files/archive.h"
 #include "core/files/sink.h"
 #include "core/files/source.h"
-#include "core/value.h"
 
-typedef struct {
-  oa_value matrices; // a table of matrices by name
-  oa_value metadata; // a table of strings by name; nil writes none
-} oa_archive;
+enum { OA_SAFETENSORS_PREFIX = 9 };
+
+// Whether these first bytes are a header's length and the start of a JSON object.
+bool oa_starts_safetensors(const char start[OA_SAFETENSORS_PREFIX]);
 
 // Equal archives give equal bytes. Begins and finishes the sink.
 void oa_write_safetensors(oa_context *ctx, oa_sink *sink, oa_archive archive);
-// The matrices are on the CPU. The whole header is checked before any of them is made.
+// For a source that starts so. The matrices are on the CPU, and the whole header is checked before any is made.
 oa_archive oa_read_safetensors(oa_context *ctx, const oa_source *source);
 
 #endif

@@ -91,3 +91,9 @@ void oa_sink_finish(oa_context *ctx, oa_sink *sink) {
   }
   sink->temporary = NULL;
 }
+
+void oa_sink_put(oa_context *ctx, oa_sink *sink, const void *bytes, size_t size) {
+  oa_sink_begin(ctx, sink, size);
+  oa_sink_write(ctx, sink, bytes, size);
+  oa_sink_finish(ctx, sink);
+}

@@ -20,5 +20,7 @@ void oa_sink_begin(oa_context *ctx, oa_sink *sink, size_t size);
 void oa_sink_write(oa_context *ctx, oa_sink *sink, const void *bytes, size_t size);
 // Puts the file in place or, if the context has failed, removes what was written.
 void oa_sink_finish(oa_context *ctx, oa_sink *sink);
+// All three, for bytes that are at hand.
+void oa_sink_put(oa_context *ctx, oa_sink *sink, const void *bytes, size_t size);
 
 #endif

@@ -35,19 +35,42 @@ static bool fail_truncated(oa_context *ctx, const oa_source *source, int64_t end
   return false;
 }
 
-bool oa_source_read(oa_context *ctx, const oa_source *source, int64_t offset, void *bytes, size_t size) {
+bool oa_source_holds(oa_context *ctx, const oa_source *source, int64_t offset, int64_t size) {
   if (oa_failed(ctx)) return false;
-  int64_t end = offset + (int64_t)size;
-  if (end > source->size) return fail_truncated(ctx, source, end);
+  int64_t end;
+  if (offset < 0 || size < 0 || __builtin_add_overflow(offset, size, &end)) end = INT64_MAX;
+  return end <= source->size || fail_truncated(ctx, source, end);
+}
+
+bool oa_source_read(oa_context *ctx, const oa_source *source, int64_t offset, void *bytes, size_t size) {
+  if (!oa_source_holds(ctx, source, offset, (int64_t)size)) return false;
   if (source->bytes) {
     if (size > 0) memcpy(bytes, source->bytes + offset, size);
     return true;
   }
   for (size_t done = 0; done < size;) {
     ssize_t count = pread(source->descriptor, (char *)bytes + done, size - done, offset + (int64_t)done);
-    if (count == 0) return fail_truncated(ctx, source, end);
+    if (count == 0) return fail_truncated(ctx, source, offset + (int64_t)size);
     if (!OA_CHECK(ctx, count > 0 || errno == EINTR, "cannot read %s: %s", source->name, strerror(errno))) return false;
     if (count > 0) done += (size_t)count;
   }
   return true;
+}
+
+oa_matrix *oa_source_matrix(oa_context *ctx, const oa_source *source, int64_t offset, oa_dtype dtype, oa_shape shape) {
+  if (!oa_check_shape(ctx, &shape)) return NULL;
+  int64_t size = oa_shape_product(&shape, 0, shape.rank) * (int64_t)oa_dtype_size(dtype);
+  if (!oa_source_holds(ctx, source, offset, size)) return NULL;
+  oa_matrix *m = oa_new_on_host(ctx, dtype, shape);
+  return m && oa_source_read(ctx, source, offset, oa_data(m), size) ? m : NULL;
+}
+
+const char *oa_source_contents(oa_context *ctx, const oa_source *source, int64_t limit) {
+  if (oa_failed(ctx)) return NULL;
+  if (source->size > limit) {
+    return oa_fail(ctx, "%s has %" PRId64 " bytes; the limit is %" PRId64, source->name, source->size, limit);
+  }
+  if (source->bytes) return source->bytes;
+  oa_matrix *contents = oa_source_matrix(ctx, source, 0, OA_U8, OA_SHAPE(source->size));
+  return contents ? oa_data(contents) : NULL;
 }

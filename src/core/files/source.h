@@ -2,13 +2,14 @@
 #ifndef OA_SOURCE_H
 #define OA_SOURCE_H
 
-#include "core/context.h"
+#include "core/matrix.h"
 
 typedef struct {
   const char *name;  // for errors: the path, or "the string"
   int descriptor;    // -1 for memory
   const char *bytes; // borrowed
   int64_t size;
+  bool maps; // the caller sets this to have matrices mapped from the file
 } oa_source;
 
 // A regular file. It may be closed whether or not this failed.
@@ -16,7 +17,14 @@ oa_source oa_source_open(oa_context *ctx, const char *path);
 oa_source oa_source_of_bytes(const char *bytes, size_t size);
 void oa_source_close(oa_source *source);
 
+// Whether there are `size` bytes at `offset`, or an error. Either may be anything that a damaged file says.
+bool oa_source_holds(oa_context *ctx, const oa_source *source, int64_t offset, int64_t size);
 // Reads exactly `size` bytes, or fails.
 bool oa_source_read(oa_context *ctx, const oa_source *source, int64_t offset, void *bytes, size_t size);
+// A dense CPU matrix of the packed elements at `offset`. If the source maps, a large and aligned one is a private
+// mapping of the file, which outlives the source: pages are read on first use, and writes never reach the file.
+oa_matrix *oa_source_matrix(oa_context *ctx, const oa_source *source, int64_t offset, oa_dtype dtype, oa_shape shape);
+// All the bytes, which last as long as the frame. More than `limit` are refused.
+const char *oa_source_contents(oa_context *ctx, const oa_source *source, int64_t limit);
 
 #endif
