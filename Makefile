@@ -30,7 +30,8 @@ BUILD_PACKAGES = build $(if $(filter 1,$(BLAS)),blas) $(if $(filter 1,$(VULKAN))
 .PHONY: all demo test test-big bench dist clean FORCE
 all: $(BINARY)
 
-include src/tools/vulkan.mk src/tools/compile.mk src/tools/conda.mk src/tools/lint.mk
+FIRST_RULES := src/tools/vulkan.mk src/tools/compile.mk src/tools/conda.mk
+include $(FIRST_RULES) $(filter-out $(FIRST_RULES),$(sort $(wildcard src/tools/*.mk)))
 
 # The flags depend on what is installed, so the build that follows an installation is a fresh make.
 define install_and_build

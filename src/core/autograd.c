@@ -1,6 +1,6 @@
 #include "core/autograd.h"
 
-#include <stdlib.h>
+#include <stdalign.h>
 
 static void *take(char **cursor, size_t bytes) {
   *cursor += bytes;
@@ -11,7 +11,7 @@ static void *take(char **cursor, size_t bytes) {
 static oa_node *new_node(oa_context *ctx, int inputs, int outputs, int saved, size_t params_size) {
   size_t bytes = sizeof(oa_node) + (size_t)inputs * sizeof(oa_edge) + (size_t)saved * sizeof(uint64_t) +
                  (size_t)(outputs + saved) * sizeof(oa_matrix *) + params_size;
-  oa_node *node = oa_allocate(ctx, bytes);
+  oa_node *node = oa_take_memory(ctx, bytes, alignof(oa_node));
   if (!node) return NULL;
   memset(node, 0, bytes);
   char *cursor = (char *)(node + 1);
@@ -20,6 +20,7 @@ static oa_node *new_node(oa_context *ctx, int inputs, int outputs, int saved, si
   node->gradients = take(&cursor, (size_t)outputs * sizeof(oa_matrix *));
   node->saved = take(&cursor, (size_t)saved * sizeof(oa_matrix *));
   node->params = cursor;
+  node->bytes = bytes;
   node->op = ctx->frame.op;
   node->input_count = inputs;
   node->output_count = outputs;
@@ -109,7 +110,7 @@ void oa_node_release(oa_context *ctx, oa_node *node) {
     }
     oa_node_drop_saved(ctx, node);
     for (int i = 0; i < node->output_count; i++) oa_release(ctx, node->gradients[i]);
-    free(node);
+    oa_return_memory(ctx, node, node->bytes);
     ctx->live_objects--;
     node = next;
   }
@@ -140,5 +141,6 @@ bool oa_begin_write(oa_context *ctx, oa_matrix *target, oa_matrices sources) {
   }
   target->storage->version++;
   ctx->write_count++;
+  ctx->frame.writing = true;
   return true;
 }

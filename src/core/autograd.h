@@ -29,6 +29,7 @@ static inline bool oa_wanted(const oa_backward *pass, int input) { return pass->
 struct oa_node {
   oa_gradient_rule *rule; // NULL for a leaf
   const char *op;
+  size_t bytes; // of the block that holds the node and its arrays
   int references;
   int input_count, output_count, saved_count;
   oa_edge *inputs;

@@ -1,5 +1,6 @@
 #include "core/context.h"
 
+#include <stdalign.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 
 struct oa_scratch_block {
   oa_scratch_block *next;
+  size_t size;
   max_align_t bytes[];
 };
 
@@ -49,7 +51,7 @@ void oa_leave(oa_context *ctx, oa_frame enclosing) {
   }
   for (oa_scratch_block *block = ctx->frame.scratch, *next; block != enclosing.scratch; block = next) {
     next = block->next;
-    free(block);
+    oa_return_memory(ctx, block, block->size);
   }
   ctx->frame = enclosing;
 }
@@ -72,6 +74,21 @@ void *oa_fail_memory(oa_context *ctx, size_t bytes, const char *device) {
   return NULL;
 }
 
+void *oa_fail_limit(oa_context *ctx, size_t bytes) {
+  if (oa_failed(ctx)) return NULL;
+  oa_fail(ctx, "out of memory: %zu more bytes would pass the host's limit of %zu, of which %zu are in use", bytes,
+          ctx->host.memory_limit, ctx->host.memory_used);
+  ctx->status = OA_OUT_OF_MEMORY;
+  return NULL;
+}
+
+void *oa_fail_stopped(oa_context *ctx, const char *reason) {
+  if (oa_failed(ctx)) return NULL;
+  oa_fail(ctx, "%s", reason);
+  ctx->status = OA_STOPPED;
+  return NULL;
+}
+
 void *oa_allocate(oa_context *ctx, size_t bytes) {
   if (oa_failed(ctx)) return NULL;
   void *memory = oa_allocation_sabotaged(ctx) ? NULL : malloc(bytes);
@@ -83,8 +100,9 @@ void *oa_scratch(oa_context *ctx, size_t count, size_t item_size) {
   if (__builtin_mul_overflow(count, item_size, &bytes) || bytes > SIZE_MAX / 2) {
     return oa_fail_memory(ctx, SIZE_MAX, "cpu");
   }
-  oa_scratch_block *block = oa_allocate(ctx, sizeof *block + bytes);
+  oa_scratch_block *block = oa_take_memory(ctx, sizeof *block + bytes, alignof(max_align_t));
   if (!block) return NULL;
+  block->size = sizeof *block + bytes;
   block->next = ctx->frame.scratch;
   ctx->frame.scratch = block;
   return memset(block->bytes, 0, bytes);

@@ -8,20 +8,25 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "core/host.h"
+
 #define OA_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define OA_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 typedef struct oa_device oa_device;
 typedef struct oa_matrix oa_matrix;
+typedef struct oa_profile oa_profile;
+typedef struct oa_recorder oa_recorder;
 typedef struct oa_scratch_block oa_scratch_block;
 
-typedef enum { OA_OK, OA_REFUSED, OA_OUT_OF_MEMORY } oa_status;
+typedef enum { OA_OK, OA_REFUSED, OA_OUT_OF_MEMORY, OA_STOPPED } oa_status;
 
 // What the innermost call is doing; `oa_leave` puts back the enclosing call's.
 typedef struct {
   const char *op;    // named by errors; may be NULL
   int variant;       // from the op's table row, for functions that serve several rows
   bool recording;    // whether ops record for autograd
+  bool writing;      // into an existing matrix, which the host must not interrupt
   oa_device *device; // where new matrices go
   oa_matrix *temporaries;
   oa_scratch_block *scratch;
@@ -31,12 +36,15 @@ typedef struct {
   uint64_t key, count;
 } oa_generator;
 
-typedef struct oa_context {
+struct oa_context {
   oa_frame frame;
   oa_status status;
   char message[1024];
   oa_device *cpu; // first in the list of open devices
   oa_device *default_device;
+  oa_host host;
+  oa_recorder *recorder; // while it is set, launches go to it instead of a device
+  oa_profile *profile;   // while it is set, launches are timed
   oa_generator generator;
   bool detect_anomaly;
   bool rounds_products; // f32 and bf16 products may use tensor cores
@@ -45,7 +53,7 @@ typedef struct oa_context {
   int spare_matrix_count;
   int64_t live_objects;      // matrices and graph nodes, for leak tests
   int64_t failure_countdown; // for tests: when positive, the allocation that brings it to 0 fails
-} oa_context;
+};
 
 // NULL when memory runs out.
 oa_context *oa_context_new(void);
@@ -58,9 +66,11 @@ void oa_leave(oa_context *ctx, oa_frame enclosing);
 static inline bool oa_failed(const oa_context *ctx) { return ctx->status != OA_OK; }
 static inline void oa_clear_error(oa_context *ctx) { ctx->status = OA_OK; }
 
-// Both keep an earlier error, prefix the op's name and return NULL.
+// These keep an earlier error, prefix the op's name and return NULL.
 void *oa_fail(oa_context *ctx, const char *format, ...) OA_PRINTF(2);
 void *oa_fail_memory(oa_context *ctx, size_t bytes, const char *device);
+void *oa_fail_limit(oa_context *ctx, size_t bytes);
+void *oa_fail_stopped(oa_context *ctx, const char *reason);
 
 // Fails with the message unless the condition holds, and says whether it did.
 #define OA_CHECK(ctx, condition, ...) ((condition) || (oa_fail(ctx, __VA_ARGS__), false))

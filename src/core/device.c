@@ -27,7 +27,9 @@ static oa_device *open_once(oa_context *ctx, const oa_backend *backend, int inde
     bool named = index == OA_PREFERRED_DEVICE ? (*link)->preferred : (*link)->index == index;
     if ((*link)->backend == backend && named) return *link;
   }
-  return *link = backend->open(ctx, index);
+  *link = backend->open(ctx, index);
+  if (*link) (*link)->ctx = ctx;
+  return *link;
 }
 
 oa_device *oa_device_open(oa_context *ctx, const char *name) {

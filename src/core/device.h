@@ -32,6 +32,7 @@ typedef struct {
 // The first member of each backend's own device structure.
 struct oa_device {
   const oa_backend *backend;
+  oa_context *ctx;
   int index;
   bool preferred;
   char name[24];

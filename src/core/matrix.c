@@ -85,6 +85,23 @@ oa_matrix *oa_new_on_host(oa_context *ctx, oa_dtype dtype, oa_shape shape) {
   return m;
 }
 
+oa_matrix *oa_borrow(oa_context *ctx, oa_dtype dtype, oa_shape shape, void *memory, void (*give_back)(void *lender),
+                     void *lender) {
+  oa_matrix *m = new_header(ctx);
+  bool usable = m && oa_check_shape(ctx, &shape) &&
+                OA_CHECK(ctx, (uintptr_t)memory % oa_dtype_size(dtype) == 0, "the memory at %p is not aligned for %s",
+                         memory, oa_dtype_name(dtype));
+  if (!usable) {
+    if (give_back) give_back(lender);
+    return NULL;
+  }
+  m->dtype = dtype;
+  m->offset = 0;
+  set_dense_shape(m, &shape);
+  m->storage = oa_storage_borrow(ctx, memory, oa_bytes(m), give_back, lender);
+  return m->storage ? m : NULL;
+}
+
 oa_matrix *oa_new_like(oa_context *ctx, const oa_matrix *x) { return x ? oa_new(ctx, x->dtype, x->shape) : NULL; }
 
 oa_matrix *oa_new_ordered(oa_context *ctx, oa_dtype dtype, oa_shape shape, const int64_t *stride) {

@@ -35,6 +35,10 @@ typedef struct {
 oa_matrix *oa_new(oa_context *ctx, oa_dtype dtype, oa_shape shape);
 // The same on the CPU, for the host to fill.
 oa_matrix *oa_new_on_host(oa_context *ctx, oa_dtype dtype, oa_shape shape);
+// A dense CPU matrix over writable memory that is someone else's, aligned for the dtype. `give_back(lender)`, if not
+// NULL, is called once the last view is gone, or at once if this fails.
+oa_matrix *oa_borrow(oa_context *ctx, oa_dtype dtype, oa_shape shape, void *memory, void (*give_back)(void *lender),
+                     void *lender);
 // A dense matrix with the dtype and shape of `x`, on the frame's device.
 oa_matrix *oa_new_like(oa_context *ctx, const oa_matrix *x);
 // A gapless matrix whose axes lie in memory in the order that `stride` gives them.

@@ -16,6 +16,7 @@ static int size_class_of(size_t bytes, size_t *capacity) {
 
 static void destroy(oa_storage *storage) {
   storage->device->backend->free(storage->device, storage->memory, storage->capacity);
+  oa_host_refund(storage->device->ctx, storage->capacity);
   free(storage);
 }
 
@@ -40,6 +41,10 @@ static oa_storage *create(oa_context *ctx, oa_device *device, int size_class, si
   if (pool->cached > 2 * pool->peak + CACHE_SLACK) oa_storage_empty_cache(device);
   oa_storage *storage = oa_allocate(ctx, sizeof *storage);
   if (!storage) return NULL;
+  if (!oa_host_charge(ctx, capacity)) {
+    free(storage);
+    return oa_fail_limit(ctx, capacity);
+  }
   void *memory = device->backend->allocate(device, capacity);
   if (!memory) {
     oa_storage_empty_cache(device);
@@ -47,6 +52,7 @@ static oa_storage *create(oa_context *ctx, oa_device *device, int size_class, si
   }
   if (!memory) {
     free(storage);
+    oa_host_refund(ctx, capacity);
     return oa_fail_memory(ctx, capacity, device->name);
   }
   *storage = (oa_storage){.device = device, .memory = memory, .capacity = capacity, .size_class = size_class};
@@ -72,8 +78,31 @@ oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes) {
   return storage;
 }
 
+static void keep_lent(void *lender) { (void)lender; }
+
+oa_storage *oa_storage_borrow(oa_context *ctx, void *memory, size_t bytes, void (*give_back)(void *), void *lender) {
+  if (!give_back) give_back = keep_lent;
+  oa_storage *storage = oa_allocate(ctx, sizeof *storage);
+  if (!storage) {
+    give_back(lender);
+    return NULL;
+  }
+  *storage = (oa_storage){.device = ctx->cpu,
+                          .memory = memory,
+                          .capacity = bytes,
+                          .references = 1,
+                          .give_back = give_back,
+                          .lender = lender};
+  return storage;
+}
+
 void oa_storage_release(oa_storage *storage) {
   if (!storage || --storage->references > 0) return;
+  if (storage->give_back) {
+    storage->give_back(storage->lender);
+    free(storage);
+    return;
+  }
   oa_storage_pool *pool = &storage->device->pool;
   pool->live -= storage->capacity;
   if (pool->cached + storage->capacity > pool->cache_limit) {

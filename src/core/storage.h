@@ -12,7 +12,10 @@ typedef struct oa_storage {
   size_t capacity;
   int size_class;
   int references;
-  uint64_t version; // counts writes, so that autograd notices a saved value being overwritten
+  uint64_t version;                // counts writes, so that autograd notices a saved value being overwritten
+  void (*give_back)(void *lender); // set for borrowed memory, which is in no pool
+  void *lender;
+  int slot; // its number in the recording that is being made, or 0
   struct oa_storage *next;
 } oa_storage;
 
@@ -23,6 +26,8 @@ typedef struct {
 } oa_storage_pool;
 
 oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes);
+// `give_back`, if not NULL, is called once the last view is gone, or at once if this fails.
+oa_storage *oa_storage_borrow(oa_context *ctx, void *memory, size_t bytes, void (*give_back)(void *), void *lender);
 void oa_storage_release(oa_storage *storage);
 void oa_storage_empty_cache(oa_device *device);
 

@@ -21,13 +21,15 @@ ifeq ($(BLAS),1)
     -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free
 endif
 
-LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 jansson zlib libpng)) \
+HELPERS := jansson libpng libjpeg libzip libpcre2-8 zlib
+LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 $(HELPERS))) \
   $(BLAS_FLAGS) $(VULKAN_FLAGS)
-HELPER_LINK := $(call pkg_config,--libs jansson libpng zlib)
+HELPER_LINK := $(call pkg_config,--libs $(HELPERS)) -lcsv
 ifeq ($(RELOCATABLE),1)
   HELPER_LINK := -Wl,-Bstatic $(HELPER_LINK) -Wl,-Bdynamic -s
 endif
 LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(HELPER_LINK) -lm -ldl -pthread
+BINARY_LIBRARIES := $(call pkg_config,--libs libedit)
 COMMON_FLAGS := -std=c11 -D_GNU_SOURCE -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow -pthread \
   $(LIBRARY_FLAGS)
 
@@ -64,7 +66,7 @@ endef
 
 $(BINARY): $(OBJECTS)
 	echo "  LINK  $@"
-	$(CC) $(CFLAGS) $(OBJECTS) $(LIBRARIES) $(LDFLAGS) -o $@
+	$(CC) $(CFLAGS) $(OBJECTS) $(LIBRARIES) $(BINARY_LIBRARIES) $(LDFLAGS) -o $@
 
 $(BUILD)/objects/%.o: src/%.c $(BUILD)/settings
 	$(call compile)

@@ -28,6 +28,12 @@ probe_group() {
       need libjansson-dev has_library jansson
       need zlib1g-dev has_library zlib
       need libpng-dev has_library libpng
+      need libjpeg-dev has_library libjpeg
+      need libzip-dev has_library libzip
+      need libcsv-dev has_header csv.h
+      need libpcre2-dev has_library libpcre2-8
+      need libedit-dev has_library libedit
+      need libcurl4-openssl-dev has_library libcurl
       ;;
     blas) need libopenblas-serial-dev test -e "$OPENBLAS_LIBRARY" ;;
     vulkan)

@@ -93,20 +93,15 @@ static oa_device *open_device(oa_context *ctx, int index) {
 static void close_device(oa_device *device) {
   oa_cpu *cpu = (oa_cpu *)device;
   oa_threads_free(cpu->threads);
-  free(cpu->private_scratch.memory);
-  free(cpu->shared_scratch.memory);
+  oa_cpu_free_scratch(cpu->ctx, &cpu->scratch);
   free(cpu);
 }
 
 static void *allocate(oa_device *device, size_t bytes) {
-  (void)device;
-  return aligned_alloc(OA_CPU_ALIGNMENT, (size_t)oa_round_up((int64_t)bytes, OA_CPU_ALIGNMENT));
+  return oa_host_allocate(device->ctx, bytes, OA_CPU_ALIGNMENT);
 }
 
-static void free_memory(oa_device *device, void *memory, size_t bytes) {
-  (void)device, (void)bytes;
-  free(memory);
-}
+static void free_memory(oa_device *device, void *memory, size_t bytes) { oa_host_free(device->ctx, memory, bytes); }
 
 static void upload(oa_context *ctx, oa_storage *storage, size_t offset, const void *bytes, size_t size) {
   (void)ctx;

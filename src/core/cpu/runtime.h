@@ -15,13 +15,18 @@ typedef struct {
   size_t size;
 } oa_cpu_buffer;
 
+typedef struct {
+  oa_cpu_buffer per_thread, shared;
+} oa_cpu_scratch;
+
 struct oa_cpu {
   oa_device device;
   oa_context *ctx;
   oa_cpu_kernel *const *f32_kernels; // for this processor's instruction set
   int thread_count;
   oa_threads *threads; // NULL until a job needs it
-  oa_cpu_buffer private_scratch, shared_scratch;
+  oa_cpu_scratch scratch;
+  struct oa_slice *slice; // set while work runs that must pause when its time is up
   atomic_bool faulted;
   char fault[160];
 };
@@ -39,6 +44,8 @@ static inline int64_t oa_cpu_grain(int64_t cost) { return oa_divide_up(16384, oa
 
 // Aligned, uninitialised memory for one launch, such as partial sums. NULL, with an error, when it runs out.
 void *oa_cpu_shared_scratch(oa_cpu *cpu, size_t bytes);
+
+void oa_cpu_free_scratch(oa_context *ctx, oa_cpu_scratch *scratch);
 
 // Makes the launch fail. Any thread may call these; the first message is kept.
 void oa_cpu_fault(oa_cpu *cpu, const char *format, ...) OA_PRINTF(2);

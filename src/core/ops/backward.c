@@ -48,7 +48,7 @@ static void survey(oa_context *ctx, oa_node *root) {
 
 // Whether nobody else can see the elements, so that adding into them is safe.
 static bool is_exclusive(const oa_matrix *m) {
-  bool exclusive = m->references == 1 && m->storage->references == 1;
+  bool exclusive = m->references == 1 && m->storage->references == 1 && !m->storage->give_back;
   for (int axis = 0; axis < m->shape.rank; axis++)
     exclusive = exclusive && (m->stride[axis] != 0 || m->shape.size[axis] == 1);
   return exclusive;
