@@ -42,4 +42,12 @@ function Gpt:forward(ids)
   return self.head(self.norm(x))
 end
 
+---The multiply-adds of one token's forward pass. It attends to half of the context on average.
+---@param shape bench.Shape
+---@param mlpWork number those of one block's MLP
+---@return number
+function Gpt.work(shape, mlpWork)
+  return shape.blocks * ((4 * shape.width + shape.context) * shape.width + mlpWork) + shape.width * shape.vocabulary
+end
+
 return Gpt

@@ -13,9 +13,9 @@ def training_step(model, shape, prepare):
         return torch.randint(shape.vocabulary, (shape.batch, shape.context))
 
     def random_batch():
-        if not hasattr(shape, "image"):
+        if not hasattr(shape, "side"):
             return random_ids(), random_ids()
-        images = torch.rand(shape.batch, *shape.image).to(memory_format=torch.channels_last)
+        images = torch.rand(shape.batch, 1, shape.side, shape.side).to(memory_format=torch.channels_last)
         return images, torch.randint(shape.classes, (shape.batch,))
 
     batches = itertools.cycle([random_batch() for _ in range(BATCHES)])

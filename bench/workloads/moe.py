@@ -1,5 +1,4 @@
-from types import SimpleNamespace
-
+"""The twin of moe.lua."""
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -34,9 +33,8 @@ class MoE(nn.Module):
         return y.view_as(x)
 
 
-def make_step(prepare):
-    shape = SimpleNamespace(batch=64, context=16, vocabulary=256, width=32, hidden=16, blocks=1, heads=1)
+def make_step(shape, prepare):
     model = Gpt(shape)
     for block in model.blocks:
-        block.mlp = nn.Sequential(nn.LayerNorm(shape.width), MoE(shape.width, shape.hidden, 4, top_k=2))
+        block.mlp = nn.Sequential(nn.LayerNorm(shape.width), MoE(shape.width, shape.hidden, shape.experts, shape.chosen))
     return training_step(model, shape, prepare)

@@ -1,9 +1,11 @@
-"""The twin of oa.models.Mamba. Its recurrence is one masked product over the sequence, which suits short ones."""
+"""The twin of mamba.lua. Its recurrence is one masked product over the sequence, which suits short ones."""
 import math
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+
+from training import training_step
 
 
 def rotate(u, cos, sin):
@@ -16,7 +18,7 @@ def rotate(u, cos, sin):
 class Block(nn.Module):
     def __init__(self, shape):
         super().__init__()
-        inner, heads = 2 * shape.width, 2 * shape.width // shape.head_size
+        inner, heads = 2 * shape.width, 2 * shape.width // shape.head
         self.widths = [inner, inner, shape.state, shape.state, heads, heads, heads, shape.state // 4]
         self.norm = nn.RMSNorm(shape.width)
         self.in_proj = nn.Linear(shape.width, sum(self.widths), bias=False)
@@ -48,3 +50,7 @@ class Mamba(nn.Sequential):
         tokens, head = nn.Embedding(shape.vocabulary, shape.width), nn.Linear(shape.width, shape.vocabulary, bias=False)
         head.weight = nn.init.normal_(tokens.weight, std=0.02)
         super().__init__(tokens, *(Block(shape) for _ in range(shape.blocks)), nn.RMSNorm(shape.width), head)
+
+
+def make_step(shape, prepare):
+    return training_step(Mamba(shape), shape, prepare)

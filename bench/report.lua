@@ -1,0 +1,91 @@
+-- Prints measurements as the rows of a Markdown table.
+local median = require "bench.median"
+
+local report = {}
+
+local FLAT_KIB = 1024 -- memory that grew by less after the warm-up is flat
+local HEADINGS = {
+  "Workload", "PyTorch", "Eager", "Ratio", "Captured", "Ratio", "Of peak", "Peak RSS", "PyTorch's", "Memory",
+}
+local WIDTHS = { 14, 18, 8, 18, 8, 18, 7, 8, 9, 6 }
+
+local function printCells(cells)
+  local padded = {}
+  for column, width in ipairs(WIDTHS) do
+    local cell = cells[column] or ""
+    padded[column] = cell .. (" "):rep(width - utf8.len(cell))
+  end
+  print("| " .. table.concat(padded, " | ") .. " |")
+  io.stdout:flush()
+end
+
+local function duration(side)
+  if not side then return "" end
+  local value = median(side.seconds)
+  for _, unit in ipairs { "s", "ms", "µs" } do
+    if value >= 1 then return ("%.3g %s"):format(value, unit) end
+    value = value * 1000
+  end
+  return ("%.3g ns"):format(value)
+end
+
+local function megabytes(kib) return ("%.0f MB"):format(kib * 1024 / 1e6) end
+
+---The peer's time over ours, round by round.
+local function ratio(peer, ours)
+  if not (peer and ours) then return "" end
+  local ratios = {}
+  for round, seconds in ipairs(ours.seconds) do ratios[round] = peer.seconds[round] / seconds end
+  table.sort(ratios)
+  return ("%.2f (%.2f–%.2f)"):format(median(ratios), ratios[1], ratios[#ratios])
+end
+
+local function faster(side, other)
+  return other and median(other.seconds) < median(side.seconds) and other or side
+end
+
+---The larger of a figure in our two modes.
+local function most(sides, name)
+  return math.max(sides.eager.most[name] or 0, sides.captured and sides.captured.most[name] or 0)
+end
+
+function report.printHeadings()
+  local rules = {}
+  for column, width in ipairs(WIDTHS) do rules[column] = ("-"):rep(width) end
+  printCells(HEADINGS)
+  printCells(rules)
+end
+
+---@param name string
+---@param sides bench.Sides
+---@param peakFlops? number
+function report.printRow(name, sides, peakFlops)
+  local peer = faster(sides.peerEager, sides.peerCompiled)
+  local flops = 2 * most(sides, "multiplyAdds") / median(faster(sides.eager, sides.captured).seconds)
+  local growth = most(sides, "growthKib")
+  printCells {
+    name,
+    duration(peer) .. (peer and peer == sides.peerCompiled and ", compiled" or ""),
+    duration(sides.eager),
+    ratio(peer, sides.eager),
+    duration(sides.captured),
+    ratio(peer, sides.captured),
+    peakFlops and flops > 0 and ("%.0f%%"):format(100 * flops / peakFlops) or "",
+    megabytes(most(sides, "peakKib")),
+    peer and megabytes(peer.most.peakKib) or "",
+    growth < FLAT_KIB and "flat" or "grew by " .. megabytes(growth),
+  }
+end
+
+---How many times the time, and the peak of the matrices' memory, have grown.
+---@param before bench.Sides
+---@param after bench.Sides
+function report.printGrowth(before, after)
+  local function times(name)
+    return before[name] and ("×%.1f"):format(median(after[name].seconds) / median(before[name].seconds)) or ""
+  end
+  local memory = ("×%.1f"):format(most(after, "matrixBytes") / most(before, "matrixBytes"))
+  printCells { "growth", times("peerEager"), times("eager"), "", times("captured"), "", "", "", "", memory }
+end
+
+return report

@@ -1,0 +1,94 @@
+-- The workloads in the order of the table. Each is a program of bench/workloads/ at some sizes, which both twins get
+-- from here. `odd` holds neighbouring sizes that fit no vector or tile.
+
+---@alias bench.Shape table<string, any>
+
+---@class bench.Workload
+---@field name string
+---@field program? string absent for start-up, which times whole processes
+---@field shape bench.Shape
+---@field odd? bench.Shape
+---@field eagerOnly? boolean
+---@field gpuOnly? boolean
+
+---@param base bench.Shape
+---@param changes? bench.Shape
+---@return bench.Shape
+local function with(base, changes)
+  local shape = {}
+  for key, value in pairs(base) do shape[key] = value end
+  for key, value in pairs(changes or {}) do shape[key] = value end
+  return shape
+end
+
+local TINY = { batch = 64, context = 16, vocabulary = 256, width = 32, hidden = 64, blocks = 1, heads = 1 }
+local TINY_ODD = { batch = 61, context = 17, vocabulary = 251, width = 33, hidden = 67 }
+local BABY = { batch = 64, context = 256, vocabulary = 65, width = 384, hidden = 1536, blocks = 6, heads = 6 }
+local BABY_ODD = { batch = 61, context = 251, vocabulary = 67, width = 378, hidden = 1531 }
+local LARGE = { batch = 4096, size = 4096, dtype = "f32" }
+local LARGE_ODD = { batch = 4093, size = 4099 }
+
+---@type bench.Workload[]
+local workloads = {
+  { name = "tiny-rnn", program = "recurrent", shape = with(TINY, { cell = "RNN" }), odd = TINY_ODD },
+  { name = "tiny-gru", program = "recurrent", shape = with(TINY, { cell = "GRU" }), odd = TINY_ODD },
+  { name = "tiny-gpt", program = "transformer", shape = TINY, odd = TINY_ODD },
+  {
+    name = "tiny-moe",
+    program = "moe",
+    shape = with(TINY, { hidden = 16, experts = 4, chosen = 2 }),
+    odd = with(TINY_ODD, { hidden = 17, experts = 5 }),
+  },
+  {
+    name = "tiny-mamba",
+    program = "mamba",
+    shape = with(TINY, { state = 32, head = 16 }),
+    odd = with(TINY_ODD, { width = 34, state = 36, head = 17 }),
+  },
+  {
+    name = "char-gpt",
+    program = "transformer",
+    shape = { batch = 12, context = 64, vocabulary = 65, width = 128, hidden = 512, blocks = 4, heads = 4 },
+    odd = { batch = 11, context = 67, vocabulary = 67, width = 132, hidden = 509 },
+  },
+  {
+    name = "cnn",
+    program = "cnn",
+    shape = { batch = 64, side = 28, first = 32, second = 64, hidden = 128, classes = 10 },
+    odd = { batch = 61, side = 29, first = 31, second = 67, hidden = 131, classes = 11 },
+  },
+  {
+    name = "policy",
+    program = "policy",
+    shape = { batch = 1, inputs = 64, hidden = 128, actions = 8 },
+    odd = { inputs = 67, hidden = 131, actions = 7 },
+  },
+  { name = "small-add", program = "add", shape = { batch = 4 }, odd = { batch = 5 }, eagerOnly = true },
+  {
+    name = "matmul",
+    program = "product",
+    shape = { batch = 1024, size = 1024, dtype = "f32" },
+    odd = { batch = 1021, size = 1031 },
+    eagerOnly = true,
+  },
+  { name = "start-up", shape = {}, eagerOnly = true },
+  { name = "gpu-gpt", program = "transformer", shape = BABY, odd = BABY_ODD, gpuOnly = true },
+  {
+    name = "gpu-gpt-tensor",
+    program = "transformer",
+    shape = with(BABY, { precision = "f16" }),
+    odd = BABY_ODD,
+    gpuOnly = true,
+  },
+  { name = "gpu-matmul", program = "product", shape = LARGE, odd = LARGE_ODD, eagerOnly = true, gpuOnly = true },
+  {
+    name = "gpu-matmul-f16",
+    program = "product",
+    shape = with(LARGE, { dtype = "f16" }),
+    odd = LARGE_ODD,
+    eagerOnly = true,
+    gpuOnly = true,
+  },
+}
+
+return { workloads = workloads, with = with }

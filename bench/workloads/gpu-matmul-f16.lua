@@ -1,1 +1,0 @@
-return require "bench.product"(4096, "f16")

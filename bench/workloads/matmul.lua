@@ -1,1 +1,0 @@
-return require "bench.product"(1024, "f32")
