@@ -1,6 +1,7 @@
-// Calls a function in a mode or a scope that ends with it. The function may yield. Nothing catches its errors, so a
-// traceback still shows where they arose; a to-be-closed value does the restoring.
+// Calls a function in a mode or a scope that ends with it. The function may yield; a to-be-closed value does the
+// restoring.
 #include "lua/binding.h"
+#include "lua/compat.h"
 
 oa_lua_thread *oa_lua_find_thread(lua_State *L) {
   lua_pushthread(L);
@@ -98,27 +99,28 @@ static void close_scope(oa_lua_thread *thread) {
   }
 }
 
-// What to put back: a mode or, if there is none, the scope around this one.
+// What to put back: a mode or, if there is none, the depth of a thread's scopes.
 typedef struct {
   oa_lua_thread *thread;
+  int depth;
   bool *mode;
   bool earlier;
 } restorer;
 
-// The second argument is the error, if there is one. Its matrices outlive a scope as those of a result do.
+// The matrices in any further arguments, which are an error or the results, outlive a scope.
 static int restore(lua_State *L) {
   const restorer *ending = lua_touserdata(L, 1);
   if (ending->mode) {
     *ending->mode = ending->earlier;
     return 0;
   }
-  if (!lua_isnil(L, 2)) {
+  if (lua_gettop(L) > 2 || !lua_isnoneornil(L, 2)) {
     oa_lua_push_upvalues(L);
     lua_pushcclosure(L, spare_all, OA_LUA_UPVALUES);
-    lua_pushvalue(L, 2);
-    lua_pcall(L, 1, 0, 0); // the scope closes even if memory runs out here
+    lua_insert(L, 2);
+    lua_pcall(L, lua_gettop(L) - 2, 0, 0); // the scope closes even if memory runs out here
   }
-  close_scope(ending->thread);
+  while (ending->thread->depth > ending->depth) close_scope(ending->thread);
   return 0;
 }
 
@@ -137,31 +139,19 @@ static void prepare_call(lua_State *L, const char *name, restorer ending) {
   *(restorer *)lua_newuserdatauv(L, sizeof ending, 0) = ending;
   set_metamethod(L, "oa.Restorer", "__close", restore);
   lua_insert(L, 1);
-  lua_toclose(L, 1);
-}
-
-static int return_results(lua_State *L, int status, lua_KContext is_scope) {
-  (void)status;
-  if (is_scope) spare_all(L);
-  return lua_gettop(L) - 1;
-}
-
-static int call(lua_State *L, bool is_scope) {
-  lua_callk(L, lua_gettop(L) - 2, LUA_MULTRET, is_scope, return_results);
-  return return_results(L, LUA_OK, is_scope);
 }
 
 static int scope(lua_State *L) {
   oa_lua_thread *thread = running_thread(L);
-  prepare_call(L, "scope", (restorer){.thread = thread});
+  prepare_call(L, "scope", (restorer){.thread = thread, .depth = thread->depth});
   thread->depth++;
-  return call(L, true);
+  return oa_lua_call_and_close(L, spare_all);
 }
 
 static int call_in_mode(lua_State *L, const char *name, bool *mode, bool setting) {
   prepare_call(L, name, (restorer){.mode = mode, .earlier = *mode});
   *mode = setting;
-  return call(L, false);
+  return oa_lua_call_and_close(L, NULL);
 }
 
 static int no_grad(lua_State *L) { return call_in_mode(L, "noGrad", &running_thread(L)->recording, false); }
@@ -185,15 +175,20 @@ static int is_callable(lua_State *L) {
 }
 
 void oa_lua_add_scope_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {
+  static const luaL_Reg callers[] = {
       {"scope", scope},
       {"noGrad", no_grad},
       {"withGrad", with_grad},
       {"detectAnomaly", detect_anomaly},
       {"allowAnomaly", allow_anomaly},
-      {"isRecording", is_recording},
-      {"isCallable", is_callable},
       {NULL, NULL},
   };
-  oa_lua_set_plain_functions(L, functions);
+  static const luaL_Reg queries[] = {{"isRecording", is_recording}, {"isCallable", is_callable}, {NULL, NULL}};
+  oa_lua_set_plain_functions(L, queries);
+  oa_lua_set_plain_functions(L, callers);
+  for (const luaL_Reg *caller = callers; caller->name; caller++) {
+    lua_getfield(L, -1, caller->name);
+    oa_lua_allow_yields(L);
+    lua_setfield(L, -2, caller->name);
+  }
 }
