@@ -1,5 +1,6 @@
 #include "core/files/load.h"
 
+#include "core/files/gguf.h"
 #include "core/files/npy.h"
 #include "core/files/safetensors.h"
 
@@ -8,6 +9,7 @@ static const struct {
   oa_archive (*read)(oa_context *ctx, const oa_source *source);
 } readers[] = {
     {OA_NPY_SIGNATURE, oa_read_npy},
+    {OA_GGUF_SIGNATURE, oa_read_gguf},
 };
 
 static const struct {

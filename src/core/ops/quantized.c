@@ -1,6 +1,7 @@
 // Quantized weights: making them, reading them back, and multiplying by them.
-#include "core/kernels/quantized.h"
+#include "core/ops/quantized.h"
 
+#include "core/kernels/quantized.h"
 #include "core/ops/ops.h"
 
 // Above FEW_ROWS, decoding the weights once repays itself. That is done a slab at a time, to bound the memory.
@@ -31,7 +32,7 @@ static oa_matrix *blocks_of(oa_context *ctx, const oa_matrix *weights) {
   return blocks;
 }
 
-static oa_value weights_in(oa_context *ctx, const oa_matrix *blocks, oa_shape shape, oa_quantization format) {
+oa_value oa_weights_in_blocks(oa_context *ctx, const oa_matrix *blocks, oa_shape shape, oa_quantization format) {
   oa_matrix *weights = oa_alias(ctx, blocks);
   if (!weights) return oa_nil();
   weights->shape = shape;
@@ -40,7 +41,8 @@ static oa_value weights_in(oa_context *ctx, const oa_matrix *blocks, oa_shape sh
 }
 
 oa_value oa_quantized_to_device(oa_context *ctx, const oa_matrix *weights, oa_device *device) {
-  return weights_in(ctx, oa_to_device(ctx, blocks_of(ctx, weights), device), weights->shape, weights->quantization);
+  return oa_weights_in_blocks(ctx, oa_to_device(ctx, blocks_of(ctx, weights), device), weights->shape,
+                              weights->quantization);
 }
 
 typedef struct {
@@ -55,6 +57,13 @@ static oa_matrix *decoded_rows(oa_context *ctx, oa_matrix *blocks, weights_recor
   oa_matrix *source = oa_alias_range(ctx, blocks, 0, first, count);
   oa_run(ctx, oa_kernel_dequantize, OA_LIST(rows), OA_LIST(source), OA_PARAMS(record.params));
   return oa_alias_range(ctx, rows, 1, 0, record.width);
+}
+
+oa_matrix *oa_gather_quantized(oa_context *ctx, const oa_matrix *weights, oa_matrix *indices) {
+  if (!oa_expect_rank(ctx, "a quantized table", weights, 2, 2)) return NULL;
+  weights_record record = {{weights->quantization}, oa_size(weights, 1)};
+  oa_matrix *chosen = oa_gather_rows(ctx, blocks_of(ctx, weights), indices);
+  return oa_dense(ctx, decoded_rows(ctx, chosen, record, 0, oa_elements(indices)));
 }
 
 typedef enum { FORWARD, BACKWARD } direction;
@@ -109,7 +118,7 @@ static oa_value quantize(oa_context *ctx, const oa_value *args) {
   if (!expect_f32(ctx, "m", m) || !oa_expect_at_least(ctx, "the width of m", oa_size(m, -1), 1)) return oa_nil();
   oa_matrix *rows = in_whole_blocks(ctx, m), *blocks = oa_new(ctx, OA_U8, shape_of_blocks(&m->shape, params.format));
   oa_run(ctx, oa_kernel_quantize, OA_LIST(blocks), OA_LIST(rows), OA_PARAMS(params));
-  return weights_in(ctx, blocks, m->shape, params.format);
+  return oa_weights_in_blocks(ctx, blocks, m->shape, params.format);
 }
 
 static oa_value dequantize(oa_context *ctx, const oa_value *args) {
