@@ -9,31 +9,64 @@ local REPLACEMENT_CHARACTER = utf8.char(0xFFFD)
 ---@class oa.Tokenizer
 ---@field size integer the number of tokens
 ---@field private pieces string[] the bytes of each token, at its id plus 1
----@field private pack fun(text: string): string, string
+---@field private pack fun(text: string, special: boolean): string, string
+---@field private idOf? fun(text: string): integer?
 ---@field private description table
 local Tokenizer = {}
 Tokenizer.__index = Tokenizer
 
 ---@param description table plain values from which `tokenizer.fromTable` can rebuild it
 ---@param pieces string[]
----@param pack fun(text: string): string, string gives the ids of a text as packed "u8" or "i32", and which of those
+---@param pack fun(text: string, special: boolean): string, string gives packed "u8" or "i32" ids, and which of those
+---@param lazy? {size: integer, idOf: fun(text: string): integer?} for pieces that are made as they are read
 ---@return oa.Tokenizer
-function Tokenizer.new(description, pieces, pack)
-  return setmetatable({ description = description, pieces = pieces, size = #pieces, pack = pack }, Tokenizer)
+function Tokenizer.new(description, pieces, pack, lazy)
+  local size, idOf = lazy and lazy.size or #pieces, lazy and lazy.idOf
+  return setmetatable({ description = description, pieces = pieces, size = size, pack = pack, idOf = idOf }, Tokenizer)
 end
+
+---@param caller string
+---@param text string
+function Tokenizer.checkUtf8(caller, text)
+  local valid, faultAt = utf8.len(options.argument(caller, "the text", text, options.string()))
+  if not valid then
+    raise(("%s: the text is not UTF-8 at byte %d; the byte tokenizer takes any string"):format(caller, faultAt))
+  end
+end
+
+local encodeSchema = { special = options.boolean(true) }
 
 ---The ids as an integer matrix `[count]`, made without a Lua value for each: the form for a corpus.
 ---@param text string
+---@param given? {special?: boolean} false reads the text of a special token as any other text
 ---@return oa.Matrix
-function Tokenizer:encodeMatrix(text)
-  local bytes, dtype = self.pack(options.argument("encode", "the text", text, options.string()))
+function Tokenizer:encodeMatrix(text, given)
+  options.argument("encode", "the text", text, options.string())
+  local bytes, dtype = self.pack(text, options.check("encode", given, encodeSchema).special)
   return oa.fromBytes(bytes, { dtype == "u8" and #bytes or math.floor(#bytes / 4) }, dtype)
 end
 
 ---@param text string
+---@param given? {special?: boolean} false reads the text of a special token as any other text
 ---@return integer[] ids
-function Tokenizer:encode(text)
-  return oa.scope(function() return self:encodeMatrix(text):toTable() end)
+function Tokenizer:encode(text, given)
+  return oa.scope(function() return self:encodeMatrix(text, given):toTable() end)
+end
+
+---The id of the token that stands for exactly this text, if there is one.
+---@param text string
+---@return integer?
+function Tokenizer:tokenId(text)
+  options.argument("tokenId", "the text", text, options.string())
+  if self.idOf then
+    return self.idOf(text)
+  end
+  for index, piece in ipairs(self.pieces) do
+    if piece == text then
+      return index - 1
+    end
+  end
+  return nil
 end
 
 ---@private

@@ -4,14 +4,7 @@ local Tokenizer = require "oa.tokenizer.base"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 
----@param caller string
----@param text string
-local function checkUtf8(caller, text)
-  local valid, faultAt = utf8.len(options.argument(caller, "the text", text, options.string()))
-  if not valid then
-    raise(("%s: the text is not UTF-8 at byte %d; the byte tokenizer takes any string"):format(caller, faultAt))
-  end
-end
+local checkUtf8 = Tokenizer.checkUtf8
 
 local refuseUnknown = {
   __index = function(_, character)

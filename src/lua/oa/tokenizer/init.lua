@@ -3,7 +3,7 @@
 local options = require "oa.options"
 
 ---@class oa.tokenizer.Kind
----@field train fun(text: string, options?: table): oa.Tokenizer
+---@field train? fun(text: string, options?: table): oa.Tokenizer
 ---@field restore fun(description: table): oa.Tokenizer
 
 ---@type table<string, oa.tokenizer.Kind>
@@ -11,12 +11,19 @@ local kinds = {
   bpe = require "oa.tokenizer.bpe",
   byte = require "oa.tokenizer.byte",
   character = require "oa.tokenizer.character",
+  pretrained = require "oa.tokenizer.pretrained",
 }
 
 local kindRule = options.oneOf(options.sortedKeys(kinds))
 
 ---@class oa.tokenizer
-local tokenizer = { byte = kinds.byte.train, character = kinds.character.train, bpe = kinds.bpe.train }
+local tokenizer = {
+  byte = kinds.byte.train,
+  character = kinds.character.train,
+  bpe = kinds.bpe.train,
+  fromJson = require "oa.tokenizer.json",
+  fromGguf = require "oa.tokenizer.gguf",
+}
 
 ---Rebuilds a tokenizer from the result of its `toTable`.
 ---@param description table
