@@ -20,6 +20,7 @@ for _, family in ipairs {
   "oa.nn.moe",
   "oa.nn.quantizer",
   "oa.nn.mamba",
+  "oa.nn.lora",
 } do
   for name, value in pairs(require(family)) do
     nn[name] = value

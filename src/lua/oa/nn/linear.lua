@@ -1,16 +1,18 @@
 -- Affine maps and look-up tables.
 
 local oa = require "oa"
+local adopt = require "oa.nn.adopt"
 local base = require "oa.nn.module"
 local options = require "oa.options"
 local uniformParameter = require "oa.nn.uniform"
 
-local linear, gather = oa.linear, oa.gather
+local linear, gather, isMatrix = oa.linear, oa.gather, oa.isMatrix
 
 ---`[..., inputs]` to `[..., outputs]`.
 ---@class oa.nn.Linear: oa.nn.Module
----@field weight oa.Matrix `[outputs, inputs]`
+---@field weight oa.Matrix `[outputs, inputs]`, which may be quantized
 ---@field bias? oa.Matrix `[outputs]`
+---@field rowOrder? oa.Matrix private to the library: see lora.lua
 local Linear = base.Module:extend "Linear"
 
 local linearSchema = { bias = options.boolean(true) }
@@ -22,7 +24,7 @@ function Linear:init(inputs, outputs, given)
   inputs = options.argument("nn.Linear", "inputs", inputs, options.count())
   outputs = options.argument("nn.Linear", "outputs", outputs, options.count())
   local settings = options.check("nn.Linear", given, linearSchema)
-  self.weight = base.parameter(oa.randXavier { outputs, inputs })
+  self.weight = base.parameter(adopt.initialWeight(oa.randXavier, { outputs, inputs }))
   if settings.bias then
     self.bias = uniformParameter({ outputs }, inputs)
   end
@@ -31,7 +33,12 @@ end
 ---@param x oa.Matrix
 ---@return oa.Matrix
 function Linear:forward(x)
-  return linear(x, self.weight, self.bias)
+  local weight, bias = self.weight, self.bias
+  if isMatrix(weight) then
+    return linear(x, weight, bias)
+  end
+  local product = oa.matMulNt(x, weight)
+  return bias and product + bias or product
 end
 
 ---Ids `[...]` to their rows, `[..., width]`.
@@ -46,7 +53,7 @@ function Embedding:init(count, width, given)
   count = options.argument("nn.Embedding", "count", count, options.count())
   width = options.argument("nn.Embedding", "width", width, options.count())
   options.check("nn.Embedding", given, {})
-  self.weight = base.parameter(oa.randN { count, width })
+  self.weight = base.parameter(adopt.initialWeight(oa.randN, { count, width }))
 end
 
 ---@param ids oa.Matrix

@@ -162,9 +162,14 @@ end
 function Module:to(device)
   options.argument("to", "the device", device, options.string())
   tree.walk(self, function(_, value)
-    if roles[value] then
+    if roles[value] and roles[value] ~= "quantized" then
       state.move(value, device)
     end
+  end)
+  tree.replace(self, "quantized", function(_, weights)
+    local moved = weights:to(device):keep()
+    roles[moved] = "quantized"
+    return moved
   end)
   return self
 end

@@ -16,6 +16,9 @@ local function eachSaved(module, visit)
     local role = tree.roles[value]
     if role == "parameter" or role == "buffer" then
       visit(path, value)
+    elseif role == "quantized" then
+      local message = "a module with quantized weights, such as %s, has no state dict; nn.LoRA.save writes its adapter"
+      raise("nn.Module: " .. message:format(path))
     end
   end)
 end

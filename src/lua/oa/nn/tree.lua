@@ -11,6 +11,7 @@ local weakKeys = { __mode = "k" }
 ---| "parameter" # trained, saved and moved
 ---| "buffer" # saved and moved
 ---| "constant" # moved
+---| "quantized" # immutable weights, which are replaced to be moved
 
 ---@type table<oa.Matrix, oa.nn.Role>
 tree.roles = setmetatable({}, weakKeys)
@@ -80,10 +81,10 @@ local function orderedKeys(node)
   return keys
 end
 
----Calls `visit(path, value, depth)` for every module and marked matrix below `root`, parents first. A value held in
----several places is visited at each; a reference back to an ancestor is skipped. `depth` counts the enclosing modules.
+---Calls `visit` for every module and marked matrix below `root`, parents first. A value held in several places is
+---visited at each; a reference back to an ancestor is skipped. `depth` counts the enclosing modules.
 ---@param root oa.nn.Module
----@param visit fun(path: string, value: any, depth: integer)
+---@param visit fun(path: string, value: any, depth: integer, holder: table, key: string|integer)
 function tree.walk(root, visit)
   tree.checkInstance(root)
   local ancestors = {}
@@ -93,9 +94,9 @@ function tree.walk(root, visit)
       local value = node[key]
       local path = prefix .. (type(key) == "number" and key - 1 or key)
       if roles[value] then
-        visit(path, value, depth)
+        visit(path, value, depth, node, key)
       elseif records[value] and not ancestors[value] then
-        visit(path, value, depth)
+        visit(path, value, depth, node, key)
         descend(value, path .. ".", depth + 1)
       elseif not ancestors[value] then
         descend(value, path .. ".", depth)
@@ -104,6 +105,20 @@ function tree.walk(root, visit)
     ancestors[node] = nil
   end
   descend(root, "", 1)
+end
+
+---Puts `make(path, value)` in the place of every value that has this role. What was tied stays tied.
+---@param root oa.nn.Module
+---@param role oa.nn.Role
+---@param make fun(path: string, value: oa.Matrix): oa.Matrix
+function tree.replace(root, role, make)
+  local replacements = {}
+  tree.walk(root, function(path, value, _, holder, key)
+    if roles[value] == role then
+      local replacement = replacements[value] or make(path, value)
+      replacements[value], replacements[replacement], holder[key] = replacement, replacement, replacement
+    end
+  end)
 end
 
 return tree

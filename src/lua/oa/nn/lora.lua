@@ -1,0 +1,225 @@
+-- Low-rank adaptation: fine-tuning through small layers beside frozen ones. The field names are those of PEFT.
+
+local oa = require "oa"
+local Dropout = require("oa.nn.dropout").Dropout
+local Linear = require("oa.nn.linear").Linear
+local Module = require("oa.nn.module").Module
+local options = require "oa.options"
+local raise = require("oa.native").raise
+local state = require "oa.state"
+local tree = require "oa.nn.tree"
+
+local FORMAT = "oa-lora-1"
+
+---A frozen linear layer and a trained correction of low rank: `base_layer(x) + lora_B(lora_A(x)) * alpha / rank`.
+---@class oa.nn.LoRA: oa.nn.Module
+---@field base_layer oa.nn.Linear
+---@field lora_A oa.nn.Linear
+---@field lora_B oa.nn.Linear
+---@field alpha number
+local LoRA = Module:extend "LoRA"
+
+---@class oa.nn.LoRAOptions
+---@field rank? integer 8 by default
+---@field alpha? number `rank` by default
+---@field dropout? number on the input of the correction
+
+local schema = { rank = options.count(8), alpha = options.positive(), dropout = options.fraction(0) }
+local applySchema = { rank = schema.rank, alpha = schema.alpha, dropout = schema.dropout, targets = options.array() }
+
+---@param Class table
+---@param value any
+---@return boolean
+local function isInstance(Class, value)
+  return tree.records[value] ~= nil and getmetatable(value).__index == Class
+end
+
+local linearRule = options.kind("an nn.Linear", function(value) return isInstance(Linear, value) end)()
+
+---@param module oa.nn.Module
+local function freeze(module)
+  for _, parameter in ipairs(module:parameters()) do
+    parameter:requiresGrad(false)
+  end
+end
+
+---Freezes the layer, whose weight may be quantized. The correction starts at zero.
+---@param layer oa.nn.Linear
+---@param given? oa.nn.LoRAOptions
+function LoRA:init(layer, given)
+  local weight = options.argument("nn.LoRA", "the layer", layer, linearRule).weight
+  local settings = options.check("nn.LoRA", given, schema)
+  self.alpha = settings.alpha or settings.rank
+  self.base_layer = layer
+  self.dropout = Dropout(settings.dropout)
+  self.lora_A = state.makeOn(weight:device(), Linear, weight:size(1), settings.rank, { bias = false })
+  self.lora_B = state.makeOn(weight:device(), Linear, settings.rank, weight:size(0), { bias = false })
+  oa.noGrad(oa.fillInPlace, self.lora_B.weight, 0)
+  freeze(layer)
+  self:train(layer.training)
+end
+
+---@param x oa.Matrix
+---@return oa.Matrix
+function LoRA:forward(x)
+  local narrow = self.lora_A(self.dropout(x))
+  return self.base_layer(x) + self.lora_B(narrow * (self.alpha / narrow:size(-1)))
+end
+
+---Where a module holds a linear layer.
+---@class oa.nn.LoRAPlace
+---@field path string
+---@field layer oa.nn.Linear
+---@field holder table
+---@field key string|integer
+
+---@param caller string
+---@param model oa.nn.Module
+---@return oa.nn.LoRAPlace[]
+local function linearLayers(caller, model)
+  local places = {}
+  tree.walk(options.argument(caller, "the model", model, tree.moduleRule), function(path, value, _, holder, key)
+    if isInstance(LoRA, value) then
+      raise(("%s: the model has an adapter already, at %s"):format(caller, path))
+    elseif isInstance(Linear, value) then
+      places[#places + 1] = { path = path, layer = value, holder = holder, key = key }
+    end
+  end)
+  return places
+end
+
+---@param places oa.nn.LoRAPlace[]
+---@param targets string[]
+---@return oa.nn.LoRAPlace[]
+local function named(places, targets)
+  local chosen, wanted, met = {}, {}, {}
+  for _, target in ipairs(targets) do
+    wanted[options.argument("nn.LoRA.apply", "a target", target, options.string())] = true
+  end
+  for _, place in ipairs(places) do
+    local name = place.path:match "[^.]*$"
+    met[name], met[place.path] = true, true
+    chosen[#chosen + 1] = (wanted[name] or wanted[place.path]) and place or nil
+  end
+  for _, target in ipairs(targets) do
+    if not met[target] then
+      local nearest = options.nearest(target, options.sortedKeys(met))
+      local hint = nearest and ('; did you mean "%s"?'):format(nearest) or ""
+      raise(('nn.LoRA.apply: the model has no nn.Linear named "%s"%s'):format(target, hint))
+    end
+  end
+  return chosen
+end
+
+---@param place oa.nn.LoRAPlace
+---@param settings oa.nn.LoRAOptions
+---@param parameters oa.Matrix[] receives the new ones
+---@return oa.nn.LoRA
+local function wrap(place, settings, parameters)
+  local adapter = LoRA(place.layer, settings)
+  place.holder[place.key] = adapter
+  table.insert(parameters, adapter.lora_A.weight)
+  table.insert(parameters, adapter.lora_B.weight)
+  return adapter
+end
+
+---Freezes a model and puts a LoRA in the place of its linear layers: all, or those whose name or path is in `targets`.
+---@param model oa.nn.Module
+---@param given? {rank?: integer, alpha?: number, dropout?: number, targets?: string[]}
+---@return oa.Matrix[] parameters the new ones, for an optimizer
+function LoRA.apply(model, given)
+  local settings = options.check("nn.LoRA.apply", given, applySchema)
+  local places = linearLayers("nn.LoRA.apply", model)
+  places = settings.targets and named(places, settings.targets) or places
+  if #places == 0 then
+    raise "nn.LoRA.apply: there is no nn.Linear to adapt"
+  end
+  freeze(model)
+  local parameters = {}
+  for _, place in ipairs(places) do
+    wrap(place, { rank = settings.rank, alpha = settings.alpha, dropout = settings.dropout }, parameters)
+  end
+  return parameters
+end
+
+---Some files store a layer's outputs in another order than its publisher's. Such a layer has `rowOrder`, the
+---publisher's index of each of its rows. Adapters are saved in the publisher's order, so that they serve every form.
+---@param layer oa.nn.Linear
+---@return oa.Matrix `[outputs]`
+local function rowOrder(layer)
+  return (layer.rowOrder or oa.arange(layer.weight:size(0))):to "cpu"
+end
+
+---Writes the corrections of a model's LoRA layers, and nothing else, as safetensors.
+---@param model oa.nn.Module
+---@param path string
+function LoRA.save(model, path)
+  local matrices, metadata = {}, { format = FORMAT }
+  tree.walk(options.argument("nn.LoRA.save", "the model", model, tree.moduleRule), function(name, value)
+    if isInstance(LoRA, value) then
+      local b = value.lora_B.weight:detach():to "cpu"
+      matrices[name .. ".lora_A.weight"] = value.lora_A.weight:detach()
+      matrices[name .. ".lora_B.weight"] = b:gather(rowOrder(value.base_layer):sort().indices)
+      matrices[name .. ".alpha"] = oa.matrix { value.alpha }
+    end
+  end)
+  if not next(matrices) then
+    raise "nn.LoRA.save: the model has no LoRA layer"
+  end
+  oa.save(path, matrices, metadata)
+end
+
+---Takes a layer's correction out of `matrices`.
+---@param path string
+---@param matrices table<string, oa.Matrix>
+---@param place oa.nn.LoRAPlace
+---@return {place: oa.nn.LoRAPlace, a: oa.Matrix, b: oa.Matrix, alpha: number}?
+local function takeCorrection(path, matrices, place)
+  local function take(suffix)
+    local matrix = matrices[place.path .. suffix]
+    matrices[place.path .. suffix] = nil
+    return matrix
+  end
+  local a, b, alpha = take ".lora_A.weight", take ".lora_B.weight", take ".alpha"
+  if not (a or b or alpha) then
+    return nil
+  end
+  local rank, shape = a and #a or 0, place.layer.weight:shape()
+  if not (options.hasShape(a, { rank, shape[2] }) and options.hasShape(b, { shape[1], rank })) then
+    local message = "nn.LoRA.load: %s is for another model: %s is %s, but lora_A is %s and lora_B is %s"
+    raise(message:format(path, place.path, options.showShape(shape), options.show(a), options.show(b)))
+  elseif not (options.hasShape(alpha, { 1 }) and schema.alpha.accepts(alpha:scalar()) and rank > 0) then
+    raise(("nn.LoRA.load: %s has no valid rank and alpha for %s"):format(path, place.path))
+  end
+  return { place = place, a = a, b = b, alpha = alpha:scalar() }
+end
+
+---Freezes a model and gives it the LoRA layers that `LoRA.save` wrote. A refusal changes nothing.
+---@param model oa.nn.Module
+---@param path string
+---@return oa.Matrix[] parameters the new ones, to train further
+function LoRA.load(model, path)
+  local matrices, metadata = oa.load(path)
+  if not (metadata and metadata.format == FORMAT) then
+    raise(("nn.LoRA.load: %s is not an adapter that nn.LoRA.save wrote"):format(path))
+  end
+  local corrections = {}
+  for _, place in ipairs(linearLayers("nn.LoRA.load", model)) do
+    corrections[#corrections + 1] = takeCorrection(path, matrices, place)
+  end
+  if next(matrices) then
+    local unused = options.sortedKeys(matrices)[1]
+    raise(("nn.LoRA.load: %s is for another model: this one has no place for %s"):format(path, unused))
+  end
+  freeze(model)
+  local parameters = {}
+  for _, correction in ipairs(corrections) do
+    local place = correction.place
+    local adapter = wrap(place, { rank = #correction.a, alpha = correction.alpha }, parameters)
+    state.restore(adapter.lora_A.weight, correction.a)
+    state.restore(adapter.lora_B.weight, correction.b:gather(rowOrder(place.layer)))
+  end
+  return parameters
+end
+
+return { LoRA = LoRA }
