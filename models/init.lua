@@ -9,6 +9,8 @@ local tokenizer = require "oa.tokenizer"
 local MODULES = {
   LanguageModel = "oa.models.language",
   GPT = "oa.models.gpt",
+  GPT2 = "oa.models.gpt2",
+  Llama = "oa.models.llama",
   MoEGPT = "oa.models.moe",
   RNN = "oa.models.rnn",
   GRU = "oa.models.gru",
@@ -21,11 +23,21 @@ local MODULES = {
 }
 
 ---The language models that a checkpoint may name, and their classes.
-local ARCHITECTURES = { gpt = "GPT", moe = "MoEGPT", rnn = "RNN", gru = "GRU", lstm = "LSTM", mamba = "Mamba" }
+local ARCHITECTURES = {
+  gpt = "GPT",
+  gpt2 = "GPT2",
+  llama = "Llama",
+  moe = "MoEGPT",
+  rnn = "RNN",
+  gru = "GRU",
+  lstm = "LSTM",
+  mamba = "Mamba",
+}
 
 ---@class oa.models
 ---@field [string] any
 local models = setmetatable({}, {
+  lazyNames = MODULES,
   __index = function(_, name) return MODULES[name] and (require(MODULES[name])) end,
 })
 
@@ -55,6 +67,15 @@ function models.fromCheckpoint(path)
   model:loadStateDict(contents.objects.model)
   model:eval()
   return model, tokenizer.fromTable(values.tokenizer)
+end
+
+---A published GPT-2 or Llama, in evaluation mode, and its tokenizer.
+---@param source string a folder, a GGUF file or, in the oa-lua binary, a name on Hugging Face
+---@param given? {quantize?: "q8"|"q4", revision?: string}
+---@return oa.models.LanguageModel
+---@return oa.Tokenizer
+function models.fromPretrained(source, given)
+  return require "oa.models.pretrained.load"(source, given)
 end
 
 return models

@@ -1,25 +1,31 @@
 -- The interface of language models, and what can be written once on top of it.
 
 local oa = require "oa"
+local Session = require "oa.models.session"
 local data = require "oa.data"
+local generation = require "oa.models.generation"
+local infer = require "oa.models.infer"
 local nn = require "oa.nn"
 local options = require "oa.options"
 local raise = require("oa.native").raise
-local tree = require "oa.nn.tree"
 
 ---A subclass provides:
 ---
 ---- `forward(ids, state?)`: `[B, S]` ids to `[B, S, vocabulary]` logits. Given a state, the ids continue the sequence
 ---  that the state has seen, and the state is advanced in place;
----- `newState()`: a state that has seen nothing, and whose matrices keep themselves;
+---- `newState(positions?)`: a state that has seen nothing, and whose matrices keep themselves;
 ---- `architecture` and `config`: its name in `oa.models` and its constructor's argument;
 ---- `maxPositions`, if a sequence can only be so long.
 ---@class oa.models.LanguageModel: oa.nn.Module
 ---@field architecture string
 ---@field config table<string, any>
 ---@field maxPositions? integer
----@field newState fun(self: oa.models.LanguageModel): any
+---@field endTokens? integer[] the ids that end a text
+---@field slides boolean whether generation goes on past `maxPositions`, forgetting the oldest tokens
+---@field newState fun(self: oa.models.LanguageModel, positions?: integer): any
 local LanguageModel = nn.Module:extend "LanguageModel"
+
+LanguageModel.slides = true
 
 ---Plain values for a checkpoint; `models.fromTable` is the inverse, but for the weights.
 ---@return {architecture: string, config: table}
@@ -53,25 +59,12 @@ function LanguageModel:checkState(state, parts)
   end
 end
 
----Calls `fn(model, ...)` in evaluation mode and without gradients, and then puts every layer's mode back.
----@param model oa.models.LanguageModel
----@param fn function
----@return any
-local function infer(model, fn, ...)
-  local modes = { [model] = model.training }
-  tree.walk(model, function(_, value)
-    if tree.records[value] then
-      modes[value] = value.training
-    end
-  end)
-  local ok, result = pcall(oa.noGrad, fn, model:eval(), ...)
-  for module, training in pairs(modes) do
-    module.training = training
-  end
-  if not ok then
-    error(result, 0)
-  end
-  return result
+---The logits `[B, vocabulary]` of the token that follows the ids. A subclass may save the work for the other positions.
+---@param ids oa.Matrix `[B, S]`
+---@param state? any
+---@return oa.Matrix
+function LanguageModel:nextLogits(ids, state)
+  return self(ids, state):subscript { {}, -1 }
 end
 
 ---@param model oa.models.LanguageModel
@@ -92,7 +85,7 @@ function LanguageModel:meanLoss(tokens, batch, context)
   if #tokens < 2 then
     raise(("meanLoss: it takes at least 2 tokens, got %d"):format(#tokens))
   end
-  return infer(self, function()
+  return infer(self)(function()
     local total = 0
     for inputs, targets in batches do
       total = total + oa.scope(summedLoss, self, inputs, targets)
@@ -101,70 +94,31 @@ function LanguageModel:meanLoss(tokens, batch, context)
   end)
 end
 
----@class oa.models.GenerateOptions
----@field tokens? integer how many to make, 100 by default
----@field temperature? number 0 always takes the likeliest token
----@field topK? integer draw among this many likeliest tokens; 0 is all
----@field topP? number draw among the fewest likeliest tokens that hold this share of the probability
----@field onToken? fun(id: integer): boolean? hears of each token at once, and returns true to stop
-
-local generateSchema = {
-  tokens = options.natural(100),
-  temperature = options.nonNegative(1),
-  topK = options.natural(0),
-  topP = options.probability(1),
-  onToken = options.callback(),
-}
-
----Shows the model `sequence` from index `first` on, and draws the token that follows.
----@param model oa.models.LanguageModel
----@param state any
----@param sequence integer[]
----@param first integer
----@param settings table<string, any>
----@param device string
----@return integer
-local function drawNext(model, state, sequence, first, settings, device)
-  local unseen = table.move(sequence, first, #sequence, 1, {})
-  local logits = model(oa.matrix({ unseen }, "i32"):to(device), state)
-  return oa.sampleLogits(logits:subscript { 0, -1 }, settings.temperature, settings.topK, settings.topP):scalar()
+---Remembers the sequence of one `generate` for the next, which then reads only what was added to it.
+---@param positions? integer the longest sequence, `maxPositions` by default
+---@return oa.models.Session
+function LanguageModel:newSession(positions)
+  positions = positions and options.argument("newSession", "positions", positions, options.count())
+  return Session.new(self, positions or math.huge)
 end
 
----@param model oa.models.LanguageModel
----@param prompt integer[]
----@param settings table<string, any>
----@return integer[]
-local function continue(model, prompt, settings)
-  local device, limit = model:parameters()[1]:device(), model.maxPositions or math.huge
-  local sequence = table.move(prompt, 1, #prompt, 1, {})
-  local state = model:newState()
-  local oldest = math.max(1, #sequence - limit + 1) -- The index in `sequence` at which the state's memory starts.
-  local unseen = oldest
-  for _ = 1, settings.tokens do
-    if #sequence - oldest >= limit then
-      -- The state is full. Sliding by one token would recompute everything at each step; sliding by half seldom does.
-      state, oldest = model:newState(), #sequence - math.ceil(limit / 2) + 1
-      unseen = oldest
-    end
-    local id = oa.scope(drawNext, model, state, sequence, unseen, settings, device)
-    sequence[#sequence + 1] = id
-    unseen = #sequence
-    if settings.onToken and settings.onToken(id) == true then
-      break
-    end
-  end
-  return table.move(sequence, #prompt + 1, #sequence, 1, {})
-end
-
----Continues a sequence, token by token and for any length.
+---Continues a sequence of ids, token by token.
 ---@param prompt integer[] at least one id
 ---@param given? oa.models.GenerateOptions
 ---@return integer[] ids the new ones
 function LanguageModel:generate(prompt, given)
-  if #options.argument("generate", "the prompt", prompt, options.array()) == 0 then
-    raise "generate: the prompt is empty; it takes at least one token"
-  end
-  return infer(self, continue, prompt, options.check("generate", given, generateSchema))
+  return generation.ids(self, prompt, given)
+end
+
+---Continues a text, or its ids, up to a stop string.
+---@param tokenizer oa.Tokenizer
+---@param prompt string|integer[]
+---@param given? oa.models.GenerateTextOptions
+---@return string text the new text
+---@return oa.models.StopReason reason
+---@return integer[] ids the new ones, with those of a stop string
+function LanguageModel:generateText(tokenizer, prompt, given)
+  return generation.text(self, tokenizer, prompt, given)
 end
 
 return LanguageModel

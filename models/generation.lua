@@ -1,0 +1,195 @@
+-- The loop that draws token after token, and the text that it streams. Private to the library.
+
+local oa = require "oa"
+local Session = require "oa.models.session"
+local options = require "oa.options"
+local raise = require("oa.native").raise
+
+local generation = {}
+
+---Every draw has a seed of its own. This prime keeps those of neighbouring generations apart.
+local SEED_STRIDE = 1000003
+
+---@alias oa.models.StopReason
+---| "tokens" # it made as many as were asked for
+---| "end" # the model drew one of `stopTokens`
+---| "stop" # the text reached a stop string
+---| "callback" # `onToken` or `onText` returned true
+---| "context" # the context is full
+
+---@class oa.models.GenerateOptions
+---@field tokens? integer the most to make, 100 by default
+---@field temperature? number 0 always takes the likeliest token
+---@field topK? integer draw among this many likeliest tokens; 0 is all
+---@field topP? number draw among the fewest likeliest tokens that hold this share of the probability
+---@field seed? integer makes the draws repeatable, without using the global generator
+---@field stopTokens? integer[] ids that end the sequence and are left out of it, `model.endTokens` by default
+---@field session? oa.models.Session from `model:newSession()`
+---@field onToken? fun(id: integer): boolean? hears of each token at once, and returns true to stop
+
+---@class oa.models.GenerateTextOptions: oa.models.GenerateOptions
+---@field stop? string[] strings that end the text and are left out of it
+---@field onText? fun(text: string): boolean? hears of the text in pieces of valid UTF-8, and returns true to stop
+
+---@param expected string
+---@param accepts fun(value: any): boolean
+---@return oa.options.Rule
+local function arrayOf(expected, accepts)
+  return options.kind("an array of " .. expected, function(array)
+    local accepted = options.array().accepts(array)
+    for _, value in ipairs(accepted and array or {}) do
+      accepted = accepted and accepts(value)
+    end
+    return accepted
+  end)()
+end
+
+local idsSchema = {
+  tokens = options.natural(100),
+  temperature = options.nonNegative(1),
+  topK = options.natural(0),
+  topP = options.probability(1),
+  seed = options.natural(),
+  stopTokens = arrayOf("token ids", options.natural().accepts),
+  session = options.kind("the result of newSession()", function(value) return getmetatable(value) == Session end)(),
+  onToken = options.callback(),
+}
+
+local textSchema = {
+  stop = arrayOf("non-empty UTF-8 strings", function(value)
+    return type(value) == "string" and (utf8.len(value) or 0) > 0
+  end),
+  onText = options.callback(),
+}
+for name, rule in pairs(idsSchema) do
+  textSchema[name] = rule
+end
+
+local tokenizerRule = options.kind("a tokenizer", function(value) return type(value) == "table" and value.stream end)()
+
+---@param sequence integer[]
+---@param count number
+---@return integer[]
+local function lastOf(sequence, count)
+  return table.move(sequence, math.max(1, #sequence - count + 1), #sequence, 1, {})
+end
+
+---@param caller string
+---@param model oa.models.LanguageModel
+---@param prompt integer[]
+---@param settings table<string, any>
+---@return oa.models.Session
+local function sessionFor(caller, model, prompt, settings)
+  if #options.argument(caller, "the prompt", prompt, options.array()) == 0 then
+    raise(caller .. ": the prompt is empty; it takes at least one token")
+  end
+  local session = settings.session or Session.new(model, #prompt + math.min(settings.tokens, 2 ^ 52))
+  if session.model ~= model then
+    raise(caller .. ": the session belongs to another model")
+  elseif #prompt > session.capacity and not model.slides then
+    raise(("%s: the prompt's %d tokens exceed the context of %d"):format(caller, #prompt, session.capacity))
+  end
+  return session
+end
+
+---@param session oa.models.Session
+---@param sequence integer[]
+---@param settings table<string, any>
+---@param seed integer
+---@return integer
+local function draw(session, sequence, settings, seed)
+  local logits = session:logitsAfter(sequence)
+  return oa.sampleLogits(logits, settings.temperature, settings.topK, settings.topP, seed):scalar()
+end
+
+---The callbacks run outside every scope and mode, so they may yield or use the model.
+---@param caller string
+---@param model oa.models.LanguageModel
+---@param prompt integer[]
+---@param settings table<string, any>
+---@param hear? fun(id: integer): oa.models.StopReason?
+---@return integer[] ids
+---@return oa.models.StopReason
+local function continue(caller, model, prompt, settings, hear)
+  local session, stops, ids = sessionFor(caller, model, prompt, settings), {}, {}
+  for _, id in ipairs(settings.stopTokens or model.endTokens or {}) do
+    stops[id] = true
+  end
+  local sequence = lastOf(prompt, session.capacity)
+  while #ids < settings.tokens do
+    if #sequence > session.capacity and not model.slides then
+      return ids, "context"
+    elseif #sequence > session.capacity then
+      -- Sliding by one token would recompute everything at each step; sliding by half seldom does.
+      sequence = lastOf(sequence, math.ceil(session.capacity / 2))
+    end
+    local seed = settings.seed and settings.seed * SEED_STRIDE + #ids + 1 or 0
+    local id = oa.scope(draw, session, sequence, settings, seed)
+    if stops[id] then
+      return ids, "end"
+    end
+    ids[#ids + 1], sequence[#sequence + 1] = id, id
+    local cancelled = settings.onToken and settings.onToken(id) == true
+    local reason = hear and hear(id) or cancelled and "callback"
+    if reason then
+      return ids, reason
+    end
+  end
+  return ids, "tokens"
+end
+
+---@param model oa.models.LanguageModel
+---@param prompt integer[]
+---@param given? oa.models.GenerateOptions
+---@return integer[]
+function generation.ids(model, prompt, given)
+  return (continue("generate", model, prompt, options.check("generate", given, idsSchema)))
+end
+
+---How many bytes of `text` precede every stop string, whole or begun at its end, and whether one is whole.
+---@param text string
+---@param stops string[]
+---@return integer
+---@return boolean
+local function beforeStop(text, stops)
+  local whole, begun = math.huge, #text + 1
+  for _, stop in ipairs(stops) do
+    whole = math.min(whole, text:find(stop, 1, true) or math.huge)
+    for start = math.max(1, #text - #stop + 2), #text do
+      begun = start < begun and stop:sub(1, #text - start + 1) == text:sub(start) and start or begun
+    end
+  end
+  return (whole < math.huge and whole or begun) - 1, whole < math.huge
+end
+
+---@param model oa.models.LanguageModel
+---@param tokenizer oa.Tokenizer
+---@param prompt string|integer[]
+---@param given? oa.models.GenerateTextOptions
+---@return string
+---@return oa.models.StopReason
+---@return integer[]
+function generation.text(model, tokenizer, prompt, given)
+  options.argument("generateText", "the tokenizer", tokenizer, tokenizerRule)
+  local settings = options.check("generateText", given, textSchema)
+  local nextText, pieces, waiting = tokenizer:stream(), {}, ""
+
+  -- Text that may be the start of a stop string waits, until the end of the generation at most.
+  local function hear(id)
+    waiting = waiting .. nextText(id)
+    local length, stopped = beforeStop(waiting, settings.stop or {})
+    local piece = (id or stopped) and waiting:sub(1, length) or waiting
+    pieces[#pieces + 1], waiting = piece, waiting:sub(#piece + 1)
+    local cancelled = piece ~= "" and settings.onText and settings.onText(piece) == true
+    return stopped and "stop" or cancelled and "callback" or nil
+  end
+
+  local promptIds = type(prompt) == "string" and tokenizer:encode(prompt) or prompt --[[@as integer[] ]]
+  local ids, reason = continue("generateText", model, promptIds, settings, hear)
+  if reason ~= "stop" and reason ~= "callback" then
+    hear(nil)
+  end
+  return table.concat(pieces), reason, ids
+end
+
+return generation

@@ -1,0 +1,28 @@
+-- Running a model in evaluation mode for a moment. Private to the library.
+
+local oa = require "oa"
+local tree = require "oa.nn.tree"
+
+---Returns a function that calls `fn(...)` without gradients and with the model in evaluation mode, and then puts every
+---layer's mode back. Between its calls the model is as its owner left it, so that a caller may yield there.
+---@param model oa.nn.Module
+---@return fun(fn: function, ...: any): any
+return function(model)
+  local modules = { model }
+  tree.walk(model, function(_, value) modules[#modules + 1] = tree.records[value] and value or nil end)
+  return function(fn, ...)
+    local training = {}
+    for _, module in ipairs(modules) do
+      training[#training + 1] = module.training and module or nil
+      module.training = false
+    end
+    local ok, result = pcall(oa.noGrad, fn, ...)
+    for _, module in ipairs(training) do
+      module.training = true
+    end
+    if not ok then
+      error(result, 0)
+    end
+    return result
+  end
+end

@@ -1,0 +1,106 @@
+-- Reads a model from a GGUF file. Private to the library.
+
+local oa = require "oa"
+local options = require "oa.options"
+local reading = require "oa.models.pretrained.reading"
+
+local count = options.count()
+
+---The keys of the tokens that end a text, a turn and a message.
+local END_TOKENS = { "eos_token_id", "eot_token_id", "eom_token_id" }
+
+---GGUF's name for each layer. One in a block is listed by its path within the block.
+local LAYER_NAMES = {
+  ["lm_head"] = "output",
+
+  ["model.embed_tokens"] = "token_embd",
+  ["model.norm"] = "output_norm",
+  ["input_layernorm"] = "attn_norm",
+  ["self_attn.q_proj"] = "attn_q",
+  ["self_attn.k_proj"] = "attn_k",
+  ["self_attn.v_proj"] = "attn_v",
+  ["self_attn.o_proj"] = "attn_output",
+  ["post_attention_layernorm"] = "ffn_norm",
+  ["mlp.gate_proj"] = "ffn_gate",
+  ["mlp.up_proj"] = "ffn_up",
+  ["mlp.down_proj"] = "ffn_down",
+
+  ["transformer.wte"] = "token_embd",
+  ["transformer.wpe"] = "position_embd",
+  ["transformer.ln_f"] = "output_norm",
+  ["ln_1"] = "attn_norm",
+  ["attn.c_attn"] = "attn_qkv",
+  ["attn.c_proj"] = "attn_output",
+  ["ln_2"] = "ffn_norm",
+  ["mlp.c_fc"] = "ffn_up",
+  ["mlp.c_proj"] = "ffn_down",
+}
+
+---@param path string
+---@return string
+local function nameOf(path)
+  local layer, field = path:match "^(.*)(%.%l+)$"
+  local block, inner = layer:match "%.(%d+)%.(.*)$"
+  return (block and ("blk.%s.%s"):format(block, LAYER_NAMES[inner]) or LAYER_NAMES[layer]) .. field
+end
+
+---@param metadata oa.models.Settings
+---@param tensors table<string, oa.Matrix>
+---@param config table<string, any>
+local function completeLlama(metadata, tensors, config)
+  config.kvHeads = metadata:find("llama.attention.head_count_kv", count)
+  config.headWidth = metadata:find("llama.attention.key_length", count) or math.floor(config.width / config.heads)
+  config.eps = metadata:need("llama.attention.layer_norm_rms_epsilon", options.nonNegative())
+  config.rotaryTheta = metadata:find("llama.rope.freq_base", options.positive())
+  config.interleaved = true
+  config.attentionBias = tensors["blk.0.attn_q.bias"] ~= nil
+  config.feedForwardBias = tensors["blk.0.ffn_up.bias"] ~= nil
+  metadata:allow("llama.attention.value_length", config.headWidth)
+  metadata:allow("llama.attention.sliding_window", 0)
+  metadata:allow("llama.expert_count", 0)
+  metadata:allow("llama.rope.dimension_count", config.headWidth)
+  metadata:allow("llama.rope.scaling.type", "none")
+  metadata:allow("llama.rope.scaling.factor", 0, 1)
+  metadata:allow("llama.rope.scale_linear", 0, 1)
+end
+
+---@param path string
+---@return oa.models.Published
+return function(path)
+  local tensors, values = oa.load(path, { mmap = true })
+  if not (values and values["general.architecture"]) then
+    reading.fail("%s is not a model in a GGUF file; for safetensors, name the folder with config.json", path)
+  end
+  local metadata, architecture = reading.settings(path, values), values["general.architecture"]
+  metadata:allow("general.architecture", "gpt2", "llama")
+  metadata:allow("split.count", 0, 1)
+  local embedding = tensors["token_embd.weight"] or reading.fail("%s lacks the tensor token_embd.weight", path)
+  local config = {
+    vocabulary = embedding:size(0),
+    context = metadata:need(architecture .. ".context_length", count),
+    width = metadata:need(architecture .. ".embedding_length", count),
+    hidden = metadata:need(architecture .. ".feed_forward_length", count),
+    blocks = metadata:need(architecture .. ".block_count", count),
+    heads = metadata:need(architecture .. ".attention.head_count", count),
+    tied = tensors["output.weight"] == nil,
+    endTokens = {},
+  }
+  if architecture == "llama" then
+    completeLlama(metadata, tensors, config)
+  else
+    config.eps = metadata:need("gpt2.attention.layer_norm_epsilon", options.nonNegative())
+  end
+  for _, key in ipairs(END_TOKENS) do
+    config.endTokens[#config.endTokens + 1] = metadata:find("tokenizer.ggml." .. key, options.natural())
+  end
+  local tokenizer = oa.tokenizer.fromGguf(values)
+  tokenizer.chatTemplate = metadata:find("tokenizer.chat_template", options.string())
+  return {
+    architecture = architecture,
+    config = config,
+    tensors = tensors,
+    tokenizer = tokenizer,
+    nameOf = nameOf,
+    isTransposed = function() return false end,
+  }
+end

@@ -1,0 +1,121 @@
+-- `models.fromPretrained`: finds a published model and builds it around its weights.
+
+local oa = require "oa"
+local adopt = require "oa.nn.adopt"
+local options = require "oa.options"
+local readFolder = require "oa.models.pretrained.folder"
+local readGguf = require "oa.models.pretrained.gguf"
+local reading = require "oa.models.pretrained.reading"
+local state = require "oa.state"
+
+local NAME, fail = "models.fromPretrained", reading.fail
+
+local FLOAT_DTYPES = { f16 = true, bf16 = true, f32 = true, f64 = true }
+
+---Four bits cost the embedding and the head far more accuracy than they cost any other layer.
+local AT_LEAST_Q8 = { lm_head = true, embed_tokens = true, wte = true }
+
+local schema = { quantize = options.oneOf { "q8", "q4" }, revision = options.string() }
+
+---@param source string
+---@param revision? string
+---@return oa.models.Published
+local function download(source, revision)
+  local repository, file = source:match "^(%w[%w._-]*/%w[%w._-]*)/(.+%.gguf)$"
+  repository = repository or not source:find "%.gguf$" and source:match "^%w[%w._-]*/%w[%w._-]*$"
+  if not repository then
+    fail('there is no file or folder %s, and it is no name such as "distilbert/distilgpt2"', source)
+  end
+  -- Only the binary has this module, so that the library never reaches the network.
+  if not (package and package.preload["oa.binary.hub"]) then
+    fail("there is no file or folder %s, and only the oa-lua binary downloads models", source)
+  end
+  local locate = require("oa.binary.hub").open(repository, revision or "main", fail)
+  if file then
+    return readGguf(locate(file) or fail("%s has no %s", repository, file))
+  elseif not locate "config.json" then
+    fail("there is no folder %s, and the hub has no model of that name with a config.json", source)
+  end
+  return readFolder(source, locate)
+end
+
+---@param source string
+---@param revision? string
+---@return oa.models.Published
+local function read(source, revision)
+  if not reading.exists(source) then
+    return download(source, revision)
+  elseif revision then
+    fail("a revision is for a model on the hub, but %s is on this disk", source)
+  elseif not reading.exists(source .. "/.") then
+    return readGguf(source)
+  end
+  return readFolder(source, function(name)
+    local path = source .. "/" .. name
+    return reading.exists(path) and path or nil
+  end)
+end
+
+---A tensor as the model computes with it. One that is f32 or quantized already stays in the file's mapping.
+---@param tensor oa.Matrix
+---@param path string
+---@param format? string
+---@return oa.Matrix
+local function convert(tensor, path, format)
+  local layer = path:match "([^.]*)%.[^.]*$"
+  if format == "q4" and AT_LEAST_Q8[layer] then
+    format = "q8"
+  elseif #tensor:shape() == 1 or layer == "wpe" then
+    format = "f32"
+  end
+  local dtype = tensor:dtype()
+  if not FLOAT_DTYPES[dtype] and (format == nil or format == dtype or format == "q8") then
+    return tensor
+  end
+  local values = dtype == "f32" and tensor or FLOAT_DTYPES[dtype] and tensor:cast "f32" or oa.dequantize(tensor)
+  return format and format ~= "f32" and oa.quantize(values, format) or values
+end
+
+---@param source string
+---@param published oa.models.Published
+---@param format? string
+---@return oa.models.LanguageModel
+local function build(source, published, format)
+  local tensors = published.tensors
+  local function supply(path, shape)
+    local name, transposed = published.nameOf(path), published.isTransposed(path)
+    local tensor = tensors[name] or fail("%s lacks the tensor %s", source, name)
+    local actual = options.showShape(tensor:shape())
+    local expected = options.showShape(transposed and { shape[2], shape[1] } or shape)
+    if actual ~= expected then
+      fail("%s: the tensor %s is %s, but the model's sizes make it %s", source, name, actual, expected)
+    elseif oa.isMatrix(tensor) and not FLOAT_DTYPES[tensor:dtype()] then
+      fail("%s: the tensor %s is %s, which is not supported", source, name, tensor:dtype())
+    end
+    tensors[name] = nil
+    return convert(transposed and tensor:permute { 1, 0 } or tensor, path, format)
+  end
+  local description = { architecture = published.architecture, config = published.config }
+  if published.config.blocks > #options.sortedKeys(tensors) then
+    fail("%s has too few tensors for its %d blocks", source, published.config.blocks)
+  end
+  local model = state.makeOn("cpu", adopt.build, oa.models.fromTable, description, supply)
+  if next(tensors) then
+    fail("%s: the tensor %s is not supported: the model has no place for it", source, options.sortedKeys(tensors)[1])
+  end
+  return model
+end
+
+---@param source string
+---@param given? {quantize?: string, revision?: string}
+---@return oa.models.LanguageModel
+---@return oa.Tokenizer
+return function(source, given)
+  options.argument(NAME, "the source", source, options.string())
+  local settings = options.check(NAME, given, schema)
+  -- The scope releases every tensor that was converted, and with it that part of the mapping.
+  return oa.scope(function()
+    local published = read(source, settings.revision)
+    return build(source, published, settings.quantize):to(oa.device()):eval(), published.tokenizer
+  end)
+end

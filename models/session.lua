@@ -1,0 +1,80 @@
+-- A language model's state, together with the tokens that it has seen.
+
+local oa = require "oa"
+local infer = require "oa.models.infer"
+
+---A long prompt is read in pieces, which bounds the memory for its activations.
+local PIECE_LENGTH = 256
+
+---@class oa.models.Session
+---@field model oa.models.LanguageModel
+---@field capacity number the longest sequence
+---@field private device string
+---@field private sequence integer[] the array that was last read, to which its owner may only append
+---@field private seen integer how many of its tokens the state has seen; 0 if the state is of no use
+---@field private read fun(ids: oa.Matrix): oa.Matrix advances the state and gives the next logits
+---@field private step fun(ids: oa.Matrix): oa.Matrix the same for a single token, recorded
+local Session = { __name = "session" }
+Session.__index = Session
+
+---@param model oa.models.LanguageModel
+---@param positions number
+---@return oa.models.Session
+function Session.new(model, positions)
+  local capacity = math.min(positions, model.maxPositions or math.huge)
+  return setmetatable({ model = model, capacity = capacity, seen = 0 }, Session)
+end
+
+---@private
+function Session:restart()
+  local model = self.model
+  local state, inferring = model:newState(model.maxPositions and self.capacity), infer(model)
+  self.device = model:parameters()[1]:device()
+  self.read = function(ids) return inferring(model.nextLogits, model, ids, state) end
+  self.step = self.read
+end
+
+---How many tokens at the start of `sequence` need not be read again.
+---@private
+---@param sequence integer[]
+---@return integer
+function Session:known(sequence)
+  if self.seen >= #sequence then
+    return 0
+  end
+  for index = 1, sequence == self.sequence and 0 or self.seen do
+    if sequence[index] ~= self.sequence[index] then
+      return 0
+    end
+  end
+  return self.seen
+end
+
+---@private
+---@param sequence integer[]
+---@param first integer
+---@param last integer
+---@return oa.Matrix
+function Session:readPiece(sequence, first, last)
+  local ids = oa.matrix({ table.move(sequence, first, last, 1, {}) }, "i32"):to(self.device)
+  -- The first piece makes the state's matrices, which a recording must find in place.
+  return (first == last and first > 1 and self.step or self.read)(ids)
+end
+
+---The logits `[1, vocabulary]` of the token that follows a sequence.
+---@param sequence integer[]
+---@return oa.Matrix
+function Session:logitsAfter(sequence)
+  local known, logits = self:known(sequence), nil
+  self.seen = 0 -- An error may leave the state half advanced.
+  if known == 0 then
+    self:restart()
+  end
+  for first = known + 1, #sequence, PIECE_LENGTH do
+    logits = oa.scope(self.readPiece, self, sequence, first, math.min(first + PIECE_LENGTH - 1, #sequence))
+  end
+  self.sequence, self.seen = sequence, #sequence
+  return logits --[[@as oa.Matrix]]
+end
+
+return Session

@@ -1,0 +1,103 @@
+-- What decoder-only transformers share: a KV cache for each block, and a head that can serve the last position alone.
+
+local oa = require "oa"
+local LanguageModel = require "oa.models.language"
+local nn = require "oa.nn"
+local options = require "oa.options"
+local raise = require("oa.native").raise
+
+local SWAP_HEADS_AND_POSITIONS = { 0, 2, 1, 3 }
+local CAUSAL = { causal = true }
+
+---A subclass has `config.blocks`, and provides the two halves of `forward`.
+---@class oa.models.Transformer: oa.models.LanguageModel
+---@field protected features fun(self: any, ids: oa.Matrix, caches?: oa.nn.KVCache[]): oa.Matrix to `[B, S, width]`
+---@field protected logits fun(self: any, features: oa.Matrix): oa.Matrix `[..., width]` to `[..., vocabulary]`
+local Transformer = LanguageModel:extend "Transformer"
+
+---One cache of keys and values per block.
+---@param positions? integer what each can hold, `maxPositions` by default
+---@return oa.nn.KVCache[]
+function Transformer:newState(positions)
+  positions = options.argument("newState", "positions", positions, options.count(self.maxPositions))
+  local caches = {}
+  for index = 1, self.config.blocks do
+    caches[index] = nn.KVCache(math.min(positions, self.maxPositions))
+  end
+  return caches
+end
+
+---@private
+---@param ids oa.Matrix
+---@param caches? oa.nn.KVCache[]
+---@return oa.Matrix
+function Transformer:checkedFeatures(ids, caches)
+  self:checkIds(ids)
+  self:checkState(caches, self.config.blocks)
+  if ids:size(1) > self.maxPositions then
+    raise(("%s: %d positions exceed the context of %d"):format(self:errorName(), ids:size(1), self.maxPositions))
+  end
+  return self:features(ids, caches)
+end
+
+---@param ids oa.Matrix `[B, S]`
+---@param caches? oa.nn.KVCache[]
+---@return oa.Matrix logits `[B, S, vocabulary]`
+function Transformer:forward(ids, caches)
+  return self:logits(self:checkedFeatures(ids, caches))
+end
+
+---@param ids oa.Matrix `[B, S]`
+---@param caches? oa.nn.KVCache[]
+---@return oa.Matrix logits `[B, vocabulary]`
+function Transformer:nextLogits(ids, caches)
+  return self:logits(self:checkedFeatures(ids, caches):subscript { {}, -1 })
+end
+
+---Runs `block(x, cache)` for each block, holding the activations of only one at a time. It releases `x`.
+---@param blocks oa.nn.Module[]
+---@param x oa.Matrix
+---@param caches? oa.nn.KVCache[]
+---@return oa.Matrix
+function Transformer.runBlocks(blocks, x, caches)
+  for index, block in ipairs(blocks) do
+    local input = x
+    x = oa.scope(block, input, caches and caches[index])
+    input:free()
+  end
+  return x
+end
+
+---The rows of a table of learned positions for the ids that continue the caches.
+---@param positions oa.nn.Embedding
+---@param ids oa.Matrix `[B, S]`
+---@param caches? oa.nn.KVCache[]
+---@return oa.Matrix `[S, width]`
+function Transformer.positionRows(positions, ids, caches)
+  local start = caches and caches[1]:length() or 0
+  return positions.weight:subscript { { start, start + ids:size(1) } }
+end
+
+---`[B, S, H·D]` to `[B, H, S, D]`.
+---@param x oa.Matrix
+---@param headWidth integer
+---@return oa.Matrix
+function Transformer.splitHeads(x, headWidth)
+  return x:reshape({ x:size(0), x:size(1), -1, headWidth }):permute(SWAP_HEADS_AND_POSITIONS)
+end
+
+---Causal attention over these positions and those in the cache, with the heads merged: `[B, S, H·D]`.
+---@param q oa.Matrix `[B, H, S, D]`
+---@param k oa.Matrix `[B, Hkv, S, D]`
+---@param v oa.Matrix
+---@param cache? oa.nn.KVCache
+---@return oa.Matrix
+function Transformer.attend(q, k, v, cache)
+  if cache then
+    k, v = cache:append(k, v)
+  end
+  local attended = oa.attention(q, k, v, CAUSAL)
+  return attended:permute(SWAP_HEADS_AND_POSITIONS):reshape { q:size(0), q:size(2), -1 }
+end
+
+return Transformer
