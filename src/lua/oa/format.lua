@@ -31,11 +31,9 @@ local function flatten(values, flat)
   return flat
 end
 
----One format for all the numbers, so that they line up.
 ---@param numbers number[]
----@param isFloat boolean
----@return fun(number: number): string
-local function formatterFor(numbers, isFloat)
+---@return string pattern
+local function floatPatternFor(numbers)
   local largest, smallest, whole = 0, math.huge, true
   for _, number in ipairs(numbers) do
     local magnitude = math.abs(number)
@@ -45,7 +43,15 @@ local function formatterFor(numbers, isFloat)
     end
   end
   local scientific = largest >= 1e8 or smallest < 1e-4
-  local pattern = not isFloat and "%d" or scientific and "%.4e" or whole and "%.0f" or "%.4f"
+  return scientific and "%.4e" or whole and "%.0f" or "%.4f"
+end
+
+---One format for all the numbers, so that they line up.
+---@param numbers number[]
+---@param isFloat boolean
+---@return fun(number: number): string
+local function formatterFor(numbers, isFloat)
+  local pattern = isFloat and floatPatternFor(numbers) or "%d"
   local function plain(number) return number ~= number and "nan" or pattern:format(number) end
   local width = 0
   for _, number in ipairs(numbers) do width = math.max(width, #plain(number)) end

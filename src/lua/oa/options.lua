@@ -24,7 +24,7 @@ function options.show(value)
   local kind = type(value)
   if kind == "string" then
     return '"' .. value:gsub("%c", function(control) return "\\" .. control:byte() end) .. '"'
-  elseif kind == "number" or kind == "boolean" or kind == "nil" then
+  elseif math.type(value) or kind == "boolean" or kind == "nil" then
     return tostring(value)
   elseif oa.isMatrix(value) then
     return "a matrix of shape " .. options.showShape(value:shape())
@@ -125,7 +125,14 @@ end
 ---@param value any
 ---@return boolean
 local function isInteger(value)
-  return isFinite(value) and math.tointeger(value) ~= nil
+  return math.type(value) ~= nil and math.tointeger(value) ~= nil
+end
+
+---@param least integer
+---@return fun(default?: any): oa.options.Rule
+local function integerFrom(least)
+  local function accepts(value) return isInteger(value) and value >= least end
+  return options.kind("an integer of at least " .. least, accepts, math.tointeger)
 end
 
 ---A module, a table of names and an array with a hole are not arrays: reading one as such would skip its contents.
@@ -156,9 +163,9 @@ options.positive = options.kind("a number above 0", function(x) return isFinite(
 options.nonNegative = options.kind("a number of at least 0", function(x) return isFinite(x) and x >= 0 end)
 options.probability = options.kind("a number in [0, 1]", function(x) return isFinite(x) and x >= 0 and x <= 1 end)
 options.fraction = options.kind("a number in [0, 1)", function(x) return isFinite(x) and x >= 0 and x < 1 end)
-options.integer = options.kind("an integer", isInteger, math.floor)
-options.natural = options.kind("an integer of at least 0", function(x) return isInteger(x) and x >= 0 end, math.floor)
-options.count = options.kind("an integer of at least 1", function(x) return isInteger(x) and x >= 1 end, math.floor)
+options.integer = options.kind("an integer", isInteger, math.tointeger)
+options.natural = integerFrom(0)
+options.count = integerFrom(1)
 
 ---A rule for one of several strings.
 ---@param choices string[]
