@@ -1,4 +1,4 @@
-# Compiles and links the binary. Sources are found by wildcard; CFLAGS and LDFLAGS are the caller's and come last.
+# Compiles and links the binary and the libraries. Sources are found by wildcard; CFLAGS and LDFLAGS are the caller's and come last.
 
 TARGET := $(shell $(CC) -dumpmachine 2>/dev/null)
 MULTIARCH := $(shell $(CC) -print-multiarch 2>/dev/null)
@@ -28,7 +28,8 @@ HELPER_LINK := $(call pkg_config,--libs $(HELPERS)) -lcsv
 ifeq ($(RELOCATABLE),1)
   HELPER_LINK := -Wl,-Bstatic $(HELPER_LINK) -Wl,-Bdynamic -s
 endif
-LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(HELPER_LINK) -lm -ldl -pthread
+SYSTEM_LINK := -lm -ldl -pthread
+LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(HELPER_LINK) $(SYSTEM_LINK)
 BINARY_LIBRARIES := $(call pkg_config,--libs libedit)
 COMMON_FLAGS := -std=c11 -D_GNU_SOURCE -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow -pthread \
   $(LIBRARY_FLAGS)
@@ -51,12 +52,21 @@ kernel_objects = $(patsubst src/%.c,$(BUILD)/kernels/$(1)/%.o,$(call kernel_sour
 
 # Objects
 
-LIBRARY_SOURCES := $(filter-out $(KERNELS),$(call find,src/core,*.c)) $(VULKAN_SOURCES) $(wildcard src/lua/*.c)
+objects = $(patsubst src/%.c,$(BUILD)/objects/%.o,$(1))
+
+CORE_SOURCES := $(filter-out $(KERNELS),$(call find,src/core,*.c)) $(VULKAN_SOURCES)
+BINDING_SOURCES := $(wildcard src/lua/*.c)
+HOST_SOURCES := $(wildcard src/api/*.c src/lua/host/*.c)
 BINARY_SOURCES := $(wildcard src/lua/cli/*.c)
 
-LIBRARY_OBJECTS := $(foreach variant,$(VARIANTS),$(call kernel_objects,$(variant))) \
-  $(LIBRARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(SHADER_OBJECTS) $(BUILD)/embedded/oa_lua_sources.o
-OBJECTS := $(LIBRARY_OBJECTS) $(BINARY_SOURCES:src/%.c=$(BUILD)/objects/%.o) $(BUILD)/embedded/oa_binary_sources.o
+# All that does not depend on Lua's headers.
+CORE_OBJECTS := $(foreach variant,$(VARIANTS),$(call kernel_objects,$(variant))) $(call objects,$(CORE_SOURCES)) \
+  $(SHADER_OBJECTS) $(BUILD)/embedded/oa_lua_sources.o
+LIBRARY_OBJECTS := $(CORE_OBJECTS) $(call objects,$(BINDING_SOURCES) $(HOST_SOURCES))
+OBJECTS := $(LIBRARY_OBJECTS) $(call objects,$(BINARY_SOURCES)) $(BUILD)/embedded/oa_binary_sources.o
+
+# The core does not see the public headers.
+$(BUILD)/objects/api/%.o $(BUILD)/objects/lua/%.o $(BUILD)/lint/%.tidy: private COMMON_FLAGS += -Isrc/include
 
 define compile
 echo "  CC    $(@:$(BUILD)/%=%)"
@@ -67,6 +77,32 @@ endef
 $(BINARY): $(OBJECTS)
 	echo "  LINK  $@"
 	$(CC) $(CFLAGS) $(OBJECTS) $(LIBRARIES) $(BINARY_LIBRARIES) $(LDFLAGS) -o $@
+
+# Both libraries are one object in which only the public names are global, so that a host's own BLAS and Vulkan
+# symbols neither clash with ours nor replace them. Lua is left for the host to supply.
+
+ABI_VERSION := 1
+STATIC_LIBRARY := $(BUILD)/liboa-lua.a
+SHARED_LIBRARY := $(BUILD)/liboa-lua.so.$(ABI_VERSION)
+# What a host links after the static library.
+HOST_LINK := $(call pkg_config,--libs lua5.4) $(HELPER_LINK) $(SYSTEM_LINK)
+OBJCOPY ?= objcopy
+
+.PHONY: libraries
+libraries: $(STATIC_LIBRARY) $(SHARED_LIBRARY)
+
+$(BUILD)/oa-lua.o: $(LIBRARY_OBJECTS)
+	$(CC) -r -nostdlib -Wl,--force-group-allocation $^ $(BLAS_LINK) -lgcc -o $@
+	$(OBJCOPY) --localize-hidden --wildcard --keep-global-symbol='oa_*' --keep-global-symbol=luaopen_oa $@
+
+$(STATIC_LIBRARY): $(BUILD)/oa-lua.o
+	echo "  AR    $@"
+	rm -f $@
+	$(AR) rcs $@ $<
+
+$(SHARED_LIBRARY): $(BUILD)/oa-lua.o
+	echo "  LINK  $@"
+	$(CC) $(CFLAGS) -shared -Wl,-soname,$(@F) $< $(HELPER_LINK) $(SYSTEM_LINK) $(LDFLAGS) -o $@
 
 $(BUILD)/objects/%.o: src/%.c $(BUILD)/settings
 	$(call compile)

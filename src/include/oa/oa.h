@@ -32,9 +32,6 @@ typedef enum {
 
 // Engines
 
-// One piece of a parallel job. `thread` is below `oa_options.threads`, and differs between pieces that run at once.
-typedef void oa_piece(void *job, int64_t index, int thread);
-
 // Start from OA_OPTIONS_INIT. Zero is each field's default, and later versions only add fields at the end.
 typedef struct {
   size_t size; // of this struct
@@ -42,14 +39,15 @@ typedef struct {
 
   // How many threads compute, the caller's among them. The default is OA_THREADS, or one per core up to 16.
   int threads;
-  // Replaces the engine's own pool: runs `piece(job, index, thread)` for each index in [0, count), and then returns.
-  void (*parallel_for)(void *user, int64_t count, oa_piece *piece, void *job);
+  // Replaces the engine's own pool: calls `task(job, index)` once for each index in [0, count), on any threads, and
+  // returns when all are done. `count` is at most `threads`. Start index 0 first: it watches the deadline.
+  void (*parallel_for)(void *user, int count, void (*task)(void *job, int index), void *job);
 
-  // Both or neither: the source of matrices and work space on the CPU, and of the heap of `oa_lua_newstate`.
+  // Both or neither: the source of matrices, graphs and work space on the CPU, and of the heap of `oa_lua_newstate`.
   // They are called on the engine's thread only. `allocate` may return NULL.
   void *(*allocate)(void *user, size_t bytes, size_t alignment);
   void (*deallocate)(void *user, void *memory, size_t bytes);
-  // The most bytes for matrices and work space on the CPU. The default is no limit.
+  // The most bytes for matrices, graphs and work space, over all devices. The default is no limit.
   size_t memory_limit;
   // The most bytes for the heap of `oa_lua_newstate`. The default is as many again as `memory_limit`.
   size_t heap_limit;
@@ -78,7 +76,7 @@ OA_API void oa_engine_free(oa_engine *engine);
 OA_API oa_result oa_engine_check(oa_engine *engine, const char **message);
 
 // From `milliseconds` after now, work on the CPU fails with OA_ERROR_DEADLINE, also in the middle of an op, and keeps
-// failing until the deadline is set again. INFINITY lifts it. A matrix that was being written is left half-written.
+// failing until the deadline is set again. INFINITY lifts it. An op that writes in place is never cut short.
 OA_API void oa_engine_set_deadline(oa_engine *engine, double milliseconds);
 
 // Scopes nest. Ending one frees the matrices and lists made inside it. Both work after an error too.
@@ -123,7 +121,7 @@ OA_API void oa_matrix_backward(oa_engine *engine, oa_matrix *loss);
 // NULL, without an error, if none has arrived.
 OA_API oa_matrix *oa_matrix_grad(oa_engine *engine, oa_matrix *m);
 OA_API void oa_matrix_zero_grad(oa_engine *engine, oa_matrix *m);
-// Whether the host's calls record for autograd, as they do at first. Turn it off to update parameters in place.
+// Whether the host's own calls record for autograd, as they do at first. Turn it off to update parameters in place.
 OA_API void oa_engine_set_recording(oa_engine *engine, bool recording);
 
 // Ops
@@ -154,7 +152,8 @@ typedef struct oa_any {
 // and strings belong to the innermost scope, as its matrices do.
 OA_API oa_any oa_apply(oa_engine *engine, const char *op, const oa_any *arguments, size_t count);
 
-// A list of named matrices, on the CPU, from the bytes of a file of weights. The bytes are not needed afterwards.
+// A list of named matrices, on the CPU, from the bytes of a safetensors, .npz or GGUF file; of an .npy file, the
+// matrix. The bytes are not needed afterwards.
 OA_API oa_any oa_deserialize(oa_engine *engine, const void *bytes, size_t size);
 // A string with the safetensors file of a list of named matrices.
 OA_API oa_any oa_serialize(oa_engine *engine, oa_any matrices);

@@ -28,7 +28,7 @@ typedef enum {
 // NULL and `options->log` is told why.
 OA_API struct lua_State *oa_lua_newstate(const oa_options *options, oa_lua_mode mode);
 
-// The engine that the state's scripts use, for matrices and the deadline; NULL before oa is attached or opened.
+// The engine that the state's scripts use, for matrices and the deadline; NULL only if memory ran out.
 // `lua_close` frees it. Errors of scripts do not stick to it.
 OA_API oa_engine *oa_lua_engine(struct lua_State *L);
 
