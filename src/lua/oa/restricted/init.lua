@@ -1,0 +1,151 @@
+-- Restricts a fresh state; src/lua/host/newstate.c runs it. The library keeps the state's first globals, with guards on
+-- what could escape a limit. Scripts get globals of their own, in which only what is listed here appears.
+
+local oa = require "oa"
+local native = require "oa.native"
+
+local GLOBALS = {
+  "_VERSION", "assert", "error", "getmetatable", "ipairs", "next", "pairs", "pcall", "print", "rawequal", "rawget",
+  "rawlen", "rawset", "select", "setmetatable", "tonumber", "tostring", "type", "xpcall",
+}
+local LIBRARIES = { "coroutine", "math", "string", "table", "utf8" }
+
+---The names in `oa`, besides the ops.
+local NAMES = {
+  "capture", "clock", "customOp", "deserialize", "detectAnomaly", "device", "isMatrix", "map", "matrix", "memory", "nn",
+  "noGrad", "optim", "profile", "scope", "serialize", "sync", "threads",
+}
+
+---The functions of the modules `oa.native.*` that the library may use. All others refuse.
+local NATIVES = {
+  ["oa.native.files"] = { serialize = true, deserialize = true },
+}
+
+---@param what string
+local function refuse(what) native.raise(what .. " is not available in restricted mode") end
+
+---@param target table
+---@param source table
+---@return table target
+local function copyInto(target, source)
+  for name, value in pairs(source) do target[name] = value end
+  return target
+end
+
+---@param preload table<string, function>
+local function guardNatives(preload)
+  for module, open in pairs(preload) do
+    if module:find("^oa%.native%.") then
+      preload[module] = function()
+        local functions, allowed = open(), NATIVES[module] or {}
+        for name, value in pairs(functions) do
+          if type(value) == "function" and not allowed[name] then functions[name] = function() refuse(name) end end
+        end
+        return functions
+      end
+    end
+  end
+end
+
+---Starting a device would load its driver, which is native code. The host may have started one already.
+local function guardDevices()
+  local allowed = { cpu = true, [oa.device()] = true, [oa.device():match("^%a+")] = true }
+  local function guard(owner, name, position)
+    local original = owner[name]
+    owner[name] = function(...)
+      local device = select(position, ...)
+      if type(device) == "string" and not allowed[device] then refuse(("the device '%s'"):format(device)) end
+      return original(...)
+    end
+  end
+  guard(native.methods, "to", 2)
+  guard(native, "moveTo", 2)
+  guard(native, "setDevice", 1)
+  oa.setDevice = native.setDevice
+end
+
+---Lua calls no hook in a finalizer, nor in what runs between a hook's error and the protected call that catches it:
+---message handlers, and the `__close` methods of a coroutine that the error ended.
+---@param expired fun(): boolean
+local function guardHooks(expired)
+  local setmetatable, xpcall = setmetatable, xpcall
+
+  function _G.setmetatable(object, metatable)
+    if type(metatable) == "table" and rawget(metatable, "__gc") ~= nil then refuse "__gc" end
+    return setmetatable(object, metatable)
+  end
+
+  function _G.xpcall(fn, handler, ...)
+    if type(handler) ~= "function" then return xpcall(fn, handler) end
+    return xpcall(fn, function(problem)
+      if expired() then return problem end
+      return handler(problem)
+    end, ...)
+  end
+
+  local function finish(ok, ...)
+    if ok then return ... end
+    error((...), 0)
+  end
+  for name, start in pairs { create = coroutine.create, wrap = coroutine.wrap } do
+    _G.coroutine[name] = function(fn)
+      return start(type(fn) == "function" and function(...) return finish(pcall(fn, ...)) end or fn)
+    end
+  end
+end
+
+---@return table
+local function scriptModule()
+  local module, allowed = copyInto({}, native.ops), {}
+  for _, name in ipairs(NAMES) do allowed[name] = true end
+  return setmetatable(module, {
+    __index = function(_, name)
+      if not allowed[name] then refuse("oa." .. tostring(name)) end
+      module[name] = oa[name]
+      return oa[name]
+    end,
+  })
+end
+
+---@return table
+local function scriptGlobals()
+  local globals = { oa = scriptModule() }
+  for _, name in ipairs(GLOBALS) do globals[name] = _G[name] end
+  for _, name in ipairs(LIBRARIES) do globals[name] = copyInto({}, _G[name]) end
+  globals._G = globals
+
+  local modules = { oa = globals.oa, ["oa.nn"] = oa.nn, ["oa.optim"] = oa.optim }
+  function globals.require(name) return modules[name] or refuse(("the module '%s'"):format(name)) end
+
+  function globals.load(source, name, _, ...)
+    if select("#", ...) > 0 then return load(source, name, "t", (...)) end
+    return load(source, name, "t", globals)
+  end
+
+  function globals.collectgarbage(option)
+    if option ~= nil and option ~= "collect" and option ~= "count" and option ~= "step" then
+      refuse(("collectgarbage '%s'"):format(option))
+    end
+    return collectgarbage(option)
+  end
+
+  return globals
+end
+
+---@param preload table<string, function>
+---@param expired fun(): boolean whether the deadline has passed
+---@return table globals
+return function(preload, expired)
+  guardNatives(preload)
+  guardDevices()
+  guardHooks(expired)
+  copyInto(string, require "oa.restricted.strings")
+  copyInto(table, require "oa.restricted.tables")
+  _G.string.dump, _G.dofile, _G.loadfile = nil, nil, nil
+
+  local globals = scriptGlobals()
+  -- The metatables of strings and matrices are shared with the library. A script may still add methods to strings.
+  setmetatable(string, { __index = globals.string })
+  getmetatable("").__metatable, native.metatable.__metatable = "string", "oa.Matrix"
+  return globals
+end
