@@ -1,0 +1,27 @@
+# make luajit        builds the module for LuaJIT, build/luajit/oa.so
+# make test-luajit   runs its spec, with the operator cases in every mode
+#
+# Only the binding is compiled anew. Lua's symbols are left for the host to supply.
+
+LUAJIT_FLAGS ?= $(call pkg_config,--cflags luajit)
+LUAJIT_MODULE := $(BUILD)/luajit/oa.so
+LUAJIT_BINDING := $(patsubst src/lua/%.c,$(BUILD)/luajit/%.o,$(wildcard src/lua/*.c))
+LUAJIT_OBJECTS := $(LUAJIT_BINDING) $(filter-out $(BUILD)/objects/lua/%,$(LIBRARY_OBJECTS))
+
+.PHONY: luajit test-luajit
+luajit: $(LUAJIT_MODULE)
+
+$(LUAJIT_MODULE): $(LUAJIT_OBJECTS)
+	echo "  LINK  $@"
+	$(CC) -shared $(CFLAGS) $^ $(filter-out $(LUA_LINK),$(LIBRARIES)) $(LDFLAGS) -o $@
+
+$(BUILD)/luajit/%.o: src/lua/%.c $(BUILD)/settings
+	$(if $(LUAJIT_FLAGS),,$(PACKAGES) check luajit)
+	$(call compile,$(LUAJIT_FLAGS))
+
+test-luajit:
+	$(PACKAGES) install $(BUILD_PACKAGES) test luajit
+	$(MAKE) all luajit
+	ALL_MODES=1 $(BINARY) spec/run.lua spec/luajit_spec.lua
+
+-include $(LUAJIT_BINDING:.o=.d)
