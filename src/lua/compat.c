@@ -21,6 +21,10 @@ int oa_lua_call_and_close(lua_State *L, lua_CFunction on_return) {
   return return_results(L, LUA_OK, (lua_KContext)on_return);
 }
 
+void oa_lua_allow_yields(lua_State *L) { (void)L; }
+
+void oa_lua_set_globals(lua_State *L) { lua_setupvalue(L, -2, 1); }
+
 #else
 
 #undef lua_type
@@ -59,7 +63,8 @@ void oa_lua_allow_yields(lua_State *L) {
   lua_call(L, 1, 1);
 }
 
-void oa_lua_adapt_globals(lua_State *L) {
+void oa_lua_set_globals(lua_State *L) {
+  lua_setfenv(L, -2);
   push_from_lua_side(L, "adaptGlobals");
   lua_pushvalue(L, -2);
   lua_call(L, 1, 0);

@@ -12,18 +12,13 @@
 // makes the call, which may yield, and then closes the value, after an error too. `on_return`, unless NULL, first sees
 // the results. LuaJIT passes them to `__close` instead, and needs the C function wrapped by `oa_lua_allow_yields`.
 int oa_lua_call_and_close(lua_State *L, lua_CFunction on_return);
-
-#if LUA_VERSION_NUM >= 504
-
-static inline void oa_lua_allow_yields(lua_State *L) { (void)L; }
-static inline void oa_lua_adapt_globals(lua_State *L) { (void)L; }
-
-#else
-
-// Replaces the function on top of the stack, which returns `oa_lua_call_and_close`.
+// Replaces such a function, on top of the stack.
 void oa_lua_allow_yields(lua_State *L);
-// Gives the chunk on top of the stack globals of its own, in which the standard library is 5.4's.
-void oa_lua_adapt_globals(lua_State *L);
+
+// Pops a table, and makes it the globals of the chunk below. Under LuaJIT the chunk also sees 5.4's standard library.
+void oa_lua_set_globals(lua_State *L);
+
+#if LUA_VERSION_NUM < 504
 
 // Integers. A whole number up to 2^53 is one; a larger one is boxed as an int64_t of the FFI, and so stays exact.
 
@@ -60,6 +55,7 @@ int oa_lua_new_metatable(lua_State *L, const char *name);
 #define LUA_PRELOAD_TABLE "_PRELOAD"
 #define LUA_LOADED_TABLE "_LOADED"
 #define luaL_checkversion(L) ((void)(L))
+#define lua_pushglobaltable(L) lua_pushvalue(L, LUA_GLOBALSINDEX)
 
 int lua_absindex(lua_State *L, int index);
 size_t lua_rawlen(lua_State *L, int index);

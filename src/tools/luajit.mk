@@ -5,19 +5,18 @@
 
 LUAJIT_FLAGS ?= $(call pkg_config,--cflags luajit)
 LUAJIT_MODULE := $(BUILD)/luajit/oa.so
-LUAJIT_BINDING := $(patsubst src/lua/%.c,$(BUILD)/luajit/%.o,$(wildcard src/lua/*.c))
-LUAJIT_OBJECTS := $(LUAJIT_BINDING) $(filter-out $(BUILD)/objects/lua/%,$(LIBRARY_OBJECTS))
+LUAJIT_BINDING := $(patsubst src/lua/%.c,$(BUILD)/luajit/%.o,$(BINDING_SOURCES))
 
 .PHONY: luajit test-luajit
 luajit: $(LUAJIT_MODULE)
 
-$(LUAJIT_MODULE): $(LUAJIT_OBJECTS)
+$(LUAJIT_MODULE): $(CORE_OBJECTS) $(LUAJIT_BINDING)
 	echo "  LINK  $@"
-	$(CC) -shared $(CFLAGS) $^ $(filter-out $(LUA_LINK),$(LIBRARIES)) $(LDFLAGS) -o $@
+	$(CC) -shared $(CFLAGS) $^ $(BLAS_LINK) $(HELPER_LINK) $(SYSTEM_LINK) $(LDFLAGS) -o $@
 
 $(BUILD)/luajit/%.o: src/lua/%.c $(BUILD)/settings
 	$(if $(LUAJIT_FLAGS),,$(PACKAGES) check luajit)
-	$(call compile,$(LUAJIT_FLAGS))
+	$(call compile,-Isrc/include $(LUAJIT_FLAGS))
 
 test-luajit:
 	$(PACKAGES) install $(BUILD_PACKAGES) test luajit
