@@ -65,7 +65,7 @@ describe("data.idx", function()
     assertRefused(gzip(idx("B", { 60000, 28, 28 }, {})), "cannot hold", "[60000, 28, 28]")
     assertFails(function() data.idx(folder) end, "data.idx", "a folder")
     assertFails(function() data.idx(folder .. "/absent") end, "data.idx", "No such file")
-    assertFails(function() data.idx(folder .. "/sample\0.gz") end, "data.idx", "file name")
+    assertFails(function() data.idx(folder .. "/sample\0.gz") end, "data.idx", "zero byte")
   end)
 end)
 

@@ -1,13 +1,16 @@
 // The module `oa.native.files`: saving and loading, and the JSON and checksums that checkpoints are made with.
+#include "lua/files.h"
+
 #include <strings.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 #include "core/files/elements.h"
 #include "core/files/json.h"
 #include "core/files/load.h"
 #include "core/files/npy.h"
+#include "core/files/npz.h"
 #include "core/files/safetensors.h"
-#include "lua/binding.h"
 
 static oa_value to_document(lua_State *L, int index) { return oa_lua_to_document(L, index, OA_JSON_DEPTH); }
 
@@ -18,7 +21,7 @@ static oa_value check_string(lua_State *L, int index, const char *what) {
   return value;
 }
 
-static const char *check_path(lua_State *L, int index) {
+const char *oa_lua_check_path(lua_State *L, int index) {
   oa_value path = check_string(L, index, "the path");
   if (path.length == 0) oa_fail(oa_lua_context(L), "the path is empty");
   if (strlen(path.text) != path.length) oa_fail(oa_lua_context(L), "the path %s goes on after a zero byte", path.text);
@@ -26,14 +29,25 @@ static const char *check_path(lua_State *L, int index) {
   return path.text;
 }
 
-static void check_options(lua_State *L, int index, const oa_argument *options, oa_value *values) {
-  oa_context *ctx = oa_lua_context(L);
+oa_source oa_lua_open_source(lua_State *L, int index) {
+  if (!lua_istable(L, index)) return oa_source_open(oa_lua_context(L), oa_lua_check_path(L, index));
+  static const oa_argument fields[] = {OA_ARG(STRING, bytes), {0}};
+  oa_value bytes;
+  oa_lua_check_options(L, index, fields, &bytes);
+  return oa_source_of_bytes(bytes.text, bytes.length);
+}
+
+oa_value oa_lua_check_option_table(lua_State *L, int index) {
   oa_value given = oa_lua_to_value(L, index);
   if (given.type != OA_NIL && given.type != OA_TABLE) {
-    oa_fail(ctx, "the options must be a table, got %s", OA_DESCRIBE(given));
+    oa_fail(oa_lua_context(L), "the options must be a table, got %s", OA_DESCRIBE(given));
   }
   oa_lua_check(L);
-  oa_read_options(ctx, given, options, values);
+  return given;
+}
+
+void oa_lua_check_options(lua_State *L, int index, const oa_argument *options, oa_value *values) {
+  oa_read_options(oa_lua_context(L), oa_lua_check_option_table(L, index), options, values);
   oa_lua_check(L);
 }
 
@@ -45,15 +59,17 @@ static bool has_extension(const char *path, const char *extension) {
 // A file's extension decides its format, since other programs will go by that. A string holds what it is given.
 static void write_any(oa_context *ctx, oa_sink *sink, oa_archive archive) {
   bool is_single = archive.matrices.type == OA_MATRIX;
+  bool is_npy = sink->path ? has_extension(sink->path, ".npy") : is_single, is_npz = has_extension(sink->path, ".npz");
   if (has_extension(sink->path, ".gguf")) {
     oa_fail(ctx, "cannot write %s: the formats are safetensors, .npy and .npz, not .gguf", sink->path);
-  } else if (has_extension(sink->path, ".npy") || (is_single && !sink->path)) {
-    if (OA_CHECK(ctx, is_single, "an .npy file holds one matrix, got %s", OA_DESCRIBE(archive.matrices)) &&
-        OA_CHECK(ctx, archive.metadata.type == OA_NIL, "an .npy file holds no metadata")) {
-      oa_write_npy(ctx, sink, archive.matrices.matrix);
-    }
-  } else {
+  } else if (!is_npy && !is_npz) {
     oa_write_safetensors(ctx, sink, archive);
+  } else if (archive.metadata.type != OA_NIL) {
+    oa_fail(ctx, "NumPy's formats hold no metadata");
+  } else if (is_npz) {
+    oa_write_npz(ctx, sink, archive.matrices);
+  } else if (OA_CHECK(ctx, is_single, "an .npy file holds one matrix, got %s", OA_DESCRIBE(archive.matrices))) {
+    oa_write_npy(ctx, sink, archive.matrices.matrix);
   }
 }
 
@@ -75,7 +91,7 @@ static int read_archive(lua_State *L, oa_source source) {
 }
 
 static int save(lua_State *L) {
-  write_archive(L, 2, &(oa_sink){.path = check_path(L, 1)});
+  write_archive(L, 2, &(oa_sink){.path = oa_lua_check_path(L, 1)});
   return 0;
 }
 
@@ -88,9 +104,9 @@ static int serialize(lua_State *L) {
 
 static int load(lua_State *L) {
   static const oa_argument options[] = {OA_BOOLEAN_OR(mmap, false), {0}};
-  const char *path = check_path(L, 1);
+  const char *path = oa_lua_check_path(L, 1);
   oa_value maps;
-  check_options(L, 2, options, &maps);
+  oa_lua_check_options(L, 2, options, &maps);
   oa_source source = oa_source_open(oa_lua_context(L), path);
   source.maps = maps.boolean;
   return read_archive(L, source);
@@ -107,17 +123,25 @@ static int return_value(lua_State *L, oa_value value) {
 }
 
 static int read_bytes(lua_State *L) {
-  oa_source source = oa_source_open(oa_lua_context(L), check_path(L, 1));
+  oa_source source = oa_source_open(oa_lua_context(L), oa_lua_check_path(L, 1));
   const char *bytes = oa_source_contents(oa_lua_context(L), &source, INT32_MAX);
   oa_source_close(&source);
   return return_value(L, oa_string(bytes, source.size));
 }
 
 static int write_bytes(lua_State *L) {
-  oa_sink sink = {.path = check_path(L, 1)};
+  oa_sink sink = {.path = oa_lua_check_path(L, 1)};
   oa_value bytes = check_string(L, 2, "the bytes");
   oa_sink_put(oa_lua_context(L), &sink, bytes.text, bytes.length);
   return 0;
+}
+
+// "file", "folder", "other", or nil if nothing can be found there.
+static int kind_of_path(lua_State *L) {
+  struct stat status;
+  if (stat(oa_lua_check_path(L, 1), &status) != 0) return return_value(L, oa_nil());
+  lua_pushstring(L, S_ISREG(status.st_mode) ? "file" : S_ISDIR(status.st_mode) ? "folder" : "other");
+  return 1;
 }
 
 static int encode_json(lua_State *L) { return return_value(L, oa_json_encode(oa_lua_context(L), to_document(L, 1))); }
@@ -152,6 +176,7 @@ int oa_lua_open_files(lua_State *L) {
       {"deserialize", deserialize},
       {"readBytes", read_bytes},
       {"writeBytes", write_bytes},
+      {"kind", kind_of_path},
       {"encodeJson", encode_json},
       {"decodeJson", decode_json},
       {"crc32", checksum},
@@ -159,5 +184,6 @@ int oa_lua_open_files(lua_State *L) {
   };
   luaL_newlibtable(L, functions);
   oa_lua_set_functions(L, functions);
+  oa_lua_add_data_functions(L);
   return 1;
 }

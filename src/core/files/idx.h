@@ -2,9 +2,9 @@
 #ifndef OA_IDX_H
 #define OA_IDX_H
 
-#include "core/matrix.h"
+#include "core/files/source.h"
 
-// The file may be gzipped. The matrix is on the CPU; signed bytes and 16-bit integers become i32.
-oa_matrix *oa_read_idx(oa_context *ctx, const char *path);
+// The source may be gzipped. The matrix is on the CPU; signed bytes and 16-bit integers become i32.
+oa_matrix *oa_read_idx(oa_context *ctx, const oa_source *source);
 
 #endif

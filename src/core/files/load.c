@@ -2,6 +2,7 @@
 
 #include "core/files/gguf.h"
 #include "core/files/npy.h"
+#include "core/files/npz.h"
 #include "core/files/safetensors.h"
 
 static const struct {
@@ -9,6 +10,7 @@ static const struct {
   oa_archive (*read)(oa_context *ctx, const oa_source *source);
 } readers[] = {
     {OA_NPY_SIGNATURE, oa_read_npy},
+    {"PK", oa_read_npz},
     {OA_GGUF_SIGNATURE, oa_read_gguf},
 };
 

@@ -26,31 +26,14 @@ static const oa_stored_type stored_types[] = {
     {"U32", 4, .dtype = OA_I64},
 };
 
-// The first field that is not of this type, or NULL.
-static const oa_field *field_other_than(const oa_table *table, oa_type type) {
-  for (int i = 0; i < table->field_count; i++) {
-    if (table->fields[i].value.type != type) return &table->fields[i];
-  }
-  return NULL;
-}
-
-static bool is_record(oa_value value) { return value.type == OA_TABLE && value.table->item_count == 0; }
-
 // Writing
 
-static bool check_archive(oa_context *ctx, oa_archive archive) {
-  if (!OA_CHECK(ctx, is_record(archive.matrices), "expected matrices by name, such as { weight = m }, got %s",
-                OA_DESCRIBE(archive.matrices))) {
+static bool check_metadata(oa_context *ctx, oa_value metadata) {
+  if (metadata.type == OA_NIL) return true;
+  if (!OA_CHECK(ctx, oa_is_record(metadata), "the metadata must be strings by name, got %s", OA_DESCRIBE(metadata))) {
     return false;
   }
-  const oa_field *stray = field_other_than(archive.matrices.table, OA_MATRIX);
-  if (!OA_CHECK(ctx, !stray, "\"%s\" must be a matrix, got %s", stray->name, OA_DESCRIBE(stray->value))) return false;
-  if (archive.metadata.type == OA_NIL) return true;
-  if (!OA_CHECK(ctx, is_record(archive.metadata), "the metadata must be strings by name, got %s",
-                OA_DESCRIBE(archive.metadata))) {
-    return false;
-  }
-  stray = field_other_than(archive.metadata.table, OA_STRING);
+  const oa_field *stray = oa_field_other_than(metadata.table, OA_STRING);
   return OA_CHECK(ctx, !stray, "metadata \"%s\" must be a string, got %s", stray->name, OA_DESCRIBE(stray->value));
 }
 
@@ -89,11 +72,8 @@ static oa_value encode_header(oa_context *ctx, const oa_table *tensors, oa_value
 }
 
 void oa_write_safetensors(oa_context *ctx, oa_sink *sink, oa_archive archive) {
-  if (oa_failed(ctx) || !check_archive(ctx, archive)) return;
-  oa_value ordered = oa_fields_of(ctx, archive.matrices.table->fields, archive.matrices.table->field_count);
-  if (oa_failed(ctx)) return;
-  oa_table *tensors = ordered.table;
-  if (tensors->field_count > 1) qsort(tensors->fields, tensors->field_count, sizeof(oa_field), compare_for_writing);
+  oa_table *tensors = oa_order_matrices(ctx, archive.matrices, compare_for_writing);
+  if (!tensors || !check_metadata(ctx, archive.metadata)) return;
 
   int64_t data_size = 0;
   oa_value header = encode_header(ctx, tensors, archive.metadata, &data_size);
@@ -215,7 +195,7 @@ static bool check_layout(oa_context *ctx, const char *file, const tensor_entry *
 static oa_value parse_metadata(oa_context *ctx, const char *file, oa_value header) {
   oa_value metadata = field_named(header, METADATA_KEY);
   if (metadata.type == OA_NIL) return oa_new_table(ctx, 0, 0);
-  if (is_record(metadata) && !field_other_than(metadata.table, OA_STRING)) return metadata;
+  if (oa_is_record(metadata) && !oa_field_other_than(metadata.table, OA_STRING)) return metadata;
   return OA_REFUSE(ctx, "%s is damaged: its metadata are not strings by name", file);
 }
 

@@ -72,6 +72,10 @@ void oa_sink_write(oa_context *ctx, oa_sink *sink, const void *bytes, size_t siz
   sink->size += size;
 }
 
+void oa_sink_rewind(oa_context *ctx, oa_sink *sink) {
+  if (!oa_failed(ctx)) succeeded(ctx, sink, lseek(sink->descriptor, 0, SEEK_SET) == 0);
+}
+
 // Makes a rename outlast a power cut, where the file system can. The file is in place either way.
 static void sync_folder(const char *folder) {
   int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -18,9 +18,11 @@ typedef struct {
 // `size` is the total of the writes to come. A sink that was begun must be finished, even after a failure.
 void oa_sink_begin(oa_context *ctx, oa_sink *sink, size_t size);
 void oa_sink_write(oa_context *ctx, oa_sink *sink, const void *bytes, size_t size);
+// Has the next writes to a file replace its first bytes, for a header that is only known at the end.
+void oa_sink_rewind(oa_context *ctx, oa_sink *sink);
 // Puts the file in place or, if the context has failed, removes what was written.
 void oa_sink_finish(oa_context *ctx, oa_sink *sink);
-// All three, for bytes that are at hand.
+// Begins, writes and finishes, for bytes that are at hand.
 void oa_sink_put(oa_context *ctx, oa_sink *sink, const void *bytes, size_t size);
 
 #endif

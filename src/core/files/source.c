@@ -3,9 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { SMALLEST_MAPPING = 1 << 16 }; // a process may have only so many
 
 oa_source oa_source_open(oa_context *ctx, const char *path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer before it could be refused.
@@ -57,10 +61,42 @@ bool oa_source_read(oa_context *ctx, const oa_source *source, int64_t offset, vo
   return true;
 }
 
+typedef struct {
+  void *start;
+  size_t size;
+} mapping;
+
+static void unmap(void *lender) {
+  mapping *pages = lender;
+  munmap(pages->start, pages->size);
+  free(pages);
+}
+
+// Each matrix has a mapping of its own, which goes with it. Without MAP_NORESERVE, the system would refuse one that is
+// larger than its memory, in case every page were written.
+static oa_matrix *map_matrix(oa_context *ctx, const oa_source *source, int64_t offset, int64_t size, oa_dtype dtype,
+                             oa_shape shape) {
+  mapping *pages = oa_allocate(ctx, sizeof *pages);
+  if (!pages) return NULL;
+  int64_t lead = offset % sysconf(_SC_PAGESIZE);
+  pages->size = lead + size;
+  pages->start =
+      mmap(NULL, pages->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, source->descriptor, offset - lead);
+  if (pages->start == MAP_FAILED) {
+    oa_fail(ctx, "cannot map %s: %s", source->name, strerror(errno));
+    free(pages);
+    return NULL;
+  }
+  return oa_borrow(ctx, dtype, shape, (char *)pages->start + lead, unmap, pages);
+}
+
 oa_matrix *oa_source_matrix(oa_context *ctx, const oa_source *source, int64_t offset, oa_dtype dtype, oa_shape shape) {
   if (!oa_check_shape(ctx, &shape)) return NULL;
   int64_t size = oa_shape_product(&shape, 0, shape.rank) * (int64_t)oa_dtype_size(dtype);
   if (!oa_source_holds(ctx, source, offset, size)) return NULL;
+  if (source->maps && !source->bytes && size >= SMALLEST_MAPPING && offset % (int64_t)oa_dtype_size(dtype) == 0) {
+    return map_matrix(ctx, source, offset, size, dtype, shape);
+  }
   oa_matrix *m = oa_new_on_host(ctx, dtype, shape);
   return m && oa_source_read(ctx, source, offset, oa_data(m), size) ? m : NULL;
 }

@@ -1,34 +1,39 @@
--- Text files.
+-- Text and CSV files.
 
 local oa = require "oa"
 local files = require "oa.native.files"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 
 local text = {}
 
----The contents of a UTF-8 file, without a byte-order mark and with every line ending as "\n".
----@param path string
+---A file's text as UTF-8, without a byte-order mark and with every line ending as "\n".
+---@param source oa.data.Source
+---@param given? {encoding?: string} iconv's name for the file's encoding, if that is not UTF-8
 ---@return string
-function text.read(path)
-  local file, openProblem = io.open(options.argument("data.text", "the path", path, options.string()), "rb")
-  if not file then
-    return raise("data.text: cannot open " .. openProblem)
-  end
-  local contents, readProblem = file:read "a"
-  file:close()
-  if not contents then
-    return raise(("data.text: cannot read %s: %s"):format(path, readProblem))
-  end
+function text.read(source, given)
+  return files["data.text"](source, given)
+end
 
-  local valid, faultAt = utf8.len(contents)
-  faultAt = valid and contents:find("\0", 1, true) or faultAt -- UTF-16 can pass for UTF-8 but for its zero bytes.
-  if faultAt then
-    local _, lineEnds = contents:sub(1, faultAt):gsub("\n", "\n")
-    local fault = ("byte 0x%02X on line %d"):format(contents:byte(faultAt), lineEnds + 1)
-    raise(("data.text: %s is not UTF-8 text (%s); if it is UTF-16 or Latin-1, save it as UTF-8"):format(path, fault))
-  end
-  return (contents:gsub("^\239\187\191", ""):gsub("\r\n?", "\n"))
+---@class oa.data.CsvOptions
+---@field columns? (string|integer)[] those to read, in this order, by name or by position from 0
+---@field drop? (string|integer)[] those to leave out
+---@field labels? true|table the columns that become class ids: all of text, an array of them, or classes by column
+---@field missing? number stands in for empty cells and words such as NA, which are otherwise refused
+---@field dtype? "f32"|"f64"
+---@field header? boolean
+---@field skip? integer lines at the top to ignore
+---@field delimiter? string
+---@field decimal? "."|","
+---@field encoding? string
+
+---The numbers of a CSV file, on the CPU. Its delimiter, decimal mark, titles and header are found by themselves.
+---@param source oa.data.Source
+---@param given? oa.data.CsvOptions
+---@return oa.Matrix values `[rows, columns]`
+---@return string[] names
+---@return table<string, string[]> classes for each column of labels; id 0 is the first of its array
+function text.csv(source, given)
+  return files["data.csv"](source, given)
 end
 
 local contentsRule = options.kind("a string or a matrix", function(value)

@@ -1,9 +1,10 @@
--- Batches for next-token prediction: windows of a token matrix, and the same windows one token later.
+-- Batches for next-token prediction: windows of a token matrix or file, and the same windows one token later.
 
 local oa = require "oa"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local state = require "oa.state"
+local tokenFiles = require "oa.data.tokens"
 
 local windows = {}
 
@@ -12,12 +13,12 @@ local FAIR_LIMIT, EXTRA_DRAWS = 0x1000000, 3
 local INTEGER_DTYPES = { u8 = true, i32 = true, i64 = true }
 
 local countRule = options.count()
-local tokensRule = options.kind("an integer matrix of one dim", function(value)
-  return oa.isMatrix(value) and INTEGER_DTYPES[value:dtype()] and #value:shape() == 1
+local tokensRule = options.kind("an integer matrix of one dim, or a token file", function(value)
+  return tokenFiles.isFile(value) or oa.isMatrix(value) and INTEGER_DTYPES[value:dtype()] and #value:shape() == 1
 end)()
 
 ---@param caller string
----@param tokens oa.Matrix
+---@param tokens oa.Matrix|oa.data.TokenFile
 ---@param batch integer
 ---@param context integer
 local function checkArguments(caller, tokens, batch, context)
@@ -59,24 +60,52 @@ local function drawWindows(tokens, batch, context)
   return tokens:gather(positions):reshape(shape):cast "i32", tokens:gather(positions + 1):reshape(shape):cast "i32"
 end
 
----Windows at random places, drawn on the tokens' device from the generator that checkpoints save.
----@param tokens oa.Matrix `[count]`
+---A file may have too many tokens for "i32", so its starts are Lua numbers, of 48 random bits each.
+---@param file oa.data.TokenFile
+---@param batch integer
+---@param context integer
+---@return oa.Matrix inputs
+---@return oa.Matrix targets
+local function drawFromFile(file, batch, context)
+  local inputStarts, targetStarts = {}, {}
+  for row, halves in ipairs(state.makeOn("cpu", oa.rand, { batch, 2 }):toTable()) do
+    inputStarts[row] = math.floor((halves[1] + halves[2] / FAIR_LIMIT) * (file:size() - context))
+    targetStarts[row] = inputStarts[row] + 1
+  end
+  return tokenFiles.readRows(file, inputStarts, context), tokenFiles.readRows(file, targetStarts, context)
+end
+
+---Windows at random places, drawn from the generator that checkpoints save.
+---@param tokens oa.Matrix|oa.data.TokenFile `[count]`
 ---@param batch integer
 ---@param context integer
 ---@return oa.Matrix inputs "i32" `[batch, context]`
 ---@return oa.Matrix targets the token after each input
 function windows.random(tokens, batch, context)
   checkArguments("data.randomWindows", tokens, batch, context)
-  if #tokens <= context or #tokens > MAX_TOKENS then
-    local range = ("%d to %d tokens"):format(context + 1, MAX_TOKENS)
-    raise(("data.randomWindows: a context of %d needs %s, got %d"):format(context, range, #tokens))
+  local count, isFile = tokens:size(), tokenFiles.isFile(tokens)
+  if count <= context then
+    raise(("data.randomWindows: a context of %d needs %d tokens or more, got %d"):format(context, context + 1, count))
+  elseif count > MAX_TOKENS and not isFile then
+    raise(("data.randomWindows: a matrix may have %d tokens, got %d; use data.tokens"):format(MAX_TOKENS, count))
   end
-  return oa.scope(drawWindows, tokens, batch, context)
+  return oa.scope(isFile and drawFromFile or drawWindows, tokens, batch, context)
+end
+
+---@param tokens oa.Matrix|oa.data.TokenFile
+---@param start integer
+---@param rows integer
+---@param length integer
+---@return oa.Matrix "i32" `[rows, length]`
+local function rowsFrom(tokens, start, rows, length)
+  local count = rows * length
+  local ids = tokenFiles.isFile(tokens) and tokens:read(start, count) or tokens:subscript { { start, start + count } }
+  return ids:cast("i32"):reshape { rows, length }
 end
 
 ---Iterates over inputs and targets in which every token but the first is a target exactly once. The last batches are
 ---smaller: first in rows, and then one shorter window.
----@param tokens oa.Matrix `[count]`
+---@param tokens oa.Matrix|oa.data.TokenFile `[count]`
 ---@param batch integer
 ---@param context integer
 ---@return fun(): oa.Matrix?, oa.Matrix?
@@ -84,7 +113,7 @@ function windows.consecutive(tokens, batch, context)
   checkArguments("data.windows", tokens, batch, context)
   local done = 0
   return function()
-    local remaining = #tokens - 1 - done
+    local remaining = tokens:size() - 1 - done
     if remaining < 1 then
       return nil
     end
@@ -92,8 +121,7 @@ function windows.consecutive(tokens, batch, context)
     local rows = math.min(batch, math.floor(remaining / length))
     local start = done
     done = done + rows * length
-    local inputs, targets = tokens:subscript { { start, done } }, tokens:subscript { { start + 1, done + 1 } }
-    return inputs:cast("i32"):reshape { rows, length }, targets:cast("i32"):reshape { rows, length }
+    return rowsFrom(tokens, start, rows, length), rowsFrom(tokens, start + 1, rows, length)
   end
 end
 

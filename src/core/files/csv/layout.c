@@ -1,0 +1,161 @@
+#include "core/files/csv/layout.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "core/files/csv/numerals.h"
+
+enum { SAMPLE_RECORDS = 200, SAMPLE_BYTES = 1 << 18, MOST_COLUMNS = 1000000 };
+
+// The right delimiter leaves the most text in cells that are numbers: "1,5;2,5" has six such bytes when cut at the
+// semicolon, and two when cut at the commas. Each record that is cut at all counts too, for tables without numbers.
+static int64_t score_delimiter(oa_context *ctx, const char *sample, char delimiter) {
+  oa_frame enclosing = oa_enter(ctx, ctx->frame.op);
+  oa_csv_records records = oa_split_records(ctx, sample, 1, delimiter, SAMPLE_RECORDS);
+  int64_t score = 0;
+  for (int i = 0; i < records.count; i++) {
+    if (records.items[i].count < 2) continue;
+    score++;
+    const char *cell = records.items[i].cells;
+    for (int column = 0; column < records.items[i].extent; column++, cell = oa_next_cell(cell)) {
+      if (oa_is_numeral(cell)) score += (int64_t)strlen(cell);
+    }
+  }
+  oa_leave(ctx, enclosing);
+  return score;
+}
+
+static char find_delimiter(oa_context *ctx, const char *text) {
+  char best = ',', *sample = oa_scratch(ctx, SAMPLE_BYTES + 1, 1);
+  if (!sample) return best;
+  memcpy(sample, text, strnlen(text, SAMPLE_BYTES));
+  int64_t best_score = 0;
+  for (const char *delimiter = "\t;|,"; *delimiter; delimiter++) {
+    int64_t score = score_delimiter(ctx, sample, *delimiter);
+    if (score <= best_score) continue;
+    best = *delimiter;
+    best_score = score;
+  }
+  return best;
+}
+
+// The commonest extent among the first records; the larger one if two are as common.
+static int usual_extent(const oa_csv_record *records, int count) {
+  int best = 0, best_votes = 0;
+  count = (int)oa_min(count, SAMPLE_RECORDS);
+  for (int i = 0; i < count; i++) {
+    int votes = 0;
+    for (int j = 0; j < count; j++) votes += records[j].extent == records[i].extent;
+    if (votes < best_votes || (votes == best_votes && records[i].extent < best)) continue;
+    best = records[i].extent;
+    best_votes = votes;
+  }
+  return best;
+}
+
+static bool is_word(const char *cell) { return !oa_is_numeral(cell) && !oa_is_missing(cell); }
+
+static int count_cells(const oa_csv_record *record, bool (*qualifies)(const char *cell)) {
+  int count = 0;
+  const char *cell = record->cells;
+  for (int column = 0; column < record->extent; column++, cell = oa_next_cell(cell)) count += qualifies(cell);
+  return count;
+}
+
+static bool is_all_names(const oa_csv_record *record) {
+  return count_cells(record, oa_is_numeral) == 0 && count_cells(record, is_word) > 0;
+}
+
+// Whether the cells are 0, 1, 2 and so on, as pandas names columns that have no names, perhaps after an index's blank.
+static bool counts_columns(const oa_csv_record *record) {
+  int first = *record->cells == '\0';
+  const char *cell = first ? oa_next_cell(record->cells) : record->cells;
+  for (int column = first; column < record->extent; column++, cell = oa_next_cell(cell)) {
+    char position[16];
+    snprintf(position, sizeof position, "%d", column - first);
+    if (strcmp(cell, position) != 0) return false;
+  }
+  return record->extent >= 2;
+}
+
+// Whether each word of the first record comes again further down its column, as a label does and a name does not.
+static bool words_recur(const oa_csv_record *records, int count) {
+  const char *below[SAMPLE_RECORDS];
+  count = (int)oa_min(count, SAMPLE_RECORDS);
+  for (int i = 0; i < count; i++) below[i] = records[i].cells;
+  for (int column = 0; column < records->extent; column++) {
+    const char *first = below[0];
+    bool recurs = !is_word(first);
+    for (int i = 0; i < count; i++) {
+      if (column >= records[i].count) continue;
+      recurs = recurs || (i > 0 && strcmp(below[i], first) == 0);
+      below[i] = oa_next_cell(below[i]);
+    }
+    if (!recurs) return false;
+  }
+  return true;
+}
+
+// The header's position among the records, or -1. Above it may be titles: records that are shorter than the table's.
+static int find_header(oa_context *ctx, const char *file, const oa_csv_records *records, oa_csv_header_choice choice) {
+  if (choice == OA_HAS_NO_HEADER) return -1;
+  const oa_csv_record *first = records->items, *full = first;
+  for (int extent = usual_extent(first, records->count); full->extent < extent;) full++;
+  if (is_all_names(full)) return (int)(full - first);
+  if (choice == OA_HAS_HEADER || is_all_names(first)) return 0;
+  if (counts_columns(first) || !words_recur(first, records->count)) {
+    oa_fail(ctx,
+            "%s, line %d: cannot tell whether this line holds names or data; pass {header = true} or {header = false}, "
+            "and {skip = N} for N lines of titles",
+            file, first->line);
+  }
+  return -1;
+}
+
+static bool check_row(oa_context *ctx, const char *file, const oa_csv_layout *layout, const oa_csv_record *row) {
+  bool fits_header = row->count >= layout->width && row->extent <= layout->width;
+  const oa_csv_record *model = layout->header && !fits_header ? layout->header : layout->rows;
+  if (fits_header && row->count == model->count) return true;
+  const char *advice = "";
+  if (row->count > model->count && layout->delimiter == ',') {
+    advice = "; a comma inside a cell needs quotes around the cell, or another {delimiter = ...}";
+  }
+  oa_fail(ctx, "%s, line %d: it has %d cells, but line %d has %d%s%s", file, row->line, row->count, model->line,
+          model == layout->header ? layout->width : model->count, advice,
+          row - layout->rows < 2 ? "; {skip = N} leaves out N lines of titles" : "");
+  return false;
+}
+
+bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int first_line, char delimiter,
+                    oa_csv_header_choice choice, oa_csv_layout *layout) {
+  *layout = (oa_csv_layout){.delimiter = delimiter ? delimiter : find_delimiter(ctx, text)};
+  oa_csv_records records = oa_split_records(ctx, text, first_line, layout->delimiter, INT_MAX);
+  if (oa_failed(ctx) ||
+      !OA_CHECK(ctx, !records.faulty_line,
+                "%s, line %d: a quote is out of place or never closed; a cell that holds one must be in quotes, with "
+                "that one doubled",
+                file, records.faulty_line) ||
+      !OA_CHECK(ctx, records.count > 0, "%s has no rows", file)) {
+    return false;
+  }
+  int header_at = find_header(ctx, file, &records, choice);
+  layout->rows = records.items + header_at + 1;
+  layout->row_count = records.count - header_at - 1;
+  if (header_at >= 0) {
+    layout->header = &records.items[header_at];
+    layout->width = layout->header->extent;
+  }
+  for (int i = 0; !layout->header && i < layout->row_count; i++) {
+    if (layout->rows[i].count == layout->rows->count)
+      layout->width = (int)oa_max(layout->width, layout->rows[i].extent);
+  }
+  if (oa_failed(ctx) || !OA_CHECK(ctx, layout->row_count > 0, "%s has no rows below its header", file) ||
+      !OA_CHECK(ctx, layout->width <= MOST_COLUMNS, "%s has %d columns; the limit is %d", file, layout->width,
+                MOST_COLUMNS)) {
+    return false;
+  }
+  for (int i = 0; i < layout->row_count; i++) {
+    if (!check_row(ctx, file, layout, &layout->rows[i])) return false;
+  }
+  return true;
+}

@@ -1,0 +1,21 @@
+// Finding the table in CSV text: its delimiter, the titles above it and its header. What the text leaves in doubt is
+// refused, with the option that would settle it.
+#ifndef OA_CSV_LAYOUT_H
+#define OA_CSV_LAYOUT_H
+
+#include "core/files/csv/records.h"
+
+typedef enum { OA_FIND_HEADER, OA_HAS_HEADER, OA_HAS_NO_HEADER } oa_csv_header_choice;
+
+typedef struct {
+  char delimiter;
+  const oa_csv_record *header; // or NULL
+  const oa_csv_record *rows;   // at least one; each has `width` cells, and after them only empty ones
+  int row_count, width;
+} oa_csv_layout;
+
+// `delimiter` is found too if it is 0. `file` is for errors.
+bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int first_line, char delimiter,
+                    oa_csv_header_choice choice, oa_csv_layout *layout);
+
+#endif

@@ -1,0 +1,170 @@
+-- Cutting a data set into batches, epoch after epoch.
+
+local oa = require "oa"
+local options = require "oa.options"
+local raise = require("oa.native").raise
+local state = require "oa.state"
+
+local loader = {}
+
+local schema = { shuffle = options.boolean(false), dropLast = options.boolean(false) }
+
+---@param caller string
+---@param matrices oa.Matrix[]
+---@return integer
+local function countRows(caller, matrices)
+  options.argument(caller, "the data", matrices, options.array())
+  for index = 1, math.max(1, #matrices) do
+    local matrix = options.argument(caller, ("data[%d]"):format(index), matrices[index], options.matrix())
+    if #matrix ~= #matrices[1] then
+      raise(("%s: data[1] has %d rows, but data[%d] has %d"):format(caller, #matrices[1], index, #matrix))
+    end
+  end
+  return #matrices[1]
+end
+
+---A float has 24 random bits, so that the keys of a large set would tie. Sorting by a second key undoes that.
+---@param count integer
+---@return oa.Matrix
+local function randomOrder(count)
+  local keys = oa.rand { 2, count }
+  return keys[0]:sort().indices:gather(keys[1]:sort().indices)
+end
+
+---Batches of a data set, from a position that checkpoints save.
+---@class oa.data.Loader
+---@field epoch integer the pass that is under way, from 1
+---@field package matrices oa.Matrix[]
+---@field package rows integer
+---@field package batch integer
+---@field package settings table<string, any>
+---@field package done integer rows given in this epoch
+---@field package order? oa.Matrix this epoch's, once it has begun
+---@overload fun(): oa.Matrix?, ...
+local Loader = { __name = "loader" }
+Loader.__index = Loader
+
+---@param caller string
+---@param matrices oa.Matrix[]
+---@param size integer
+---@param given? table
+---@return oa.data.Loader
+local function create(caller, matrices, size, given)
+  return setmetatable({
+    rows = countRows(caller, matrices),
+    batch = options.argument(caller, "the size", size, options.count()),
+    settings = options.check(caller, given, schema),
+    matrices = { table.unpack(matrices) },
+    epoch = 1,
+    done = 0,
+  }, Loader)
+end
+
+---@param self oa.data.Loader
+local function beginEpoch(self)
+  local makeOrder = self.settings.shuffle and randomOrder or oa.arange
+  self.order = oa.scope(state.makeOn, self.matrices[1]:device(), makeOrder, self.rows):keep()
+end
+
+---The next batch of this epoch, or nil after its last.
+---@param self oa.data.Loader
+---@return oa.Matrix?, ...
+local function takeBatch(self)
+  local length = math.min(self.batch, self.rows - self.done)
+  if length < (self.settings.dropLast and self.batch or 1) then
+    return nil
+  elseif not self.order then
+    beginEpoch(self)
+  end
+  local rows, batch = self.order:subscript { { self.done, self.done + length } }, {}
+  for index, matrix in ipairs(self.matrices) do
+    batch[index] = matrix:gather(rows:to(matrix:device()))
+  end
+  self.done = self.done + length
+  return table.unpack(batch)
+end
+
+---@param self oa.data.Loader
+---@param first? oa.Matrix
+---@return oa.Matrix?, ...
+local function endEpochUnless(self, first, ...)
+  if not first then
+    self.epoch, self.done, self.order = self.epoch + 1, 0, nil
+  end
+  return first, ...
+end
+
+-- So that `for x, y in loader do` runs to the end of the epoch.
+function Loader:__call()
+  return endEpochUnless(self, takeBatch(self))
+end
+
+---The next batch, from a new epoch if this one has none left.
+---@return oa.Matrix ...
+function Loader:next()
+  local batch = { self() }
+  if batch[1] then
+    return table.unpack(batch)
+  end
+  return self()
+end
+
+---The number of batches in an epoch.
+---@return integer
+function Loader:size()
+  return (self.settings.dropLast and math.floor or math.ceil)(self.rows / self.batch)
+end
+Loader.__len = Loader.size
+
+---The position, and this epoch's order if it is shuffled.
+---@return table<string, any>
+function Loader:stateDict()
+  local shuffle = self.settings.shuffle
+  local order = shuffle and self.order or nil
+  return { rows = self.rows, shuffle = shuffle, epoch = self.epoch, done = self.done, order = order }
+end
+
+---Goes on from a saved position. The batch size may have changed, but not the data's rows or `shuffle`.
+---@param saved table<string, any>
+function Loader:loadStateDict(saved)
+  options.argument("loadStateDict", "the state", saved, options.table())
+  local epoch = options.argument("loadStateDict", "the epoch", saved.epoch, options.count())
+  local done = options.argument("loadStateDict", "done", saved.done, options.natural())
+  for name, own in pairs { rows = self.rows, shuffle = self.settings.shuffle } do
+    if saved[name] ~= own then
+      raise(("loadStateDict: the loader has %s = %s, not %s"):format(name, tostring(own), options.show(saved[name])))
+    end
+  end
+  local needsOrder = saved.order ~= nil or saved.shuffle and done > 0
+  if done > self.rows or needsOrder and not options.hasShape(saved.order, { self.rows }) then
+    raise(("loadStateDict: the position or the order does not fit %d rows"):format(self.rows))
+  end
+  self.order = saved.order and saved.order:to(self.matrices[1]:device()):copy():keep()
+  self.epoch, self.done = epoch, done
+end
+
+---Gives the same `size` rows of each matrix at a time, epoch after epoch, and resumes from a checkpoint.
+---@param matrices oa.Matrix[] with equal first sizes
+---@param size integer
+---@param given? {shuffle?: boolean, dropLast?: boolean} `dropLast` leaves out a smaller last batch
+---@return oa.data.Loader
+function loader.new(matrices, size, given)
+  local self = create("data.loader", matrices, size, given)
+  if self:size() == 0 then
+    raise(("data.loader: %d rows make no batch of %d"):format(self.rows, self.batch))
+  end
+  return self
+end
+
+---Iterates once over the rows of some matrices, giving the same `size` rows of each at a time.
+---@param matrices oa.Matrix[] with equal first sizes
+---@param size integer
+---@param given? {shuffle?: boolean, dropLast?: boolean} `dropLast` leaves out a smaller last batch
+---@return fun(): oa.Matrix?, ...
+function loader.batches(matrices, size, given)
+  local self = create("data.batches", matrices, size, given)
+  beginEpoch(self)
+  return function() return takeBatch(self) end
+end
+
+return loader
