@@ -1,6 +1,8 @@
 // Opens the module: the private native tables and the built-in Lua library go into `package.preload`.
+#include <oa/oa_lua.h>
+
 #include "lua/binding.h"
-#include "lua/oa_lua.h"
+#include "lua/require.h"
 #include "lua/sources.h"
 
 static int open_native(lua_State *L) {
@@ -24,6 +26,7 @@ static int open_native(lua_State *L) {
 static int load_source(lua_State *L) {
   const oa_lua_source *source = lua_touserdata(L, lua_upvalueindex(1));
   if (luaL_loadbufferx(L, source->text, source->size, source->chunk_name, "t") != LUA_OK) return lua_error(L);
+  oa_lua_supply_require(L);
   lua_pushstring(L, source->module);
   lua_call(L, 1, 1);
   return 1;
