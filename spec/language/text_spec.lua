@@ -23,7 +23,7 @@ describe("data.text", function()
   it("names a file that it cannot read", function()
     local folder = support.temporaryFolder()
     assertFails(function() oa.data.text(folder .. "/absent.txt") end, "absent.txt", "No such file")
-    assertFails(function() oa.data.text(folder) end, folder, "directory")
+    assertFails(function() oa.data.text(folder) end, folder, "it is a folder")
   end)
 end)
 
