@@ -54,14 +54,17 @@ function support.listFolder(folder)
 end
 
 function support.readFile(path)
-  local file <close> = assert(io.open(path, "rb"))
-  return assert(file:read("a"))
+  local file = assert(io.open(path, "rb"))
+  local contents = assert(file:read("a"))
+  file:close()
+  return contents
 end
 
 ---Writes a file and returns its path.
 function support.writeFile(path, contents)
-  local file <close> = assert(io.open(path, "wb"))
+  local file = assert(io.open(path, "wb"))
   assert(file:write(contents))
+  assert(file:close())
   return path
 end
 

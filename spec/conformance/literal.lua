@@ -31,7 +31,7 @@ end
 function literal.download(matrix)
   local readable = WORD[matrix:dtype()] and matrix or oa.cast(oa.detach(matrix), "f32")
   local bytes, word, data, position = oa.copyToHost(readable), WORD[readable:dtype()], {}, 1
-  for i = 1, #bytes // string.packsize(word) do data[i], position = string.unpack(word, bytes, position) end
+  for i = 1, matrix:size() do data[i], position = string.unpack(word, bytes, position) end
   return literal.new(matrix:dtype(), matrix:shape(), data)
 end
 

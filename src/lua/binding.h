@@ -2,10 +2,8 @@
 #ifndef OA_LUA_BINDING_H
 #define OA_LUA_BINDING_H
 
-#include <lauxlib.h>
-#include <lua.h>
-
 #include "core/value.h"
+#include "lua/compat.h"
 
 typedef struct oa_lua_handle oa_lua_handle;
 
