@@ -10,7 +10,7 @@ enum { OA_MAX_ARGUMENTS = 24 };
 typedef enum {
   OA_ARG_OPERAND,           // .matrix
   OA_ARG_FLOAT,             // .matrix, of a float dtype
-  OA_ARG_WEIGHTS,           // .matrix, of a float dtype or quantized
+  OA_ARG_WEIGHTS,           // .matrix, which may be quantized
   OA_ARG_OPERAND_OR_NUMBER, // as given
   OA_ARG_OPERANDS,          // .matrices, from an array of at least one
   OA_ARG_MATRIX,            // .matrix, of any dtype of its own

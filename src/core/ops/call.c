@@ -10,7 +10,7 @@ typedef struct {
 static const char *const expectations[] = {
     [OA_ARG_OPERAND] = "a matrix",
     [OA_ARG_FLOAT] = "a float matrix",
-    [OA_ARG_WEIGHTS] = "a float matrix or quantized weights",
+    [OA_ARG_WEIGHTS] = "a matrix or quantized weights",
     [OA_ARG_OPERAND_OR_NUMBER] = "a matrix or a number",
     [OA_ARG_OPERANDS] = "an array of one or more matrices",
     [OA_ARG_MATRIX] = "a matrix",
@@ -81,8 +81,7 @@ static bool convert(oa_context *ctx, const oa_argument *spec, oa_value *value, c
   case OA_ARG_OPERAND:
   case OA_ARG_MATRIX: return m && admit(ctx, spec, m, facts);
   case OA_ARG_FLOAT: return m && oa_is_float(m->dtype) && admit(ctx, spec, m, facts);
-  case OA_ARG_WEIGHTS:
-    return (m ? oa_is_float(m->dtype) : value->type == OA_QUANTIZED) && admit(ctx, spec, value->matrix, facts);
+  case OA_ARG_WEIGHTS: return (m || value->type == OA_QUANTIZED) && admit(ctx, spec, value->matrix, facts);
   case OA_ARG_QUANTIZED: return value->type == OA_QUANTIZED && admit(ctx, spec, value->matrix, facts);
   case OA_ARG_INDICES: return m && !oa_is_float(m->dtype) && admit(ctx, spec, m, facts);
   case OA_ARG_OPERAND_OR_NUMBER: return m ? admit(ctx, spec, m, facts) : oa_is_number(*value);

@@ -1,5 +1,6 @@
 // Reading and writing at the positions that an index matrix gives.
 #include "core/ops/ops.h"
+#include "core/ops/quantized.h"
 
 // `x` stretched to `shape` and seen as [outer, count, inner].
 static oa_matrix *in_three_parts(oa_context *ctx, oa_matrix *x, oa_shape shape, int axis) {
@@ -59,6 +60,7 @@ oa_matrix *oa_gather_rows(oa_context *ctx, oa_matrix *x, oa_matrix *indices) {
 }
 
 static oa_value gather(oa_context *ctx, const oa_value *args) {
+  if (args[0].type == OA_QUANTIZED) return oa_of(oa_gather_quantized(ctx, args[0].matrix, args[1].matrix));
   return oa_of(oa_gather_rows(ctx, args[0].matrix, args[1].matrix));
 }
 
@@ -139,7 +141,7 @@ static oa_value scatter_along(oa_context *ctx, const oa_value *args) {
 #define INDICES OA_ARG(INDICES, indices)
 
 const oa_op oa_indexing_ops[] = {
-    OA_OP("gather", gather, 0, 0, "The rows of a table at the flattened indices.", OA_ARG(OPERAND, table), INDICES),
+    OA_OP("gather", gather, 0, 0, "The rows of a table at the flattened indices.", OA_ARG(WEIGHTS, table), INDICES),
     OA_OP("gatherBwd", gather_backward, 0, OA_NO_GRADIENT, "The gradient of gather.", INDICES, OA_ARG(FLOAT, dOut),
           OA_ARG(INTEGER, vocabSize), OA_ARG(INTEGER, embedDim)),
     OA_OP("gatherLastDim", gather_last_dim, 0, 0, "The elements of each row at that row's indices.", OA_ARG(OPERAND, x),
