@@ -108,5 +108,6 @@ int oa_lua_backward(lua_State *L);
 
 int oa_lua_open_files(lua_State *L);
 int oa_lua_open_images(lua_State *L);
+int oa_lua_open_patterns(lua_State *L);
 
 #endif
