@@ -62,6 +62,7 @@ describe("GGUF", function()
     local path = support.temporaryFolder() .. "/w.gguf"
     support.writeFile(path, file({}, { tensor("w", { 1024, 300 }, Q8_0, 0) }, data))
     local mapped = oa.load(path, { mmap = true }).w
+    assert.truthy(support.readFile("/proc/self/maps"):find(path, 1, true))
     os.remove(path)
     local x = oa.randN { 1024 }
     assert.same(oa.matMulNt(x, q):toTable(), oa.matMulNt(x, mapped):toTable())

@@ -5,6 +5,11 @@ local support = require "spec.matrix.support"
 local assertClose, assertFails = support.assertClose, support.assertFails
 local reference = oa.load("spec/fixtures/quantized.safetensors")
 
+---Values that rounding to 8 bits a block leaves as they are, so that their products are those of f32.
+local function eightBitValues(shape)
+  return oa.randN(shape):quantize("q8"):dequantize()
+end
+
 support.onEveryDevice("quantized weights", function(device)
   before_each(function() oa.setRngSeed(1) end)
 
@@ -28,8 +33,8 @@ support.onEveryDevice("quantized weights", function(device)
       for _, weights in ipairs { { 1, 1 }, { 37, 64 }, { 70, 333 } } do
         local q = oa.randN(weights):quantize(format)
         local w, width = q:dequantize(), weights[2]
-        for _, shape in ipairs { { width }, { 0, width }, { 7, width }, { 4, 8, width }, { 3, 15, width } } do
-          local x = oa.randN(shape):flip():requiresGrad(true)
+        for _, shape in ipairs { { width }, { 0, width }, { 2, width }, { 7, width }, { 4, 8, width }, { 3, 15, width } } do
+          local x = eightBitValues(shape):flip():copy():flip():requiresGrad(true)
           local y = oa.matMulNt(x, q)
           assertClose(oa.matMulNt(x, w), y, 1e-4)
           local dy = oa.randN(y:shape())
@@ -40,8 +45,43 @@ support.onEveryDevice("quantized weights", function(device)
     end)
 
     it(format .. " multiplies long rows that start anywhere", function()
-      local q, x = oa.randN { 3, 8256 }:quantize(format), oa.randN { 8257 }[{ { 1 } }]
+      local q, x = oa.randN { 3, 8256 }:quantize(format), eightBitValues { 8256 }:pad { { 1, 0 } }[{ { 1 } }]
       assertClose((q:dequantize() * x):reduceSum(1), oa.matMulNt(x, q), 1e-4)
+    end)
+
+    it(format .. " multiplies any values within the bound for rounding x", function()
+      local q = oa.randN { 21, 96 }:quantize(format)
+      local w = q:dequantize()
+      for _, magnitude in ipairs { 1e-38, 1e-6, 1, 1e20 } do
+        local blocks = (oa.randN { 5, 3, 32 } * 2):exp() * oa.randN { 5, 3, 32 } * magnitude
+        local slack = (blocks:abs():reduceMax(2):reshape { 5, 3, 1 } / 225 + 4e-6 + oa.zeros { 32 }):reshape { 5, 96 }
+        local x = blocks:reshape { 5, 96 }
+        local excess = (oa.matMulNt(x, q) - oa.matMulNt(x, w)):abs() - oa.matMulNt(slack, w:abs())
+        assert.is_true(excess:max():scalar() <= 0)
+      end
+    end)
+
+    it(format .. " lets a NaN or an infinity spoil its own row alone", function()
+      local q = oa.randN { 9, 64 }:quantize(format)
+      for _, rows in ipairs { 2, 5 } do
+        for _, value in ipairs { 0 / 0, math.huge } do
+          local x = oa.ones { rows, 64 }
+          x[{ 1, 40 }] = value
+          for row, results in ipairs(oa.matMulNt(x, q):toTable()) do
+            for _, result in ipairs(results) do assert.equal(row ~= 2, result - result == 0) end
+          end
+        end
+      end
+    end)
+
+    it(format .. " gives rows by their indices", function()
+      local q, ids = oa.randN { 9, 45 }:quantize(format), oa.matrix({ { 8, 0 }, { 3, 8 } }, "i32")
+      assert.same(oa.gather(q:dequantize(), ids):toTable(), oa.gather(q, ids):toTable())
+      assert.same({ 0, 45 }, oa.gather(q, oa.zeros({ 0 }, "i32")):shape())
+      assertFails(function()
+        oa.gather(q, ids + 1)
+        oa.sync()
+      end, "gather", "9 is outside [0, 9)")
     end)
 
     it(format .. " refuses what a block cannot hold", function()
@@ -77,11 +117,23 @@ describe("quantized weights", function()
   it("are multiplied in slabs when they are large", function()
     oa.setRngSeed(1)
     local q = oa.randN { 4200, 1000 }:quantize("q8")
-    local w, x, dy = q:dequantize(), oa.randN { 33, 1000 }:requiresGrad(true), oa.randN { 33, 4200 }
+    local w, x, dy = q:dequantize(), eightBitValues { 33, 1000 }:requiresGrad(true), oa.randN { 33, 4200 }
     local y = oa.matMulNt(x, q)
     oa.sum(y * dy):backward()
     assert.is_true((y - oa.matMulNt(x, w)):abs():max():scalar() < 1e-3)
     assert.is_true((x:grad() - oa.linearDataBwd(dy, w)):abs():max():scalar() < 1e-3)
+  end)
+
+  it("give a row the same bits on the CPU, alone or among any others", function()
+    for _, format in ipairs { "q8", "q4" } do
+      local q, x = oa.randN { 27, 1500 }:quantize(format), oa.randN { 171, 1500 }
+      local together = oa.matMulNt(x, q)
+      for first = 0, 168, 3 do
+        for _, rows in ipairs { { first, first + 1 }, { first + 1, first + 3 } } do
+          assert.same(together[{ rows }]:toTable(), oa.matMulNt(x[{ rows }], q):toTable())
+        end
+      end
+    end
   end)
 
   it("refuse bad arguments", function()
@@ -90,6 +142,7 @@ describe("quantized weights", function()
     assertFails(function() m:quantize("q5") end, "quantize: format must be 'q8' or 'q4', got 'q5'")
     assertFails(function() m:cast("f16"):quantize("q8") end, "quantize: m must be f32")
     assertFails(function() oa.ones { 2, 0 }:quantize("q8") end, "quantize: the width of m")
+    assertFails(function() oa.gather(m[0]:quantize("q8"), oa.zeros({ 1 }, "i32")) end, "gather: ", "rank 2")
     assertFails(function() oa.dequantize(m) end, "dequantize: q must be the result of quantize")
     assertFails(function() oa.matMulNt(m:cast("f64"), q) end, "matMulNt: x must be f32")
     assertFails(function() oa.matMulNt(oa.ones { 2, 31 }, q) end, "matMulNt: ", "[2, 31]", "[2, 32]")

@@ -13,7 +13,8 @@ static inline int64_t oa_block_bytes(oa_quantization format) {
 // `blocks` is u8 [N, K / OA_BLOCK_LENGTH * oa_block_bytes]; K is a multiple of OA_BLOCK_LENGTH; the rest are f32.
 // quantize: blocks <- x [N, K]. A value that is not finite, or a scale that overflows f16, is an error.
 // dequantize: x [N, K] <- blocks. `x` is a new matrix, and so aligned.
-// quantized_product: y [rows, N] <- x [rows, K], blocks: x times the transpose of the weights. Meant for few rows.
+// quantized_product: y [rows, N] <- x [rows, K], blocks: x times the transpose of the weights.
+// It may round each block of x to 8 bits, as the CPU does.
 typedef struct {
   oa_quantization format;
 } oa_quantized_params;

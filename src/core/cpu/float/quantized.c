@@ -1,25 +1,10 @@
-// Q8_0 and Q4_0 blocks: encoding, decoding, and products that decode the weights in registers.
-#include "core/kernels/quantized.h"
-#include "core/cpu/rows.h"
+// Encoding and decoding Q8_0 and Q4_0 blocks.
+#include "core/cpu/float/blocks.h"
 
-#if defined(__AVX2__)
-#include <immintrin.h>
-#endif
-
-enum { LENGTH = OA_BLOCK_LENGTH, HALF = LENGTH / 2, PARTS = LENGTH / LANES, MOST_ROWS = 4 };
+enum { PARTS = LENGTH / LANES };
 
 static oa_quantization format_of(const oa_launch *launch) {
   return ((const oa_quantized_params *)launch->params.data)->format;
-}
-
-// Magnitudes order as their bits do, with NaN above infinity.
-FUNCTION float largest_magnitude(const float *values) {
-  int32_t largest = 0;
-  for (int j = 0; j < LENGTH; j++) {
-    int32_t bits = (int32_t)oa_float_bits(values[j]) & INT32_MAX;
-    largest = bits > largest ? bits : largest;
-  }
-  return oa_bits_float((uint32_t)largest);
 }
 
 FUNCTION float scale_for(oa_quantization format, const float *values, float largest) {
@@ -84,12 +69,10 @@ FUNCTION vector_bits load_bytes(const uint8_t *bytes) {
 }
 
 FUNCTION real scale_of(const uint8_t *block) {
-  uint16_t stored;
-  memcpy(&stored, block, sizeof stored);
 #if defined(__AVX2__)
-  return _cvtsh_ss(stored);
+  return _cvtsh_ss(stored_scale(block));
 #else
-  return oa_from_f16(stored);
+  return oa_from_f16(stored_scale(block));
 #endif
 }
 
@@ -118,58 +101,4 @@ static void decode_blocks(const void *context, int64_t first, int64_t end, void 
 
 void VARIANT(oa_cpu_dequantize)(oa_cpu *cpu, const oa_launch *launch) {
   oa_cpu_for(cpu, oa_elements(launch->outputs.items[0]) / LENGTH, oa_cpu_grain(LENGTH), 0, decode_blocks, launch);
-}
-
-// One row of weights against `rows` rows of x, which share the decoding.
-FUNCTION void dot_rows(const oa_quantization format, const int rows, real *y, int64_t y_row, const real *x,
-                       int64_t width, const uint8_t *block) {
-  vector sums[MOST_ROWS] = {{0}};
-  for (int64_t k = 0; k < width; k += LENGTH, block += oa_block_bytes(format)) {
-    vector terms[MOST_ROWS] = {{0}};
-#pragma GCC unroll 8
-    for (int part = 0; part < PARTS; part++) {
-      vector codes = codes_of(format, block, part);
-#pragma GCC unroll 4
-      for (int row = 0; row < rows; row++) {
-        vector term = codes * load(x + row * width + k + part * LANES);
-        terms[row] = part == 0 ? term : terms[row] + term;
-      }
-    }
-    real scale = scale_of(block);
-#pragma GCC unroll 4
-    for (int row = 0; row < rows; row++) sums[row] += scale * terms[row];
-  }
-#pragma GCC unroll 4
-  for (int row = 0; row < rows; row++) y[row * y_row] = sum_of_lanes(sums[row]);
-}
-
-// Columns [first, end) of `rows` rows of the result, from `row` on.
-FUNCTION void multiply_rows(const oa_launch *launch, const int rows, int64_t row, int64_t first, int64_t end) {
-  int64_t width = oa_size(launch->inputs.items[0], 1), outputs = oa_size(launch->outputs.items[0], 1);
-  int64_t row_bytes = oa_size(launch->inputs.items[1], 1);
-  const real *x = (const real *)oa_cpu_input(launch, 0) + row * width;
-  const uint8_t *blocks = oa_cpu_input(launch, 1);
-  real *y = (real *)oa_cpu_output(launch, 0) + row * outputs;
-  for (int64_t n = first; n < end; n++) {
-    if (format_of(launch) == OA_Q8) {
-      dot_rows(OA_Q8, rows, y + n, outputs, x, width, blocks + n * row_bytes);
-    } else {
-      dot_rows(OA_Q4, rows, y + n, outputs, x, width, blocks + n * row_bytes);
-    }
-  }
-}
-
-// A range of weight rows stays in cache while the rows of x pass by.
-static void multiply_columns(const void *context, int64_t first, int64_t end, void *scratch) {
-  (void)scratch;
-  const oa_launch *launch = context;
-  int64_t rows = oa_size(launch->inputs.items[0], 0), row = 0;
-  for (; row + MOST_ROWS <= rows; row += MOST_ROWS) multiply_rows(launch, MOST_ROWS, row, first, end);
-  for (; row + 2 <= rows; row += 2) multiply_rows(launch, 2, row, first, end);
-  if (row < rows) multiply_rows(launch, 1, row, first, end);
-}
-
-void VARIANT(oa_cpu_quantized_product)(oa_cpu *cpu, const oa_launch *launch) {
-  int64_t grain = oa_round_up(oa_cpu_grain(oa_size(launch->inputs.items[0], 1) / 4), OA_CPU_ALIGNMENT / sizeof(real));
-  oa_cpu_for(cpu, oa_size(launch->outputs.items[0], 1), grain, 0, multiply_columns, launch);
 }
