@@ -108,7 +108,7 @@ describe("the REPL", function()
   end)
 
   it("stops at the first error when it is not prompting", function()
-    assertFailure("^stdin:1: first.*main chunk\n$", withInput "error 'first'\nprint 'second'\n")
+    assertFailure("^stdin:1: first\n$", withInput "error 'first'\nprint 'second'\n")
   end)
 end)
 

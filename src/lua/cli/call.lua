@@ -1,17 +1,16 @@
 -- Runs the user's code: interruptibly, and with errors as the user should read them.
 local process = require "oa.native.process"
 
----Drops the frames below the user's code, which are the binary's own.
----@param message string
----@return string
-local function trimTraceback(message)
-  local trimmed = message:gsub("\n\t%[C%]: in function 'oa%.native%.process%.run'.*", "")
-  return (trimmed:gsub("\nstack traceback:$", ""))
-end
+local getTraceback, pcall, tostring = debug.traceback, pcall, tostring -- a script may remove the globals
 
-local function finish(ok, ...)
-  if ok then return true, ... end
-  return false, trimTraceback(...)
+---Adds a hint and a traceback, without the frames below the user's code, which are the binary's own.
+---@param problem any
+---@return string
+local function describe(problem)
+  local message = tostring(problem)
+  local hinted, longer = pcall(function() return require("oa.binary.hints").explain(message) end)
+  local traceback = getTraceback("", 3):gsub("\n\t%[C%]: in function 'oa%.native%.process%.run'.*", "")
+  return (hinted and longer or message) .. traceback:gsub("\nstack traceback:$", "")
 end
 
 ---As pcall, but Ctrl-C raises "interrupted", and an error comes back as text with a traceback.
@@ -19,5 +18,5 @@ end
 ---@return boolean ok
 ---@return any ... the results, or the message
 return function(fn, ...)
-  return finish(process.run(fn, ...))
+  return process.run(describe, fn, ...)
 end

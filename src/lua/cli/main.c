@@ -1,10 +1,11 @@
 // The oa-lua binary: makes a Lua state with the library preloaded and hands the command line to main.lua.
-#include "lua/cli/process.h"
-#include "lua/oa_lua.h"
+#include "lua/cli/http.h"
+#include "lua/cli/modules.h"
 #include "lua/sources.h"
 
 #include <lauxlib.h>
 #include <lualib.h>
+#include <oa/oa_lua.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,11 +17,16 @@ static int load_source(lua_State *L) {
 }
 
 static void preload_modules(lua_State *L) {
+  static const luaL_Reg modules[] = {
+      {"oa", luaopen_oa},
+      {"oa.native.process", oa_lua_open_process},
+      {"oa.native.http", oa_lua_open_http},
+      {"oa.native.editor", oa_lua_open_editor},
+      {"oa.native.reference", oa_lua_open_reference},
+      {NULL, NULL},
+  };
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-  lua_pushcfunction(L, luaopen_oa);
-  lua_setfield(L, -2, "oa");
-  lua_pushcfunction(L, oa_lua_open_process);
-  lua_setfield(L, -2, "oa.native.process");
+  luaL_setfuncs(L, modules, 0);
   for (const oa_lua_source *source = oa_binary_sources; source->module; source++) {
     lua_pushlightuserdata(L, (void *)source);
     lua_pushcclosure(L, load_source, 1);

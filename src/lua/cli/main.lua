@@ -1,6 +1,7 @@
--- The command line of oa-lua: that of `lua`, and three long options.
+-- The command line of oa-lua: that of `lua`, and four long options.
 local call = require "oa.binary.call"
 local process = require "oa.native.process"
+local typed = require "oa.binary.typed"
 
 local VERSION = "oa-lua 0.1.0 (" .. _VERSION .. ")"
 local USAGE = [=[
@@ -16,6 +17,7 @@ Lua 5.4 with matrices and neural networks built in: `require "oa"`. With no scri
   -W             turn warnings on
   -v, --version  print the version
   --devices      list the devices that can compute
+  --annotations  print the library's types, for lua-language-server
   -h, --help     print this help
   --             end the options
   -              end the options and run standard input as the script
@@ -27,6 +29,7 @@ local SWITCHES = {
   ["-v"] = "version",
   ["--version"] = "version",
   ["--devices"] = "devices",
+  ["--annotations"] = "annotations",
   ["-h"] = "help",
   ["--help"] = "help",
 }
@@ -93,7 +96,10 @@ local function runInit()
 end
 
 local ACTIONS = {
-  ["-e"] = function(code) return runChunk(load(code, "=(command line)")) end,
+  ["-e"] = function(code)
+    typed["=(command line)"] = code
+    return runChunk(load(code, "=(command line)"))
+  end,
   ["-l"] = function(request)
     local global, name = request:match("^(.-)=(.*)")
     local ok, module = call(require, name or request)
@@ -105,6 +111,11 @@ local ACTIONS = {
     return true
   end,
 }
+
+local function printAnnotations()
+  assert(io.stdout:write(require("oa.binary.annotations")()))
+  assert(io.stdout:flush())
+end
 
 local function listDevices()
   for _, device in ipairs(require("oa").devices()) do
@@ -131,6 +142,7 @@ return function(words)
     io.stdout:write(USAGE)
     return true
   end
+  if switches.annotations then return report(call(printAnnotations)) end
 
   local prompting = switches.interactive or (hasNoWork(command) and process.isTerminal("stdin"))
   if switches.version or prompting then print(VERSION) end

@@ -1,13 +1,22 @@
 // Ctrl-C and terminals. A signal handler may do nothing to Lua but set a hook, so the hook raises the error.
-#include "lua/cli/process.h"
+#include "lua/binding.h"
+#include "lua/cli/modules.h"
 
-#include <lauxlib.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-static lua_State *volatile running;   // the coroutine that Ctrl-C stops
-static volatile sig_atomic_t pending; // Ctrl-C came and is not raised yet
-static volatile sig_atomic_t trapped; // a signal came after trapInterrupt()
+static const char INTERRUPTED[] = "interrupted";
+
+// Two presses of Ctrl-C within this time insist. One that has had no effect for so long never will.
+static const double PATIENCE_SECONDS = 2;
+
+static lua_State *volatile running;     // the coroutine that Ctrl-C stops
+static atomic_bool pending;             // Ctrl-C came and is not raised yet
+static volatile sig_atomic_t insisting; // it is raised again and again, so that no pcall can hold it
+static volatile sig_atomic_t trapped;   // a signal came after trapInterrupt()
+static volatile double pressed_at;      // when `pending` was last set during this run, or 0
 
 static void handle(int number, void (*handler)(int), int flags) {
   struct sigaction action = {.sa_handler = handler, .sa_flags = flags};
@@ -17,25 +26,39 @@ static void handle(int number, void (*handler)(int), int flags) {
 
 static void raise_interrupt(lua_State *L, lua_Debug *where) {
   (void)where;
-  lua_sethook(L, NULL, 0, 0);
-  if (!pending) return;
-  pending = 0;
-  lua_pushliteral(L, "interrupted");
+  if (!pending || !insisting) lua_sethook(L, NULL, 0, 0);
+  if (!atomic_exchange(&pending, pending && insisting)) return;
+  lua_pushstring(L, INTERRUPTED);
   lua_error(L);
 }
 
 static void set_running(lua_State *L) {
   running = L;
-  if (pending) lua_sethook(L, raise_interrupt, LUA_MASKCOUNT, 1);
+  if (pending && L) lua_sethook(L, raise_interrupt, LUA_MASKCOUNT, 1);
 }
 
 static void on_interrupt(int number) {
-  if (pending) { // Lua has not run since the last Ctrl-C: the user wants out
+  double now = oa_clock();
+  bool recent = pressed_at > 0 && now - pressed_at < PATIENCE_SECONDS;
+  if (pending && !recent) { // stuck in C, and the user wants out
     handle(number, SIG_DFL, 0);
     raise(number);
   }
-  pending = 1;
+  if (!pending) pressed_at = now;
+  insisting = recent;
+  pending = true;
   set_running(running);
+}
+
+static const char *reason_to_stop(void *unused) {
+  (void)unused;
+  return pending ? INTERRUPTED : NULL;
+}
+
+static void forget_interrupt(void) {
+  pending = false;
+  insisting = false;
+  pressed_at = 0;
 }
 
 // Without SA_RESTART, so that Ctrl-C also ends a wait for input.
@@ -56,32 +79,41 @@ int __real_lua_resume(lua_State *L, lua_State *from, int arguments, int *results
 int __wrap_lua_resume(lua_State *L, lua_State *from, int arguments, int *results) {
   lua_State *resumer = running;
   if (!resumer) return __real_lua_resume(L, from, arguments, results);
+  double earlier_press = pressed_at;
   set_running(L);
   int status = __real_lua_resume(L, from, arguments, results);
+  // A scheduler would carry on after the coroutine that Ctrl-C has killed, so the resumer is stopped too.
+  if (status == LUA_ERRRUN && pressed_at != earlier_press) pending = true;
   set_running(resumer);
   return status;
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-static int add_traceback(lua_State *L) {
-  luaL_traceback(L, L, luaL_tolstring(L, 1, NULL), 1);
+// An op that Ctrl-C stopped raises before the hook can, and in its own words.
+static int describe_error(lua_State *L) {
+  if (atomic_exchange(&pending, false)) lua_pushstring(L, INTERRUPTED);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, -2);
+  lua_call(L, 1, 1);
   return 1;
 }
 
-// run(fn, ...): as pcall, but Ctrl-C raises "interrupted" in `fn`, and an error comes back as text with a traceback.
+// run(describe, fn, ...): as xpcall with its first two arguments exchanged, but Ctrl-C raises "interrupted" in `fn`.
+// The handler stays in place afterwards, so that a late press does not end a REPL.
 static int run(lua_State *L) {
-  luaL_checkany(L, 1);
-  int arguments = lua_gettop(L) - 1;
-  lua_pushcfunction(L, add_traceback);
-  lua_insert(L, 1);
+  luaL_checkany(L, 2);
+  lua_pushvalue(L, 1);
+  lua_pushcclosure(L, describe_error, 1);
+  lua_replace(L, 1);
 
   trapped = 0;
+  forget_interrupt();
   set_running(L);
   handle_as_usual();
-  int status = lua_pcall(L, arguments, LUA_MULTRET, 1);
-  handle(SIGINT, SIG_DFL, 0);
-  handle(SIGTERM, SIG_DFL, 0);
-  pending = 0;
+  int status = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1);
+  set_running(NULL);
+  handle_as_usual();
+  forget_interrupt();
 
   luaL_checkstack(L, 1, "too many results");
   lua_pushboolean(L, status == LUA_OK);
@@ -109,10 +141,26 @@ static int is_terminal(lua_State *L) {
   return 1;
 }
 
+// columns(): the width of the terminal on standard output, or the customary one.
+static int columns(lua_State *L) {
+  struct winsize size;
+  lua_pushinteger(L, ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80);
+  return 1;
+}
+
 int oa_lua_open_process(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"run", run}, {"trapInterrupt", trap_interrupt}, {"interrupted", interrupted}, {"isTerminal", is_terminal}, {0},
+      {"run", run},
+      {"trapInterrupt", trap_interrupt},
+      {"interrupted", interrupted},
+      {"isTerminal", is_terminal},
+      {"columns", columns},
+      {0},
   };
+  oa_lua_push_upvalues(L);
+  const oa_lua_state *state = lua_touserdata(L, -OA_LUA_UPVALUES);
+  state->ctx->host.should_stop = reason_to_stop;
+
   luaL_newlib(L, functions);
   // For `-E`: where modules are sought when the environment is ignored.
   lua_pushliteral(L, LUA_PATH_DEFAULT);

@@ -1,58 +1,65 @@
 -- The read-eval-print loop.
+local Input = require "oa.binary.input"
+local Session = require "oa.binary.session"
 local call = require "oa.binary.call"
+local inspect = require "oa.binary.inspect"
+local terminal = require "oa.binary.terminal"
+local typed = require "oa.binary.typed"
 
-local CHUNK_NAME = "=stdin"
-
----@param problem string? a syntax error
-local function isUnfinished(problem)
-  return problem ~= nil and problem:match("<eof>$") ~= nil
-end
-
----Compiles an entry as an expression or else as statements. Each entry is its own chunk, so a `local` that opens it
----would be gone by the next one: it becomes a global instead, and pasted scripts work.
----@param entry string
----@return function? chunk
----@return string? problem
-local function compile(entry)
-  local expression, expressionProblem = load("return " .. entry, CHUNK_NAME)
-  if expression then return expression end
-  local chunk, problem = load(entry, CHUNK_NAME)
-  if not chunk and isUnfinished(expressionProblem) then return nil, expressionProblem end
-  local declaration = chunk and entry:match("^%s*local%s+(.*)")
-  if not declaration then return chunk, problem end
-  declaration = declaration:gsub("^([%w_,%s]+)<%s*const%s*>", "%1")
-  return load(declaration, CHUNK_NAME) or load(declaration .. "\n= nil", CHUNK_NAME) or chunk
-end
-
----Reads lines until they make a whole entry.
----@param prompting boolean
----@return function? chunk
----@return string? problem neither at the end of the input
-local function readEntry(prompting)
-  local entry, chunk, problem
-  repeat
-    if prompting then
-      io.stdout:write(entry and ">> " or "> ")
-      io.stdout:flush()
-    end
-    local line = io.stdin:read("l")
-    if not line then return nil, problem end
-    entry = entry and entry .. "\n" .. line or line
-    chunk, problem = compile(entry)
-  until not isUnfinished(problem)
-  return chunk, problem
-end
-
-local function printResults(ok, ...)
-  if not ok or select("#", ...) == 0 then return ok, ... end
-  return call(print, ...)
-end
-
+---Defines `oa` and `help`, and `nn` and `optim`, unless a script has taken those names.
 local function defineGlobals()
   local oa = require "oa"
-  for name, value in pairs { oa = oa, nn = oa.nn, optim = oa.optim } do
+  local function help(...) return require "oa.binary.help"(...) end
+  for name, value in pairs { oa = oa, nn = oa.nn, optim = oa.optim, help = help } do
     if rawget(_G, name) == nil then rawset(_G, name, value) end
   end
+end
+
+---Leaves out a traceback that shows no function of the user's but the entry itself.
+---@param message string
+---@return string
+local function shorten(message)
+  local headline, traceback = message:match("^(.*)\nstack traceback:(.*)$")
+  if not headline then return message end
+  local _, userFrames = traceback:gsub("\n\t[^[(.]", "")
+  return userFrames > 1 and message or headline
+end
+
+---@param text string
+local function complain(text)
+  io.stdout:flush()
+  io.stderr:write(terminal.styled("stderr", "red", text), "\n")
+end
+
+local function show(...)
+  if select("#", ...) > 0 then print(inspect(...)) end
+end
+
+local function showResults(ok, ...)
+  if not ok then return ok, ... end
+  return call(show, ...)
+end
+
+---A misspelt name that is only printed, or given to `help`, causes no error that could carry a hint.
+---@param session oa.binary.Session
+---@param code string
+local function checkSpelling(session, code)
+  local path = code:match("^return%s+help%s*%(%s*([%w_.]+)%s*%)%s*$") or code:match("^return%s+([%w_.]+)%s*$")
+  local hint = path and require("oa.binary.hints").forPath(path, function(name) return session:lookUp(name) end)
+  if hint then complain(hint) end
+end
+
+---@param session oa.binary.Session
+---@param code string
+---@return string? problem
+local function evaluate(session, code)
+  typed[Session.chunkName] = code .. "\n" .. (typed[Session.chunkName] or ""):sub(1, 10000)
+  local entry, problem = session:compile(code)
+  if not entry then return problem end
+  local ok, message = showResults(call(entry))
+  if not ok then return shorten(message) end
+  call(checkSpelling, session, code)
+  return nil
 end
 
 ---Runs standard input entry by entry. Without prompts nobody is there to mend an error, so the first ends the run.
@@ -60,19 +67,21 @@ end
 ---@return boolean succeeded
 return function(prompting)
   defineGlobals()
+  local session = Session.new()
+  local input = Input.new(session, prompting)
   while true do
-    local wasRead, chunk, problem = call(readEntry, prompting)
-    if wasRead and chunk then
-      local ok, message = printResults(call(chunk))
-      problem = not ok and message
+    local wasRead, code, problem = call(input.nextEntry, input)
+    if wasRead and code then
+      problem = evaluate(session, code)
     elseif not problem then -- Ctrl-C drops the entry, and Ctrl-D leaves
       if prompting then io.stdout:write("\n") end
       if wasRead or not prompting then return wasRead end
+      input:discard()
     end
     if problem then
-      io.stdout:flush()
-      io.stderr:write(problem, "\n")
+      complain(problem)
       if not prompting then return false end
+      input:discard()
     end
   end
 end

@@ -31,7 +31,13 @@ local PROVIDERS = {
   loadCheckpoint = "oa.checkpoint",
 }
 
+local lazyNames = {}
+for _, names in ipairs { SUBMODULES, PROVIDERS } do
+  for name in pairs(names) do lazyNames[name] = true end
+end
+
 return setmetatable(oa, {
+  lazyNames = lazyNames, -- for completion and help
   __index = function(_, name)
     local value = SUBMODULES[name] and require("oa." .. name) or PROVIDERS[name] and require(PROVIDERS[name])[name]
     if value then oa[name] = value end

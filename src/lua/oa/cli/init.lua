@@ -34,12 +34,20 @@ local function parseAndRun(command, main)
   end
 end
 
+---Adds the binary's spelling hint to an error.
+---@param problem any
+---@return any
+local function explain(problem)
+  local available, hints = pcall(require, "oa.binary.hints")
+  return available and hints.explain(problem) or problem
+end
+
 ---Parses the script's arguments and calls `main` with the value of every flag and the set of those that were given.
 ---`--help` prints the usage instead. An error is printed without a traceback, and the process exits with status 1.
 ---@param command oa.cli.Command
 ---@param main fun(flags: table<string, any>, given: table<string, true>)
 function cli.run(command, main)
-  local ok, problem = pcall(parseAndRun, command, main)
+  local ok, problem = xpcall(function() parseAndRun(command, main) end, explain)
   if not ok then
     io.stdout:flush()
     io.stderr:write(process.isTerminal "stderr" and "\r\27[K" or "", tostring(problem), "\n")

@@ -1,0 +1,112 @@
+-- `help` and the editor annotations. `make lint` checks the annotations with lua-language-server itself.
+local oa = require "oa"
+local catalogue = require "oa.binary.reference.catalogue"
+local conformance = require "spec.conformance"
+local literal = require "spec.conformance.literal"
+local natives = require "oa.binary.reference.natives"
+local support = require "spec.support"
+
+local function help(...)
+  local printed
+  local original = print
+  _G.print = function(text) printed = text end
+  local ok, problem = pcall(require "oa.binary.help", ...)
+  _G.print = original
+  assert(ok, problem)
+  return (printed:gsub("\27%[%dm", ""):gsub("%s+", " "))
+end
+
+local function assertHolds(text, ...)
+  for _, part in ipairs { ... } do assert.matches(part, text, 1, true) end
+end
+
+local function namesThat(isFaulty)
+  local faulty = {}
+  for _, entry in ipairs(catalogue.entries) do
+    if isFaulty(entry) then faulty[#faulty + 1] = entry.name end
+  end
+  return faulty
+end
+
+describe("help", function()
+  it("gives an op's arguments, defaults and contract", function()
+    assertHolds(help(oa.conv2d), "oa.conv2d(x, ", "groups = 1)", "The convolution of images.", "[N, C, H, W]")
+  end)
+
+  it("gives a module's and an optimizer's options", function()
+    assertHolds(help(oa.nn.Linear), "oa.nn.Linear(inputs, outputs, options?)", "bias = true")
+    assertHolds(help(oa.nn.Conv2d), "(inputs, outputs, kernel, options?)", "stride = 1")
+    assertHolds(help(oa.optim.AdamW), "oa.optim.AdamW(parameters, options?)", "betas = {0.9, 0.999}", "0.01")
+  end)
+
+  it("lists the methods of an object, and describes each", function()
+    local model = oa.nn.Linear(1, 1)
+    local optimizer = oa.optim.SGD(model:parameters())
+    assertHolds(help(model), "oa.nn.Linear(", "stateDict()")
+    assertHolds(help(optimizer), "setLr(lr)")
+    assertHolds(help(model.loadStateDict), "oa.nn.Module:loadStateDict(dict, options?)")
+    assertHolds(help(oa.ones { 1 }), "softmax", "toTable")
+  end)
+
+  it("searches for a word", function()
+    assertHolds(help "pool", "oa.maxPool2d", "oa.nn.AvgPool2d")
+    assert.equal(help(oa.nn.GRU), help "nn.GRU")
+    assertHolds(help "tranpose", 'did you mean "transpose"')
+  end)
+
+  it("takes any value", function()
+    for _, value in ipairs { 1, true, {}, print, help, io.stdout, string, oa, oa.nn.Module:extend "Mine" } do
+      assert.matches("%a", help(value))
+    end
+    assertHolds(help(), "help(oa.conv2d)")
+    assertHolds(help(nil), "no help on nil")
+  end)
+
+  it("has words for every public function and class", function()
+    assert.same({}, namesThat(function(entry)
+      assertHolds(help(entry.name), entry.name)
+      return not entry.members and entry.signature.summary == "" and not entry.passage
+    end))
+  end)
+end)
+
+describe("the annotations", function()
+  it("are Lua that defines every public name", function()
+    local declared = assert(load((support.run(support.binary .. " --annotations"))))()
+    assert.same({}, namesThat(function(entry)
+      local stub = require("oa.binary.names").follow(entry.name, function() return declared end)
+      return entry.name:match("^oa") and entry.kind ~= "constant" and type(stub) ~= type(entry.value)
+    end))
+  end)
+
+  it("have types for every C function", function()
+    assert.same({}, namesThat(function(entry)
+      local isC = entry.kind == "function" and debug.getinfo(entry.value, "S").what == "C"
+      return isC and entry.signature.summary == "" and not natives.functions[entry.name]
+    end))
+  end)
+
+  it("give each op the kind of result that its cases have", function()
+    local function fits(declared, result)
+      if literal.is(result) then return declared == "oa.Matrix" end
+      if type(result) == "number" then return declared == "number" or declared == "integer" end
+      if type(result) == "string" then return declared == "string" or declared == "oa.Dtype" end
+      for field in pairs(result) do
+        local expected = type(field) == "number" and "%[%]$" or "%f[%w]" .. field .. ":"
+        if not (declared:match(expected) or declared:match("^table")) then return false end
+      end
+      return true
+    end
+    local wrong = {}
+    for _, file in ipairs(conformance.files()) do
+      for _, op in ipairs(conformance.load(file)) do
+        local declared = catalogue.byValue[oa[op.name]]
+        for _, case in ipairs(declared and op.cases or {}) do
+          local result = declared.signature.results[1]
+          if case.expect and not fits(result and result.type or "", case.expect) then wrong[op.name] = true end
+        end
+      end
+    end
+    assert.same({}, wrong)
+  end)
+end)

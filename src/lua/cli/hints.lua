@@ -1,0 +1,86 @@
+-- Suggests the name that was meant. A missing name stays nil, as feature tests need; the hint comes with the error
+-- that using it causes, from the failing code's text and the values of its variables.
+
+local names = require "oa.binary.names"
+local typed = require "oa.binary.typed"
+
+local hints = {}
+
+-- PyTorch's and NumPy's names for what is spelled quite differently here.
+local SYNONYMS = {
+  tensor = "matrix", Tensor = "matrix", array = "matrix", item = "scalar", tolist = "toTable", clone = "copy",
+  cat = "concat", view = "reshape", numel = "size", mm = "matmul", manual_seed = "setRngSeed",
+}
+
+local MOST_SLIPS, LETTERS_PER_SLIP = 3, 3
+
+---The candidate that `name` is likely to be a misspelling of.
+---@param name string
+---@param candidates string[]
+---@return string?
+function hints.likely(name, candidates)
+  local nearest, slips = require("oa.options").nearest(name, candidates)
+  if slips > 0 and SYNONYMS[name] then return hints.likely(SYNONYMS[name], candidates) end
+  return slips <= math.min(#name // LETTERS_PER_SLIP, MOST_SLIPS) and nearest or nil
+end
+
+---Mends the first name of a path such as `oa.nn.linear` that finds nothing.
+---@param path string
+---@param lookUp fun(name: string): any
+---@return string? hint
+function hints.forPath(path, lookUp)
+  for separator, name, after in path:gmatch("()[.:]([%a_][%w_]*)()") do
+    local owner = names.follow(path:sub(1, separator - 1), lookUp)
+    if owner ~= nil and names.get(owner, name) == nil then
+      local meant = hints.likely(name, names.of(owner))
+      if not meant or meant == name then return nil end
+      return ("%s is nil; did you mean %s?"):format(path:sub(1, after - 1), path:sub(1, separator) .. meant)
+    end
+  end
+  return nil
+end
+
+---The innermost functions on the stack that are the user's, each with its text and its variables.
+---@return {text: string, variables: table<string, any>}[]
+local function userFrames()
+  local frames = {}
+  for level = 2, 20 do
+    local info = debug.getinfo(level, "Sfu")
+    if not info then break end
+    local file <close> = info.source:match("^@") and io.open(info.source:sub(2), "rb") or nil
+    local text, variables = file and file:read("a") or typed[info.source], {}
+    for position = 1, info.nups do
+      local name, value = debug.getupvalue(info.func, position)
+      variables[name] = value
+    end
+    for position = 1, math.huge do
+      local name, value = debug.getlocal(level, position)
+      if not name then break end
+      variables[name] = value
+    end
+    frames[#frames + 1] = text and { text = text, variables = variables }
+  end
+  return frames
+end
+
+---For a message handler: adds a hint to the error of using a field or method that does not exist.
+---@param problem any
+---@return any
+function hints.explain(problem)
+  if type(problem) ~= "string" then return problem end
+  local kind, name = problem:match("a nil value %((%a+) '([%w_]+)'%)$")
+  if kind ~= "field" and kind ~= "method" then return problem end
+  for _, frame in ipairs(userFrames()) do
+    local function lookUp(variable) return frame.variables[variable] or rawget(_G, variable) end
+    local text = frame.text:gsub("require%s*%(%s*[\"']oa[\"']%s*%)", "_oa")
+    frame.variables._oa = package.loaded.oa
+    for at, separator in text:gmatch("()([.:])" .. name .. "%f[^%w_]") do
+      local owner = names.pathAtEnd(text:sub(math.max(1, at - 200), at - 1))
+      local hint = owner and hints.forPath(owner .. separator .. name, lookUp)
+      if hint then return problem .. "\n" .. hint:gsub("%f[%w_]_oa%f[.]", "oa") end
+    end
+  end
+  return problem
+end
+
+return hints

@@ -1,0 +1,147 @@
+-- Finds the passage of the manual that defines a name: a table row whose first cell has it as code, or else a
+-- paragraph that starts with it or calls it.
+
+local manual = {}
+
+---@class oa.binary.Block
+---@field text string a paragraph, a list, a whole table or an example
+---@field section {page: string, title: string, [integer]: oa.binary.Block}
+---@field position integer in its section
+
+---@class oa.binary.Passage
+---@field text string Markdown
+---@field page string
+---@field title string of its section
+
+---@type oa.binary.Block[]
+local blocks = {}
+for _, page in ipairs(require "oa.binary.pages") do
+  local section = { page = page.path, title = "" }
+  local prose = page.text:gsub("\n```.-\n```", ""):gsub("<!%-%-.-%-%->", "")
+  for text in (prose .. "\n\n"):gmatch("%s*(.-)\n\n") do
+    local title = text:match("^#+ (.*)")
+    if title then
+      section = { page = page.path, title = title }
+    elseif text ~= "" then
+      section[#section + 1] = { text = text, section = section, position = #section + 1 }
+      blocks[#blocks + 1] = section[#section]
+    end
+  end
+end
+
+---@param row string
+---@return string[]
+local function cellsOf(row)
+  local cells = {}
+  for cell in row:gsub("\\|", "\1"):gmatch("|%s*([^|]-)%s*%f[|]") do
+    cells[#cells + 1] = cell:gsub("\1", "|")
+  end
+  return cells
+end
+
+---A row as a list item. The header names the cells only where there are several after the first.
+---@param row string
+---@param header string
+---@return string
+local function showRow(row, header)
+  local cells, titles, parts = cellsOf(row), cellsOf(header), {}
+  for position = 2, #cells do
+    local title = #cells > 2 and (titles[position] or "") ~= "" and titles[position] .. ": " or ""
+    parts[#parts + 1] = cells[position] ~= "" and title .. cells[position]:gsub("%.$", "") .. "." or nil
+  end
+  return "- " .. cells[1] .. (#parts > 0 and ": " or "") .. table.concat(parts, " ")
+end
+
+---@param block oa.binary.Block
+---@return string[] rows with the header first, or none if it is no table
+local function rowsOf(block)
+  local rows = {}
+  for row in block.text:gmatch("[^\n]+") do
+    rows[#rows + 1] = row:match("^|") and not row:match("^|%-") and row or nil
+  end
+  return rows
+end
+
+---@param block oa.binary.Block
+---@return string
+local function showBlock(block)
+  local rows, items = rowsOf(block), {}
+  for position = 2, #rows do
+    items[#items + 1] = showRow(rows[position], rows[1])
+  end
+  return #items > 0 and table.concat(items, "\n") or block.text
+end
+
+-- Where each name is defined, by its spelling, in the order of the pages. A lower rank is a better definition.
+local ROW, OPENING, CALL = 1, 2, 3
+---@type table<string, {rank: integer, block: oa.binary.Block, row: integer?}[]>
+local definitions = {}
+
+---@param text string
+---@param pattern string
+---@param definition table
+local function define(text, pattern, definition)
+  for spelling in text:gmatch(pattern) do
+    definitions[spelling] = definitions[spelling] or {}
+    table.insert(definitions[spelling], definition)
+  end
+end
+
+for _, block in ipairs(blocks) do
+  local rows = rowsOf(block)
+  for position, row in ipairs(rows) do
+    local place = position == 1 and { rank = OPENING, block = block } or { rank = ROW, block = block, row = position }
+    define(cellsOf(row)[1] or "", "`([%w_.:]+)[^`]*`", place)
+  end
+  if #rows == 0 then
+    define(block.text:match("^[^\n]*"):gsub("` %l%l%l%l.*", "`"), "`([%w_.:]+)[^`]*`", { rank = OPENING, block = block })
+    define(block.text, "`([%w_.:]+) ?[({][^`]*`", { rank = CALL, block = block })
+  end
+end
+
+---A row, after the section's opening paragraph, which explains its symbols, and the rows that it refers to.
+---@param block oa.binary.Block
+---@param row integer
+---@param introduced boolean
+---@return string
+local function quoteRow(block, row, introduced)
+  local rows, lines = rowsOf(block), {}
+  repeat
+    table.insert(lines, 1, showRow(rows[row], rows[1]))
+    row = row - 1
+  until row == 1 or not (lines[1]:match(": [Tt]he same") or lines[1]:match(" of that%f[%A]"))
+  local opening = block.section[1]
+  if introduced and #rowsOf(opening) == 0 then table.insert(lines, 1, opening.text .. "\n") end
+  return table.concat(lines, "\n")
+end
+
+---A block, and the tables and lists that follow it at once.
+---@param block oa.binary.Block
+---@return string
+local function quoteBlock(block)
+  local parts, following = { showBlock(block) }, block.section[block.position + 1]
+  while following and following.text:match("^[|-]") and #rowsOf(block) == 0 do
+    parts[#parts + 1] = showBlock(following)
+    following = block.section[following.position + 1]
+  end
+  return table.concat(parts, "\n\n")
+end
+
+---@param spellings string[] the ways in which the manual may write the name, the surest first
+---@param isOp boolean ops have pages of their own
+---@return oa.binary.Passage?
+function manual.find(spellings, isOp)
+  local best
+  for _, spelling in ipairs(spellings) do
+    for _, definition in ipairs(definitions[spelling] or {}) do
+      local fits = (definition.block.section.page:find("/ops/", 1, true) ~= nil) == isOp
+      if fits and (not best or definition.rank < best.rank) then best = definition end
+    end
+  end
+  if not best then return nil end
+  local text = best.row and quoteRow(best.block, best.row, isOp) or quoteBlock(best.block)
+  local section = best.block.section
+  return { text = text:gsub("%[([^][]*)%]%([%w./#-]+%)", "%1"), page = section.page, title = section.title }
+end
+
+return manual

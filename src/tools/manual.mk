@@ -1,0 +1,12 @@
+# Builds the reference pages into the binary, as the module oa.binary.pages, for `help` and `--annotations` to quote.
+
+MANUAL_PAGES := $(filter-out docs/tutorial.md docs/from-pytorch.md,$(call find,docs,*.md))
+
+$(BUILD)/manual/pages.lua: $(MANUAL_PAGES)
+	mkdir -p $(@D)
+	{ echo 'return {'; \
+	  for page in $^; do echo "{ path = '$$page', text = [========["; cat $$page; echo ']========] },'; done; \
+	  echo '}'; } > $@
+
+$(BUILD)/embedded/oa_binary_sources.c: TREES += $(BUILD)/manual=oa.binary
+$(BUILD)/embedded/oa_binary_sources.c: $(BUILD)/manual/pages.lua
