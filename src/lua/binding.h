@@ -109,5 +109,7 @@ int oa_lua_backward(lua_State *L);
 int oa_lua_open_files(lua_State *L);
 int oa_lua_open_images(lua_State *L);
 int oa_lua_open_patterns(lua_State *L);
+int oa_lua_open_drawing(lua_State *L);
+int oa_lua_open_dist(lua_State *L);
 
 #endif

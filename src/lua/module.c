@@ -43,6 +43,10 @@ int luaopen_oa(lua_State *L) {
   lua_setfield(L, -2, "oa.native.images");
   lua_pushcfunction(L, oa_lua_open_patterns);
   lua_setfield(L, -2, "oa.native.patterns");
+  lua_pushcfunction(L, oa_lua_open_drawing);
+  lua_setfield(L, -2, "oa.native.drawing");
+  lua_pushcfunction(L, oa_lua_open_dist);
+  lua_setfield(L, -2, "oa.native.dist");
   for (const oa_lua_source *source = oa_lua_sources; source->module; source++) {
     lua_pushlightuserdata(L, (void *)source);
     lua_pushcclosure(L, load_source, 1);

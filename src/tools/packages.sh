@@ -28,6 +28,8 @@ probe_group() {
       need libjansson-dev has_library jansson
       need zlib1g-dev has_library zlib
       need libpng-dev has_library libpng
+      need libstb-dev has_header stb/stb_truetype.h
+      need ttf-bitstream-vera test -e "$PLOT_FONT"
       need libjpeg-dev has_library libjpeg
       need libzip-dev has_library libzip
       need libcsv-dev has_header csv.h
@@ -44,6 +46,10 @@ probe_group() {
     vulkan-test)
       need mesa-vulkan-drivers has_vulkan_file 'icd.d/lvp_icd*.json'
       need vulkan-validationlayers has_vulkan_file explicit_layer.d/VkLayer_khronos_validation.json
+      ;;
+    mpi)
+      need libopenmpi-dev has_library ompi-c
+      need openmpi-bin command -v mpirun
       ;;
     demo) need fortunes test -e "${FORTUNES:-/usr/share/games/fortunes}/wisdom" ;;
     test) need lua-busted has_lua_module busted ;;
