@@ -52,7 +52,10 @@ probe_group() {
       need openmpi-bin command -v mpirun
       ;;
     demo) need fortunes test -e "${FORTUNES:-/usr/share/games/fortunes}/wisdom" ;;
-    test) need lua-busted has_lua_module busted ;;
+    test)
+      need lua-busted has_lua_module busted
+      need lua-socket has_lua_module socket
+      ;;
     lint)
       need clang-format command -v clang-format
       need clang-tidy command -v clang-tidy
