@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local LanguageModel = require "oa.models.language"
+local makeOn = require("oa.state").makeOn
 local nn = require "oa.nn"
 local options = require "oa.options"
 local raise = require("oa.native").raise
@@ -75,7 +76,7 @@ end
 ---@return oa.Matrix `[S, width]`
 function Transformer.positionRows(positions, ids, caches)
   local start = caches and caches[1]:length() or 0
-  return positions.weight:subscript { { start, start + ids:size(1) } }
+  return positions(makeOn(ids:device(), oa.arange, ids:size(1)) + start)
 end
 
 ---`[B, S, H·D]` to `[B, H, S, D]`.

@@ -83,10 +83,8 @@ local function readJson(path)
   if not path then
     return reading.settings("", {})
   end
-  local ok, values = pcall(files.decodeJson, oa.data.text(path))
-  if not ok then
-    fail("%s: %s", path, (tostring(values):gsub("^.*decodeJson: ", "")))
-  elseif type(values) ~= "table" then
+  local values = reading.parse(path, files.decodeJson, oa.data.text(path))
+  if type(values) ~= "table" then
     fail("%s is not a JSON object", path)
   end
   return reading.settings(path, values)
@@ -175,7 +173,8 @@ return function(source, locate)
   config.endTokens = readJson(locate "generation_config.json"):find("eos_token_id", idsRule)
     or settings:find("eos_token_id", idsRule)
 
-  local tokenizer = oa.tokenizer.fromJson(oa.data.text(locateNeeded(source, locate, "tokenizer.json")))
+  local tokenizerPath = locateNeeded(source, locate, "tokenizer.json")
+  local tokenizer = reading.parse(tokenizerPath, oa.tokenizer.fromJson, oa.data.text(tokenizerPath))
   tokenizer.chatTemplate = chatTemplate(locate)
 
   local tensors = readTensors(source, locate, architecture.body)

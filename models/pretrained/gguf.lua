@@ -93,7 +93,7 @@ return function(path)
   for _, key in ipairs(END_TOKENS) do
     config.endTokens[#config.endTokens + 1] = metadata:find("tokenizer.ggml." .. key, options.natural())
   end
-  local tokenizer = oa.tokenizer.fromGguf(values)
+  local tokenizer = reading.parse(path, oa.tokenizer.fromGguf, values)
   tokenizer.chatTemplate = metadata:find("tokenizer.chat_template", options.string())
   return {
     architecture = architecture,

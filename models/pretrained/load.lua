@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local adopt = require "oa.nn.adopt"
+local files = require "oa.native.files"
 local options = require "oa.options"
 local readFolder = require "oa.models.pretrained.folder"
 local readGguf = require "oa.models.pretrained.gguf"
@@ -43,16 +44,17 @@ end
 ---@param revision? string
 ---@return oa.models.Published
 local function read(source, revision)
-  if not reading.exists(source) then
+  local kind = source ~= "" and files.kind(source)
+  if not kind then
     return download(source, revision)
   elseif revision then
     fail("a revision is for a model on the hub, but %s is on this disk", source)
-  elseif not reading.exists(source .. "/.") then
+  elseif kind ~= "folder" then
     return readGguf(source)
   end
   return readFolder(source, function(name)
     local path = source .. "/" .. name
-    return reading.exists(path) and path or nil
+    return files.kind(path) and path or nil
   end)
 end
 

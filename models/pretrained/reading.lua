@@ -20,12 +20,18 @@ function reading.fail(message, ...)
   raise("models.fromPretrained: " .. message:format(...))
 end
 
----Whether a file or a folder can be opened.
+---Calls `parse(contents)`, and adds the name of the file to its error.
+---@generic T
 ---@param path string
----@return boolean
-function reading.exists(path)
-  local file = io.open(path, "rb")
-  return file ~= nil and file:close() == true
+---@param parse fun(contents: any): T
+---@param contents any
+---@return T
+function reading.parse(path, parse, contents)
+  local ok, result = pcall(parse, contents)
+  if not ok then
+    reading.fail("%s: %s", path, tostring(result):match "^.-:%d+: [%w.]+: (.*)$" or tostring(result))
+  end
+  return result
 end
 
 ---The settings of config.json, or the metadata of a GGUF file.

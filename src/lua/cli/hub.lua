@@ -4,6 +4,7 @@
 -- `.absent` records that the hub has no such file. A file has its own name only once it is whole.
 
 local oa = require "oa"
+local files = require "oa.native.files"
 local http = require "oa.native.http"
 
 local hub = {}
@@ -33,13 +34,6 @@ end
 local function readSmall(path)
   local file <close> = io.open(path, "rb")
   return file and file:read "a"
-end
-
----@param path string
----@return boolean
-local function exists(path)
-  local file <close> = io.open(path, "rb")
-  return file ~= nil
 end
 
 ---One file on its way.
@@ -182,7 +176,7 @@ function Download:run()
   end
   local part <close> = self:check(io.open(self.path .. ".part", "ab"))
   self:check(http.lock(part))
-  local outcome = exists(self.path) and "done by another process" or "again"
+  local outcome = files.kind(self.path) and "done by another process" or "again"
   while outcome == "again" do
     outcome = self:attempt(part)
   end
@@ -216,14 +210,14 @@ function hub.open(repository, revision, fail)
       fail('"%s" at the revision "%s" is not the name of a file of %s', name, revision, repository)
     end
     local path = folder .. name
-    if exists(path) or exists(path .. ".absent") then
-      return exists(path) and path or nil
+    if files.kind(path) or files.kind(path .. ".absent") then
+      return files.kind(path) and path
     end
     local url = ("%s/%s/resolve/%s/%s"):format(endpoint, repository, escape(revision), (name:gsub("[^/]+", escape)))
     local download = setmetatable({ name = name, url = url, path = path, fail = fail }, Download)
     if download:run() then
       return path
-    elseif exists(folder .. "config.json") then -- A model that is not there at all may yet come.
+    elseif files.kind(folder .. "config.json") then -- A model that is not there at all may yet come.
       download:writeSmall(path .. ".absent", "")
     end
   end
