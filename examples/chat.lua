@@ -1,0 +1,92 @@
+-- Chats with a published model, which is downloaded the first time.
+--
+--   oa-lua examples/chat.lua --quantize q8
+--   oa-lua examples/chat.lua --model distilbert/distilgpt2 --raw --prompt "Once upon a time"
+
+local oa = require "oa"
+local here = arg[0]:match "^(.-)[^/]*$"
+local Conversation = dofile(here .. "language/conversation.lua")
+local pretrained = dofile(here .. "language/pretrained.lua")
+
+local command = {
+  summary = "Answers each line that you type. Ctrl-C cuts a reply short, and Ctrl-D leaves.",
+  flags = pretrained.flags {
+    { name = "prompt", help = "answer this and leave" },
+    { name = "system", help = "the system message (default: the model's own)" },
+    { name = "raw", type = "boolean", help = "continue each text as it is, without a conversation" },
+    { name = "tokens", type = "count", default = 512, help = "the longest reply" },
+    { name = "context", type = "count", default = 2048, help = "tokens to remember" },
+    { name = "temperature", type = "nonNegative", default = 0.4, help = "lower is safer; 0 takes the likeliest token" },
+    { name = "topK", type = "natural", default = 40, help = "draw among the N likeliest tokens; 0 is all" },
+    { name = "topP", type = "probability", default = 0.9, help = "draw among the likeliest that hold this share" },
+    { name = "stop", help = "end a reply at this text" },
+    { name = "seed", type = "integer", help = "makes the replies repeatable" },
+  },
+}
+
+---@param text string
+---@return boolean stop
+local function show(text)
+  io.write(text)
+  io.flush()
+  return oa.cli.interrupted()
+end
+
+---@param flags table<string, any>
+---@param given table<string, true>
+---@return fun(text: string) answer
+local function newAnswerer(flags, given)
+  local model, tokenizer = pretrained.load(flags)
+  local context = pretrained.context(flags, given, model)
+  local conversation = not flags.raw and Conversation.new(tokenizer, flags.system) or nil
+  local format = conversation and conversation.format or {}
+  local settings = {
+    session = model:newSession(context),
+    tokens = flags.tokens,
+    temperature = flags.temperature,
+    topK = flags.topK,
+    topP = flags.topP,
+    stop = { table.unpack(format.stop or {}) },
+    stopTokens = { table.unpack(model.endTokens or {}) },
+    onText = show,
+  }
+  settings.stop[#settings.stop + 1] = flags.stop
+  table.move(format.stopTokens or {}, 1, #(format.stopTokens or {}), #settings.stopTokens + 1, settings.stopTokens)
+
+  return function(text)
+    local limit = context - math.min(flags.tokens, context // 2)
+    local prompt = conversation and conversation:prompt(text, limit) or text
+    local reply, reason, ids = model:generateText(tokenizer, prompt, settings)
+    print()
+    if reason == "context" then
+      io.stderr:write(("[the context of %d tokens is full]\n"):format(context))
+    end
+    if conversation then
+      conversation:add(text, reason == "stop" and tokenizer:encode(reply) or ids)
+    end
+  end
+end
+
+oa.cli.run(command, function(flags, given)
+  if flags.raw and flags.system then
+    oa.cli.fail "--raw has no system message"
+  end
+  local answer = newAnswerer(flags, given)
+  if flags.seed then
+    oa.setRngSeed(flags.seed)
+  end
+  if flags.prompt then
+    oa.cli.trapInterrupt()
+    return answer(flags.prompt)
+  end
+  io.stderr:write "> "
+  for line in io.lines() do
+    if line:find "%S" then
+      oa.cli.trapInterrupt()
+      local ok, problem = pcall(answer, (line:gsub("\r$", "")))
+      io.stderr:write(ok and "" or tostring(problem) .. "\n")
+    end
+    io.stderr:write "> "
+  end
+  io.stderr:write "\n"
+end)

@@ -1,0 +1,108 @@
+-- Fine-tunes a published model on a text file with LoRA, and saves the adapter.
+--
+--   oa-lua examples/finetune.lua --data input.txt --quantize q8
+--   oa-lua examples/chat.lua --adapter adapter.safetensors --raw --prompt "ROMEO:"
+
+local oa = require "oa"
+local pretrained = dofile(arg[0]:match "^(.-)[^/]*$" .. "language/pretrained.lua")
+local cli, nn, optim = oa.cli, oa.nn, oa.optim
+
+local command = {
+  summary = "Trains a LoRA adapter on a UTF-8 text file, holding out its last tenth. Ctrl-C saves before it stops.",
+  flags = pretrained.flags {
+    { name = "data", placeholder = "FILE", help = "the text to learn" },
+    { name = "out", placeholder = "FILE", default = "adapter.safetensors", help = "the adapter to write" },
+    { name = "overwrite", type = "boolean", help = "replace an adapter at --out" },
+    { name = "steps", type = "count", default = 100, help = "updates" },
+    { name = "saveEvery", type = "count", default = 25, help = "steps between validating and saving" },
+    { name = "batch", type = "count", default = 2, help = "sequences per step" },
+    { name = "context", type = "count", default = 128, help = "tokens in a sequence" },
+    { name = "heldOut", type = "count", default = 2048, help = "the most held-out tokens to validate on" },
+    { name = "rank", type = "count", default = 8, help = "of each layer's correction" },
+    { name = "lr", type = "positive", default = 1e-3, help = "peak learning rate; a cosine takes it to a tenth" },
+    { name = "seed", type = "integer", default = 1337, help = "for the adapter's start and the batches" },
+  },
+}
+
+---Stops a run that would replace an adapter unasked, or any other file, such as the text or the model, at all.
+---@param flags table<string, any>
+local function protectExisting(flags)
+  local file = io.open(flags.out, "rb")
+  if not file then
+    return
+  end
+  file:close()
+  local readable, _, metadata = pcall(oa.load, flags.out, { mmap = true })
+  if not (readable and metadata and metadata.format == "oa-lora-1") then
+    cli.fail("%s exists and is not an adapter; choose another --out", flags.out)
+  elseif not flags.overwrite then
+    cli.fail("%s exists; add --overwrite to replace it, or choose another --out", flags.out)
+  end
+end
+
+---@param flags table<string, any>
+---@param tokens oa.Matrix
+---@return oa.Matrix training
+---@return oa.Matrix heldOut
+local function split(flags, tokens)
+  local boundary = #tokens - #tokens // 10
+  if #tokens - boundary < 2 then
+    cli.fail("%s has only %d tokens; it takes at least 20", flags.data, #tokens)
+  end
+  return tokens[{ { 0, boundary } }], tokens[{ { boundary, math.min(boundary + flags.heldOut + 1, #tokens) } }]
+end
+
+---The linear layers of the blocks, by their names in GPT-2 and in Llama. The head stays tied to the embedding.
+local TARGETS = {
+  gpt2 = { "c_attn", "c_proj", "c_fc" },
+  llama = { "q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj" },
+}
+
+cli.run(command, function(flags, given)
+  if flags.adapter and given.rank then
+    cli.fail "--adapter brings its own rank"
+  end
+  protectExisting(flags)
+  local text = pretrained.text(flags)
+  local model, tokenizer, parameters = pretrained.load(flags)
+  local training, heldOut = split(flags, tokenizer:encodeMatrix(text))
+  local context = math.min(pretrained.context(flags, given, model), #training - 1)
+  oa.setRngSeed(flags.seed)
+  parameters = parameters or nn.LoRA.apply(model, { rank = flags.rank, targets = TARGETS[model.architecture] })
+  local optimizer = optim.AdamW(parameters, { lr = flags.lr })
+  local schedule = optim.cosineSchedule(flags.lr, flags.steps, { warmup = flags.steps // 10, finalLr = flags.lr / 10 })
+
+  local function update()
+    local inputs, targets = oa.data.randomWindows(training, flags.batch, context)
+    optimizer:zeroGrad()
+    local loss = oa.crossEntropy(model(inputs), targets)
+    loss:backward()
+    optim.clipGradNorm(parameters, 1)
+    optimizer:step()
+    return loss:scalar()
+  end
+
+  print(("%d tokens to train on, %d to validate on"):format(#training, #heldOut - 1))
+  print(("step 0: held-out loss %.4f"):format(model:meanLoss(heldOut, flags.batch, context)))
+  local progress = cli.progress(flags.steps, { unit = "tokens", perStep = flags.batch * context })
+  cli.trapInterrupt()
+  for step = 1, flags.steps do
+    optimizer:setLr(schedule(step))
+    local loss = oa.scope(update)
+    if loss ~= loss or loss == math.huge then
+      cli.fail("the loss is no longer finite at step %d; try a lower --lr", step)
+    end
+    local interrupted, due = cli.interrupted(), step % flags.saveEvery == 0 or step == flags.steps
+    if interrupted or due or step == 1 then -- An early save finds out whether --out can be written.
+      nn.LoRA.save(model, flags.out)
+    end
+    if interrupted then
+      cli.fail("stopped at step %d and saved %s; --adapter trains it further", step, flags.out)
+    end
+    progress:update(step, ("loss %.3f"):format(loss))
+    if due then
+      progress:log(("step %d: held-out loss %.4f"):format(step, model:meanLoss(heldOut, flags.batch, context)))
+    end
+  end
+  progress:log("saved " .. flags.out)
+end)

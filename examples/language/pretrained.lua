@@ -1,0 +1,59 @@
+-- The flags with which chat.lua, finetune.lua and perplexity.lua choose a published model.
+
+local oa = require "oa"
+
+local pretrained = {}
+
+local MODEL_FLAGS = {
+  {
+    name = "model",
+    placeholder = "SOURCE",
+    default = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    help = "a folder, a GGUF file or a name on Hugging Face",
+  },
+  { name = "quantize", choices = { "q8", "q4" }, help = "store the weights in 8 or 4 bits" },
+  { name = "adapter", placeholder = "FILE", help = "what finetune.lua saved for this model" },
+  { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
+  { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
+}
+
+---A script's own flags, followed by those of the model.
+---@param own table[]
+---@return table[]
+function pretrained.flags(own)
+  return table.move(MODEL_FLAGS, 1, #MODEL_FLAGS, #own + 1, own)
+end
+
+---@param flags table<string, any>
+---@return oa.models.LanguageModel
+---@return oa.Tokenizer
+---@return oa.Matrix[]? parameters those of the adapter
+function pretrained.load(flags)
+  oa.setDevice(flags.device)
+  if flags.threads then
+    oa.setThreads(flags.threads)
+  end
+  local model, tokenizer = oa.models.fromPretrained(flags.model, { quantize = flags.quantize })
+  return model, tokenizer, flags.adapter and oa.nn.LoRA.load(model, flags.adapter)
+end
+
+---The text that --data names.
+---@param flags table<string, any>
+---@return string
+function pretrained.text(flags)
+  return oa.data.text(flags.data or oa.cli.fail "name a text with --data FILE; see --help")
+end
+
+---The value of --context, whose default shrinks to what the model can take.
+---@param flags table<string, any>
+---@param given table<string, true>
+---@param model oa.models.LanguageModel
+---@return integer
+function pretrained.context(flags, given, model)
+  if given.context and flags.context > model.maxPositions then
+    oa.cli.fail("--context %d exceeds the model's %d", flags.context, model.maxPositions)
+  end
+  return math.min(flags.context, model.maxPositions)
+end
+
+return pretrained

@@ -1,0 +1,32 @@
+-- Measures how well a published model predicts a text.
+--
+--   oa-lua examples/perplexity.lua --data input.txt --tokens 4096 --quantize q4
+
+local oa = require "oa"
+local pretrained = dofile(arg[0]:match "^(.-)[^/]*$" .. "language/pretrained.lua")
+
+local command = {
+  summary = "Gives a model's perplexity on a UTF-8 text, read in consecutive windows. Every token but the first counts.",
+  flags = pretrained.flags {
+    { name = "data", placeholder = "FILE", help = "the text" },
+    { name = "tokens", type = "count", help = "how many to predict (default: all)" },
+    { name = "context", type = "count", default = 512, help = "tokens in a window" },
+  },
+}
+
+oa.cli.run(command, function(flags, given)
+  local text = pretrained.text(flags)
+  local model, tokenizer = pretrained.load(flags)
+  local context, tokens = pretrained.context(flags, given, model), tokenizer:encodeMatrix(text)
+  local count = math.min(flags.tokens or math.huge, #tokens - 1)
+  if count < 1 then
+    oa.cli.fail("%s has fewer than 2 tokens", flags.data)
+  end
+  local progress, total = oa.cli.progress(count, { unit = "tokens" }), 0
+  for start = 0, count - 1, context do
+    local stop = math.min(start + context, count)
+    total = total + model:meanLoss(tokens[{ { start, stop + 1 } }], 1, context) * (stop - start)
+    progress:update(stop, ("perplexity %.2f"):format(math.exp(total / stop)))
+  end
+  progress:log(("perplexity %.3f, loss %.4f over %d tokens"):format(math.exp(total / count), total / count, count))
+end)
