@@ -64,12 +64,12 @@ function options.sortedKeys(map)
   return keys
 end
 
----Levenshtein's distance.
+---The fewest letters to add, drop, change or exchange with a neighbour that turn one word into the other.
 ---@param a string
 ---@param b string
 ---@return integer
 local function editDistance(a, b)
-  local above = {}
+  local above, twoAbove = {}, {}
   for j = 0, #b do
     above[j] = j
   end
@@ -78,8 +78,11 @@ local function editDistance(a, b)
     for j = 1, #b do
       local substitution = above[j - 1] + (a:byte(i) == b:byte(j) and 0 or 1)
       row[j] = math.min(substitution, above[j] + 1, row[j - 1] + 1)
+      if i > 1 and j > 1 and a:sub(i - 1, i) == b:sub(j - 1, j):reverse() then
+        row[j] = math.min(row[j], twoAbove[j - 2] + 1)
+      end
     end
-    above = row
+    above, twoAbove = row, above
   end
   return above[#b]
 end
@@ -88,6 +91,7 @@ end
 ---@param name string
 ---@param candidates string[]
 ---@return string?
+---@return number edits how many slips lie between the two
 function options.nearest(name, candidates)
   local best, bestDistance = nil, math.huge
   for _, candidate in ipairs(candidates) do
@@ -96,7 +100,7 @@ function options.nearest(name, candidates)
       best, bestDistance = candidate, distance
     end
   end
-  return best
+  return best, bestDistance
 end
 
 ---Defines a kind of value. The result makes a rule from a default, which may be nil.
