@@ -165,6 +165,32 @@ static void collect_classes(const table *t) {
   }
 }
 
+static int fold_case(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : (unsigned char)c; }
+
+// Blind to the case of ASCII letters and to a final full stop.
+static int compare_loosely(const void *first, const void *second) {
+  const char *a = ((const oa_csv_class *)first)->text, *b = ((const oa_csv_class *)second)->text;
+  for (;; a++, b++) {
+    int from_a = strcmp(a, ".") == 0 ? 0 : fold_case(*a), from_b = strcmp(b, ".") == 0 ? 0 : fold_case(*b);
+    if (from_a != from_b || from_a == 0) return from_a - from_b;
+  }
+}
+
+// "Yes", "yes" and "yes." are likelier one class typed three ways than three classes.
+static void refuse_lookalikes(const table *t, const oa_csv_column *column) {
+  oa_csv_class *classes = oa_scratch(t->ctx, column->class_count, sizeof *classes);
+  if (!classes) return;
+  memcpy(classes, column->classes, column->class_count * sizeof *classes);
+  qsort(classes, column->class_count, sizeof *classes, compare_loosely);
+  for (int i = 1; i < column->class_count && !oa_failed(t->ctx); i++) {
+    if (compare_loosely(&classes[i - 1], &classes[i]) != 0) continue;
+    oa_fail(t->ctx,
+            "%s, column \"%.80s\": \"%.80s\" and \"%.80s\" look like one label; spell them alike, or name the column "
+            "in {labels = {...}} to keep both",
+            t->file, column->name, classes[i - 1].text, classes[i].text);
+  }
+}
+
 bool oa_find_classes(oa_context *ctx, const char *file, const oa_csv_layout *layout, oa_value labels,
                      oa_csv_column *columns) {
   const table t = {ctx, file, layout, columns};
@@ -182,6 +208,7 @@ bool oa_find_classes(oa_context *ctx, const char *file, const oa_csv_layout *lay
   for (int i = 0; i < layout->width && !oa_failed(ctx); i++) {
     if (!columns[i].has_labels || columns[i].place < 0) continue;
     column_named(&t, columns[i].name); // classes are returned by name, so it must be the only one
+    if (labels.type == OA_BOOLEAN) refuse_lookalikes(&t, &columns[i]);
     if (columns[i].class_count > MOST_CLASSES) {
       oa_fail(ctx, "%s has %d classes in \"%.80s\"; the limit is %d", file, columns[i].class_count, columns[i].name,
               MOST_CLASSES);

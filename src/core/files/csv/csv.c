@@ -172,7 +172,7 @@ static bool read_options(oa_context *ctx, oa_value given, oa_value *options) {
                   "dtype must be \"f32\" or \"f64\", got \"%s\"", oa_dtype_name(options[DTYPE].dtype)) &&
          OA_CHECK(ctx, options[SKIP].integer >= 0, "skip must be at least 0, got %s", OA_DESCRIBE(options[SKIP])) &&
          OA_CHECK(ctx, is_absent_or_one_of(options[DECIMAL], ".,"), "decimal must be \".\" or \",\"") &&
-         OA_CHECK(ctx, is_absent_or_one_of(options[DELIMITER], ",;\t|: "),
+         OA_CHECK(ctx, is_absent_or_one_of(options[DELIMITER], OA_CSV_DELIMITERS),
                   "delimiter must be \",\", \";\", \"\\t\", \"|\", \":\" or \" \"");
 }
 

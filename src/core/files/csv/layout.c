@@ -5,6 +5,8 @@
 
 #include "core/files/csv/numerals.h"
 
+#define DELIMITER_PREFIX "sep="
+
 enum { SAMPLE_RECORDS = 200, SAMPLE_BYTES = 1 << 18, MOST_COLUMNS = 1000000 };
 
 // The right delimiter leaves the most text in cells that are numbers: "1,5;2,5" has six such bytes when cut at the
@@ -120,14 +122,26 @@ static bool check_row(oa_context *ctx, const char *file, const oa_csv_layout *la
   if (row->count > model->count && layout->delimiter == ',') {
     advice = "; a comma inside a cell needs quotes around the cell, or another {delimiter = ...}";
   }
-  oa_fail(ctx, "%s, line %d: it has %d cells, but line %d has %d%s%s", file, row->line, row->count, model->line,
-          model == layout->header ? layout->width : model->count, advice,
+  oa_fail(ctx, "%s, line %d: it has %d cell%s, but line %d has %d%s%s", file, row->line, row->count,
+          row->count == 1 ? "" : "s", model->line, model == layout->header ? layout->width : model->count, advice,
           row - layout->rows < 2 ? "; {skip = N} leaves out N lines of titles" : "");
   return false;
 }
 
+// Whether the first line is one such as "sep=;", which Excel obeys.
+static bool names_delimiter(const char *text) {
+  size_t length = strlen(DELIMITER_PREFIX);
+  return strncmp(text, DELIMITER_PREFIX, length) == 0 && strspn(text + length, OA_CSV_DELIMITERS) == 1 &&
+         text[length + 1] == '\n';
+}
+
 bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int first_line, char delimiter,
                     oa_csv_header_choice choice, oa_csv_layout *layout) {
+  if (names_delimiter(text)) {
+    if (!delimiter) delimiter = text[strlen(DELIMITER_PREFIX)];
+    text = strchr(text, '\n') + 1;
+    first_line++;
+  }
   *layout = (oa_csv_layout){.delimiter = delimiter ? delimiter : find_delimiter(ctx, text)};
   oa_csv_records records = oa_split_records(ctx, text, first_line, layout->delimiter, INT_MAX);
   if (oa_failed(ctx) ||

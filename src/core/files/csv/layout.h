@@ -5,6 +5,8 @@
 
 #include "core/files/csv/records.h"
 
+#define OA_CSV_DELIMITERS ",;\t|: "
+
 typedef enum { OA_FIND_HEADER, OA_HAS_HEADER, OA_HAS_NO_HEADER } oa_csv_header_choice;
 
 typedef struct {

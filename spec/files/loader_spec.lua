@@ -1,0 +1,83 @@
+local oa = require "oa"
+local support = require "spec.support"
+local data, assertFails = oa.data, support.assertFails
+
+describe("data.loader", function()
+  local rows = oa.arange(10)
+
+  local function take(loader, count)
+    local batches = {}
+    for index = 1, count do
+      batches[index] = oa.scope(function() return loader:next():toTable() end)
+    end
+    return batches
+  end
+
+  it("runs to the end of an epoch in a loop, and on into the next with next()", function()
+    local loader, seen = data.loader({ rows, rows * 2 }, 4), {}
+    for first, second in loader do
+      seen[#seen + 1] = { first:toTable(), second:toTable() }
+    end
+    assert.same({ { 8, 9 }, { 16, 18 } }, seen[3])
+    assert.same({ 3, 3, 2 }, { #seen, #loader, loader.epoch })
+    assert.same({ { 0, 1, 2, 3 }, { 4, 5, 6, 7 }, { 8, 9 }, { 0, 1, 2, 3 } }, take(loader, 4))
+    assert.equal(3, loader.epoch)
+    assert.same({ 0, 1, 2, 3 }, take(data.loader({ rows }, 4, { dropLast = true }), 3)[3])
+    assertFails(function() data.loader({ rows }, 11, { dropLast = true }) end, "10 rows make no batch of 11")
+  end)
+
+  it("gives every row once an epoch, in a new order", function()
+    oa.setRngSeed(1)
+    local epochs = take(data.loader({ rows }, 10, { shuffle = true }), 2)
+    assert.are_not.same(epochs[1], epochs[2])
+    assert.same({ rows:toTable(), rows:toTable() }, oa.matrix(epochs):sort().values:toTable())
+  end)
+
+  it("resumes from a checkpoint at any batch", function()
+    local path = support.temporaryFolder() .. "/run.safetensors"
+    for _, shuffle in ipairs { true, false } do
+      for before = 0, 4 do
+        local saved, resumed = data.loader({ rows }, 4, { shuffle = shuffle }), data.loader({ rows }, 4, { shuffle = shuffle })
+        take(saved, before)
+        oa.saveCheckpoint(path, { loader = saved })
+        local expected = take(saved, 5)
+        take(resumed, 1)
+        oa.loadCheckpoint(path, { loader = resumed })
+        assert.same({ expected, saved.epoch }, { take(resumed, 5), resumed.epoch })
+      end
+    end
+    assertFails(function() oa.loadCheckpoint(path, { loader = data.loader({ oa.arange(9) }, 4) }) end, "rows = 9, not 10")
+    local shuffled = data.loader({ rows }, 4, { shuffle = true })
+    assertFails(function() oa.loadCheckpoint(path, { loader = shuffled }) end, "shuffle = true, not false")
+  end)
+
+  it("makes 10 steps, a new process and 10 more equal 20, with dropout, Adam and a schedule", function()
+    local script = [[
+      local oa = require "oa"
+      local nn, optim = oa.nn, oa.optim
+      local path, resume, last = %q, %s, %d
+      if not resume then oa.setRngSeed(5) end
+      local model = nn.Sequential { nn.Embedding(50, 8), nn.Dropout(0.3), nn.Linear(8, 7) }
+      local optimizer, schedule = optim.Adam(model:parameters()), optim.cosineSchedule(0.1, 20, { warmup = 3 })
+      local loader = oa.data.loader({ oa.arange(50), oa.arange(50) %% 7 }, 8, { shuffle = true })
+      local run = { model = model, optimizer = optimizer, loader = loader }
+      for step = (resume and oa.loadCheckpoint(path, run).step or 0) + 1, last do
+        local inputs, targets = loader:next()
+        optimizer:setLr(schedule(step))
+        optimizer:zeroGrad()
+        oa.crossEntropy(model(inputs), targets):backward()
+        optimizer:step()
+      end
+      run.step = last
+      oa.saveCheckpoint(path, run)
+    ]]
+    local path = support.temporaryFolder() .. "/run.safetensors"
+    local function train(resume, last)
+      assert.same({ "", true, 0 }, { support.runLua(script:format(path, resume, last)) })
+      return support.readFile(path)
+    end
+    local straight = train(false, 20)
+    assert.is_true(straight ~= train(false, 10))
+    assert.is_true(straight == train(true, 20))
+  end)
+end)
