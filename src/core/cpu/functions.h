@@ -16,7 +16,7 @@
 FUNCTION bool is_nan(real x) { return x != x; }
 
 // Gives `b` where either is NaN.
-#if defined(OA_COMPUTE_F32) && defined(__x86_64__) && VECTOR_BYTES == 32
+#if defined(OA_COMPUTE_F32) && defined(__AVX2__) && VECTOR_BYTES == 32
 FUNCTION vector larger(vector a, vector b) { return __builtin_ia32_maxps256(a, b); }
 #else
 FUNCTION vector larger(vector a, vector b) { return choose(a > b, a, b); }

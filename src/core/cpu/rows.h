@@ -3,6 +3,7 @@
 #define OA_CPU_ROWS_H
 
 #include "core/cpu/functions.h"
+#include "core/cpu/parts.h"
 
 typedef real short_vector __attribute__((vector_size(16)));
 
@@ -23,58 +24,51 @@ FUNCTION real sum_of_lanes(vector v) {
 }
 
 FUNCTION real largest_lane(vector v) {
-#pragma GCC unroll 4
-  for (int distance = LANES / 2; distance > 0; distance /= 2) {
-    vector other;
-#pragma GCC unroll 16
-    for (int lane = 0; lane < LANES; lane++) other[lane] = v[lane ^ distance];
-    v = larger(v, other);
-  }
-  return v[0];
+  if (LANES > 8) v = larger(v, SHUFFLE(v, v, PARTNER, 8));
+  if (LANES > 4) v = larger(v, SHUFFLE(v, v, PARTNER, 4));
+  if (LANES > 2) v = larger(v, SHUFFLE(v, v, PARTNER, 2));
+  return larger(v, SHUFFLE(v, v, PARTNER, 1))[0];
 }
 
 // Skips NaNs; -inf for an empty row.
-FUNCTION real row_max(const real *x, int64_t count) {
+FUNCTION real row_max(const real *x, int64_t length) {
   vector best = splat(-INFINITY);
-  int64_t i = 0;
-  for (; i + LANES <= count; i += LANES) best = larger(load(x + i), best);
-  real result = largest_lane(best);
-  for (; i < count; i++) result = x[i] > result ? x[i] : result;
-  return result;
+  FOR_VECTORS(length, best = larger(keep_part(load_part(x + i, count), count, -INFINITY), best));
+  return largest_lane(best);
 }
 
 typedef enum { TERM_PLAIN, TERM_PRODUCT, TERM_SQUARE, TERM_EXP } row_term;
 
-FUNCTION vector vector_term(row_term term, const real *x, const real *y, real *out, int64_t i, real shift) {
-  vector v = load(x + i) - shift;
+// Terms are summed in blocks, and then the blocks are, so that the error does not grow with the row.
+enum { SUM_BLOCK = 2048 };
+
+FUNCTION vector terms_at(row_term term, const real *x, const real *y, real *out, int64_t i, int64_t count, real shift) {
+  vector v = load_part(x + i, count) - shift;
   if (term == TERM_EXP) v = exp_nonpositive(v);
-  if (term == TERM_EXP && out) store(out + i, v);
-  return term == TERM_PRODUCT ? v * load(y + i) : term == TERM_SQUARE ? v * v : v;
+  if (term == TERM_EXP && out) store_part(out + i, v, count);
+  return keep_part(term == TERM_PRODUCT ? v * load_part(y + i, count) : term == TERM_SQUARE ? v * v : v, count, 0);
 }
 
-FUNCTION real scalar_term(row_term term, const real *x, const real *y, real *out, int64_t i, real shift) {
-  real v = x[i] - shift;
-  if (term == TERM_EXP) v = quick_exp(v);
-  if (term == TERM_EXP && out) out[i] = v;
-  return term == TERM_PRODUCT ? v * y[i] : term == TERM_SQUARE ? v * v : v;
-}
-
-// Sums blocks in `real` and the blocks in `wide`, so that the error does not grow with the row.
-FUNCTION wide sum_terms(row_term term, const real *x, const real *y, real *out, int64_t count, real shift) {
-  enum { BLOCK = 2048 };
-  wide total = 0;
-  int64_t i = 0;
-  while (i + LANES <= count) {
-    vector even = {0}, odd = {0};
-    int64_t end = oa_min(i + BLOCK, count);
-    for (; i + 2 * LANES <= end; i += 2 * LANES) {
-      even += vector_term(term, x, y, out, i, shift);
-      odd += vector_term(term, x, y, out, i + LANES, shift);
-    }
-    for (; i + LANES <= end; i += LANES) even += vector_term(term, x, y, out, i, shift);
-    total += sum_of_lanes(even + odd);
+// The terms of the block that starts at `i`, summed lane by lane.
+FUNCTION vector sum_block(row_term term, const real *x, const real *y, real *out, int64_t i, int64_t length,
+                          real shift) {
+  vector even = {0}, odd = {0};
+  int64_t end = oa_min(i + SUM_BLOCK, length);
+  for (; i + 2 * (int64_t)LANES <= end; i += 2 * (int64_t)LANES) {
+    even += terms_at(term, x, y, out, i, LANES, shift);
+    odd += terms_at(term, x, y, out, i + LANES, LANES, shift);
   }
-  for (; i < count; i++) total += scalar_term(term, x, y, out, i, shift);
+  if (i + LANES <= end) {
+    even += terms_at(term, x, y, out, i, LANES, shift);
+    i += LANES;
+  }
+  if (i < end) odd += terms_at(term, x, y, out, i, end - i, shift);
+  return even + odd;
+}
+
+FUNCTION wide sum_terms(row_term term, const real *x, const real *y, real *out, int64_t length, real shift) {
+  wide total = 0;
+  for (int64_t i = 0; i < length; i += SUM_BLOCK) total += sum_of_lanes(sum_block(term, x, y, out, i, length, shift));
   return total;
 }
 
@@ -92,8 +86,8 @@ FUNCTION wide row_exp(real *out, const real *x, int64_t count, real shift) {
   return sum_terms(TERM_EXP, x, NULL, out, count, shift);
 }
 
-FUNCTION void row_scale(real *x, int64_t count, real factor) {
-  for (int64_t i = 0; i < count; i++) x[i] *= factor;
+FUNCTION void row_scale(real *x, int64_t length, real factor) {
+  FOR_VECTORS(length, store_part(x + i, load_part(x + i, count) * factor, count));
 }
 
 #endif

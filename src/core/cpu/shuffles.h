@@ -23,6 +23,7 @@
 #endif
 
 #define EVERY(lane, n) ((lane) * (n))
+#define PARTNER(lane, n) (((lane) ^ (n)) % LANES)
 
 FUNCTION vector_bits lane_numbers(void) { return (vector_bits){EACH_LANE(EVERY, 1)}; }
 FUNCTION vector even_lanes(vector a, vector b) { return SHUFFLE(a, b, EVERY, 2); }
@@ -43,6 +44,22 @@ FUNCTION void transpose_vectors(vector rows[LANES]) {
   SWAP_SQUARES(rows, 2)
   SWAP_SQUARES(rows, 4)
   SWAP_SQUARES(rows, 8)
+}
+
+// As above, but each two rows are then added, which halves their number.
+#define FOLD_SQUARES(rows, n)                                                                                          \
+  _Pragma("GCC unroll 8") for (int i = 0; i + (n) < LANES; i += 2 * (n)) {                                             \
+    vector upper = (rows)[i], lower = (rows)[i + (n)];                                                                 \
+    (rows)[i] = SHUFFLE(upper, lower, UPPER_ROW, n) + SHUFFLE(upper, lower, LOWER_ROW, n);                             \
+  }
+
+// Lane l is the sum of the lanes of rows[l]: far cheaper than one sum at a time. Overwrites the rows.
+FUNCTION vector sum_each(vector rows[LANES]) {
+  FOLD_SQUARES(rows, 1)
+  FOLD_SQUARES(rows, 2)
+  FOLD_SQUARES(rows, 4)
+  FOLD_SQUARES(rows, 8)
+  return rows[0];
 }
 
 #endif

@@ -1,4 +1,5 @@
-// The gemm kernel: cuts a batch of products into pieces for the threads.
+// The gemm kernel: cuts a batch of products into pieces for the threads. No piece is larger than MOST_PIECE, so a deep
+// product takes several passes, each over a part of the depth.
 #include "core/cpu/float/multiply.h"
 #include "core/cpu/general/tiles.h"
 #include "core/kernels/layers.h"
@@ -8,14 +9,25 @@
 #include <limits.h>
 #endif
 
-// In multiply-adds: a size above which smaller pieces even out the load.
-enum { AMPLE_PIECE = 1 << 25 };
+enum {
+  STREAMING_ROWS = 16,       // fetching b from memory takes as long as multiplying about so many rows by it
+  SHARED_ELEMENTS = 1 << 20, // of b, packed at once for all threads
+  LARGEST_SPLIT_OUTPUT = 1 << 15,
+  MOST_SPLITS = 16,
+};
+
+typedef enum { BY_TILES, BY_DOTS, BY_ROWS, BY_BLAS } method;
 
 typedef struct {
   const oa_launch *launch;
   block_product whole; // the first of the batch
-  enum { BY_TILES, BY_DOTS, BY_BLAS } method;
+  method method;
+  oa_formula activation;
+  int64_t batch;
+  int64_t split_depth; // unless 0, the batch is made of such parts of one product's depth, each with its own output
   int64_t piece_rows, piece_columns, row_pieces, column_pieces;
+  int64_t pass_start, pass_depth;
+  real *panels;
 } gemm_job;
 
 static strided first_of_batch(const oa_matrix *m) {
@@ -23,12 +35,35 @@ static strided first_of_batch(const oa_matrix *m) {
 }
 
 static int64_t batch_offset(const oa_matrix *m, int64_t batch) {
-  return batch == 0 ? 0 : batch / oa_size(m, 1) * m->stride[0] + batch % oa_size(m, 1) * m->stride[1];
+  return batch / oa_size(m, 1) * m->stride[0] + batch % oa_size(m, 1) * m->stride[1];
+}
+
+static block_product member_of_batch(const gemm_job *job, int64_t index) {
+  oa_matrix *const *inputs = job->launch->inputs.items;
+  block_product p = job->whole;
+  if (job->split_depth) {
+    p = part_of_depth(p, index * job->split_depth, job->split_depth);
+    p.addend.data = NULL;
+    p.out += index * p.m * p.out_row;
+  } else if (index > 0) {
+    p.a.data += batch_offset(inputs[0], index);
+    p.b.data += batch_offset(inputs[1], index);
+    if (inputs[2]) p.addend.data += batch_offset(inputs[2], index);
+    p.out += batch_offset(job->launch->outputs.items[0], index);
+  }
+  return p;
+}
+
+static void activate(oa_formula activation, const block_product *p) {
+  for (int64_t i = 0; activation != oa_formula_copy && i < p->m; i++) {
+    real *row = p->out + i * p->out_row;
+    VARIANT(oa_cpu_apply)(activation, row, row, row, row, p->n);
+  }
 }
 
 #if defined(OA_BLAS)
 
-enum { BLAS_PIECE = 512 };
+enum { BLAS_PIECE = 192 };
 
 // The leading dimension, or 0 if BLAS cannot describe the layout.
 static int leading_dimension(strided m, int64_t rows, int64_t columns) {
@@ -38,8 +73,8 @@ static int leading_dimension(strided m, int64_t rows, int64_t columns) {
 
 // OpenBLAS takes the large products for which our kernels have only 128-bit vectors and it may have wider ones.
 static bool suits_blas(const block_product *p) {
-  return VECTOR_BYTES == 16 && oa_min(oa_min(p->m, p->n), p->k) >= 64 && oa_max(p->k, p->out_row) <= INT_MAX &&
-         p->out_row >= p->n && leading_dimension(p->a, p->m, p->k) && leading_dimension(p->b, p->k, p->n);
+  return VECTOR_BYTES == 16 && oa_min(oa_min(p->m, p->n), p->k) >= 64 && p->out_row <= INT_MAX && p->out_row >= p->n &&
+         leading_dimension(p->a, p->m, p->k) && leading_dimension(p->b, p->k, p->n);
 }
 
 static void multiply_by_blas(const block_product *p) {
@@ -54,55 +89,174 @@ static void multiply_by_blas(const block_product *p) {
 
 #endif
 
-static block_product piece_of(const gemm_job *job, int64_t item) {
-  oa_matrix *const *inputs = job->launch->inputs.items;
-  int64_t j = item % job->column_pieces * job->piece_columns, rest = item / job->column_pieces;
-  int64_t i = rest % job->row_pieces * job->piece_rows, batch = rest / job->row_pieces;
-  block_product p = job->whole;
-  p.m = oa_min(job->piece_rows, p.m - i);
-  p.n = oa_min(job->piece_columns, p.n - j);
-  p.a.data += batch_offset(inputs[0], batch) + i * p.a.row;
-  p.b.data += batch_offset(inputs[1], batch) + j * p.b.column;
-  if (inputs[2]) p.addend.data += batch_offset(inputs[2], batch) + i * p.addend.row + j * p.addend.column;
-  p.out += batch_offset(job->launch->outputs.items[0], batch) + i * p.out_row + j;
-  return p;
-}
+// Pieces that pack their own operands
 
 static void multiply_pieces(const void *context, int64_t first, int64_t end, void *scratch) {
   const gemm_job *job = context;
-  oa_formula activation = ((const oa_gemm_params *)job->launch->params.data)->activation;
   for (int64_t item = first; item < end; item++) {
-    block_product p = piece_of(job, item);
+    int64_t j = item % job->column_pieces * job->piece_columns, rest = item / job->column_pieces;
+    int64_t i = rest % job->row_pieces * job->piece_rows;
+    block_product p =
+        part_of_output(member_of_batch(job, rest / job->row_pieces), i, j, job->piece_rows, job->piece_columns);
+    if (job->pass_start > 0 && job->pass_start >= p.k) continue; // the last split may be shorter
+    bool last = job->pass_start + job->pass_depth >= p.k;
+    p = part_of_depth(p, job->pass_start, job->pass_depth);
     if (job->method == BY_TILES) VARIANT(oa_cpu_multiply)(&p, scratch);
     if (job->method == BY_DOTS) VARIANT(oa_cpu_multiply_by_dots)(&p);
+    if (job->method == BY_ROWS) VARIANT(oa_cpu_multiply_by_rows)(&p);
 #if defined(OA_BLAS)
     if (job->method == BY_BLAS) multiply_by_blas(&p);
 #endif
-    for (int64_t i = 0; activation != oa_formula_copy && i < p.m; i++) {
-      real *row = p.out + i * p.out_row;
-      VARIANT(oa_cpu_apply)(activation, row, row, row, row, p.n);
+    if (last) activate(job->activation, &p);
+  }
+}
+
+static int64_t depth_of(const gemm_job *job) { return job->split_depth ? job->split_depth : job->whole.k; }
+
+// In multiply-adds; writing the output counts for a few.
+static int64_t work_of(int64_t rows, int64_t columns, int64_t depth) {
+  return oa_max(rows, STREAMING_ROWS) * oa_max(columns, LANES) * oa_max(depth, 4 * LANES);
+}
+
+// Splits the longer side until the pieces are small enough and each thread has as many. Every piece packs its own
+// operands, so few are best.
+static void cut_for_threads(gemm_job *job, int threads) {
+  int64_t m = job->whole.m, n = job->whole.n, down = 1, across = 1;
+  int64_t wanted = oa_min(threads, job->batch * work_of(m, n, depth_of(job)) / (2 * (int64_t)LEAST_PIECE));
+  // A pass ends where the sums would be rounded anyway or, for dot products, where the shape alone says.
+  int64_t least_depth = oa_min(depth_of(job), job->method == BY_DOTS ? 16 * BLOCK_DEPTH : BLOCK_DEPTH);
+  for (;;) {
+    job->piece_rows = oa_round_up(oa_divide_up(m, down), TILE_ROWS);
+    job->piece_columns = oa_round_up(oa_divide_up(n, across), TILE_COLUMNS);
+    int64_t pieces = job->batch * down * across, work = work_of(job->piece_rows, job->piece_columns, least_depth);
+    bool even = pieces >= wanted && (pieces % threads == 0 || pieces >= 4 * (int64_t)threads || wanted < threads);
+    bool taller = m / down >= oa_min(n / across, BLOCK_COLUMNS) && m / down >= 2 * TILE_ROWS;
+    if ((even && work <= MOST_PIECE) || (!taller && n / across < 2 * TILE_COLUMNS)) {
+      job->pass_depth = job->method == BY_DOTS ? least_depth : oa_max(MOST_PIECE / work, 1) * BLOCK_DEPTH;
+      return;
+    }
+    int64_t *cuts = taller ? &down : &across;
+    *cuts += 1 + *cuts / 8;
+  }
+}
+
+static void multiply_in_pieces(oa_cpu *cpu, gemm_job *job) {
+  if (job->method != BY_BLAS) cut_for_threads(job, cpu->thread_count);
+  job->row_pieces = oa_divide_up(job->whole.m, job->piece_rows);
+  job->column_pieces = oa_divide_up(job->whole.n, job->piece_columns);
+  int64_t pieces = job->row_pieces * job->column_pieces, depth = depth_of(job);
+  int64_t grain = pieces > 1 ? 1 : oa_divide_up(2 * (int64_t)LEAST_PIECE, work_of(job->whole.m, job->whole.n, depth));
+  size_t scratch = job->method == BY_TILES ? sizeof(real[MULTIPLY_SCRATCH]) : 0;
+  job->pass_start = 0;
+  do {
+    oa_cpu_for(cpu, job->batch * pieces, grain, scratch, multiply_pieces, job);
+    job->pass_start += job->pass_depth;
+  } while (job->pass_start < depth && !oa_failed(cpu->ctx));
+}
+
+// Large products: the threads pack b together, once, and then take a few strips at a time
+
+// An item is one panel.
+static void pack_shared(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const gemm_job *job = context;
+  block_product p = part_of_output(job->whole, 0, first * TILE_COLUMNS, 0, (end - first) * TILE_COLUMNS);
+  VARIANT(oa_cpu_pack_panels)(job->panels + first * TILE_COLUMNS * p.k, p.b, p.k, p.n);
+}
+
+// Neighbouring items share a block of panels, which therefore stays in one thread's cache.
+static void multiply_by_shared(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const gemm_job *job = context;
+  for (int64_t item = first; item < end; item++) {
+    int64_t i = item % job->row_pieces * job->piece_rows, j = item / job->row_pieces * job->piece_columns;
+    block_product p = part_of_output(job->whole, i, j, job->piece_rows, job->piece_columns);
+    VARIANT(oa_cpu_multiply_packed)(&p, job->panels + j * p.k);
+    activate(job->activation, &p);
+  }
+}
+
+static void run_shared_pass(oa_cpu *cpu, gemm_job pass) {
+  const block_product *p = &pass.whole;
+  int64_t panels = oa_divide_up(p->n, TILE_COLUMNS), depth = oa_max(p->k, 4 * LANES);
+  pass.column_pieces = oa_divide_up(panels, MULTIPLY_SCRATCH / TILE_COLUMNS / depth);
+  pass.piece_columns = oa_divide_up(panels, pass.column_pieces) * TILE_COLUMNS;
+  pass.column_pieces = oa_divide_up(p->n, pass.piece_columns);
+  pass.piece_rows = oa_round_up(oa_divide_up(MOST_PIECE / 8, pass.piece_columns * depth), TILE_ROWS);
+  pass.row_pieces = oa_divide_up(p->m, pass.piece_rows);
+  oa_cpu_for(cpu, panels, oa_cpu_grain(depth * TILE_COLUMNS), 0, pack_shared, &pass);
+  oa_cpu_for(cpu, pass.row_pieces * pass.column_pieces, 1, 0, multiply_by_shared, &pass);
+}
+
+static bool suits_sharing(const gemm_job *job) {
+  const block_product *p = &job->whole;
+  return job->method == BY_TILES && p->m > 16 * TILE_ROWS && p->m * p->n * oa_min(p->k, BLOCK_DEPTH) > MOST_PIECE;
+}
+
+static void multiply_sharing_panels(oa_cpu *cpu, const gemm_job *job) {
+  int64_t m = job->whole.m, n = job->whole.n, depth = oa_min(job->whole.k, BLOCK_DEPTH);
+  int64_t width = oa_round_up(oa_divide_up(n, oa_divide_up(n, SHARED_ELEMENTS / BLOCK_DEPTH)), TILE_COLUMNS);
+  gemm_job pass = {.panels = oa_cpu_shared_scratch(cpu, (size_t)(width * depth) * sizeof(real))};
+  for (int64_t index = 0; index < job->batch; index++) {
+    block_product p = member_of_batch(job, index);
+    for (int64_t j = 0; j < n; j += width) {
+      for (int64_t k = 0; k < p.k; k += depth) {
+        if (oa_failed(cpu->ctx)) return;
+        pass.whole = part_of_depth(part_of_output(p, 0, j, m, width), k, depth);
+        pass.activation = k + depth >= p.k ? job->activation : oa_formula_copy;
+        run_shared_pass(cpu, pass);
+      }
     }
   }
 }
 
-// Splits the longer side until each thread has as many pieces. Every piece packs its own operands, so few are best.
-static void cut_for_threads(gemm_job *job, int64_t batch, int64_t work, int threads) {
-  int64_t m = job->whole.m, n = job->whole.n, down = 1, across = 1;
-  int64_t wanted = oa_min(work / LEAST_PIECE, threads * (1 + oa_min(work / threads / AMPLE_PIECE, 3)));
-  for (int64_t pieces = batch; threads > 1 && wanted > 1; pieces = batch * down * across) {
-    if (pieces >= wanted && (pieces % threads == 0 || pieces >= 4 * (int64_t)threads || wanted < threads)) break;
-    bool taller = m / down >= oa_min(n / across, BLOCK_COLUMNS);
-    if (taller ? m / down < 2 * TILE_ROWS : n / across < 2 * TILE_COLUMNS) break;
-    *(taller ? &down : &across) += 1;
+// Small outputs of long sums, such as a weight's gradient: each thread takes a part of the depth, and so reads only
+// the rows of a batch that it has just written
+
+static bool suits_splitting(const gemm_job *job) {
+  const block_product *p = &job->whole;
+  return job->batch == 1 && (job->method == BY_TILES || job->method == BY_ROWS) && p->k >= 2 * BLOCK_DEPTH &&
+         p->k >= 2 * oa_max(p->m, p->n) && p->m * p->n <= LARGEST_SPLIT_OUTPUT;
+}
+
+// An item is one row of the output.
+static void add_splits(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const gemm_job *job = context;
+  block_product p = part_of_output(job->whole, first, 0, end - first, job->whole.n);
+  int64_t row = oa_round_up(p.n, LANES), split = job->whole.m * row;
+  for (int64_t i = 0; i < p.m; i++) {
+    const real *sums = job->panels + (first + i) * row;
+    for (int64_t j = 0; j < p.n; j += LANES) {
+      int64_t count = oa_min(LANES, p.n - j);
+      vector total = addend_at(&p, i, j, count);
+      for (int64_t index = 0; index < job->batch; index++) total += load(sums + index * split + j);
+      store_part(p.out + i * p.out_row + j, total, count);
+    }
   }
-  job->piece_rows = oa_round_up(oa_divide_up(m, down), TILE_ROWS);
-  job->piece_columns = oa_round_up(oa_divide_up(n, across), TILE_COLUMNS);
+  activate(job->activation, &p);
+}
+
+// The parts depend on the shape alone. Their number is a power of two, which most numbers of threads divide.
+static void multiply_in_splits(oa_cpu *cpu, gemm_job *job) {
+  int64_t m = job->whole.m, row = oa_round_up(job->whole.n, LANES);
+  job->batch = 2;
+  while (job->batch < MOST_SPLITS && job->whole.k >= job->batch * 2 * (3 * BLOCK_DEPTH / 4)) job->batch *= 2;
+  job->panels = oa_cpu_shared_scratch(cpu, (size_t)(job->batch * m * row) * sizeof(real));
+  if (!job->panels) return;
+  gemm_job splits = *job;
+  splits.split_depth = oa_divide_up(job->whole.k, job->batch);
+  splits.activation = oa_formula_copy;
+  splits.whole.out = job->panels;
+  splits.whole.out_row = row;
+  multiply_in_pieces(cpu, &splits);
+  oa_cpu_for(cpu, m, oa_cpu_grain(job->batch * row), 0, add_splits, job);
 }
 
 void VARIANT(oa_cpu_gemm)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_gemm_params *params = launch->params.data;
   const oa_matrix *out = launch->outputs.items[0], *a = launch->inputs.items[0];
-  gemm_job job = {.launch = launch};
+  gemm_job job = {.launch = launch, .activation = params->activation, .batch = oa_size(out, 0) * oa_size(out, 1)};
   job.whole = (block_product){.m = oa_size(out, 2),
                               .n = oa_size(out, 3),
                               .k = oa_size(a, 3),
@@ -113,21 +267,19 @@ void VARIANT(oa_cpu_gemm)(oa_cpu *cpu, const oa_launch *launch) {
                               .out_row = out->stride[2],
                               .alpha = R(params->alpha),
                               .beta = R(params->beta)};
-  job.method = suits_dot_products(&job.whole) ? BY_DOTS : BY_TILES;
-  // A product of few rows waits for b to arrive from memory, and takes as long as one of a tile's rows.
-  int64_t batch = oa_size(out, 0) * oa_size(out, 1);
-  int64_t work = oa_max(job.whole.m, TILE_ROWS) * job.whole.n * oa_max(job.whole.k, LANES);
-  cut_for_threads(&job, batch, batch * work, cpu->thread_count);
+  job.method = suits_dot_products(&job.whole) ? BY_DOTS : suits_rows(&job.whole) ? BY_ROWS : BY_TILES;
 #if defined(OA_BLAS)
   if (suits_blas(&job.whole)) { // its sums may depend on the cut, which therefore ignores the threads
     job.method = BY_BLAS;
-    job.piece_rows = BLAS_PIECE / 2;
-    job.piece_columns = BLAS_PIECE;
+    job.piece_rows = job.piece_columns = BLAS_PIECE;
+    job.pass_depth = BLOCK_DEPTH;
   }
 #endif
-  job.row_pieces = oa_divide_up(job.whole.m, job.piece_rows);
-  job.column_pieces = oa_divide_up(job.whole.n, job.piece_columns);
-  int64_t pieces = job.row_pieces * job.column_pieces;
-  oa_cpu_for(cpu, batch * pieces, pieces > 1 ? 1 : oa_divide_up(LEAST_PIECE, work), sizeof(real[MULTIPLY_SCRATCH]),
-             multiply_pieces, &job);
+  if (suits_splitting(&job)) {
+    multiply_in_splits(cpu, &job);
+  } else if (suits_sharing(&job)) {
+    multiply_sharing_panels(cpu, &job);
+  } else {
+    multiply_in_pieces(cpu, &job);
+  }
 }

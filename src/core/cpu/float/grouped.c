@@ -1,6 +1,8 @@
 // Products in which each group of rows has a matrix of its own. The threads share pieces of the output.
 #include "core/cpu/float/multiply.h"
 
+enum { LEAST_ROWS = 16 * TILE_ROWS }; // that repay packing
+
 typedef struct {
   const oa_launch *launch;
   const int32_t *offsets;
@@ -11,8 +13,9 @@ typedef struct {
 // Cuts `matrices` outputs into about two pieces per thread, so that uneven groups even out, and runs them.
 static void run_in_pieces(oa_cpu *cpu, grouped_job *job, int64_t matrices, int64_t work, oa_cpu_task *task) {
   int64_t wanted = cpu->thread_count == 1 ? 1 : oa_min(2 * (int64_t)cpu->thread_count, work / LEAST_PIECE + 1);
+  wanted = oa_max(wanted, oa_divide_up(work, MOST_PIECE));
   int64_t per_matrix = oa_divide_up(wanted, matrices);
-  job->piece_rows = oa_round_up(oa_max(oa_divide_up(job->rows, per_matrix), BLOCK_ROWS), TILE_ROWS);
+  job->piece_rows = oa_round_up(oa_max(oa_divide_up(job->rows, per_matrix), LEAST_ROWS), TILE_ROWS);
   job->row_pieces = oa_divide_up(job->rows, job->piece_rows);
   job->piece_columns = oa_round_up(oa_divide_up(job->columns, oa_divide_up(per_matrix, job->row_pieces)), TILE_COLUMNS);
   job->column_pieces = oa_divide_up(job->columns, job->piece_columns);

@@ -2,10 +2,10 @@
 #ifndef OA_CPU_MULTIPLY_H
 #define OA_CPU_MULTIPLY_H
 
-#include "core/cpu/real.h"
+#include "core/cpu/parts.h"
 
 // The register tile is TILE_ROWS by TILE_VECTORS vectors: with its operands it fills the 16 or 32 vector registers.
-#if defined(__AVX512F__) || defined(__aarch64__)
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
 #define TILE_VECTORS 4
 #else
 #define TILE_VECTORS 2
@@ -17,11 +17,11 @@ enum {
   // A packed block of b, BLOCK_DEPTH by BLOCK_COLUMNS, stays in the second-level cache.
   BLOCK_DEPTH = 256,
   BLOCK_COLUMNS = 1024 / sizeof(real),
-  BLOCK_ROWS = 16 * TILE_ROWS,
-  MULTIPLY_SCRATCH = BLOCK_DEPTH * (BLOCK_COLUMNS + BLOCK_ROWS) + LANES, // in elements
+  MULTIPLY_SCRATCH = BLOCK_DEPTH * BLOCK_COLUMNS, // in elements
 };
 
-enum { LEAST_PIECE = 1 << 17 }; // in multiply-adds: the least that repays waking a thread
+// In multiply-adds: the least that repays waking a thread, and the most between two chances to stop or pause.
+enum { LEAST_PIECE = 1 << 17, MOST_PIECE = LANES << (VECTOR_BYTES == 16 ? 19 : 20) };
 
 // Element (i, j) is data[i * row + j * column].
 typedef struct {
@@ -47,16 +47,56 @@ typedef struct {
   real alpha, beta;
 } block_product;
 
-// Each element is summed in the same order however the product is cut into pieces. `scratch` is aligned.
+// The product for up to `rows` by `columns` elements of the output, from element (i, j) on.
+FUNCTION block_product part_of_output(block_product p, int64_t i, int64_t j, int64_t rows, int64_t columns) {
+  p.m = oa_min(rows, p.m - i);
+  p.n = oa_min(columns, p.n - j);
+  p.a = strided_from(p.a, i, 0);
+  p.b = strided_from(p.b, 0, j);
+  p.addend = optional_from(p.addend, i, j);
+  p.out += i * p.out_row + j;
+  return p;
+}
+
+// Up to `depth` terms of each sum, from term `k` on. Any but the first part adds to what the earlier ones left.
+FUNCTION block_product part_of_depth(block_product p, int64_t k, int64_t depth) {
+  p.k = oa_min(depth, p.k - k);
+  p.a = strided_from(p.a, 0, k);
+  p.b = strided_from(p.b, k, 0);
+  if (k > 0) p.addend = (strided){p.out, p.out_row, 1}, p.beta = 1;
+  return p;
+}
+
+// beta * addend for `count` columns from (i, j) on, or zeros.
+FUNCTION vector addend_at(const block_product *p, int64_t i, int64_t j, int64_t count) {
+  if (!p->addend.data) return splat(0);
+  const real *from = strided_from(p->addend, i, j).data;
+  return p->beta * (p->addend.column ? load_part(from, count) : splat(*from));
+}
+
+// Each of these sums an element in the same order however the output is cut into parts.
+
+// The same holds for parts of the depth that are multiples of BLOCK_DEPTH. `scratch` is aligned.
 void VARIANT(oa_cpu_multiply)(const block_product *p, real *scratch);
 
-// With so few rows, packing b would cost more than the product; its columns are then used as they lie.
-FUNCTION bool suits_dot_products(const block_product *p) {
-  return p->m <= 3 && p->a.column == 1 && p->b.row == 1 && p->k >= LANES;
-}
-void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p);
+// Reads `panels` in place of b, and sums the whole depth in one go.
+void VARIANT(oa_cpu_multiply_packed)(const block_product *p, const real *panels);
 
-// Copies `from [rows, columns]` to rows of `to_row` elements, which it must not overlap. In pack.c.
+// With so few rows, packing b would cost more than the product. It is then read once, in the order in which it lies.
+enum { FEW_ROWS = 3 };
+FUNCTION bool suits_dot_products(const block_product *p) {
+  return p->m <= FEW_ROWS && p->a.column == 1 && p->b.row == 1 && p->k >= LANES;
+}
+FUNCTION bool suits_rows(const block_product *p) { return p->m <= FEW_ROWS && p->b.column == 1; }
+// In few_rows.c.
+void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p);
+void VARIANT(oa_cpu_multiply_by_rows)(const block_product *p);
+
+// In pack.c.
+
+// Copies `from [rows, columns]` to rows of `to_row` elements, which it must not overlap.
 void VARIANT(oa_cpu_pack)(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns);
+// Cuts `b [depth, columns]` into panels of [depth, TILE_COLUMNS], and pads the last with zeros to whole vectors.
+void VARIANT(oa_cpu_pack_panels)(real *panels, strided b, int64_t depth, int64_t columns);
 
 #endif

@@ -1,83 +1,150 @@
-// Layer norm and RMS norm over rows. The backward pass recomputes the statistics while the row is in cache.
+// Layer norm and RMS norm over rows. LANES rows go together, so that a vector holds one statistic of them all. The
+// backward pass recomputes the statistics while the rows are in cache.
 #include "core/cpu/rows.h"
 #include "core/kernels/layers.h"
 
-enum { MOST_PARTIALS = 64 };
+enum { AMPLE_PARTIALS = 64, LARGEST_RANGE = 1 << 18 };
 
-// A normalised element is (x - mean - rest) * scale; `rest` is what rounding the mean to `real` lost.
+// A normalised element is (x - mean - rest) * scale; `rest` is what rounding the mean lost.
 typedef struct {
-  real mean, rest, scale;
-} row_statistics;
+  vector mean, rest, scale;
+} statistics;
 
-FUNCTION row_statistics statistics_of(const oa_norm_params *params, const real *x, int64_t width) {
-  wide per_element = 1 / (wide)width;
-  wide exact_mean = params->centered ? x[0] + row_sum(x, width, x[0]) * per_element : 0;
-  real mean = R(exact_mean), rest = R(exact_mean - mean);
-  real variance = R(row_sum_squares(x, width, mean) * per_element) - rest * rest;
-  return (row_statistics){mean, rest, 1 / real_sqrt((variance < 0 ? 0 : variance) + R(params->eps))};
+// Lane r is the mean of the terms of row r.
+FUNCTION vector mean_terms(row_term term, const real *x, int64_t rows, int64_t width, vector shifts) {
+  vector sums[LANES] = {{0}};
+  for (int64_t start = 0; start < width; start += SUM_BLOCK) {
+    for (int64_t r = 0; r < rows; r++) sums[r] += sum_block(term, x + r * width, NULL, NULL, start, width, shifts[r]);
+  }
+  return sum_each(sums) / R(width);
+}
+
+static statistics statistics_of(const oa_norm_params *params, const real *x, int64_t rows, int64_t width) {
+  statistics s = {.mean = {0}};
+  if (params->centered) {
+    vector origin = {0};
+    for (int64_t r = 0; r < rows; r++) origin[r] = x[r * width];
+    vector distance = mean_terms(TERM_PLAIN, x, rows, width, origin);
+    s.mean = origin + distance;
+    s.rest = origin - s.mean + distance;
+  }
+  vector variance = larger(splat(0), mean_terms(TERM_SQUARE, x, rows, width, s.mean) - s.rest * s.rest);
+  for (int r = 0; r < LANES; r++) s.scale[r] = 1 / real_sqrt(variance[r] + R(params->eps));
+  return s;
+}
+
+typedef struct {
+  const real *x;
+  real mean, rest, scale;
+} normal_row;
+
+FUNCTION normal_row row_of(const statistics *s, const real *x, int64_t r, int64_t width) {
+  return (normal_row){x + r * width, s->mean[r], s->rest[r], s->scale[r]};
+}
+
+FUNCTION vector normalised(normal_row row, int64_t i, int64_t count) {
+  return keep_part((load_part(row.x + i, count) - row.mean - row.rest) * row.scale, count, 0);
 }
 
 static void norm_rows(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const oa_launch *launch = context;
-  int64_t width = oa_size(launch->inputs.items[0], 1);
+  const int64_t width = oa_size(launch->inputs.items[0], 1);
   const real *weight = oa_cpu_input(launch, 1), *bias = oa_cpu_input(launch, 2);
-  const real *x = (const real *)oa_cpu_input(launch, 0) + first * width;
-  real *restrict y = (real *)oa_cpu_output(launch, 0) + first * width;
-  for (int64_t row = first; row < end; row++, x += width, y += width) {
-    row_statistics s = statistics_of(launch->params.data, x, width);
-    for (int64_t i = 0; i < width; i++) y[i] = (x[i] - s.mean - s.rest) * s.scale * weight[i] + (bias ? bias[i] : 0);
+  for (; first < end; first += LANES) {
+    const real *x = (const real *)oa_cpu_input(launch, 0) + first * width;
+    real *y = (real *)oa_cpu_output(launch, 0) + first * width;
+    int64_t rows = oa_min(LANES, end - first);
+    statistics s = statistics_of(launch->params.data, x, rows, width);
+    for (int64_t r = 0; r < rows; r++, y += width) {
+      normal_row row = row_of(&s, x, r, width);
+      FOR_VECTORS(width, {
+        vector shift = bias ? load_part(bias + i, count) : splat(0);
+        store_part(y + i, normalised(row, i, count) * load_part(weight + i, count) + shift, count);
+      });
+    }
   }
 }
 
 void VARIANT(oa_cpu_norm)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_matrix *x = launch->inputs.items[0];
-  oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(2 * oa_size(x, 1) + 64), 0, norm_rows, launch);
+  oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(oa_size(x, 1) + 32), 0, norm_rows, launch);
 }
 
 typedef struct {
   const oa_launch *launch;
-  int64_t width, grain, ranges;
-  real *partials; // [ranges, 2, width]: each range's share of dweight and dbias
+  int64_t width, padded_width, grain, ranges;
+  real *partials; // [ranges, 2, padded_width]: each range's share of dweight and dbias
 } backward_job;
 
 // With u the normalised row and g = dy * weight: dx = scale * (g - mean(g) - u mean(g u)); RMS norm omits mean(g).
-static void norm_backward_rows(const void *context, int64_t first, int64_t end, void *scratch) {
-  const backward_job *job = context;
+static void differentiate_rows(const backward_job *job, int64_t first, int64_t rows, real *dweight, real *dbias) {
   const oa_norm_params *params = job->launch->params.data;
-  int64_t width = job->width;
-  const real *weight = oa_cpu_input(job->launch, 1);
-  real *u = scratch, *g = u + width, *dweight = g + width, *dbias = dweight + width;
-  memset(dweight, 0, 2 * (size_t)width * sizeof(real));
-  for (int64_t row = first; row < end; row++) {
-    const real *x = (const real *)oa_cpu_input(job->launch, 0) + row * width;
-    const real *dy = (const real *)oa_cpu_input(job->launch, 2) + row * width;
-    real *restrict dx = (real *)oa_cpu_output(job->launch, 0) + row * width;
-    row_statistics s = statistics_of(params, x, width);
-    INDEPENDENT_ITERATIONS
-    for (int64_t i = 0; i < width; i++) {
-      u[i] = (x[i] - s.mean - s.rest) * s.scale;
-      g[i] = dy[i] * weight[i];
-      dweight[i] += dy[i] * u[i];
-      dbias[i] += dy[i];
+  const int64_t width = job->width;
+  const real *x = (const real *)oa_cpu_input(job->launch, 0) + first * width, *weight = oa_cpu_input(job->launch, 1);
+  const real *dy = (const real *)oa_cpu_input(job->launch, 2) + first * width;
+  real *dx = (real *)oa_cpu_output(job->launch, 0) + first * width;
+  statistics s = statistics_of(params, x, rows, width);
+  vector shifts[LANES] = {{0}}, slopes[LANES] = {{0}};
+  for (int64_t start = 0; start < width; start += SUM_BLOCK) {
+    for (int64_t r = 0; r < rows; r++) {
+      normal_row row = row_of(&s, x, r, width);
+      vector shift = {0}, slope = {0};
+      FOR_VECTORS(oa_min(SUM_BLOCK, width - start), {
+        int64_t at = start + i;
+        vector u = normalised(row, at, count), d = load_part(dy + r * width + at, count);
+        vector g = d * load_part(weight + at, count);
+        store(dweight + at, load(dweight + at) + d * u);
+        store(dbias + at, load(dbias + at) + d);
+        shift += g;
+        slope += g * u;
+      });
+      shifts[r] += shift;
+      slopes[r] += slope;
     }
-    real shift = params->centered ? R(row_sum(g, width, 0)) / R(width) : 0, slope = R(row_dot(g, u, width)) / R(width);
-    for (int64_t i = 0; i < width; i++) dx[i] = s.scale * (g[i] - shift - u[i] * slope);
   }
-  memcpy(job->partials + first / job->grain * 2 * width, dweight, 2 * (size_t)width * sizeof(real));
+  vector mean_shifts = params->centered ? sum_each(shifts) / R(width) : splat(0);
+  vector mean_slopes = sum_each(slopes) / R(width);
+  for (int64_t r = 0; r < rows; r++, dy += width, dx += width) {
+    normal_row row = row_of(&s, x, r, width);
+    real shift = mean_shifts[r], slope = mean_slopes[r];
+    FOR_VECTORS(width, {
+      vector g = load_part(dy + i, count) * load_part(weight + i, count);
+      store_part(dx + i, row.scale * (g - shift - normalised(row, i, count) * slope), count);
+    });
+  }
+}
+
+static void norm_backward_rows(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const backward_job *job = context;
+  real *sums = job->partials + first / job->grain * 2 * job->padded_width;
+  memset(sums, 0, 2 * (size_t)job->padded_width * sizeof(real));
+  for (; first < end; first += LANES)
+    differentiate_rows(job, first, oa_min(LANES, end - first), sums, sums + job->padded_width);
+}
+
+// An item is one column.
+static void add_partials(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const backward_job *job = context;
+  for (int which = 0; which < 2; which++) {
+    real *total = oa_cpu_output(job->launch, 1 + which);
+    for (int64_t range = 0; total && range < job->ranges; range++) {
+      const real *sums = job->partials + (2 * range + which) * job->padded_width;
+      INDEPENDENT_ITERATIONS
+      for (int64_t i = first; i < end; i++) total[i] = range == 0 ? sums[i] : total[i] + sums[i];
+    }
+  }
 }
 
 void VARIANT(oa_cpu_norm_backward)(oa_cpu *cpu, const oa_launch *launch) {
   int64_t rows = oa_size(launch->inputs.items[0], 0), width = oa_size(launch->inputs.items[0], 1);
-  backward_job job = {.launch = launch, .width = width};
-  job.grain = oa_max(oa_max(oa_cpu_grain(3 * width + 64), 8), oa_divide_up(rows, MOST_PARTIALS));
+  backward_job job = {launch, width, .padded_width = oa_round_up(width, OA_CPU_ALIGNMENT / sizeof(real))};
+  job.grain = oa_max(oa_cpu_grain(2 * width + 64), oa_min(oa_divide_up(rows, AMPLE_PARTIALS), LARGEST_RANGE / width));
+  job.grain = oa_round_up(job.grain, LANES);
   job.ranges = oa_divide_up(rows, job.grain);
-  job.partials = oa_cpu_shared_scratch(cpu, (size_t)(job.ranges * 2 * width) * sizeof(real));
-  oa_cpu_for(cpu, rows, job.grain, 4 * (size_t)width * sizeof(real), norm_backward_rows, &job);
-  if (oa_failed(cpu->ctx)) return;
-  for (int64_t range = 1; range < job.ranges; range++) {
-    for (int64_t i = 0; i < 2 * width; i++) job.partials[i] += job.partials[range * 2 * width + i];
-  }
-  memcpy(oa_cpu_output(launch, 1), job.partials, (size_t)width * sizeof(real));
-  if (launch->outputs.items[2]) memcpy(oa_cpu_output(launch, 2), job.partials + width, (size_t)width * sizeof(real));
+  job.partials = oa_cpu_shared_scratch(cpu, (size_t)(job.ranges * 2 * job.padded_width) * sizeof(real));
+  oa_cpu_for(cpu, rows, job.grain, 0, norm_backward_rows, &job);
+  oa_cpu_for(cpu, width, oa_max(oa_cpu_grain(job.ranges), 64), 0, add_partials, &job);
 }

@@ -1,8 +1,6 @@
 // Where a size is no multiple of the vector, the last vector overlaps its neighbour.
 #include "core/cpu/float/multiply.h"
 
-#include "core/cpu/shuffles.h"
-
 FUNCTION void copy_rows(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns, const int step) {
   for (int64_t i = 0, last = columns - step; i < rows; i++, to += to_row, from.data += from.row) {
     for (int64_t j = 0; j < last; j += step) {
@@ -53,5 +51,38 @@ void VARIANT(oa_cpu_pack)(real *to, int64_t to_row, strided from, int64_t rows, 
     copy_elements(to, into, from, rows, columns);
   } else {
     copy_elements(to, strided_transpose(into), strided_transpose(from), columns, rows);
+  }
+}
+
+// A few rows at a time: the reads then form streams, and the writes fill whole cache lines.
+static void copy_panels(real *panels, strided b, int64_t depth, int64_t columns) {
+  enum { ROWS = 8 };
+  for (int64_t start = 0; start < depth; start += ROWS) {
+    int64_t stop = oa_min(start + ROWS, depth);
+    for (int64_t j = 0; j < columns; j += TILE_COLUMNS) {
+      for (int64_t k = start; k < stop; k++) {
+        __builtin_prefetch(b.data + (k + ROWS) * b.row + j);
+        memcpy(panels + j * depth + k * TILE_COLUMNS, b.data + k * b.row + j, sizeof(real[TILE_COLUMNS]));
+      }
+    }
+  }
+}
+
+static void copy_last_panel(real *panel, strided b, int64_t depth, int64_t columns) {
+  for (int64_t k = 0; k < depth; k++)
+    FOR_VECTORS(columns, store(panel + k * TILE_COLUMNS + i, load_part(b.data + k * b.row + i, count)));
+}
+
+void VARIANT(oa_cpu_pack_panels)(real *panels, strided b, int64_t depth, int64_t columns) {
+  if (b.column == 1) {
+    int64_t whole = columns / TILE_COLUMNS * TILE_COLUMNS;
+    if (whole > 0) copy_panels(panels, b, depth, whole);
+    if (whole < columns) copy_last_panel(panels + whole * depth, strided_from(b, 0, whole), depth, columns - whole);
+    return;
+  }
+  for (int64_t j = 0; j < columns; j += TILE_COLUMNS) {
+    int64_t width = oa_min(TILE_COLUMNS, columns - j);
+    if (width % LANES != 0) memset(panels + j * depth, 0, (size_t)depth * sizeof(real[TILE_COLUMNS]));
+    VARIANT(oa_cpu_pack)(panels + j * depth, TILE_COLUMNS, strided_from(b, 0, j), depth, width);
   }
 }

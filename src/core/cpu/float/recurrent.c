@@ -25,7 +25,6 @@ typedef struct {
 } block;
 
 typedef struct {
-  real multiply[MULTIPLY_SCRATCH];
   real sums[ROWS][LSTM_GATES][UNITS];
 } workspace;
 
@@ -66,14 +65,10 @@ FUNCTION real *panel_of(const scan_job *job, int64_t group, int64_t unit) {
 static void pack_panels(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const scan_job *job = context;
-  for (int64_t unit = first * TILE_COLUMNS; unit < end * TILE_COLUMNS; unit += TILE_COLUMNS) {
-    int64_t columns = oa_min(TILE_COLUMNS, job->width - unit);
-    for (int64_t group = 0; group < job->groups; group++) {
-      real *panel = panel_of(job, group, unit);
-      if (columns < TILE_COLUMNS) memset(panel, 0, (size_t)job->depth * sizeof(real[TILE_COLUMNS]));
-      strided source = strided_from(job->weight, 0, group * job->width + unit);
-      VARIANT(oa_cpu_pack)(panel, TILE_COLUMNS, source, job->depth, columns);
-    }
+  int64_t unit = first * TILE_COLUMNS, units = oa_min(end * TILE_COLUMNS, job->width) - unit;
+  for (int64_t group = 0; group < job->groups; group++) {
+    strided source = strided_from(job->weight, 0, group * job->width + unit);
+    VARIANT(oa_cpu_pack_panels)(panel_of(job, group, unit), source, job->depth, units);
   }
 }
 
@@ -84,17 +79,14 @@ static void project(const scan_job *job, const block *b, const real *rows, works
     return;
   }
   block_product p = {.m = b->rows,
+                     .n = oa_round_up(b->units, LANES),
                      .k = job->depth,
                      .a = {rows, job->steps * job->depth, 1},
                      .out_row = LSTM_GATES * UNITS,
                      .alpha = 1};
   for (int64_t group = 0; group < job->groups; group++) {
-    for (int64_t j = 0; j < b->units; j += TILE_COLUMNS) {
-      p.n = oa_min(TILE_COLUMNS, oa_round_up(b->units - j, LANES));
-      p.b = (strided){panel_of(job, group, b->unit + j), TILE_COLUMNS, 1};
-      p.out = work->sums[0][group] + j;
-      VARIANT(oa_cpu_multiply)(&p, work->multiply);
-    }
+    p.out = work->sums[0][group];
+    VARIANT(oa_cpu_multiply_packed)(&p, panel_of(job, group, b->unit));
   }
 }
 

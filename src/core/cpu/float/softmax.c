@@ -107,7 +107,7 @@ static void cross_entropy_backward_rows(const void *context, int64_t first, int6
       continue;
     }
     real top = statistics[2 * row], weight = factor / statistics[2 * row + 1], spread = factor * smoothing / R(classes);
-    for (int64_t i = 0; i < classes; i++) dx[i] = quick_exp(x[i] - top) * weight - spread;
+    FOR_VECTORS(classes, store_part(dx + i, exp_nonpositive(load_part(x + i, count) - top) * weight - spread, count));
     dx[label] -= factor * (1 - smoothing);
   }
 }

@@ -6,7 +6,7 @@
 #include "core/cpu/rows.h"
 #endif
 
-enum { COLUMNS = 512, MOST_PIECES = 64 };
+enum { COLUMNS = 512, AMPLE_PIECES = 64, LARGEST_PIECE = 1 << 18, ADDED_ROWS = 8 };
 
 // The running result of up to COLUMNS neighbouring reductions.
 typedef struct {
@@ -104,6 +104,24 @@ typedef struct {
   real tile[TILE];
 } workspace;
 
+// Adds rows from `at` on, a few at a time before they are widened, and returns the first that is left.
+static int64_t add_rows(const reduce_job *job, workspace *work, int64_t offset, int64_t columns, int64_t at,
+                        int64_t stop) {
+  if (job->params->kind != OA_SUM || job->inner == 1 || job->x->dtype != REAL_DTYPE || REAL_DTYPE == OA_I64) return at;
+  const int64_t inner = job->inner;
+  for (; at + ADDED_ROWS <= stop; at += ADDED_ROWS) {
+    const real *x = (const real *)oa_data(job->x) + offset + at * inner;
+    INDEPENDENT_ITERATIONS
+    for (int64_t c = 0; c < columns; c++) {
+      real sum = x[c];
+#pragma GCC unroll 8
+      for (int row = 1; row < ADDED_ROWS; row++) sum += x[row * inner + c];
+      work->value[c] += (wide)sum;
+    }
+  }
+  return at;
+}
+
 // An item is one block of columns of one piece.
 static void reduce_items(const void *context, int64_t first, int64_t end, void *scratch) {
   const reduce_job *job = context;
@@ -118,6 +136,7 @@ static void reduce_items(const void *context, int64_t first, int64_t end, void *
       result.value[c] = kind == OA_PRODUCT;
       result.position[c] = -1;
     }
+    start = add_rows(job, work, outer * job->length * job->inner + column, columns, start, stop);
     for (int64_t at = start; at < stop; at += job->inner == 1 ? TILE : 1) {
       int64_t count = job->inner == 1 ? oa_min(TILE, stop - at) : columns;
       const real *x = borrow(work->tile, job->x, (outer * job->length + at) * job->inner + column, 1, count);
@@ -166,7 +185,8 @@ void VARIANT(oa_cpu_reduce)(oa_cpu *cpu, const oa_launch *launch) {
                     .pieces = 1};
   job.blocks = oa_divide_up(job.inner, COLUMNS);
   int64_t results = oa_size(x, 0) * job.blocks, columns = oa_min(job.inner, COLUMNS);
-  job.piece_length = oa_max(oa_cpu_grain(columns) * 2, oa_divide_up(job.length, oa_divide_up(MOST_PIECES, results)));
+  job.piece_length = oa_max(oa_cpu_grain(columns) * 2, oa_divide_up(job.length, oa_divide_up(AMPLE_PIECES, results)));
+  job.piece_length = oa_min(job.piece_length, LARGEST_PIECE / (columns == 1 ? 1 : columns + 16));
   if (job.length > job.piece_length) {
     job.pieces = oa_divide_up(job.length, job.piece_length);
     size_t partials = (size_t)(oa_size(x, 0) * job.pieces * job.inner);

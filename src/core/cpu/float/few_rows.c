@@ -1,0 +1,66 @@
+// Products of a few rows, as in decoding a token. They wait for memory, so they read b once, as it lies.
+#include "core/cpu/float/multiply.h"
+
+enum { STREAMS = LANES < 4 ? LANES : 4, TERMS = 8 }; // columns of b, or its rows, that are read side by side
+
+// A row of a against columns [j, j + STREAMS) of b, lane by lane. The last column stands in for any after it.
+FUNCTION void dot_columns(const block_product *p, const real *a, int64_t j, vector sums[STREAMS]) {
+  const real *b[STREAMS];
+  const int64_t depth = p->k, ahead = 2 * (int64_t)STREAMS * p->b.column;
+#pragma GCC unroll 4
+  for (int c = 0; c < STREAMS; c++) {
+    b[c] = p->b.data + oa_min(j + c, p->n - 1) * p->b.column;
+    sums[c] = splat(0);
+  }
+  int64_t k = 0;
+  for (; k + 2 * LANES <= depth; k += 2 * LANES) {
+#pragma GCC unroll 4
+    for (int c = 0; c < STREAMS; c++) {
+      __builtin_prefetch(b[c] + k + ahead, 0, 2);
+      sums[c] += load(a + k) * load(b[c] + k) + load(a + k + LANES) * load(b[c] + k + LANES);
+    }
+  }
+  for (; k < depth; k += LANES) {
+    int64_t count = oa_min(LANES, depth - k);
+#pragma GCC unroll 4
+    for (int c = 0; c < STREAMS; c++) sums[c] += load_part(a + k, count) * load_part(b[c] + k, count);
+  }
+}
+
+void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p) {
+  for (int64_t j = 0; j < p->n; j += LANES) {
+    int64_t count = oa_min(LANES, p->n - j);
+    for (int64_t i = 0; i < p->m; i++) {
+      vector sums[LANES];
+#pragma GCC unroll 4
+      for (int c = 0; c < LANES; c += STREAMS) dot_columns(p, p->a.data + i * p->a.row, j + c, sums + c);
+      store_part(p->out + i * p->out_row + j, p->alpha * sum_each(sums) + addend_at(p, i, j, count), count);
+    }
+  }
+}
+
+// Adds `terms` rows of b, from row `k` on, to one row of the output.
+FUNCTION void add_rows(const block_product *p, int64_t row, int64_t k, const int terms) {
+  const real *b = p->b.data + k * p->b.row;
+  const int64_t b_row = p->b.row, columns = p->n;
+  real *out = p->out + row * p->out_row, factors[TERMS];
+#pragma GCC unroll 8
+  for (int t = 0; t < terms; t++) factors[t] = p->alpha * *strided_from(p->a, row, k + t).data;
+  FOR_VECTORS(columns, {
+    vector sum = splat(0);
+    _Pragma("GCC unroll 8") for (int t = 0; t < terms; t++) sum += factors[t] * load_part(b + t * b_row + i, count);
+    store_part(out + i, load_part(out + i, count) + sum, count);
+  });
+}
+
+void VARIANT(oa_cpu_multiply_by_rows)(const block_product *p) {
+  for (int64_t row = 0; row < p->m; row++)
+    FOR_VECTORS(p->n, store_part(p->out + row * p->out_row + i, addend_at(p, row, i, count), count));
+  int64_t k = 0;
+  for (; k + TERMS <= p->k; k += TERMS) {
+    for (int64_t row = 0; row < p->m; row++) add_rows(p, row, k, TERMS);
+  }
+  for (; k < p->k; k++) {
+    for (int64_t row = 0; row < p->m; row++) add_rows(p, row, k, 1);
+  }
+}

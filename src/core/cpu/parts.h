@@ -1,0 +1,69 @@
+// The first `count` lanes of a vector, for the end of a row. `count` is in [1, LANES], and no memory past it is
+// touched.
+#ifndef OA_CPU_PARTS_H
+#define OA_CPU_PARTS_H
+
+#include "core/cpu/shuffles.h"
+
+// Runs the statements on each vector of a row: it starts at `i` and has `count` lanes. For all but the last the
+// compiler knows that `count` is LANES, and the functions below then cost nothing.
+#define FOR_VECTORS(length, ...)                                                                                       \
+  do {                                                                                                                 \
+    int64_t i = 0;                                                                                                     \
+    for (const int64_t count = LANES; i + LANES <= (length); i += LANES) {                                             \
+      __VA_ARGS__;                                                                                                     \
+    }                                                                                                                  \
+    const int64_t count = (length)-i;                                                                                  \
+    if (count > 0) {                                                                                                   \
+      __VA_ARGS__;                                                                                                     \
+    }                                                                                                                  \
+  } while (0)
+
+#define KNOWN_WHOLE(count) (__builtin_constant_p(count) && (count) == LANES)
+
+FUNCTION vector_bits first_lanes(int64_t count) { return lane_numbers() < (real_bits)count; }
+
+FUNCTION vector keep_part(vector v, int64_t count, real others) {
+  return KNOWN_WHOLE(count) ? v : choose(first_lanes(count), v, splat(others));
+}
+
+// The other lanes are 0.
+FUNCTION vector load_part(const real *from, int64_t count) {
+  if (KNOWN_WHOLE(count)) return load(from);
+#if defined(__AVX512F__) && VECTOR_BYTES == 64
+  return __builtin_ia32_loadups512_mask(from, splat(0), (uint16_t)((1U << count) - 1));
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+  return __builtin_ia32_maskloadps256((const vector *)from, first_lanes(count));
+#else
+  if (count == LANES) return load(from);
+  vector v = {0};
+#pragma GCC unroll 16
+  for (int lane = 0; lane + 1 < LANES; lane++) v[lane] = lane < count ? from[lane] : 0;
+  return v;
+#endif
+}
+
+#define STORE_RUN(length)                                                                                              \
+  if ((length) < LANES && (count & (length))) {                                                                        \
+    memcpy(to, &v, (length) % LANES * sizeof(real));                                                                   \
+    to += (length);                                                                                                    \
+    v = SHUFFLE(v, v, PARTNER, length);                                                                                \
+  }
+
+FUNCTION void store_part(real *to, vector v, int64_t count) {
+  if (count == LANES) {
+    store(to, v);
+    return;
+  }
+#if defined(__AVX512F__) && VECTOR_BYTES == 64
+  __builtin_ia32_storeups512_mask(to, v, (uint16_t)((1U << count) - 1));
+#else
+  // In runs of halving length: the masked store of AVX2 is slow on AMD's processors.
+  STORE_RUN(8)
+  STORE_RUN(4)
+  STORE_RUN(2)
+  if (count & 1) *to = v[0];
+#endif
+}
+
+#endif
