@@ -168,6 +168,17 @@ describe("under LuaJIT", function()
     ]]
   end)
 
+  it("plots agree", function()
+    assertSameInBoth(("local folder = %q"):format(support.temporaryFolder()) .. [[
+      local figure = oa.plot.line({ 3, 1, 4.5, 1, 5 }, { title = "naïve π", label = ("é"):rep(200) })
+      print(figure)
+      for _, path in ipairs { folder .. "/plot.svg", folder .. "/plot.png" } do
+        figure:save(path)
+        print(io.open(path, "rb"):read "*a")
+      end
+    ]])
+  end)
+
   it("the library's utf8, string.pack and math.type are those of Lua 5.4", function()
     assertSameInBoth([[
       local edge = { 0, 0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC0, 0xC2, 0xDF, 0xE0, 0xED, 0xF0, 0xF4, 0xF5, 0xFF }
@@ -180,6 +191,7 @@ describe("under LuaJIT", function()
         local text = "a" .. utf8.char(code) .. "b"
         for position, found in utf8.codes(text) do print(position, found, utf8.codepoint(text, position)) end
         print(text, text:gsub(utf8.charpattern, "."))
+        print(utf8.offset(text, 3), utf8.offset(text, 4), utf8.len(text, 2, -2), utf8.codepoint(text, 1, -1))
       end
       for _, format in ipairs { "<bBi2I4fd", ">bBi2I4fd" } do
         local bytes = string.pack(format, -1, 200, -300, 4000000000, 0.5, 0.1)

@@ -136,13 +136,18 @@ local function decode(text, position)
 end
 
 ---@param text string
+---@param position integer a negative one counts from the end
+---@return integer
+local function fromStart(text, position) return position < 0 and #text + position + 1 or position end
+
+---@param text string
 ---@param first? integer
 ---@param last? integer
 ---@return integer? count
 ---@return integer? faultAt
 function utf8.len(text, first, last)
-  local count, position = 0, first or 1
-  while position <= (last or #text) do
+  local count, position = 0, fromStart(text, first or 1)
+  while position <= fromStart(text, last or -1) do
     local _, length = decode(text, position)
     if not length then return nil, position end
     count, position = count + 1, position + length
@@ -151,9 +156,28 @@ function utf8.len(text, first, last)
 end
 
 ---@param text string
----@param position? integer
----@return integer
-function utf8.codepoint(text, position) return decode(text, position or 1) or error "invalid UTF-8 code" end
+---@param first? integer
+---@param last? integer
+---@return integer ...
+function utf8.codepoint(text, first, last)
+  local codes, position = {}, fromStart(text, first or 1)
+  while position <= fromStart(text, last or first or 1) do
+    local code, length = decode(text, position)
+    codes[#codes + 1], position = code, position + (length or error "invalid UTF-8 code")
+  end
+  return unpack(codes)
+end
+
+---Where the character of that number starts, counting from the start only.
+---@param text string
+---@param number integer
+---@return integer?
+function utf8.offset(text, number)
+  for position in (text .. " "):gmatch "()[^\x80-\xBF]" do
+    number = number - 1
+    if number == 0 then return position end
+  end
+end
 
 ---@param text string
 ---@return fun(): integer?, integer?
