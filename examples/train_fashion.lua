@@ -4,8 +4,9 @@
 
 local oa = require "oa"
 local cli, data, models, nn, optim = oa.cli, oa.data, oa.models, oa.nn, oa.optim
-local folder = arg[0]:match "^(.-)[^/]*$" .. "fashion/"
-local dataset, runEpochs = dofile(folder .. "dataset.lua"), dofile(folder .. "epochs.lua")
+local folder = arg[0]:match "^(.-)[^/]*$"
+local dataset, runEpochs = dofile(folder .. "fashion/dataset.lua"), dofile(folder .. "fashion/epochs.lua")
+local pictures = dofile(folder .. "common/pictures.lua")
 
 local CLASSES = 10
 
@@ -14,6 +15,7 @@ local command = {
   flags = {
     dataset.flag,
     { name = "model", choices = { "cnn", "mlp", "resnet" }, default = "cnn", help = "the architecture" },
+    pictures.flag,
     { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
     { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
     { name = "epochs", type = "count", default = 3, help = "passes over the training set" },
@@ -55,6 +57,7 @@ end
 
 cli.run(command, function(flags)
   local startedAt = oa.clock()
+  pictures.check(flags, "plot")
   oa.setDevice(flags.device)
   if flags.threads then
     oa.setThreads(flags.threads)
@@ -65,9 +68,10 @@ cli.run(command, function(flags)
   print(("%s: %d parameters on %s, %d images"):format(flags.model, model:parameterCount(), oa.device(), #training[1]))
 
   local optimizer = optim.AdamW(model:parameters(), { lr = flags.lr, weightDecay = flags.weightDecay })
-  runEpochs(optimizer, training, flags, "training loss", function(images, labels)
+  local curve = runEpochs(optimizer, training, flags, "training loss", function(images, labels)
     return oa.crossEntropy(model(dataset.prepare(images)), labels)
   end)
+  pictures.show(curve, flags)
   model:eval()
   local correct, count = countCorrect(model, test, flags.batch), #test[1]
   local seconds = oa.clock() - startedAt

@@ -4,8 +4,9 @@
 
 local oa = require "oa"
 local cli, data, optim = oa.cli, oa.data, oa.optim
-local folder = arg[0]:match "^(.-)[^/]*$" .. "fashion/"
-local dataset, train = dofile(folder .. "dataset.lua"), dofile(folder .. "epochs.lua")
+local folder = arg[0]:match "^(.-)[^/]*$"
+local dataset, train = dofile(folder .. "fashion/dataset.lua"), dofile(folder .. "fashion/epochs.lua")
+local pictures = dofile(folder .. "common/pictures.lua")
 
 local PICTURE_ROWS, PAIRS_PER_ROW = 8, 6
 
@@ -13,7 +14,8 @@ local command = {
   summary = "Trains a VQ-VAE, then writes a picture of test images, each with its reconstruction on its right.",
   flags = {
     dataset.flag,
-    { name = "out", placeholder = "FILE", default = "vqvae.png", help = "the picture to write" },
+    { name = "out", placeholder = "FILE", default = "vqvae.png", help = "the picture to write, as .png or .svg" },
+    pictures.flag,
     { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
     { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
     { name = "epochs", type = "count", default = 4, help = "passes over the training set" },
@@ -45,34 +47,16 @@ end
 
 ---@param model oa.models.VQVAE
 ---@param images oa.Matrix
----@return oa.Matrix picture "u8" `[H, W]`
+---@return oa.plot.Figure
 local function drawPairs(model, images)
-  local columns = math.min(PAIRS_PER_ROW, #images)
-  local rows = math.min(PICTURE_ROWS, math.floor(#images / columns))
-  local originals = dataset.prepare(images:subscript { { 0, rows * columns } })
+  local originals = dataset.prepare(images:subscript { { 0, PICTURE_ROWS * PAIRS_PER_ROW } })
   local sideBySide = oa.concat({ originals, (model(originals)) }, 3)
-  local grid = sideBySide:reshape({ rows, columns, images:size(1), -1 }):permute { 0, 2, 1, 3 }
-  return ((grid:reshape { rows * images:size(1), -1 } + 1) * 127.5):round():cast "u8"
-end
-
----Fails now rather than after the training, and leaves no trace.
----@param path string
-local function checkWritable(path)
-  local earlier = io.open(path, "rb")
-  local file, problem = io.open(path, "ab")
-  if not file then
-    return cli.fail("cannot write %s", problem)
-  end
-  file:close()
-  if earlier then
-    earlier:close()
-  else
-    os.remove(path)
-  end
+  return oa.plot.images(sideBySide, { columns = PAIRS_PER_ROW, range = { -1, 1 } })
 end
 
 cli.run(command, function(flags)
-  checkWritable(flags.out)
+  pictures.check(flags, "out")
+  pictures.check(flags, "plot")
   oa.setDevice(flags.device)
   if flags.threads then
     oa.setThreads(flags.threads)
@@ -82,11 +66,12 @@ cli.run(command, function(flags)
   local model = oa.models.VQVAE { codes = flags.codes }
   print(("VQ-VAE: %d parameters on %s, %d images"):format(model:parameterCount(), oa.device(), #training[1]))
 
-  train(optim.Adam(model:parameters()), { training[1] }, flags, "squared error", function(images)
+  local curve = train(optim.Adam(model:parameters()), { training[1] }, flags, "squared error", function(images)
     return model:loss(dataset.prepare(images))
   end)
+  pictures.show(curve, flags)
   local squaredError, codesUsed = oa.noGrad(evaluate, model:eval(), test, flags.batch)
   print(("Test squared error %.4f, with %d of %d codes in use"):format(squaredError, codesUsed, flags.codes))
-  data.savePng(flags.out, oa.noGrad(drawPairs, model, test))
+  oa.noGrad(drawPairs, model, test):save(flags.out)
   print("Wrote " .. flags.out)
 end)

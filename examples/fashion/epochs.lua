@@ -10,9 +10,10 @@ local WARMUP_SHARE = 0.1
 ---@param flags table<string, any> with `epochs`, `batch` and `lr`
 ---@param measure string the name of the figure that is shown
 ---@param lossOf fun(...: oa.Matrix): oa.Matrix, oa.Matrix? from a batch, what to minimise and, if another, that figure
+---@return oa.plot.Figure curve of that figure
 return function(optimizer, set, flags, measure, lossOf)
   local stepsPerEpoch = math.ceil(#set[1] / flags.batch)
-  local steps, step = flags.epochs * stepsPerEpoch, 0
+  local steps, step, values = flags.epochs * stepsPerEpoch, 0, {}
   local schedule = optim.linearSchedule(flags.lr, steps, { warmup = math.floor(WARMUP_SHARE * steps) })
   local progress = cli.progress(steps, { unit = "images", perStep = flags.batch })
 
@@ -35,9 +36,10 @@ return function(optimizer, set, flags, measure, lossOf)
       if value - value ~= 0 then
         cli.fail("the loss is not finite at step %d; try a lower --lr", step)
       end
-      total = total + value
+      total, values[step] = total + value, value
       progress:update(step, ("%s %.4f"):format(measure, value))
     end
     progress:log(("epoch %d: %s %.4f"):format(epoch, measure, total / stepsPerEpoch))
   end
+  return oa.plot.line(values, { xLabel = "step", yLabel = measure, logY = true })
 end

@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local cli, data, optim = oa.cli, oa.data, oa.optim
+local pictures = dofile(arg[0]:match "^(.-)[^/]*$" .. "common/pictures.lua")
 
 local trainer = {}
 
@@ -10,6 +11,7 @@ trainer.flags = {
   { name = "out", placeholder = "FILE", default = "gpt.safetensors", help = "the checkpoint to write" },
   { name = "resume", type = "boolean", help = "continue the run in --out, with its settings" },
   { name = "overwrite", type = "boolean", help = "start anew although --out exists" },
+  pictures.flag,
   { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
   { name = "precision", choices = { "f32", "f16" }, default = "f32", help = "f16 lets products use tensor cores" },
   { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
@@ -31,7 +33,9 @@ trainer.flags = {
 }
 
 -- Flags of this invocation, which a checkpoint does not remember, and those that a resumed run may change.
-local NOT_SAVED = { out = true, resume = true, overwrite = true, device = true, precision = true, threads = true }
+local NOT_SAVED = {
+  out = true, resume = true, overwrite = true, plot = true, device = true, precision = true, threads = true,
+}
 local CHANGEABLE = { data = true, steps = true, saveEvery = true }
 -- The flags that go into every model's config, and those that only some take.
 local SIZES = { "width", "blocks", "dropout" }
@@ -41,6 +45,8 @@ local ESTIMATE_BATCHES = 20
 ---@class Run
 ---@field settings table<string, any>
 ---@field step integer the updates made
+---@field losses number[] of the latest steps, which are all unless the checkpoint held none
+---@field estimates {steps: integer[], losses: number[]} of the validation loss
 ---@field checksum integer of the corpus
 ---@field tokenizer oa.Tokenizer
 ---@field training oa.Matrix
@@ -166,6 +172,8 @@ local function newRun(settings, text, tokenizer)
   return {
     settings = settings,
     step = 0,
+    losses = {},
+    estimates = { steps = {}, losses = {} },
     checksum = data.checksum(text),
     tokenizer = tokenizer,
     training = tokens:subscript { { 0, split } },
@@ -203,6 +211,9 @@ local function resumeRun(flags, given)
   end
   local run = newRun(settings, text, oa.tokenizer.fromTable(saved.tokenizer))
   run.step = oa.loadCheckpoint(flags.out, { model = run.model, optimizer = run.optimizer }).step
+  if saved.losses then
+    run.losses, run.estimates = saved.losses:toTable(), saved.estimates
+  end
   return run
 end
 
@@ -216,6 +227,8 @@ local function save(run, path)
     tokenizer = run.tokenizer:toTable(),
     settings = run.settings,
     step = run.step,
+    losses = oa.matrix(run.losses),
+    estimates = run.estimates,
     checksum = run.checksum,
   })
 end
@@ -267,6 +280,7 @@ local function train(run, path)
     run.step = run.step + 1
     run.optimizer:setLr(schedule(run.step))
     local loss = checkFinite(oa.scope(trainStep, run), run, path)
+    table.insert(run.losses, loss)
     if cli.interrupted() then
       -- At once, before a second Ctrl-C, and before any write: the first may have ended the reader of a pipe.
       checkFinite(estimateValidationLoss(run, 1), run, path)
@@ -278,11 +292,21 @@ local function train(run, path)
     -- The first save claims the name and shows that it can be written, but only once the settings have proved to work.
     if run.step == 1 or run.step % settings.saveEvery == 0 or run.step == settings.steps then
       local estimate = checkFinite(estimateValidationLoss(run, ESTIMATE_BATCHES), run, path)
+      table.insert(run.estimates.steps, run.step)
+      table.insert(run.estimates.losses, estimate)
       save(run, path)
       progress:log(("step %d: training loss %.4f, validation estimate %.4f"):format(run.step, loss, estimate))
     end
   end
   return true
+end
+
+---@param run Run
+---@return oa.plot.Figure
+local function lossCurve(run)
+  local steps = oa.arange(run.step - #run.losses + 1, run.step + 1)
+  local figure = oa.plot.line(steps, run.losses, { label = "training", xLabel = "step", yLabel = "loss" })
+  return figure:scatter(run.estimates.steps, run.estimates.losses, { label = "validation" })
 end
 
 ---The flags that continue this run exactly.
@@ -300,6 +324,7 @@ end
 ---@param flags table<string, any> those of `trainer.flags`, the architecture as `model`, and its own sizes
 ---@param given table<string, true>
 function trainer.main(flags, given)
+  pictures.check(flags, "plot")
   oa.setDevice(flags.device)
   oa.setMatmulPrecision(flags.precision)
   if flags.threads then
@@ -316,6 +341,7 @@ function trainer.main(flags, given)
     print(("Stopped at step %d and saved. Continue with: %s"):format(run.step, resumingFlags(flags, given)))
     os.exit(130, true)
   end
+  pictures.show(lossCurve(run), flags)
   local loss = run.model:meanLoss(run.validation, run.settings.batch, run.settings.context)
   print(("Saved %s at step %d; validation loss %.4f"):format(flags.out, run.step, loss))
 end

@@ -5,12 +5,14 @@ local TEXT = ("the quick brown fox 跳过 the lazy dog 🙂\n"):rep(30)
 local SMALL = "--width 16 --blocks 1 --context 8 --batch 4 --warmup 2 --lr 0.02 --dropout 0.1"
 
 local INTERRUPT_SEVENTH_STEP = [[
-  local optim, steps = require("oa").optim, 0
-  local clip = optim.clipGradNorm
-  function optim.clipGradNorm(...)
-    steps = steps + 1
-    if steps == 7 then io.popen("kill -INT $PPID"):close() end
-    return clip(...)
+  local optim = require("oa").optim
+  local newSchedule = optim.cosineSchedule
+  function optim.cosineSchedule(...)
+    local schedule = newSchedule(...)
+    return function(step)
+      if step == 7 then io.popen("kill -INT $PPID"):close() end
+      return schedule(step)
+    end
   end
 ]]
 
@@ -83,6 +85,20 @@ describe("the language-model examples", function()
   it("save on Ctrl-C, resume bit for bit, and train on", function()
     assertResumes ""
     assertHolds(runTrainer "--resume --steps 25", "from step 20", "at step 25")
+  end)
+
+  it("draw the loss curve of the whole run, also after resuming", function()
+    local picture = folder .. "/loss.svg"
+    assertHolds(train("--steps 20 --plot " .. picture), "training  oo validation")
+    local straight = support.readFile(picture)
+    train("--steps 20 --overwrite", INTERRUPT_SEVENTH_STEP)
+    os.remove(picture)
+    runTrainer("--resume --plot " .. picture)
+    assert.equal(straight, support.readFile(picture))
+    assertOneLineError({ "--plot must end in .svg or .png" }, runTrainer "--resume --plot loss.pdf")
+    assertOneLineError({ "cannot write", "absent/loss.png" }, runTrainer(("--plot %s/absent/loss.png"):format(folder)))
+    out = picture
+    assertOneLineError({ "--plot and --out both name" }, train("--plot " .. picture))
   end)
 
   it("save on a Ctrl-C that also ends the reader of their output", function()

@@ -53,8 +53,10 @@ describe("examples/train_vqvae.lua", function()
     local output, ok = runExample(flags)
     assert.is_true(ok, output)
     assert.matches("Test squared error %d%.%d+, with %d+ of 128 codes in use", output)
+    assert.matches("squared error\n.*┤", output)
     local width, height = (">I4I4"):unpack(support.readFile(picture), 17)
-    assert.same({ 6 * 2 * 12, 2 * 8 }, { width, height })
+    local scale, gap, margins = 5, 6, 28
+    assert.same({ 6 * (2 * 12 * scale + gap) - gap + margins, 3 * (8 * scale + gap) + margins }, { width, height })
   end)
 
   it("says where the data comes from", function()
