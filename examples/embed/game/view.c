@@ -66,13 +66,14 @@ static void draw_curve(SDL_Renderer *renderer, const progress *so_far) {
     lowest = SDL_min(lowest, so_far->rewards[i]);
     highest = SDL_max(highest, so_far->rewards[i]);
   }
+  double scale = height / (double)(highest - lowest);
   draw_level(renderer, left, top, highest);
-  draw_level(renderer, left, top + height * highest / (highest - lowest), 0);
+  draw_level(renderer, left, top + (int)(scale * highest), 0);
   SDL_Point points[CURVE_SECONDS];
   for (int i = 0; i < count; i++) {
     int reward = so_far->rewards[(so_far->seconds - count + i) % CURVE_SECONDS];
     points[i].x = left + width * i / (CURVE_SECONDS - 1);
-    points[i].y = top + height * (highest - reward) / (highest - lowest);
+    points[i].y = top + (int)(scale * (highest - reward));
   }
   set_color(renderer, FISH);
   if (count > 1) SDL_RenderDrawLines(renderer, points, count);

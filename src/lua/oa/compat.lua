@@ -12,7 +12,7 @@ local compat = {}
 local LARGEST_UNBOXED = 2 ^ 53
 local Int64 = ffi.typeof "int64_t"
 
----@return ffi.cdata*
+---@return any box
 function compat.newBox() return Int64() end
 
 ---@param value any
@@ -175,7 +175,7 @@ end
 function utf8.offset(text, number)
   for position in (text .. " "):gmatch "()[^\x80-\xBF]" do
     number = number - 1
-    if number == 0 then return position end
+    if number == 0 then return position --[[@as integer]] end
   end
 end
 
