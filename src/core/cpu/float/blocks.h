@@ -109,10 +109,14 @@ FUNCTION group_floats load_group(const quantized_job *job, int64_t row, int64_t 
 #if defined(__AVX2__)
 
 FUNCTION group_floats group_scales(const weight_group *group, int64_t offset) {
-  uint64_t fours[2] = {0, 0}; // gathered by the integer units, which are idle
-#pragma GCC unroll 8
-  for (int i = 0; i < GROUP; i++) fours[i / 4] |= (uint64_t)stored_scale(group->row[i] + offset) << 16 * (i % 4);
-  return _mm256_cvtph_ps(_mm_set_epi64x((int64_t)fours[1], (int64_t)fours[0]));
+  __m128i pairs[GROUP / 2];
+#pragma GCC unroll 4
+  for (int i = 0; i < GROUP; i += 2) {
+    pairs[i / 2] = _mm_unpacklo_epi16(_mm_loadu_si128((const void *)(group->row[i] + offset)),
+                                      _mm_loadu_si128((const void *)(group->row[i + 1] + offset)));
+  }
+  __m128i front = _mm_unpacklo_epi32(pairs[0], pairs[1]), back = _mm_unpacklo_epi32(pairs[2], pairs[3]);
+  return _mm256_cvtph_ps(_mm_unpacklo_epi64(front, back));
 }
 
 // Lane i of quads[j] gets the bytes [4 j, 4 j + 4) of the 16 at `offset` in row i.

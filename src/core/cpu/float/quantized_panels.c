@@ -18,13 +18,16 @@ FUNCTION int steps_of(oa_quantization format) { return format == OA_Q8 ? LENGTH 
 // For each block, a panel has TILE_GROUPS vectors for every step, and then as many of scales.
 FUNCTION int vectors_per_block(oa_quantization format) { return (steps_of(format) + 1) * TILE_GROUPS; }
 
-// Steps 2 j and 2 j + 1 get the even and the odd ones of the codes [4 j, 4 j + 4), in 16 bits.
+// Lane i of steps[j] gets the codes 2 j and 2 j + 1 of row i's block, in 16 bits each.
 FUNCTION void transpose_q8(__m256i *steps, const weight_group *group, int64_t offset) {
+  const __m256i middle_swapped =
+      _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15));
   __m256i quads[LENGTH / 4];
   transpose_quads(quads, group, offset + OA_BLOCK_SCALE_BYTES);
   transpose_quads(quads + HALF / 4, group, offset + OA_BLOCK_SCALE_BYTES + HALF);
 #pragma GCC unroll 8
   for (int j = 0; j < LENGTH / 4; j++) {
+    quads[j] = _mm256_shuffle_epi8(quads[j], middle_swapped);
     steps[2 * j] = _mm256_srai_epi16(_mm256_slli_epi16(quads[j], 8), 8);
     steps[2 * j + 1] = _mm256_srai_epi16(quads[j], 8);
   }

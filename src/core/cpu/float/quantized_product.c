@@ -4,26 +4,25 @@
 // Rows of x that share the decoding of the weights. With AVX2, more than these go through panels.
 enum { TILE_ROWS = GROUP == 8 ? 2 : 4 };
 
-// Widened codes have 16 bits, and each four of them are in the order 0, 2, 1, 3.
+// Widened codes have 16 bits.
 FUNCTION void round_block(const bool widened, rounded_block *restrict block, const float *values) {
   const float whole_numbers = 0x1.8p23F; // adding this rounds, and leaves the integer in the low bits
   float largest = largest_magnitude(values), inverse = largest > 1e-30F ? 127 / largest : 0;
-  int32_t codes[LENGTH], sum = 0;
+  int32_t codes[LENGTH];
+  uint32_t sum = 0; // fits 16 bits below, unless the values are not finite
   for (int j = 0; j < LENGTH; j++) {
     codes[j] = (int32_t)(oa_float_bits(values[j] * inverse + whole_numbers) - oa_float_bits(whole_numbers));
   }
   if (widened) {
     int16_t wide_codes[LENGTH];
-    for (int j = 0; j < LENGTH; j += 4) {
-      for (int i = 0; i < 4; i++) wide_codes[j + i] = (int16_t)codes[j + i / 2 + i % 2 * 2];
-    }
+    for (int j = 0; j < LENGTH; j++) wide_codes[j] = (int16_t)codes[j];
     memcpy(block->codes, wide_codes, sizeof wide_codes);
   } else {
     for (int j = 0; j < LENGTH; j++) block->codes[j] = (int8_t)codes[j];
-    for (int j = 0; j < LENGTH; j++) sum += block->codes[j];
+    for (int j = 0; j < LENGTH; j++) sum += (uint32_t)codes[j];
   }
   block->scale = largest * (1.0F / 127); // an infinity or a NaN goes on to the results from here
-  block->excess = Q4_ZERO * sum;
+  block->excess = (int16_t)(Q4_ZERO * sum);
 }
 
 typedef struct {
