@@ -2,6 +2,7 @@
 
 local RankedMerges = require "oa.tokenizer.ranked"
 local Tokenizer = require "oa.tokenizer.base"
+local cut = require("oa.native.patterns").tokenizer
 local newSplitter = require "oa.tokenizer.added"
 local options = require "oa.options"
 local raise = require("oa.native").raise
@@ -28,7 +29,7 @@ local BLANKS = { s = [[\p{White_Space}]], S = [[\P{White_Space}]] }
 ---@param pattern string
 ---@return string[]
 local function cutAt(words, pattern)
-  return require("oa.native.patterns").tokenizer(words, (pattern:gsub("\\(.)", BLANKS)))
+  return cut(words, (pattern:gsub("\\(.)", BLANKS)))
 end
 
 ---@param description oa.tokenizer.Pretrained
