@@ -12,18 +12,29 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { WAIT_MILLISECONDS = 100, CONNECT_SECONDS = 30, STALL_SECONDS = 300, MAX_REDIRECTS = 10 };
 
 #define CURL_FUNCTIONS(X)                                                                                              \
-  X(easy_init)                                                                                                         \
-  X(easy_setopt) X(easy_strerror) X(easy_cleanup) X(slist_append) X(slist_free_all) X(multi_init) X(multi_add_handle)  \
-      X(multi_perform) X(multi_poll) X(multi_info_read) X(multi_remove_handle) X(multi_cleanup)
+  X(easy_init);                                                                                                        \
+  X(easy_setopt);                                                                                                      \
+  X(easy_strerror);                                                                                                    \
+  X(easy_cleanup);                                                                                                     \
+  X(slist_append);                                                                                                     \
+  X(slist_free_all);                                                                                                   \
+  X(multi_init);                                                                                                       \
+  X(multi_add_handle);                                                                                                 \
+  X(multi_perform);                                                                                                    \
+  X(multi_poll);                                                                                                       \
+  X(multi_info_read);                                                                                                  \
+  X(multi_remove_handle);                                                                                              \
+  X(multi_cleanup)
 
 static struct {
   bool ready;
-#define DECLARE(name) __typeof__(curl_##name) *(name);
-  CURL_FUNCTIONS(DECLARE)
+#define DECLARE(name) __typeof__(curl_##name) *(name)
+  CURL_FUNCTIONS(DECLARE);
 } curl;
 
 static void *find_function(lua_State *L, void *library, const char *name) {
@@ -37,8 +48,8 @@ static void open_curl(lua_State *L) {
   void *library = dlopen("libcurl.so.4", RTLD_NOW);
   if (!library) library = dlopen("libcurl-gnutls.so.4", RTLD_NOW);
   if (!library) luaL_error(L, "downloading needs libcurl, which is not installed (libcurl.so.4)");
-#define FIND(name) *(void **)&curl.name = find_function(L, library, "curl_" #name);
-  CURL_FUNCTIONS(FIND)
+#define FIND(name) *(void **)&curl.name = find_function(L, library, "curl_" #name)
+  CURL_FUNCTIONS(FIND);
   curl.ready = true;
 }
 
@@ -147,16 +158,23 @@ static int make_folder(lua_State *L) {
   return luaL_fileresult(L, mkdir(path, S_IRWXU | S_IRWXG | S_IRWXO) == 0 || errno == EEXIST, path);
 }
 
-// lock(file): waits until no other process holds the file, and holds it until it is closed.
-static int lock(lua_State *L) {
+static int check_descriptor(lua_State *L) {
   const luaL_Stream *file = luaL_checkudata(L, 1, LUA_FILEHANDLE);
   luaL_argcheck(L, file->closef, 1, "the file is closed");
-  return luaL_fileresult(L, flock(fileno(file->f), LOCK_EX) == 0, NULL);
+  return fileno(file->f);
 }
+
+// lock(file): waits until no other process holds the file, and holds it until it is closed.
+static int lock(lua_State *L) { return luaL_fileresult(L, flock(check_descriptor(L), LOCK_EX) == 0, NULL); }
+
+// sync(file): waits until what was flushed is on the disk.
+static int sync_file(lua_State *L) { return luaL_fileresult(L, fsync(check_descriptor(L)) == 0, NULL); }
 
 int oa_lua_open_http(lua_State *L) {
   static const luaL_Reg methods[] = {{"receive", receive}, {"__gc", close_transfer}, {"__close", close_transfer}, {0}};
-  static const luaL_Reg functions[] = {{"get", get}, {"makeFolder", make_folder}, {"lock", lock}, {0}};
+  static const luaL_Reg functions[] = {
+      {"get", get}, {"makeFolder", make_folder}, {"lock", lock}, {"sync", sync_file}, {0},
+  };
   luaL_newmetatable(L, TRANSFER);
   luaL_setfuncs(L, methods, 0);
   lua_pushvalue(L, -1);

@@ -42,6 +42,7 @@ end
 ---@field url string
 ---@field path string
 ---@field fail oa.hub.Fail
+---@field furthest integer the most bytes that an attempt has ended with
 ---@field problem? string why the last transfer broke off
 local Download = {}
 Download.__index = Download
@@ -162,9 +163,10 @@ function Download:attempt(part)
   local stored = part:seek "end"
   if not self.problem and stored == (response.size or stored) then
     return "whole"
-  elseif stored <= held or not response.size then
+  elseif stored <= self.furthest or not response.size then
     self.fail("the download of %s broke off: %s; run again to resume", self.url, self.problem or "it is incomplete")
   end
+  self.furthest = stored
   return "again"
 end
 
@@ -181,6 +183,7 @@ function Download:run()
     outcome = self:attempt(part)
   end
   if outcome == "whole" then
+    self:check(http.sync(part))
     self:check(os.rename(self.path .. ".part", self.path))
   end
   os.remove(self.path .. ".part")
@@ -214,7 +217,7 @@ function hub.open(repository, revision, fail)
       return files.kind(path) and path
     end
     local url = ("%s/%s/resolve/%s/%s"):format(endpoint, repository, escape(revision), (name:gsub("[^/]+", escape)))
-    local download = setmetatable({ name = name, url = url, path = path, fail = fail }, Download)
+    local download = setmetatable({ name = name, url = url, path = path, fail = fail, furthest = 0 }, Download)
     if download:run() then
       return path
     elseif files.kind(folder .. "config.json") then -- A model that is not there at all may yet come.
