@@ -9,7 +9,7 @@ local Conversation = dofile(here .. "language/conversation.lua")
 local pretrained = dofile(here .. "language/pretrained.lua")
 
 local command = {
-  summary = "Answers each line that you type. Ctrl-C cuts a reply short, and Ctrl-D leaves.",
+  summary = "Answers each line that you type. Ctrl-C abandons a reply, and Ctrl-D leaves.",
   flags = pretrained.flags {
     { name = "prompt", help = "answer this and leave" },
     { name = "system", help = "the system message (default: the model's own)" },
@@ -25,11 +25,9 @@ local command = {
 }
 
 ---@param text string
----@return boolean stop
 local function show(text)
   io.write(text)
   io.flush()
-  return oa.cli.interrupted()
 end
 
 ---@param flags table<string, any>
@@ -76,15 +74,13 @@ oa.cli.run(command, function(flags, given)
     oa.setRngSeed(flags.seed)
   end
   if flags.prompt then
-    oa.cli.trapInterrupt()
     return answer(flags.prompt)
   end
   io.stderr:write "> "
   for line in io.lines() do
     if line:find "%S" then
-      oa.cli.trapInterrupt()
       local ok, problem = pcall(answer, (line:gsub("\r$", "")))
-      io.stderr:write(ok and "" or tostring(problem) .. "\n")
+      io.stderr:write(ok and "" or ("[%s]\n"):format(problem))
     end
     io.stderr:write "> "
   end

@@ -6,7 +6,7 @@ local oa = require "oa"
 local pretrained = dofile(arg[0]:match "^(.-)[^/]*$" .. "language/pretrained.lua")
 
 local command = {
-  summary = "Gives a model's perplexity on a UTF-8 text, read in consecutive windows. Every token but the first counts.",
+  summary = "Gives a model's perplexity on a UTF-8 text, read in consecutive windows.",
   flags = pretrained.flags {
     { name = "data", placeholder = "FILE", help = "the text" },
     { name = "tokens", type = "count", help = "how many to predict (default: all)" },
