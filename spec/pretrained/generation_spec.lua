@@ -65,7 +65,8 @@ describe("generate", function()
   it("yields between tokens, with the model in its owner's mode, also when two share a session", function()
     local session, prompts, heard = model:newSession(), { PROMPT, { 9, 8 } }, { {}, {} }
     local function start(prompt)
-      return coroutine.wrap(function() model:generate(prompt, greedy { onToken = coroutine.yield, session = session }) end)
+      local options = greedy { onToken = coroutine.yield, session = session }
+      return coroutine.wrap(function() model:generate(prompt, options) end)
     end
     local nextIds = { start(prompts[1]), start(prompts[2]) }
     finally(function() model:eval() end)

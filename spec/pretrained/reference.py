@@ -7,7 +7,7 @@ import sys
 
 import torch
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 PROMPT = "The old lighthouse keeper counted 1,024 steps, and then he said:"
 GREEDY_TOKENS = 32
@@ -29,7 +29,9 @@ AWKWARD_TEXTS = [
 
 
 def write_reference(source, path):
-    tokenizer = AutoTokenizer.from_pretrained(source)
+    # This class follows tokenizer.json. AutoTokenizer, since version 5, swaps in a pre-tokenizer of its own, which
+    # drops SmolLM2's splitting of digits.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(source)
     model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
 
     def encode(text):
@@ -42,7 +44,7 @@ def write_reference(source, path):
         tensors["logits"] = model(prompt).logits
         mask = torch.ones_like(prompt)
         whole = model.generate(prompt, attention_mask=mask, do_sample=False, max_new_tokens=GREEDY_TOKENS)
-    greedy = [token for token in whole[0, prompt.shape[1] :].tolist() if token != tokenizer.eos_token_id]
+    greedy = [token for token in whole[0, prompt.shape[1] :].tolist() if token != model.config.eos_token_id]
     tensors["greedy"] = torch.tensor(greedy).int()
     save_file(tensors, path, texts | {"greedyTokens": str(GREEDY_TOKENS)})
 
