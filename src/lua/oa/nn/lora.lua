@@ -9,6 +9,8 @@ local raise = require("oa.native").raise
 local state = require "oa.state"
 local tree = require "oa.nn.tree"
 
+local makeOn = state.makeOn --[[@as function]]
+
 local FORMAT = "oa-lora-1"
 
 ---A frozen linear layer and a trained correction of low rank: `base_layer(x) + lora_B(lora_A(x)) * alpha / rank`.
@@ -52,8 +54,8 @@ function LoRA:init(layer, given)
   self.alpha = settings.alpha or settings.rank
   self.base_layer = layer
   self.dropout = Dropout(settings.dropout)
-  self.lora_A = state.makeOn(weight:device(), Linear, weight:size(1), settings.rank, { bias = false })
-  self.lora_B = state.makeOn(weight:device(), Linear, settings.rank, weight:size(0), { bias = false })
+  self.lora_A = makeOn(weight:device(), Linear, weight:size(1), settings.rank, { bias = false })
+  self.lora_B = makeOn(weight:device(), Linear, settings.rank, weight:size(0), { bias = false })
   oa.noGrad(oa.fillInPlace, self.lora_B.weight, 0)
   freeze(layer)
   self:train(layer.training)
