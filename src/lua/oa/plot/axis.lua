@@ -6,7 +6,7 @@ local axis = {}
 
 local LARGEST = 1.7976931348623157e308
 -- A range narrower than these, relatively and absolutely, cannot be cut into ticks.
-local LEAST_SHARE, LEAST_SPAN = 1e-13, 1e-300
+local LEAST_SHARE, LEAST_SPAN = 1e-12, 1e-300
 local MOST_MARKS = 10
 
 ---@class oa.plot.Mark
@@ -66,7 +66,7 @@ local function logarithmicValues(low, high, most)
   for decade = math.floor(first / stride) * stride, last + 1e-9, stride do
     for _, factor in ipairs(3 * (last - first) <= most and { 1, 2, 5 } or { 1 }) do
       local value = factor * 10 ^ decade
-      values[#values + 1] = value >= low * (1 - 1e-9) and value <= high * (1 + 1e-9) and value or nil
+      values[#values + 1] = value >= low * (1 - 1e-9) and value * (1 - 1e-9) <= high and value or nil
     end
   end
   return (#values > 2 or last - first > 2) and values or nil

@@ -40,7 +40,8 @@ local function between(least, most, default)
   end, math.floor)(default)
 end
 
-local screenSchema = { width = between(30, 1000, 78), height = between(4, 1000, 14) }
+local NARROWEST, WIDEST_DEFAULT = 30, 100
+local screenSchema = { width = between(NARROWEST, 1000, 78), height = between(4, 1000, 14) }
 local pictureSchema = { width = between(240, 8000), height = between(160, 8000) }
 
 ---@param receiver any
@@ -73,7 +74,11 @@ end
 function Figure:show(given)
   Figure.check(self, "show")
   local screen = options.check("figure:show", given, screenSchema)
-  screen.colored = require("oa.cli.process").isTerminal "stdout" and (os.getenv "NO_COLOR" or "") == ""
+  local process = require "oa.cli.process"
+  if process.isTerminal "stdout" and not (given and given.width) then
+    screen.width = math.max(NARROWEST, math.min(process.columns() - 1, WIDEST_DEFAULT))
+  end
+  screen.colored = require "oa.cli.colored" "stdout"
   print(toText(self, screen))
 end
 
