@@ -227,6 +227,19 @@ describe("any figure", function()
     assert.is_true(inked "WW" > 1.5 * inked "W" and inked "W" > inked ".")
   end)
 
+  it("raises, or else draws all its text, when an allocation fails", function()
+    local failAllocation, font = require("oa.native").failAllocation, require "oa.plot.font"
+    local expected, count = font.cover("é1", 13):copyToHost(), 0
+    repeat
+      count = count + 1
+      failAllocation(count)
+      local ok, result = pcall(font.cover, "é1", 13)
+      local left = failAllocation(0)
+      assert.is_true(ok and result:copyToHost() == expected or not ok and result:find "memory" ~= nil)
+    until left > 0
+    assert.is_true(count > 10)
+  end)
+
   it("has colour only on a terminal", function()
     local code = [[
       local plot = require("oa").plot

@@ -14,9 +14,11 @@ local BUCKET_ELEMENTS = 8 * 1024 * 1024
 ---The dtype in which each is added up.
 local WIDE = { f16 = "f32", bf16 = "f32", f32 = "f32", f64 = "f64", u8 = "i64", i32 = "i64", i64 = "i64" }
 
+---@alias oa.dist.Bucket {elements: integer, [integer]: oa.Matrix}
+
 ---Cuts matrices, in order, into groups of one dtype and one device.
 ---@param matrices oa.Matrix[]
----@return oa.Matrix[][]
+---@return oa.dist.Bucket[]
 local function group(matrices)
   local groups, open = {}, {}
   for _, matrix in ipairs(matrices) do
@@ -32,7 +34,7 @@ local function group(matrices)
 end
 
 ---Words that are equal on two ranks only if their buckets match.
----@param groups oa.Matrix[][]
+---@param groups oa.dist.Bucket[]
 ---@return string
 local function describe(groups)
   local parts, count, elements = {}, 0, 0

@@ -38,7 +38,7 @@ function Loader:__call()
 end
 
 ---This rank's share of the next batch, from a new epoch if this one has none left.
----@return oa.Matrix ...
+---@return oa.Matrix?, ...
 function Loader:next()
   return takeShare(self, self.rows:next())
 end

@@ -28,7 +28,7 @@ local picture = {}
 
 ---@alias oa.plot.NewSurface fun(width: integer, height: integer): oa.plot.Surface
 
-local WIDTH, HEIGHT = 800, 500
+local WIDTH, CHART_HEIGHT, HEATMAP_HEIGHT, IMAGES_HEIGHT = 800, 500, 600, 1600
 local TEXT_SIZE, TITLE_SIZE = 13, 16
 local MARGIN, LINE, GAP, TITLE_ROOM, SWATCH, KEY_ROOM = 14, 20, 6, 28, 20, 84
 local THIN_LINE, THICK_LINE, SMALL_DOT, LARGE_DOT, BAR_OPACITY = 1.2, 2, 2, 7, 0.7
@@ -172,7 +172,7 @@ end
 ---@param size {width?: integer, height?: integer}
 ---@return oa.plot.Surface
 function picture.chart(view, newSurface, size)
-  local surface = newSurface(size.width or WIDTH, size.height or HEIGHT)
+  local surface = newSurface(size.width or WIDTH, size.height or CHART_HEIGHT)
   local plot = drawFrame(surface, view, MARGIN + GAP)
   surface:box(box(plot.left, plot.top, 1, plot.height), FAINT)
   surface:box(box(plot.left, plot.top + plot.height, plot.width, 1), FAINT)
@@ -211,7 +211,7 @@ end
 ---@param size {width?: integer, height?: integer}
 ---@return oa.plot.Surface
 function picture.heatmap(view, newSurface, size)
-  local surface = newSurface(size.width or WIDTH, size.height or 600)
+  local surface = newSurface(size.width or WIDTH, size.height or HEATMAP_HEIGHT)
   local plot = drawFrame(surface, view, KEY_ROOM + MARGIN)
   if view.levels:size() > 0 then
     surface:image(plot.left, plot.top, pixels.ofHeat(pixels.resize(view.levels, plot.height, plot.width)))
@@ -237,7 +237,7 @@ function picture.images(view, newSurface, size)
   local above, below = MARGIN + (settings.title and TITLE_ROOM or 0), settings.labels and LINE or GAP
   local scale = math.min(
     (((size.width or WIDTH) - 2 * MARGIN + GAP) / columns - GAP) / width,
-    (((size.height or 2 * WIDTH) - above - MARGIN) / math.max(1, rows) - below) / height
+    (((size.height or IMAGES_HEIGHT) - above - MARGIN) / math.max(1, rows) - below) / height
   )
   scale = scale >= 1 and math.floor(scale) or scale
   width, height = math.max(1, math.floor(width * scale)), math.max(1, math.floor(height * scale))
