@@ -42,5 +42,5 @@ void oa_lua_supply_require(lua_State *L) {
     lua_pushvalue(L, -1);
     lua_setfield(L, LUA_REGISTRYINDEX, ENVIRONMENT_KEY);
   }
-  if (!lua_setupvalue(L, -2, 1)) lua_pop(L, 1); // LuaJIT's chunks have no _ENV
+  oa_lua_set_globals(L);
 }
