@@ -89,7 +89,12 @@ HOST_LINK := $(call pkg_config,--libs lua5.4) $(HELPER_LINK) $(SYSTEM_LINK)
 OBJCOPY ?= objcopy
 
 .PHONY: libraries
-libraries: $(STATIC_LIBRARY) $(SHARED_LIBRARY)
+all: libraries
+libraries: $(STATIC_LIBRARY) $(SHARED_LIBRARY) $(BUILD)/host-link
+
+# For hosts that make does not build: `cc host.c liboa-lua.a @host-link`.
+$(BUILD)/host-link: $(BUILD)/settings
+	echo '$(HOST_LINK)' > $@
 
 $(BUILD)/oa-lua.o: $(LIBRARY_OBJECTS)
 	$(CC) -r -nostdlib -Wl,--force-group-allocation $^ $(BLAS_LINK) -lgcc -o $@

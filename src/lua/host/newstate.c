@@ -55,7 +55,8 @@ static void restrict_state(lua_State *L) {
   lua_call(L, 0, 1);
   lua_insert(L, -2);
   lua_pushcfunction(L, is_overdue);
-  lua_call(L, 2, 1);
+  lua_pushinteger(L, (lua_Integer)oa_lua_heap_of(L)->options.memory_limit);
+  lua_call(L, 3, 1);
   lua_rawseti(L, LUA_REGISTRYINDEX, LUA_RIDX_GLOBALS);
 }
 

@@ -64,6 +64,18 @@ local function guardDevices()
   oa.setDevice = native.setDevice
 end
 
+---Some kernels cannot be stopped within a row, and a stretched row could be of any length at no cost in memory.
+---@param most integer elements
+local function guardStretching(most)
+  local expand = native.expand
+  local function guarded(...)
+    local view = expand(...)
+    if view:size() > most then refuse "a view with more elements than the memory limit has bytes" end
+    return view
+  end
+  for _, owner in ipairs { oa, native, native.ops, native.methods } do owner.expand = guarded end
+end
+
 ---Lua calls no hook in a finalizer, nor in what runs between a hook's error and the protected call that catches it:
 ---message handlers, and the `__close` methods of a coroutine that the error ended.
 ---@param expired fun(): boolean
@@ -134,10 +146,12 @@ end
 
 ---@param preload table<string, function>
 ---@param expired fun(): boolean whether the deadline has passed
+---@param memoryLimit integer 0 for none
 ---@return table globals
-return function(preload, expired)
+return function(preload, expired, memoryLimit)
   guardNatives(preload)
   guardDevices()
+  if memoryLimit > 0 then guardStretching(memoryLimit) end
   guardHooks(expired)
   copyInto(string, require "oa.restricted.strings")
   copyInto(table, require "oa.restricted.tables")
