@@ -68,7 +68,7 @@ static void reports_errors(lua_State *L) {
   oa_engine_set_deadline(oa_lua_engine(L), 0);
   check_failure(L, "pcall(oa.ones, { 4 })", OA_ERROR_DEADLINE, "deadline");
   oa_engine_set_deadline(oa_lua_engine(L), INFINITY);
-  RUN(L, "\xEF\xBB\xBFoa.ones { 4 }\r\n");
+  RUN(L, "\xEF\xBB\xBF#!/usr/bin/env oa-lua\r\noa.ones { 4 }\r\n");
   CHECK_ERROR(oa_lua_engine(L), OA_SUCCESS, "");
 }
 

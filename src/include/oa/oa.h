@@ -60,7 +60,7 @@ typedef struct {
 
 // clang-format off
 #ifdef __cplusplus
-#define OA_OPTIONS_INIT [] { oa_options options{}; options.size = sizeof options; return options; }()
+#define OA_OPTIONS_INIT [] { oa_options defaults{}; defaults.size = sizeof defaults; return defaults; }()
 #else
 #define OA_OPTIONS_INIT {.size = sizeof(oa_options)}
 #endif

@@ -143,11 +143,18 @@ oa_result oa_lua_pcall(lua_State *L, int arguments, int results) {
   return status == LUA_ERRMEM || matrix_ran_out ? OA_ERROR_MEMORY : OA_ERROR;
 }
 
+// What Lua skips at the start of a file: a byte order mark, and a first line that starts with #.
+static size_t preamble_length(const char *source, size_t size) {
+  size_t length = size >= 3 && memcmp(source, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+  if (length == size || source[length] != '#') return length;
+  while (length < size && source[length] != '\n') length++;
+  return length;
+}
+
 oa_result oa_lua_run(lua_State *L, const char *source, size_t size, const char *name, int results) {
   char chunk_name[256];
   snprintf(chunk_name, sizeof chunk_name, "@%s", name ? name : "script");
-  static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
-  size_t skipped = size >= 3 && memcmp(source, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+  size_t skipped = preamble_length(source, size);
   int status = luaL_loadbufferx(L, source + skipped, size - skipped, chunk_name, "t");
   if (status == LUA_OK) return oa_lua_pcall(L, 0, results);
   return status == LUA_ERRMEM ? OA_ERROR_MEMORY : OA_ERROR;
