@@ -7,9 +7,14 @@
 
 static const char TRANSPORT_KEY = 0; // in the registry, once this state has joined the job
 
-// $ORIGIN is the folder of the binary or library that holds this code: the build folder or lib/, bin/, lib/lua/5.4/.
-static const char *const PLACES[] = {"$ORIGIN/" OA_TRANSPORT_LIBRARY, "$ORIGIN/../lib/" OA_TRANSPORT_LIBRARY,
-                                     "$ORIGIN/../../" OA_TRANSPORT_LIBRARY, OA_TRANSPORT_LIBRARY};
+// $ORIGIN is the folder of the binary or library that holds this code.
+static const char *const PLACES[] = {
+    "$ORIGIN/" OA_TRANSPORT_LIBRARY,        // from build/ and lib/
+    "$ORIGIN/../lib/" OA_TRANSPORT_LIBRARY, // from bin/
+    "$ORIGIN/../" OA_TRANSPORT_LIBRARY,     // from build/luajit/
+    "$ORIGIN/../../" OA_TRANSPORT_LIBRARY,  // from lib/lua/5.4/
+    OA_TRANSPORT_LIBRARY,
+};
 
 // It is never unloaded: MPI cannot be started twice.
 static const oa_transport *load_transport(lua_State *L) {
