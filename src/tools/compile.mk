@@ -1,8 +1,12 @@
-# Compiles and links the binary and the libraries. Sources are found by wildcard; CFLAGS and LDFLAGS are the caller's and come last.
+# Compiles and links the binary and the libraries. Sources are found by wildcard; CFLAGS and LDFLAGS are the caller's
+# and come last.
 
 TARGET := $(shell $(CC) -dumpmachine 2>/dev/null)
 MULTIARCH := $(shell $(CC) -print-multiarch 2>/dev/null)
 pkg_config = $(shell pkg-config $(1) 2>/dev/null)
+
+# The build with neither OpenBLAS nor Vulkan is for hosts that count bytes.
+SMALL := $(filter 00,$(BLAS)$(VULKAN))
 
 # Libraries
 
@@ -25,12 +29,13 @@ HELPERS := jansson libpng libjpeg libzip libpcre2-8 zlib
 LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 $(HELPERS))) \
   $(BLAS_FLAGS) $(VULKAN_FLAGS)
 HELPER_LINK := $(call pkg_config,--libs $(HELPERS)) -lcsv
-ifeq ($(RELOCATABLE),1)
-  HELPER_LINK := -Wl,-Bstatic $(HELPER_LINK) -Wl,-Bdynamic -s
-endif
 SYSTEM_LINK := -lm -ldl -pthread
 LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(HELPER_LINK) $(SYSTEM_LINK)
 BINARY_LIBRARIES := $(call pkg_config,--libs libedit)
+# `make dist` puts the shared libraries beside the binary. The older tag also serves the libraries that they need.
+ifeq ($(RELOCATABLE),1)
+  BINARY_LIBRARIES += -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib'
+endif
 COMMON_FLAGS := -std=c11 -D_GNU_SOURCE -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow -pthread \
   $(LIBRARY_FLAGS)
 
@@ -39,7 +44,9 @@ COMMON_FLAGS := -std=c11 -D_GNU_SOURCE -Isrc -O2 -fPIC -fvisibility=hidden -Wall
 GENERAL_KERNELS := $(wildcard src/core/cpu/general/*.c)
 KERNELS := $(GENERAL_KERNELS) $(wildcard src/core/cpu/float/*.c)
 
-VARIANTS := f32_baseline f64_baseline i64_baseline $(if $(filter x86_64-%,$(TARGET)),f32_avx2 f32_avx512)
+SIMD ?= $(if $(filter x86_64-%,$(TARGET)),avx2 $(if $(SMALL),,avx512))
+VARIANTS := f32_baseline f64_baseline i64_baseline $(SIMD:%=f32_%)
+%/core/cpu/cpu.o %/core/cpu/cpu.c.tidy: private COMMON_FLAGS += $(SIMD:%=-DOA_HAS_%)
 f32_baseline_FLAGS := -DOA_COMPUTE_F32
 f64_baseline_FLAGS := -DOA_COMPUTE_F64
 i64_baseline_FLAGS := -DOA_COMPUTE_I64
@@ -107,7 +114,8 @@ $(STATIC_LIBRARY): $(BUILD)/oa-lua.o
 
 $(SHARED_LIBRARY): $(BUILD)/oa-lua.o
 	echo "  LINK  $@"
-	$(CC) $(CFLAGS) -shared -Wl,-soname,$(@F) $< $(HELPER_LINK) $(SYSTEM_LINK) $(LDFLAGS) -o $@
+	$(CC) $(CFLAGS) -shared -Wl,-soname,$(@F) $(if $(SMALL),-s -z pack-relative-relocs) $< $(HELPER_LINK) \
+	  $(SYSTEM_LINK) $(LDFLAGS) -o $@
 
 $(BUILD)/objects/%.o: src/%.c $(BUILD)/settings
 	$(call compile)

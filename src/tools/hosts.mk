@@ -4,19 +4,15 @@
 
 .PHONY: test-threads test-small bench-idle
 
-# From the objects, whose names are not yet local.
-$(BUILD)/hosts/%: spec/hosts/%.c spec/hosts/host.h $(LIBRARY_OBJECTS)
+$(BUILD)/hosts/%: spec/hosts/%.c spec/hosts/host.h $(STATIC_LIBRARY)
 	echo "  LINK  $@"
 	mkdir -p $(@D)
-	$(CC) $(COMMON_FLAGS) -Isrc/include $(CFLAGS) $< $(LIBRARY_OBJECTS) $(BLAS_LINK) $(HOST_LINK) $(LDFLAGS) -o $@
+	$(CC) $(COMMON_FLAGS) -Isrc/include $(CFLAGS) $< $(STATIC_LIBRARY) $(HOST_LINK) $(LDFLAGS) -o $@
 
-# The baseline kernels stand in for the wider ones, which are the same sources and would take minutes to instrument.
-test-threads: STAND_INS := $(foreach variant,$(filter-out %_baseline,$(VARIANTS)),\
-  -Wl,--defsym=oa_cpu_kernels_$(variant)=oa_cpu_kernels_f32_baseline)
+# Only the baseline kernels: the wider ones are the same sources, and would take minutes to instrument.
 test-threads:
 	$(PACKAGES) install $(filter-out vulkan,$(BUILD_PACKAGES))
-	$(MAKE) BUILD=$(BUILD)/tsan VULKAN=0 VARIANTS='$(filter %_baseline,$(VARIANTS))' CFLAGS='-O1 -g1 -fsanitize=thread' \
-	  LDFLAGS='$(STAND_INS)' $(BUILD)/tsan/hosts/threads
+	$(MAKE) BUILD=$(BUILD)/tsan VULKAN=0 SIMD= CFLAGS='-O1 -g1 -fsanitize=thread' $(BUILD)/tsan/hosts/threads
 	TSAN_OPTIONS=halt_on_error=1 $(BUILD)/tsan/hosts/threads
 	echo "ThreadSanitizer found nothing."
 
