@@ -9,6 +9,9 @@ local count, fail = options.count(), reading.fail
 
 local GELU_FORMS = { gelu_new = "tanh", gelu_pytorch_tanh = "tanh", gelu = "none" }
 
+---`transformers` writes "no limit" as an integer of 31 digits, which can be read only as a float.
+local HUGE_INTEGER = '(":%s*' .. ("%d"):rep(19) .. "+)([%s,}])"
+
 ---Tensors that older versions saved, but that follow from the config.
 local DERIVED = { "%.attn%.bias$", "%.attn%.masked_bias$", "%.rotary_emb%.inv_freq$" }
 
@@ -83,7 +86,7 @@ local function readJson(path)
   if not path then
     return reading.settings("", {})
   end
-  local values = reading.parse(path, files.decodeJson, oa.data.text(path))
+  local values = reading.parse(path, files.decodeJson, (oa.data.text(path):gsub(HUGE_INTEGER, "%1.0%2")))
   if type(values) ~= "table" then
     fail("%s is not a JSON object", path)
   end

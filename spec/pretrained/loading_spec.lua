@@ -66,6 +66,13 @@ describe("fromPretrained", function()
     end
   end)
 
+  it("reads an unlimited model_max_length, and a chat template in a file of its own", function()
+    local folder = pretrained.copy "gpt2"
+    support.writeFile(folder .. "/tokenizer_config.json", '{"model_max_length": 1000000000000000019884624838656}')
+    support.writeFile(folder .. "/chat_template.jinja", "{{ messages }}")
+    assert.equal("{{ messages }}", select(2, fromPretrained(folder)).chatTemplate)
+  end)
+
   it("gives a model that a checkpoint can hold", function()
     local path, model, tokenizer = support.temporaryFolder() .. "/llama", fromPretrained(FIXTURES .. "llama")
     oa.saveCheckpoint(path, { model = model, modelDescription = model:toTable(), tokenizer = tokenizer:toTable() })
