@@ -10,3 +10,9 @@ $(BUILD)/manual/pages.lua: $(MANUAL_PAGES)
 
 $(BUILD)/embedded/oa_binary_sources.c: TREES += $(BUILD)/manual=oa.binary
 $(BUILD)/embedded/oa_binary_sources.c: $(BUILD)/manual/pages.lua
+
+.PHONY: lint-annotations
+lint-types: lint-annotations
+lint-annotations: $(BINARY) $(LUA_LS_INSTALLED)
+	echo "  CHECK --annotations"
+	src/tools/check_annotations.sh $(BINARY) $(LUA_LS) spec/fixtures/editor_script.lua

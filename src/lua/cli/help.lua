@@ -86,6 +86,7 @@ local function describeEntry(entry)
   end
   if entry.passage then
     table.insert(paragraphs, bold(("From %s, %s"):format(entry.passage.page, entry.passage.title)))
+    table.insert(paragraphs, prose(entry.passage.introduction))
     table.insert(paragraphs, prose(entry.passage.text))
   end
   return paragraphs

@@ -10,6 +10,7 @@ local manual = {}
 
 ---@class oa.binary.Passage
 ---@field text string Markdown
+---@field introduction string the paragraph that explains the symbols in an op's row; may be empty
 ---@field page string
 ---@field title string of its section
 
@@ -17,7 +18,7 @@ local manual = {}
 local blocks = {}
 for _, page in ipairs(require "oa.binary.pages") do
   local section = { page = page.path, title = "" }
-  local prose = page.text:gsub("\n```.-\n```", ""):gsub("<!%-%-.-%-%->", "")
+  local prose = page.text:gsub("\n```.-\n```", ""):gsub("<!%-%-.-%-%->", ""):gsub("%[([^][]*)%]%([%w./#-]+%)", "%1")
   for text in (prose .. "\n\n"):gmatch("%s*(.-)\n\n") do
     local title = text:match("^#+ (.*)")
     if title then
@@ -72,6 +73,8 @@ local function showBlock(block)
   return #items > 0 and table.concat(items, "\n") or block.text
 end
 
+local NAME, CALLED_NAME = "`([%w_.:]+)[^`]*`", "`([%w_.:]+) ?[({][^`]*`"
+
 -- Where each name is defined, by its spelling, in the order of the pages. A lower rank is a better definition.
 local ROW, OPENING, CALL = 1, 2, 3
 ---@type table<string, {rank: integer, block: oa.binary.Block, row: integer?}[]>
@@ -91,27 +94,25 @@ for _, block in ipairs(blocks) do
   local rows = rowsOf(block)
   for position, row in ipairs(rows) do
     local place = position == 1 and { rank = OPENING, block = block } or { rank = ROW, block = block, row = position }
-    define(cellsOf(row)[1] or "", "`([%w_.:]+)[^`]*`", place)
+    define(cellsOf(row)[1] or "", NAME, place)
   end
   if #rows == 0 then
-    define(block.text:match("^[^\n]*"):gsub("` %l%l%l%l.*", "`"), "`([%w_.:]+)[^`]*`", { rank = OPENING, block = block })
-    define(block.text, "`([%w_.:]+) ?[({][^`]*`", { rank = CALL, block = block })
+    local subject = block.text:match("^`[^\n]*") or ""
+    define(subject:gsub("` %l%l%l%l.*", "`"), NAME, { rank = OPENING, block = block })
+    define(block.text, CALLED_NAME, { rank = CALL, block = block })
   end
 end
 
----A row, after the section's opening paragraph, which explains its symbols, and the rows that it refers to.
+---A row, after those that it refers to.
 ---@param block oa.binary.Block
 ---@param row integer
----@param introduced boolean
 ---@return string
-local function quoteRow(block, row, introduced)
+local function quoteRow(block, row)
   local rows, lines = rowsOf(block), {}
   repeat
     table.insert(lines, 1, showRow(rows[row], rows[1]))
     row = row - 1
   until row == 1 or not (lines[1]:match(": [Tt]he same") or lines[1]:match(" of that%f[%A]"))
-  local opening = block.section[1]
-  if introduced and #rowsOf(opening) == 0 then table.insert(lines, 1, opening.text .. "\n") end
   return table.concat(lines, "\n")
 end
 
@@ -139,9 +140,10 @@ function manual.find(spellings, isOp)
     end
   end
   if not best then return nil end
-  local text = best.row and quoteRow(best.block, best.row, isOp) or quoteBlock(best.block)
+  local text = best.row and quoteRow(best.block, best.row) or quoteBlock(best.block)
   local section = best.block.section
-  return { text = text:gsub("%[([^][]*)%]%([%w./#-]+%)", "%1"), page = section.page, title = section.title }
+  local introduction = isOp and best.row and #rowsOf(section[1]) == 0 and section[1].text or ""
+  return { text = text, introduction = introduction, page = section.page, title = section.title }
 end
 
 return manual
