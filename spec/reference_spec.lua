@@ -7,13 +7,7 @@ local natives = require "oa.binary.reference.natives"
 local support = require "spec.support"
 
 local function help(...)
-  local printed
-  local original = print
-  _G.print = function(text) printed = text end
-  local ok, problem = pcall(require "oa.binary.help", ...)
-  _G.print = original
-  assert(ok, problem)
-  return (printed:gsub("\27%[%dm", ""):gsub("%s+", " "))
+  return (require "oa.binary.help"(...):gsub("\27%[%dm", ""):gsub("%s+", " "))
 end
 
 local function assertHolds(text, ...)

@@ -86,6 +86,14 @@ describe("the REPL on a terminal", function()
     assert.equal("1", repl:enter "1")
   end)
 
+  it("drops a paste that never ends on Ctrl-C", function()
+    repl:type "\27[200~half"
+    support.run "sleep 0.1"
+    repl:type(CTRL_C)
+    repl:await()
+    assert.equal("1", repl:enter "1")
+  end)
+
   it("completes variables, fields and methods", function()
     repl:enter "local weights, model = oa.ones{2, 3}, nn.Sequential{nn.Linear(2, 5)}"
     assert.equal("{2, 3}", repl:enter("weig" .. TAB .. ":sha" .. TAB .. "()"))
@@ -98,6 +106,11 @@ describe("the REPL on a terminal", function()
     repl:type("optim.Ad" .. TAB .. TAB)
     repl:await "Adam   AdamW\r\n"
     assert.equal("true", repl:enter "W == optim.AdamW")
+  end)
+
+  it("has help", function()
+    assert.matches("Tab completes", repl:enter "help")
+    assert.matches("^oa.conv2d%(x, w", repl:enter "help(oa.conv2d)")
   end)
 
   it("edits UTF-8 whatever the locale", function()
@@ -150,7 +163,8 @@ end)
 
 describe("the REPL's tables", function()
   it("show their contents in order", function()
-    assert.equal('{1, "a\\n", [5] = true, b = {}, ["c d"] = 2.5}\n', piped '{1, "a\\n", b = {}, ["c d"] = 2.5, [5] = true}')
+    local expected = '{1, "a\\n", [5] = true, b = {}, ["c d"] = 2.5}\n'
+    assert.equal(expected, piped '{1, "a\\n", b = {}, ["c d"] = 2.5, [5] = true}')
   end)
 
   it("are cut where they are long, deep or circular", function()
@@ -182,7 +196,8 @@ describe("a misspelt name", function()
   end)
 
   it("gets one in a script, under any variable, in a coroutine and in cli.run", function()
-    for _, code in ipairs { "%s", "coroutine.wrap(function() %s end)()", "o.cli.run({flags = {}}, function() %s end)" } do
+    local places = { "%s", "coroutine.wrap(function() %s end)()", "o.cli.run({flags = {}}, function() %s end)" }
+    for _, code in ipairs(places) do
       local script = 'local o = require "oa"\n' .. code:format("o.saveChekpoint()")
       local path = support.writeFile(support.temporaryFolder() .. "/script.lua", script)
       assert.equal("o.saveCheckpoint", hintOf(support.run(support.binary .. " " .. path)), code)

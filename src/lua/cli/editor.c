@@ -6,6 +6,7 @@
 #include <lauxlib.h>
 #include <locale.h>
 #include <stdbool.h>
+#include <string.h>
 
 enum { HISTORY_ENTRIES = 1000 };
 static const char EDITOR_TYPE[] = "oa.Editor";
@@ -64,7 +65,7 @@ static unsigned char paste(EditLine *line, int key) {
   (void)key;
   wchar_t next[2] = {0}, previous = 0;
   for (size_t matched = 0; PASTE_END[matched]; previous = *next) {
-    if (el_wgetc(line, next) != 1) return CC_FATAL;
+    if (el_wgetc(line, next) != 1) return CC_EOF;
     matched = *next == PASTE_END[matched] ? matched + 1 : *next == PASTE_END[0];
     if (matched == 0 && !(previous == L'\r' && *next == L'\n')) el_winsertstr(line, *next == L'\r' ? L"\n" : next);
   }
@@ -136,10 +137,13 @@ static int read_line(lua_State *L) {
   locale_t earlier = uselocale(self->utf8);
   el_resize(self->line);
   el_set(self->line, EL_PREP_TERM, 1); // before the prompt shows, or the terminal itself would echo a quick reply
-  fputs(MARK_PASTES, stdout);
+  const char *terminal;
+  el_get(self->line, EL_TERMINAL, &terminal);
+  bool marking = strcmp(terminal, "dumb") != 0;
+  if (marking) fputs(MARK_PASTES, stdout);
   int count;
   const char *text = el_gets(self->line, &count);
-  fputs(STOP_MARKING_PASTES, stdout);
+  if (marking) fputs(STOP_MARKING_PASTES, stdout);
   fflush(stdout);
   uselocale(earlier);
   lua_pushstring(L, text);

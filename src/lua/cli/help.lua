@@ -1,4 +1,4 @@
--- The REPL's `help`.
+-- The text that the REPL's `help` prints.
 
 local oa = require "oa"
 local catalogue = require "oa.binary.reference.catalogue"
@@ -41,6 +41,16 @@ local function callOf(name, signature)
   return ("%s(%s)"):format(name, table.concat(parts, ", "))
 end
 
+---A type, with a class of options or settings spelled out as its fields.
+---@param name string
+---@return string
+local function spelledOut(name)
+  local class = (name:match("Options$") or name:match("Config$")) and comments.types[name]
+  if not class then return name end
+  local fields = "{" .. table.concat(class.fields, ", ") .. "}"
+  return class.parent and fields .. " and " .. spelledOut(class.parent) or fields
+end
+
 ---One line for each parameter and result.
 ---@param signature oa.binary.Signature
 ---@return string
@@ -50,7 +60,7 @@ local function typesOf(signature)
     widest = math.max(widest, #parameter.name)
   end
   local function addLine(name, typed)
-    local text = typed.type .. ((typed.text or "") ~= "" and ": " .. typed.text:gsub("`", "") or "")
+    local text = spelledOut(typed.type) .. ((typed.text or "") ~= "" and ": " .. typed.text:gsub("`", "") or "")
     local indent = (" "):rep(widest + 4)
     lines[#lines + 1] = terminal.wrap("  " .. name .. indent:sub(#name + 3) .. text, indent)
   end
@@ -156,10 +166,11 @@ local function describe(value)
 end
 
 ---@param ... any one value, or none for an introduction
+---@return string
 return function(...)
   local paragraphs = {}
   for _, paragraph in ipairs(select("#", ...) == 0 and { INTRODUCTION } or describe((...))) do
     paragraphs[#paragraphs + 1] = paragraph ~= "" and paragraph or nil
   end
-  print(table.concat(paragraphs, "\n\n"))
+  return table.concat(paragraphs, "\n\n")
 end

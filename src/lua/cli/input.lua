@@ -71,7 +71,9 @@ function Input:nextEntry()
     local line = self:nextLine(entry and CONTINUATION_PROMPT or PROMPT)
     if not line then return nil, problem end
     entry = entry and entry .. "\n" .. line or line
-    code, problem, unfinished = Session.parse(entry)
+    -- Parsing a long pasted table at each of its lines would take quadratic time.
+    unfinished = #self.waiting > 0 and line:match(",%s*$") and not line:find("--", 1, true)
+    if not unfinished then code, problem, unfinished = Session.parse(entry) end
   until not (unfinished or code and self:goesOn(entry))
   if entry:match("%S") then self.remember(entry) end
   return code, problem

@@ -96,11 +96,12 @@ local function showTable(value, depth, enclosing)
   enclosing[value] = true
   local length, keys = partsOf(value)
   local count, entries = length + #keys, {}
+  local isObject = getmetatable(value) ~= nil -- whose inner tables are its own business
   for position = 1, math.min(count, MOST_ENTRIES[depth]) do
     local key = position <= length and position or keys[position - length]
     local field, prefix = rawget(value, key), position <= length and "" or label(key)
     entries[position] = prefix .. (showsItself(field) and brief(field):gsub("\n", "\n" .. (" "):rep(#prefix))
-      or showTable(field, depth + 1, enclosing))
+      or showTable(field, isObject and MOST_DEPTH + 1 or depth + 1, enclosing))
   end
   if count > #entries then entries[#entries + 1] = ("... %d more"):format(count - #entries) end
   enclosing[value] = nil

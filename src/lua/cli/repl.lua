@@ -3,13 +3,17 @@ local Input = require "oa.binary.input"
 local Session = require "oa.binary.session"
 local call = require "oa.binary.call"
 local inspect = require "oa.binary.inspect"
+local process = require "oa.native.process"
 local terminal = require "oa.binary.terminal"
 local typed = require "oa.binary.typed"
 
 ---Defines `oa` and `help`, and `nn` and `optim`, unless a script has taken those names.
 local function defineGlobals()
   local oa = require "oa"
-  local function help(...) return require "oa.binary.help"(...) end
+  local help = setmetatable({}, {
+    __call = function(_, ...) print(require "oa.binary.help"(...)) end,
+    __tostring = function() return require "oa.binary.help"() end,
+  })
   for name, value in pairs { oa = oa, nn = oa.nn, optim = oa.optim, help = help } do
     if rawget(_G, name) == nil then rawset(_G, name, value) end
   end
@@ -67,6 +71,7 @@ end
 ---@return boolean succeeded
 return function(prompting)
   defineGlobals()
+  if process.isTerminal("stdin") then print("Type help for help.") end
   local session = Session.new()
   local input = Input.new(session, prompting)
   while true do

@@ -17,11 +17,11 @@ local comments = {}
 
 ---@class oa.binary.Comment: oa.binary.Signature
 ---@field lines string[] as written
----@field code string the line below
 ---@field hidden? boolean private, protected or for one file
 ---@field name? string of the class or alias that it declares, or of the method
 ---@field parent? string of that class
 ---@field owner? oa.binary.Comment the class of a method
+---@field fields string[] the first word of each `@field`
 ---@field methods oa.binary.Comment[]
 
 ---The declarations of classes and aliases, by name.
@@ -87,16 +87,16 @@ function TAGS.class(comment, text)
   comments.types[comment.name] = comment
 end
 
+function TAGS.field(comment, text) table.insert(comment.fields, text:match("^%S+")) end
 function TAGS.alias(comment, text) TAGS.class(comment, text:match("^%S+")) end
 function TAGS.generic(comment, text) comment.generics = text end
 function TAGS.private(comment) comment.hidden = true end
 TAGS.protected, TAGS.package = TAGS.private, TAGS.private
 
 ---@param lines string[]
----@param code string
 ---@return oa.binary.Comment
-local function parse(lines, code)
-  local comment, prose = { lines = lines, code = code, parameters = {}, results = {}, methods = {} }, {}
+local function parse(lines)
+  local comment, prose = { lines = lines, parameters = {}, results = {}, methods = {}, fields = {} }, {}
   for _, line in ipairs(lines) do
     local tag, text = line:match("^%-%-%-@(%a+)%s*(.*)")
     if TAGS[tag] then TAGS[tag](comment, text) end
@@ -117,7 +117,7 @@ local function read(source)
     if line:match("^%-%-%-") then
       lines[#lines + 1] = line
     elseif #lines > 0 or method then
-      local comment = parse(lines, line)
+      local comment = parse(lines)
       found[number], lines = comment, {}
       if comment.name then classes[line:match("^local ([%w_]+)") or ""] = comment end
       if classes[variable] then

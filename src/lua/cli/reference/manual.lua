@@ -3,6 +3,8 @@
 
 local manual = {}
 
+local LONGEST_TITLE = 20 -- of a column; more is a remark on the whole table
+
 ---@class oa.binary.Block
 ---@field text string a paragraph, a list, a whole table or an example
 ---@field section {page: string, title: string, [integer]: oa.binary.Block}
@@ -47,7 +49,8 @@ end
 local function showRow(row, header)
   local cells, titles, parts = cellsOf(row), cellsOf(header), {}
   for position = 2, #cells do
-    local title = #cells > 2 and (titles[position] or "") ~= "" and titles[position] .. ": " or ""
+    local title = #cells > 2 and titles[position] or ""
+    title = #title > 0 and #title <= LONGEST_TITLE and title .. ": " or ""
     parts[#parts + 1] = cells[position] ~= "" and title .. cells[position]:gsub("%.$", "") .. "." or nil
   end
   return "- " .. cells[1] .. (#parts > 0 and ": " or "") .. table.concat(parts, " ")
@@ -73,33 +76,38 @@ local function showBlock(block)
   return #items > 0 and table.concat(items, "\n") or block.text
 end
 
-local NAME, CALLED_NAME = "`([%w_.:]+)[^`]*`", "`([%w_.:]+) ?[({][^`]*`"
-
 -- Where each name is defined, by its spelling, in the order of the pages. A lower rank is a better definition.
-local ROW, OPENING, CALL = 1, 2, 3
+local ROW, OPENING, MENTION = 1, 3, 5
 ---@type table<string, {rank: integer, block: oa.binary.Block, row: integer?}[]>
 local definitions = {}
 
+---Notes the names that a text has as code. A call ranks before a bare name.
 ---@param text string
----@param pattern string
----@param definition table
-local function define(text, pattern, definition)
-  for spelling in text:gmatch(pattern) do
-    definitions[spelling] = definitions[spelling] or {}
-    table.insert(definitions[spelling], definition)
+---@param rank integer
+---@param block oa.binary.Block
+---@param row? integer
+local function define(text, rank, block, row)
+  for code in text:gmatch("`([^`]*)`") do
+    local called = code:match("^([%w_.:]+) ?[({]")
+    local spelling = called or rank ~= MENTION and code
+    if spelling then
+      definitions[spelling] = definitions[spelling] or {}
+      table.insert(definitions[spelling], { rank = called and rank or rank + 1, block = block, row = row })
+    end
   end
 end
 
 for _, block in ipairs(blocks) do
   local rows = rowsOf(block)
   for position, row in ipairs(rows) do
-    local place = position == 1 and { rank = OPENING, block = block } or { rank = ROW, block = block, row = position }
-    define(cellsOf(row)[1] or "", NAME, place)
+    local isHeader = position == 1
+    define(row:match("^| `[^|]*") or "", isHeader and OPENING or ROW, block, not isHeader and position or nil)
+    define(row, MENTION, block, not isHeader and position or nil)
   end
   if #rows == 0 then
     local subject = block.text:match("^`[^\n]*") or ""
-    define(subject:gsub("` %l%l%l%l.*", "`"), NAME, { rank = OPENING, block = block })
-    define(block.text, CALLED_NAME, { rank = CALL, block = block })
+    define(subject:gsub("` %l%l%l%l.*", "`"), OPENING, block) -- up to the verb
+    define(block.text, MENTION, block)
   end
 end
 
