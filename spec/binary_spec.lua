@@ -101,6 +101,10 @@ describe("the REPL", function()
     assertOutput("1\tnil\t3\n", withInput(entries))
   end)
 
+  it("outlives the standard globals", function()
+    assertOutput("{1}\n", withInput "type, table, string, load, next, print = 1\nlocal t = {1}\nt\n")
+  end)
+
   it("prompts after -i, and outlives errors", function()
     local output, ok = withInput("error 'first'\nx = = 1\ndo\nend\nkept\n", "-e kept=7 -i")
     assert.matches("^oa%-lua 0.1.0.-\n> stdin:1: first\n.*> stdin:1: unexpected symbol.-\n> >> > 7\n> \n$", output)

@@ -1,15 +1,13 @@
 -- Runs the user's code: interruptibly, and with errors as the user should read them.
 local process = require "oa.native.process"
 
-local getTraceback, pcall, tostring = debug.traceback, pcall, tostring -- a script may remove the globals
-
 ---Adds a hint and a traceback, without the frames below the user's code, which are the binary's own.
 ---@param problem any
 ---@return string
 local function describe(problem)
   local message = tostring(problem)
   local hinted, longer = pcall(function() return require("oa.binary.hints").explain(message) end)
-  local traceback = getTraceback("", 3):gsub("\n\t%[C%]: in function 'oa%.native%.process%.run'.*", "")
+  local traceback = debug.traceback("", 3):gsub("\n\t%[C%]: in function 'oa%.native%.process%.run'.*", "")
   return (hinted and longer or message) .. traceback:gsub("\nstack traceback:$", "")
 end
 

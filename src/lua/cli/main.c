@@ -12,8 +12,22 @@
 static int load_source(lua_State *L) {
   const oa_lua_source *source = lua_touserdata(L, lua_upvalueindex(1));
   if (luaL_loadbufferx(L, source->text, source->size, source->chunk_name, "t") != LUA_OK) return lua_error(L);
+  lua_pushvalue(L, lua_upvalueindex(2));
+  lua_setupvalue(L, -2, 1);
   lua_call(L, 0, 1);
   return 1;
+}
+
+// The binary's own Lua sees the globals as they are at the start, so that `type = "cat"` does not end a REPL.
+static void push_copy_of_globals(lua_State *L) {
+  lua_newtable(L);
+  lua_pushglobaltable(L);
+  for (lua_pushnil(L); lua_next(L, -2);) {
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+    lua_rawset(L, -5);
+  }
+  lua_pop(L, 1);
 }
 
 static void preload_modules(lua_State *L) {
@@ -25,14 +39,16 @@ static void preload_modules(lua_State *L) {
       {"oa.native.reference", oa_lua_open_reference},
       {NULL, NULL},
   };
+  push_copy_of_globals(L);
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   luaL_setfuncs(L, modules, 0);
   for (const oa_lua_source *source = oa_binary_sources; source->module; source++) {
     lua_pushlightuserdata(L, (void *)source);
-    lua_pushcclosure(L, load_source, 1);
+    lua_pushvalue(L, -3);
+    lua_pushcclosure(L, load_source, 2);
     lua_setfield(L, -2, source->module);
   }
-  lua_pop(L, 1);
+  lua_pop(L, 2);
 }
 
 // Takes argv and returns whether all went well.

@@ -160,7 +160,7 @@ return function(words)
   end
   if command.script then
     local chunk, failure = loadfile(not command.scriptIsStdin and words[command.script] or nil)
-    if not runChunk(chunk, failure, table.unpack(arg)) then return false end
+    if not runChunk(chunk, failure, table.unpack(_G.arg)) then return false end
   end
   if prompting or hasNoWork(command) then return require("oa.binary.repl")(prompting) end
   return true
