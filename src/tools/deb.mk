@@ -1,0 +1,22 @@
+# make deb       builds $(BUILD)/oa-lua_VERSION_ARCHITECTURE.deb from what `make install` installs
+# make test-deb  unpacks that package into a temporary folder, and trains and samples from there
+
+DEB_ROOT := $(BUILD)/deb/root
+DEB = $(BUILD)/oa-lua_$(VERSION)_$(shell dpkg --print-architecture).deb
+DEB_MAINTAINER ?= The oa-lua maintainers
+
+# The Debian packages of which the binary holds a copy, and whose licences therefore go with it.
+DEB_BUILT_IN = liblua5.4-dev libstb-dev ttf-bitstream-vera \
+  $(if $(filter 1,$(BLAS)),libopenblas-serial-dev) $(if $(filter 1,$(VULKAN)),libvulkan-volk-dev)
+
+.PHONY: deb test-deb
+
+deb:
+	$(call install_and_build)
+	rm -rf $(DEB_ROOT)
+	$(MAKE) install DESTDIR=$(DEB_ROOT) PREFIX=/usr LIBDIR=/usr/lib/$(MULTIARCH)
+	VERSION='$(VERSION)' MAINTAINER='$(DEB_MAINTAINER)' BUILT_IN='$(DEB_BUILT_IN)' src/tools/deb.sh $(DEB_ROOT) $(DEB)
+	echo "  DEB   $(DEB)"
+
+test-deb: deb
+	spec/deb.sh $(DEB)

@@ -1,0 +1,55 @@
+#!/bin/sh
+# Makes a Debian package of an installation under ROOT/usr, with the manual and the examples. ROOT's parent is scratch.
+# Usage, from the project's root: VERSION=... MAINTAINER=... BUILT_IN='PACKAGE...' deb.sh ROOT OUTPUT
+set -eu
+umask 022
+
+root=$(realpath "$1")
+output=$2
+documents=$root/usr/share/doc/oa-lua
+shared=$root/usr/share/oa-lua
+library=$(find "$root/usr/lib" -type f -name 'liboa-lua.so.*')
+
+# The examples are programs that people run, and small systems drop /usr/share/doc.
+mkdir -p "$documents" "$shared/annotations" "$root/DEBIAN"
+cp -R README.md docs "$documents"
+cp -R examples "$shared"
+"$root/usr/bin/oa-lua" --annotations > "$shared/annotations/oa.d.lua"
+strip --strip-unneeded "$root/usr/bin/oa-lua" "$library"
+
+for package in $BUILT_IN; do
+  printf '==== oa-lua holds a copy of a part of %s, under these terms:\n\n' "$package"
+  cat "/usr/share/doc/$package/copyright"
+  echo
+done > "$documents/copyright"
+
+# dpkg-shlibdeps insists on a source package's folder. The library leaves Lua's symbols to its host, hence no warnings.
+depends=$(
+  cd "$root/.." && mkdir -p debian && : > debian/control &&
+    dpkg-shlibdeps -O --warnings=0 "$root/usr/bin/oa-lua" "$library"
+)
+
+# What is opened only on first use is recommended or suggested: the Vulkan loader, and libcurl for downloads.
+# shellcheck disable=SC2086 # one word per package
+cat > "$root/DEBIAN/control" << END
+Package: oa-lua
+Version: $VERSION
+Architecture: $(dpkg --print-architecture)
+Maintainer: $MAINTAINER
+Installed-Size: $(du -sk "$root/usr" | cut -f 1)
+Depends: ${depends#shlibs:Depends=}
+Recommends: libvulkan1, libcurl4 | libcurl3-gnutls, ca-certificates
+Suggests: mesa-vulkan-drivers | vulkan-icd, lua5.4, liblua5.4-dev
+Built-Using: $(dpkg-query -W -f '${source:Package} (= ${source:Version}), ' $BUILT_IN | sed 's/, $//')
+Section: science
+Priority: optional
+Description: train and run neural networks from Lua
+ A Lua 5.4 interpreter with matrices, autograd and a PyTorch-like library
+ built in, which computes on the CPU or through Vulkan. The package also has
+ the module for a stock lua5.4, and the libraries and headers for embedding.
+END
+echo 'activate-noawait ldconfig' > "$root/DEBIAN/triggers"
+(cd "$root" && find usr -type f -exec md5sum {} + | LC_ALL=C sort -k 2) > "$root/DEBIAN/md5sums"
+
+chmod -R u+w,go=rX,a-s "$root"
+dpkg-deb --root-owner-group --build "$root" "$output" > /dev/null
