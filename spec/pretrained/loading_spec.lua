@@ -149,6 +149,7 @@ describe("a quantized model", function()
 
   it("is the same from a Q8_0 file as from a folder", function()
     local model = fromPretrained(FIXTURES .. "llama-q8_0.gguf")
+    assert.equal(fromPretrained(FIXTURES .. "llama"):parameterCount(), model:parameterCount())
     assert.equal("q8", model.lm_head.weight:dtype())
     assert.is_true(rawequal(model.lm_head.weight, model.model.embed_tokens.weight))
     assertClose(logitsOf(FIXTURES .. "llama", { quantize = "q8" }), model(IDS), 1e-3)

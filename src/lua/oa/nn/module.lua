@@ -98,14 +98,16 @@ function Module:namedParameters()
   })
 end
 
----The number of elements in all parameters.
+---The number of elements in all parameters and quantized weights.
 ---@return integer
 function Module:parameterCount()
   tree.checkInstance(self)
-  local count = 0
-  for _, parameter in ipairs(self:parameters()) do
-    count = count + parameter:size()
-  end
+  local count, seen = 0, {}
+  tree.walk(self, function(_, value)
+    if (roles[value] == "parameter" or roles[value] == "quantized") and not seen[value] then
+      count, seen[value] = count + value:size(), true
+    end
+  end)
   return count
 end
 
