@@ -5,29 +5,17 @@ local nn = require "oa.nn"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 
----@class oa.models.GPT2Config
----@field vocabulary integer
----@field context integer the longest sequence
----@field width integer
----@field blocks integer
----@field heads integer
+---@class oa.models.GPT2Config: oa.models.TransformerConfig
 ---@field hidden? integer the feed-forward width, `4·width` by default
 ---@field eps? number
 ---@field approximate? "tanh"|"none" the form of the GELU
 ---@field tied? boolean whether the head shares the token embedding's weight
----@field endTokens? integer[]
 
 local schema = {
-  vocabulary = options.required(options.count()),
-  context = options.required(options.count()),
-  width = options.required(options.count()),
-  blocks = options.required(options.count()),
-  heads = options.required(options.count()),
   hidden = options.count(),
   eps = options.nonNegative(1e-5),
   approximate = options.oneOf({ "tanh", "none" }, "tanh"),
   tied = options.boolean(true),
-  endTokens = options.array(),
 }
 
 local Block = nn.Module:extend "GPT2Block"
@@ -65,12 +53,11 @@ GPT2.architecture, GPT2.slides = "gpt2", false
 
 ---@param given oa.models.GPT2Config
 function GPT2:init(given)
-  local config = options.check("models.GPT2", given, schema)
+  local config = self:configure(given, schema)
   config.hidden = config.hidden or (4 * config.width)
   if config.width % config.heads ~= 0 then
     raise(("models.GPT2: the width %d is not a multiple of the %d heads"):format(config.width, config.heads))
   end
-  self.config, self.maxPositions, self.endTokens = config, config.context, config.endTokens
   self.transformer = {
     wte = nn.Embedding(config.vocabulary, config.width),
     wpe = nn.Embedding(config.context, config.width),

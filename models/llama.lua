@@ -6,13 +6,8 @@ local nn = require "oa.nn"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 
----@class oa.models.LlamaConfig
----@field vocabulary integer
----@field context integer the longest sequence
----@field width integer
+---@class oa.models.LlamaConfig: oa.models.TransformerConfig
 ---@field hidden integer the feed-forward width
----@field blocks integer
----@field heads integer
 ---@field kvHeads? integer `heads` by default
 ---@field headWidth? integer `width / heads` by default
 ---@field eps? number
@@ -21,15 +16,9 @@ local raise = require("oa.native").raise
 ---@field attentionBias? boolean
 ---@field feedForwardBias? boolean
 ---@field tied? boolean whether the head shares the token embedding's weight
----@field endTokens? integer[]
 
 local schema = {
-  vocabulary = options.required(options.count()),
-  context = options.required(options.count()),
-  width = options.required(options.count()),
   hidden = options.required(options.count()),
-  blocks = options.required(options.count()),
-  heads = options.required(options.count()),
   kvHeads = options.count(),
   headWidth = options.count(),
   eps = options.nonNegative(1e-6),
@@ -38,7 +27,6 @@ local schema = {
   attentionBias = options.boolean(false),
   feedForwardBias = options.boolean(false),
   tied = options.boolean(false),
-  endTokens = options.array(),
 }
 
 local Attention = nn.Module:extend "LlamaAttention"
@@ -105,7 +93,7 @@ Llama.architecture, Llama.slides = "llama", false
 
 ---@param given oa.models.LlamaConfig
 function Llama:init(given)
-  local config = options.check("models.Llama", given, schema)
+  local config = self:configure(given, schema)
   config.kvHeads = config.kvHeads or config.heads
   config.headWidth = config.headWidth or math.floor(config.width / config.heads)
   if config.heads % config.kvHeads ~= 0 then
@@ -113,7 +101,6 @@ function Llama:init(given)
   elseif config.headWidth % 2 ~= 0 then
     raise(("models.Llama: rotary positions need an even head width, got %d"):format(config.headWidth))
   end
-  self.config, self.maxPositions, self.endTokens = config, config.context, config.endTokens
   self.model = { embed_tokens = nn.Embedding(config.vocabulary, config.width), layers = {} }
   for index = 1, config.blocks do
     self.model.layers[index] = Block(config)

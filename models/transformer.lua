@@ -16,6 +16,31 @@ local CAUSAL = { causal = true }
 ---@field protected logits fun(self: any, features: oa.Matrix): oa.Matrix `[..., width]` to `[..., vocabulary]`
 local Transformer = LanguageModel:extend "Transformer"
 
+---@class oa.models.TransformerConfig
+---@field vocabulary integer
+---@field context integer the longest sequence
+---@field width integer
+---@field blocks integer
+---@field heads integer
+---@field endTokens? integer[]
+
+---Checks and keeps a config that has the usual sizes, and the fields of `ownSchema`.
+---@protected
+---@param given oa.models.TransformerConfig
+---@param ownSchema table<string, oa.options.Rule>
+---@return table<string, any>
+function Transformer:configure(given, ownSchema)
+  local size = options.required(options.count())
+  local schema = { vocabulary = size, context = size, width = size, blocks = size, heads = size }
+  schema.endTokens = options.array()
+  for name, rule in pairs(ownSchema) do
+    schema[name] = rule
+  end
+  local config = options.check(self:errorName(), given, schema)
+  self.config, self.maxPositions, self.endTokens = config, config.context, config.endTokens
+  return config
+end
+
 ---One cache of keys and values per block.
 ---@param positions? integer what each can hold, `maxPositions` by default
 ---@return oa.nn.KVCache[]
