@@ -37,7 +37,8 @@ describe("data.loader", function()
     local path = support.temporaryFolder() .. "/run.safetensors"
     for _, shuffle in ipairs { true, false } do
       for before = 0, 4 do
-        local saved, resumed = data.loader({ rows }, 4, { shuffle = shuffle }), data.loader({ rows }, 4, { shuffle = shuffle })
+        local saved = data.loader({ rows }, 4, { shuffle = shuffle })
+        local resumed = data.loader({ rows }, 4, { shuffle = shuffle })
         take(saved, before)
         oa.saveCheckpoint(path, { loader = saved })
         local expected = take(saved, 5)
@@ -46,8 +47,8 @@ describe("data.loader", function()
         assert.same({ expected, saved.epoch }, { take(resumed, 5), resumed.epoch })
       end
     end
-    assertFails(function() oa.loadCheckpoint(path, { loader = data.loader({ oa.arange(9) }, 4) }) end, "rows = 9, not 10")
-    local shuffled = data.loader({ rows }, 4, { shuffle = true })
+    local shorter, shuffled = data.loader({ oa.arange(9) }, 4), data.loader({ rows }, 4, { shuffle = true })
+    assertFails(function() oa.loadCheckpoint(path, { loader = shorter }) end, "rows = 9, not 10")
     assertFails(function() oa.loadCheckpoint(path, { loader = shuffled }) end, "shuffle = true, not false")
   end)
 

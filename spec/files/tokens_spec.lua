@@ -25,7 +25,7 @@ describe("a token file", function()
 
   it("stays as it was when an id does not fit or the function raises", function()
     support.writeFile(path, "earlier")
-    assertFails(function() data.saveTokens(path, { 1, 65536 }) end, 'token 1 is 65536, but dtype "u16" holds 0 to 65535')
+    assertFails(function() data.saveTokens(path, { 1, 65536 }) end, "token 1 is 65536", "holds 0 to 65535")
     assertFails(function() data.saveTokens(path, { -1 }) end, "token 0 is -1")
     assertFails(function() data.saveTokens(path, { 1.5 }) end, "an id", "1.5")
     assertFails(function() data.saveTokens(path, oa.ones { 2 }) end, "integer matrix")

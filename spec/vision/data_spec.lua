@@ -1,4 +1,5 @@
 local oa = require "oa"
+local gzip = require "spec.files.gzip"
 local support = require "spec.support"
 local data, assertFails = oa.data, support.assertFails
 
@@ -13,12 +14,6 @@ local function idx(format, shape, elements)
     parts[index + 1] = string.pack(">" .. format, element)
   end
   return table.concat(parts)
-end
-
----Up to 65,535 bytes as a gzip file of one stored block.
-local function gzip(bytes)
-  local block = string.pack("<BI2I2", 1, #bytes, #bytes ~ 0xFFFF) .. bytes
-  return "\31\139\8\0\0\0\0\0\0\3" .. block .. string.pack("<I4I4", data.checksum(bytes), #bytes)
 end
 
 describe("data.idx", function()
@@ -45,6 +40,12 @@ describe("data.idx", function()
       end
     end
     assert.same({ 0, 3 }, read(idx("B", { 0, 3 }, {})):shape())
+  end)
+
+  it("reads a string, and gzip streams in a row", function()
+    for _, bytes in ipairs { sample, gzip(sample), gzip(sample:sub(1, 14)) .. gzip(sample:sub(15)) } do
+      assert.same({ { 0, 1, 2 }, { 3, 4, 255 } }, data.idx({ bytes = bytes }):toTable())
+    end
   end)
 
   it("refuses every truncation", function()

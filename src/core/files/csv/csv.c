@@ -109,6 +109,9 @@ static bool refuse_numeral(reader *r, cell c) {
 
 // A number that is written out in full keeps its whole part, or identifiers and times would silently merge.
 static bool read_number(reader *r, cell c, double *value) {
+  if (r->layout.width == 1 && r->options[DELIMITER].type == OA_NIL && strchr(c.text, ' ')) {
+    return REFUSE_CELL(r, c, "could be several cells; pass {delimiter = \" \"} if so, or {delimiter = \",\"} if not");
+  }
   oa_csv_numeral numeral;
   if (!oa_read_numeral(c.text, r->decimal_mark, &numeral)) {
     return oa_is_missing(c.text) ? read_missing(r, c, value) : refuse_numeral(r, c);

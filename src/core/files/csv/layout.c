@@ -28,9 +28,10 @@ static int64_t score_delimiter(oa_context *ctx, const char *sample, char delimit
 }
 
 static char find_delimiter(oa_context *ctx, const char *text) {
-  char best = ',', *sample = oa_scratch(ctx, SAMPLE_BYTES + 1, 1);
+  size_t length = strnlen(text, SAMPLE_BYTES);
+  char best = ',', *sample = oa_scratch(ctx, length + 1, 1);
   if (!sample) return best;
-  memcpy(sample, text, strnlen(text, SAMPLE_BYTES));
+  memcpy(sample, text, length);
   int64_t best_score = 0;
   for (const char *delimiter = "\t;|,"; *delimiter; delimiter++) {
     int64_t score = score_delimiter(ctx, sample, *delimiter);

@@ -1,0 +1,116 @@
+-- Fits a model to a CSV file: a classifier if the target column holds labels, else a regression.
+--
+--   oa-lua examples/fit_csv.lua --data houses.csv --target price --drop id,address
+
+local oa = require "oa"
+local cli, data, models, optim, plot = oa.cli, oa.data, oa.models, oa.optim, oa.plot
+local readDataset = dofile(arg[0]:match "^(.-)[^/]*$" .. "csv/dataset.lua")
+
+local CURVE_POINTS = 50
+local HIDDEN = { mlp = { 64, 64 }, linear = {} }
+
+local command = {
+  summary = "Fits a model to a CSV file, and scores it on rows that play no part in the fit.",
+  flags = {
+    { name = "data", placeholder = "FILE", help = "the CSV file" },
+    { name = "target", placeholder = "NAME", help = "the column to predict (default: the last)" },
+    { name = "drop", placeholder = "A,B", help = "columns to leave out" },
+    { name = "labels", placeholder = "A,B", help = "columns that hold labels, besides those of plain text" },
+    { name = "holdOut", type = "fraction", default = 0.2, help = "the share of the rows that is only scored" },
+    { name = "model", choices = { "mlp", "linear" }, default = "mlp", help = "the architecture" },
+    { name = "steps", type = "count", default = 1000, help = "training steps" },
+    { name = "batch", type = "count", default = 64, help = "rows per step" },
+    { name = "lr", type = "positive", default = 1e-2, help = "learning rate; it falls in a line to 0" },
+    { name = "weightDecay", type = "nonNegative", default = 0.1, help = "AdamW's" },
+    { name = "seed", type = "integer", default = 1337, help = "for the split, the weights and the batches" },
+    { name = "plot", placeholder = "FILE", help = "also save the loss curve, as .svg or .png" },
+    { name = "header", choices = { "yes", "no" }, help = "whether the first line holds names, if that is unclear" },
+    { name = "skip", type = "natural", help = "lines at the top to ignore" },
+    { name = "delimiter", placeholder = "CHARACTER", help = "between cells, if that is unclear" },
+    { name = "decimal", choices = { ".", "," }, help = "the decimal mark, if that is unclear" },
+    { name = "encoding", placeholder = "NAME", help = "such as UTF-16 or Windows-1252 (default: UTF-8)" },
+  },
+}
+
+---@param model oa.nn.Module
+---@param set csv.Dataset
+---@param flags table<string, any>
+---@return oa.plot.Chart curves
+local function train(model, set, flags)
+  local lossOf = set.classes and oa.crossEntropy or oa.mseLoss
+  local optimizer = optim.AdamW(model:parameters(), { lr = flags.lr, weightDecay = flags.weightDecay })
+  local schedule = optim.linearSchedule(flags.lr, flags.steps)
+  local loader = data.loader(set.training, flags.batch, { shuffle = true })
+
+  local function trainStep()
+    local inputs, targets = loader:next()
+    optimizer:zeroGrad()
+    lossOf(model(inputs), targets):backward()
+    optimizer:step()
+  end
+  local function measure(rows)
+    return oa.noGrad(oa.scope, function() return lossOf(model(rows[1]), rows[2]):scalar() end)
+  end
+
+  local steps, training, heldOut = {}, {}, {}
+  for step = 1, flags.steps do
+    optimizer:setLr(schedule(step))
+    oa.scope(trainStep)
+    if step % math.ceil(flags.steps / CURVE_POINTS) == 0 or step == flags.steps then
+      local point = #steps + 1
+      steps[point], training[point], heldOut[point] = step, measure(set.training), measure(set.heldOut)
+      if training[point] - training[point] ~= 0 then
+        cli.fail("the loss is not finite at step %d; try a lower --lr", step)
+      end
+    end
+  end
+  local yLabel = set.classes and "cross-entropy" or "squared error / variance"
+  return plot.line(steps, training, { title = "Loss", xLabel = "step", yLabel = yLabel, label = "training" })
+    :line(steps, heldOut, { label = "held out" })
+end
+
+---@param logits oa.Matrix of the held-out rows
+---@param set csv.Dataset
+local function scoreClassifier(logits, set)
+  local labels = set.heldOut[2]
+  local correct = oa.categoricalAccuracyCount(logits, labels):scalar()
+  local commonest = oa.oneHot(set.training[2], #set.classes):sum(0):argmax()
+  local baseline = labels:eq(commonest):cast("f32"):mean():scalar()
+  print(("Held-out accuracy %.1f%% (%d of %d)"):format(100 * correct / #labels, correct, #labels))
+  print(("Always answering %s gives %.1f%%"):format(set.classes[commonest + 1], 100 * baseline))
+end
+
+---@param predictions oa.Matrix of the held-out rows, standardized
+---@param set csv.Dataset
+local function scoreRegression(predictions, set)
+  local targets = set.heldOut[2]
+  local function meanSquare(errors) return (errors * errors):mean():scalar() end
+  local squaredError, variance = meanSquare(predictions - targets), meanSquare(targets - targets:mean())
+  local explained = variance > 0 and ("%.3f"):format(1 - squaredError / variance) or "undefined"
+  local rmse, mae = set.scale * math.sqrt(squaredError), set.scale * oa.l1Loss(predictions, targets):scalar()
+  print(("Held-out RMSE %.4g, mean absolute error %.4g, R squared %s"):format(rmse, mae, explained))
+  print(("Always answering the training mean gives RMSE %.4g"):format(set.scale * math.sqrt(meanSquare(targets))))
+end
+
+cli.run(command, function(flags)
+  if not flags.data then
+    cli.fail "name a CSV file with --data; see --help"
+  elseif flags.holdOut == 0 then
+    cli.fail "--hold-out must be above 0"
+  end
+  oa.setRngSeed(flags.seed)
+  local set = readDataset(flags)
+  local task = set.classes and ("%d classes"):format(#set.classes) or "a number; for classes, name it in --labels"
+  print(("Predicting %s (%s) from %s"):format(set.target, task, table.concat(set.inputs, ", ")))
+  print(("%d rows to train on, %d held out"):format(#set.training[1], #set.heldOut[1]))
+
+  local outputs = set.classes and #set.classes or 1
+  local model = models.MLP { inputs = set.training[1]:size(1), hidden = HIDDEN[flags.model], outputs = outputs }
+  local curves = train(model, set, flags)
+  curves:show()
+  local score = set.classes and scoreClassifier or scoreRegression
+  score(oa.noGrad(model, set.heldOut[1]), set)
+  if flags.plot then
+    curves:save(flags.plot)
+  end
+end)

@@ -1,0 +1,48 @@
+local oa = require "oa"
+local support = require "spec.support"
+
+describe("examples/fit_csv.lua", function()
+  local folder = support.temporaryFolder()
+
+  -- The price is a known function of the area and the town, plus noise of deviation 10.
+  local lines = { "Houses sold", "", "id;area;town;noise;price;size" }
+  oa.setRngSeed(1)
+  for row, draws in ipairs(oa.randN({ 400, 3 }):toTable()) do
+    local area, town = 100 + 30 * draws[1], ({ "Aue", "Bühl", "Celle" })[row % 3 + 1]
+    local price = 3 * area + (town == "Aue" and 100 or 0) + 10 * draws[2]
+    local cells = { 1 << 30 | row, ("%.2f"):format(area), town, row == 1 and "" or ("%.2f"):format(draws[3]) }
+    cells[5], cells[6] = row == 2 and "NA" or ("%.2f"):format(price), area > 100 and "large" or "small"
+    lines[#lines + 1] = table.concat(cells, ";"):gsub("%.", ",")
+  end
+  local path = support.writeFile(folder .. "/houses.csv", table.concat(lines, "\r\n"))
+
+  local function run(flags)
+    return support.run(("%s examples/fit_csv.lua --data %s --steps 300 %s"):format(support.binary, path, flags))
+  end
+
+  it("fits a regression down to the noise, and says what it did about gaps", function()
+    local output = run(("--target price --drop id --model linear --lr 0.05 --plot %s/loss.svg"):format(folder))
+    assert.matches("319 rows to train on, 80 held out", output)
+    assert.matches("for lack of a target: 1\n", output)
+    assert.matches("Missing values in noise, taken as its mean: 1\n", output)
+    support.assertClose(10, tonumber(output:match "Held%-out RMSE ([%d.]+)"), 0.25)
+    assert.is_true(tonumber(output:match "mean gives RMSE ([%d.]+)") > 80)
+    assert.matches("held out", support.readFile(folder .. "/loss.svg"))
+  end)
+
+  it("fits a classifier to the last column", function()
+    local output = run "--drop id,price"
+    assert.matches("Predicting size (2 classes) from area, town, noise", output, 1, true)
+    assert.is_true(tonumber(output:match "Held%-out accuracy ([%d.]+)") >= 90)
+  end)
+
+  it("finds nothing to learn in noise", function()
+    assert.is_true(tonumber(run("--target noise"):match "R squared (%S+)") < 0.1)
+  end)
+
+  it("names what is wrong with the file or the flags", function()
+    assert.matches('no column "cost"; the columns are id, area', (run "--target cost"), 1, true)
+    assert.matches('"id" has 400 labels', (run "--labels id"), 1, true)
+    assert.matches('houses.csv, line 4, column "area"', (run "--decimal ."), 1, true)
+  end)
+end)

@@ -1,0 +1,129 @@
+-- What must hold for every format, whatever the host's locale, devices and memory.
+local oa = require "oa"
+local native = require "oa.native"
+local support = require "spec.support"
+local vulkan = require "spec.vulkan.support"
+
+describe("a decimal-comma locale", function()
+  ---Builds one named "comma", since few systems have any installed, and returns its folder.
+  local function buildLocale()
+    local folder = support.temporaryFolder()
+    local rules = 'LC_NUMERIC\ndecimal_point ","\nthousands_sep "."\ngrouping 3\nEND LC_NUMERIC\n'
+    support.writeFile(folder .. "/rules", rules)
+    support.writeFile(folder .. "/characters", "<escape_char> /\nCHARMAP\n<U0000>..<U007F> /x00\nEND CHARMAP\n")
+    support.run(("cd %s && localedef -c -f ./characters -i ./rules ./comma"):format(folder))
+    return folder
+  end
+
+  it("changes no byte that is written and no number that is read", function()
+    local folder = buildLocale()
+    local script = [[
+      local locale, path = %q, %q
+      assert(os.setlocale(locale, "numeric") and tostring(0.5) == (locale == "C" and "0.5" or "0,5"))
+      local oa = require "oa"
+      local files, m = require "oa.native.files", oa.matrix { 0.25, -1500.5 }
+      local function put(name, ...)
+        for _, number in ipairs { ... } do io.write(name, " ", ("%%d"):format(number * 4), "\n") end
+      end
+      for _, extension in ipairs { ".safetensors", ".npz", ".npy" } do
+        oa.save(path .. extension, extension == ".npy" and m or { m = m })
+        local loaded = oa.load(path .. extension)
+        put(extension, table.unpack((oa.isMatrix(loaded) and loaded or loaded.m):toTable()))
+      end
+      for _, text in ipairs { 'x,y\n0.25,"-1,500.5"', "x;y\n0,25;-1.500,5", "x,y\n2.5e-1,-1.5005e3" } do
+        put("csv", table.unpack(oa.data.csv({ bytes = text })[0]:toTable()))
+      end
+      put("json", table.unpack(files.decodeJson "[0.25, -1.5005e3]"))
+      local optimizer = oa.optim.SGD({ m:requiresGrad(true) }, { lr = 0.25 })
+      oa.saveCheckpoint(path .. ".checkpoint", { optimizer = optimizer, pair = { 0.25, -1500.5 } })
+      put("checkpoint", table.unpack(oa.loadCheckpoint(path .. ".checkpoint", { optimizer = optimizer }).pair))
+      local _, metadata = oa.load "spec/fixtures/python.gguf"
+      io.write(files.encodeJson { 0.25 }, " ", ("%%d"):format(metadata["one.float32"] * 32))
+    ]]
+    local expected = ""
+    for _, name in ipairs { ".safetensors", ".npz", ".npy", "csv", "csv", "csv", "json", "checkpoint" } do
+      expected = ("%s%s 1\n%s -6002\n"):format(expected, name, name)
+    end
+    for _, locale in ipairs { "C", "comma" } do
+      local code = support.quote('require("oa").setRngSeed(1) ' .. script:format(locale, folder .. "/saved-" .. locale))
+      assert.equal(expected .. "[0.25] 5", (support.run(("LOCPATH=%s %s -e %s"):format(folder, support.binary, code))))
+    end
+    for _, extension in ipairs { ".safetensors", ".npz", ".npy", ".checkpoint" } do
+      local stem = folder .. "/saved-"
+      assert.equal(support.readFile(stem .. "C" .. extension), support.readFile(stem .. "comma" .. extension))
+    end
+  end)
+end)
+
+vulkan.describe({ describe = describe, pending = pending }, "a file saved on Vulkan", function()
+  it("loads where there is no Vulkan, with its weights still tied and updated once", function()
+    local path = support.temporaryFolder() .. "/run.safetensors"
+    local prologue = ([[
+      local nn, path = oa.nn, %q
+      local model = nn.Sequential { nn.Linear(2, 2, { bias = false }), nn.Linear(2, 2, { bias = false }) }
+      model[2].weight = model[1].weight
+      local optimizer = oa.optim.SGD(model:parameters(), { lr = 0.25 })
+    ]]):format(path)
+    assert.equal("vulkan:0", vulkan.runLua("", 'oa.setDevice "cpu" ' .. prologue .. [[
+      model:loadStateDict { ["0.weight"] = oa.eye(2) }
+      model:to "vulkan"
+      model(oa.matrix { { 1, 0 } }:to "vulkan"):sum():backward()
+      optimizer:step()
+      oa.saveCheckpoint(path, { model = model, optimizer = optimizer })
+      oa.save(path .. ".npy", model[2].weight)
+      io.write((model[2].weight:device():gsub("%d+", "0")))
+    ]]))
+    local code = 'local oa = require "oa"' .. prologue .. [[
+      oa.loadCheckpoint(path, { model = model, optimizer = optimizer })
+      print(#oa.devices(), rawequal(model[1].weight, model[2].weight))
+      for _, weight in ipairs { model[2].weight, oa.load(path .. ".npy") } do
+        print(table.unpack(weight:reshape { -1 }:toTable()))
+      end
+    ]]
+    local command = "VK_DRIVER_FILES=%s.absent VK_ICD_FILENAMES=%s.absent %s -e %s"
+    local output = support.run(command:format(path, path, support.binary, support.quote(code)))
+    assert.equal("1\ttrue\n" .. ("0.5\t0.0\t-0.5\t1.0\n"):rep(2), output)
+  end)
+end)
+
+describe("whichever allocation fails", function()
+  local images = oa.load "spec/fixtures/files/images.safetensors"
+  local folder, large = support.temporaryFolder(), oa.arange(20000)
+  oa.save(folder .. "/large.npy", large)
+
+  local function heightOf(name)
+    return oa.data.image({ bytes = oa.copyToHost(images[name]) }):size(1)
+  end
+
+  for name, use in pairs {
+    ["reading .npz"] = function() return oa.load("spec/fixtures/files/plain.npz").labels:at(0), 3 end,
+    ["mapping .npy"] = function() return oa.load(folder .. "/large.npy", { mmap = true }):at(9), 9 end,
+    ["reading CSV"] = function() return oa.data.csv({ bytes = "x;y\n1,5;b\n2;a" }, { labels = true }):at(0, 1), 1 end,
+    ["reading PNG"] = function() return heightOf "png orientation 6", 7 end,
+    ["reading JPEG"] = function() return heightOf "jpeg orientation 6", 7 end,
+    ["writing .npz"] = function()
+      oa.save(folder .. "/out.npz", { a = large, b = large })
+      return oa.load(folder .. "/out.npz").b:at(9), 9
+    end,
+    ["writing tokens"] = function()
+      local parts = { { 1 }, { 2, 3 } }
+      return oa.data.saveTokens(folder .. "/tokens.npy", function() return table.remove(parts, 1) end), 3
+    end,
+  } do
+    it(name .. " is right or raises, and leaks nothing", function()
+      collectgarbage()
+      collectgarbage "stop" -- or a failed call would be tried again
+      finally(function() collectgarbage "restart" end)
+      local objects, descriptors, nth = native.liveObjects(), #support.listFolder "/proc/self/fd", 0
+      repeat
+        nth = nth + 1
+        native.failAllocation(nth)
+        local ok, result, expected = pcall(oa.scope, use)
+        local unused = native.failAllocation(0)
+        assert.is_truthy(ok and result == expected or tostring(result):find "out of memory", tostring(result))
+        assert.same({ objects, descriptors }, { native.liveObjects(), #support.listFolder "/proc/self/fd" })
+      until unused > 0
+      assert.is_nil(table.concat(support.listFolder(folder)):find "%.tmp")
+    end)
+  end
+end)
