@@ -188,6 +188,7 @@ describe("a misspelt name", function()
       ["help(oa.conv2D)"] = "oa.conv2d",
       ["oa.tensor{1}"] = "oa.matrix",
       ["oa.optin.Adam()"] = "oa.optim",
+      ["m = nn.Sequential{nn.Linear(1, 1)} m[1].wieght:size()"] = "m[1].weight",
       ["nn.Lienar(2, 3)"] = "nn.Linear",
       ["local m = oa.ones{1} m:reul()"] = "m:relu",
     } do

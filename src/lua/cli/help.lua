@@ -113,12 +113,11 @@ end
 ---@param object table
 ---@return string[] paragraphs
 local function describeObject(object)
-  local class = object
-  while class and not catalogue.byValue[class] do
-    class = names.get(debug.getmetatable(class), "__index")
-    class = type(class) == "table" and class ~= object and class
+  local class
+  for _, ancestor in ipairs(names.lineage(object)) do
+    class = class or catalogue.byValue[ancestor]
   end
-  local paragraphs, lines = class and describeEntry(catalogue.byValue[class]) or {}, { bold("Methods") }
+  local paragraphs, lines = class and describeEntry(class) or {}, { bold("Methods") }
   for _, name in ipairs(names.of(object)) do
     local method = names.get(object, name)
     local comment = type(method) == "function" and name ~= "init" and (comments.of(method) or {})

@@ -2,6 +2,7 @@
 -- that using it causes, from the failing code's text and the values of its variables.
 
 local names = require "oa.binary.names"
+local fileKind = require("oa.native.files").kind
 local typed = require "oa.binary.typed"
 
 local hints = {}
@@ -29,13 +30,15 @@ end
 ---@param lookUp fun(name: string): any
 ---@return string? hint
 function hints.forPath(path, lookUp)
-  for separator, name, after in path:gmatch("()[.:]([%a_][%w_]*)()") do
-    local owner = names.follow(path:sub(1, separator - 1), lookUp)
+  local reached = path:match("^[^.:]*")
+  for separator, name, subscripts in path:gmatch("([.:])([%w_]*)([^.:]*)") do
+    local owner = names.follow(reached, lookUp)
     if owner ~= nil and names.get(owner, name) == nil then
       local meant = hints.likely(name, names.of(owner))
       if not meant or meant == name then return nil end
-      return ("%s is nil; did you mean %s?"):format(path:sub(1, after - 1), path:sub(1, separator) .. meant)
+      return ("%s is nil; did you mean %s?"):format(reached .. separator .. name, reached .. separator .. meant)
     end
+    reached = reached .. separator .. name .. subscripts
   end
   return nil
 end
@@ -47,7 +50,8 @@ local function userFrames()
   for level = 2, 20 do
     local info = debug.getinfo(level, "Sfu")
     if not info then break end
-    local file <close> = info.source:match("^@") and io.open(info.source:sub(2), "rb") or nil
+    local path = info.source:match("^@(.+)")
+    local file <close> = path and fileKind(path) == "file" and io.open(path, "rb") or nil -- a pipe could block
     local text, variables = file and file:read("a") or typed[info.source], {}
     for position = 1, info.nups do
       local name, value = debug.getupvalue(info.func, position)

@@ -7,6 +7,19 @@ local names = {}
 
 local LONGEST_CHAIN = 20 -- of `__index` tables, which may form a loop
 
+---A value, and then each that it inherits from.
+---@param value any
+---@return any[]
+function names.lineage(value)
+  local chain = {}
+  while value ~= nil and #chain < LONGEST_CHAIN do
+    chain[#chain + 1] = value
+    local metatable = debug.getmetatable(value) or {}
+    value = metatable == native.metatable and native.methods or rawget(metatable, "__index")
+  end
+  return chain
+end
+
 ---The names that indexing a value finds, sorted: its own, those it inherits, and those that its metatable lists as
 ---`lazyNames`. A library table supplies the last on first use.
 ---@param value any
@@ -21,12 +34,9 @@ function names.of(value)
       end
     end
   end
-  for _ = 1, LONGEST_CHAIN do
-    add(value)
-    local metatable = debug.getmetatable(value)
-    if not metatable then break end
-    add(rawget(metatable, "lazyNames"))
-    value = metatable == native.metatable and native.methods or rawget(metatable, "__index")
+  for _, holder in ipairs(names.lineage(value)) do
+    add(holder)
+    add(rawget(debug.getmetatable(holder) or {}, "lazyNames"))
   end
   table.sort(sorted)
   return sorted

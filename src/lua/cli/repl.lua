@@ -1,4 +1,5 @@
 -- The read-eval-print loop.
+local oa = require "oa"
 local Input = require "oa.binary.input"
 local Session = require "oa.binary.session"
 local call = require "oa.binary.call"
@@ -9,7 +10,6 @@ local typed = require "oa.binary.typed"
 
 ---Defines `oa` and `help`, and `nn` and `optim`, unless a script has taken those names.
 local function defineGlobals()
-  local oa = require "oa"
   local help = setmetatable({}, {
     __call = function(_, ...) print(require "oa.binary.help"(...)) end,
     __tostring = function() return require "oa.binary.help"() end,
@@ -78,6 +78,9 @@ return function(prompting)
     local wasRead, code, problem = call(input.nextEntry, input)
     if wasRead and code then
       problem = evaluate(session, code)
+    elseif not wasRead and not code:match("^interrupted") then -- reading again would fail again
+      complain(code)
+      return false
     elseif not problem then -- Ctrl-C drops the entry, and Ctrl-D leaves
       if prompting then io.stdout:write("\n") end
       if wasRead or not prompting then return wasRead end

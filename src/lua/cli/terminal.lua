@@ -1,5 +1,6 @@
 -- Laying text out for a person to read.
 
+local isColored = require "oa.cli.colored"
 local process = require "oa.native.process"
 
 local terminal = {}
@@ -14,8 +15,7 @@ local PLAIN = "\27[0m"
 ---@param text string
 ---@return string
 function terminal.styled(stream, style, text)
-  local wanted = process.isTerminal(stream) and (os.getenv("NO_COLOR") or "") == "" and os.getenv("TERM") ~= "dumb"
-  return wanted and STYLES[style] .. text .. PLAIN or text
+  return isColored(stream) and STYLES[style] .. text .. PLAIN or text
 end
 
 ---@return integer
