@@ -52,6 +52,7 @@ typedef struct {
 // Visits the wanted cells, row by row, while `visit` returns true.
 static void visit_cells(reader *r, bool (*visit)(reader *r, cell c)) {
   for (const oa_csv_record *row = r->layout.rows; row < r->layout.rows + r->layout.row_count; row++) {
+    if (!oa_csv_may_go_on(r->ctx)) return;
     const char *text = row->cells;
     for (int i = 0; i < r->layout.width; i++, text = oa_next_cell(text)) {
       if (r->columns[i].place >= 0 && !visit(r, (cell){row, &r->columns[i], text})) return;

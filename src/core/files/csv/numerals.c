@@ -25,17 +25,16 @@ static int copy_digits(copier *copy) {
   return count;
 }
 
-// The groups after the first, all behind the same separator. False if one has not three digits.
-static bool copy_groups(copier *copy, char decimal_mark) {
+// The groups after the first, all behind the same separator. Returns their number, or -1 if one has not three digits.
+static int copy_groups(copier *copy, char decimal_mark) {
   const char *separators[] = {decimal_mark == '.' ? "," : ".", " ", "\u00A0", "\u202F", "\u2009", "'", "\u2019"};
-  for (int i = 0; *copy->in && *copy->in != decimal_mark && i < OA_COUNT(separators); i++) {
-    if (!skip(copy, separators[i])) continue;
-    do {
-      if (copy_digits(copy) != 3) return false;
-    } while (skip(copy, separators[i]));
-    break;
+  int count = 0;
+  for (int i = 0; count == 0 && *copy->in && *copy->in != decimal_mark && i < OA_COUNT(separators); i++) {
+    for (; skip(copy, separators[i]); count++) {
+      if (copy_digits(copy) != 3) return -1;
+    }
   }
-  return true;
+  return count;
 }
 
 static bool is_one_of(const char *cell, const char *const *words) {
@@ -57,12 +56,13 @@ bool oa_read_numeral(const char *cell, char decimal_mark, oa_csv_numeral *numera
   }
   bool starts_with_zero = *copy.in == '0';
   int digits = copy_digits(&copy);
-  if (digits >= 1 && digits <= 3 && !starts_with_zero && !copy_groups(&copy, decimal_mark)) return false;
+  int groups = digits >= 1 && digits <= 3 && !starts_with_zero ? copy_groups(&copy, decimal_mark) : 0;
+  if (groups < 0) return false;
   if (skip(&copy, (char[]){decimal_mark, '\0'})) {
     *copy.out++ = '.';
     digits += copy_digits(&copy);
   }
-  if (skip(&copy, "e") || skip(&copy, "E")) {
+  if (groups == 0 && (skip(&copy, "e") || skip(&copy, "E"))) {
     numeral->has_exponent = true;
     *copy.out++ = 'e';
     copy_sign(&copy);

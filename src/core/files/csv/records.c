@@ -45,12 +45,12 @@ static void end_record(int terminator, void *data) {
 }
 
 // A line at a time, since libcsv does not count them.
-static int parse(splitter *state, const char *text, char delimiter, int most) {
+static int parse(oa_context *ctx, splitter *state, const char *text, char delimiter, int most) {
   struct csv_parser parser;
   csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
   csv_set_delim(&parser, delimiter);
   csv_set_blk_size(&parser, BUFFER_STEP);
-  for (size_t length; *text && state->records.count < most; text += length, state->line++) {
+  for (size_t length; *text && state->records.count < most && oa_csv_may_go_on(ctx); text += length, state->line++) {
     length = strchrnul(text, '\n') - text;
     length += text[length] == '\n';
     if (csv_parse(&parser, text, length, add_cell, end_record, state) < length) break;
@@ -69,7 +69,7 @@ oa_csv_records oa_split_records(oa_context *ctx, const char *text, int first_lin
   if (oa_failed(ctx)) return (oa_csv_records){0};
   splitter state = {.records.items = items, .end = oa_data(cells), .line = first_line};
   state.current = (oa_csv_record){.cells = state.end, .line = first_line};
-  int outcome = parse(&state, text, delimiter, most);
+  int outcome = parse(ctx, &state, text, delimiter, most);
   if (outcome == CSV_EPARSE) {
     state.records.faulty_line = state.current.line;
   } else if (outcome != CSV_SUCCESS) {
