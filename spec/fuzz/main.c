@@ -8,7 +8,7 @@
 
 #define TARGET_FLAG "--target="
 
-enum { MEMORY_LIMIT = 16 << 20, MOST_CHUNKS = 500 };
+enum { MEMORY_LIMIT = 4 << 20, MOST_CHUNKS = 500 };
 
 // The first four differ in their seeds.
 static const struct {

@@ -77,7 +77,7 @@ static oa_matrix *make_matrix(maker *m, oa_dtype dtype) {
   oa_matrix *x = oa_borrow(m->ctx, dtype, m->shape, elements, free, elements);
   if (!x) return NULL;
   choose_layout(m, x);
-  if (oa_is_float(dtype) && choose(&m->input, 2)) oa_require_gradient(m->ctx, x, true);
+  if (oa_is_float(dtype) && choose(&m->input, 2) == 0) oa_require_gradient(m->ctx, x, true);
   return x;
 }
 
@@ -131,13 +131,15 @@ static oa_value make_value(maker *m, oa_argument_kind kind, int depth) {
   }
 }
 
-// By two bytes: its family, and its place there.
+// By two bytes, which count through the table and wrap around.
 static const oa_op *choose_op(fuzz_input *input) {
-  int family_count = 1, op_count = 1;
-  while (oa_op_families[family_count]) family_count++;
-  const oa_op *family = oa_op_families[choose(input, family_count)];
-  while (family[op_count].name) op_count++;
-  return &family[choose(input, op_count)];
+  int position = choose(input, 4) << 8;
+  position += choose(input, 256);
+  for (int family = 0;; family = oa_op_families[family + 1] ? family + 1 : 0) {
+    for (const oa_op *op = oa_op_families[family]; op->name; op++) {
+      if (position-- == 0) return op;
+    }
+  }
 }
 
 static oa_matrix *first_matrix(oa_value result) {
@@ -158,8 +160,9 @@ static void describe(oa_value value) {
 }
 
 void fuzz_ops(oa_context *ctx, fuzz_input input) {
-  maker m = {.ctx = ctx, .input = input, .shape = OA_SHAPE(2, 2)};
+  maker m = {.ctx = ctx, .input = input, .shape = OA_SHAPE(2, 2, 2, 2)};
   const oa_op *op = choose_op(&m.input);
+  m.shape.rank -= choose(&m.input, m.shape.rank);
   m.dtype = choose(&m.input, OA_DTYPE_COUNT);
   oa_value args[OA_MAX_ARGUMENTS];
   int count = 0;

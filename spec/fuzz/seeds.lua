@@ -1,5 +1,6 @@
 -- Writes the inputs that fuzzing starts from into a folder for each target: oa-lua spec/fuzz/seeds.lua FOLDER
 
+local lfs = require "lfs"
 local oa = require "oa"
 local gzip = require "spec.files.gzip"
 local support = require "spec.support"
@@ -9,7 +10,7 @@ local count = 0
 
 local function add(target, bytes)
   count = count + 1
-  assert(os.execute("mkdir -p " .. support.quote(root .. "/" .. target)))
+  lfs.mkdir(root .. "/" .. target)
   support.writeFile(("%s/%s/%d"):format(root, target, count), bytes)
 end
 
@@ -51,4 +52,11 @@ for name, bytes in pairs(oa.load "spec/fixtures/files/images.safetensors") do
   if not name:find "%.pixels$" then add("image", oa.copyToHost(bytes)) end
 end
 
-add("ops", ("\0"):rep(128))
+-- Each op, with operands of 4 to 1 dims.
+local position = 0
+for _ in pairs(require("oa.native").ops) do
+  for fewerDims = 0, 3 do
+    add("ops", string.pack(">I2B", position, fewerDims) .. ("\0"):rep(96))
+  end
+  position = position + 1
+end

@@ -9,7 +9,7 @@ FUZZ_RUNS := $(FUZZ_TARGETS:%=fuzz-%)
 .PHONY: fuzz fuzzer $(FUZZ_RUNS)
 
 fuzz:
-	$(PACKAGES) install $(BUILD_PACKAGES) fuzz
+	$(PACKAGES) install $(BUILD_PACKAGES) test fuzz
 	$(MAKE) --keep-going $(FUZZ_RUNS)
 
 # The core alone, with the baseline kernels.
