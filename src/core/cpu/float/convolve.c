@@ -46,6 +46,7 @@ FUNCTION void multiply_rows(const patch_product *p, int64_t first, const int row
       vector factor = by_rows ? load(a[i] + *k) : splat(a[i][*k]);
 #pragma GCC unroll 4
       for (int v = 0; v < vectors; v++) sums[i][v] += factor * load(b + v * LANES);
+      END_OF_ROW;
     }
   }
   real *out = p->sums + first * TILE_COLUMNS;

@@ -54,7 +54,7 @@ FUNCTION void multiply_tile(const tile_run *p, int64_t j, const real *b, const i
   }
 #pragma GCC unroll 2
   for (int64_t k = p->depth; k > 0; k--, a += a_column, b += b_row) {
-    EACH_SUM(sums[i][v] += a[i * a_row] * load(b + v * LANES))
+    EACH_SUM(sums[i][v] += a[i * a_row] * load(b + v * LANES); if (v == vectors - 1) END_OF_ROW)
     if (copies) {
       __builtin_prefetch(a + 4 * TILE_ROWS, 0, 2);
       memcpy(strip, a, sizeof(real[TILE_ROWS]));

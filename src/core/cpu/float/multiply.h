@@ -11,6 +11,13 @@
 #define TILE_VECTORS 2
 #endif
 
+// Ends one row of a step. For AArch64, GCC would otherwise load all rows' factors first, and spill sums to make room.
+#if defined(__aarch64__)
+#define END_OF_ROW __asm__ volatile("" :)
+#else
+#define END_OF_ROW (void)0
+#endif
+
 enum {
   TILE_ROWS = 6,
   TILE_COLUMNS = TILE_VECTORS * LANES,
