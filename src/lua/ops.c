@@ -1,14 +1,32 @@
 // One C function serves every row of the op table, and the arithmetic operators.
-#include "core/op.h"
+#include "core/ops/ops.h"
 #include "lua/binding.h"
 
 #define OP_ROW lua_upvalueindex(OA_LUA_UPVALUES + 1)
 
-static oa_value run(lua_State *L, oa_context *ctx, const oa_op *op, int count) {
+typedef oa_value op_runner(lua_State *L, oa_context *ctx, const oa_op *op, int count);
+
+static oa_value run_op(lua_State *L, oa_context *ctx, const oa_op *op, int count) {
   oa_value args[OA_MAX_ARGUMENTS];
   if (count > OA_MAX_ARGUMENTS) return OA_REFUSE(ctx, "%d arguments are too many", count);
   for (int i = 0; i < count; i++) args[i] = oa_lua_to_value(L, i + 1);
   return oa_failed(ctx) ? oa_nil() : oa_call(ctx, op, args, count);
+}
+
+static oa_matrix *f32_operand(lua_State *L, int index) {
+  const oa_lua_handle *handle = oa_lua_to_handle(L, index);
+  oa_matrix *m = handle ? handle->matrix : NULL;
+  return m && m->dtype == OA_F32 && !m->quantization ? m : NULL;
+}
+
+// Two f32 matrices on one device pass all of the row's checks, which take a fifth of a small sum's time.
+static oa_value run_arithmetic(lua_State *L, oa_context *ctx, const oa_op *op, int count) {
+  oa_matrix *a = f32_operand(L, 1), *b = f32_operand(L, 2);
+  if (count != 2 || !a || !b || oa_device_of(a) != oa_device_of(b) || ctx->detect_anomaly) {
+    return run_op(L, ctx, op, count);
+  }
+  ctx->frame.device = oa_device_of(a);
+  return oa_of(oa_binary(ctx, (oa_formula)op->variant, a, b));
 }
 
 static int push_result(lua_State *L) {
@@ -20,7 +38,7 @@ static int push_result(lua_State *L) {
 
 // Nothing raises while the frame is open: the handle of the usual result is made first, and other results are pushed
 // in a protected call.
-static int call_op(lua_State *L) {
+static int call_with(lua_State *L, op_runner *run) {
   const oa_op *op = lua_touserdata(L, OP_ROW);
   int count = lua_gettop(L);
   oa_lua_handle *handle = oa_lua_new_handle(L);
@@ -45,9 +63,12 @@ static int call_op(lua_State *L) {
   }
   oa_leave(ctx, enclosing);
   if (status != LUA_OK) return lua_error(L);
-  oa_lua_check(L);
+  if (oa_failed(ctx)) oa_lua_check(L);
   return result.type != OA_NIL;
 }
+
+static int call_op(lua_State *L) { return call_with(L, run_op); }
+static int call_arithmetic(lua_State *L) { return call_with(L, run_arithmetic); }
 
 // Lua passes the operand of a unary operator twice.
 static int call_unary_op(lua_State *L) {
@@ -94,12 +115,17 @@ void oa_lua_add_ops(lua_State *L) {
 }
 
 void oa_lua_add_operators(lua_State *L) {
-  static const char *const operators[][2] = {
-      {"__add", "add"},   {"__sub", "sub"}, {"__mul", "mul"},   {"__div", "div"},
-      {"__idiv", "idiv"}, {"__mod", "mod"}, {"__pow", "power"},
+  static const struct {
+    const char *event, *op;
+    lua_CFunction call;
+  } operators[] = {
+      {"__add", "add", call_arithmetic}, {"__sub", "sub", call_arithmetic}, {"__mul", "mul", call_arithmetic},
+      {"__div", "div", call_arithmetic}, {"__idiv", "idiv", call_op},       {"__mod", "mod", call_op},
+      {"__pow", "power", call_op},       {"__unm", "neg", call_unary_op},
   };
   push_result_pusher(L);
-  for (int i = 0; i < OA_COUNT(operators); i++) set_op(L, operators[i][0], oa_find_op(operators[i][1]), call_op);
-  set_op(L, "__unm", oa_find_op("neg"), call_unary_op);
+  for (int i = 0; i < OA_COUNT(operators); i++) {
+    set_op(L, operators[i].event, oa_find_op(operators[i].op), operators[i].call);
+  }
   lua_pop(L, 1);
 }

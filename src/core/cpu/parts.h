@@ -19,6 +19,9 @@
     }                                                                                                                  \
   } while (0)
 
+// Keeps a loop from becoming a call to memcpy or memset, which costs more than a short row.
+#define KEEP_LOOP __asm__("")
+
 #define KNOWN_WHOLE(count) (__builtin_constant_p(count) && (count) == LANES)
 
 FUNCTION vector_bits first_lanes(int64_t count) { return lane_numbers() < (real_bits)count; }

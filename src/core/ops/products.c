@@ -23,7 +23,13 @@ static oa_matrix *in_batches(oa_context *ctx, oa_matrix *x, const oa_shape *lead
   if (!x) return NULL;
   int last = leading->rank - 1;
   oa_shape batches = OA_SHAPE(oa_shape_product(leading, 0, last), last >= 0 ? leading->size[last] : 1, rows, columns);
+  if (leading->rank <= 2) return oa_alias_broadcast(ctx, x, batches);
   return oa_regroup(ctx, oa_alias_broadcast(ctx, x, with_matrix_axes(*leading, rows, columns)), batches);
+}
+
+// In the dtype that the kernel takes. This records nothing.
+static oa_matrix *converted(oa_context *ctx, oa_matrix *x, oa_dtype dtype) {
+  return x && x->dtype != dtype ? oa_cast(ctx, oa_alias(ctx, x), dtype) : x;
 }
 
 // Integers have no kernel of their own: blocks of the depth are multiplied element by element and summed.
@@ -52,15 +58,18 @@ static oa_matrix *compute(oa_context *ctx, oa_product p) {
   oa_dtype dtype = p.a->dtype, work = ctx->frame.device->multiplies_halves ? dtype : oa_widened(dtype);
   oa_matrix *y = oa_expect_broadcast(ctx, "c", p.addend, shape) ? oa_new(ctx, work, shape) : NULL;
   if (!y) return NULL;
-  p.a = oa_as(ctx, oa_alias(ctx, p.a), work);
-  p.b = oa_as(ctx, oa_alias(ctx, p.b), work);
-  p.addend = oa_dense(ctx, oa_as(ctx, oa_alias(ctx, p.addend), work));
-  if (other.rank == 0 && (!p.addend || p.addend->shape.rank == 1)) { // one tall product, not a batch
+  p.a = converted(ctx, p.a, work);
+  p.b = converted(ctx, p.b, work);
+  p.addend = converted(ctx, p.addend, work);
+  if (p.addend && !oa_is_dense(p.addend)) p.addend = oa_dense(ctx, oa_alias(ctx, p.addend));
+  oa_matrix *out = y;
+  if (leading.rank > 0 && other.rank == 0 && (!p.addend || p.addend->shape.rank == 1)) { // one tall product
     m *= oa_shape_product(&leading, 0, leading.rank);
     leading.rank = 0;
-    p.a = oa_regroup(ctx, p.a, OA_SHAPE(m, k));
+    p.a = oa_regroup(ctx, oa_alias(ctx, p.a), OA_SHAPE(m, k));
+    out = oa_alias_reshaped(ctx, y, OA_SHAPE(m, n));
   }
-  oa_matrix *out = in_batches(ctx, oa_regroup(ctx, y, with_matrix_axes(leading, m, n)), &leading, m, n);
+  out = in_batches(ctx, out, &leading, m, n);
   p.a = in_batches(ctx, p.a, &leading, m, k);
   p.b = in_batches(ctx, p.b, &leading, k, n);
   p.addend = in_batches(ctx, p.addend, &leading, m, n);

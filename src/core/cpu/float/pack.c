@@ -5,7 +5,7 @@ FUNCTION void copy_rows(real *to, int64_t to_row, strided from, int64_t rows, in
   for (int64_t i = 0, last = columns - step; i < rows; i++, to += to_row, from.data += from.row) {
     for (int64_t j = 0; j < last; j += step) {
       memcpy(to + j, from.data + j, (size_t)step * sizeof(real));
-      __asm__(""); // keeps the loop from becoming a call, which costs more than a short row
+      KEEP_LOOP;
     }
     memcpy(to + last, from.data + last, (size_t)step * sizeof(real));
   }

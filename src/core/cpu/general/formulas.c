@@ -1,6 +1,7 @@
 // One vectorized loop for each row of the formula tables.
 #include "core/cpu/functions.h"
 #include "core/cpu/general/tiles.h"
+#include "core/cpu/parts.h"
 
 #if defined(OA_COMPUTE_I64)
 #define FORMULAS "core/kernels/integer_formulas.def"
@@ -32,12 +33,9 @@ void VARIANT(oa_cpu_apply)(oa_formula formula, real *out, const real *a, const r
   if (whole > 0) loops[formula](out, a, b, g, (uint32_t)(whole / LANES));
   if (rest == 0) return;
   real padded[4][LANES];
-  for (int64_t lane = 0; lane < LANES; lane++) {
-    int64_t i = whole + oa_min(lane, rest - 1);
-    padded[0][lane] = a[i];
-    padded[1][lane] = b[i];
-    padded[2][lane] = g[i];
-  }
+  store(padded[0], load_part(a + whole, rest));
+  store(padded[1], load_part(b + whole, rest));
+  store(padded[2], load_part(g + whole, rest));
   loops[formula](padded[3], padded[0], padded[1], padded[2], 1);
-  memcpy(out + whole, padded[3], (size_t)rest * sizeof(real));
+  store_part(out + whole, load(padded[3]), rest);
 }

@@ -1,5 +1,6 @@
 // The element-wise kernel. It walks the output in tiles, each made of runs along the innermost axis.
 #include "core/cpu/general/tiles.h"
+#include "core/cpu/parts.h"
 
 enum { OPERANDS = 1 + OA_MAP_INPUTS, MOST_RUNS = 64, LONG_RUN = 128 };
 
@@ -20,6 +21,18 @@ typedef struct {
   int count;
   int64_t length[MOST_RUNS], offset[MOST_RUNS][OPERANDS];
 } tile_runs;
+
+FUNCTION const oa_matrix *operand_of(const oa_launch *launch, int operand) {
+  return operand ? launch->inputs.items[operand - 1] : launch->outputs.items[0];
+}
+
+FUNCTION bool is_run_of(const oa_matrix *m, int64_t elements) {
+  int64_t expected = 1;
+  for (int axis = m->shape.rank - 1; axis >= 0; expected *= m->shape.size[axis--]) {
+    if (m->stride[axis] != expected && m->shape.size[axis] != 1) return false;
+  }
+  return expected == elements;
+}
 
 static cursor cursor_at(const oa_map_loop *loop, int64_t position) {
   cursor at = {{0}, {0}};
@@ -64,12 +77,27 @@ FUNCTION real *direct(const map_job *job, int operand, const tile_runs *runs) {
   return contiguous && m->dtype == REAL_DTYPE ? (real *)oa_data(m) + runs->offset[0][operand] : NULL;
 }
 
+// The operand's elements, if each of its runs is contiguous and needs no conversion.
+FUNCTION real *plain_runs(const map_job *job, int operand) {
+  const oa_matrix *m = job->operands[operand];
+  return m && m->dtype == REAL_DTYPE && job->loop.stride[operand][job->loop.rank - 1] == 1 ? oa_data(m) : NULL;
+}
+
+FUNCTION void copy_run(real *to, const real *from, int64_t length) {
+  FOR_VECTORS(length, store_part(to + i, load_part(from + i, count), count); KEEP_LOOP);
+}
+
 FUNCTION const real *read_operand(const map_job *job, int operand, const tile_runs *runs, real *tile) {
-  const real *own = direct(job, operand, runs);
+  const real *own = direct(job, operand, runs), *plain = plain_runs(job, operand);
   if (own) return own;
   int64_t stride = job->loop.stride[operand][job->loop.rank - 1], filled = 0;
   for (int run = 0; run < runs->count; filled += runs->length[run++]) {
-    VARIANT(oa_cpu_load)(tile + filled, job->operands[operand], runs->offset[run][operand], stride, runs->length[run]);
+    int64_t offset = runs->offset[run][operand];
+    if (plain) {
+      copy_run(tile + filled, plain + offset, runs->length[run]);
+    } else {
+      VARIANT(oa_cpu_load)(tile + filled, job->operands[operand], offset, stride, runs->length[run]);
+    }
   }
   return tile;
 }
@@ -77,8 +105,13 @@ FUNCTION const real *read_operand(const map_job *job, int operand, const tile_ru
 FUNCTION void write_result(const map_job *job, const tile_runs *runs, const real *result) {
   int64_t stride = job->loop.stride[0][job->loop.rank - 1];
   bool casts = job->params->formula == oa_formula_copy;
+  real *plain = plain_runs(job, 0);
   for (int run = 0; run < runs->count; result += runs->length[run++]) {
-    VARIANT(oa_cpu_store)(job->operands[0], runs->offset[run][0], stride, result, runs->length[run], casts);
+    if (plain) {
+      copy_run(plain + runs->offset[run][0], result, runs->length[run]);
+    } else {
+      VARIANT(oa_cpu_store)(job->operands[0], runs->offset[run][0], stride, result, runs->length[run], casts);
+    }
   }
 }
 
@@ -118,12 +151,37 @@ static void copy_bytes(const void *context, int64_t first, int64_t end, void *sc
   memmove((char *)oa_data(job->operands[0]) + first, (char *)oa_data(job->operands[1]) + first, (size_t)(end - first));
 }
 
-void VARIANT(oa_cpu_map)(oa_cpu *cpu, const oa_launch *launch) {
+// The commonest case needs no plan and no tiles: every operand is one run of `real`.
+typedef struct {
+  oa_formula formula;
+  real *operands[OPERANDS]; // an absent one repeats the one before
+} flat_job;
+
+static bool find_flat(const oa_launch *launch, int64_t elements, flat_job *job) {
+  const oa_map_params *params = launch->params.data;
+  job->formula = params->formula;
+  for (int operand = 0; operand < OPERANDS; operand++) {
+    const oa_matrix *m = operand_of(launch, operand);
+    if (m ? m->dtype != REAL_DTYPE || !is_run_of(m, elements) : oa_is_number(params->constants[operand - 1]))
+      return false;
+    job->operands[operand] = m ? oa_data(m) : job->operands[operand - 1];
+  }
+  return params->formula != oa_formula_copy;
+}
+
+static void map_flat(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const flat_job *job = context;
+  real *const *at = job->operands;
+  VARIANT(oa_cpu_apply)(job->formula, at[0] + first, at[1] + first, at[2] + first, at[3] + first, end - first);
+}
+
+static void map_in_tiles(oa_cpu *cpu, const oa_launch *launch) {
   map_job job;
   job.params = launch->params.data;
   oa_plan_map(launch, &job.loop);
   for (int operand = 0; operand < OPERANDS; operand++) {
-    job.operands[operand] = operand ? launch->inputs.items[operand - 1] : launch->outputs.items[0];
+    job.operands[operand] = operand_of(launch, operand);
     job.unbroken[operand] = true;
     int64_t expected = 1;
     for (int axis = job.loop.rank - 1; axis >= 0; expected *= job.loop.size[axis--]) {
@@ -135,5 +193,15 @@ void VARIANT(oa_cpu_map)(oa_cpu *cpu, const oa_launch *launch) {
     oa_cpu_for(cpu, (int64_t)oa_bytes(out), oa_cpu_grain(1) * 4, 0, copy_bytes, &job);
   } else {
     oa_cpu_for(cpu, oa_elements(out), oa_cpu_grain(2), sizeof(real[OPERANDS][TILE + 2 * LANES]), map_range, &job);
+  }
+}
+
+void VARIANT(oa_cpu_map)(oa_cpu *cpu, const oa_launch *launch) {
+  int64_t elements = oa_elements(launch->outputs.items[0]);
+  flat_job flat;
+  if (find_flat(launch, elements, &flat)) {
+    oa_cpu_for(cpu, elements, oa_cpu_grain(2), 0, map_flat, &flat);
+  } else {
+    map_in_tiles(cpu, launch);
   }
 }
