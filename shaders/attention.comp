@@ -4,11 +4,12 @@
 #include "attention.glsl"
 
 void main() {
+  count_keys();
   Place place = place_of_group(args.heads, args.queries);
   Rows q = rows_of(Q, place.batch, place.head, args.queries),
        mask = rows_of(MASK, place.batch, place.head, args.queries);
-  Rows k = rows_of(K, place.batch, place.head / args.group, args.keys),
-       v = rows_of(V, place.batch, place.head / args.group, args.keys);
+  Rows k = rows_of(K, place.batch, place.head / args.group, key_count),
+       v = rows_of(V, place.batch, place.head / args.group, key_count);
   int first_query = place.first_position + 4 * Y;
   vec4 tops = vec4(-INFINITY), totals = vec4(0); // a total covers this invocation's keys only
   mat4 sums = mat4(0);

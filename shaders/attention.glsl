@@ -7,13 +7,20 @@ CONSTANT(0) bool ALIGNED = false; // every row starts on a multiple of 16 bytes,
 
 const int Q = 0, K = 1, V = 2, MASK = 3, OUT = 4, DY = 5, DQ = 6, DK = 7, DV = 8;
 
-// The table has the four strides of each operand.
+// The table has the four strides of each operand, and then the address of the number of keys that exist, or 0.
 struct Arguments {
   address operands[9], statistics; // backward, `statistics` has a query's dy . out as well
   int heads, group, queries, keys, width, causal;
   float scale;
 };
 PUSH_ARGUMENTS;
+
+int key_count; // each shader first calls `count_keys`
+
+void count_keys() {
+  address count = packUint2x32(uvec2(table_entry(36), table_entry(37)));
+  key_count = count != 0 ? i32_at(count, 0) : args.keys;
+}
 
 const int SIDE = 64, DEPTH = 16, PITCH = SIDE / 4 + 1;
 shared vec4 steps[2 * DEPTH * PITCH];
@@ -98,7 +105,7 @@ void add_weighted(inout mat4 sums, mat4 tile, Rows other, int first_other, int f
 
 // One past the last key that a query sees.
 int visible_keys(int query) {
-  return args.causal != 0 ? min(query + 1 + args.keys - args.queries, args.keys) : args.keys;
+  return args.causal != 0 ? min(query + 1 + key_count - args.queries, key_count) : key_count;
 }
 
 float masked_score(float product, Rows mask, int query, int key) {

@@ -27,8 +27,8 @@ void differentiate(inout mat4 p, inout mat4 ds, Place place, int head, int first
 void for_queries() {
   Place place = place_of_group(args.heads, args.queries);
   Rows q = rows_of(Q, place.batch, place.head, args.queries), dy = rows_of(DY, place.batch, place.head, args.queries);
-  Rows k = rows_of(K, place.batch, place.head / args.group, args.keys),
-       v = rows_of(V, place.batch, place.head / args.group, args.keys);
+  Rows k = rows_of(K, place.batch, place.head / args.group, key_count),
+       v = rows_of(V, place.batch, place.head / args.group, key_count);
   mat4 dq = mat4(0);
   for (int key = 0; key < visible_keys(place.first_position + SIDE - 1); key += SIDE) {
     mat4 p = dot_rows(q, place.first_position, k, key), ds = dot_rows(dy, place.first_position, v, key);
@@ -40,8 +40,8 @@ void for_queries() {
 
 void for_keys() {
   Place place = place_of_group(args.heads / args.group, args.keys);
-  Rows k = rows_of(K, place.batch, place.head, args.keys), v = rows_of(V, place.batch, place.head, args.keys);
-  int first_query = args.causal != 0 ? max(place.first_position + args.queries - args.keys, 0) : 0;
+  Rows k = rows_of(K, place.batch, place.head, key_count), v = rows_of(V, place.batch, place.head, key_count);
+  int first_query = args.causal != 0 ? max(place.first_position + args.queries - key_count, 0) : 0;
   mat4 dk = mat4(0), dv = mat4(0);
   for (int head = place.head * args.group; head < (place.head + 1) * args.group; head++) {
     Rows q = rows_of(Q, place.batch, head, args.queries), dy = rows_of(DY, place.batch, head, args.queries);
@@ -52,11 +52,12 @@ void for_keys() {
       add_weighted(dk, ds, q, query, place.first_column);
     }
   }
-  store_tile(rows_of(DK, place.batch, place.head, args.keys), place.first_position, place.first_column, dk);
-  store_tile(rows_of(DV, place.batch, place.head, args.keys), place.first_position, place.first_column, dv);
+  store_tile(rows_of(DK, place.batch, place.head, key_count), place.first_position, place.first_column, dk);
+  store_tile(rows_of(DV, place.batch, place.head, key_count), place.first_position, place.first_column, dv);
 }
 
 void main() {
+  count_keys();
   if (OWNS_KEYS) {
     for_keys();
   } else {

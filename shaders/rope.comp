@@ -4,7 +4,7 @@
 #include "functions.glsl"
 
 struct Arguments {
-  address result, x, turns;
+  address result, x, turns, offset;
   uint64_t first_position;
   int rows, positions, pairs, interleaved, inverse;
 };
@@ -14,7 +14,8 @@ void main() {
   int row = INVOCATION / args.pairs, pair = INVOCATION % args.pairs;
   if (row >= args.rows) return;
   uint64_t per_position = packUint2x32(uvec2(i32_at(args.turns, 2 * pair), i32_at(args.turns, 2 * pair + 1)));
-  vec2 turn = rotation_of_turn(per_position * (args.first_position + uint64_t(row % args.positions)));
+  uint64_t start = args.first_position + uint64_t(args.offset != 0 ? i32_at(args.offset, 0) : 0);
+  vec2 turn = rotation_of_turn(per_position * (start + uint64_t(row % args.positions)));
   if (args.inverse != 0) turn.y = -turn.y;
   int first = 2 * row * args.pairs + (args.interleaved != 0 ? 2 * pair : pair);
   int second = first + (args.interleaved != 0 ? 1 : args.pairs);

@@ -2,6 +2,9 @@
 
 #include <stdalign.h>
 
+#include "core/capture/capture.h"
+#include "core/device.h"
+
 static void *take(char **cursor, size_t bytes) {
   *cursor += bytes;
   return *cursor - bytes;
@@ -22,6 +25,7 @@ static oa_node *new_node(oa_context *ctx, int inputs, int outputs, int saved, si
   node->params = cursor;
   node->bytes = bytes;
   node->op = ctx->frame.op;
+  node->recording = ctx->recorder ? ctx->recording_count : 0;
   node->input_count = inputs;
   node->output_count = outputs;
   node->saved_count = saved;
@@ -29,7 +33,7 @@ static oa_node *new_node(oa_context *ctx, int inputs, int outputs, int saved, si
   return node;
 }
 
-static void attach(oa_matrix *m, oa_node *node, int output) {
+void oa_attach(oa_matrix *m, oa_node *node, int output) {
   m->node = node;
   m->node_output = output;
   node->references++;
@@ -61,15 +65,31 @@ oa_matrix *oa_record(oa_context *ctx, oa_gradient_rule *rule, oa_matrices output
     node->saved[i] = oa_retain(oa_alias(ctx, saved.items[i]));
     if (node->saved[i]) node->saved_versions[i] = node->saved[i]->storage->version;
   }
-  attach(outputs.items[0], node, 0);
+  oa_attach(outputs.items[0], node, 0);
   for (int i = 1; i < outputs.count; i++) {
-    if (outputs.items[i]) attach(outputs.items[i], node, i);
+    if (outputs.items[i]) oa_attach(outputs.items[i], node, i);
   }
   return oa_failed(ctx) ? NULL : outputs.items[0];
 }
 
+static void refuse_gradient(oa_context *ctx, const oa_backward *pass) {
+  (void)pass;
+  oa_fail(ctx, "a captured step keeps no graph; call backward inside it, or detach its result");
+}
+
+oa_node *oa_new_spent_graph(oa_context *ctx) {
+  oa_node *node = new_node(ctx, 0, 1, 0, 0);
+  if (!node) return NULL;
+  node->rule = refuse_gradient;
+  node->op = "backward";
+  node->references = 1;
+  node->spent = true;
+  return node;
+}
+
 void oa_require_gradient(oa_context *ctx, oa_matrix *m, bool required) {
   if (required == (m->node != NULL)) return;
+  oa_outdate_recordings_of(ctx, m);
   if (!required) {
     oa_node_release(ctx, m->node);
     m->node = NULL;
@@ -79,13 +99,21 @@ void oa_require_gradient(oa_context *ctx, oa_matrix *m, bool required) {
     return;
   }
   oa_node *leaf = new_node(ctx, 0, 1, 0, 0);
-  if (leaf) attach(m, leaf, 0);
+  if (leaf) oa_attach(m, leaf, 0);
 }
 
-oa_matrix *oa_gradient_of(const oa_matrix *m) { return m->node && !m->node->rule ? m->node->gradients[0] : NULL; }
+static bool is_leaf(const oa_matrix *m) { return m->node && !m->node->rule; }
+
+oa_matrix *oa_gradient_of(const oa_matrix *m) {
+  oa_context *ctx = oa_device_of(m)->ctx;
+  if (!is_leaf(m)) return NULL;
+  if (ctx->recorder) oa_note_gradient(ctx, m->node, false);
+  return m->node->gradients[0];
+}
 
 void oa_drop_gradient(oa_context *ctx, oa_matrix *m) {
-  if (!oa_gradient_of(m)) return;
+  if (!is_leaf(m)) return;
+  if (ctx->recorder) oa_note_gradient(ctx, m->node, true);
   oa_release(ctx, m->node->gradients[0]);
   m->node->gradients[0] = NULL;
 }

@@ -39,9 +39,11 @@ struct oa_node {
   void *params;
   void (*finalize)(void *params); // optional: releases what `params` refers to, along with what was saved
   bool used;                      // a backward pass has run the rule and dropped what it saved
-  const oa_node *root;            // during a backward pass: where that pass began
-  int64_t waiting;                // during a backward pass: edges whose gradient has yet to arrive
-  oa_node *next, *next_visited;   // work lists, so that no traversal recurses or allocates
+  bool spent;                     // stands for a captured step's graph; its rule only reports that
+  uint64_t recording;           // the serial number of the last recording that made it or, if a leaf, met its gradient
+  const oa_node *root;          // during a backward pass: where that pass began
+  int64_t waiting;              // during a backward pass: edges whose gradient has yet to arrive
+  oa_node *next, *next_visited; // work lists, so that no traversal recurses or allocates
 };
 
 // Whether an op on these inputs has to be recorded.
@@ -50,6 +52,10 @@ bool oa_needs_record(const oa_context *ctx, oa_matrices inputs);
 // Returns the first output, or NULL after an error.
 oa_matrix *oa_record(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs, oa_matrices inputs,
                      oa_matrices saved, oa_params params);
+
+void oa_attach(oa_matrix *m, oa_node *node, int output);
+// Stands for a graph that a replay did not build. The caller holds its only reference.
+oa_node *oa_new_spent_graph(oa_context *ctx);
 
 // Makes `m` a leaf, or cuts it off the graph.
 void oa_require_gradient(oa_context *ctx, oa_matrix *m, bool required);

@@ -16,7 +16,9 @@
 typedef struct oa_device oa_device;
 typedef struct oa_matrix oa_matrix;
 typedef struct oa_profile oa_profile;
-typedef struct oa_recorder oa_recorder;
+typedef struct oa_recording oa_recording;
+typedef struct oa_slice oa_slice;
+typedef struct oa_cpu_scratch oa_cpu_scratch;
 typedef struct oa_scratch_block oa_scratch_block;
 
 typedef enum { OA_OK, OA_REFUSED, OA_OUT_OF_MEMORY, OA_STOPPED } oa_status;
@@ -43,8 +45,11 @@ struct oa_context {
   oa_device *cpu; // first in the list of open devices
   oa_device *default_device;
   oa_host host;
-  oa_recorder *recorder; // while it is set, launches go to it instead of a device
-  oa_profile *profile;   // while it is set, launches are timed
+  oa_slice *slice;          // while it is set, work must pause when its time is up
+  uint64_t recording_count; // the serial number of the newest recording
+  uint64_t recording_epoch; // counts the changes that put recordings out of date
+  oa_recording *recorder;   // while it is set, launches go to it instead of a device
+  oa_profile *profile;      // while it is set, launches are timed
   oa_generator generator;
   bool detect_anomaly;
   bool rounds_products; // f32 and bf16 products may use tensor cores

@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "core/capture/capture.h"
 #include "core/cpu/cpu.h"
+#include "core/profile.h"
 #if defined(OA_VULKAN)
 #include "gpu/backend.h"
 #endif
@@ -16,12 +18,14 @@ static const oa_backend *const backends[] = {
 
 int oa_devices_list(oa_context *ctx, oa_device_info *infos, int capacity) {
   int count = 0;
-  for (int i = 0; i < OA_COUNT(backends); i++) count += backends[i]->list(ctx, infos + count, capacity - count);
+  for (int i = 0; i < (ctx->host.cpu_only ? 1 : OA_COUNT(backends)); i++)
+    count += backends[i]->list(ctx, infos + count, capacity - count);
   return count;
 }
 
 static oa_device *open_once(oa_context *ctx, const oa_backend *backend, int index) {
   if (oa_failed(ctx)) return NULL;
+  if (ctx->host.cpu_only && backend != &oa_cpu_backend) return oa_fail(ctx, "the host allows no device but the CPU");
   oa_device **link = &ctx->cpu;
   for (; *link; link = &(*link)->next) {
     bool named = index == OA_PREFERRED_DEVICE ? (*link)->preferred : (*link)->index == index;
@@ -67,6 +71,15 @@ size_t oa_live_bytes(const oa_context *ctx) {
   return bytes;
 }
 
+void oa_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *source) {
+  if (oa_device_of(source) == ctx->cpu) {
+    oa_device_of(out)->backend->upload(ctx, out->storage, 0, oa_data(source), oa_bytes(out));
+    return;
+  }
+  size_t offset = (size_t)source->offset * oa_dtype_size(source->dtype);
+  oa_device_of(source)->backend->download(ctx, source->storage, offset, oa_data(out), oa_bytes(out));
+}
+
 static bool all_on(oa_context *ctx, const oa_device *device, oa_matrices operands) {
   for (int i = 0; i < operands.count; i++) {
     if (operands.items[i] && !oa_check_device(ctx, operands.items[i], device)) return false;
@@ -78,5 +91,18 @@ void oa_run(oa_context *ctx, oa_kernel kernel, oa_matrices outputs, oa_matrices 
   if (oa_failed(ctx) || oa_elements(outputs.items[0]) == 0) return;
   oa_device *device = oa_device_of(outputs.items[0]);
   if (!all_on(ctx, device, outputs) || !all_on(ctx, device, inputs)) return;
-  device->backend->launch(ctx, device, &(oa_launch){kernel, ctx->frame.op, outputs, inputs, params});
+  oa_launch launch = {kernel, ctx->frame.op, outputs, inputs, params};
+  if (ctx->recorder) {
+    oa_note_launch(ctx, &launch);
+  } else {
+    oa_launch_on(ctx, device, &launch);
+  }
+}
+
+void oa_launch_on(oa_context *ctx, oa_device *device, const oa_launch *launch) {
+  if (ctx->profile && !ctx->slice) {
+    oa_profile_launch(ctx, device, launch);
+  } else {
+    device->backend->launch(ctx, device, launch);
+  }
 }

@@ -51,7 +51,12 @@ void oa_devices_close(oa_context *ctx);
 // Bytes in live matrices, over all devices.
 size_t oa_live_bytes(const oa_context *ctx);
 
+// Copies between two dense matrices, one of which is on the CPU.
+void oa_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *source);
+
 // Runs or queues a kernel on the device of its first output, unless that output is empty.
 void oa_run(oa_context *ctx, oa_kernel kernel, oa_matrices outputs, oa_matrices inputs, oa_params params);
+// The part of that which a replay needs.
+void oa_launch_on(oa_context *ctx, oa_device *device, const oa_launch *launch);
 
 #endif

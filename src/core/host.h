@@ -20,6 +20,7 @@ typedef struct {
   // Asked before each chunk of a CPU kernel, one call at a time, by the calling thread unless there is a
   // `parallel_for`. A reason fails the op with OA_STOPPED. A write in place is never left half done.
   const char *(*should_stop)(void *data);
+  bool cpu_only; // no other device is listed or opened
 } oa_host;
 
 // Counts bytes against the limit, emptying the caches if that makes room, and says whether they fit.

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "core/autograd.h"
+#include "core/capture/capture.h"
 #include "core/device.h"
 
 enum { MOST_SPARE_MATRICES = 4096 };
@@ -74,7 +74,7 @@ oa_matrix *oa_new(oa_context *ctx, oa_dtype dtype, oa_shape shape) {
   m->offset = 0;
   set_dense_shape(m, &shape);
   m->storage = oa_storage_new(ctx, device, oa_bytes(m));
-  return m->storage ? m : NULL;
+  return oa_failed(ctx) ? NULL : m;
 }
 
 oa_matrix *oa_new_on_host(oa_context *ctx, oa_dtype dtype, oa_shape shape) {
@@ -82,6 +82,7 @@ oa_matrix *oa_new_on_host(oa_context *ctx, oa_dtype dtype, oa_shape shape) {
   ctx->frame.device = ctx->cpu;
   oa_matrix *m = oa_new(ctx, dtype, shape);
   ctx->frame.device = device;
+  if (m && ctx->recorder) oa_note_host_filled(ctx, m);
   return m;
 }
 
@@ -122,7 +123,12 @@ oa_matrix *oa_new_ordered(oa_context *ctx, oa_dtype dtype, oa_shape shape, const
 
 oa_matrix *oa_upload(oa_context *ctx, oa_dtype dtype, oa_shape shape, const void *elements) {
   oa_matrix *m = oa_new(ctx, dtype, shape);
-  if (m && oa_bytes(m) > 0) oa_device_of(m)->backend->upload(ctx, m->storage, 0, elements, oa_bytes(m));
+  if (!m || oa_bytes(m) == 0) return m;
+  if (ctx->recorder) {
+    oa_note_upload(ctx, m, elements);
+  } else {
+    oa_device_of(m)->backend->upload(ctx, m->storage, 0, elements, oa_bytes(m));
+  }
   return oa_failed(ctx) ? NULL : m;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/capture/capture.h"
 #include "core/device.h"
 
 enum { SMALLEST_BLOCK = 64, CACHE_SLACK = 32 << 20 };
@@ -73,6 +74,8 @@ oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes) {
     if (!storage) return NULL;
   }
   storage->references = 1;
+  storage->survived = 0;
+  if (ctx->recorder) oa_note_new_storage(ctx, storage);
   pool->live += capacity;
   if (pool->live > pool->peak) pool->peak = pool->live;
   return storage;
@@ -98,6 +101,7 @@ oa_storage *oa_storage_borrow(oa_context *ctx, void *memory, size_t bytes, void 
 
 void oa_storage_release(oa_storage *storage) {
   if (!storage || --storage->references > 0) return;
+  if (storage->slot) oa_note_released_storage(storage);
   if (storage->give_back) {
     storage->give_back(storage->lender);
     free(storage);

@@ -15,7 +15,9 @@ typedef struct oa_storage {
   uint64_t version;                // counts writes, so that autograd notices a saved value being overwritten
   void (*give_back)(void *lender); // set for borrowed memory, which is in no pool
   void *lender;
-  int slot; // its number in the recording that is being made, or 0
+  int pins;          // recordings that use it on every replay
+  uint64_t survived; // the serial number of the recording that made it and left it behind, or 0
+  int slot;          // its number in the recording that is being made, or 0
   struct oa_storage *next;
 } oa_storage;
 

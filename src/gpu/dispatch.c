@@ -62,7 +62,7 @@ static void queue_groups(oa_vulkan *v, const oa_gpu_dispatch *dispatch, VkPipeli
   oa_gpu_command command = {.pipeline = pipeline};
   memcpy(command.push.arguments, dispatch->arguments.data, dispatch->arguments.size);
   for (int64_t first = 0; first < dispatch->groups && oa_gpu_reserve(v, 0, dispatch->table.size); first += piece) {
-    if (first == 0) admit_declared(v);
+    if (first == 0 || v->gpu.ctx->slice) admit_declared(v); // in a pause, others may have begun a new phase
     command.groups = (uint32_t)oa_min(piece, dispatch->groups - first);
     command.push.first_group = (uint32_t)first;
     command.push.table = oa_gpu_stage_table(v, dispatch->table);
@@ -90,29 +90,36 @@ void oa_gpu_run(oa_gpu *gpu, const oa_gpu_dispatch *dispatch) {
   v->declared_count = 0;
 }
 
-oa_address oa_gpu_fault(oa_gpu *gpu, const char *format) {
+static oa_address fault_site(oa_gpu *gpu, const char *noun, const char *format) {
   oa_vulkan *v = (oa_vulkan *)gpu;
   const char *op = gpu->ctx->frame.op;
   int site = 0;
-  while (site < v->fault_site_count && (v->fault_sites[site].op != op || v->fault_sites[site].format != format)) site++;
+  while (site < v->fault_site_count &&
+         (v->fault_sites[site].op != op || v->fault_sites[site].noun != noun || v->fault_sites[site].format != format))
+    site++;
   if (!OA_CHECK(gpu->ctx, site < OA_GPU_FAULTS, "more than %d ops can report faults", OA_GPU_FAULTS)) return 0;
   if (site == v->fault_site_count) v->fault_site_count++;
   v->fault_sites[site].op = op;
+  v->fault_sites[site].noun = noun;
   v->fault_sites[site].format = format;
   return v->faults.address + (oa_address)site * sizeof(oa_gpu_fault_record);
 }
 
+oa_address oa_gpu_fault(oa_gpu *gpu, const char *format) { return fault_site(gpu, "", format); }
+oa_address oa_gpu_bad_index(oa_gpu *gpu, const char *noun) { return fault_site(gpu, noun, " %d is outside [0, %d)"); }
+
 void oa_gpu_sync(oa_context *ctx, oa_device *device) {
   oa_vulkan *v = (oa_vulkan *)device;
   if (oa_failed(ctx)) return;
-  oa_gpu_drain(v);
+  oa_gpu_catch_up(v);
   if (!oa_gpu_check(ctx, v->failure, "waiting for the device")) return;
   oa_gpu_fault_record *records = (oa_gpu_fault_record *)v->faults.mapped;
   for (int site = 0; site < v->fault_site_count; site++) {
     if (!records[site].raised) continue;
     char text[200];
     snprintf(text, sizeof text, v->fault_sites[site].format, records[site].value, records[site].limit);
-    oa_fail(ctx, "an earlier %s failed on %s: %s", v->fault_sites[site].op, device->name, text);
+    oa_fail(ctx, "an earlier %s failed on %s: %s%s", v->fault_sites[site].op, device->name, v->fault_sites[site].noun,
+            text);
     records[site].raised = 0;
   }
 }
@@ -142,10 +149,14 @@ void oa_gpu_upload(oa_context *ctx, oa_storage *storage, size_t offset, const vo
 void oa_gpu_download(oa_context *ctx, const oa_storage *storage, size_t offset, void *bytes, size_t size) {
   oa_vulkan *v = (oa_vulkan *)storage->device;
   const oa_gpu_span *span = storage->memory;
+  oa_slice *slice = ctx->slice;
+  if (slice) oa_gpu_catch_up(v);
+  ctx->slice = NULL; // from here on a pause would let others overwrite the readback buffer
   for (size_t done = 0, piece; done < size && !oa_failed(ctx) && oa_gpu_reserve(v, 0, 0); done += piece) {
     piece = (size_t)oa_min((int64_t)(size - done), OA_GPU_READBACK_BYTES);
     queue_copy(v, span->buffer, &v->readback, (VkBufferCopy){span->offset + offset + done, 0, piece});
     oa_gpu_sync(ctx, storage->device);
     memcpy((char *)bytes + done, v->readback.mapped, piece);
   }
+  ctx->slice = slice;
 }

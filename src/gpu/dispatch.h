@@ -33,7 +33,8 @@ oa_address oa_gpu_writes(oa_gpu *gpu, const oa_matrix *m);
 // Where a shader's `report_fault(value, limit)` goes. The next wait then fails with `format`, a literal that prints
 // up to those two ints.
 oa_address oa_gpu_fault(oa_gpu *gpu, const char *format);
-#define OA_GPU_BAD_INDEX "index %d is outside [0, %d)"
+// The same for an index and its limit.
+oa_address oa_gpu_bad_index(oa_gpu *gpu, const char *noun);
 
 typedef struct {
   const oa_gpu_shader *shader;

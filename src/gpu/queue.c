@@ -1,5 +1,6 @@
 // Records commands into a ring of batches and submits them, so that the device works while Lua queues more.
 // A batch's share of `staging` holds its uploads, then its tables.
+#include "core/slice.h"
 #include "gpu/vulkan.h"
 
 enum { COMMANDS_PER_BATCH = 48, TABLES_PER_BATCH = 64 << 10, SHARE = OA_GPU_STAGING_BYTES + TABLES_PER_BATCH };
@@ -123,8 +124,24 @@ static void submit(oa_vulkan *v) {
   v->current = (v->current + 1) % OA_GPU_BATCHES;
 }
 
+// Sliced work never waits for a batch: it pauses, and says so, as other ops may use the queue meanwhile.
+static bool paused_for(oa_vulkan *v, const oa_gpu_batch *batch) {
+  if (!oa_slice_may_pause(v->gpu.ctx) || !batch->in_flight) return false;
+  if (v->vk.vkGetFenceStatus(v->handle, batch->finished) != VK_NOT_READY) return false;
+  oa_gpu_access declared[OA_GPU_ACCESSES];
+  int count = v->declared_count;
+  memcpy(declared, v->declared, sizeof declared);
+  v->declared_count = 0;
+  oa_slice_pause(v->gpu.ctx);
+  memcpy(v->declared, declared, sizeof declared);
+  v->declared_count = count;
+  return true;
+}
+
 bool oa_gpu_reserve(oa_vulkan *v, size_t staging_bytes, size_t table_bytes) {
-  if (v->staged + staging_bytes > OA_GPU_STAGING_BYTES || v->tabled + table_bytes > TABLES_PER_BATCH) submit(v);
+  do {
+    if (v->staged + staging_bytes > OA_GPU_STAGING_BYTES || v->tabled + table_bytes > TABLES_PER_BATCH) submit(v);
+  } while (!v->recording && paused_for(v, &v->batches[v->current]));
   if (!v->recording && v->failure == VK_SUCCESS) {
     oa_gpu_batch *batch = &v->batches[v->current];
     await(v, batch);
@@ -162,4 +179,19 @@ void oa_gpu_enqueue(oa_vulkan *v, const oa_gpu_command *command, double work) {
 void oa_gpu_drain(oa_vulkan *v) {
   submit(v);
   for (int i = 0; i < OA_GPU_BATCHES; i++) await(v, &v->batches[(v->current + i) % OA_GPU_BATCHES]);
+}
+
+// What others queue during the pauses is not waited for, or a busy game would never let the work end.
+void oa_gpu_catch_up(oa_vulkan *v) {
+  if (!oa_slice_may_pause(v->gpu.ctx)) {
+    oa_gpu_drain(v);
+    return;
+  }
+  submit(v);
+  oa_gpu_batch *last = &v->batches[(v->current + OA_GPU_BATCHES - 1) % OA_GPU_BATCHES];
+  for (long submitted = v->submissions; v->submissions - submitted < OA_GPU_BATCHES;) {
+    if (paused_for(v, last)) continue;
+    await(v, last);
+    return;
+  }
 }

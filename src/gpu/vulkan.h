@@ -96,7 +96,7 @@ typedef struct {
 
   oa_gpu_buffer staging, tables, readback, faults;
   struct {
-    const char *op, *format;
+    const char *op, *noun, *format;
   } fault_sites[OA_GPU_FAULTS];
   int fault_site_count;
 
@@ -151,6 +151,8 @@ void oa_gpu_enqueue(oa_vulkan *v, const oa_gpu_command *command, double work);
 void oa_gpu_barrier(oa_vulkan *v);
 // Submits and waits for everything. A failure is left in `v->failure`.
 void oa_gpu_drain(oa_vulkan *v);
+// The same, except that sliced work pauses instead of waiting.
+void oa_gpu_catch_up(oa_vulkan *v);
 double oa_gpu_work_per_submission(const oa_vulkan *v);
 enum { OA_GPU_STAGING_BYTES = 1 << 20, OA_GPU_READBACK_BYTES = 4 << 20 };
 

@@ -11,6 +11,7 @@ typedef struct oa_lua_handle oa_lua_handle;
 typedef struct {
   oa_context *ctx;            // NULL once Lua has finalized it
   size_t collect_at;          // live matrix bytes at which the next call runs Lua's collector
+  uint64_t evaluating;        // a hash of the modules that are in evaluation mode
   bool ran_out;               // whether the last error that was raised is a lack of memory
   lua_State *differentiating; // the coroutine whose backward pass is innermost
   lua_State *idle;            // a coroutine that never runs, and so may be used at any time
@@ -102,6 +103,8 @@ void oa_lua_add_scope_functions(lua_State *L);
 void oa_lua_add_runtime_functions(lua_State *L);
 void oa_lua_add_custom_functions(lua_State *L);
 void oa_lua_add_map(lua_State *L);
+void oa_lua_add_capture_functions(lua_State *L);
+void oa_lua_add_profile(lua_State *L);
 
 // The method `backward`.
 int oa_lua_backward(lua_State *L);

@@ -1,4 +1,5 @@
 // Devices, threads, memory and the random state, and the private functions that the Lua library builds on.
+#include "core/capture/capture.h"
 #include "core/cpu/cpu.h"
 #include "core/ops/ops.h"
 #include "lua/binding.h"
@@ -87,6 +88,7 @@ static int rng_state(lua_State *L) {
 
 static int set_rng_state(lua_State *L) {
   int64_t key = check_integer(L, 1, "the key"), count = check_integer(L, 2, "the count");
+  oa_forbid_repeat(oa_lua_context(L));
   oa_lua_context(L)->generator = (oa_generator){(uint64_t)key, (uint64_t)count};
   return 0;
 }
@@ -102,9 +104,14 @@ static void swap_views(oa_matrix *a, oa_matrix *b) {
 
 // moveTo(m, device) moves that very matrix and its gradient, so whoever holds it follows.
 static int move_to(lua_State *L) {
+  const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
+  if (handle && !handle->matrix) return 0; // a dropped optimizer's state stays in weak tables for one more collection
   oa_context *ctx = oa_lua_context(L);
   oa_matrix *m = oa_lua_check_matrix(L, 1), *gradient = oa_gradient_of(m);
   oa_device *device = oa_lua_check_device(L, 2);
+  if (device == oa_device_of(m)) return 0;
+  if (!OA_CHECK(ctx, !ctx->recorder, "a model cannot move to another device inside oa.capture")) return 0;
+  oa_outdate_recordings_of(ctx, m);
   ctx->frame.recording = false;
   oa_matrix *moved = oa_to_device(ctx, m, device),
             *moved_gradient = gradient ? oa_to_device(ctx, gradient, device) : NULL;

@@ -1,8 +1,14 @@
 #include "core/cpu/runtime.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+
+#include "core/slice.h"
+
+// Of the time left in a slice, what one wave of chunks should take at most: their costs vary.
+static const double WAVE_SHARE = 0.5;
 
 static void *reserve(oa_cpu *cpu, oa_cpu_buffer *buffer, size_t bytes) {
   if (buffer->memory && bytes <= buffer->size) return buffer->memory;
@@ -11,7 +17,11 @@ static void *reserve(oa_cpu *cpu, oa_cpu_buffer *buffer, size_t bytes) {
   return buffer->memory = oa_take_memory(cpu->ctx, buffer->size, OA_CPU_ALIGNMENT);
 }
 
-void *oa_cpu_shared_scratch(oa_cpu *cpu, size_t bytes) { return reserve(cpu, &cpu->scratch.shared, bytes); }
+static oa_cpu_scratch *scratch_of(oa_cpu *cpu) {
+  return cpu->ctx->slice ? oa_slice_scratch(cpu->ctx->slice) : &cpu->scratch;
+}
+
+void *oa_cpu_shared_scratch(oa_cpu *cpu, size_t bytes) { return reserve(cpu, &scratch_of(cpu)->shared, bytes); }
 
 void oa_cpu_free_scratch(oa_context *ctx, oa_cpu_scratch *scratch) {
   oa_return_memory(ctx, scratch->per_thread.memory, scratch->per_thread.size);
@@ -66,17 +76,33 @@ static void run_ranges(oa_cpu *cpu, ranges *all, int threads) {
   for (int64_t chunk = 0; chunk < all->chunk_count; chunk++) run_range(all, chunk, 0);
 }
 
+// Times each wave to size the next, and pauses between two when not even one chunk for each thread would fit.
+static void run_ranges_in_waves(oa_cpu *cpu, ranges *all, int threads) {
+  int64_t chunks = all->chunk_count, rounds = 1;
+  double round_seconds = 0;
+  while (all->first_chunk < chunks && !atomic_load(&all->stop_reason) && !atomic_load(&cpu->faulted)) {
+    double left = oa_slice_make_time(cpu->ctx, round_seconds);
+    if (threads != cpu->thread_count) threads = 1; // the scratch memory was sized before that changed
+    if (round_seconds > 0) rounds = (int64_t)fmax(1, fmin(8 * (double)rounds, WAVE_SHARE * left / round_seconds));
+    all->chunk_count = oa_min(rounds * threads, chunks - all->first_chunk);
+    double start = oa_clock();
+    run_ranges(cpu, all, threads);
+    round_seconds = (oa_clock() - start) / (double)rounds;
+    all->first_chunk += all->chunk_count;
+  }
+}
+
 void oa_cpu_for(oa_cpu *cpu, int64_t count, int64_t grain, size_t scratch_bytes, oa_cpu_task *task, const void *job) {
   oa_context *ctx = cpu->ctx;
   if (oa_failed(ctx) || count == 0) return;
   int64_t chunks = count <= grain ? 1 : oa_divide_up(count, grain);
   int threads = chunks > 1 ? cpu->thread_count : 1;
   scratch_bytes = (size_t)oa_round_up((int64_t)scratch_bytes, OA_CPU_ALIGNMENT);
-  char *scratch = reserve(cpu, &cpu->scratch.per_thread, scratch_bytes * (size_t)threads);
+  char *scratch = reserve(cpu, &scratch_of(cpu)->per_thread, scratch_bytes * (size_t)threads);
   if (!scratch) return;
   const oa_host *stopper = ctx->host.should_stop && !ctx->frame.writing ? &ctx->host : NULL;
   ranges all = {task, job, count, grain, scratch, scratch_bytes, stopper, .chunk_count = chunks};
-  run_ranges(cpu, &all, threads);
+  (ctx->slice ? run_ranges_in_waves : run_ranges)(cpu, &all, threads);
   const char *reason = atomic_load_explicit(&all.stop_reason, memory_order_relaxed);
   if (reason) oa_fail_stopped(ctx, reason);
 }

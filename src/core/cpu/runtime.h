@@ -15,9 +15,9 @@ typedef struct {
   size_t size;
 } oa_cpu_buffer;
 
-typedef struct {
+struct oa_cpu_scratch {
   oa_cpu_buffer per_thread, shared;
-} oa_cpu_scratch;
+};
 
 struct oa_cpu {
   oa_device device;
@@ -26,7 +26,6 @@ struct oa_cpu {
   int thread_count;
   oa_threads *threads; // NULL until a job needs it
   oa_cpu_scratch scratch;
-  struct oa_slice *slice; // set while work runs that must pause when its time is up
   atomic_bool faulted;
   char fault[160];
 };

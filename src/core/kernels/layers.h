@@ -35,8 +35,9 @@ typedef struct {
   double eps;
 } oa_norm_params;
 
-// attention: out, statistics [B, H, Sq, 2] <- q [B, H, Sq, D], k, v [B, Hkv, Sk, D], mask? [B, H, Sq, Sk].
-// attention_backward: dq, dk, dv <- q, k, v, mask?, out, statistics, dy.
+// attention: out, statistics [B, H, Sq, 2] <- q [B, H, Sq, D], k, v [B, Hkv, Sk, D], mask? [B, H, Sq, Sk],
+// i32 length? [1] in [0, Sk]: how many of the keys exist. With it, the three gradients must hold zeros.
+// attention_backward: dq, dk, dv <- q, k, v, mask?, length?, out, statistics, dy.
 // `statistics` holds a query's largest score and the reciprocal of its sum of exponentials, both 0 if it sees no key.
 // It is dense; the mask has any strides; the rest have any strides but a last one of 1.
 typedef struct {
@@ -44,7 +45,7 @@ typedef struct {
   bool causal;
 } oa_attention_params;
 
-// rope: y <- x [count, positions, width], i32 turns [width / 2, 2].
+// rope: y <- x [count, positions, width], i32 turns [width / 2, 2], i32 offset? [1], added to `first_position`.
 // `turns` is each pair's rotation per position, as a 64-bit fraction of a full turn (low word first). Its product with
 // a position wraps exactly, so that far positions lose no precision on a device without f64.
 typedef struct {

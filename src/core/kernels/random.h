@@ -32,4 +32,12 @@ static inline void oa_philox(uint32_t words[4], uint32_t key_low, uint32_t key_h
   }
 }
 
+// The seed of the generator's next draw is the first two words.
+static inline void oa_draw_seed(oa_generator generator, uint32_t words[4]) {
+  words[0] = (uint32_t)generator.count;
+  words[1] = (uint32_t)(generator.count >> 32);
+  words[2] = words[3] = 0;
+  oa_philox(words, (uint32_t)generator.key, (uint32_t)(generator.key >> 32));
+}
+
 #endif

@@ -3,6 +3,7 @@
 
 #include "core/kernels/layers.h"
 #include "core/ops/ops.h"
+#include "core/ops/routing.h"
 
 oa_matrix *oa_score_mask(oa_context *ctx, oa_matrix *mask, oa_dtype dtype, oa_shape scores) {
   if (!mask || !oa_check_device(ctx, mask, ctx->frame.device) || !oa_expect_broadcast(ctx, "mask", mask, scores))
@@ -24,9 +25,18 @@ static oa_matrix *new_heads_like(oa_context *ctx, const oa_matrix *x) {
   return y && y->stride[3] != 1 ? oa_new_like(ctx, x) : y;
 }
 
-enum { Q, K, V, MASK, OUT, STATISTICS, SAVED };
+// A count in [0, most] that a captured step can change: a checked copy of an integer matrix of one element.
+static oa_matrix *position_in(oa_context *ctx, const char *name, oa_value given, int64_t most) {
+  oa_matrix *m = oa_matrix_in(given);
+  if (!m || oa_is_float(m->dtype) || oa_elements(m) != 1) {
+    return oa_fail(ctx, "%s must be an integer, or an integer matrix of one element, got %s", name, OA_DESCRIBE(given));
+  }
+  return oa_check_device(ctx, m, ctx->frame.device) ? oa_checked_indices(ctx, name, m, most + 1) : NULL;
+}
 
-// Takes q, k, v and the mask from `state` and adds the other two.
+enum { Q, K, V, MASK, LENGTH, OUT, STATISTICS, SAVED };
+
+// Takes all before OUT from `state`, and adds the other two.
 static void attend(oa_context *ctx, oa_matrix *state[SAVED], const oa_attention_params *params) {
   for (int i = Q; i <= V; i++) state[i] = with_contiguous_rows(ctx, state[i]);
   state[OUT] = new_heads_like(ctx, state[Q]);
@@ -38,9 +48,11 @@ static void attend(oa_context *ctx, oa_matrix *state[SAVED], const oa_attention_
 static void differentiate(oa_context *ctx, oa_matrix *const state[SAVED], oa_matrix *dy,
                           const oa_attention_params *params, oa_matrix *gradients[3]) {
   for (int i = Q; i <= V; i++) gradients[i] = new_heads_like(ctx, state[i]);
+  for (int i = Q; i <= V && state[LENGTH]; i++) oa_fill(ctx, gradients[i], oa_integer(0));
   dy = with_contiguous_rows(ctx, dy);
   oa_run(ctx, oa_kernel_attention_backward, (oa_matrices){gradients, 3},
-         OA_LIST(state[Q], state[K], state[V], state[MASK], state[OUT], state[STATISTICS], dy), OA_PARAMS(*params));
+         OA_LIST(state[Q], state[K], state[V], state[MASK], state[LENGTH], state[OUT], state[STATISTICS], dy),
+         OA_PARAMS(*params));
 }
 
 static void attention_gradient(oa_context *ctx, const oa_backward *pass) {
@@ -60,8 +72,11 @@ static bool expect_sizes(oa_context *ctx, const char *name, const oa_matrix *x, 
 }
 
 static oa_value attention(oa_context *ctx, const oa_value *args) {
-  static const oa_argument names[] = {
-      OA_OPTIONAL(NUMBER, scale), OA_OPTIONAL(MATRIX, mask), OA_BOOLEAN_OR(causal, false), {0}};
+  static const oa_argument names[] = {OA_OPTIONAL(NUMBER, scale),
+                                      OA_OPTIONAL(MATRIX, mask),
+                                      OA_BOOLEAN_OR(causal, false),
+                                      OA_OPTIONAL(ANY, keyLength),
+                                      {0}};
   oa_matrix *q = args[0].matrix, *k = args[1].matrix, *v = args[2].matrix;
   oa_value options[OA_COUNT(names)];
   if (!oa_read_options(ctx, args[3], names, options) || !expect_sizes(ctx, "q", q, 4) ||
@@ -73,9 +88,14 @@ static oa_value attention(oa_context *ctx, const oa_value *args) {
                      OA_TEXT(q->shape), OA_TEXT(k->shape));
   }
   oa_matrix *mask = oa_score_mask(ctx, options[1].matrix, q->dtype, oa_shape_with(q->shape, 3, oa_size(k, 2)));
+  oa_value keys = options[3];
+  if (oa_whole_number(keys, &(int64_t){0})) {
+    keys = oa_of(oa_fill(ctx, oa_new(ctx, OA_I32, OA_SHAPE(1)), oa_adopt(ctx, keys, OA_I32)));
+  }
+  oa_matrix *length = keys.type == OA_NIL ? NULL : position_in(ctx, "keyLength", keys, oa_size(k, 2));
   double scale = options[0].type == OA_NIL ? 1 / sqrt((double)oa_size(q, 3)) : options[0].number;
   return oa_of(
-      attention_of(ctx, (oa_matrix *[SAVED]){q, k, v, mask}, (oa_attention_params){scale, options[2].boolean}));
+      attention_of(ctx, (oa_matrix *[SAVED]){q, k, v, mask, length}, (oa_attention_params){scale, options[2].boolean}));
 }
 
 // q, k and v of [BH, S, D] as one batch entry.
@@ -112,24 +132,28 @@ static oa_value flash_causal_backward(oa_context *ctx, const oa_value *args) {
   return OA_FIELDS(ctx, {"dQ", oa_of(gradients[Q])}, {"dK", oa_of(gradients[K])}, {"dV", oa_of(gradients[V])});
 }
 
-static oa_matrix *rotate(oa_context *ctx, oa_matrix *x, oa_matrix *turns, oa_rope_params params) {
+static oa_matrix *rotate(oa_context *ctx, oa_matrix *x, oa_matrix *turns, oa_matrix *offset, oa_rope_params params) {
   oa_shape heads = OA_SHAPE(oa_shape_product(&x->shape, 0, x->shape.rank - 2), oa_size(x, -2), oa_size(x, -1));
   oa_matrix *y = oa_new_like(ctx, x), *source = oa_reshape(ctx, oa_alias(ctx, x), heads);
-  oa_run(ctx, oa_kernel_rope, OA_LIST(y), OA_LIST(source, turns), OA_PARAMS(params));
+  oa_run(ctx, oa_kernel_rope, OA_LIST(y), OA_LIST(source, turns, offset), OA_PARAMS(params));
   return y;
 }
 
 static void rope_gradient(oa_context *ctx, const oa_backward *pass) {
   oa_rope_params params = *(const oa_rope_params *)pass->params;
   params.inverse = true;
-  pass->dx[0] = rotate(ctx, pass->dy[0], pass->saved[0], params);
+  pass->dx[0] = rotate(ctx, pass->dy[0], pass->saved[0], pass->saved[1], params);
 }
 
 static oa_value rope(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
   int64_t width = oa_size(x, -1);
   double theta = args[2].number;
-  if (!oa_expect_rank(ctx, "x", x, 2, OA_MAX_RANK) || !oa_expect_at_least(ctx, "positionOffset", args[1].integer, 0))
+  int64_t first = 0;
+  bool fixed = args[1].type == OA_NIL || oa_whole_number(args[1], &first);
+  oa_matrix *offset = fixed ? NULL : position_in(ctx, "positionOffset", args[1], INT32_MAX - 1);
+  if (oa_failed(ctx) || !oa_expect_rank(ctx, "x", x, 2, OA_MAX_RANK) ||
+      !oa_expect_at_least(ctx, "positionOffset", first, 0))
     return oa_nil();
   if (width % 2 != 0 || width == 0 || oa_size(x, -2) == 0) {
     return OA_REFUSE(ctx, "x must be [..., S, D] with S at least 1 and D even and at least 2, got shape %s",
@@ -141,9 +165,33 @@ static oa_value rope(oa_context *ctx, const oa_value *args) {
     double per_position = pow(theta, -2 * (double)i / (double)width) / (2 * M_PI);
     fractions[i] = (uint64_t)((per_position - floor(per_position)) * 0x1p64);
   }
-  oa_rope_params params = {.first_position = args[1].integer, .interleaved = args[3].boolean};
-  oa_matrix *turns = oa_upload(ctx, OA_I32, OA_SHAPE(width / 2, 2), fractions), *y = rotate(ctx, x, turns, params);
-  return oa_of(oa_record(ctx, rope_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(turns), OA_PARAMS(params)));
+  oa_rope_params params = {.first_position = first, .interleaved = args[3].boolean};
+  oa_matrix *turns = oa_upload(ctx, OA_I32, OA_SHAPE(width / 2, 2), fractions),
+            *y = rotate(ctx, x, turns, offset, params);
+  return oa_of(oa_record(ctx, rope_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(turns, offset), OA_PARAMS(params)));
+}
+
+// keys, values [B, Hkv, capacity, D] <- k, v [B, Hkv, S, D] at `count`, which then grows by S.
+static oa_value append_to_cache(oa_context *ctx, const oa_value *args) {
+  oa_matrix *count = args[2].matrix, *k = args[3].matrix;
+  if (!expect_sizes(ctx, "keys", args[0].matrix, 4) || !expect_sizes(ctx, "k", k, 4)) return oa_nil();
+  int64_t added = oa_size(k, 2), capacity = oa_size(args[0].matrix, 2);
+  if (added > capacity) return OA_REFUSE(ctx, "%" PRId64 " positions exceed the capacity of %" PRId64, added, capacity);
+  oa_matrix *start = position_in(ctx, "the KV cache is full: position", args[2], capacity - added);
+  int32_t *steps = oa_scratch(ctx, (size_t)added, sizeof *steps);
+  for (int32_t i = 0; steps && i < added; i++) steps[i] = i;
+  oa_matrix *positions =
+      added == 1 ? start : oa_binary(ctx, oa_formula_add, oa_upload(ctx, OA_I32, OA_SHAPE(added), steps), start);
+  positions = positions ? oa_regroup(ctx, positions, OA_SHAPE(1, 1, added, 1)) : NULL;
+  for (int i = 0; i < 2; i++) {
+    oa_matrix *held = args[i].matrix, *fresh = args[3 + i].matrix;
+    if (oa_expect_shape(ctx, "what is added", fresh, oa_shape_with(held->shape, 2, added)) &&
+        OA_CHECK(ctx, oa_is_dense(held), "a cache must be dense") && oa_begin_write(ctx, held, OA_LIST(fresh))) {
+      oa_scatter_into(ctx, held, positions, fresh, 2, (oa_index_params){0});
+    }
+  }
+  oa_update(ctx, oa_formula_add, count, oa_integer(added));
+  return oa_nil();
 }
 
 #define HEADS OA_ARG(FLOAT, q), OA_ARG(FLOAT, k), OA_ARG(FLOAT, v)
@@ -157,6 +205,8 @@ const oa_op oa_attention_ops[] = {
           "The gradients {dQ, dK, dV} of flashAttentionCausal.", HEADS, OA_OPTIONAL(FLOAT, out),
           OA_OPTIONAL(MATRIX, logSumExp), OA_ARG(FLOAT, dy), OA_ARG(NUMBER, scale)),
     OA_OP("rope", rope, 0, OA_WIDEN, "Turns pairs of elements by angles that grow with the position.", OA_ARG(FLOAT, x),
-          OA_INTEGER_OR(positionOffset, 0), OA_NUMBER_OR(theta, 10000), OA_BOOLEAN_OR(interleaved, false)),
+          OA_OPTIONAL(ANY, positionOffset), OA_NUMBER_OR(theta, 10000), OA_BOOLEAN_OR(interleaved, false)),
+    OA_OP("appendToCache", append_to_cache, 0, OA_PRIVATE, "Writes keys and values at a position that is a matrix.",
+          OA_ARG(FLOAT, keys), OA_ARG(FLOAT, values), OA_ARG(INDICES, count), OA_ARG(FLOAT, k), OA_ARG(FLOAT, v)),
     {0},
 };

@@ -1,7 +1,13 @@
 // The backward pass: runs each node's rule once all gradients of its results have arrived.
+#include "core/capture/capture.h"
 #include "core/ops/ops.h"
 
 static bool check_node(oa_context *ctx, const oa_node *node) {
+  if (node->spent) {
+    node->rule(ctx, NULL);
+    return false;
+  }
+  if (node->recording != ctx->recording_count) oa_forbid_repeat(ctx); // the next call will meet another graph
   if (!OA_CHECK(ctx, !node->used,
                 "the graph behind %s was already used by a backward pass; run the forward pass again, or "
                 "detach what is carried over",
@@ -58,6 +64,7 @@ static bool is_exclusive(const oa_matrix *m) {
 static void accumulate(oa_context *ctx, const oa_edge *edge, oa_matrix *gradient) {
   oa_frame enclosing = ctx->frame;
   ctx->frame.device = oa_device_of(gradient);
+  if (ctx->recorder && !edge->node->rule) oa_note_gradient(ctx, edge->node, false);
   oa_matrix **slot = &edge->node->gradients[edge->output], *sum = gradient;
   bool leaf = !edge->node->rule;
   if (*slot) {

@@ -1,4 +1,5 @@
 // Copies between dtypes, devices and the host.
+#include "core/capture/capture.h"
 #include "core/ops/ops.h"
 
 static void pass_through(oa_context *ctx, const oa_backward *pass) {
@@ -21,7 +22,7 @@ oa_matrix *oa_as(oa_context *ctx, oa_matrix *x, oa_dtype dtype) {
 oa_matrix *oa_dense(oa_context *ctx, oa_matrix *x) { return x && !oa_is_dense(x) ? oa_copy(ctx, x) : x; }
 
 bool oa_download(oa_context *ctx, oa_matrix *x, void *elements) {
-  if (oa_failed(ctx)) return false;
+  if (oa_failed(ctx) || !oa_expect_not_recording(ctx)) return false;
   oa_frame enclosing = oa_enter(ctx, ctx->frame.op);
   ctx->frame.device = oa_device_of(x);
   x = oa_dense(ctx, oa_alias(ctx, x));
@@ -34,7 +35,7 @@ bool oa_download(oa_context *ctx, oa_matrix *x, void *elements) {
 }
 
 oa_value oa_read_scalar(oa_context *ctx, oa_matrix *x) {
-  if (oa_failed(ctx)) return oa_nil();
+  if (oa_failed(ctx) || !oa_expect_not_recording(ctx)) return oa_nil();
   oa_element element = {0};
   size_t size = oa_dtype_size(x->dtype);
   oa_device_of(x)->backend->download(ctx, x->storage, (size_t)x->offset * size, &element, size);
@@ -45,15 +46,22 @@ static void transfer_gradient(oa_context *ctx, const oa_backward *pass) {
   pass->dx[0] = oa_to_device(ctx, pass->dy[0], *(oa_device *const *)pass->params);
 }
 
+// To or from the CPU. It leaves the frame on `device`.
+static oa_matrix *transferred(oa_context *ctx, oa_matrix *x, oa_device *device) {
+  ctx->frame.device = oa_device_of(x);
+  x = oa_dense(ctx, oa_alias(ctx, x));
+  ctx->frame.device = device;
+  oa_matrix *y = oa_new_like(ctx, x);
+  if (y && oa_bytes(y) > 0) (ctx->recorder ? oa_note_transfer : oa_transfer)(ctx, y, x);
+  return oa_failed(ctx) ? NULL : y;
+}
+
 oa_matrix *oa_to_device(oa_context *ctx, oa_matrix *x, oa_device *device) {
   if (oa_failed(ctx)) return NULL;
   oa_device *source = oa_device_of(x), *current = ctx->frame.device;
   if (source == device) return oa_record_unchanged(ctx, oa_alias(ctx, x), x);
-  ctx->frame.device = ctx->cpu;
-  oa_matrix *y = source == ctx->cpu ? oa_dense(ctx, oa_alias(ctx, x)) : oa_new_like(ctx, x);
-  if (y && source != ctx->cpu) oa_download(ctx, x, oa_data(y));
-  ctx->frame.device = device;
-  if (y && device != ctx->cpu) y = oa_upload(ctx, x->dtype, x->shape, oa_data(y));
+  oa_matrix *y = source == ctx->cpu ? x : transferred(ctx, x, ctx->cpu);
+  if (y && device != ctx->cpu) y = transferred(ctx, y, device);
   ctx->frame.device = current;
   return oa_record(ctx, transfer_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES,
                    (oa_params){&source, sizeof(oa_device *)});

@@ -3,17 +3,20 @@
 
 #include <math.h>
 
+#include "core/capture/capture.h"
 #include "core/ops/ops.h"
 
 // Seed 0 stands for the generator's next one.
 static oa_matrix *seed_matrix(oa_context *ctx, int64_t seed) {
   uint32_t words[4] = {(uint32_t)seed, (uint32_t)((uint64_t)seed >> 32)};
-  if (seed == 0) {
-    oa_generator *generator = &ctx->generator;
-    words[0] = (uint32_t)generator->count;
-    words[1] = (uint32_t)(generator->count++ >> 32);
-    oa_philox(words, (uint32_t)generator->key, (uint32_t)(generator->key >> 32));
+  oa_generator generator = ctx->generator;
+  ctx->generator.count += seed == 0;
+  if (seed == 0 && ctx->recorder) {
+    oa_matrix *fresh = oa_new(ctx, OA_I32, OA_SHAPE(2));
+    if (fresh) oa_note_seed(ctx, fresh, generator);
+    return fresh;
   }
+  if (seed == 0) oa_draw_seed(generator, words);
   return oa_upload(ctx, OA_I32, OA_SHAPE(2), words);
 }
 
@@ -28,6 +31,7 @@ static oa_random_params uniform_between(double low, double high) {
 }
 
 static oa_value set_seed(oa_context *ctx, const oa_value *args) {
+  oa_forbid_repeat(ctx);
   ctx->generator = (oa_generator){(uint64_t)args[0].integer, 0};
   return oa_nil();
 }

@@ -5,6 +5,7 @@ extern const oa_gpu_shader oa_shader_attention, oa_shader_attention_statistics, 
     oa_shader_rope;
 
 enum { Q, K, V, MASK, OUT, DY, DQ, DK, DV, STATISTICS, OPERANDS };
+enum { LENGTH_INPUT = 4, OUT_INPUT, STATISTICS_INPUT, DY_INPUT }; // of a launch, after the first four operands
 enum { SIDE = 64 };
 
 // `written` has a bit for each operand that the shader writes.
@@ -25,13 +26,16 @@ static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shade
             (int32_t)oa_size(q, 3),
             params->causal,
             (float)params->scale};
-  int32_t strides[STATISTICS][4] = {{0}};
+  struct {
+    int32_t strides[STATISTICS][4];
+    oa_address length;
+  } table = {.length = oa_gpu_reads(gpu, launch->inputs.items[LENGTH_INPUT])};
   bool aligned = true, owns_keys = written >> DK & 1;
   for (int i = 0; i < OPERANDS; i++) {
     const oa_matrix *m = operands[i];
     args.operands[i] = (written >> i & 1 ? oa_gpu_writes : oa_gpu_reads)(gpu, m);
     if (!m || i == STATISTICS) continue;
-    for (int axis = 0; axis < 4; axis++) strides[i][axis] = (int32_t)m->stride[axis];
+    for (int axis = 0; axis < 4; axis++) table.strides[i][axis] = (int32_t)m->stride[axis];
     aligned = aligned && (i == MASK || oa_gpu_is_aligned_along(m, 3));
   }
   const oa_matrix *owned = owns_keys ? k : q;
@@ -42,7 +46,7 @@ static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shade
                                 oa_divide_up(args.width, SIDE),
                       .constants = {aligned, owns_keys},
                       .arguments = OA_PARAMS(args),
-                      .table = OA_PARAMS(strides),
+                      .table = OA_PARAMS(table),
                       .loops = tiles_met * (3 * (int64_t)args.width + 256),
                       .work = tiles_met * 32 * (args.width + SIDE),
                   });
@@ -56,11 +60,11 @@ void oa_gpu_attention(oa_gpu *gpu, const oa_launch *launch) {
 }
 
 void oa_gpu_attention_backward(oa_gpu *gpu, const oa_launch *launch) {
-  oa_matrix *const *in = launch->inputs.items, *const *out = launch->outputs.items, *forward_statistics = in[5],
-                   *dy = in[6];
+  oa_matrix *const *in = launch->inputs.items, *const *out = launch->outputs.items,
+                   *forward_statistics = in[STATISTICS_INPUT], *dy = in[DY_INPUT];
   oa_matrix *statistics = oa_new(gpu->ctx, OA_F32, oa_shape_with(forward_statistics->shape, 3, 4));
   run(gpu, launch, &oa_shader_attention_statistics,
-      (oa_matrix *[OPERANDS]){[OUT] = in[OUT], dy, statistics, [STATISTICS] = forward_statistics}, 1U << DQ);
+      (oa_matrix *[OPERANDS]){[OUT] = in[OUT_INPUT], dy, statistics, [STATISTICS] = forward_statistics}, 1U << DQ);
   run(gpu, launch, &oa_shader_attention_backward,
       (oa_matrix *[OPERANDS]){in[Q], in[K], in[V], in[MASK], [DY] = dy, out[Q], [STATISTICS] = statistics}, 1U << DQ);
   run(gpu, launch, &oa_shader_attention_backward,
@@ -72,12 +76,13 @@ void oa_gpu_rope(oa_gpu *gpu, const oa_launch *launch) {
   const oa_rope_params *params = launch->params.data;
   const oa_matrix *x = launch->inputs.items[0];
   struct {
-    oa_address out, x, turns;
+    oa_address out, x, turns, offset;
     int64_t first_position;
     int32_t rows, positions, pairs, interleaved, inverse;
   } args = {oa_gpu_writes(gpu, launch->outputs.items[0]),
             oa_gpu_reads(gpu, x),
             oa_gpu_reads(gpu, launch->inputs.items[1]),
+            oa_gpu_reads(gpu, launch->inputs.items[2]),
             params->first_position,
             (int32_t)(oa_size(x, 0) * oa_size(x, 1)),
             (int32_t)oa_size(x, 1),

@@ -65,7 +65,7 @@ static void run_pass(oa_gpu *gpu, const oa_launch *launch, index_pass pass) {
             oa_gpu_reads(gpu, pass.source),
             oa_gpu_reads(gpu, pass.indices),
             oa_gpu_reads(gpu, pass.order),
-            oa_gpu_fault(gpu, OA_GPU_BAD_INDEX),
+            oa_gpu_bad_index(gpu, "index"),
             out->dtype,
             pass.source->dtype,
             pass.indices->dtype,

@@ -14,7 +14,7 @@ void oa_gpu_check_indices(oa_gpu *gpu, const oa_launch *launch) {
     int32_t dtype, count, limit;
   } args = {.out = oa_gpu_writes(gpu, launch->outputs.items[0]),
             .indices = oa_gpu_reads(gpu, indices),
-            .outside = oa_gpu_fault(gpu, OA_GPU_BAD_INDEX),
+            .outside = oa_gpu_bad_index(gpu, params->noun),
             .dtype = indices->dtype,
             .count = (int32_t)oa_elements(indices),
             .limit = (int32_t)params->limit};

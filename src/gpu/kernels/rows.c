@@ -53,7 +53,7 @@ static void cross_entropy(oa_gpu *gpu, const oa_launch *launch, bool backward) {
             oa_gpu_reads(gpu, inputs[1]),
             backward ? oa_gpu_reads(gpu, inputs[2]) : oa_gpu_writes(gpu, launch->outputs.items[1]),
             backward ? oa_gpu_reads(gpu, inputs[3]) : 0,
-            oa_gpu_fault(gpu, "label %d is outside [0, %d)"),
+            oa_gpu_bad_index(gpu, "label"),
             layout_of(inputs[0]),
             inputs[1]->dtype,
             params->ignored == (int32_t)params->ignored,

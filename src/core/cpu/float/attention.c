@@ -5,7 +5,7 @@
 #include "core/kernels/layers.h"
 
 enum { KEYS = 128, QUERIES = 24, QUERIES_PER_ITEM = 10 * QUERIES };
-enum { Q, K, V, MASK, OUT, STATISTICS, DY }; // inputs
+enum { Q, K, V, MASK, LENGTH, OUT, STATISTICS, DY }; // inputs
 
 typedef struct {
   const oa_launch *launch;
@@ -28,8 +28,11 @@ typedef struct {
 static attention_job job_for(const oa_launch *launch) {
   const oa_attention_params *params = launch->params.data;
   const oa_matrix *q = launch->inputs.items[Q], *k = launch->inputs.items[K];
-  return (attention_job){launch,        R(params->scale), params->causal, oa_size(q, 1), oa_size(q, 1) / oa_size(k, 1),
-                         oa_size(q, 2), oa_size(k, 2),    oa_size(q, 3)};
+  const int32_t *length = oa_cpu_input(launch, LENGTH);
+  int64_t keys = length ? *length : oa_size(k, 2);
+  return (attention_job){
+      launch, R(params->scale), params->causal, oa_size(q, 1), oa_size(q, 1) / oa_size(k, 1), oa_size(q, 2),
+      keys,   oa_size(q, 3)};
 }
 
 static size_t workspace_size(const attention_job *job) {

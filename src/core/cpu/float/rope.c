@@ -18,12 +18,13 @@ static void rotate_positions(const void *context, int64_t first, int64_t end, vo
   const oa_rope_params *params = launch->params.data;
   const oa_matrix *input = launch->inputs.items[0];
   const uint32_t *turns = oa_cpu_input(launch, 1);
+  const int32_t *offset = oa_cpu_input(launch, 2);
+  uint64_t start = (uint64_t)params->first_position + (offset ? (uint64_t)*offset : 0);
   int64_t positions = oa_size(input, 1), width = oa_size(input, 2), pairs = width / 2;
   real *cosines = scratch, *sines = cosines + pairs;
   for (int64_t position = first; position < end; position++) {
     for (int64_t i = 0; i < pairs; i++) {
-      uint64_t turn =
-          (turns[2 * i] | (uint64_t)turns[2 * i + 1] << 32) * ((uint64_t)params->first_position + (uint64_t)position);
+      uint64_t turn = (turns[2 * i] | (uint64_t)turns[2 * i + 1] << 32) * (start + (uint64_t)position);
       double angle = (double)(int64_t)turn * (0x1p-63 * M_PI);
       cosines[i] = R(cos(angle));
       sines[i] = R(params->inverse ? -sin(angle) : sin(angle));

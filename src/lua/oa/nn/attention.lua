@@ -151,15 +151,12 @@ function MultiheadAttention:forward(query, key, value, given)
     v = projectPart(self, "value", value, self.heads + self.kvHeads, self.kvHeads)
   end
   if self.rotary then
-    local offset = cache and cache:length() or 0
+    local offset = cache and cache:position() or 0
     q, k = oa.rope(q, offset, self.rotaryTheta), oa.rope(k, offset, self.rotaryTheta)
-  end
-  if cache then
-    k, v = cache:append(k, v)
   end
 
   local masking = call.mask and { mask = call.mask, causal = causal } or causal and CAUSAL or nil
-  local attended = oa.attention(q, k, v, masking)
+  local attended = cache and cache:attend(q, k, v, masking) or oa.attention(q, k, v, masking)
   return self.out_proj(attended:permute(SWAP_HEADS_AND_POSITIONS):reshape(query:shape()))
 end
 

@@ -1,62 +1,120 @@
 local oa = require "oa"
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 local state = require "oa.state"
+
+local raise = native.raise
+
+local NO_OPTIONS = {}
 
 ---The keys and values of the positions that one attention layer has seen. Its storage is made on first use.
 ---@class oa.nn.KVCache
 ---@field capacity integer the positions it can hold
----@field private used integer
+---@field private count? oa.Matrix "i32" `[1]`: the positions it holds, where a captured step can advance them
+---@field private known? integer the same, until a captured step has used the cache
 ---@field private keys? oa.Matrix `[B, Hkv, capacity, D]`
 ---@field private values? oa.Matrix
 local KVCache = {}
 KVCache.__index = KVCache
 
+---Holds the keys and values of up to `capacity` positions for one attention layer.
 ---@param capacity integer
 ---@return oa.nn.KVCache
 function KVCache.new(capacity)
   capacity = options.argument("nn.KVCache", "capacity", capacity, options.count())
-  return setmetatable({ capacity = capacity, used = 0 }, KVCache)
+  return setmetatable({ capacity = capacity, known = 0 }, KVCache)
 end
 
 ---The positions it holds.
 ---@return integer
 function KVCache:length()
-  return self.used
+  if native.isCapturing() then
+    raise "nn.KVCache: a captured step cannot read the length, which changes; use cache:position()"
+  end
+  return self.known or self.count:scalar()
+end
+
+---The position of the next token, for `oa.rope`: inside a captured step an "i32" `[1]` matrix, and otherwise a number.
+---@return integer|oa.Matrix
+function KVCache:position()
+  if not native.isCapturing() then
+    return self:length()
+  elseif not self.count then
+    native.forbidRepeat()
+    return 0
+  end
+  return self.count:copy()
 end
 
 ---Forgets all positions and keeps the storage.
 function KVCache:reset()
-  self.used = 0
+  if not self.count then
+    native.forbidRepeat()
+    return
+  end
+  self.count:fillInPlace(0)
+  self.known = self.known and not native.isCapturing() and 0 or nil
+end
+
+---@private
+---@param keys oa.Matrix `[B, Hkv, S, D]`
+function KVCache:allocate(keys)
+  local shape, device = keys:shape(), keys:device()
+  shape[3] = self.capacity
+  self.keys = state.makeOn(device, oa.empty, shape, keys:dtype()):keep()
+  self.values = state.makeOn(device, oa.empty, shape, keys:dtype()):keep()
+  self.count = state.makeOn(device, oa.zeros, { 1 }, "i32"):keep()
+  native.forbidRepeat()
 end
 
 ---Stores new positions, and returns views of all that are held.
----@param keys oa.Matrix `[B, Hkv, S, D]`
+---@private
+---@param keys oa.Matrix
 ---@param values oa.Matrix
 ---@return oa.Matrix keys
 ---@return oa.Matrix values
 function KVCache:append(keys, values)
-  local shape = keys:shape()
-  local start, stop = self.used, self.used + shape[3]
-  if keys:requiresGrad() then
-    raise "nn.KVCache: a cache passes no gradient; call the model inside oa.noGrad"
-  elseif stop > self.capacity then
-    raise(("nn.KVCache: %d positions after %d exceed the capacity of %d"):format(shape[3], start, self.capacity))
+  if not self.count then
+    self:allocate(keys)
   end
-  if not self.keys then
-    shape[3] = self.capacity
-    self.keys = state.makeOn(keys:device(), oa.empty, shape, keys:dtype())
-    self.values = state.makeOn(keys:device(), oa.empty, shape, keys:dtype())
-    self.keys:keep()
-    self.values:keep()
-  elseif shape[1] ~= #self.keys then
-    raise(("nn.KVCache: it holds a batch of %d, got a batch of %d"):format(#self.keys, shape[1]))
+  local start, added = self:length(), keys:size(2)
+  local stop = start + added
+  if stop > self.capacity then
+    raise(("nn.KVCache: %d positions after %d exceed the capacity of %d"):format(added, start, self.capacity))
   end
-  local added, held = { {}, {}, { start, stop } }, { {}, {}, { 0, stop } }
-  self.keys:assign(keys, added)
-  self.values:assign(values, added)
-  self.used = stop
+  local range, held = { {}, {}, { start, stop } }, { {}, {}, { 0, stop } }
+  self.keys:assign(keys, range)
+  self.values:assign(values, range)
+  self.count:fillInPlace(stop)
+  self.known = self.known and stop
   return self.keys:subscript(held), self.values:subscript(held)
+end
+
+---Stores the new positions' keys and values, and attends to all that are held.
+---@param q oa.Matrix `[B, H, S, D]`
+---@param k oa.Matrix `[B, Hkv, S, D]`
+---@param v oa.Matrix
+---@param given? table the options of `oa.attention`
+---@return oa.Matrix
+function KVCache:attend(q, k, v, given)
+  if k:requiresGrad() then
+    raise "nn.KVCache: a cache passes no gradient; call the model inside oa.noGrad"
+  elseif not self.count then
+    self:allocate(k)
+  elseif #k ~= #self.keys then
+    raise(("nn.KVCache: it holds a batch of %d, got a batch of %d"):format(#self.keys, #k))
+  end
+  if not native.isCapturing() then
+    local keys, values = self:append(k, v)
+    return oa.attention(q, keys, values, given)
+  end
+  self.known = nil
+  native.appendToCache(self.keys, self.values, self.count, k, v)
+  local masking = { keyLength = self.count }
+  for name, value in pairs(given or NO_OPTIONS) do
+    masking[name] = value
+  end
+  return oa.attention(q, self.keys, self.values, masking)
 end
 
 return KVCache

@@ -2,6 +2,7 @@
 
 local options = require "oa.options"
 local raise = require("oa.native").raise
+local switchMode = require("oa.native").switchMode
 local state = require "oa.state"
 local stateDict = require "oa.nn.statedict"
 local summary = require "oa.nn.summary"
@@ -143,12 +144,16 @@ end
 function Module:train(training)
   tree.checkInstance(self)
   training = options.argument("train", "the mode", training, options.boolean(true))
-  self.training = training
-  tree.walk(self, function(_, value)
+  local function switch(_, value)
     if records[value] then
+      if value.training ~= training then
+        switchMode(value)
+      end
       value.training = training
     end
-  end)
+  end
+  switch(nil, self)
+  tree.walk(self, switch)
   return self
 end
 

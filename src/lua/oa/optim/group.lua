@@ -1,8 +1,10 @@
 -- Parameters that share an optimizer's settings. Private to the library.
 
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 local state = require "oa.state"
+
+local raise = native.raise
 
 ---Its settings read as fields, and `lr` may also be assigned.
 ---@class oa.optim.Group
@@ -30,6 +32,7 @@ function metatable.__newindex(group, name, value)
   end
   group.settings.lr = options.argument("setLr", "lr", value, lrRule)
   group.rate:fillInPlace(value)
+  native.forbidRepeat() -- A replay would set this same rate again, where the next call may compute another.
 end
 
 ---@param params oa.Matrix[] at least one

@@ -4,13 +4,12 @@
 -- kernel launches of one step are those of every step.
 
 local oa = require "oa"
-local isComputed = require("oa.native").isComputed
+local native = require "oa.native"
 local newGroup = require "oa.optim.group"
 local options = require "oa.options"
-local native = require "oa.native"
 local state = require "oa.state"
 
-local hasGradient, raise = native.hasGradient, native.raise
+local hasGradient, isComputed, raise = native.hasGradient, native.isComputed, native.raise
 
 ---The matrices that an optimizer carries for one parameter, by name.
 ---@alias oa.optim.Slots table<string, oa.Matrix>
@@ -203,6 +202,7 @@ function Optimizer:loadStateDict(dict)
 
   for index, group in ipairs(self.groups) do
     group.settings = settings[index]
+    native.outdateRecordings(group.rate) -- They hold the earlier settings.
     group.lr = settings[index].lr
     for position, parameter in ipairs(group.params) do
       local saved = dict.groups[index].state[position]

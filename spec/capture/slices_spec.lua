@@ -1,0 +1,74 @@
+-- step:start and step:resume. A budget of 0 gives the thinnest slices, so nothing here depends on the clock.
+local oa = require "oa"
+local support = require "spec.capture.support"
+local freeze = require("spec.nn.support").freeze
+
+support.onEveryDevice("a step in slices", function()
+  it("gives the unsliced results from its first call on, with other work in between", function()
+    local function run(sliced)
+      local train, model = support.training()
+      local step, losses, other = oa.capture(train), {}, oa.ones { 40, 40 }
+      for index = 1, 3 do
+        local function between() assert.equal(64000, other:matmul(other):sum():scalar()) end
+        local count, loss = 2, not sliced and train(support.batch())
+        if sliced then count, loss = support.inSlices(step, between, support.batch()) end
+        assert.is_true(count > 1)
+        losses[index] = loss:scalar()
+      end
+      return { losses, freeze(model:stateDict()) }
+    end
+    assert.same(run(false), run(true))
+  end)
+
+  it("holds its arguments, and hands the results to the scope that finishes it", function()
+    local step = oa.capture(function(x) return { x * 2 + 1 }, 5 end)
+    oa.scope(function() step:start(oa.ones { 2 }) end)
+    local finished, results, plain = step:resume(math.huge)
+    assert.same({ true, { 3, 3 }, 5 }, { finished, results[1]:toTable(), plain })
+  end)
+
+  it("refuses a write into what it has yet to use, but not a new learning rate", function()
+    local train, _, optimizer = support.training()
+    local step, x, labels = oa.capture(train), support.batch()
+    support.inSlices(step, function() optimizer:setLr(0.5) end, x, labels)
+    assert.error_matches(function()
+      support.inSlices(step, function() labels:fillInPlace(1) end, x, labels)
+    end, "crossEntropy has yet to use was written between two slices")
+    assert.is_number(step(x, labels):scalar())
+  end)
+end)
+
+describe("a step in slices", function()
+  it("pauses inside one product, on any number of threads", function()
+    local threads, a = oa.threads(), oa.randN { 512, 512 }
+    finally(function() oa.setThreads(threads) end)
+    local step, turn = oa.capture(oa.matMulNt), 0
+    local count, product = support.inSlices(step, function()
+      turn = turn + 1
+      oa.setThreads(1 + turn % 3)
+      oa.matMulNt(a[{ { 0, 30 } }] + 1, a)
+    end, a, a)
+    assert.is_true(count > 2, count)
+    assert.is_true(oa.copyToHost(oa.matMulNt(a, a)) == oa.copyToHost(product))
+  end)
+
+  it("says when it is used out of turn", function()
+    local step = oa.capture(function(x) return x + 1 + 1 end)
+    assert.error_matches(function() step:resume(1) end, "call step:start")
+    step:start(oa.ones { 1 })
+    assert.error_matches(function() step:resume(-1) end, "milliseconds must be a number of at least 0")
+    assert.error_matches(function() step:start(oa.ones { 1 }) end, "not finished")
+    assert.error_matches(function() step(oa.ones { 1 }) end, "not finished")
+    assert.same({ 3 }, select(2, step:resume(math.huge)):toTable())
+  end)
+
+  it("leaks nothing when it is dropped halfway", function()
+    local before = { support.reachableObjects(), oa.memory().live }
+    do
+      local step = oa.capture((support.training()))
+      step:start(support.batch())
+      for _ = 1, 5 do assert.is_false(step:resume(0)) end
+    end
+    assert.same(before, { support.reachableObjects(), oa.memory().live })
+  end)
+end)

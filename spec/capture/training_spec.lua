@@ -1,0 +1,216 @@
+-- A captured step does to matrices exactly what the function would.
+local oa = require "oa"
+local support = require "spec.capture.support"
+local freeze = require("spec.nn.support").freeze
+local nn, optim, models = oa.nn, oa.optim, oa.models
+
+local CLASSES, IMAGES = 7, { 4, 1, 8, 8 }
+
+local function ids(shape) return (oa.rand(shape) * CLASSES):cast "i32" end
+local function languageLoss(model) return oa.crossEntropy(model(ids { 4, 9 }), ids { 4, 9 }) end
+local function imageLoss(model) return oa.crossEntropy(model(oa.randN(IMAGES)), ids { 4 }) end
+
+local function language(config)
+  config.vocabulary, config.width, config.blocks, config.dropout = CLASSES, 8, 2, 0.1
+  return { config, languageLoss }
+end
+
+local MODELS = {
+  GPT = language { context = 9, heads = 2 },
+  MoEGPT = language { context = 9, heads = 2, rotary = true },
+  Mamba = language { dState = 8 },
+  LSTM = language {},
+  CNN = { { size = 8, classes = CLASSES, widths = { 3, 4 }, hidden = { 9 }, batchNorm = true }, imageLoss },
+  VQVAE = { { hidden = 4, codes = 5, width = 3 }, function(model) return (model:loss(oa.rand(IMAGES))) end },
+}
+
+local function unchanged(fn) return fn end
+
+---Runs `scenario(wrap)` as it is and captured, which must give the very same values.
+local function assertAsEager(scenario)
+  assert.same(scenario(unchanged), scenario(oa.capture))
+end
+
+support.onEveryDevice("captured training", function()
+  for name, case in pairs(MODELS) do
+    it(("gives the eager losses and state of models.%s, with a schedule and clipping"):format(name), function()
+      local runs
+      assertAsEager(function(wrap)
+        oa.setRngSeed(1)
+        local model = models[name](case[1])
+        local optimizer, losses = optim.AdamW(model:parameters()), {}
+        runs = 0
+        local step = wrap(function()
+          runs = runs + 1
+          optimizer:zeroGrad()
+          local loss = case[2](model)
+          loss:backward()
+          optim.clipGradNorm(model:parameters(), 1)
+          optimizer:step()
+          return loss
+        end)
+        for index = 1, 5 do
+          optimizer:setLr(0.1 / index)
+          losses[index] = step()
+        end
+        return { freeze(losses), freeze(model:stateDict()), oa.rand({ 1 }):scalar() }
+      end)
+      assert.is_true(runs <= 2, runs)
+    end)
+  end
+
+  for name, settings in pairs { SGD = { momentum = 0.9, dampening = 0.1 }, RMSprop = {}, Adam = {} } do
+    it("follows " .. name .. " and records once", function()
+      assertAsEager(function(wrap)
+        local train, model = support.training(optim[name], settings)
+        local step = wrap(train)
+        for _ = 1, 4 do step(support.batch()) end
+        return freeze(model:stateDict())
+      end)
+      local step, runs = support.counted((support.training(optim[name], settings)))
+      for _ = 1, 4 do step(support.batch()) end
+      assert.equal(1, runs())
+    end)
+  end
+
+  it("accumulates gradients for an optimizer outside, and for one in another capture", function()
+    for _, both in ipairs { false, true } do
+      assertAsEager(function(wrap)
+        local _, model, optimizer = support.training()
+        local add = wrap(function(x, labels) oa.crossEntropy(model(x), labels):backward() end)
+        local update = (both and wrap or unchanged)(function()
+          optimizer:step()
+          optimizer:zeroGrad()
+        end)
+        local seen = {}
+        for index = 1, 9 do
+          add(support.batch())
+          seen[index] = model[1].weight:grad():toTable()
+          if index % 3 == 0 then update() end
+        end
+        assert.is_nil(model[1].weight:grad())
+        return { seen, freeze(model:stateDict()) }
+      end)
+    end
+  end)
+
+  it("leaves each call's gradients to those who took them", function()
+    assertAsEager(function(wrap)
+      local train, model = support.training()
+      local step, gradients = wrap(train), {}
+      for index = 1, 3 do
+        step(support.batch())
+        gradients[index] = model[4].bias:grad()
+      end
+      return freeze(gradients)
+    end)
+  end)
+
+  it("gives gradients to arguments that are leaves, and through a graph built outside", function()
+    assertAsEager(function(wrap)
+      local step = wrap(function(x) (x * x):sum():backward() end)
+      local a, b = support.leaf { 1, 2 }, support.leaf { 3, 4 }
+      for _ = 1, 3 do
+        step(a)
+        step(b)
+        step(a * b)
+      end
+      return { a:grad():toTable(), b:grad():toTable() }
+    end)
+  end)
+
+  it("follows train and eval, without recording again at each switch", function()
+    local runs
+    assertAsEager(function(wrap)
+      local _, model = support.training()
+      local seen, x = {}, support.batch()
+      runs = 0
+      local forward = wrap(function(input)
+        runs = runs + 1
+        return model(input)
+      end)
+      for index = 1, 6 do
+        model:train(index % 2 == 0)
+        seen[index] = forward(x):toTable()
+      end
+      return seen
+    end)
+    assert.equal(2, runs)
+  end)
+
+  it("follows freezing, loaded optimizer settings, a rate set inside and a seed set inside", function()
+    assertAsEager(function(wrap)
+      local train, model, optimizer = support.training()
+      local step, rate = wrap(train), 0.1
+      local scheduled = wrap(function(...)
+        optimizer:setLr(rate)
+        return train(...)
+      end)
+      local seeded = wrap(function()
+        oa.setRngSeed(3)
+        return oa.rand { 2 }
+      end)
+      local saved, draws = optimizer:stateDict(), {}
+      saved.groups[1].settings.betas = { 0.5, 0.6 }
+      for index = 1, 9 do
+        rate = rate / 2
+        model[1].weight:requiresGrad(index < 3 or index > 5)
+        if index == 8 then optimizer:loadStateDict(saved) end
+        step(support.batch())
+        scheduled(support.batch())
+        draws[index] = { seeded():toTable(), oa.rand({ 1 }):scalar() }
+      end
+      return { draws, freeze(model:stateDict()) }
+    end)
+  end)
+
+  it("follows a model that moves", function()
+    local device = oa.device()
+    assertAsEager(function(wrap)
+      local model, seen = select(2, support.training()):eval(), {}
+      local forward = wrap(function() return model[1].weight:sum() end)
+      for index, target in ipairs { device, device, "cpu", "cpu", device } do
+        model:to(target)
+        oa.noGrad(oa.scaleInPlace, model[1].weight, 2)
+        seen[index] = { forward():device(), forward():scalar() }
+      end
+      return seen
+    end)
+  end)
+
+  it("serves every decoded token from one recording", function()
+    local runs
+    local function decode(wrap)
+      oa.setRngSeed(2)
+      local layer = nn.MultiheadAttention(8, 4, { kvHeads = 2, causal = true, rotary = true })
+      local cache, seen = nn.KVCache(7), {}
+      runs = 0
+      local step = wrap(function(x)
+        runs = runs + 1
+        return oa.noGrad(layer, x, { cache = cache })
+      end)
+      for _ = 1, 2 do
+        cache:reset()
+        for _, positions in ipairs { 2, 1, 1, 2, 1 } do
+          table.insert(seen, step(oa.randN { 2, positions, 8 }):toTable())
+        end
+        assert.equal(7, cache:length())
+      end
+      local overflow = wrap == unchanged and "exceed the capacity of 7" or "is outside %[0, [78]%)"
+      assert.error_matches(function() return step(oa.randN { 2, 1, 8 }):toTable() end, overflow)
+      return seen
+    end
+    support.assertClose(decode(unchanged), decode(oa.capture), 1e-6)
+    assert.equal(3, runs) -- one that makes the cache's storage, and one for each shape
+  end)
+
+  it("takes no memory once warm", function()
+    local step, x, labels = oa.capture((support.training())), support.batch()
+    local function held()
+      for _ = 1, 5 do oa.scope(function() step(x, labels) end) end
+      local memory = oa.memory()
+      return memory.live + memory.cached
+    end
+    assert.equal(held(), held())
+  end)
+end)

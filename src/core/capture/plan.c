@@ -1,0 +1,160 @@
+// Makes a recording quick to replay. Nothing here changes a result by so much as a bit.
+#include "core/capture/recording.h"
+#include "core/kernels/layers.h"
+
+static void link_view(oa_recording *recording, oa_slot_view *view) {
+  if (view->slot >= 0) view->matrix.storage = &recording->slots.items[view->slot].proxy;
+}
+
+void oa_link_steps(oa_recording *recording) {
+  oa_slot *slots = recording->slots.items;
+  for (int i = 0; i < recording->slots.count; i++) {
+    slots[i].first_use = slots[i].last_use = -1;
+    slots[i].writes = 0;
+  }
+  for (int index = 0; index < recording->steps.count; index++) {
+    oa_step *step = recording->steps.items[index];
+    for (int i = 0; i < step->operand_count; i++) {
+      link_view(recording, &step->operands[i]);
+      if (step->operands[i].slot < 0) continue;
+      oa_slot *slot = &slots[step->operands[i].slot];
+      if (slot->first_use < 0) slot->first_use = index;
+      slot->last_use = index;
+      slot->writes += i < step->launch.outputs.count;
+    }
+  }
+}
+
+static bool launches(const oa_step *step, oa_kernel kernel) {
+  return step->kind == OA_LAUNCH && step->launch.kernel == kernel;
+}
+
+static bool same_elements(const oa_matrix *a, const oa_matrix *b) {
+  return a->dtype == b->dtype && a->offset == b->offset && oa_elements(a) == oa_elements(b) && oa_is_dense(a) &&
+         oa_is_dense(b);
+}
+
+// A function of one operand, applied to a product that nothing else reads, becomes that product's activation.
+static bool fuse_activation(oa_recording *recording, int index) {
+  oa_step *product = recording->steps.items[index - 1], *map = recording->steps.items[index];
+  if (!product || !launches(product, oa_kernel_gemm) || !launches(map, oa_kernel_map)) return false;
+  oa_gemm_params *gemm = (oa_gemm_params *)product->launch.params.data;
+  const oa_map_params *params = map->launch.params.data;
+  oa_slot_view *sums = &product->operands[0], *out = &map->operands[0], *input = &map->operands[1];
+  const oa_slot *between = &recording->slots.items[sums->slot];
+  bool unary = map->operands[2].slot < 0 && map->operands[3].slot < 0 && params->constants[1].type == OA_NIL &&
+               params->constants[2].type == OA_NIL;
+  bool unseen = between->role == OA_TEMPORARY && between->first_use == index - 1 && between->last_use == index;
+  if (gemm->activation != oa_formula_copy || !unary || input->slot != sums->slot || !unseen ||
+      recording->slots.items[out->slot].first_use != index || map->writing || oa_is_half(sums->matrix.dtype) ||
+      !same_elements(&sums->matrix, &input->matrix) || !same_elements(&sums->matrix, &out->matrix)) {
+    return false;
+  }
+  gemm->activation = params->formula;
+  sums->slot = out->slot;
+  return true;
+}
+
+// What is uploaded and never changed need not be uploaded again.
+static bool keep_constant(oa_context *ctx, oa_recording *recording, int index) {
+  const oa_step *step = recording->steps.items[index];
+  oa_slot *slot = &recording->slots.items[step->operands[0].slot];
+  if (step->kind != OA_UPLOAD || slot->role != OA_TEMPORARY || slot->writes > 1) return false;
+  oa_device *device = slot->proxy.device;
+  oa_storage *storage = oa_storage_new(ctx, device, step->launch.params.size);
+  if (!storage) return false;
+  device->backend->upload(ctx, storage, 0, step->launch.params.data, step->launch.params.size);
+  oa_slot_pin(slot, storage);
+  oa_storage_release(storage);
+  return true;
+}
+
+static void remove_needless_steps(oa_context *ctx, oa_recording *recording) {
+  oa_step **steps = recording->steps.items;
+  for (int index = 0; index < recording->steps.count && !oa_failed(ctx); index++) {
+    if (!keep_constant(ctx, recording, index) && !(index > 0 && fuse_activation(recording, index))) continue;
+    oa_return_memory(ctx, steps[index], steps[index]->bytes);
+    steps[index] = NULL;
+  }
+  int kept = 0;
+  for (int index = 0; index < recording->steps.count; index++) {
+    if (steps[index]) steps[kept++] = steps[index];
+  }
+  recording->steps.count = kept;
+  oa_link_steps(recording);
+}
+
+// The free buffers, the last freed on top: it is the likeliest to be in the cache still.
+typedef struct {
+  int *items;
+  int count;
+} buffer_stack;
+
+// Of those that are large enough the smallest, or else a new one.
+static int take_buffer(oa_context *ctx, oa_recording *recording, buffer_stack *spare, const oa_storage *need) {
+  int best = -1;
+  for (int i = spare->count - 1; i >= 0; i--) {
+    const oa_buffer *buffer = &recording->buffers.items[spare->items[i]];
+    bool fits = buffer->device == need->device && buffer->bytes >= need->capacity && buffer->bytes / 4 < need->capacity;
+    if (fits && (best < 0 || buffer->bytes < recording->buffers.items[spare->items[best]].bytes)) best = i;
+  }
+  if (best >= 0) {
+    int taken = spare->items[best];
+    memmove(spare->items + best, spare->items + best + 1, (size_t)(--spare->count - best) * sizeof(int));
+    return taken;
+  }
+  if (!OA_MAKE_ROOM(ctx, recording->buffers)) return -1;
+  recording->buffers.items[recording->buffers.count] = (oa_buffer){need->device, need->capacity, NULL};
+  return recording->buffers.count++;
+}
+
+// The temporary that a map reads for the last time and may overwrite as it goes, or NULL.
+static oa_slot *overwritable_input(const oa_recording *recording, int index) {
+  const oa_step *step = recording->steps.items[index];
+  const oa_matrix *out = &step->operands[0].matrix;
+  for (int i = 1; launches(step, oa_kernel_map) && i < step->operand_count; i++) {
+    if (step->operands[i].slot < 0) continue;
+    oa_slot *slot = &recording->slots.items[step->operands[i].slot];
+    bool suits = slot->role == OA_TEMPORARY && slot->last_use == index && slot->buffer >= 0 &&
+                 slot->proxy.capacity >= out->storage->capacity;
+    for (int j = 1; j < step->operand_count; j++) {
+      if (step->operands[j].slot == step->operands[i].slot)
+        suits = suits && same_elements(&step->operands[j].matrix, out);
+    }
+    if (suits) return slot;
+  }
+  return NULL;
+}
+
+static oa_slot *temporary_of(const oa_recording *recording, const oa_slot_view *view) {
+  oa_slot *slot = view->slot < 0 ? NULL : &recording->slots.items[view->slot];
+  return slot && slot->role == OA_TEMPORARY ? slot : NULL;
+}
+
+static void assign_buffers(oa_context *ctx, oa_recording *recording) {
+  buffer_stack spare = {oa_scratch(ctx, (size_t)recording->slots.count, sizeof(int)), 0};
+  bool *holds_buffer = oa_scratch(ctx, (size_t)recording->slots.count, sizeof(bool));
+  for (int i = 0; i < recording->slots.count; i++) recording->slots.items[i].buffer = -1;
+  for (int index = 0; index < recording->steps.count && !oa_failed(ctx); index++) {
+    const oa_step *step = recording->steps.items[index];
+    for (int i = 0; i < step->operand_count; i++) {
+      oa_slot *slot = temporary_of(recording, &step->operands[i]);
+      if (!slot || slot->buffer >= 0) continue;
+      const oa_slot *overwritten = i == 0 ? overwritable_input(recording, index) : NULL;
+      if (overwritten) holds_buffer[overwritten - recording->slots.items] = false;
+      slot->buffer = overwritten ? overwritten->buffer : take_buffer(ctx, recording, &spare, &slot->proxy);
+      holds_buffer[step->operands[i].slot] = slot->buffer >= 0;
+    }
+    for (int i = 0; i < step->operand_count; i++) {
+      const oa_slot *slot = temporary_of(recording, &step->operands[i]);
+      if (!slot || slot->last_use != index || !holds_buffer[step->operands[i].slot]) continue;
+      holds_buffer[step->operands[i].slot] = false;
+      spare.items[spare.count++] = slot->buffer;
+    }
+  }
+}
+
+void oa_plan(oa_context *ctx, oa_recording *recording) {
+  remove_needless_steps(ctx, recording);
+  assign_buffers(ctx, recording);
+}

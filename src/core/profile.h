@@ -1,0 +1,26 @@
+// Times launches, by op and kernel.
+#ifndef OA_PROFILE_H
+#define OA_PROFILE_H
+
+#include "core/device.h"
+
+enum { OA_PROFILE_ROWS = 512 };
+
+typedef struct {
+  const char *op;
+  oa_kernel kernel;
+  int64_t calls;
+  double seconds, flops, bytes;
+} oa_profile_row;
+
+struct oa_profile {
+  int count;
+  oa_profile_row rows[OA_PROFILE_ROWS];
+};
+
+// Runs the launch to its end, and adds it to `ctx->profile`.
+void oa_profile_launch(oa_context *ctx, oa_device *device, const oa_launch *launch);
+
+const char *oa_kernel_name(oa_kernel kernel);
+
+#endif

@@ -1,0 +1,277 @@
+// The private functions behind oa/capture.lua. An entry is a userdata with a call's signature and its recording.
+#include "core/capture/capture.h"
+
+#include "lua/signature.h"
+
+static const char ENTRY_TYPE[] = "oa.Recording";
+
+typedef struct {
+  oa_recording *recording; // NULL once it cannot be replayed again
+  uint64_t serial;         // which is then still known
+  bool running;
+  oa_lua_signature signature; // its arrays follow in the same block
+} entry;
+
+static void end_replay(oa_context *ctx, entry *e) {
+  if (e->running) oa_replay_end(ctx, e->recording);
+  e->running = false;
+}
+
+static void discard(oa_context *ctx, entry *e) {
+  end_replay(ctx, e);
+  oa_recording_free(ctx, e->recording);
+  e->recording = NULL;
+}
+
+static int finalize(lua_State *L) {
+  oa_context *ctx = oa_lua_context(L);
+  if (!ctx) return 0;
+  oa_frame enclosing = oa_enter(ctx, "capture");
+  discard(ctx, luaL_checkudata(L, 1, ENTRY_TYPE));
+  oa_leave(ctx, enclosing);
+  return 0;
+}
+
+// Once more after a collection, if memory ran out.
+static void begin_replay(lua_State *L, entry *e, bool may_retry) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_frame enclosing = oa_enter(ctx, "capture");
+  end_replay(ctx, e); // an error in the Lua code around it may have left one
+  oa_replay_begin(ctx, e->recording, e->signature.matrices);
+  oa_leave(ctx, enclosing);
+  if (may_retry && ctx->status == OA_OUT_OF_MEMORY && oa_lua_can_collect(L)) {
+    oa_clear_error(ctx);
+    oa_lua_collect(L);
+    begin_replay(L, e, false);
+    return;
+  }
+  e->running = true;
+  if (oa_failed(ctx)) end_replay(ctx, e);
+}
+
+static entry *entry_at(lua_State *L, int list, lua_Integer position) {
+  lua_rawgeti(L, list, position);
+  entry *e = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  return e;
+}
+
+// beginReplay(entries, ...) gives the entry whose replay it began, nil if none fits, or false if the function must
+// simply be called: within another recording, and where anomalies are detected.
+static int find_and_begin(lua_State *L) {
+  oa_frame enclosing = oa_lua_enter(L, "capture");
+  oa_context *ctx = oa_lua_context(L);
+  oa_leave(ctx, enclosing);
+  if (ctx->recorder || ctx->detect_anomaly) {
+    lua_pushboolean(L, false);
+    return 1;
+  }
+  int last = lua_gettop(L);
+  entry *e;
+  for (lua_Integer position = 1; (e = entry_at(L, 1, position)); position++) {
+    if (!e->recording || !oa_recording_is_repeatable(ctx, e->recording) ||
+        !oa_lua_match_signature(L, 2, last, &e->signature) || !oa_replay_fits(e->recording, e->signature.matrices)) {
+      continue;
+    }
+    begin_replay(L, e, true);
+    oa_lua_check(L);
+    lua_rawgeti(L, 1, position);
+    return 1;
+  }
+  return 0;
+}
+
+static entry *push_entry(lua_State *L, int first, int last) {
+  oa_lua_signature signature = oa_lua_measure_signature(L, first, last);
+  entry *e = lua_newuserdatauv(L, sizeof *e + (size_t)signature.matrix_count * sizeof(oa_matrix *) + signature.size, 1);
+  signature.matrices = (oa_matrix **)(e + 1);
+  signature.bytes = (char *)(signature.matrices + signature.matrix_count);
+  *e = (entry){.signature = signature};
+  luaL_setmetatable(L, ENTRY_TYPE);
+  lua_newtable(L);
+  oa_lua_write_signature(L, first, last, &e->signature, lua_gettop(L));
+  lua_setiuservalue(L, -2, 1);
+  return e;
+}
+
+// Frees the recordings that are of no more use, and returns the position of this call's last such one, or 0.
+static lua_Integer find_spent(lua_State *L, int list, int first, int last) {
+  oa_context *ctx = oa_lua_context(L);
+  lua_Integer found = 0;
+  entry *e;
+  for (lua_Integer position = 1; (e = entry_at(L, list, position)); position++) {
+    if (e->recording && !oa_recording_is_repeatable(ctx, e->recording)) discard(ctx, e);
+    if (!found && !e->recording && oa_lua_match_signature(L, first, last, &e->signature)) found = position;
+  }
+  return found;
+}
+
+// A collection shows which matrices outlive the call.
+static void end_recording(lua_State *L, uint64_t earlier) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_frame enclosing = oa_enter(ctx, "capture");
+  oa_recording_rewind_gradients(ctx);
+  if (!oa_failed(ctx) && oa_recording_is_repeatable(ctx, ctx->recorder)) oa_lua_collect(L);
+  oa_recording_end(ctx, earlier);
+  oa_leave(ctx, enclosing);
+}
+
+// record(entries, body, ...) records body(...) and begins the first replay. It gives the new entry, and the position of
+// one that it supersedes or 0. If `body` raises, what it did until then is carried out, as it would have been.
+static int record(lua_State *L) {
+  oa_context *ctx = oa_lua_context(L);
+  int last = lua_gettop(L);
+  luaL_checkstack(L, last + LUA_MINSTACK, NULL);
+  lua_Integer spent = find_spent(L, 1, 3, last);
+  uint64_t earlier = spent ? entry_at(L, 1, spent)->serial : 0;
+  entry *e = push_entry(L, 3, last);
+  oa_frame enclosing = oa_enter(ctx, "capture");
+  if (OA_CHECK(ctx, !ctx->recorder, "a recording is already being made")) e->recording = oa_recording_begin(ctx);
+  oa_leave(ctx, enclosing);
+  oa_lua_check(L);
+  e->serial = oa_recording_serial(e->recording);
+  for (int i = 0; i < e->signature.matrix_count; i++) oa_retain(e->signature.matrices[i]);
+  for (int index = 2; index <= last; index++) lua_pushvalue(L, index);
+  bool raised = lua_pcall(L, last - 2, 0, 0) != LUA_OK;
+  if (raised) oa_forbid_repeat(ctx);
+  end_recording(L, earlier);
+  begin_replay(L, e, !oa_failed(ctx));
+  for (int i = 0; i < e->signature.matrix_count; i++) oa_release(ctx, e->signature.matrices[i]);
+  if (raised) {
+    oa_replay_run(ctx, e->recording);
+    discard(ctx, e);
+    oa_clear_error(ctx);
+    return lua_error(L);
+  }
+  if (oa_failed(ctx)) discard(ctx, e);
+  oa_lua_check(L);
+  lua_pushinteger(L, spent);
+  return 2;
+}
+
+static entry *check_running(lua_State *L) {
+  entry *e = luaL_checkudata(L, 1, ENTRY_TYPE);
+  luaL_argcheck(L, e->running && oa_lua_context(L), 1, "no replay has begun");
+  return e;
+}
+
+static int push_results(lua_State *L, entry *e) {
+  oa_context *ctx = oa_lua_context(L);
+  end_replay(ctx, e);
+  oa_lua_check(L);
+  int count = oa_recording_result_count(e->recording);
+  luaL_checkstack(L, count + LUA_MINSTACK, "capture: too many results");
+  for (int i = 0; i < count; i++) {
+    oa_lua_handle *handle = oa_lua_new_handle(L);
+    oa_matrix *result = oa_replay_take_result(e->recording, i);
+    oa_lua_fill_handle(L, handle, result);
+    oa_release(ctx, result);
+  }
+  if (!oa_recording_is_repeatable(ctx, e->recording)) discard(ctx, e);
+  return count;
+}
+
+// finishReplay(entry) runs what is left, and gives the matrices among the results.
+static int finish_replay(lua_State *L) {
+  entry *e = check_running(L);
+  oa_replay_run(oa_lua_context(L), e->recording);
+  return push_results(L, e);
+}
+
+static int watch_replay(lua_State *L) {
+  oa_replay_watch(check_running(L)->recording);
+  return 0;
+}
+
+// resumeReplay(entry, seconds) says whether nothing is left to run.
+static int resume_replay(lua_State *L) {
+  entry *e = check_running(L);
+  double seconds = luaL_checknumber(L, 2);
+  oa_context *ctx = oa_lua_context(L);
+  oa_frame enclosing = oa_enter(ctx, "resume");
+  bool finished = oa_replay_run_for(ctx, e->recording, seconds);
+  oa_leave(ctx, enclosing);
+  if (oa_failed(ctx)) end_replay(ctx, e);
+  oa_lua_check(L);
+  lua_pushboolean(L, finished);
+  return 1;
+}
+
+static int is_running(lua_State *L) {
+  lua_pushboolean(L, ((const entry *)luaL_checkudata(L, 1, ENTRY_TYPE))->running);
+  return 1;
+}
+
+// The matrix or quantized weights in the first argument, while recording; otherwise NULL.
+static oa_matrix *recordable(lua_State *L) {
+  const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
+  return handle && oa_lua_context(L)->recorder ? handle->matrix : NULL;
+}
+
+// These two give nothing for any other value.
+static int add_argument(lua_State *L) {
+  oa_matrix *argument = recordable(L);
+  if (!argument) return 0;
+  oa_lua_push_matrix(L, oa_recording_add_argument(oa_lua_context(L), argument));
+  return 1;
+}
+
+static int add_result(lua_State *L) {
+  const oa_matrix *result = recordable(L);
+  if (!result) return 0;
+  oa_recording_add_result(oa_lua_context(L), result);
+  lua_pushinteger(L, oa_recording_result_count(oa_lua_context(L)->recorder));
+  return 1;
+}
+
+static int is_capturing(lua_State *L) {
+  lua_pushboolean(L, oa_lua_context(L) && oa_lua_context(L)->recorder);
+  return 1;
+}
+
+static int forbid_repeat(lua_State *L) {
+  oa_forbid_repeat(oa_lua_context(L));
+  return 0;
+}
+
+static int outdate_recordings(lua_State *L) {
+  oa_outdate_recordings_of(oa_lua_context(L), oa_lua_check_matrix(L, 1));
+  return 0;
+}
+
+// switchMode(module) notes a change between training and evaluation. A change back restores the hash, and with it the
+// recordings that were made before.
+static int switch_mode(lua_State *L) {
+  uint64_t hash = (uintptr_t)lua_topointer(L, 1);
+  for (int round = 0; round < 3; round++) hash = (hash ^ hash >> 32) * UINT64_C(0x9E3779B97F4A7C15);
+  oa_lua_state_of(L)->evaluating ^= hash;
+  return 0;
+}
+
+void oa_lua_add_capture_functions(lua_State *L) {
+  static const luaL_Reg plain[] = {
+      {"beginReplay", find_and_begin},
+      {"record", record},
+      {"finishReplay", finish_replay},
+      {"watchReplay", watch_replay},
+      {"resumeReplay", resume_replay},
+      {"isRunning", is_running},
+      {"isCapturing", is_capturing},
+      {"switchMode", switch_mode},
+      {NULL, NULL},
+  };
+  static const luaL_Reg guarded[] = {
+      {"addArgument", add_argument},
+      {"addResult", add_result},
+      {"forbidRepeat", forbid_repeat},
+      {"outdateRecordings", outdate_recordings},
+      {NULL, NULL},
+  };
+  oa_lua_set_plain_functions(L, plain);
+  oa_lua_set_functions(L, guarded);
+  luaL_newmetatable(L, ENTRY_TYPE);
+  oa_lua_set_plain_functions(L, (luaL_Reg[]){{"__gc", finalize}, {NULL, NULL}});
+  lua_pushboolean(L, false);
+  lua_setfield(L, -2, "__metatable");
+  lua_pop(L, 1);
+}

@@ -1,0 +1,221 @@
+-- oa.capture: keeps a function's recordings, and carries its arguments and results across them.
+
+local native = require "oa.native"
+local options = require "oa.options"
+
+local beginReplay, finishReplay, raise = native.beginReplay, native.finishReplay, native.raise
+
+local MOST_RECORDINGS = 16
+
+---A recording with the signature of its call.
+---@class oa.capture.Entry
+
+---Makes a call's results from the matrices among them.
+---@alias oa.capture.Rebuilder fun(...: oa.Matrix): ...
+
+---A function whose kernel launches are recorded and replayed. Call it as the function, or run it in slices.
+---@class oa.Step
+---@field package fn function|table
+---@field package entries oa.capture.Entry[] the newest first
+---@field package rebuilders table<oa.capture.Entry, oa.capture.Rebuilder> for results that are not just matrices
+---@field package pending? oa.capture.Entry what `start` began
+---@field package finished? table the results, if `start` had to call the function itself
+local Step = {}
+Step.__index = Step
+
+---Puts a stand-in in the place of each matrix, in the order of the signature, and lists what to put back.
+---@param holder table
+---@param key any
+---@param swaps table[]
+---@param standIns table<oa.Matrix, true>
+local function swapInStandIns(holder, key, swaps, standIns)
+  local value = holder[key]
+  if standIns[value] then -- Its table is among the arguments twice, which the next call's may not be.
+    native.forbidRepeat()
+  end
+  local standIn = native.addArgument(value)
+  if standIn and not standIns[value] then
+    holder[key], standIns[standIn] = standIn, true
+    swaps[#swaps + 1] = { holder, key, value, standIn }
+  elseif options.isPlainTable(value) then
+    for inner in next, value do
+      swapInStandIns(value, inner, swaps, standIns)
+    end
+  end
+end
+
+---@param swaps table[]
+local function swapBack(swaps)
+  for index = #swaps, 1, -1 do
+    local holder, key, original, standIn = table.unpack(table.remove(swaps, index))
+    if rawequal(holder[key], standIn) then
+      holder[key] = original
+    end
+  end
+end
+
+---The position of a matrix among those that a replay gives.
+local Position = {}
+
+---A copy of the value in which each matrix, also inside plain tables, has been replaced.
+---@param value any
+---@param replace fun(value: any): any
+---@param copies table<table, table>
+---@return any
+local function copyReplacing(value, replace, copies)
+  if not options.isPlainTable(value) then
+    return replace(value)
+  elseif not copies[value] then
+    local copy = {}
+    copies[value] = copy
+    for key, inner in next, value do
+      copy[key] = copyReplacing(inner, replace, copies)
+    end
+  end
+  return copies[value]
+end
+
+---Tells the recording its results.
+---@param results table from `table.pack`
+---@return oa.capture.Rebuilder? rebuilder nil if they are just matrices
+local function addResults(results)
+  local flat = true
+  local template = {}
+  for index = 1, results.n do
+    template[index] = copyReplacing(results[index], function(value)
+      local position = native.addResult(value)
+      return position and setmetatable({ position }, Position) or value
+    end, {})
+    flat = flat and getmetatable(template[index]) == Position
+  end
+  local count = results.n
+  return not flat and function(...)
+    local matrices = { ... }
+    return table.unpack(copyReplacing(template, function(value)
+      return getmetatable(value) == Position and matrices[value[1]] or value
+    end, {}), 1, count)
+  end or nil
+end
+
+---Records a call, and begins its first replay.
+---@param step oa.Step
+---@param ... any
+---@return oa.capture.Entry
+local function record(step, ...)
+  local swaps, rebuilder = {}, nil
+  local recorded, entry, superseded = pcall(native.record, step.entries, function(...)
+    local arguments, standIns = table.pack(...), {}
+    for index = 1, arguments.n do
+      swapInStandIns(arguments, index, swaps, standIns)
+    end
+    rebuilder = addResults(table.pack(step.fn(table.unpack(arguments, 1, arguments.n))))
+    swapBack(swaps)
+  end, ...)
+  if not recorded then
+    swapBack(swaps)
+    error(entry, 0)
+  end
+  if superseded > 0 or #step.entries == MOST_RECORDINGS then
+    step.rebuilders[table.remove(step.entries, superseded > 0 and superseded or MOST_RECORDINGS)] = nil
+  end
+  table.insert(step.entries, 1, entry)
+  step.rebuilders[entry] = rebuilder
+  return entry
+end
+
+---@param step oa.Step
+---@param entry oa.capture.Entry
+---@return any ...
+local function finish(step, entry)
+  local rebuild = step.rebuilders[entry]
+  if rebuild then
+    return rebuild(finishReplay(entry))
+  end
+  return finishReplay(entry)
+end
+
+---@param step oa.Step
+local function expectIdle(step)
+  if step.finished or native.isRunning(step.pending) then
+    raise "capture: the step that start began is not finished; call resume until it returns true"
+  end
+  step.pending = nil -- It failed.
+end
+
+---@param ... any
+---@return any ...
+function Step:__call(...)
+  if self.pending or self.finished then
+    expectIdle(self)
+  end
+  local entry = beginReplay(self.entries, ...)
+  if entry == false then
+    return self.fn(...)
+  end
+  return finish(self, entry or record(self, ...))
+end
+
+---@param receiver any
+---@param method string
+local function checkSlicing(receiver, method)
+  if getmetatable(receiver) ~= Step then
+    raise(("%s: call it with a colon, as in step:%s(...)"):format(method, method))
+  elseif native.isCapturing() then
+    raise(method .. ": a step cannot run in slices inside oa.capture")
+  end
+end
+
+---Begins a call with these arguments, for `resume` to carry out.
+---@param ... any
+function Step:start(...)
+  checkSlicing(self, "start")
+  if self.pending or self.finished then
+    expectIdle(self)
+  end
+  local entry = beginReplay(self.entries, ...)
+  if entry == false then
+    self.finished = table.pack(self.fn(...))
+  else
+    self.pending = entry or record(self, ...)
+    native.watchReplay(self.pending)
+  end
+end
+
+local budgetRule = options.kind("a number of at least 0", function(x) return type(x) == "number" and x >= 0 end)()
+
+---Works on the call that `start` began for about that long. Returns false, or true and the results.
+---@param milliseconds number
+---@return boolean finished
+---@return any ...
+function Step:resume(milliseconds)
+  checkSlicing(self, "resume")
+  options.argument("resume", "the time in milliseconds", milliseconds, budgetRule)
+  local entry, results = self.pending, self.finished
+  if results then
+    self.finished = nil
+    return true, table.unpack(results, 1, results.n)
+  elseif not entry or not native.isRunning(entry) then
+    return raise "resume: no step is under way; call step:start(...) first"
+  elseif not native.resumeReplay(entry, milliseconds / 1000) then
+    return false
+  end
+  self.pending = nil
+  return true, finish(self, entry)
+end
+
+---@return string
+function Step:__tostring()
+  return "captured " .. tostring(self.fn)
+end
+
+---Makes a callable that records the kernel launches of `fn` and then replays them without running Lua.
+---@param fn function|table any callable
+---@return oa.Step|function
+local function capture(fn)
+  if not native.isCallable(fn) then
+    raise("capture: expected a function, got " .. options.show(fn))
+  end
+  return setmetatable({ fn = fn, entries = {}, rebuilders = {} }, Step)
+end
+
+return { capture = capture }
