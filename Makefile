@@ -68,9 +68,10 @@ bench: $(PYTHON_INSTALLED)
 DIST := $(BUILD)/dist/oa-lua
 dist:
 	$(PACKAGES) install $(BUILD_PACKAGES)
-	$(MAKE) BUILD=$(BUILD)/dist/objects RELOCATABLE=1 all
+	$(MAKE) BUILD=$(BUILD)/dist/objects RELOCATABLE=1 $(BUILD)/dist/objects/oa-lua
 	rm -rf $(DIST)
-	mkdir -p $(DIST)
+	mkdir -p $(DIST)/lib
+	cp -t $(DIST)/lib $$(ldd $(BUILD)/dist/objects/oa-lua | awk '/=>/ && $$1 !~ /^lib[cm]\.so/ { print $$3 }')
 	cp $(BUILD)/dist/objects/oa-lua src/tools/check_gpu.sh $(DIST)
 	tar -c --exclude=__pycache__ README.md docs examples bench spec/conformance spec/support.lua | tar -x -C $(DIST)
 	tar -czf $(DIST).tar.gz -C $(dir $(DIST)) $(notdir $(DIST))

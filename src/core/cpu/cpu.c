@@ -26,8 +26,10 @@ typedef struct {
 static instruction_set choose_instruction_set(void) {
   const instruction_set sets[] = {
     {"baseline", oa_cpu_kernels_f32_baseline, true},
-#if defined(__x86_64__)
+#if defined(OA_HAS_avx2)
     {"avx2", oa_cpu_kernels_f32_avx2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")},
+#endif
+#if defined(OA_HAS_avx512)
     {"avx512", oa_cpu_kernels_f32_avx512,
      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")},
 #endif
