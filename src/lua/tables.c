@@ -46,6 +46,9 @@ static void read_nested(lua_State *L, void *elements, int64_t first, const oa_sh
             " on axis %d differs",
             OA_TEXT(*shape), first, axis);
   }
+  // Rows may be one shared table, so there can be far more of them than memory could hold.
+  const char *stop_reason = ctx->host.should_stop ? ctx->host.should_stop(ctx->host.data) : NULL;
+  if (stop_reason) oa_fail_stopped(ctx, stop_reason);
   oa_lua_check(L);
   refuse_stray_keys(L, shape->size[axis]);
   if (axis == shape->rank - 1) {

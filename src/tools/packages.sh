@@ -56,6 +56,10 @@ probe_group() {
       need lua-busted has_lua_module busted
       need lua-socket has_lua_module socket
       ;;
+    install-test)
+      need lua5.4 command -v lua5.4
+      need luarocks command -v luarocks
+      ;;
     lint)
       need clang-format command -v clang-format
       need clang-tidy command -v clang-tidy
