@@ -51,34 +51,4 @@ describe("data.loader", function()
     assertFails(function() oa.loadCheckpoint(path, { loader = shorter }) end, "rows = 9, not 10")
     assertFails(function() oa.loadCheckpoint(path, { loader = shuffled }) end, "shuffle = true, not false")
   end)
-
-  it("makes 10 steps, a new process and 10 more equal 20, with dropout, Adam and a schedule", function()
-    local script = [[
-      local oa = require "oa"
-      local nn, optim = oa.nn, oa.optim
-      local path, resume, last = %q, %s, %d
-      if not resume then oa.setRngSeed(5) end
-      local model = nn.Sequential { nn.Embedding(50, 8), nn.Dropout(0.3), nn.Linear(8, 7) }
-      local optimizer, schedule = optim.Adam(model:parameters()), optim.cosineSchedule(0.1, 20, { warmup = 3 })
-      local loader = oa.data.loader({ oa.arange(50), oa.arange(50) %% 7 }, 8, { shuffle = true })
-      local run = { model = model, optimizer = optimizer, loader = loader }
-      for step = (resume and oa.loadCheckpoint(path, run).step or 0) + 1, last do
-        local inputs, targets = loader:next()
-        optimizer:setLr(schedule(step))
-        optimizer:zeroGrad()
-        oa.crossEntropy(model(inputs), targets):backward()
-        optimizer:step()
-      end
-      run.step = last
-      oa.saveCheckpoint(path, run)
-    ]]
-    local path = support.temporaryFolder() .. "/run.safetensors"
-    local function train(resume, last)
-      assert.same({ "", true, 0 }, { support.runLua(script:format(path, resume, last)) })
-      return support.readFile(path)
-    end
-    local straight = train(false, 20)
-    assert.is_true(straight ~= train(false, 10))
-    assert.is_true(straight == train(true, 20))
-  end)
 end)

@@ -106,7 +106,7 @@ describe("a checkpoint", function()
     assertFails(function() oa.loadCheckpoint(path) end, path, 'version "2"')
   end)
 
-  it("resumes bit for bit in a new process, with dropout, random batches, AdamW and a schedule", function()
+  it("resumes bit for bit in a new process, with dropout, shuffling, AdamW and a schedule", function()
     local script = [[
       local oa = require "oa"
       local nn, optim = oa.nn, oa.optim
@@ -115,15 +115,17 @@ describe("a checkpoint", function()
       local model = nn.Sequential { nn.Embedding(50, 8), nn.Dropout(0.3), nn.Linear(8, 50) }
       local optimizer = optim.AdamW(model:parameters())
       local schedule = optim.cosineSchedule(0.1, 20, { warmup = 3 })
-      local done = resume and oa.loadCheckpoint(path, { model = model, optimizer = optimizer }).step or 0
-      for step = done + 1, last do
-        local inputs, targets = oa.data.randomWindows(oa.arange(50), 4, 5)
+      local loader = oa.data.loader({ oa.data.windows(oa.arange(49), 16, 3)() }, 3, { shuffle = true })
+      local run = { model = model, optimizer = optimizer, loader = loader }
+      for step = (resume and oa.loadCheckpoint(path, run).step or 0) + 1, last do
+        local inputs, targets = loader:next()
         optimizer:setLr(schedule(step))
         optimizer:zeroGrad()
         oa.crossEntropy(model(inputs), targets):backward()
         optimizer:step()
       end
-      oa.saveCheckpoint(path, { model = model, optimizer = optimizer, step = last })
+      run.step = last
+      oa.saveCheckpoint(path, run)
     ]]
     local function train(resume, last)
       assert.same({ "", true, 0 }, { support.runLua(script:format(path, resume, last)) })
