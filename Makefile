@@ -36,7 +36,7 @@ include $(FIRST_RULES) $(filter-out $(FIRST_RULES),$(sort $(wildcard src/tools/*
 # The flags depend on what is installed, so the build that follows an installation is a fresh make.
 define install_and_build
 $(PACKAGES) install $(BUILD_PACKAGES) $(1)
-+$(MAKE) all
++$(MAKE) all $(2)
 endef
 
 DEMO_STEPS ?= 1500
@@ -48,7 +48,7 @@ demo:
 	$(BINARY) examples/sample.lua --checkpoint $(BUILD)/demo.safetensors
 
 test:
-	$(call install_and_build,test $(if $(filter 1,$(VULKAN)),vulkan-test))
+	$(call install_and_build,test luajit game $(if $(filter 1,$(VULKAN)),vulkan-test),luajit game)
 	$(BINARY) spec/run.lua $(SPECS)
 
 SEEDS ?= 1

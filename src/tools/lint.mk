@@ -6,7 +6,7 @@ LINT_CHECKS := lint-format lint-luacheck lint-types lint-warnings lint-tidy
 .PHONY: lint $(LINT_CHECKS)
 
 lint:
-	$(PACKAGES) install $(BUILD_PACKAGES) lint mpi
+	$(PACKAGES) install $(BUILD_PACKAGES) lint mpi game
 	$(MAKE) --keep-going $(LINT_CHECKS)
 	echo "Lint found nothing."
 

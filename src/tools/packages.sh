@@ -51,6 +51,11 @@ probe_group() {
       need libopenmpi-dev has_library ompi-c
       need openmpi-bin command -v mpirun
       ;;
+    luajit)
+      need libluajit-5.1-dev has_library luajit
+      need luajit command -v luajit
+      ;;
+    game) need libsdl2-dev has_library sdl2 ;;
     demo) need fortunes test -e "${FORTUNES:-/usr/share/games/fortunes}/wisdom" ;;
     test)
       need lua-busted has_lua_module busted
