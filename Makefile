@@ -2,7 +2,7 @@
 # make demo       trains a small GPT for about a minute and prints a sample
 # make test       runs the specs
 # make lint       checks format, warnings and types
-# make bench      times training steps beside PyTorch
+# make bench      times training steps beside PyTorch, and a language model beside llama.cpp
 # make test-big   checks the operators at large odd sizes against PyTorch
 # make dist       bundles a relocatable binary with the examples, the cases and the benchmarks
 #
@@ -64,6 +64,7 @@ test-big: $(PYTHON_INSTALLED)
 bench: $(PYTHON_INSTALLED)
 	$(call install_and_build)
 	$(BINARY) bench/run.lua --python '$(PYTHON)' $(ARGS)
+	$(if $(ARGS),,$(MAKE) bench-llama)
 
 DIST := $(BUILD)/dist/oa-lua
 dist:
