@@ -79,6 +79,12 @@ static int memory(lua_State *L) {
   return 1;
 }
 
+// emptyCache() returns the CPU's unused buffers to the system, after work whose sizes will not recur.
+static int empty_cache(lua_State *L) {
+  oa_storage_empty_cache(oa_lua_context(L)->cpu);
+  return 0;
+}
+
 static int rng_state(lua_State *L) {
   oa_generator generator = oa_lua_context(L)->generator;
   lua_pushinteger(L, (lua_Integer)generator.key);
@@ -170,6 +176,7 @@ void oa_lua_add_runtime_functions(lua_State *L) {
       {"threads", threads},
       {"memory", memory},
       {"setMatmulPrecision", set_matmul_precision},
+      {"emptyCache", empty_cache},
       {"rngState", rng_state},
       {"setRngState", set_rng_state},
       {"moveTo", move_to},
