@@ -94,7 +94,7 @@ end
 ---Restores the objects and the random generator, and returns the plain values. A failure changes nothing.
 ---Without objects it only reads the plain values.
 ---@param path string
----@param objects? table<string, oa.Stateful>
+---@param objects? table<string, table> models, optimizers and whatever else has `loadStateDict`
 ---@return table<string, any> values
 function checkpoint.loadCheckpoint(path, objects)
   if objects == nil then
