@@ -46,10 +46,16 @@ describe("restricted mode", function()
       assert(oa.customOp and tostring(nn.LayerNorm(2)(oa.ones { 1, 2 })))]],
     ["more garbage than fits at once"] = [[
       for _ = 1, 30 do local _, _ = oa.zeros { 1 << 20 }, ("x"):rep(1 << 10):rep(1 << 12) end]],
+    ["many small matrices beside a nearly full heap"] = [[
+      local ballast, x = {}, oa.ones { 1 }
+      for i = 1, 28 do ballast[i] = ("x"):rep(1 << 10):rep(1 << 10) end
+      for _ = 1, 1e5 do local _ = x + x end]],
   })
+  each("names", "error", "script:1: bad argument #1 to 'find'", { ["the script's line"] = "('x'):find()" })
 
   each("refuses", "error", "not available in restricted mode", {
     ["private modules"] = "require 'oa.native'",
+    ["a file that the library would read"] = "nn.LoRA.load(nn.Linear(1, 1), 'adapters.safetensors')",
     ["finalizers"] = "setmetatable({}, { __gc = print })",
     ["finalizers on the library's objects"] = [[
       getmetatable(nn.ReLU()).__gc = print
@@ -118,7 +124,15 @@ describe("restricted mode", function()
 end)
 
 describe("restricted mode's own", function()
-  local strings, tables = require "oa.restricted.strings", require "oa.restricted.tables"
+  local function guarded(library, guards)
+    local functions = {}
+    for name, guard in pairs(guards) do
+      functions[name] = function(...) return (guard(...) or library[name])(...) end
+    end
+    return functions
+  end
+  local strings = guarded(string, require "oa.restricted.strings")
+  local tables = guarded(table, require "oa.restricted.tables")
 
   local function pick(choices) return choices[math.random(#choices)] end
   local function randomText(pieces, most)
@@ -135,8 +149,8 @@ describe("restricted mode's own", function()
   it("patterns match as Lua's do", function()
     math.randomseed(1)
     local letters = { "a", "a", "b", "1", " ", "(", ")", "]", "^", "$", "-", "\0" }
-    local items = { "a", "b", ".", "%a", "%D", "%s", "[ab]", "[^a]", "[]a-b]", "[%]%-]", "%(", "]", "$", "^", "\0", "a*",
-      ".-", "%w+", "b?", "[^1]*", "()", "(a*)", "(.(%a?))", "(.)%1", "%b()", "%baa", "%f[%w]", "%f[%z]", "*" }
+    local items = { "a", "b", ".", "%a", "%D", "%s", "[ab]", "[^a]", "[]a-b]", "[%]%-]", "%(", "]", "$", "^", "\0",
+      "a*", ".-", "%w+", "b?", "[^1]*", "()", "(a*)", "(.(%a?))", "(.)%1", "%b()", "%baa", "%f[%w]", "%f[%z]", "*" }
     local replacements = { "", "<%0>", "%1%%", { a = "A", [1] = 2.5 }, function(first) return first == "a" and 7 end }
     local slow = ("\1?"):rep(20) -- matches nothing, but looks too costly for Lua's own matcher
     for _ = 1, 500 do

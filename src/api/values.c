@@ -46,7 +46,7 @@ static oa_value from_list(oa_context *ctx, oa_any list, int depth) {
   int named = 0;
   for (size_t i = 0; i < list.count; i++) named += list.items[i].name != NULL;
   oa_value result = oa_new_table(ctx, (int)list.count - named, named);
-  for (int item = 0, field = 0; !oa_failed(ctx) && (size_t)(item + field) < list.count;) {
+  for (int item = 0, field = 0; !oa_failed(ctx) && item + field < (int)list.count;) {
     const oa_any *next = &list.items[item + field];
     oa_value value = from_any(ctx, *next, depth + 1);
     if (next->name) {

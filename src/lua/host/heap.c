@@ -36,9 +36,23 @@ static void drop_spares(oa_lua_heap *heap) {
   }
 }
 
+static size_t limit_of(const oa_lua_heap *heap) {
+  return heap->options.heap_limit ? heap->options.heap_limit : heap->options.memory_limit;
+}
+
+// When an allocation fails, Lua collects but runs no finalizer, so dropped matrices would still fill the heap. In its
+// upper half the binding's next call therefore collects, every so often.
+static void note_taken(oa_lua_heap *heap, size_t bytes) {
+  size_t limit = limit_of(heap);
+  heap->live += bytes;
+  if (limit == 0 || heap->live < limit / 2 || (heap->taken += bytes) < limit / 16 || !heap->collect_at) return;
+  heap->taken = 0;
+  *heap->collect_at = 0;
+}
+
 static void *take_new(oa_lua_heap *heap, size_t bytes) {
   const oa_options *options = &heap->options;
-  size_t limit = options->heap_limit ? options->heap_limit : options->memory_limit;
+  size_t limit = limit_of(heap);
   if (limit > 0 && bytes > limit - heap->live - heap->spare) drop_spares(heap);
   if (limit > 0 && bytes > limit - heap->live) return NULL;
   return options->allocate ? options->allocate(options->user, bytes, alignof(max_align_t)) : malloc(bytes);
@@ -68,7 +82,7 @@ static void *reallocate(void *data, void *old, size_t old_size, size_t new_size)
   void *block = NULL;
   if (new_size > 0) {
     if (bytes < new_size || !((block = take_spare(heap, bytes)) || (block = take_new(heap, bytes)))) return NULL;
-    heap->live += bytes;
+    note_taken(heap, bytes);
     if (old) memcpy(block, old, old_size < new_size ? old_size : new_size);
   }
   if (old) release(heap, old, rounded(old_size));

@@ -12,6 +12,8 @@ typedef struct {
   oa_options options;
   oa_engine *engine;  // for hooks, which cannot afford to look it up
   size_t live, spare; // bytes
+  size_t *collect_at; // the binding's
+  size_t taken;       // bytes, since the binding was last asked to collect
   void *spare_blocks[OA_HEAP_CLASSES];
   bool owned; // by the state, and so freed with its last block
 } oa_lua_heap;

@@ -41,6 +41,28 @@ static int is_overdue(lua_State *L) {
   return 1;
 }
 
+// Where the guard offers no substitute, Lua's own function runs in this very frame, so that its errors read as ever.
+static int call_guarded(lua_State *L) {
+  int count = lua_gettop(L);
+  luaL_checkstack(L, count + LUA_MINSTACK, NULL);
+  lua_pushvalue(L, lua_upvalueindex(2));
+  for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
+  lua_call(L, count, 1);
+  if (!lua_toboolean(L, -1)) {
+    lua_pop(L, 1);
+    return lua_tocfunction(L, lua_upvalueindex(1))(L);
+  }
+  lua_insert(L, 1);
+  lua_call(L, count, LUA_MULTRET);
+  return lua_gettop(L);
+}
+
+// guarded(original, guard), where the original is a C function without upvalues.
+static int make_guarded(lua_State *L) {
+  lua_pushcclosure(L, call_guarded, 2);
+  return 1;
+}
+
 static void open_computing_libraries(lua_State *L) {
   static const luaL_Reg libraries[] = {
       {LUA_GNAME, luaopen_base},        {LUA_COLIBNAME, luaopen_coroutine}, {LUA_MATHLIBNAME, luaopen_math},
@@ -55,8 +77,9 @@ static void restrict_state(lua_State *L) {
   lua_call(L, 0, 1);
   lua_insert(L, -2);
   lua_pushcfunction(L, is_overdue);
+  lua_pushcfunction(L, make_guarded);
   lua_pushinteger(L, (lua_Integer)oa_lua_heap_of(L)->options.memory_limit);
-  lua_call(L, 3, 1);
+  lua_call(L, 4, 1);
   lua_rawseti(L, LUA_REGISTRYINDEX, LUA_RIDX_GLOBALS);
 }
 
@@ -69,6 +92,8 @@ static int prepare_state(lua_State *L) {
   if (mode == OA_LUA_RESTRICTED) lua_sethook(L, watch_deadline, LUA_MASKCALL | LUA_MASKCOUNT, INSTRUCTIONS_PER_CHECK);
   if (oa_lua_attach(L, lua_touserdata(L, 1)) != OA_SUCCESS) return lua_error(L);
   heap->engine = oa_lua_engine(L);
+  oa_lua_push_upvalues(L);
+  heap->collect_at = &((oa_lua_state *)lua_touserdata(L, -OA_LUA_UPVALUES))->collect_at;
 
   (mode == OA_LUA_RESTRICTED ? open_computing_libraries : luaL_openlibs)(L);
   if (heap->options.log) lua_register(L, "print", print_to_log);

@@ -21,6 +21,9 @@ local NATIVES = {
   ["oa.native.files"] = { serialize = true, deserialize = true },
 }
 
+---Sees the arguments of one of Lua's functions, and may return another function to take the call.
+---@alias oa.restricted.Guard fun(...: any): function|false|nil
+
 ---@param what string
 local function refuse(what) native.raise(what .. " is not available in restricted mode") end
 
@@ -68,25 +71,25 @@ end
 ---@param most integer elements
 local function guardStretching(most)
   local expand = native.expand
-  local function guarded(...)
+  local function bounded(...)
     local view = expand(...)
     if view:size() > most then refuse "a view with more elements than the memory limit has bytes" end
     return view
   end
-  for _, owner in ipairs { oa, native, native.ops, native.methods } do owner.expand = guarded end
+  for _, owner in ipairs { oa, native, native.ops, native.methods } do owner.expand = bounded end
 end
 
----Lua calls no hook in a finalizer, nor in what runs between a hook's error and the protected call that catches it:
----message handlers, and the `__close` methods of a coroutine that the error ended.
+---Lua calls no hook in a finalizer.
+---@type oa.restricted.Guard
+local function refuseFinalizer(_, metatable)
+  if type(metatable) == "table" and rawget(metatable, "__gc") ~= nil then refuse "__gc" end
+end
+
+---Nor does it between a hook's error and the protected call that catches it: in message handlers, and in the `__close`
+---methods of a coroutine that the error ended.
 ---@param expired fun(): boolean
-local function guardHooks(expired)
-  local setmetatable, xpcall = setmetatable, xpcall
-
-  function _G.setmetatable(object, metatable)
-    if type(metatable) == "table" and rawget(metatable, "__gc") ~= nil then refuse "__gc" end
-    return setmetatable(object, metatable)
-  end
-
+local function guardErrorHandling(expired)
+  local xpcall = xpcall
   function _G.xpcall(fn, handler, ...)
     if type(handler) ~= "function" then return xpcall(fn, handler) end
     return xpcall(fn, function(problem)
@@ -146,15 +149,21 @@ end
 
 ---@param preload table<string, function>
 ---@param expired fun(): boolean whether the deadline has passed
+---@param guarded fun(original: function, guard: oa.restricted.Guard): function
 ---@param memoryLimit integer 0 for none
 ---@return table globals
-return function(preload, expired, memoryLimit)
+return function(preload, expired, guarded, memoryLimit)
   guardNatives(preload)
   guardDevices()
   if memoryLimit > 0 then guardStretching(memoryLimit) end
-  guardHooks(expired)
-  copyInto(string, require "oa.restricted.strings")
-  copyInto(table, require "oa.restricted.tables")
+  guardErrorHandling(expired)
+  for library, guards in pairs {
+    [_G] = { setmetatable = refuseFinalizer },
+    [string] = require "oa.restricted.strings",
+    [table] = require "oa.restricted.tables",
+  } do
+    for name, guard in pairs(guards) do library[name] = guarded(library[name], guard) end
+  end
   _G.string.dump, _G.dofile, _G.loadfile = nil, nil, nil
 
   local globals = scriptGlobals()

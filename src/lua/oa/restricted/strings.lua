@@ -1,34 +1,32 @@
--- The string functions that could run for ever inside one call, where no hook stops them. Lua's own still take every
--- call that is sure to be short.
+-- Guards for the string functions that could run for ever inside one call, where no hook stops them.
 
 local compile = require "oa.restricted.matcher"
 
-local find, gmatch, gsub, match = string.find, string.gmatch, string.gsub, string.match
-local rep, sub = string.rep, string.sub
+local find, gsub, sub = string.find, string.gsub, string.sub
 
 local MOST_STEPS = 1e6
 local PROBE_BYTES = 16
 
-local strings = {}
+local slow = {}
 
 ---@param value any
 ---@return string?
 local function toText(value) return (type(value) == "string" or type(value) == "number") and tostring(value) or nil end
 
----Whether Lua's own function must end soon: by a generous bound on its backtracking, or because it will refuse.
+---Whether Lua's own function could take long, by a generous bound on its backtracking. A call that it refuses cannot.
 ---@param subject any
 ---@param pattern any
 ---@param init? any
 ---@param replacement? any
 ---@return boolean
-local function isShort(subject, pattern, init, replacement)
+local function mayBeLong(subject, pattern, init, replacement)
   subject, pattern = toText(subject), toText(pattern)
-  if not (subject and pattern and math.tointeger(tonumber(init or 1) or 0.5)) then return true end
+  if not (subject and pattern and math.tointeger(tonumber(init or 1) or 0.5)) then return false end
   local _, scans = gsub(pattern, "[*+-]", "")
   local _, comparisons = gsub(pattern, "%%[b%d]", "")
   local _, choices = gsub(pattern, "%?", "")
   local length = #pattern + #(toText(replacement) or "")
-  return (#subject + 1) ^ (1 + scans + comparisons) * 2 ^ choices * length <= MOST_STEPS
+  return (#subject + 1) ^ (1 + scans + comparisons) * 2 ^ choices * length > MOST_STEPS
 end
 
 ---@param subject string
@@ -85,8 +83,7 @@ local function findText(subject, text, at)
   return nil
 end
 
-function strings.find(subject, pattern, init, plain)
-  if isShort(subject, pattern, init) then return find(subject, pattern, init, plain) end
+function slow.find(subject, pattern, init, plain)
   subject, pattern = tostring(subject), tostring(pattern)
   if plain or not find(pattern, "[$^*+?.(%[%%-]") then return findText(subject, pattern, startOf(subject, init)) end
   local first, after, captures = matches(subject, pattern, startOf(subject, init), true)()
@@ -94,14 +91,12 @@ function strings.find(subject, pattern, init, plain)
   return nil
 end
 
-function strings.match(subject, pattern, init)
-  if isShort(subject, pattern, init) then return match(subject, pattern, init) end
+function slow.match(subject, pattern, init)
   subject = tostring(subject)
   return valuesOf(subject, matches(subject, tostring(pattern), startOf(subject, init), true)())
 end
 
-function strings.gmatch(subject, pattern, init)
-  if isShort(subject, pattern, init) then return gmatch(subject, pattern, init) end
+function slow.gmatch(subject, pattern, init)
   subject = tostring(subject)
   local nextMatch = matches(subject, tostring(pattern), startOf(subject, init), false)
   return function() return valuesOf(subject, nextMatch()) end
@@ -127,11 +122,7 @@ local function replace(replacement, whole, ...)
   return toText(result or whole) or error("invalid replacement value (a " .. type(result) .. ")", 0)
 end
 
-function strings.gsub(subject, pattern, replacement, most)
-  local usable = toText(replacement) or type(replacement) == "table" or type(replacement) == "function"
-  if not usable or isShort(subject, pattern, most, replacement) then
-    return gsub(subject, pattern, replacement, most)
-  end
+function slow.gsub(subject, pattern, replacement, most)
   subject, most = tostring(subject), tonumber(most) or math.huge
   local pieces, count, copied = {}, 0, 1
   for first, after, captures in matches(subject, tostring(pattern), 1, true) do
@@ -144,10 +135,16 @@ function strings.gsub(subject, pattern, replacement, most)
   return table.concat(pieces) .. sub(subject, copied), count
 end
 
----Lua's own copies nothing `count` times.
-function strings.rep(text, count, separator)
-  if text == "" and (separator or "") == "" and tonumber(count) then count = 0 end
-  return rep(text, count, separator)
-end
+local function nothing() return "" end
 
-return strings
+---@type table<string, oa.restricted.Guard>
+return {
+  find = function(subject, pattern, init) return mayBeLong(subject, pattern, init) and slow.find end,
+  match = function(subject, pattern, init) return mayBeLong(subject, pattern, init) and slow.match end,
+  gmatch = function(subject, pattern, init) return mayBeLong(subject, pattern, init) and slow.gmatch end,
+  gsub = function(subject, pattern, replacement, most)
+    local usable = toText(replacement) or type(replacement) == "table" or type(replacement) == "function"
+    return usable and mayBeLong(subject, pattern, most, replacement) and slow.gsub
+  end,
+  rep = function(text, count, separator) return text == "" and (separator or "") == "" and count and nothing end,
+}
