@@ -17,6 +17,7 @@ has_library() { pkg-config --exists "$1"; }
 has_header() { echo "#include <$1>" | ${CC:-cc} -E -; }
 # shellcheck disable=SC2086 # the name may be a pattern
 has_vulkan_file() { ls /usr/share/vulkan/$1; }
+has_fuzzer() { ls "$(clang -print-runtime-dir)"/libclang_rt.fuzzer*; }
 has_lua_module() { [ -e "/usr/share/lua/5.4/$1.lua" ] || [ -e "/usr/local/share/lua/5.4/$1.lua" ]; }
 
 probe_group() {
@@ -64,6 +65,9 @@ probe_group() {
     install-test)
       need lua5.4 command -v lua5.4
       need luarocks command -v luarocks
+    fuzz)
+      need clang command -v clang
+      need libclang-rt-dev has_fuzzer
       ;;
     lint)
       need clang-format command -v clang-format
