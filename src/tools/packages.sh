@@ -57,6 +57,10 @@ probe_group() {
       need luajit command -v luajit
       ;;
     game) need libsdl2-dev has_library sdl2 ;;
+    arm64)
+      need crossbuild-essential-arm64 command -v aarch64-linux-gnu-gcc
+      need qemu-user command -v qemu-aarch64
+      ;;
     demo) need fortunes test -e "${FORTUNES:-/usr/share/games/fortunes}/wisdom" ;;
     test)
       need lua-busted has_lua_module busted
