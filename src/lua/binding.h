@@ -6,23 +6,27 @@
 #include "lua/compat.h"
 
 typedef struct oa_lua_handle oa_lua_handle;
+typedef struct oa_lua_thread oa_lua_thread;
 
 // One per `lua_State`, shared by its coroutines.
 typedef struct {
   oa_context *ctx;            // NULL once Lua has finalized it
   size_t collect_at;          // live matrix bytes at which the next call runs Lua's collector
   uint64_t evaluating;        // a hash of the modules that are in evaluation mode
+  unsigned handles_made;      // wraps around
   bool ran_out;               // whether the last error that was raised is a lack of memory
   lua_State *differentiating; // the coroutine whose backward pass is innermost
   lua_State *idle;            // a coroutine that never runs, and so may be used at any time
+  const lua_State *main;      // NULL until `main_thread` is known
+  oa_lua_thread *main_thread; // its record, if any, which spares most calls a look-up
 } oa_lua_state;
 
 // The modes and open scopes of one coroutine.
-typedef struct {
+struct oa_lua_thread {
   bool recording, detecting;
   int depth;
   oa_lua_handle *scoped; // handles that the open scopes will release, innermost first
-} oa_lua_thread;
+};
 
 // The userdata behind a matrix.
 struct oa_lua_handle {

@@ -7,9 +7,18 @@ oa_lua_handle *oa_lua_to_handle(lua_State *L, int index) {
   return handle && lua_rawlen(L, index) == sizeof *handle && handle->state == oa_lua_state_of(L) ? handle : NULL;
 }
 
+// Lua counts what it has just finalized as live, so in a loop of calls each of its pauses would be longer than the
+// last. Charging it for the headers behind each handle keeps the garbage small enough to stay in cache.
+static void pace_collector(lua_State *L, oa_lua_state *state) {
+  enum { HANDLES = 32, KIB = 6 };
+  if (++state->handles_made % HANDLES == 0 && oa_lua_can_collect(L)) (lua_gc)(L, LUA_GCSTEP, KIB); // not the macro
+}
+
 oa_lua_handle *oa_lua_new_handle(lua_State *L) {
+  oa_lua_state *state = oa_lua_state_of(L);
+  pace_collector(L, state);
   oa_lua_handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
-  *handle = (oa_lua_handle){.state = oa_lua_state_of(L)};
+  *handle = (oa_lua_handle){.state = state};
   return handle;
 }
 

@@ -4,10 +4,13 @@
 #include "lua/compat.h"
 
 oa_lua_thread *oa_lua_find_thread(lua_State *L) {
-  lua_pushthread(L);
+  oa_lua_state *state = oa_lua_state_of(L);
+  if (L == state->main) return state->main_thread;
+  bool is_main = lua_pushthread(L);
   lua_rawget(L, OA_LUA_THREADS);
   oa_lua_thread *thread = lua_touserdata(L, -1);
   lua_pop(L, 1);
+  if (is_main) state->main = L, state->main_thread = thread;
   return thread;
 }
 
@@ -37,6 +40,7 @@ static oa_lua_thread *running_thread(lua_State *L) {
   *thread = (oa_lua_thread){.recording = true};
   set_metamethod(L, "oa.Thread", "__gc", abandon_scopes);
   lua_rawset(L, OA_LUA_THREADS);
+  oa_lua_state_of(L)->main = NULL;
   return thread;
 }
 

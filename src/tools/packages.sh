@@ -69,6 +69,7 @@ probe_group() {
     install-test)
       need lua5.4 command -v lua5.4
       need luarocks command -v luarocks
+      ;;
     fuzz)
       need clang command -v clang
       need libclang-rt-dev has_fuzzer
