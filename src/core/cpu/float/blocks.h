@@ -57,23 +57,14 @@ typedef struct {
   const uint8_t *row[GROUP];
 } weight_group;
 
-// The rows from `first` on. The last one of the matrix stands in for those beyond it.
-FUNCTION weight_group group_from(const quantized_job *job, oa_quantization format, int64_t first) {
+// The rows `first`, `first + step` and so on. The last one of the matrix stands in for those beyond it.
+FUNCTION weight_group group_from(const quantized_job *job, oa_quantization format, int64_t first, int64_t step) {
   weight_group group;
 #pragma GCC unroll 8
   for (int i = 0; i < GROUP; i++) {
-    group.row[i] = job->weights + oa_min(first + i, job->outputs - 1) * job->blocks * oa_block_bytes(format);
+    group.row[i] = job->weights + oa_min(first + i * step, job->outputs - 1) * job->blocks * oa_block_bytes(format);
   }
   return group;
-}
-
-// The processor's own prefetching does not follow so many short rows. Called for each offset of a row, this fetches
-// the group that starts at `start`, in the order of memory.
-FUNCTION void prefetch_group(oa_quantization format, const uint8_t *start, int64_t offset) {
-#pragma GCC unroll 8
-  for (int64_t line = 0; line < GROUP * oa_block_bytes(format); line += OA_CPU_ALIGNMENT) {
-    __builtin_prefetch(start + GROUP * offset + line);
-  }
 }
 
 // The one formula by which a block's integer sums enter the result.
@@ -81,27 +72,6 @@ FUNCTION group_floats add_block(oa_quantization format, group_floats total, grou
                                 const rounded_block *x) {
   if (format == OA_Q4) sums -= x->excess;
   return total + __builtin_convertvector(sums, group_floats) * (scales * x->scale);
-}
-
-// These two skip the columns that the result does not have.
-FUNCTION void store_group(const quantized_job *job, int64_t row, int64_t column, group_floats totals) {
-  float *y = job->y + row * job->outputs;
-  if (column + GROUP <= job->outputs) {
-    memcpy(y + column, &totals, sizeof totals);
-  } else {
-    for (int64_t i = column; i < job->outputs; i++) y[i] = totals[i - column];
-  }
-}
-
-FUNCTION group_floats load_group(const quantized_job *job, int64_t row, int64_t column) {
-  const float *y = job->y + row * job->outputs;
-  group_floats totals = {0};
-  if (column + GROUP <= job->outputs) {
-    memcpy(&totals, y + column, sizeof totals);
-  } else {
-    for (int64_t i = column; i < job->outputs; i++) totals[i - column] = y[i];
-  }
-  return totals;
 }
 
 // Each instruction set has `group_scales` and `group_sums`, for the blocks that start `offset` bytes into the rows.
@@ -119,52 +89,41 @@ FUNCTION group_floats group_scales(const weight_group *group, int64_t offset) {
   return _mm256_cvtph_ps(_mm_unpacklo_epi64(front, back));
 }
 
-// Lane i of quads[j] gets the bytes [4 j, 4 j + 4) of the 16 at `offset` in row i.
-FUNCTION void transpose_quads(__m256i *quads, const weight_group *group, int64_t offset) {
-  __m256i two[4];
-#pragma GCC unroll 4
-  for (int i = 0; i < 4; i++) {
-    two[i] = _mm256_loadu2_m128i((const void *)(group->row[i + 4] + offset), (const void *)(group->row[i] + offset));
-  }
-  __m256i front[] = {_mm256_unpacklo_epi32(two[0], two[1]), _mm256_unpacklo_epi32(two[2], two[3])};
-  __m256i back[] = {_mm256_unpackhi_epi32(two[0], two[1]), _mm256_unpackhi_epi32(two[2], two[3])};
-  quads[0] = _mm256_unpacklo_epi64(front[0], front[1]);
-  quads[1] = _mm256_unpackhi_epi64(front[0], front[1]);
-  quads[2] = _mm256_unpacklo_epi64(back[0], back[1]);
-  quads[3] = _mm256_unpackhi_epi64(back[0], back[1]);
+// The 16 bytes at `offset` in row i, and then those in row i + 4.
+FUNCTION __m256i load_two(const weight_group *group, int i, int64_t offset) {
+  return _mm256_loadu2_m128i((const void *)(group->row[i + 4] + offset), (const void *)(group->row[i] + offset));
 }
 
-// Lane i of quads[j] gets the codes [4 j, 4 j + 4) of row i's block, a byte each.
-FUNCTION void transpose_q4(__m256i *quads, const weight_group *group, int64_t offset) {
-  transpose_quads(quads, group, offset + OA_BLOCK_SCALE_BYTES);
-#pragma GCC unroll 4
-  for (int j = 0; j < 4; j++) {
-    quads[j + 4] = _mm256_srli_epi16(quads[j], 4) & _mm256_set1_epi8(15);
-    quads[j] &= _mm256_set1_epi8(15);
-  }
-}
+FUNCTION __m256i low_nibbles(__m256i bytes) { return bytes & _mm256_set1_epi8(15); }
+FUNCTION __m256i high_nibbles(__m256i bytes) { return low_nibbles(_mm256_srli_epi16(bytes, 4)); }
 
-// The four bytes at `4 * step` of the codes, in every lane.
-FUNCTION __m256i broadcast_step(const rounded_block *x, int step) {
-  int32_t four;
-  memcpy(&four, x->codes + sizeof four * step, sizeof four);
-  return _mm256_set1_epi32(four);
+// Products of q4 add up in 16 bits, as half a block comes to at most 16 * 15 * 127; those of q8 need 32.
+FUNCTION __m256i add_sums(oa_quantization format, __m256i a, __m256i b) {
+  return format == OA_Q8 ? _mm256_add_epi32(a, b) : _mm256_add_epi16(a, b);
 }
 
 FUNCTION __m256i add_pairs(__m256i halves) { return _mm256_madd_epi16(halves, _mm256_set1_epi16(1)); }
 
-// Half a block of q4 sums to at most 16 * 15 * 127, which fits 16 bits.
-FUNCTION __m256i q4_sums(const weight_group *group, int64_t offset, const rounded_block *x) {
-  __m256i quads[LENGTH / 4], halves = _mm256_setzero_si256();
-  transpose_q4(quads, group, offset);
-#pragma GCC unroll 8
-  for (int j = 0; j < LENGTH / 4; j++) {
-    halves = _mm256_add_epi16(halves, _mm256_maddubs_epi16(quads[j], broadcast_step(x, j)));
-  }
-  return add_pairs(halves);
+// In each half of the result, lane i is the sum of the lanes in that half of four[i].
+FUNCTION __m256i add_across(oa_quantization format, const __m256i *four) {
+  __m256i front = add_sums(format, _mm256_unpacklo_epi32(four[0], four[1]), _mm256_unpackhi_epi32(four[0], four[1]));
+  __m256i back = add_sums(format, _mm256_unpacklo_epi32(four[2], four[3]), _mm256_unpackhi_epi32(four[2], four[3]));
+  return add_sums(format, _mm256_unpacklo_epi64(front, back), _mm256_unpackhi_epi64(front, back));
 }
 
-// One factor must be unsigned, so the weights' signs move to x. Only the sums are transposed.
+FUNCTION __m256i q4_sums(const weight_group *group, int64_t offset, const rounded_block *x) {
+  __m256i front = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)x->codes));
+  __m256i back = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(x->codes + HALF))), sums[4];
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; i++) {
+    __m256i codes = load_two(group, i, offset + OA_BLOCK_SCALE_BYTES);
+    sums[i] = add_sums(OA_Q4, _mm256_maddubs_epi16(low_nibbles(codes), front),
+                       _mm256_maddubs_epi16(high_nibbles(codes), back));
+  }
+  return add_pairs(add_across(OA_Q4, sums));
+}
+
+// One factor must be unsigned, so the weights' signs move to x.
 FUNCTION __m256i q8_sums(const weight_group *group, int64_t offset, const rounded_block *x) {
   __m256i sums[GROUP], values = _mm256_loadu_si256((const void *)x->codes);
 #pragma GCC unroll 8
@@ -172,18 +131,8 @@ FUNCTION __m256i q8_sums(const weight_group *group, int64_t offset, const rounde
     __m256i codes = _mm256_lddqu_si256((const void *)(group->row[i] + offset + OA_BLOCK_SCALE_BYTES));
     sums[i] = add_pairs(_mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(values, codes)));
   }
-#pragma GCC unroll 4
-  for (int i = 0; i < GROUP; i += 2) {
-    sums[i] =
-        _mm256_add_epi32(_mm256_unpacklo_epi32(sums[i], sums[i + 1]), _mm256_unpackhi_epi32(sums[i], sums[i + 1]));
-  }
-#pragma GCC unroll 2
-  for (int i = 0; i < GROUP; i += 4) {
-    sums[i] =
-        _mm256_add_epi32(_mm256_unpacklo_epi64(sums[i], sums[i + 2]), _mm256_unpackhi_epi64(sums[i], sums[i + 2]));
-  }
-  return _mm256_add_epi32(_mm256_blend_epi32(sums[0], sums[4], 0xF0),
-                          _mm256_permute2x128_si256(sums[0], sums[4], 0x21));
+  __m256i front = add_across(OA_Q8, sums), back = add_across(OA_Q8, sums + 4);
+  return _mm256_add_epi32(_mm256_blend_epi32(front, back, 0xF0), _mm256_permute2x128_si256(front, back, 0x21));
 }
 
 FUNCTION group_integers group_sums(oa_quantization format, const weight_group *group, int64_t offset,

@@ -18,6 +18,29 @@ FUNCTION int steps_of(oa_quantization format) { return format == OA_Q8 ? LENGTH 
 // For each block, a panel has TILE_GROUPS vectors for every step, and then as many of scales.
 FUNCTION int vectors_per_block(oa_quantization format) { return (steps_of(format) + 1) * TILE_GROUPS; }
 
+// Lane i of quads[j] gets the bytes [4 j, 4 j + 4) of the 16 at `offset` in row i.
+FUNCTION void transpose_quads(__m256i *quads, const weight_group *group, int64_t offset) {
+  __m256i two[4];
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; i++) two[i] = load_two(group, i, offset);
+  __m256i front[] = {_mm256_unpacklo_epi32(two[0], two[1]), _mm256_unpacklo_epi32(two[2], two[3])};
+  __m256i back[] = {_mm256_unpackhi_epi32(two[0], two[1]), _mm256_unpackhi_epi32(two[2], two[3])};
+  quads[0] = _mm256_unpacklo_epi64(front[0], front[1]);
+  quads[1] = _mm256_unpackhi_epi64(front[0], front[1]);
+  quads[2] = _mm256_unpacklo_epi64(back[0], back[1]);
+  quads[3] = _mm256_unpackhi_epi64(back[0], back[1]);
+}
+
+// Lane i of quads[j] gets the codes [4 j, 4 j + 4) of row i's block, a byte each.
+FUNCTION void transpose_q4(__m256i *quads, const weight_group *group, int64_t offset) {
+  transpose_quads(quads, group, offset + OA_BLOCK_SCALE_BYTES);
+#pragma GCC unroll 4
+  for (int j = 0; j < 4; j++) {
+    quads[j + 4] = high_nibbles(quads[j]);
+    quads[j] = low_nibbles(quads[j]);
+  }
+}
+
 // Lane i of steps[j] gets the codes 2 j and 2 j + 1 of row i's block, in 16 bits each.
 FUNCTION void transpose_q8(__m256i *steps, const weight_group *group, int64_t offset) {
   const __m256i middle_swapped =
@@ -33,6 +56,36 @@ FUNCTION void transpose_q8(__m256i *steps, const weight_group *group, int64_t of
   }
 }
 
+// The processor's own prefetching does not follow so many short rows. Called for each offset of a row, this fetches
+// the group that starts at `start`, in the order of memory.
+FUNCTION void prefetch_group(oa_quantization format, const uint8_t *start, int64_t offset) {
+#pragma GCC unroll 8
+  for (int64_t line = 0; line < GROUP * oa_block_bytes(format); line += OA_CPU_ALIGNMENT) {
+    __builtin_prefetch(start + GROUP * offset + line);
+  }
+}
+
+// These two skip the columns that the result does not have.
+FUNCTION void store_group(const quantized_job *job, int64_t row, int64_t column, group_floats totals) {
+  float *y = job->y + row * job->outputs;
+  if (column + GROUP <= job->outputs) {
+    memcpy(y + column, &totals, sizeof totals);
+  } else {
+    for (int64_t i = column; i < job->outputs; i++) y[i] = totals[i - column];
+  }
+}
+
+FUNCTION group_floats load_group(const quantized_job *job, int64_t row, int64_t column) {
+  const float *y = job->y + row * job->outputs;
+  group_floats totals = {0};
+  if (column + GROUP <= job->outputs) {
+    memcpy(&totals, y + column, sizeof totals);
+  } else {
+    for (int64_t i = column; i < job->outputs; i++) totals[i - column] = y[i];
+  }
+  return totals;
+}
+
 typedef struct {
   __m256i *vectors;
   int64_t column, first_block, end_block;
@@ -40,7 +93,7 @@ typedef struct {
 
 FUNCTION void unpack(const quantized_job *job, const oa_quantization format, const panel *p) {
   for (int g = 0; g < TILE_GROUPS; g++) {
-    weight_group group = group_from(job, format, p->column + g * GROUP);
+    weight_group group = group_from(job, format, p->column + g * GROUP, 1);
     const uint8_t *in_next_panel = group.row[0] + PANEL_COLUMNS * job->blocks * oa_block_bytes(format);
     __m256i *out = p->vectors + g;
     for (int64_t block = p->first_block; block < p->end_block; block++, out += vectors_per_block(format)) {
@@ -59,9 +112,16 @@ FUNCTION void unpack(const quantized_job *job, const oa_quantization format, con
   }
 }
 
+// The four bytes at `4 * step` of the codes, in every lane.
+FUNCTION __m256i broadcast_step(const rounded_block *x, int step) {
+  int32_t four;
+  memcpy(&four, x->codes + sizeof four * step, sizeof four);
+  return _mm256_set1_epi32(four);
+}
+
 FUNCTION __m256i add_step(oa_quantization format, bool is_first, __m256i sums, __m256i codes, __m256i values) {
   __m256i products = format == OA_Q8 ? _mm256_madd_epi16(codes, values) : _mm256_maddubs_epi16(codes, values);
-  sums = is_first ? products : format == OA_Q8 ? _mm256_add_epi32(sums, products) : _mm256_add_epi16(sums, products);
+  sums = is_first ? products : add_sums(format, sums, products);
   __asm__("" : "+x"(sums)); // or the compiler regroups the additions, and runs out of registers
   return sums;
 }

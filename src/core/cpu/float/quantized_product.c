@@ -44,15 +44,28 @@ static void round_blocks(const void *context, int64_t first, int64_t end, void *
   }
 }
 
-// GROUP columns, from `column` on, of `rows` rows of the result, from `row` on.
-FUNCTION void multiply_tile(const quantized_job *job, const oa_quantization format, const int rows, int64_t row,
-                            int64_t column) {
+// With few rows of x, the time goes into reading the weights, and a core reads several long streams faster than one.
+// So each lane walks a stretch of the weights' rows of its own; an item is one step of all the lanes.
+typedef struct {
+  quantized_job product;
+  int64_t stretch;
+} streams_job;
+
+static int64_t stretch_for(const quantized_job *job) {
+  int64_t stretch = oa_divide_up(job->outputs, GROUP);
+  bool share_cache_sets = stretch * job->blocks * oa_block_bytes(job->format) % 2048 == 0;
+  return stretch + share_cache_sets;
+}
+
+// One item of `rows` rows of the result, from `row` on.
+FUNCTION void multiply_tile(const streams_job *all, const oa_quantization format, const int rows, int64_t row,
+                            int64_t item) {
+  const quantized_job *job = &all->product;
   const int64_t x_row = job->blocks * rounded_bytes(false), weight_row = job->blocks * oa_block_bytes(format);
-  weight_group group = group_from(job, format, column);
-  const uint8_t *x = job->x + row * x_row, *next_group = group.row[GROUP - 1] + weight_row;
+  weight_group group = group_from(job, format, item, all->stretch);
+  const uint8_t *x = job->x + row * x_row;
   group_floats totals[TILE_ROWS] = {{0}};
   for (int64_t offset = 0; offset < weight_row; offset += oa_block_bytes(format), x += rounded_bytes(false)) {
-    prefetch_group(format, next_group, offset);
     group_floats scales = group_scales(&group, offset);
 #pragma GCC unroll 4
     for (int i = 0; i < rows; i++) {
@@ -61,27 +74,31 @@ FUNCTION void multiply_tile(const quantized_job *job, const oa_quantization form
     }
   }
 #pragma GCC unroll 4
-  for (int i = 0; i < rows; i++) store_group(job, row + i, column, totals[i]);
+  for (int i = 0; i < rows; i++) {
+    float results[GROUP], *y = job->y + (row + i) * job->outputs;
+    memcpy(results, &totals[i], sizeof results);
+    for (int64_t lane = 0, n = item; n < job->outputs; lane++, n += all->stretch) y[n] = results[lane];
+  }
 }
 
-// A range of the weights stays in cache while the rows of x pass by.
-FUNCTION void multiply_tiles(const quantized_job *job, const oa_quantization format, int64_t first, int64_t end) {
+// A range's weights stay in cache while the rows of x pass by.
+FUNCTION void multiply_tiles(const streams_job *all, const oa_quantization format, int64_t first, int64_t end) {
   int64_t row = 0;
-  for (; row + TILE_ROWS <= job->rows; row += TILE_ROWS) {
-    for (int64_t column = first; column < end; column += GROUP) multiply_tile(job, format, TILE_ROWS, row, column);
+  for (; row + TILE_ROWS <= all->product.rows; row += TILE_ROWS) {
+    for (int64_t item = first; item < end; item++) multiply_tile(all, format, TILE_ROWS, row, item);
   }
-  for (; row < job->rows; row++) {
-    for (int64_t column = first; column < end; column += GROUP) multiply_tile(job, format, 1, row, column);
+  for (; row < all->product.rows; row++) {
+    for (int64_t item = first; item < end; item++) multiply_tile(all, format, 1, row, item);
   }
 }
 
-static void multiply_columns(const void *context, int64_t first, int64_t end, void *scratch) {
+static void multiply_streams(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
-  const quantized_job *job = context;
-  if (job->format == OA_Q8) {
-    multiply_tiles(job, OA_Q8, first, end);
+  const streams_job *all = context;
+  if (all->product.format == OA_Q8) {
+    multiply_tiles(all, OA_Q8, first, end);
   } else {
-    multiply_tiles(job, OA_Q4, first, end);
+    multiply_tiles(all, OA_Q4, first, end);
   }
 }
 
@@ -104,6 +121,6 @@ void VARIANT(oa_cpu_quantized_product)(oa_cpu *cpu, const oa_launch *launch) {
     return;
   }
 #endif
-  int64_t grain = oa_round_up(oa_cpu_grain(job.blocks * LENGTH / 2), OA_CPU_ALIGNMENT / sizeof(float));
-  oa_cpu_for(cpu, job.outputs, grain, 0, multiply_columns, &job);
+  streams_job all = {job, stretch_for(&job)};
+  oa_cpu_for(cpu, all.stretch, oa_cpu_grain(GROUP * job.blocks * LENGTH), 0, multiply_streams, &all);
 }
