@@ -127,7 +127,7 @@ end
 ---@param subject string
 ---@param pattern string
 ---@return oa.restricted.Step match
----@return fun(): (string|integer)[] captured by the last match
+---@return fun(): table captured by the last match
 return function(subject, pattern)
   local captures, open = {}, {} ---@type oa.restricted.Capture[], oa.restricted.Capture[]
 

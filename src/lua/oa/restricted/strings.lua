@@ -42,12 +42,12 @@ end
 ---@param pattern string
 ---@param at integer
 ---@param mayAnchor boolean
----@return fun(): integer?, integer, (string|integer)[]
+---@return function
 local function matches(subject, pattern, at, mayAnchor)
   local anchored = mayAnchor and sub(pattern, 1, 1) == "^"
   local step, captured = compile(subject, anchored and sub(pattern, 2) or pattern)
   local lastStart, previousEnd = math.min(anchored and at or math.huge, #subject + 1), nil
-  return function() ---@diagnostic disable-line: missing-return
+  return function()
     for first = at, lastStart do
       local after = step(first)
       if after and after ~= previousEnd then
@@ -62,7 +62,7 @@ end
 ---@param subject string
 ---@param first? integer
 ---@param after integer
----@param captures (string|integer)[]
+---@param captures table
 ---@return string|integer|nil ...
 local function valuesOf(subject, first, after, captures)
   if not first then return nil end
