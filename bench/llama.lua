@@ -22,7 +22,7 @@ local command = {
 ---@field rates number[] tokens per second, in each round
 ---@field peakKib integer
 
----@return bench.LlamaSide[] ours, and then llama.cpp without and with its flash attention
+---@return bench.LlamaSide[] sides ours and then llama.cpp without and with its flash attention
 local function sidesFor(flags, file, test)
   local path, tokens = turns.quote(file), flags[test]
   local ours = ("%s bench/llama_turn.lua %s %d %s %d %d"):format(

@@ -2,9 +2,9 @@
 -- cache, without sampling. Usage: oa-lua bench/llama_turn.lua FILE THREADS prompt|decoding TOKENS REPETITIONS
 local oa = require "oa"
 
-local file, threads, test, tokens, repetitions = table.unpack(arg)
-tokens = tonumber(tokens)
-oa.setThreads(tonumber(threads))
+local file, test = arg[1], arg[3]
+local threads, tokens, repetitions = tonumber(arg[2]), tonumber(arg[4]), tonumber(arg[5])
+oa.setThreads(threads)
 local model, tokenizer = oa.models.fromPretrained(file)
 
 ---@return number seconds
@@ -22,7 +22,7 @@ local function run()
 end
 
 local seconds = 0
-for repetition = 0, tonumber(repetitions) do
+for repetition = 0, repetitions do
   local elapsed = run()
   seconds = seconds + (repetition > 0 and elapsed or 0) -- the first warms up
   collectgarbage() -- the session before the next one, as llama-bench has one cache

@@ -6,6 +6,8 @@
 ---@field special boolean whether `encode` can be told to leave it as text
 ---@field late boolean whether it is looked for only in what the others leave
 
+---@alias oa.tokenizer.Part string|integer
+
 ---Returns a function that gives the leftmost of the tokens, and of those the longest, from a position on.
 ---@param tokens oa.tokenizer.AddedToken[] at least one
 ---@return fun(text: string, from: integer): integer?, oa.tokenizer.AddedToken?
@@ -38,7 +40,7 @@ local function newFinder(tokens)
   end
 end
 
----@param parts (string|integer)[] is extended
+---@param parts oa.tokenizer.Part[] is extended
 ---@param text string
 ---@param find fun(text: string, from: integer): integer?, oa.tokenizer.AddedToken?
 ---@param special boolean
@@ -58,7 +60,7 @@ end
 
 ---Returns a function that cuts a text into the ids of these tokens and the strings, perhaps empty, around them.
 ---@param tokens oa.tokenizer.AddedToken[]
----@return fun(text: string, special: boolean): (string|integer)[]
+---@return fun(text: string, special: boolean): oa.tokenizer.Part[]
 return function(tokens)
   local early, late, finders = {}, {}, {}
   for _, token in ipairs(tokens) do
@@ -69,7 +71,7 @@ return function(tokens)
   end
 
   return function(text, special)
-    local parts = { text } ---@type (string|integer)[]
+    local parts = { text } ---@type oa.tokenizer.Part[]
     for _, find in ipairs(finders) do
       local finer = {}
       for _, part in ipairs(parts) do
