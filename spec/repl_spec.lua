@@ -1,7 +1,7 @@
 local Terminal = require "spec.terminal"
 local support = require "spec.support"
 
-local CTRL_C, CTRL_R, TAB, UP, LEFT = "\3", "\18", "\t", "\27[A", "\27[D"
+local CTRL_R, TAB, UP, LEFT = "\18", "\t", "\27[A", "\27[D"
 
 local function piped(input, words)
   return (support.run(("printf %%s %s | %s %s"):format(support.quote(input), support.binary, words or "")))
@@ -60,8 +60,7 @@ describe("the REPL on a terminal", function()
       for _ = 1, 3 do
         repl:type(code .. "\r")
         repl:await "running"
-        support.run "sleep 0.05"
-        repl:type(CTRL_C)
+        repl:interrupt()
         assert.matches("interrupted", repl:await())
       end
       assert.equal("42.0", repl:enter "kept:sum():scalar()")
@@ -71,9 +70,9 @@ describe("the REPL on a terminal", function()
   it("gets out of a loop that catches errors on a second Ctrl-C", function()
     repl:type "repeat print(pcall(function() print('run' .. 'ning') while true do end end)) until false\r"
     repl:await "running"
-    repl:type(CTRL_C)
+    repl:interrupt()
     assert.matches("false\tinterrupted", repl:await "running")
-    repl:type(CTRL_C)
+    repl:interrupt()
     assert.matches("interrupted", repl:await())
   end)
 
@@ -81,15 +80,14 @@ describe("the REPL on a terminal", function()
     repl:enter "for i = 1, 2 do"
     repl:type "half"
     repl:await "half"
-    repl:type(CTRL_C)
+    repl:interrupt()
     repl:await()
     assert.equal("1", repl:enter "1")
   end)
 
   it("drops a paste that never ends on Ctrl-C", function()
     repl:type "\27[200~half"
-    support.run "sleep 0.1"
-    repl:type(CTRL_C)
+    repl:interrupt()
     repl:await()
     assert.equal("1", repl:enter "1")
   end)

@@ -51,6 +51,12 @@ function Terminal:paste(text)
   return self:enter("\27[200~" .. text:gsub("\n", "\r") .. "\27[201~")
 end
 
+---Presses Ctrl-C, after the moment that a person would take: by then the REPL is inside its op, or its read.
+function Terminal:interrupt()
+  support.run "sleep 0.05"
+  self:type("\3")
+end
+
 ---Leaves with Ctrl-D, and checks the exit status.
 function Terminal:close()
   self:type("\4")

@@ -8,14 +8,25 @@ local process = require "oa.native.process"
 local terminal = require "oa.binary.terminal"
 local typed = require "oa.binary.typed"
 
+local LIBRARY_GLOBALS = { nn = true, optim = true }
+
 ---Defines `oa` and `help`, and `nn` and `optim`, unless a script has taken those names.
 local function defineGlobals()
   local help = setmetatable({}, {
     __call = function(_, ...) print(require "oa.binary.help"(...)) end,
     __tostring = function() return require "oa.binary.help"() end,
   })
-  for name, value in pairs { oa = oa, nn = oa.nn, optim = oa.optim, help = help } do
+  local function define(name, value)
     if rawget(_G, name) == nil then rawset(_G, name, value) end
+    return rawget(_G, name)
+  end
+  define("oa", oa)
+  define("help", help)
+  if getmetatable(_G) then
+    for name in pairs(LIBRARY_GLOBALS) do define(name, oa[name]) end
+  else -- loading them would be a third of the time to a first result
+    local function loadOnUse(_, name) return LIBRARY_GLOBALS[name] and define(name, oa[name]) end
+    setmetatable(_G, { __index = loadOnUse, lazyNames = LIBRARY_GLOBALS })
   end
 end
 

@@ -120,7 +120,7 @@ end
 function Session:lookUp(name)
   local variable = self.variables[name]
   if variable then return variable() end
-  return rawget(_G, name)
+  return require("oa.binary.names").get(_G, name)
 end
 
 return Session
