@@ -12,7 +12,6 @@ enum {
   PATCH_WIDTH = 64,    // wider patches would copy more rows twice
   DEPTH_BLOCK = 320,
   CACHE_LINE = OA_CPU_ALIGNMENT / sizeof(real),
-  LEAST_WORK = 1 << 17, // multiply-adds that repay waking a thread
   WEIGHT_PIECES = 16,
 };
 
@@ -120,6 +119,7 @@ typedef struct {
   int64_t panel_outputs, panel_count; // per panel, and per group
   int64_t block, blocks;              // an item's share of a group: panels going forward, channels for the weights
   int64_t pieces;                     // of the batch, each with its own sums for the weights
+  int64_t pass_start, pass_patches;   // which patches of each piece are in hand
   int64_t *tap_offsets;               // [depth]
   real *panels;                       // [pieces, groups, panel_count, depth, TILE_COLUMNS]
 } convolution_job;
@@ -334,10 +334,11 @@ void VARIANT(oa_cpu_convolve)(oa_cpu *cpu, const oa_launch *launch) {
   if (!reserve_shared(cpu, &job)) return;
   oa_cpu_for(cpu, job.groups * job.panel_count, oa_cpu_grain(job.depth * TILE_COLUMNS), 0, pack_weights, &job);
   int64_t wanted_blocks = oa_divide_up(4 * (int64_t)cpu->thread_count - 3, job.patches * job.groups);
-  job.block = oa_divide_up(job.panel_count, wanted_blocks);
+  int64_t most_panels = oa_divide_up(MOST_PIECE, work_per_patch(&job, 1, job.depth));
+  job.block = even_share(job.panel_count, oa_min(most_panels, oa_divide_up(job.panel_count, wanted_blocks)));
   job.blocks = oa_divide_up(job.panel_count, job.block);
   oa_cpu_for(cpu, job.patches * job.groups * job.blocks,
-             oa_divide_up(LEAST_WORK, work_per_patch(&job, job.block, job.depth)), patch_bytes(&job, job.channels),
+             oa_divide_up(LEAST_PIECE, work_per_patch(&job, job.block, job.depth)), patch_bytes(&job, job.channels),
              convolve_patches, &job);
 }
 
@@ -373,7 +374,8 @@ static void sum_pieces(const void *context, int64_t first, int64_t end, void *sc
     int64_t channel = item % job->blocks * job->block, channels = oa_min(job->block, job->channels - channel);
     int64_t group = item / job->blocks % job->groups, piece = item / job->blocks / job->groups;
     int64_t first_patch = piece * job->patches / job->pieces, end_patch = (piece + 1) * job->patches / job->pieces;
-    for (int64_t index = first_patch; index < end_patch; index++) {
+    end_patch = oa_min(end_patch, first_patch + job->pass_start + job->pass_patches);
+    for (int64_t index = first_patch + job->pass_start; index < end_patch; index++) {
       load_patch(job, p, index, group * job->channels + channel, channels);
       for (int64_t panel = 0; panel < job->panel_count; panel++) {
         real *sums = panel_of(job, piece, group, panel) + channel * job->taps * TILE_COLUMNS;
@@ -415,11 +417,15 @@ void VARIANT(oa_cpu_convolve_weight_backward)(oa_cpu *cpu, const oa_launch *laun
   job.block = even_share(job.channels, oa_divide_up(DEPTH_BLOCK, job.taps));
   job.blocks = oa_divide_up(job.channels, job.block);
   int64_t work = work_per_patch(&job, job.panel_count, job.block * job.taps);
-  job.pieces = oa_min(oa_divide_up(job.patches, oa_divide_up(LEAST_WORK, work)),
+  job.pieces = oa_min(oa_divide_up(job.patches, oa_divide_up(LEAST_PIECE, work)),
                       oa_divide_up(WEIGHT_PIECES, job.groups * job.blocks));
   if (!reserve_shared(cpu, &job)) return;
-  oa_cpu_for(cpu, job.pieces * job.groups * job.blocks, oa_divide_up(LEAST_WORK, work * (job.patches / job.pieces)),
-             patch_bytes(&job, job.block), sum_pieces, &job);
+  int64_t piece_patches = oa_divide_up(job.patches, job.pieces);
+  job.pass_patches = even_share(piece_patches, oa_divide_up(MOST_PIECE, work));
+  for (; job.pass_start < piece_patches; job.pass_start += job.pass_patches) {
+    oa_cpu_for(cpu, job.pieces * job.groups * job.blocks, oa_divide_up(LEAST_PIECE, work * job.pass_patches),
+               patch_bytes(&job, job.block), sum_pieces, &job);
+  }
   oa_cpu_for(cpu, job.groups * job.panel_count, oa_cpu_grain(job.pieces * job.depth * TILE_COLUMNS), 0, combine_pieces,
              &job);
 }

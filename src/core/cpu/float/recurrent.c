@@ -41,7 +41,7 @@ struct scan_job {
   strided weight;
   int64_t depth, groups;
   real *panels;
-  int64_t passes, pass; // `pass` is the one in flight, when threads share each
+  int64_t passes, pass, end_pass; // [pass, end_pass) are in hand
 };
 
 static scan_job job_for(const oa_launch *launch, block_function *advance) {
@@ -90,11 +90,11 @@ static void project(const scan_job *job, const block *b, const real *rows, works
   }
 }
 
-// Carries some sequences through all passes.
+// Carries some sequences through the passes in hand.
 static void scan_rows(const void *context, int64_t first, int64_t end, void *scratch) {
   const scan_job *job = context;
-  block b = {.row = first, .rows = end - first};
-  for (; b.pass < job->passes; b.pass++) {
+  block b = {.pass = job->pass, .row = first, .rows = end - first};
+  for (; b.pass < job->end_pass; b.pass++) {
     for (b.unit = 0; b.unit < job->width; b.unit += UNITS) {
       b.units = oa_min(UNITS, job->width - b.unit);
       job->advance(job, &b, scratch);
@@ -124,9 +124,13 @@ static void scan(oa_cpu *cpu, scan_job *job) {
   }
   if (weights <= CACHED_WEIGHTS) {
     int64_t shares = oa_round_up(oa_divide_up(job->batch, ROWS), cpu->thread_count);
-    int64_t least = oa_cpu_grain(job->passes * (weights / 8 + 4 * job->gates * job->width));
-    oa_cpu_for(cpu, job->batch, oa_min(ROWS, oa_max(least, oa_divide_up(job->batch, shares))), sizeof(workspace),
-               scan_rows, job);
+    int64_t step_cost = weights / 8 + 4 * job->gates * job->width; // a cheap operation is 8 multiply-adds
+    int64_t rows = oa_min(ROWS, oa_max(oa_cpu_grain(job->passes * step_cost), oa_divide_up(job->batch, shares)));
+    int64_t passes = oa_divide_up(MOST_PIECE / 8, oa_max(oa_min(rows, job->batch), TILE_ROWS) * step_cost);
+    for (; job->pass < job->passes; job->pass = job->end_pass) {
+      job->end_pass = oa_min(job->pass + passes, job->passes);
+      oa_cpu_for(cpu, job->batch, rows, sizeof(workspace), scan_rows, job);
+    }
     return;
   }
   int64_t blocks = oa_divide_up(job->batch, ROWS) * oa_divide_up(job->width, UNITS);

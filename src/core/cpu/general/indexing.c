@@ -10,6 +10,7 @@ typedef struct {
   const oa_matrix *out, *source, *indices;
   int64_t length, count, inner;
   bool whole_runs;
+  int64_t first_index, end_index; // of `count`, those that a pass of scatter takes
 } index_job;
 
 static index_job job_for(oa_cpu *cpu, const oa_launch *launch, const oa_matrix *indexed) {
@@ -22,7 +23,7 @@ static index_job job_for(oa_cpu *cpu, const oa_launch *launch, const oa_matrix *
                      oa_size(indexed, 1),
                      oa_size(indices, 1),
                      oa_size(indices, 2),
-                     indices->stride[2] == 0};
+                     .whole_runs = indices->stride[2] == 0};
 }
 
 FUNCTION int64_t offset_of(const oa_matrix *m, int64_t outer, int64_t k, int64_t column) {
@@ -86,7 +87,7 @@ static void scatter_items(const void *context, int64_t first, int64_t end, void 
   for (int64_t item = first; item < end; item++) {
     int64_t outer = item / blocks, start = item % blocks * SCATTER_COLUMNS;
     int64_t columns = oa_min(SCATTER_COLUMNS, job->inner - start), run = job->whole_runs ? columns : 1;
-    for (int64_t k = 0; k < job->count; k++) {
+    for (int64_t k = job->first_index; k < job->end_index; k++) {
       const real *values =
           borrow(tiles[0], job->source, offset_of(job->source, outer, k, start), job->source->stride[2], columns);
       for (int64_t c = 0; c < columns; c += run) {
@@ -101,6 +102,10 @@ static void scatter_items(const void *context, int64_t first, int64_t end, void 
 void VARIANT(oa_cpu_scatter)(oa_cpu *cpu, const oa_launch *launch) {
   index_job job = job_for(cpu, launch, launch->outputs.items[0]);
   int64_t items = oa_size(job.out, 0) * oa_divide_up(job.inner, SCATTER_COLUMNS);
-  int64_t cost = job.count * (oa_min(job.inner, SCATTER_COLUMNS) + 32);
-  oa_cpu_for(cpu, items, oa_cpu_grain(cost), sizeof(real[2][SCATTER_COLUMNS]), scatter_items, &job);
+  int64_t columns = oa_min(job.inner, SCATTER_COLUMNS), cost = job.whole_runs ? columns + 32 : columns * 16 + 32;
+  int64_t per_pass = oa_min(job.count, MOST_WORK / cost);
+  for (; job.first_index < job.count; job.first_index = job.end_index) {
+    job.end_index = oa_min(job.first_index + per_pass, job.count);
+    oa_cpu_for(cpu, items, oa_cpu_grain(per_pass * cost), sizeof(real[2][SCATTER_COLUMNS]), scatter_items, &job);
+  }
 }

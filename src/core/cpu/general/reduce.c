@@ -6,7 +6,7 @@
 #include "core/cpu/rows.h"
 #endif
 
-enum { COLUMNS = 512, AMPLE_PIECES = 64, LARGEST_PIECE = 1 << 18, ADDED_ROWS = 8 };
+enum { COLUMNS = 512, AMPLE_PIECES = 64, ADDED_ROWS = 8 };
 
 // The running result of up to COLUMNS neighbouring reductions.
 typedef struct {
@@ -186,7 +186,7 @@ void VARIANT(oa_cpu_reduce)(oa_cpu *cpu, const oa_launch *launch) {
   job.blocks = oa_divide_up(job.inner, COLUMNS);
   int64_t results = oa_size(x, 0) * job.blocks, columns = oa_min(job.inner, COLUMNS);
   job.piece_length = oa_max(oa_cpu_grain(columns) * 2, oa_divide_up(job.length, oa_divide_up(AMPLE_PIECES, results)));
-  job.piece_length = oa_min(job.piece_length, LARGEST_PIECE / (columns == 1 ? 1 : columns + 16));
+  job.piece_length = oa_min(job.piece_length, MOST_WORK / (columns == 1 ? 1 : columns + 16));
   if (job.length > job.piece_length) {
     job.pieces = oa_divide_up(job.length, job.piece_length);
     size_t partials = (size_t)(oa_size(x, 0) * job.pieces * job.inner);

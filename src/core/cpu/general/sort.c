@@ -2,7 +2,7 @@
 #include "core/cpu/functions.h"
 #include "core/cpu/general/tiles.h"
 
-enum { SHORT_RUN = 8 };
+enum { SHORT_RUN = 8, LONG_RUN = 4096, FEW_WANTED = 256 };
 
 typedef struct {
   real_bits key; // ascending keys give the wanted order
@@ -53,40 +53,117 @@ static void merge_sort(entry *entries, int64_t count, entry *spare) {
 // Candidates collect until there are twice as many as wanted; the worse half then goes, and raises the bar.
 static int64_t capacity_for(int64_t length, int64_t wanted) { return oa_min(length, 2 * wanted + SHORT_RUN); }
 
-static void sort_rows(const void *context, int64_t first, int64_t end, void *scratch) {
-  const oa_launch *launch = context;
-  const oa_matrix *x = launch->inputs.items[0];
-  bool descending = ((const oa_sort_params *)launch->params.data)->descending;
-  int64_t length = oa_size(x, 1), wanted = oa_size(launch->outputs.items[0], 1),
-          capacity = capacity_for(length, wanted);
+// Sorts elements [first, end) of the row at `offset`, as far as they are wanted. The entries lie in `scratch`.
+static const entry *sort_range(const oa_launch *launch, int64_t offset, int64_t first, int64_t end, void *scratch) {
+  bool descending = ((const oa_sort_params *)launch->params.data)->descending, barred = false;
+  int64_t wanted = oa_size(launch->outputs.items[0], 1), capacity = capacity_for(end - first, wanted), count = 0;
   real *tile = scratch;
   entry *entries = (entry *)(tile + TILE), *spare = entries + capacity;
-  for (int64_t row = first; row < end; row++) {
-    int64_t count = 0;
-    bool barred = false;
-    for (int64_t start = 0; start < length; start += TILE) {
-      int64_t size = oa_min(TILE, length - start);
-      const real *values = borrow(tile, x, row * length + start, 1, size);
-      for (int64_t i = 0; i < size; i++) {
-        real_bits key = key_of(values[i], descending);
-        if (barred && key >= entries[wanted - 1].key) continue;
-        if (count == capacity) {
-          merge_sort(entries, count, spare);
-          count = wanted;
-          barred = true;
-        }
-        entries[count++] = (entry){key, (int32_t)(start + i)};
+  for (int64_t start = first; start < end; start += TILE) {
+    int64_t size = oa_min(TILE, end - start);
+    const real *values = borrow(tile, launch->inputs.items[0], offset + start, 1, size);
+    for (int64_t i = 0; i < size; i++) {
+      real_bits key = key_of(values[i], descending);
+      if (barred && key >= entries[wanted - 1].key) continue;
+      if (count == capacity) {
+        merge_sort(entries, count, spare);
+        count = wanted;
+        barred = true;
       }
+      entries[count++] = (entry){key, (int32_t)(start + i)};
     }
-    merge_sort(entries, count, spare);
-    int32_t *order = (int32_t *)oa_cpu_output(launch, 0) + row * wanted;
-    for (int64_t i = 0; i < wanted; i++) order[i] = entries[i].position;
+  }
+  merge_sort(entries, count, spare);
+  return entries;
+}
+
+static void write_order(const oa_launch *launch, int64_t offset, const entry *entries, int64_t count) {
+  int32_t *order = (int32_t *)oa_cpu_output(launch, 0) + offset;
+  for (int64_t i = 0; i < count; i++) order[i] = entries[i].position;
+}
+
+static void sort_rows(const void *context, int64_t first, int64_t end, void *scratch) {
+  const oa_launch *launch = context;
+  int64_t length = oa_size(launch->inputs.items[0], 1), wanted = oa_size(launch->outputs.items[0], 1);
+  for (int64_t row = first; row < end; row++)
+    write_order(launch, row * wanted, sort_range(launch, row * length, 0, length, scratch), wanted);
+}
+
+// Long rows: all threads sort runs of one row, and then merge them pair by pair, a piece of the result at a time. Only
+// the first `wanted` entries of a run are kept up.
+
+typedef struct {
+  const oa_launch *launch;
+  int64_t row, length, wanted, run; // `run` is the distance between the runs of `from`
+  entry *from, *to;
+} merge_job;
+
+// An item is one element, and a range one run.
+static void sort_run(const void *context, int64_t first, int64_t end, void *scratch) {
+  const merge_job *job = context;
+  const entry *entries = sort_range(job->launch, job->row * job->length, first, end, scratch);
+  memcpy(job->from + first, entries, (size_t)oa_min(end - first, job->wanted) * sizeof(entry));
+}
+
+// An item is one entry of the merged runs. A range lies within one of them.
+static void merge_piece(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const merge_job *job = context;
+  int64_t start = first / (2 * job->run) * (2 * job->run), middle = oa_min(start + job->run, job->length);
+  int64_t kept = oa_min(job->run, job->wanted), done = first - start;
+  if (done >= job->wanted) return;
+  int64_t lefts = oa_min(kept, middle - start), rights = oa_min(kept, job->length - middle);
+  const entry *left = job->from + start, *right = job->from + middle;
+  int64_t i = oa_max(done - rights, 0); // how many of the `done` entries before this piece come from the left
+  for (int64_t most = oa_min(done, lefts); i < most;) {
+    int64_t guess = (i + most) / 2;
+    if (right[done - guess - 1].key < left[guess].key) {
+      most = guess;
+    } else {
+      i = guess + 1;
+    }
+  }
+  for (int64_t j = done - i, stop = oa_min(end - start, job->wanted); i + j < stop;) {
+    bool from_right = i == lefts || (j < rights && right[j].key < left[i].key);
+    job->to[start + i + j] = *(from_right ? &right[j] : &left[i]);
+    j += from_right;
+    i += !from_right;
+  }
+}
+
+static void write_piece(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const merge_job *job = context;
+  write_order(job->launch, job->row * job->wanted + first, job->from + first, end - first);
+}
+
+static void sort_long_rows(oa_cpu *cpu, const oa_launch *launch, size_t scratch) {
+  const oa_matrix *x = launch->inputs.items[0];
+  merge_job job = {launch, .length = oa_size(x, 1), .wanted = oa_size(launch->outputs.items[0], 1)};
+  job.from = oa_cpu_shared_scratch(cpu, 2 * (size_t)job.length * sizeof(entry));
+  if (!job.from) return;
+  job.to = job.from + job.length;
+  for (; job.row < oa_size(x, 0) && !oa_failed(cpu->ctx); job.row++) {
+    oa_cpu_for(cpu, job.length, LONG_RUN, scratch, sort_run, &job);
+    for (job.run = LONG_RUN; job.run < job.length; job.run *= 2) {
+      oa_cpu_for(cpu, job.length, LONG_RUN, 0, merge_piece, &job);
+      entry *merged = job.to;
+      job.to = job.from;
+      job.from = merged;
+    }
+    oa_cpu_for(cpu, job.wanted, oa_cpu_grain(1), 0, write_piece, &job);
   }
 }
 
 void VARIANT(oa_cpu_sort)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_matrix *x = launch->inputs.items[0];
-  int64_t capacity = capacity_for(oa_size(x, 1), oa_size(launch->outputs.items[0], 1));
+  int64_t length = oa_size(x, 1), wanted = oa_size(launch->outputs.items[0], 1);
+  bool is_long = length > (wanted > FEW_WANTED ? LONG_RUN : MOST_WORK / 2);
+  int64_t capacity = capacity_for(is_long ? LONG_RUN : length, wanted);
   size_t scratch = sizeof(real[TILE]) + (size_t)(capacity + capacity / 2) * sizeof(entry);
-  oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(32 * oa_size(x, 1)), scratch, sort_rows, launch);
+  if (is_long) {
+    sort_long_rows(cpu, launch, scratch);
+  } else {
+    oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(32 * length), scratch, sort_rows, launch);
+  }
 }

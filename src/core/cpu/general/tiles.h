@@ -5,7 +5,10 @@
 #include "core/cpu/real.h"
 #include "core/kernels/general.h"
 
-enum { TILE = 1024 };
+enum {
+  TILE = 1024,
+  MOST_WORK = 1 << 18, // cheap element operations between two chances to stop or pause
+};
 
 // `offset` counts elements from the first one of `m`. Stored integers wrap, unless `saturate`; floats always saturate.
 void VARIANT(oa_cpu_load)(real *tile, const oa_matrix *m, int64_t offset, int64_t stride, int64_t count);
