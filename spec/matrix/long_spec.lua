@@ -12,7 +12,7 @@ describe("along a long axis on the CPU,", function()
       local x = (oa.rand { 2, length } * 1000):floor()
       local sorted = x:sort()
       local keys = sorted.values:cast("f64") * length + sorted.indices:cast("f64")
-      assert.is_true((keys:slice(1, 1, length) - keys:slice(1, 0, length - 1)):min():scalar() > 0)
+      assert.is_true((keys:slice(1, 0, length - 1) - keys:slice(1, 1, length)):max():scalar() < 0)
       assertSame(sorted.values, oa.gatherAlong(x, sorted.indices, 1))
       for _, count in ipairs { 3, 300, 4097 } do
         assertSame(sorted.indices:slice(1, 0, count), (-x):topK(count).indices)
@@ -41,6 +41,28 @@ describe("along a long axis on the CPU,", function()
       expected = expected + part.dWeight
     end
     support.assertClose(expected, oa.conv2dBwdWeight(x, dy, w, 1, 1).dWeight)
+  end)
+
+  it("attention and its gradients are those of the formula", function()
+    for _, queries in ipairs { 1, 600 } do
+      local q, k, v = oa.randN { 1, 4, queries, 64 }, oa.randN { 1, 2, 700, 64 }, oa.randN { 1, 2, 700, 64 }
+      local mask, weights = oa.randN { 1, 4, queries, 700 }, oa.randN(q:shape())
+      local causalMask = mask - oa.ones { queries, 700 }:triu(701 - queries) * 1e4
+      local function outcomes(attend)
+        local inputs = { q:detach():requiresGrad(true), k:detach():requiresGrad(true), v:detach():requiresGrad(true) }
+        local y = attend(table.unpack(inputs))
+        oa.sum(y * weights):backward()
+        return { y:detach(), inputs[1]:grad(), inputs[2]:grad(), inputs[3]:grad() }
+      end
+      local expected = outcomes(function(x, keys, values)
+        local scores = oa.bmmNt(x:reshape { 1, 2, -1, 64 }, keys) / 8 + causalMask:reshape { 1, 2, -1, 700 }
+        return scores:softmax():matmul(values):reshape(x:shape())
+      end)
+      local actual = outcomes(function(x, keys, values)
+        return oa.attention(x, keys, values, { mask = mask, causal = true })
+      end)
+      for i, m in ipairs(expected) do assert.is_true((actual[i] - m):abs():max():scalar() < 1e-5) end
+    end
   end)
 
   it("a GRU goes on from where it was", function()

@@ -4,14 +4,15 @@
 #include "core/cpu/rows.h"
 #include "core/kernels/layers.h"
 
-enum { KEYS = 128, QUERIES = 24, QUERIES_PER_ITEM = 10 * QUERIES };
+enum { KEYS = 128, QUERIES = 24, QUERIES_PER_ITEM = 10 * QUERIES, FEW_QUERIES = 4 };
 enum { Q, K, V, MASK, LENGTH, OUT, STATISTICS, DY }; // inputs
 
 typedef struct {
   const oa_launch *launch;
   real scale;
   bool causal;
-  int64_t heads, group, queries, keys, width; // `group` query heads share one head of keys and values
+  int64_t heads, group, queries, keys, width;         // `group` query heads share one head of keys and values
+  int64_t first_key, end_key, first_query, end_query; // what a pass takes; only the backward one divides the queries
 } attention_job;
 
 // Queries [query, query + rows) of one head against keys [key, key + columns).
@@ -29,11 +30,18 @@ static attention_job job_for(const oa_launch *launch) {
   const oa_attention_params *params = launch->params.data;
   const oa_matrix *q = launch->inputs.items[Q], *k = launch->inputs.items[K];
   const int32_t *length = oa_cpu_input(launch, LENGTH);
-  int64_t keys = length ? *length : oa_size(k, 2);
-  return (attention_job){
-      launch, R(params->scale), params->causal, oa_size(q, 1), oa_size(q, 1) / oa_size(k, 1), oa_size(q, 2),
-      keys,   oa_size(q, 3)};
+  return (attention_job){.launch = launch,
+                         .scale = R(params->scale),
+                         .causal = params->causal,
+                         .heads = oa_size(q, 1),
+                         .group = oa_size(q, 1) / oa_size(k, 1),
+                         .queries = oa_size(q, 2),
+                         .keys = length ? *length : oa_size(k, 2),
+                         .width = oa_size(q, 3)};
 }
+
+// How many blocks, each with `work` multiply-adds, an item may take in one pass.
+static int64_t blocks_per_pass(int64_t work) { return oa_max(MOST_PIECE / work, 1); }
 
 static size_t workspace_size(const attention_job *job) {
   return sizeof(workspace) + 2 * (size_t)job->width * sizeof(real[KEYS]);
@@ -71,7 +79,7 @@ static void multiply_by_keys(const attention_job *job, const block *b, real *out
   block_product p = {
       .m = b->rows, .n = b->columns, .k = job->width, .a = a, .b = keys, .out = out, .out_row = KEYS, .alpha = alpha};
   if (keys.row == KEYS) p.n = oa_round_up(p.n, LANES);
-  if (suits_dot_products(&p)) {
+  if (keys.row == 1) {
     VARIANT(oa_cpu_multiply_by_dots)(&p);
   } else {
     VARIANT(oa_cpu_multiply)(&p, work->multiply);
@@ -82,15 +90,17 @@ static void multiply_by_keys(const attention_job *job, const block *b, real *out
 static void multiply_rows(const attention_job *job, strided out, bool accumulate, int64_t m, int64_t k, strided a,
                           strided b, workspace *work) {
   block_product p = {m, job->width, k, a, b, accumulate ? out : (strided){NULL, 0, 0}, (real *)out.data, out.row, 1, 1};
-  VARIANT(oa_cpu_multiply)(&p, work->multiply);
+  if (m == 1) {
+    VARIANT(oa_cpu_multiply_by_rows)(&p);
+  } else {
+    VARIANT(oa_cpu_multiply)(&p, work->multiply);
+  }
 }
 
 // The block's masked scores, with -inf for hidden keys up to a whole number of vectors.
 static void score_block(const attention_job *job, const block *b, strided keys, workspace *work) {
   const oa_matrix *mask = job->launch->inputs.items[MASK];
   multiply_by_keys(job, b, work->scores[0], query_rows(job->launch->inputs.items[Q], b), keys, job->scale, work);
-  vector lanes;
-  for (int lane = 0; lane < LANES; lane++) lanes[lane] = R(lane);
   for (int64_t i = 0; i < b->rows; i++) {
     int64_t visible = visible_keys(job, b->query + i, b->key);
     real *scores = work->scores[i];
@@ -99,7 +109,7 @@ static void score_block(const attention_job *job, const block *b, strided keys, 
       for (int64_t j = 0; j < visible; j++) scores[j] += added.data[j * added.column];
     }
     for (int64_t j = visible / LANES * LANES; j < b->columns; j += LANES) {
-      store(scores + j, choose(lanes < R(visible - j), load(scores + j), splat(-INFINITY)));
+      store(scores + j, choose(first_lanes(visible - j), load(scores + j), splat(-INFINITY)));
     }
   }
 }
@@ -135,13 +145,14 @@ static void attend(const void *context, int64_t first, int64_t end, void *scratc
     block b = {.batch = item / per_head / job->heads, .head = item / per_head % job->heads};
     int64_t start = item % per_head * QUERIES_PER_ITEM, stop = oa_min(start + QUERIES_PER_ITEM, job->queries);
     real(*statistics)[2] = (void *)row_of(job->launch->outputs.items[1], b.batch, b.head, 0);
-    for (int64_t query = start; query < stop; query++) {
+    for (int64_t query = start; job->first_key == 0 && query < stop; query++) {
       statistics[query][0] = -INFINITY;
       statistics[query][1] = 0;
     }
-    for (; b.key == 0 || visible_keys(job, stop - 1, b.key) > 0; b.key += KEYS) {
+    for (b.key = job->first_key; b.key < job->end_key; b.key += KEYS) {
+      if (b.key > 0 && visible_keys(job, stop - 1, b.key) == 0) break;
       strided keys = key_rows(job, job->launch->inputs.items[K], &b);
-      bool decoding = stop - start == 1 && job->width >= LANES;
+      bool decoding = stop - start <= FEW_QUERIES && job->width >= LANES;
       keys = decoding ? strided_transpose(keys) : transpose_keys(job, keys, b.key, work->transposed);
       for (b.query = start; b.query < stop; b.query += QUERIES) {
         b.rows = oa_min(QUERIES, stop - b.query);
@@ -149,7 +160,7 @@ static void attend(const void *context, int64_t first, int64_t end, void *scratc
         if (b.columns > 0 || b.key == 0) attend_block(job, &b, keys, work); // the first block also clears the output
       }
     }
-    for (int64_t query = start; query < stop; query++) {
+    for (int64_t query = start; job->end_key >= job->keys && query < stop; query++) {
       real *row = statistics[query];
       row[0] = row[1] == 0 ? 0 : row[0];
       row[1] = row[1] == 0 ? 0 : 1 / row[1];
@@ -158,11 +169,42 @@ static void attend(const void *context, int64_t first, int64_t end, void *scratc
   }
 }
 
+static void attend_in_passes(oa_cpu *cpu, attention_job job) {
+  int64_t items = oa_size(job.launch->inputs.items[Q], 0) * job.heads * oa_divide_up(job.queries, QUERIES_PER_ITEM);
+  int64_t key_cost = (oa_min(job.queries, QUERIES_PER_ITEM) + 4) * (4 + job.width / 8);
+  int64_t keys = KEYS * blocks_per_pass(16 * key_cost * KEYS);
+  do {
+    job.end_key = job.first_key + keys;
+    oa_cpu_for(cpu, items, oa_cpu_grain(key_cost * oa_min(keys, job.keys)), workspace_size(&job), attend, &job);
+    job.first_key = job.end_key;
+  } while (job.first_key < job.keys);
+}
+
+// [B, H, 1, any] as [B, H / group, group, any].
+static oa_matrix *heads_as_queries(oa_matrix *view, const oa_matrix *m, int64_t group) {
+  if (!m) return NULL;
+  *view = *m;
+  view->shape.size[1] /= group, view->shape.size[2] = group;
+  view->stride[1] *= group, view->stride[2] = m->stride[1];
+  return view;
+}
+
 void VARIANT(oa_cpu_attention)(oa_cpu *cpu, const oa_launch *launch) {
   attention_job job = job_for(launch);
-  int64_t items = oa_size(launch->inputs.items[Q], 0) * job.heads * oa_divide_up(job.queries, QUERIES_PER_ITEM);
-  int64_t cost = (oa_min(job.queries, QUERIES_PER_ITEM) + 4) * job.keys * (4 + job.width / 8);
-  oa_cpu_for(cpu, items, oa_cpu_grain(cost), workspace_size(&job), attend, &job);
+  if (job.queries > 1 || job.group == 1) {
+    attend_in_passes(cpu, job);
+    return;
+  }
+  // One token sees every key. The heads that share them become its queries, so that they are read once.
+  oa_matrix views[4], *const *inputs = launch->inputs.items, *const *outputs = launch->outputs.items;
+  oa_launch folded = *launch;
+  folded.inputs = OA_LIST(heads_as_queries(&views[0], inputs[Q], job.group), inputs[K], inputs[V],
+                          heads_as_queries(&views[1], inputs[MASK], job.group), inputs[LENGTH]);
+  folded.outputs =
+      OA_LIST(heads_as_queries(&views[2], outputs[0], job.group), heads_as_queries(&views[3], outputs[1], job.group));
+  job = job_for(&folded);
+  job.causal = false;
+  attend_in_passes(cpu, job);
 }
 
 // With p the probabilities: dv += p^T dy, ds = p (dy v^T - dy . out) scale, dq += ds k and dk += ds^T q.
@@ -197,8 +239,9 @@ static void differentiate(const void *context, int64_t first, int64_t end, void 
   int64_t key_heads = job->heads / job->group;
   for (int64_t item = first; item < end; item++) {
     int64_t batch = item / key_heads, key_head = item % key_heads;
-    for (int64_t key = 0; key < job->keys; key += KEYS) {
-      for (int64_t j = key; j < oa_min(key + KEYS, job->keys); j++) {
+    for (int64_t key = job->first_key; key < job->end_key; key += KEYS) {
+      if (job->first_query > 0 && key > 0 && visible_keys(job, job->end_query - 1, key) == 0) break;
+      for (int64_t j = key; job->first_query == 0 && j < oa_min(key + KEYS, job->keys); j++) {
         memset(row_of(outputs[K], batch, key_head, j), 0, (size_t)job->width * sizeof(real));
         memset(row_of(outputs[V], batch, key_head, j), 0, (size_t)job->width * sizeof(real));
       }
@@ -206,7 +249,7 @@ static void differentiate(const void *context, int64_t first, int64_t end, void 
       strided keys = transpose_keys(job, key_rows(job, inputs[K], &b), key, work->transposed);
       strided values = transpose_keys(job, key_rows(job, inputs[V], &b), key, work->transposed + job->width * KEYS);
       for (; b.head < (key_head + 1) * job->group; b.head++) {
-        for (b.query = 0; b.query < job->queries; b.query += QUERIES) {
+        for (b.query = job->first_query; b.query < job->end_query; b.query += QUERIES) {
           b.rows = oa_min(QUERIES, job->queries - b.query);
           b.columns = visible_keys(job, b.query + b.rows - 1, key);
           if (b.columns > 0 || key == 0) differentiate_block(job, &b, keys, values, work);
@@ -219,6 +262,14 @@ static void differentiate(const void *context, int64_t first, int64_t end, void 
 void VARIANT(oa_cpu_attention_backward)(oa_cpu *cpu, const oa_launch *launch) {
   attention_job job = job_for(launch);
   int64_t items = oa_size(launch->inputs.items[Q], 0) * job.heads / job.group;
-  int64_t cost = job.group * job.queries * job.keys * (4 + job.width / 4);
-  oa_cpu_for(cpu, items, oa_cpu_grain(cost), workspace_size(&job), differentiate, &job);
+  int64_t pair_cost = job.group * (4 + job.width / 4);
+  int64_t queries = oa_min(job.queries, QUERIES * blocks_per_pass(16 * pair_cost * KEYS * QUERIES));
+  int64_t keys = oa_min(job.keys, KEYS * blocks_per_pass(16 * pair_cost * KEYS * oa_max(queries, TILE_ROWS)));
+  for (; job.first_key < job.keys && !oa_failed(cpu->ctx); job.first_key = job.end_key) {
+    job.end_key = oa_min(job.first_key + keys, job.keys);
+    for (job.first_query = 0; job.first_query < job.queries; job.first_query = job.end_query) {
+      job.end_query = oa_min(job.first_query + queries, job.queries);
+      oa_cpu_for(cpu, items, oa_cpu_grain(pair_cost * queries * keys), workspace_size(&job), differentiate, &job);
+    }
+  }
 }
