@@ -30,6 +30,11 @@ describe("restricted mode", function()
       optimizer:step()
       model:loadStateDict((oa.deserialize(oa.serialize(model:stateDict()))))
       assert(tostring(model):find "Linear" and tostring(oa.ones { 2 }):find "f32")]],
+    ["captured steps, but not their recordings"] = [[
+      local step = oa.capture(function(x) return x + 1 end)
+      step:start(step(oa.ones { 1 }))
+      local finished, result = step:resume(math.huge)
+      assert(finished and result:at(0) == 3 and not step.entries and oa.profile(step, result).seconds)]],
     ["coroutines, handlers and source text"] = [[
       local sum = coroutine.wrap(function(a) return a + coroutine.yield(a, nil) end)
       assert(select("#", sum(1)) == 2 and sum(2) == 3)
@@ -62,9 +67,8 @@ describe("restricted mode", function()
       nn.ReLU()]],
     ["an endless row"] = "oa.ones { 1 }:expand { 1 << 40 }",
     ["stopping the collector"] = "collectgarbage 'stop'",
-    ["starting a device for a matrix"] = "oa.ones { 1 }:to 'vulkan'",
-    ["starting a device for a module"] = "nn.Linear(1, 1):to 'vulkan'",
   })
+  each("refuses", "error", "device", { ["starting a device"] = "nn.Linear(1, 1):to 'vulkan'" })
   each("refuses", "error", "attempt to load a binary chunk", { bytecode = [[assert(load("\27Lua", "=", "b"))]] })
 
   each("holds the memory limit against", "memory", "memory", {
@@ -72,6 +76,7 @@ describe("restricted mode", function()
     ["many matrices"] = "local all = {}; for i = 1, 1e9 do all[i] = oa.zeros { 1 << 18 } end",
     ["a long graph"] = "local x = oa.ones { 1 }:requiresGrad(true); while true do x = x:reshape { 1 } end",
     ["a stretched matrix as bytes"] = "oa.serialize { x = oa.ones { 1 }:expand { 1 << 24 } }",
+    ["an endless recording"] = "oa.capture(function(x) while true do x:addInPlace(x) end end)(oa.ones { 1 })",
     ["a string of 1 GB"] = "local _ = ('x'):rep(1 << 30)",
     ["a growing table"] = "local all = {}; for i = 1, 1e9 do all[i] = i end",
   })
@@ -106,6 +111,8 @@ describe("restricted mode", function()
     ["a gradient rule"] = [[
       oa.customOp { forward = function(_, x) return x + 1 end, backward = spin }(oa.ones { 1 }:requiresGrad(true))
         :backward()]],
+    ["a recording"] = "oa.capture(spin)()",
+    ["a replay"] = "oa.capture(function(x) for _ = 1, 50 do x:matmul(x):free() end end)(square)",
     ["oa.map"] = "oa.map(spin, oa.ones { 1 })",
     ["a reader for load"] = "load(spin); spin()",
     ["backtracking in find"] = "('a'):rep(99):find(('a*'):rep(20) .. 'b')",

@@ -1,6 +1,5 @@
 // The host's calls on matrices, autograd among them.
 #include "api/engine.h"
-#include "core/cpu/cpu.h"
 #include "core/ops/ops.h"
 
 bool oa_expect_own(oa_context *ctx, const oa_matrix *m) {
@@ -72,7 +71,9 @@ int oa_matrix_rank(const oa_matrix *m) { return m ? m->shape.rank : 0; }
 const int64_t *oa_matrix_shape(const oa_matrix *m) { return m ? m->shape.size : NULL; }
 
 void *oa_matrix_data(const oa_matrix *m) {
-  return m && !m->quantization && oa_device_of(m)->backend == &oa_cpu_backend && oa_is_dense(m) ? oa_data(m) : NULL;
+  if (!m || m->quantization || !oa_is_dense(m)) return NULL;
+  const oa_context *ctx = oa_device_of(m)->ctx;
+  return oa_device_of(m) == ctx->cpu && !ctx->recorder ? oa_data(m) : NULL;
 }
 
 void oa_matrix_read(oa_engine *engine, oa_matrix *m, void *elements, size_t bytes) {

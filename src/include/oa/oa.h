@@ -90,7 +90,8 @@ OA_API oa_matrix *oa_matrix_new(oa_engine *engine, const char *dtype, const int6
                                 const void *elements);
 // A matrix on the CPU over the host's own memory, without a copy. The memory must last until `release(owner)` is
 // called, which happens once no matrix uses it; without `release`, until the end of the engine. If this fails, the
-// memory is released at once. Autograd cannot see the host's writes: make none between forward and backward.
+// memory is released at once. Nothing sees the host's writes: make none between forward and backward, or between
+// the slices of a step that reads the matrix.
 OA_API oa_matrix *oa_matrix_wrap(oa_engine *engine, const char *dtype, const int64_t *shape, int rank, void *elements,
                                  void (*release)(void *owner), void *owner);
 // The matrix on that device; differentiable.
@@ -105,7 +106,7 @@ OA_API void oa_matrix_free(oa_engine *engine, oa_matrix *m);
 OA_API const char *oa_matrix_dtype(const oa_matrix *m);
 OA_API int oa_matrix_rank(const oa_matrix *m);
 OA_API const int64_t *oa_matrix_shape(const oa_matrix *m);
-// The elements themselves if they lie packed on the CPU, else NULL.
+// The elements themselves if they lie packed on the CPU; else NULL, as also while `oa.capture` is recording.
 OA_API void *oa_matrix_data(const oa_matrix *m);
 
 // Copy all elements out and in, whatever the device and the layout. `bytes` must be their exact size.

@@ -72,6 +72,8 @@ static void open_computing_libraries(lua_State *L) {
 }
 
 static void restrict_state(lua_State *L) {
+  oa_context *ctx = oa_lua_heap_of(L)->engine->ctx;
+  ctx->host.cpu_only = ctx->default_device == ctx->cpu; // starting a device loads its driver
   lua_getfield(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   lua_getfield(L, -1, "oa.restricted");
   lua_call(L, 0, 1);

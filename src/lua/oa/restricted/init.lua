@@ -10,10 +10,10 @@ local GLOBALS = {
 }
 local LIBRARIES = { "coroutine", "math", "string", "table", "utf8" }
 
----The names in `oa`, besides the ops.
+---The names in `oa`, besides the ops and `capture`.
 local NAMES = {
-  "capture", "clock", "customOp", "deserialize", "detectAnomaly", "device", "isMatrix", "map", "matrix", "memory", "nn",
-  "noGrad", "optim", "profile", "scope", "serialize", "sync", "threads",
+  "clock", "customOp", "deserialize", "detectAnomaly", "device", "isMatrix", "map", "matrix", "memory", "nn", "noGrad",
+  "optim", "profile", "scope", "serialize", "sync", "threads",
 }
 
 ---The functions of the modules `oa.native.*` that the library may use. All others refuse.
@@ -48,23 +48,6 @@ local function guardNatives(preload)
       end
     end
   end
-end
-
----Starting a device would load its driver, which is native code. The host may have started one already.
-local function guardDevices()
-  local allowed = { cpu = true, [oa.device()] = true, [oa.device():match("^%a+")] = true }
-  local function guard(owner, name, position)
-    local original = owner[name]
-    owner[name] = function(...)
-      local device = select(position, ...)
-      if type(device) == "string" and not allowed[device] then refuse(("the device '%s'"):format(device)) end
-      return original(...)
-    end
-  end
-  guard(native.methods, "to", 2)
-  guard(native, "moveTo", 2)
-  guard(native, "setDevice", 1)
-  oa.setDevice = native.setDevice
 end
 
 ---Some kernels cannot be stopped within a row, and a stretched row could be of any length at no cost in memory.
@@ -109,9 +92,23 @@ local function guardErrorHandling(expired)
   end
 end
 
+---A step's fields hold its recordings, which C takes on trust. A script gets only its methods.
+---@param fn function|table
+---@return table
+local function capture(fn)
+  local step = oa.capture(fn)
+  return setmetatable({
+    start = function(_, ...) return step:start(...) end,
+    resume = function(_, ...) return step:resume(...) end,
+  }, {
+    __call = function(_, ...) return step(...) end,
+    __tostring = function() return tostring(step) end,
+  })
+end
+
 ---@return table
 local function scriptModule()
-  local module, allowed = copyInto({}, native.ops), {}
+  local module, allowed = copyInto({ capture = capture }, native.ops), {}
   for _, name in ipairs(NAMES) do allowed[name] = true end
   return setmetatable(module, {
     __index = function(_, name)
@@ -154,7 +151,6 @@ end
 ---@return table globals
 return function(preload, expired, guarded, memoryLimit)
   guardNatives(preload)
-  guardDevices()
   if memoryLimit > 0 then guardStretching(memoryLimit) end
   guardErrorHandling(expired)
   for library, guards in pairs {
