@@ -17,14 +17,18 @@ return function(optimizer, set, flags, measure, lossOf)
   local schedule = optim.linearSchedule(flags.lr, steps, { warmup = math.floor(WARMUP_SHARE * steps) })
   local progress = cli.progress(steps, { unit = "images", perStep = flags.batch })
 
+  local update = oa.capture(function(...)
+    optimizer:zeroGrad()
+    local loss, shown = lossOf(...)
+    loss:backward()
+    optimizer:step()
+    return (shown or loss):detach()
+  end)
+
   ---@param nextBatch function called here, so that the step's scope releases the batch too
   ---@return number
   local function trainStep(nextBatch)
-    optimizer:zeroGrad()
-    local loss, shown = lossOf(nextBatch())
-    loss:backward()
-    optimizer:step()
-    return (shown or loss):scalar()
+    return update(nextBatch()):scalar()
   end
 
   for epoch = 1, flags.epochs do

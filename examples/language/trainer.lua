@@ -233,16 +233,20 @@ local function save(run, path)
   })
 end
 
+---A function that makes one update and returns its loss. Every replay draws new windows and dropout masks.
 ---@param run Run
----@return number loss
-local function trainStep(run)
-  local inputs, targets = data.randomWindows(run.training, run.settings.batch, run.settings.context)
-  run.optimizer:zeroGrad()
-  local loss = oa.crossEntropy(run.model(inputs), targets)
-  loss:backward()
-  optim.clipGradNorm(run.model:parameters(), run.settings.clip)
-  run.optimizer:step()
-  return loss:scalar()
+---@return fun(): number
+local function captureTrainStep(run)
+  local step = oa.capture(function()
+    local inputs, targets = data.randomWindows(run.training, run.settings.batch, run.settings.context)
+    run.optimizer:zeroGrad()
+    local loss = oa.crossEntropy(run.model(inputs), targets)
+    loss:backward()
+    optim.clipGradNorm(run.model:parameters(), run.settings.clip)
+    run.optimizer:step()
+    return loss:detach()
+  end)
+  return function() return step():scalar() end
 end
 
 ---The loss on the start of the held-out text, which is quick to take.
@@ -275,11 +279,12 @@ local function train(run, path)
   local schedule = optim.cosineSchedule(settings.lr, settings.steps, decay)
   local tokensPerStep = settings.batch * settings.context
   local progress = cli.progress(settings.steps, { from = run.step, unit = "tokens", perStep = tokensPerStep })
+  local trainStep = captureTrainStep(run)
 
   while run.step < settings.steps do
     run.step = run.step + 1
     run.optimizer:setLr(schedule(run.step))
-    local loss = checkFinite(oa.scope(trainStep, run), run, path)
+    local loss = checkFinite(oa.scope(trainStep), run, path)
     table.insert(run.losses, loss)
     if cli.interrupted() then
       -- At once, before a second Ctrl-C, and before any write: the first may have ended the reader of a pipe.

@@ -16,6 +16,15 @@ local INTERRUPT_SEVENTH_STEP = [[
   end
 ]]
 
+local REPORT_RECORDINGS = [[
+  local optim = require("oa").optim
+  local clip = optim.clipGradNorm
+  function optim.clipGradNorm(...)
+    print "recording"
+    return clip(...)
+  end
+]]
+
 -- Steps take a minute by this clock, so that each prints a line.
 local BREAK_PIPE_ON_INTERRUPT = [[
   local oa, now = require "oa", 0
@@ -85,6 +94,14 @@ describe("the language-model examples", function()
   it("save on Ctrl-C, resume bit for bit, and train on", function()
     assertResumes ""
     assertHolds(runTrainer "--resume --steps 25", "from step 20", "at step 25")
+  end)
+
+  it("record their step once or twice, and get the weights of eager steps", function()
+    train("--steps 20 --save-every 5", 'require("oa").capture = function(fn) return fn end')
+    local eager = support.readFile(out)
+    local output = train("--steps 20 --save-every 5 --overwrite", REPORT_RECORDINGS)
+    assert.is_true(eager == support.readFile(out))
+    assert.near(1.5, select(2, output:gsub("recording\n", "")), 0.5)
   end)
 
   it("draw the loss curve of the whole run, also after resuming", function()
