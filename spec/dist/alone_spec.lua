@@ -38,6 +38,14 @@ describe("oa.dist without mpirun", function()
     assertFails(function() dist.shard(nil) end, "dist.shard", "got nil")
   end)
 
+  it("refuses to communicate in a captured function, but shards there", function()
+    local values = oa.ones { 2 }
+    for _, name in ipairs { "barrier", "broadcast", "allReduce", "averageGradients" } do
+      assertFails(oa.capture(function() dist[name] { values } end), "dist." .. name, "inside oa.capture")
+    end
+    assert.same({ 2, 2 }, oa.capture(function(x) return dist.shard(x) * 2 end)(values):toTable())
+  end)
+
   it("never loads MPI", function()
     local maps = support.runLua 'require("oa").dist.allReduce(1); print(io.open("/proc/self/maps"):read "a")'
     assert.matches("libc", maps)

@@ -80,6 +80,29 @@ function checks.gradientsOfTheJoinedBatch()
   end
 end
 
+function checks.capturedHalvesEqualTheEagerStep()
+  local function weightsAfterTraining(prepare)
+    oa.setRngSeed(1)
+    local model = nn.Sequential { nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2) }
+    local optimizer = oa.optim.AdamW(model:parameters(), { lr = 0.1 })
+    local computeGradients = prepare(function(x, y)
+      optimizer:zeroGrad()
+      oa.mseLoss(model(x), y):backward()
+    end)
+    local update = prepare(function() optimizer:step() end)
+    for x, y in dist.loader({ oa.randN { 36, 3 }, oa.randN { 36, 2 } }, 6) do
+      computeGradients(x, y)
+      dist.averageGradients(model)
+      update()
+    end
+    assertFails(oa.capture(function() dist.averageGradients(model) end), "inside oa.capture")
+    return model:parameters()[1]
+  end
+  local captured = weightsAfterTraining(oa.capture)
+  assertSameOnAllRanks(captured)
+  assertClose(weightsAfterTraining(function(fn) return fn end), captured, 0)
+end
+
 function checks.parametersThatSomeRanksDidNotUse()
   local used, unused = nn.parameter(oa.ones { 2 }), nn.parameter(oa.ones { 2 })
   if rank == 1 then (used * 6):sum():backward() end

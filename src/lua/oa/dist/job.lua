@@ -27,9 +27,14 @@ function job.place()
   return rank, size
 end
 
----Whether there are other ranks to exchange with.
+---Whether there are other ranks to exchange with. A replay would skip the exchange, so it is refused in a captured
+---function, and for a lone process too, so that a script does not start to fail only under mpirun.
+---@param caller string
 ---@return boolean
-function job.hasPeers(_)
+function job.hasPeers(caller)
+  if native.isCapturing() then
+    native.raise(caller .. ": ranks cannot communicate inside oa.capture; call it between two captured functions")
+  end
   return select(2, job.place()) > 1
 end
 
