@@ -3,11 +3,12 @@
 local oa = require "oa"
 local adopt = require "oa.nn.adopt"
 local files = require "oa.native.files"
+local makeOn = require("oa.state").makeOn --[[@as function]]
+local native = require "oa.native"
 local options = require "oa.options"
 local readFolder = require "oa.models.pretrained.folder"
 local readGguf = require "oa.models.pretrained.gguf"
 local reading = require "oa.models.pretrained.reading"
-local state = require "oa.state"
 
 local NAME, fail = "models.fromPretrained", reading.fail
 
@@ -95,13 +96,17 @@ local function build(source, published, format)
       fail("%s: the tensor %s is %s, which is not supported", source, name, tensor:dtype())
     end
     tensors[name] = nil
-    return convert(transposed and tensor:permute { 1, 0 } or tensor, path, format)
+    local weight = convert(transposed and tensor:permute { 1, 0 } or tensor, path, format)
+    if not rawequal(weight, tensor) then
+      tensor:free() -- Its pages go at once, unless the weight is a view of them.
+    end
+    return weight
   end
   local description = { architecture = published.architecture, config = published.config }
   if published.config.blocks > #options.sortedKeys(tensors) then
     fail("%s has too few tensors for its %d blocks", source, published.config.blocks)
   end
-  local model = state.makeOn("cpu", adopt.build, oa.models.fromTable, description, supply)
+  local model = makeOn("cpu", adopt.build, oa.models.fromTable, description, supply)
   if next(tensors) then
     fail("%s: the tensor %s is not supported: the model has no place for it", source, options.sortedKeys(tensors)[1])
   end
@@ -115,9 +120,10 @@ end
 return function(source, given)
   options.argument(NAME, "the source", source, options.string())
   local settings = options.check(NAME, given, schema)
-  -- The scope releases every tensor that was converted, and with it that part of the mapping.
-  return oa.scope(function()
+  local model, tokenizer = oa.scope(function()
     local published = read(source, settings.revision)
     return build(source, published, settings.quantize):to(oa.device()):eval(), published.tokenizer
   end)
+  native.emptyCache() -- It holds the f32 values of what was quantized or moved.
+  return model, tokenizer
 end
