@@ -1,10 +1,9 @@
 -- A decoder-only transformer in the manner of GPT-2.
 
 local oa = require "oa"
-local LanguageModel = require "oa.models.language"
+local Transformer = require "oa.models.transformer"
 local nn = require "oa.nn"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 
 local WEIGHT_DEVIATION = 0.02
 
@@ -21,8 +20,8 @@ local WEIGHT_DEVIATION = 0.02
 ---@field rotary? boolean rotary positions instead of learned ones
 ---@field tied? boolean whether the head shares the token embedding's weight
 
----@class oa.models.GPT: oa.models.LanguageModel
-local GPT = LanguageModel:extend "GPT"
+---@class oa.models.GPT: oa.models.Transformer
+local GPT = Transformer:extend "GPT"
 
 GPT.architecture = "gpt"
 
@@ -96,36 +95,28 @@ function GPT:init(given)
   oa.noGrad(oa.scope, initialize, self, projections)
 end
 
----One cache of keys and values per block.
----@return oa.nn.KVCache[]
-function GPT:newState()
-  local caches = {}
-  for index = 1, #self.blocks do
-    caches[index] = nn.KVCache(self.maxPositions)
-  end
-  return caches
-end
-
----@param ids oa.Matrix `[B, S]`
+---@protected
+---@param ids oa.Matrix
+---@param start oa.models.Position
 ---@param caches? oa.nn.KVCache[]
----@return oa.Matrix logits `[B, S, vocabulary]`
-function GPT:forward(ids, caches)
-  self:checkIds(ids)
-  self:checkState(caches, #self.blocks)
-  local start = caches and caches[1]:length() or 0
-  local stop = start + ids:size(1)
-  if stop > self.maxPositions then
-    raise(("%s: %d positions exceed the context of %d"):format(self:errorName(), stop, self.maxPositions))
-  end
+---@return oa.Matrix
+function GPT:features(ids, start, caches)
   local x = self.tokens(ids)
   if self.positions then
-    x = x + self.positions.weight:subscript { { start, stop } }
+    x = x + Transformer.positionRows(self.positions, ids, start)
   end
   x = self.dropout(x)
   for index, block in ipairs(self.blocks) do
     x = block(x, caches and { cache = caches[index] })
   end
-  return self.head(self.norm(x))
+  return x
+end
+
+---@protected
+---@param features oa.Matrix
+---@return oa.Matrix
+function GPT:logits(features)
+  return self.head(self.norm(features))
 end
 
 return GPT

@@ -75,11 +75,12 @@ end
 
 ---@protected
 ---@param ids oa.Matrix
+---@param start oa.models.Position
 ---@param caches? oa.nn.KVCache[]
 ---@return oa.Matrix
-function GPT2:features(ids, caches)
+function GPT2:features(ids, start, caches)
   local layers = self.transformer
-  return Transformer.runBlocks(layers.h, layers.wte(ids) + Transformer.positionRows(layers.wpe, ids, caches), caches)
+  return Transformer.runBlocks(layers.h, layers.wte(ids) + Transformer.positionRows(layers.wpe, ids, start), caches)
 end
 
 ---@protected

@@ -11,14 +11,16 @@ return function(model)
   local modules = { model }
   tree.walk(model, function(_, value) modules[#modules + 1] = tree.records[value] and value or nil end)
   return function(fn, ...)
-    local training = {}
+    local switched = {}
     for _, module in ipairs(modules) do
-      training[#training + 1] = module.training and module or nil
-      module.training = false
+      if module.training then
+        tree.setTraining(module, false)
+        switched[#switched + 1] = module
+      end
     end
     local ok, result = pcall(oa.noGrad, fn, ...)
-    for _, module in ipairs(training) do
-      module.training = true
+    for _, module in ipairs(switched) do
+      tree.setTraining(module, true)
     end
     if not ok then
       error(result, 0)

@@ -21,6 +21,7 @@ local raise = require("oa.native").raise
 ---@field config table<string, any>
 ---@field maxPositions? integer
 ---@field endTokens? integer[] the ids that end a text
+---@field capturable? boolean whether `oa.capture` may record a step: all that changes in a state changes in place
 ---@field slides boolean whether generation goes on past `maxPositions`, forgetting the oldest tokens
 ---@field newState fun(self: oa.models.LanguageModel, positions?: integer): any
 local LanguageModel = nn.Module:extend "LanguageModel"

@@ -56,14 +56,15 @@ end
 
 ---@param x oa.Matrix `[B, S, width]`
 ---@param cache? oa.nn.KVCache
+---@param start oa.models.Position
 ---@return oa.Matrix
-function Attention:forward(x, cache)
-  local config, position = self.config, cache and cache:length() or 0
+function Attention:forward(x, cache, start)
+  local config = self.config
   local q = Transformer.splitHeads(self.q_proj(x), config.headWidth)
   local k = Transformer.splitHeads(self.k_proj(x), config.headWidth)
   local v = Transformer.splitHeads(self.v_proj(x), config.headWidth)
-  q = oa.rope(q, position, config.rotaryTheta, config.interleaved)
-  k = oa.rope(k, position, config.rotaryTheta, config.interleaved)
+  q = oa.rope(q, start, config.rotaryTheta, config.interleaved)
+  k = oa.rope(k, start, config.rotaryTheta, config.interleaved)
   return self.o_proj(Transformer.attend(q, k, v, cache))
 end
 
@@ -79,9 +80,10 @@ end
 
 ---@param x oa.Matrix `[B, S, width]`
 ---@param cache? oa.nn.KVCache
+---@param start oa.models.Position
 ---@return oa.Matrix
-function Block:forward(x, cache)
-  x = x + self.self_attn(self.input_layernorm(x), cache)
+function Block:forward(x, cache, start)
+  x = x + self.self_attn(self.input_layernorm(x), cache, start)
   return x + self.mlp(self.post_attention_layernorm(x))
 end
 
@@ -114,10 +116,11 @@ end
 
 ---@protected
 ---@param ids oa.Matrix
+---@param start oa.models.Position
 ---@param caches? oa.nn.KVCache[]
 ---@return oa.Matrix
-function Llama:features(ids, caches)
-  return Transformer.runBlocks(self.model.layers, self.model.embed_tokens(ids), caches)
+function Llama:features(ids, start, caches)
+  return Transformer.runBlocks(self.model.layers, self.model.embed_tokens(ids), caches, start)
 end
 
 ---@protected

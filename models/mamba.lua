@@ -38,7 +38,7 @@ local schema = {
 ---@class oa.models.Mamba: oa.models.LanguageModel
 local Mamba = LanguageModel:extend "Mamba"
 
-Mamba.architecture = "mamba"
+Mamba.architecture, Mamba.capturable = "mamba", true
 
 ---@param inner integer
 ---@return integer

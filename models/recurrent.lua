@@ -25,6 +25,8 @@ local schema = {
 ---@field protected Layers fun(...): oa.nn.Recurrent
 local Recurrent = LanguageModel:extend "Recurrent"
 
+Recurrent.capturable = true
+
 ---@param given oa.models.RecurrentConfig
 function Recurrent:init(given)
   local config = options.check(self:errorName(), given, schema)

@@ -12,6 +12,7 @@ local PIECE_LENGTH = 256
 ---@field private device string
 ---@field private sequence integer[] the array that was last read, to which its owner may only append
 ---@field private seen integer how many of its tokens the state has seen; 0 if the state is of no use
+---@field private infer fun(fn: function, ...: any): any
 ---@field private read fun(ids: oa.Matrix): oa.Matrix advances the state and gives the next logits
 ---@field private step fun(ids: oa.Matrix): oa.Matrix the same for a single token, recorded
 local Session = { __name = "session" }
@@ -28,10 +29,11 @@ end
 ---@private
 function Session:restart()
   local model = self.model
-  local state, inferring = model:newState(model.maxPositions and self.capacity), infer(model)
+  local state = model:newState(model.maxPositions and self.capacity)
+  self.infer = infer(model)
   self.device = model:parameters()[1]:device()
-  self.read = function(ids) return inferring(model.nextLogits, model, ids, state) end
-  self.step = self.read
+  self.read = function(ids) return model:nextLogits(ids, state) end
+  self.step = model.capturable and oa.capture(self.read) or self.read
 end
 
 ---How many tokens at the start of `sequence` need not be read again.
@@ -58,7 +60,7 @@ end
 function Session:readPiece(sequence, first, last)
   local ids = oa.matrix({ table.move(sequence, first, last, 1, {}) }, "i32"):to(self.device)
   -- The first piece makes the state's matrices, which a recording must find in place.
-  return (first == last and first > 1 and self.step or self.read)(ids)
+  return self.infer(first == last and first > 1 and self.step or self.read, ids)
 end
 
 ---The logits `[1, vocabulary]` of the token that follows a sequence.

@@ -10,11 +10,16 @@ local raise = require("oa.native").raise
 local SWAP_HEADS_AND_POSITIONS = { 0, 2, 1, 3 }
 local CAUSAL = { causal = true }
 
----A subclass has `config.blocks`, and provides the two halves of `forward`.
+---Where the ids start in their sequence. It is a matrix inside a captured step that has caches.
+---@alias oa.models.Position integer|oa.Matrix
+
+---A subclass has `config.blocks`, and provides the two halves of `forward`: `features` gives `[B, S, width]`.
 ---@class oa.models.Transformer: oa.models.LanguageModel
----@field protected features fun(self: any, ids: oa.Matrix, caches?: oa.nn.KVCache[]): oa.Matrix to `[B, S, width]`
+---@field protected features fun(self: any, ids: oa.Matrix, start: oa.models.Position, caches?: table): oa.Matrix
 ---@field protected logits fun(self: any, features: oa.Matrix): oa.Matrix `[..., width]` to `[..., vocabulary]`
 local Transformer = LanguageModel:extend "Transformer"
+
+Transformer.capturable = true
 
 ---@class oa.models.TransformerConfig
 ---@field vocabulary integer
@@ -60,10 +65,12 @@ end
 function Transformer:checkedFeatures(ids, caches)
   self:checkIds(ids)
   self:checkState(caches, self.config.blocks)
-  if ids:size(1) > self.maxPositions then
-    raise(("%s: %d positions exceed the context of %d"):format(self:errorName(), ids:size(1), self.maxPositions))
+  local start = caches and caches[1]:position() or 0
+  local stop = (type(start) == "number" and start or 0) + ids:size(1)
+  if stop > self.maxPositions then
+    raise(("%s: %d positions exceed the context of %d"):format(self:errorName(), stop, self.maxPositions))
   end
-  return self:features(ids, caches)
+  return self:features(ids, start, caches)
 end
 
 ---@param ids oa.Matrix `[B, S]`
@@ -80,27 +87,30 @@ function Transformer:nextLogits(ids, caches)
   return self:logits(self:checkedFeatures(ids, caches):subscript { {}, -1 })
 end
 
----Runs `block(x, cache)` for each block, holding the activations of only one at a time. It releases `x`.
+---Runs `block(x, cache, ...)` for each block, holding the activations of only one at a time. It releases `x`.
 ---@param blocks oa.nn.Module[]
 ---@param x oa.Matrix
 ---@param caches? oa.nn.KVCache[]
+---@param ... any
 ---@return oa.Matrix
-function Transformer.runBlocks(blocks, x, caches)
+function Transformer.runBlocks(blocks, x, caches, ...)
   for index, block in ipairs(blocks) do
     local input = x
-    x = oa.scope(block, input, caches and caches[index])
+    x = oa.scope(block, input, caches and caches[index], ...)
     input:free()
   end
   return x
 end
 
----The rows of a table of learned positions for the ids that continue the caches.
+---The rows of a table of learned positions that belong to the ids.
 ---@param positions oa.nn.Embedding
 ---@param ids oa.Matrix `[B, S]`
----@param caches? oa.nn.KVCache[]
+---@param start oa.models.Position
 ---@return oa.Matrix `[S, width]`
-function Transformer.positionRows(positions, ids, caches)
-  local start = caches and caches[1]:length() or 0
+function Transformer.positionRows(positions, ids, start)
+  if type(start) == "number" then
+    return positions.weight:subscript { { start, start + ids:size(1) } }
+  end
   return positions(makeOn(ids:device(), oa.arange, ids:size(1)) + start)
 end
 
@@ -119,10 +129,7 @@ end
 ---@param cache? oa.nn.KVCache
 ---@return oa.Matrix
 function Transformer.attend(q, k, v, cache)
-  if cache then
-    k, v = cache:append(k, v)
-  end
-  local attended = oa.attention(q, k, v, CAUSAL)
+  local attended = cache and cache:attend(q, k, v, CAUSAL) or oa.attention(q, k, v, CAUSAL)
   return attended:permute(SWAP_HEADS_AND_POSITIONS):reshape { q:size(0), q:size(2), -1 }
 end
 

@@ -75,6 +75,20 @@ for name, case in pairs {
       assert.is_true(model.training)
     end)
 
+    it("replays its step for one token, and draws what it draws eagerly", function()
+      local calls, nextLogits = 0, model.nextLogits
+      finally(function() model.nextLogits, model.capturable = nil, nil end)
+      function model.nextLogits(...)
+        calls = calls + 1
+        return nextLogits(...)
+      end
+      local options = { tokens = CONTEXT - 1, temperature = 5, seed = 1 }
+      local replayed = model:generate({ 1, 2 }, options)
+      assert.is_true(calls <= 3)
+      model.capturable = false
+      assert.same(model:generate({ 1, 2 }, options), replayed)
+    end)
+
     it("comes back from a checkpoint with its tokenizer", function()
       local path = support.temporaryFolder() .. "/model.safetensors"
       local tokenizer = oa.tokenizer.character("abcdefg"):toTable()

@@ -4,11 +4,12 @@ local oa = require "oa"
 local Dropout = require("oa.nn.dropout").Dropout
 local Linear = require("oa.nn.linear").Linear
 local Module = require("oa.nn.module").Module
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 local state = require "oa.state"
 local tree = require "oa.nn.tree"
 
+local raise = native.raise
 local makeOn = state.makeOn --[[@as function]]
 
 local FORMAT = "oa-lora-1"
@@ -42,6 +43,7 @@ local linearRule = options.kind("an nn.Linear", function(value) return isInstanc
 local function freeze(module)
   for _, parameter in ipairs(module:parameters()) do
     parameter:requiresGrad(false)
+    native.outdateRecordings(parameter) -- A step that was captured before knows no adapter.
   end
 end
 

@@ -2,7 +2,6 @@
 
 local options = require "oa.options"
 local raise = require("oa.native").raise
-local switchMode = require("oa.native").switchMode
 local state = require "oa.state"
 local stateDict = require "oa.nn.statedict"
 local summary = require "oa.nn.summary"
@@ -144,16 +143,12 @@ end
 function Module:train(training)
   tree.checkInstance(self)
   training = options.argument("train", "the mode", training, options.boolean(true))
-  local function switch(_, value)
+  tree.setTraining(self, training)
+  tree.walk(self, function(_, value)
     if records[value] then
-      if value.training ~= training then
-        switchMode(value)
-      end
-      value.training = training
+      tree.setTraining(value, training)
     end
-  end
-  switch(nil, self)
-  tree.walk(self, switch)
+  end)
   return self
 end
 

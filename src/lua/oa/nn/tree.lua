@@ -2,6 +2,7 @@
 
 local options = require "oa.options"
 local raise = require("oa.native").raise
+local switchMode = require("oa.native").switchMode
 
 local tree = {}
 
@@ -48,6 +49,16 @@ function tree.assignField(module, key, value)
   record.assigned = record.assigned + 1
   record.ranks[key] = record.assigned
   rawset(module, key, value)
+end
+
+---Sets the mode of this one module, in a way that captured steps notice.
+---@param module oa.nn.Module
+---@param training boolean
+function tree.setTraining(module, training)
+  if module.training ~= training then
+    switchMode(module)
+  end
+  module.training = training
 end
 
 ---@param value any
