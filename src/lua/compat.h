@@ -45,7 +45,8 @@ static inline int oa_lua_type_on_top(lua_State *L) { return lua_type(L, -1); }
 #define lua_rawget(L, index) (lua_rawget(L, index), oa_lua_type_on_top(L))
 #define lua_rawgeti(L, index, position) (lua_rawgeti(L, index, (int)(position)), oa_lua_type_on_top(L))
 #define luaL_getmetafield(L, index, name) (luaL_getmetafield(L, index, name) ? oa_lua_type_on_top(L) : LUA_TNIL)
-#define lua_gc(L, what) lua_gc(L, what, 0)
+#define OA_LUA_FIRST_TWO(first, second, ...) first, second
+#define lua_gc(L, ...) lua_gc(L, OA_LUA_FIRST_TWO(__VA_ARGS__, 0, 0))
 
 int oa_lua_new_metatable(lua_State *L, const char *name);
 #define luaL_newmetatable oa_lua_new_metatable

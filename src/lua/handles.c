@@ -11,7 +11,7 @@ oa_lua_handle *oa_lua_to_handle(lua_State *L, int index) {
 // last. Charging it for the headers behind each handle keeps the garbage small enough to stay in cache.
 static void pace_collector(lua_State *L, oa_lua_state *state) {
   enum { HANDLES = 32, KIB = 6 };
-  if (++state->handles_made % HANDLES == 0 && oa_lua_can_collect(L)) (lua_gc)(L, LUA_GCSTEP, KIB); // not the macro
+  if (++state->handles_made % HANDLES == 0 && oa_lua_can_collect(L)) lua_gc(L, LUA_GCSTEP, KIB);
 }
 
 oa_lua_handle *oa_lua_new_handle(lua_State *L) {
