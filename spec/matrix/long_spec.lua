@@ -47,7 +47,8 @@ describe("along a long axis on the CPU,", function()
     for _, queries in ipairs { 1, 600 } do
       local q, k, v = oa.randN { 1, 4, queries, 64 }, oa.randN { 1, 2, 700, 64 }, oa.randN { 1, 2, 700, 64 }
       local mask, weights = oa.randN { 1, 4, queries, 700 }, oa.randN(q:shape())
-      local causalMask = mask - oa.ones { queries, 700 }:triu(701 - queries) * 1e4
+      local ahead = oa.arange(700) - oa.arange(queries):reshape { -1, 1 } - (700 - queries)
+      local causalMask = mask - ahead:cast("f32"):relu() * 1e4
       local function outcomes(attend)
         local inputs = { q:detach():requiresGrad(true), k:detach():requiresGrad(true), v:detach():requiresGrad(true) }
         local y = attend(table.unpack(inputs))

@@ -10,20 +10,28 @@ typedef struct {
   vector mean, rest, scale;
 } statistics;
 
-// Lane r is the mean of the terms of row r.
+// Lane r is the mean of the terms of row r. The last row stands in for any after it.
 FUNCTION vector mean_terms(row_term term, const real *x, int64_t rows, int64_t width, vector shifts) {
-  vector sums[LANES] = {{0}};
+  vector total = {0};
   for (int64_t start = 0; start < width; start += SUM_BLOCK) {
-    for (int64_t r = 0; r < rows; r++) sums[r] += sum_block(term, x + r * width, NULL, NULL, start, width, shifts[r]);
+    vector sums[LANES];
+#pragma GCC unroll 16
+    for (int r = 0; r < LANES; r++) sums[r] = splat(0);
+    FOR_VECTORS(oa_min(SUM_BLOCK, width - start), {
+      _Pragma("GCC unroll 16") for (int r = 0; r < LANES; r++) sums[r] +=
+          terms_at(term, x + oa_min(r, rows - 1) * width + start, NULL, NULL, i, count, shifts[r]);
+    });
+    total += sum_each(sums);
   }
-  return sum_each(sums) / R(width);
+  return total / R(width);
 }
 
 static statistics statistics_of(const oa_norm_params *params, const real *x, int64_t rows, int64_t width) {
   statistics s = {.mean = {0}};
   if (params->centered) {
     vector origin = {0};
-    for (int64_t r = 0; r < rows; r++) origin[r] = x[r * width];
+#pragma GCC unroll 16
+    for (int r = 0; r < LANES; r++) origin[r] = x[oa_min(r, rows - 1) * width];
     vector distance = mean_terms(TERM_PLAIN, x, rows, width, origin);
     s.mean = origin + distance;
     s.rest = origin - s.mean + distance;

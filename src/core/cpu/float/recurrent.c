@@ -142,6 +142,14 @@ FUNCTION real *element(oa_matrices operands, int index, int64_t offset) {
   return operands.items[index] ? (real *)oa_data(operands.items[index]) + offset : NULL;
 }
 
+// A step touches a short run of each sequence in each operand, which no processor foresees. So the next step's, at
+// `distance` from these, are fetched while this one is computed.
+FUNCTION void prefetch_runs(const real *run, int64_t distance, int count, int64_t width, int64_t units) {
+  for (int64_t i = 0; run && i < units; i += OA_CPU_ALIGNMENT / sizeof(real)) {
+    for (int g = 0; g < count; g++) __builtin_prefetch(run + distance * count + g * width + i, 0, 2);
+  }
+}
+
 FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real (*sums)[UNITS], const int gates) {
   oa_matrices inputs = job->launch->inputs, outputs = job->launch->outputs;
   int64_t width = job->width, units = b->units, position = row * job->steps + b->pass;
@@ -155,6 +163,9 @@ FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real
   real *next_c = element(outputs, last ? C_FINAL : C_PREV, next);
   real *kept = outputs.items[GATES_H] ? element(outputs, GATES_H, gate) : sums[0];
   int64_t kept_gate = outputs.items[GATES_H] ? width : UNITS;
+  prefetch_runs(a, width, gates, width, units);
+  prefetch_runs(element(outputs, GATES_H, gate), width, gates, width, units);
+  prefetch_runs(out, width, 1, width, units);
   INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < units; i++) {
     cell_unit x = {.h = h[i], .c = gates == LSTM_GATES ? c[i] : 0};
@@ -198,6 +209,12 @@ FUNCTION void backward_row(const scan_job *job, const block *b, int64_t row, int
   const real *dout = element(inputs, DOUT, state);
   real *da = element(outputs, DGATES_I, gate), *db = element(outputs, DGATES_H, gate);
   real *dh = element(outputs, DH, row * width + b->unit), *dc = element(outputs, DC, row * width + b->unit);
+  prefetch_runs(a, -width, gates, width, units);
+  prefetch_runs(projected, -width, gates, width, units);
+  prefetch_runs(db, -width, gates, width, units);
+  prefetch_runs(dout, -width, 1, width, units);
+  if (gates == GRU_GATES) prefetch_runs(da, -width, gates, width, units);
+  if (gates != RNN_GATES) prefetch_runs(gates == GRU_GATES ? h : c, -width, 1, width, units);
   INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < units; i++) {
     cell_unit x = {.h = gates == GRU_GATES ? h[i] : 0, .c = gates == LSTM_GATES ? c[i] : 0};
