@@ -122,13 +122,6 @@ static int return_value(lua_State *L, oa_value value) {
   return 1;
 }
 
-static int read_bytes(lua_State *L) {
-  oa_source source = oa_source_open(oa_lua_context(L), oa_lua_check_path(L, 1));
-  const char *bytes = oa_source_contents(oa_lua_context(L), &source, INT32_MAX);
-  oa_source_close(&source);
-  return return_value(L, oa_string(bytes, source.size));
-}
-
 static int write_bytes(lua_State *L) {
   oa_sink sink = {.path = oa_lua_check_path(L, 1)};
   oa_value bytes = check_string(L, 2, "the bytes");
@@ -174,7 +167,6 @@ int oa_lua_open_files(lua_State *L) {
       {"load", load},
       {"serialize", serialize},
       {"deserialize", deserialize},
-      {"readBytes", read_bytes},
       {"writeBytes", write_bytes},
       {"kind", kind_of_path},
       {"encodeJson", encode_json},

@@ -87,7 +87,7 @@ static oa_value read_members(oa_context *ctx, zip_t *zip, const oa_source *sourc
     }
     size_t length = strlen(member.name) - SUFFIX_LENGTH;
     char *name = oa_scratch(ctx, length + 1, 1);
-    if (name) memcpy(name, member.name, length);
+    if (name) snprintf(name, length + 1, "%s", member.name);
     matrices.table->fields[i] = (oa_field){name, oa_of(read_member(ctx, zip, &member, file))};
   }
   return matrices;

@@ -129,7 +129,7 @@ static bool read_number(reader *r, cell c, double *value) {
 }
 
 static bool store_cell(reader *r, cell c) {
-  double value;
+  double value = 0;
   if (!(c.column->has_labels ? read_label : read_number)(r, c, &value)) return false;
   int64_t index = (c.row - r->layout.rows) * oa_size(r->result, 1) + c.column->place;
   oa_write_float(oa_data(r->result), index, r->result->dtype, value);
@@ -209,6 +209,7 @@ oa_csv oa_read_csv(oa_context *ctx, const oa_source *source, oa_value options) {
     return nothing;
   }
   r.result = oa_new_on_host(ctx, r.options[DTYPE].dtype, OA_SHAPE(r.layout.row_count, width));
-  if (r.result) fill_result(&r);
+  if (!r.result) return nothing;
+  fill_result(&r);
   return oa_failed(ctx) ? nothing : describe_result(&r);
 }

@@ -40,7 +40,7 @@ end
 ---@field package settings table<string, any>
 ---@field package done integer rows given in this epoch
 ---@field package order? oa.Matrix this epoch's, once it has begun
----@overload fun(): oa.Matrix?, ...
+---@operator call: oa.Matrix?
 local Loader = { __name = "loader" }
 Loader.__index = Loader
 
@@ -66,16 +66,26 @@ local function beginEpoch(self)
   self.order = oa.scope(state.makeOn, self.matrices[1]:device(), makeOrder, self.rows):keep()
 end
 
----The next batch of this epoch, or nil after its last.
 ---@param self oa.data.Loader
----@return oa.Matrix?, ...
-local function takeBatch(self)
+local function endEpoch(self)
+  self.epoch, self.done, self.order = self.epoch + 1, 0, nil
+end
+
+---The rows of the next batch; 0 after the epoch's last.
+---@param self oa.data.Loader
+---@return integer
+local function nextLength(self)
   local length = math.min(self.batch, self.rows - self.done)
-  if length < (self.settings.dropLast and self.batch or 1) then
-    return nil
-  elseif not self.order then
+  return self.settings.dropLast and length < self.batch and 0 or length
+end
+
+---@param self oa.data.Loader with a batch left in this epoch
+---@return oa.Matrix ...
+local function takeBatch(self)
+  if not self.order then
     beginEpoch(self)
   end
+  local length = nextLength(self)
   local rows, batch = self.order:subscript { { self.done, self.done + length } }, {}
   for index, matrix in ipairs(self.matrices) do
     batch[index] = matrix:gather(rows:to(matrix:device()))
@@ -84,29 +94,22 @@ local function takeBatch(self)
   return table.unpack(batch)
 end
 
----@param self oa.data.Loader
----@param first? oa.Matrix
----@return oa.Matrix?, ...
-local function endEpochUnless(self, first, ...)
-  if not first then
-    self.epoch, self.done, self.order = self.epoch + 1, 0, nil
-  end
-  return first, ...
-end
-
 -- So that `for x, y in loader do` runs to the end of the epoch.
 function Loader:__call()
-  return endEpochUnless(self, takeBatch(self))
+  if nextLength(self) > 0 then
+    return takeBatch(self)
+  end
+  endEpoch(self)
+  return nil
 end
 
 ---The next batch, from a new epoch if this one has none left.
 ---@return oa.Matrix ...
 function Loader:next()
-  local batch = { self() }
-  if batch[1] then
-    return table.unpack(batch)
+  if nextLength(self) == 0 then
+    endEpoch(self)
   end
-  return self()
+  return takeBatch(self)
 end
 
 ---The number of batches in an epoch.
@@ -164,7 +167,12 @@ end
 function loader.batches(matrices, size, given)
   local self = create("data.batches", matrices, size, given)
   beginEpoch(self)
-  return function() return takeBatch(self) end
+  return function()
+    if nextLength(self) > 0 then
+      return takeBatch(self)
+    end
+    return nil
+  end
 end
 
 return loader
