@@ -5,7 +5,7 @@ local support = require "spec.support"
 local assertFails = support.assertFails
 local FIXTURE = "spec/fixtures/python.gguf"
 local U8, U32, BOOLEAN, STRING, ARRAY = 0, 4, 7, 8, 9
-local F32, Q8_0 = 0, 8
+local F32, Q4_0, Q8_0 = 0, 2, 8
 
 local function entry(key, valueType, format, ...)
   return string.pack("<s8I4" .. format, key, valueType, ...)
@@ -66,6 +66,21 @@ describe("GGUF", function()
     os.remove(path)
     local x = oa.randN { 1024 }
     assert.same(oa.matMulNt(x, q):toTable(), oa.matMulNt(x, mapped):toTable())
+  end)
+
+  it("holds extreme codes, whose products do not overflow", function()
+    local one = "\0\60" -- as f16
+    for tensorType, case in pairs {
+      [Q8_0] = { block = one .. ("\128"):rep(32), value = -128 },
+      [Q4_0] = { block = one .. ("\255"):rep(16), value = 7 },
+    } do
+      local q = oa.deserialize(file({}, { tensor("w", { 64, 9 }, tensorType, 0) }, case.block:rep(18))).w
+      for _, rows in ipairs { 1, 5 } do
+        for _, x in ipairs { 127, -127 } do
+          support.assertClose(oa.zeros { rows, 9 } + 64 * x * case.value, oa.matMulNt(oa.zeros { rows, 64 } + x, q))
+        end
+      end
+    end
   end)
 
   it("reads long headers, scalars, empty tensors and files without tensors", function()
