@@ -145,6 +145,7 @@ describe("data.csv", function()
     assertRefused(CLEAN, { drop = { 3 } }, "in [0, 3), got 3")
     assertRefused(CLEAN, { columns = { 0, "width" } }, '"width" twice')
     assertRefused("x,x\n1,2\n", { columns = { "x" } }, 'two columns named "x"')
+    assertRefused("x,x\na,b\n", { labels = true }, 'two columns named "x"')
     assertRefused(CLEAN, { label = true }, "label", "labels")
   end)
 

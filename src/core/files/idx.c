@@ -79,7 +79,7 @@ static const oa_stored_type *read_header(oa_context *ctx, idx_file *file, oa_sha
 
 static oa_matrix *read_matrix(oa_context *ctx, idx_file *file) {
   const oa_source *source = file->source;
-  oa_shape shape;
+  oa_shape shape = {0};
   const oa_stored_type *type = read_header(ctx, file, &shape);
   if (!type) return NULL;
   int64_t size = oa_stored_size(&shape, type->size);

@@ -38,11 +38,15 @@ static void *refuse_name(const table *t, const char *name) {
                  length < sizeof names ? "" : "...");
 }
 
+static void *refuse_repeated_name(const table *t, const char *name) {
+  return oa_fail(t->ctx, "%s has two columns named \"%.80s\"", t->file, name);
+}
+
 static oa_csv_column *column_named(const table *t, const char *name) {
   oa_csv_column *found = NULL;
   for (oa_csv_column *column = t->columns; column < t->columns + t->layout->width; column++) {
     if (strcmp(column->name, name) != 0) continue;
-    if (found) return oa_fail(t->ctx, "%s has two columns named \"%.80s\"", t->file, name);
+    if (found) return refuse_repeated_name(t, name);
     found = column;
   }
   return found ? found : refuse_name(t, name);
@@ -191,6 +195,20 @@ static void refuse_lookalikes(const table *t, const oa_csv_column *column) {
   }
 }
 
+// Classes are returned by their columns' names, so those must differ.
+static void refuse_namesakes(const table *t) {
+  oa_csv_class *names = oa_scratch(t->ctx, t->layout->width, sizeof *names);
+  if (!names) return;
+  int count = 0;
+  for (int i = 0; i < t->layout->width; i++) {
+    if (t->columns[i].has_labels && t->columns[i].place >= 0) names[count++].text = t->columns[i].name;
+  }
+  qsort(names, count, sizeof *names, compare_classes);
+  for (int i = 1; i < count; i++) {
+    if (compare_classes(&names[i - 1], &names[i]) == 0) refuse_repeated_name(t, names[i].text);
+  }
+}
+
 bool oa_find_classes(oa_context *ctx, const char *file, const oa_csv_layout *layout, oa_value labels,
                      oa_csv_column *columns) {
   const table t = {ctx, file, layout, columns};
@@ -201,13 +219,14 @@ bool oa_find_classes(oa_context *ctx, const char *file, const oa_csv_layout *lay
     for (int i = 0; i < labels.table->field_count; i++) adopt_classes(&t, &labels.table->fields[i]);
     for (int i = 0; i < labels.table->item_count; i++) {
       oa_csv_column *column = find_column(&t, labels.table->items[i]);
-      if (column) column->has_labels = true;
+      if (!column) return false;
+      column->has_labels = true;
     }
   }
+  refuse_namesakes(&t);
   collect_classes(&t);
   for (int i = 0; i < layout->width && !oa_failed(ctx); i++) {
     if (!columns[i].has_labels || columns[i].place < 0) continue;
-    column_named(&t, columns[i].name); // classes are returned by name, so it must be the only one
     if (labels.type == OA_BOOLEAN) refuse_lookalikes(&t, &columns[i]);
     if (columns[i].class_count > MOST_CLASSES) {
       oa_fail(ctx, "%s has %d classes in \"%.80s\"; the limit is %d", file, columns[i].class_count, columns[i].name,
