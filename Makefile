@@ -1,4 +1,4 @@
-# make            builds build/oa-lua, and installs nothing
+# make            builds build/oa-lua and the libraries, and installs nothing
 # make demo       trains a small GPT for about a minute and prints a sample
 # make test       runs the specs
 # make lint       checks format, warnings and types
@@ -6,7 +6,7 @@
 # make test-big   checks the operators at large odd sizes against PyTorch
 # make dist       bundles a relocatable binary with the examples, the cases and the benchmarks
 #
-# The last six first install what they lack. docs/building.md lists the variables.
+# The last six first install what they lack. docs/building.md lists the other targets and the variables.
 
 BUILD ?= build
 BLAS ?= 1

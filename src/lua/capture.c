@@ -50,8 +50,8 @@ static void begin_replay(lua_State *L, entry *e, bool may_retry) {
 }
 
 static entry *entry_at(lua_State *L, int list, lua_Integer position) {
-  lua_rawgeti(L, list, position);
-  entry *e = lua_touserdata(L, -1);
+  luaL_checktype(L, list, LUA_TTABLE);
+  entry *e = lua_rawgeti(L, list, position) == LUA_TNIL ? NULL : luaL_checkudata(L, -1, ENTRY_TYPE);
   lua_pop(L, 1);
   return e;
 }
