@@ -161,6 +161,7 @@ local function newAxis(extent, range, log, grounded)
   return axis.numeric(low, high, { log = log, whole = extent.whole and (grounded or extent.low < extent.high) })
 end
 
+---@private
 ---@return oa.plot.View
 function Chart:view()
   local settings, legend, omitted, hasBars = self.settings, {}, 0, false
