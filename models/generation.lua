@@ -98,7 +98,7 @@ end
 ---@param seed integer
 ---@return integer
 local function draw(session, sequence, settings, seed)
-  local logits = session:logitsAfter(sequence)
+  local logits = session:logitsAfter(sequence) ---@diagnostic disable-line: invisible
   return oa.sampleLogits(logits, settings.temperature, settings.topK, settings.topP, seed):scalar()
 end
 

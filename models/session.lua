@@ -63,7 +63,8 @@ function Session:readPiece(sequence, first, last)
   return self.infer(first == last and first > 1 and self.step or self.read, ids)
 end
 
----The logits `[1, vocabulary]` of the token that follows a sequence.
+---The logits `[1, vocabulary]` of the token that follows a sequence. Private to the library.
+---@package
 ---@param sequence integer[]
 ---@return oa.Matrix
 function Session:logitsAfter(sequence)
