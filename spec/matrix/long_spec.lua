@@ -69,8 +69,9 @@ describe("along a long axis on the CPU,", function()
   it("a GRU goes on from where it was", function()
     local gru, x = oa.nn.GRU(4, 64), oa.randN { 2, 240, 4 }:requiresGrad(true)
     local function gradientInPieces(length)
-      local total, y, state = 0, nil, nil
+      local total, state = 0, nil
       for first = 0, 239, length do
+        local y
         y, state = gru(x:slice(1, first, first + length), state)
         total = total + y:sum()
       end

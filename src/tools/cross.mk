@@ -1,20 +1,17 @@
 # Checks kernels that this processor cannot run. CASES and ARGS go to spec/conformance/run.lua.
 #
-# make test-arm64   cross-compiles for AArch64, and runs the NEON kernels under qemu-user
-# make test-wide    compiles the code for 512-bit vectors to AVX2 instructions, and runs that
+# make test-arm64    cross-compiles for AArch64, and runs the NEON kernels under qemu-user
+# make test-avx512   runs the AVX-512 kernels in Bochs
 
-.PHONY: test-arm64 test-wide
+.PHONY: test-arm64 test-avx512
 CASES ?= spec/conformance/cases/*.lua
 
-# $(1) starts the binary.
-define check_kernels
-$(1) -e 'print(require("oa").devices()[1].description)'
+# A shell script for the binary that $(1) starts, which must have chosen the kernels $(2).
+define kernel_checks
+$(1) -e 'print(assert(require("oa").devices()[1].description:match "$(2) kernels"))'
 $(1) spec/conformance/run.lua $(ARGS) $(CASES)
 $(1) -e 'require "spec.matrix.products"(); require "spec.matrix.accuracy"(); print "Products and functions are right."'
 endef
-
-# Without OpenBLAS, so that every product meets our own kernels.
-EMULATED_BUILD = $(MAKE) BLAS=0 VULKAN=0
 
 SYSROOT ?= $(TOOLS)/arm64
 ARM64_CC ?= aarch64-linux-gnu-gcc
@@ -26,14 +23,15 @@ $(SYSROOT)/installed: src/tools/cross.mk
 	src/tools/sysroot.sh $(@D) arm64 $(ARM64_PACKAGES)
 	touch $@
 
+# Without OpenBLAS, so that every product meets our own kernels.
 test-arm64: $(SYSROOT)/installed
 	$(PACKAGES) install build arm64
 	+PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) PKG_CONFIG_LIBDIR=$(ARM64_LIBRARIES)/pkgconfig:$(SYSROOT)/usr/share/pkgconfig \
-	  $(EMULATED_BUILD) BUILD=$(BUILD)/arm64 CC='$(ARM64_CC) --sysroot=$(SYSROOT)' \
+	  $(MAKE) BLAS=0 VULKAN=0 BUILD=$(BUILD)/arm64 CC='$(ARM64_CC) --sysroot=$(SYSROOT)' \
 	  LUA_LIBRARY=$(ARM64_LIBRARIES)/liblua5.4.a all
-	$(call check_kernels,qemu-aarch64 -L $(SYSROOT) $(BUILD)/arm64/oa-lua)
+	$(call kernel_checks,qemu-aarch64 -L $(SYSROOT) $(BUILD)/arm64/oa-lua,baseline)
 
-test-wide:
-	$(PACKAGES) install build
-	+$(EMULATED_BUILD) BUILD=$(BUILD)/wide f32_avx2_FLAGS='$(f32_avx2_FLAGS) -DOA_WIDE_VECTORS -Wno-psabi' all
-	$(call check_kernels,OA_CPU=avx2 $(BUILD)/wide/oa-lua)
+test-avx512: export SCRIPT = $(call kernel_checks,/oa-lua,avx512)
+test-avx512: $(BINARY)
+	$(PACKAGES) install avx512
+	echo "$$SCRIPT" | src/tools/bochs.sh $(BUILD)/bochs $(BINARY)

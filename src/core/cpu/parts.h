@@ -33,9 +33,9 @@ FUNCTION vector keep_part(vector v, int64_t count, real others) {
 // The other lanes are 0.
 FUNCTION vector load_part(const real *from, int64_t count) {
   if (KNOWN_WHOLE(count)) return load(from);
-#if defined(__AVX512F__) && VECTOR_BYTES == 64
+#if VECTOR_BYTES == 64
   return __builtin_ia32_loadups512_mask(from, splat(0), (uint16_t)((1U << count) - 1));
-#elif defined(__AVX2__) && VECTOR_BYTES == 32
+#elif VECTOR_BYTES == 32
   return __builtin_ia32_maskloadps256((const vector *)from, first_lanes(count));
 #else
   if (count == LANES) return load(from);
@@ -58,7 +58,7 @@ FUNCTION void store_part(real *to, vector v, int64_t count) {
     store(to, v);
     return;
   }
-#if defined(__AVX512F__) && VECTOR_BYTES == 64
+#if VECTOR_BYTES == 64
   __builtin_ia32_storeups512_mask(to, v, (uint16_t)((1U << count) - 1));
 #else
   // In runs of halving length: the masked store of AVX2 is slow on AMD's processors.

@@ -39,8 +39,7 @@ typedef int64_t real_bits;
 #define REAL_DTYPE OA_I64
 #endif
 
-// With OA_WIDE_VECTORS the code for 512 bits is compiled for a narrower processor, which can then test it.
-#if defined(__AVX512F__) || defined(OA_WIDE_VECTORS)
+#if defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #elif defined(__AVX2__)
 #define VECTOR_BYTES 32

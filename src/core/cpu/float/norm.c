@@ -58,10 +58,10 @@ static void norm_rows(const void *context, int64_t first, int64_t end, void *scr
   (void)scratch;
   const oa_launch *launch = context;
   const int64_t width = oa_size(launch->inputs.items[0], 1);
-  const real *weight = oa_cpu_input(launch, 1), *bias = oa_cpu_input(launch, 2);
+  const real *weight = oa_data(launch->inputs.items[1]), *bias = oa_cpu_input(launch, 2);
   for (; first < end; first += LANES) {
-    const real *x = (const real *)oa_cpu_input(launch, 0) + first * width;
-    real *y = (real *)oa_cpu_output(launch, 0) + first * width;
+    const real *x = (const real *)oa_data(launch->inputs.items[0]) + first * width;
+    real *y = (real *)oa_data(launch->outputs.items[0]) + first * width;
     int64_t rows = oa_min(LANES, end - first);
     statistics s = statistics_of(launch->params.data, x, rows, width);
     for (int64_t r = 0; r < rows; r++, y += width) {
@@ -88,10 +88,11 @@ typedef struct {
 // With u the normalised row and g = dy * weight: dx = scale * (g - mean(g) - u mean(g u)); RMS norm omits mean(g).
 static void differentiate_rows(const backward_job *job, int64_t first, int64_t rows, real *dweight, real *dbias) {
   const oa_norm_params *params = job->launch->params.data;
+  oa_matrix *const *inputs = job->launch->inputs.items;
   const int64_t width = job->width;
-  const real *x = (const real *)oa_cpu_input(job->launch, 0) + first * width, *weight = oa_cpu_input(job->launch, 1);
-  const real *dy = (const real *)oa_cpu_input(job->launch, 2) + first * width;
-  real *dx = (real *)oa_cpu_output(job->launch, 0) + first * width;
+  const real *x = (const real *)oa_data(inputs[0]) + first * width, *weight = oa_data(inputs[1]);
+  const real *dy = (const real *)oa_data(inputs[2]) + first * width;
+  real *dx = (real *)oa_data(job->launch->outputs.items[0]) + first * width;
   statistics s = statistics_of(params, x, rows, width);
   vector shifts[LANES] = {{0}}, slopes[LANES] = {{0}};
   for (int64_t start = 0; start < width; start += SUM_BLOCK) {
