@@ -33,7 +33,7 @@ enum { WAIT_MILLISECONDS = 100, CONNECT_SECONDS = 30, STALL_SECONDS = 300, MAX_R
 
 static struct {
   bool ready;
-#define DECLARE(name) __typeof__(curl_##name) *(name)
+#define DECLARE(name) __typeof__(curl_##name) *name // NOLINT(bugprone-macro-parentheses): a declaration
   CURL_FUNCTIONS(DECLARE);
 } curl;
 
