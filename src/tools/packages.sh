@@ -61,6 +61,16 @@ probe_group() {
       need crossbuild-essential-arm64 command -v aarch64-linux-gnu-gcc
       need qemu-user command -v qemu-aarch64
       ;;
+    avx512)
+      need bochs command -v bochs
+      need bochs-term sh -c 'ls /usr/lib/*/bochs/plugins/libbx_term_gui.so'
+      need bochsbios test -e /usr/share/bochs/BIOS-bochs-latest
+      need vgabios test -e /usr/share/vgabios/vgabios.bin
+      need isolinux test -e /usr/lib/ISOLINUX/isolinux.bin
+      need syslinux-common test -e /usr/lib/syslinux/modules/bios/ldlinux.c32
+      need genisoimage command -v genisoimage
+      need busybox command -v busybox
+      ;;
     demo) need fortunes test -e "${FORTUNES:-/usr/share/games/fortunes}/wisdom" ;;
     test)
       need lua-busted has_lua_module busted
