@@ -5,9 +5,6 @@ local raise = require("oa.native").raise
 
 local reading = {}
 
----@class oa.Tokenizer
----@field chatTemplate? string a published model's Jinja template
-
 ---What a reader finds.
 ---@class oa.models.Published
 ---@field architecture "gpt2"|"llama"

@@ -5,9 +5,14 @@ local manual = {}
 
 local LONGEST_TITLE = 20 -- of a column; more is a remark on the whole table
 
+---@class oa.binary.Section
+---@field page string
+---@field title string
+---@field [integer] oa.binary.Block
+
 ---@class oa.binary.Block
 ---@field text string a paragraph, a list, a whole table or an example
----@field section {page: string, title: string, [integer]: oa.binary.Block}
+---@field section oa.binary.Section
 ---@field position integer in its section
 
 ---@class oa.binary.Passage

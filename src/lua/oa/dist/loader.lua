@@ -12,7 +12,7 @@ local state = require "oa.state"
 ---@field package matrices oa.Matrix[]
 ---@field package rows oa.data.Loader of the row numbers in the joined batches
 ---@field package shuffle boolean
----@overload fun(): oa.Matrix?, ...
+---@operator call: oa.Matrix?
 local Loader = { __name = "loader" }
 Loader.__index = Loader
 

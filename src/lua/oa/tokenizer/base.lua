@@ -8,6 +8,7 @@ local REPLACEMENT_CHARACTER = utf8.char(0xFFFD)
 
 ---@class oa.Tokenizer
 ---@field size integer the number of tokens
+---@field chatTemplate? string a published model's Jinja template
 ---@field private pieces string[] the bytes of each token, at its id plus 1
 ---@field private pack fun(text: string, special: boolean): string, string
 ---@field private idOf? fun(text: string): integer?
@@ -34,11 +35,14 @@ function Tokenizer.checkUtf8(caller, text)
   end
 end
 
+---@class oa.tokenizer.EncodeOptions
+---@field special? boolean false reads the text of a special token as any other text
+
 local encodeSchema = { special = options.boolean(true) }
 
 ---The ids as an integer matrix `[count]`, made without a Lua value for each: the form for a corpus.
 ---@param text string
----@param given? {special?: boolean} false reads the text of a special token as any other text
+---@param given? oa.tokenizer.EncodeOptions
 ---@return oa.Matrix
 function Tokenizer:encodeMatrix(text, given)
   options.argument("encode", "the text", text, options.string())
@@ -47,7 +51,7 @@ function Tokenizer:encodeMatrix(text, given)
 end
 
 ---@param text string
----@param given? {special?: boolean} false reads the text of a special token as any other text
+---@param given? oa.tokenizer.EncodeOptions
 ---@return integer[] ids
 function Tokenizer:encode(text, given)
   return oa.scope(function() return self:encodeMatrix(text, given):toTable() end)
