@@ -28,7 +28,7 @@ test-arm64: $(SYSROOT)/installed
 	$(PACKAGES) install build arm64
 	+PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) PKG_CONFIG_LIBDIR=$(ARM64_LIBRARIES)/pkgconfig:$(SYSROOT)/usr/share/pkgconfig \
 	  $(MAKE) BLAS=0 VULKAN=0 BUILD=$(BUILD)/arm64 CC='$(ARM64_CC) --sysroot=$(SYSROOT)' \
-	  LUA_LIBRARY=$(ARM64_LIBRARIES)/liblua5.4.a all
+	  LUA_LIBRARY=$(ARM64_LIBRARIES)/liblua5.4.a $(BUILD)/arm64/oa-lua
 	$(call kernel_checks,qemu-aarch64 -L $(SYSROOT) $(BUILD)/arm64/oa-lua,baseline)
 
 test-avx512: export SCRIPT = $(call kernel_checks,/oa-lua,avx512)
