@@ -104,6 +104,60 @@ support.onEveryDevice("oa.capture", function(device)
     assert.same({ { 32 }, { 243 } }, { values(carried), values(state.h) })
   end)
 
+  it("fills each table that it is given", function()
+    local accumulate = oa.capture(function(state)
+      state.total = state.total or oa.zeros { 1 }
+      state.total:addScalarInPlace(1)
+      return state.total:copy()
+    end)
+    local double = oa.capture(function(holder, x) holder.out = x * 2 end)
+    for round = 1, 4 do
+      local state, holder = {}, { out = oa.zeros { 1 } }
+      for index = 1, 3 do assert.same({ index }, values(accumulate(state))) end
+      double(holder, oa.matrix { round })
+      assert.same({ 2 * round }, values(holder.out))
+    end
+  end)
+
+  it("is right for results inside an object, a function or a key", function()
+    local wrappers = {
+      [function(m) return setmetatable({ m }, {}) end] = function(object) return object[1] end,
+      [function(m) return { function() return m end } end] = function(holder) return holder[1]() end,
+      [function(m) return { [m] = true } end] = next,
+    }
+    for wrap, unwrap in pairs(wrappers) do
+      local step = oa.capture(function(x) return wrap(x * 2) end)
+      for index = 1, 4 do assert.same({ 2 * index }, values((unwrap(step(oa.matrix { index }))))) end
+    end
+    local object = setmetatable({}, {})
+    local step, runs = counted(function(x) return x * 2, object end)
+    for _ = 1, 3 do assert.equal(object, select(2, step(oa.ones { 1 }))) end
+    assert.equal(1, runs())
+  end)
+
+  it("refuses to make an argument need a gradient, and gives the gradient of a detached one", function()
+    local function slope(x)
+      (x:requiresGrad(true) * x):sum():backward()
+      return x:grad()
+    end
+    assert.error_matches(function() oa.capture(slope)(oa.ones { 1 }) end, "requiresGrad cannot change an argument")
+    local step, runs = counted(function(x) return slope(x:detach()) end)
+    for index = 1, 3 do assert.same({ 2 * index }, values(step(oa.matrix { index }))) end
+    assert.equal(1, runs())
+  end)
+
+  it("notices a saved matrix being overwritten under another name", function()
+    local w, h = support.leaf { 1, 2 }, oa.ones { 2 }
+    local function overwrite(saved, written)
+      local loss = ((saved or h) * w):sum();
+      (written or h):fillInPlace(3)
+      loss:backward()
+    end
+    for _, names in ipairs { { h, false }, { false, h }, { h, h } } do
+      assert.error_matches(function() oa.capture(overwrite)(names[1], names[2]) end, "overwritten")
+    end
+  end)
+
   it("replays a function that leaves a matrix behind, and does not touch that one", function()
     local last
     local step, runs = counted(function(x)
@@ -257,6 +311,7 @@ support.onEveryDevice("positions as matrices", function()
       support.assertClose(run(k, v, { causal = true }), limited, 1e-6)
     end
     local x = oa.ones { 1, 1, 2, 4 }
-    assert.error_matches(function() return values(oa.attention(x, x, x, { keyLength = 3 })) end, "keyLength 3 is outside")
+    local function attendTooFar() return values(oa.attention(x, x, x, { keyLength = 3 })) end
+    assert.error_matches(attendTooFar, "keyLength 3 is outside")
   end)
 end)

@@ -36,6 +36,50 @@ support.onEveryDevice("a step in slices", function()
     end, "crossEntropy has yet to use was written between two slices")
     assert.is_number(step(x, labels):scalar())
   end)
+
+  it("refuses a write into a matrix of which it last uses one element", function()
+    local step, x = oa.capture(function(m) return (m + 1) * m + m[0] end), oa.ones { 3 }
+    step:start(x)
+    x:fillInPlace(2)
+    assert.error_matches(function() step:resume(0) end, "written between two slices")
+  end)
+
+  it("refuses to lose a gradient that was made or dropped between slices", function()
+    local w = support.leaf { 1, 2 }
+    local function accumulate() (w * w):sum():backward() end
+    local step = oa.capture(accumulate)
+    for _, disturb in ipairs { accumulate, function() w:zeroGrad() end } do
+      step:start()
+      disturb()
+      assert.error_matches(function() step:resume(0) end, "gradient .* between two slices")
+    end
+  end)
+
+  it("leaves the gradients alone when it is dropped after any slice", function()
+    local w = support.leaf { 1, 2 }
+    local finished, slices = false, 0
+    while not finished and slices < 20 do
+      slices = slices + 1
+      local step = { oa.capture(function() (w * w):sum():backward() end) }
+      step[1]:start()
+      for _ = 1, slices do finished = finished or step[1]:resume(0) end
+      w:zeroGrad()
+      step[1] = nil
+      collectgarbage()
+      assert.is_nil(w:grad())
+    end
+  end)
+
+  it("is closed with Lua while it is under way", function()
+    local output, ok = support.runLua(([[
+      local oa = require "oa"
+      oa.setDevice %q
+      local w = oa.ones({ 300, 300 }):requiresGrad(true)
+      step = oa.capture(function() w:matmul(w):sum():backward() end)
+      step:start()
+      for _ = 1, 2 do assert(not step:resume(0)) end]]):format(oa.device()))
+    assert.same({ "", true }, { output, ok })
+  end)
 end)
 
 describe("a step in slices", function()

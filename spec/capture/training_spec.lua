@@ -164,6 +164,86 @@ support.onEveryDevice("captured training", function()
     end)
   end)
 
+  it("leaves the model in the mode that it sets", function()
+    assertAsEager(function(wrap)
+      local _, model = support.training()
+      local seen, x = {}, support.batch()
+      local forward = wrap(function(training) return model:train(training)(x) end)
+      for index = 1, 6 do seen[index] = { forward(index % 2 == 0):toTable(), model.training } end
+      return seen
+    end)
+  end)
+
+  it("updates a parameter that is thawed after an optimizer was captured by itself", function()
+    assertAsEager(function(wrap)
+      local _, model, optimizer = support.training()
+      local update = wrap(function()
+        optimizer:step()
+        optimizer:zeroGrad()
+      end)
+      for index = 1, 4 do
+        model[1].weight:requiresGrad(index > 2)
+        model((support.batch())):sum():backward()
+        update()
+      end
+      return freeze(model:stateDict())
+    end)
+  end)
+
+  for _, dtype in ipairs { "f32", "bf16" } do
+    it(("trains tied %s weights with Muon, a custom op and quantized weights, in scopes"):format(dtype), function()
+      local cube = oa.customOp {
+        forward = function(context, x)
+          context.x = x
+          return x ^ 3
+        end,
+        backward = function(context, dy) return dy * 3 * context.x ^ 2 end,
+      }
+      assertAsEager(function(wrap)
+        oa.setRngSeed(2)
+        local w, frozen = nn.parameter(oa.randN({ 32, 32 }):cast(dtype)), oa.quantize(oa.randN { 3, 32 }, "q8")
+        local optimizer, losses = optim.Muon { w }, {}
+        local function lossOf(x, weights)
+          local hidden = cube(x:cast(dtype):matmul(w):tanh())
+          local out = hidden:matMulNt(w)
+          hidden:free()
+          assert(not pcall(oa.matmul, out, oa.ones { 5, 5 }))
+          return out:cast("f32"):matMulNt(weights):abs():sum()
+        end
+        local step = wrap(function(...)
+          optimizer:zeroGrad()
+          local loss = oa.scope(lossOf, ...)
+          loss:backward()
+          optimizer:step()
+          return loss
+        end)
+        for index, rows in ipairs { 4, 4, 0, 4, 0 } do
+          losses[index] = coroutine.wrap(oa.scope)(step, oa.randN { rows, 32 }, frozen)
+        end
+        return { freeze(losses), w:toTable() }
+      end)
+    end)
+  end
+
+  it("resumes from a checkpoint between two calls, whatever the collector does", function()
+    local path = support.temporaryFolder() .. "/run.safetensors"
+    finally(function()
+      collectgarbage "incremental"
+      collectgarbage "restart"
+    end)
+    for _, mode in ipairs { "generational", "stop" } do
+      collectgarbage(mode)
+      local train, model, optimizer = support.training()
+      local step, objects = oa.capture(train), { model = model, optimizer = optimizer }
+      local function losses() return { step(support.batch()):scalar(), step(support.batch()):scalar() } end
+      losses()
+      oa.saveCheckpoint(path, objects)
+      local first = losses()
+      oa.loadCheckpoint(path, objects)
+      assert.same(first, losses())
+    end
+  end)
+
   it("follows a model that moves", function()
     local device = oa.device()
     assertAsEager(function(wrap)

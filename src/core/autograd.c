@@ -106,12 +106,14 @@ static bool is_leaf(const oa_matrix *m) { return m->node && !m->node->rule; }
 
 oa_matrix *oa_gradient_of(const oa_matrix *m) {
   oa_context *ctx = oa_device_of(m)->ctx;
+  if (ctx->recorder) oa_note_dependence(ctx, m);
   if (!is_leaf(m)) return NULL;
   if (ctx->recorder) oa_note_gradient(ctx, m->node, false);
   return m->node->gradients[0];
 }
 
 void oa_drop_gradient(oa_context *ctx, oa_matrix *m) {
+  if (ctx->recorder) oa_note_dependence(ctx, m);
   if (!is_leaf(m)) return;
   if (ctx->recorder) oa_note_gradient(ctx, m->node, true);
   oa_release(ctx, m->node->gradients[0]);
@@ -168,6 +170,7 @@ bool oa_begin_write(oa_context *ctx, oa_matrix *target, oa_matrices sources) {
     mark->written = true;
   }
   target->storage->version++;
+  if (ctx->recorder) oa_note_write(ctx, target->storage);
   ctx->write_count++;
   ctx->frame.writing = true;
   return true;

@@ -116,8 +116,9 @@ static void end_recording(lua_State *L, uint64_t earlier) {
   oa_leave(ctx, enclosing);
 }
 
-// record(entries, body, ...) records body(...) and begins the first replay. It gives the new entry, and the position of
-// one that it supersedes or 0. If `body` raises, what it did until then is carried out, as it would have been.
+// record(entries, body, ...) records body(entry, ...) and begins the first replay. It gives the new entry, and the
+// position of one that it supersedes or 0. If `body` raises, what it did until then is carried out, as it would have
+// been. If it returns true, the matrices that outlive it may be among its results, and so are no mere notes.
 static int record(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
   int last = lua_gettop(L);
@@ -131,9 +132,16 @@ static int record(lua_State *L) {
   oa_lua_check(L);
   e->serial = oa_recording_serial(e->recording);
   for (int i = 0; i < e->signature.matrix_count; i++) oa_retain(e->signature.matrices[i]);
-  for (int index = 2; index <= last; index++) lua_pushvalue(L, index);
-  bool raised = lua_pcall(L, last - 2, 0, 0) != LUA_OK;
-  if (raised) oa_forbid_repeat(ctx);
+  lua_pushvalue(L, 2);
+  lua_pushvalue(L, last + 1);
+  for (int index = 3; index <= last; index++) lua_pushvalue(L, index);
+  bool raised = lua_pcall(L, last - 1, 1, 0) != LUA_OK;
+  if (raised) {
+    oa_forbid_repeat(ctx);
+  } else {
+    if (lua_toboolean(L, -1)) earlier = 0;
+    lua_pop(L, 1);
+  }
   end_recording(L, earlier);
   begin_replay(L, e, !oa_failed(ctx));
   for (int i = 0; i < e->signature.matrix_count; i++) oa_release(ctx, e->signature.matrices[i]);
@@ -147,6 +155,13 @@ static int record(lua_State *L) {
   oa_lua_check(L);
   lua_pushinteger(L, spent);
   return 2;
+}
+
+// isUnchanged(entry, ...) says whether the modes and these arguments are as they were when the recording began.
+static int is_unchanged(lua_State *L) {
+  entry *e = luaL_checkudata(L, 1, ENTRY_TYPE);
+  lua_pushboolean(L, oa_lua_verify_signature(L, 2, lua_gettop(L), &e->signature));
+  return 1;
 }
 
 static entry *check_running(lua_State *L) {
@@ -224,6 +239,14 @@ static int add_result(lua_State *L) {
   return 1;
 }
 
+// needsGradient(value) gives nothing for a released matrix.
+static int needs_gradient(lua_State *L) {
+  const oa_matrix *m = recordable(L);
+  if (!m) return 0;
+  lua_pushboolean(L, m->node != NULL);
+  return 1;
+}
+
 static int is_capturing(lua_State *L) {
   lua_pushboolean(L, oa_lua_context(L) && oa_lua_context(L)->recorder);
   return 1;
@@ -252,10 +275,12 @@ void oa_lua_add_capture_functions(lua_State *L) {
   static const luaL_Reg plain[] = {
       {"beginReplay", find_and_begin},
       {"record", record},
+      {"isUnchanged", is_unchanged},
       {"finishReplay", finish_replay},
       {"watchReplay", watch_replay},
       {"resumeReplay", resume_replay},
       {"isRunning", is_running},
+      {"needsGradient", needs_gradient},
       {"isCapturing", is_capturing},
       {"switchMode", switch_mode},
       {NULL, NULL},

@@ -9,7 +9,7 @@ enum { INTEGER_TAG = 100, MATRIX_TAG, END_TAG }; // beside Lua's own types
 
 typedef struct {
   lua_State *L;
-  enum { MEASURING, WRITING, MATCHING } purpose;
+  enum { MEASURING, WRITING, MATCHING, VERIFYING } purpose;
   oa_lua_signature *signature;
   int anchors;
   size_t position;
@@ -21,7 +21,9 @@ static void add_bytes(walk *w, const void *bytes, size_t size) {
   w->differs = w->differs || (w->purpose != MEASURING && size > w->signature->size - w->position);
   if (w->differs) return;
   if (w->purpose == WRITING) memcpy(w->signature->bytes + w->position, bytes, size);
-  if (w->purpose == MATCHING) w->differs = memcmp(w->signature->bytes + w->position, bytes, size) != 0;
+  if (w->purpose == MATCHING || w->purpose == VERIFYING) {
+    w->differs = memcmp(w->signature->bytes + w->position, bytes, size) != 0;
+  }
   w->position += size;
 }
 
@@ -34,6 +36,7 @@ static void add_matrix(walk *w, oa_matrix *m) {
   add_bytes(w, m->shape.size, (size_t)m->shape.rank * sizeof *m->shape.size);
   add_bytes(w, m->stride, (size_t)m->shape.rank * sizeof *m->stride);
   w->differs = w->differs || (w->purpose != MEASURING && w->matrix_count == w->signature->matrix_count);
+  if (w->purpose == VERIFYING && !w->differs) w->differs = w->signature->matrices[w->matrix_count] != m;
   if (w->purpose != MEASURING && !w->differs) w->signature->matrices[w->matrix_count] = m;
   w->matrix_count++;
 }
@@ -128,6 +131,12 @@ void oa_lua_write_signature(lua_State *L, int first, int last, oa_lua_signature 
 
 bool oa_lua_match_signature(lua_State *L, int first, int last, oa_lua_signature *signature) {
   walk w = {.L = L, .purpose = MATCHING, .signature = signature};
+  add_call(&w, first, last);
+  return !w.differs && w.position == signature->size;
+}
+
+bool oa_lua_verify_signature(lua_State *L, int first, int last, oa_lua_signature *signature) {
+  walk w = {.L = L, .purpose = VERIFYING, .signature = signature};
   add_call(&w, first, last);
   return !w.differs && w.position == signature->size;
 }

@@ -19,5 +19,7 @@ oa_lua_signature oa_lua_measure_signature(lua_State *L, int first, int last);
 // Objects become keys of the table at `anchors`, so that no other takes their address.
 void oa_lua_write_signature(lua_State *L, int first, int last, oa_lua_signature *signature, int anchors);
 bool oa_lua_match_signature(lua_State *L, int first, int last, oa_lua_signature *signature);
+// Whether the call matches with the very matrices that the signature has.
+bool oa_lua_verify_signature(lua_State *L, int first, int last, oa_lua_signature *signature);
 
 #endif

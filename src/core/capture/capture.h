@@ -51,6 +51,10 @@ void oa_note_launch(oa_context *ctx, const oa_launch *launch);
 void oa_note_upload(oa_context *ctx, const oa_matrix *out, const void *elements);
 void oa_note_seed(oa_context *ctx, oa_matrix *out, oa_generator generator);
 void oa_note_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *dense_source);
+// Counts a write into `storage` for the other names under which the call knows the same memory.
+void oa_note_write(oa_context *ctx, const oa_storage *storage);
+// What the call does depends on whether `m` needs a gradient, though no launch may use it.
+void oa_note_dependence(oa_context *ctx, const oa_matrix *m);
 // A leaf's gradient is about to be read or added to, or else dropped.
 void oa_note_gradient(oa_context *ctx, oa_node *leaf, bool dropping);
 

@@ -145,6 +145,23 @@ oa_matrix *oa_recording_add_argument(oa_context *ctx, oa_matrix *argument) {
   return stand_in;
 }
 
+void oa_note_write(oa_context *ctx, const oa_storage *storage) {
+  const oa_recording *recording = ctx->recorder;
+  if (storage->give_back == release_original) {
+    oa_storage *original = storage->lender;
+    original->version++;
+    storage = original;
+  }
+  for (int i = 0; i < recording->arguments.count; i++) {
+    oa_storage *stand_in = recording->slots.items[recording->arguments.items[i].slot].storage;
+    if (stand_in && stand_in->lender == storage) stand_in->version++;
+  }
+}
+
+void oa_note_dependence(oa_context *ctx, const oa_matrix *m) {
+  if (!m->storage->slot) add_slot(ctx, m->storage, OA_LASTING);
+}
+
 static oa_slot_view outgoing_view(oa_context *ctx, const oa_matrix *m) {
   oa_slot_view view = view_of(ctx, m);
   oa_slot *slot = view.slot < 0 ? NULL : &ctx->recorder->slots.items[view.slot];

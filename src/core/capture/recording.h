@@ -92,6 +92,7 @@ struct oa_recording {
   OA_GROWING(oa_buffer) buffers;
   oa_node *spent_graph; // behind differentiable results, so that a backward pass through them is an error
   int next_step;
+  bool paused;
   oa_slice *slice; // made on first use
 };
 

@@ -110,6 +110,7 @@ static void count_writes(oa_context *ctx, oa_recording *recording) {
 
 void oa_replay_begin(oa_context *ctx, oa_recording *recording, oa_matrix *const *arguments) {
   recording->next_step = 0;
+  recording->paused = false;
   if (oa_failed(ctx)) return;
   drop_results(ctx, recording);
   bind_incoming(recording, arguments);
@@ -181,11 +182,20 @@ static bool is_watched(const oa_recording *recording, const oa_slot *slot) {
 
 // A learning rate may change between slices, and so may anything else of one element.
 static bool holds_one_element(const oa_recording *recording, const oa_slot *slot) {
-  const oa_step *step = recording->steps.items[slot->last_use];
-  for (int i = 0; i < step->operand_count; i++) {
-    if (step->operands[i].matrix.storage == &slot->proxy && oa_elements(&step->operands[i].matrix) > 1) return false;
+  for (int index = slot->first_use; index <= slot->last_use; index++) {
+    const oa_step *step = recording->steps.items[index];
+    for (int i = 0; i < step->operand_count; i++) {
+      if (step->operands[i].matrix.storage == &slot->proxy && oa_elements(&step->operands[i].matrix) > 1) return false;
+    }
   }
   return true;
+}
+
+// Otherwise the replay would add to a gradient that is gone, or replace one that it should have added to.
+static bool has_entry_gradient(const oa_recording *recording, const oa_leaf_use *use) {
+  const oa_matrix *gradient = use->leaf->gradients[0];
+  if (use->entry_slot < 0) return use->drops || !use->changes || !gradient;
+  return gradient && gradient->storage == recording->slots.items[use->entry_slot].storage;
 }
 
 static bool expect_undisturbed(oa_context *ctx, const oa_recording *recording) {
@@ -197,6 +207,12 @@ static bool expect_undisturbed(oa_context *ctx, const oa_recording *recording) {
       return false;
     }
   }
+  EACH(use, recording->leaves) {
+    if (!OA_CHECK(ctx, has_entry_gradient(recording, use),
+                  "a gradient that the step uses was made or dropped between two slices; finish the step first")) {
+      return false;
+    }
+  }
   return true;
 }
 
@@ -205,7 +221,8 @@ bool oa_replay_run_for(oa_context *ctx, oa_recording *recording, double seconds)
   if (oa_failed(ctx) || !expect_undisturbed(ctx, recording)) return true;
   count_writes(ctx, recording);
   oa_replay_watch(recording);
-  return oa_slice_resume(ctx, recording->slice, seconds);
+  recording->paused = !oa_slice_resume(ctx, recording->slice, seconds);
+  return !recording->paused;
 }
 
 void oa_replay_watch(oa_recording *recording) {
@@ -236,7 +253,7 @@ static void initialise_survivors(oa_context *ctx, oa_recording *recording) {
 
 void oa_replay_end(oa_context *ctx, oa_recording *recording) {
   if (recording->slice) oa_slice_abandon(ctx, recording->slice);
-  if (oa_failed(ctx) || recording->next_step < recording->steps.count) {
+  if (oa_failed(ctx) || recording->paused || recording->next_step < recording->steps.count) {
     if (!recording->replayed) initialise_survivors(ctx, recording);
     drop_results(ctx, recording);
   } else {

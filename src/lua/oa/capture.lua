@@ -44,6 +44,17 @@ local function swapInStandIns(holder, key, swaps, standIns)
   end
 end
 
+---What is done to a stand-in's place in the graph would not reach the caller's matrix.
+---@param swaps table[]
+local function expectSameGradientNeeds(swaps)
+  for _, swap in ipairs(swaps) do
+    local before, after = native.needsGradient(swap[3]), native.needsGradient(swap[4])
+    if before ~= nil and after ~= nil and before ~= after then
+      raise "capture: requiresGrad cannot change an argument; call it before the step, or inside on x:detach()"
+    end
+  end
+end
+
 ---@param swaps table[]
 local function swapBack(swaps)
   for index = #swaps, 1, -1 do
@@ -75,9 +86,30 @@ local function copyReplacing(value, replace, copies)
   return copies[value]
 end
 
+local PLAIN_TYPES = { ["nil"] = true, boolean = true, number = true, string = true }
+
+---Whether a template has an object, a function or the like, whose matrices a replay could not replace.
+---@param value any
+---@param seen table<table, true>
+---@return boolean
+local function hasObject(value, seen)
+  if not options.isPlainTable(value) then
+    return not PLAIN_TYPES[type(value)] and getmetatable(value) ~= Position
+  elseif not seen[value] then
+    seen[value] = true
+    for key, inner in next, value do
+      if not PLAIN_TYPES[type(key)] or hasObject(inner, seen) then
+        return true
+      end
+    end
+  end
+  return false
+end
+
 ---Tells the recording its results.
 ---@param results table from `table.pack`
 ---@return oa.capture.Rebuilder? rebuilder nil if they are just matrices
+---@return boolean opaque whether they may hold further matrices
 local function addResults(results)
   local flat = true
   local template = {}
@@ -94,7 +126,7 @@ local function addResults(results)
     return table.unpack(copyReplacing(template, function(value)
       return getmetatable(value) == Position and matrices[value[1]] or value
     end, {}), 1, count)
-  end or nil
+  end or nil, hasObject(template, {})
 end
 
 ---Records a call, and begins its first replay.
@@ -103,13 +135,19 @@ end
 ---@return oa.capture.Entry
 local function record(step, ...)
   local swaps, rebuilder = {}, nil
-  local recorded, entry, superseded = pcall(native.record, step.entries, function(...)
+  local recorded, entry, superseded = pcall(native.record, step.entries, function(newEntry, ...)
     local arguments, standIns = table.pack(...), {}
     for index = 1, arguments.n do
       swapInStandIns(arguments, index, swaps, standIns)
     end
-    rebuilder = addResults(table.pack(step.fn(table.unpack(arguments, 1, arguments.n))))
+    local opaque
+    rebuilder, opaque = addResults(table.pack(step.fn(table.unpack(arguments, 1, arguments.n))))
+    expectSameGradientNeeds(swaps)
     swapBack(swaps)
+    if not native.isUnchanged(newEntry, ...) then -- A replay would neither switch a mode nor assign to a table.
+      native.forbidRepeat()
+    end
+    return opaque
   end, ...)
   if not recorded then
     swapBack(swaps)
