@@ -104,6 +104,15 @@ support.onEveryDevice("oa.capture", function(device)
     assert.same({ { 32 }, { 243 } }, { values(carried), values(state.h) })
   end)
 
+  it("is right for state that comes back only some calls later", function()
+    local queue = { oa.zeros { 1 }, oa.zeros { 1 }, oa.zeros { 1 } }
+    local delay = oa.capture(function(x)
+      queue[4] = x:copy()
+      return table.remove(queue, 1) + 0
+    end)
+    for index = 1, 7 do assert.same({ math.max(index - 3, 0) }, values(delay(oa.matrix { index }))) end
+  end)
+
   it("fills each table that it is given", function()
     local accumulate = oa.capture(function(state)
       state.total = state.total or oa.zeros { 1 }

@@ -6,8 +6,8 @@
 static const char ENTRY_TYPE[] = "oa.Recording";
 
 typedef struct {
-  oa_recording *recording; // NULL once it cannot be replayed again
-  uint64_t serial;         // which is then still known
+  oa_recording *recording;  // NULL once it cannot be replayed again
+  oa_recording_trace trace; // which is then still known
   bool running;
   oa_lua_signature signature; // its arrays follow in the same block
 } entry;
@@ -107,12 +107,12 @@ static lua_Integer find_spent(lua_State *L, int list, int first, int last) {
 }
 
 // A collection shows which matrices outlive the call.
-static void end_recording(lua_State *L, uint64_t earlier) {
+static void end_recording(lua_State *L, entry *e, oa_recording_trace earlier) {
   oa_context *ctx = oa_lua_context(L);
   oa_frame enclosing = oa_enter(ctx, "capture");
   oa_recording_rewind_gradients(ctx);
   if (!oa_failed(ctx) && oa_recording_is_repeatable(ctx, ctx->recorder)) oa_lua_collect(L);
-  oa_recording_end(ctx, earlier);
+  e->trace = oa_recording_end(ctx, earlier);
   oa_leave(ctx, enclosing);
 }
 
@@ -124,13 +124,12 @@ static int record(lua_State *L) {
   int last = lua_gettop(L);
   luaL_checkstack(L, last + LUA_MINSTACK, NULL);
   lua_Integer spent = find_spent(L, 1, 3, last);
-  uint64_t earlier = spent ? entry_at(L, 1, spent)->serial : 0;
+  oa_recording_trace earlier = spent ? entry_at(L, 1, spent)->trace : (oa_recording_trace){0};
   entry *e = push_entry(L, 3, last);
   oa_frame enclosing = oa_enter(ctx, "capture");
   if (OA_CHECK(ctx, !ctx->recorder, "a recording is already being made")) e->recording = oa_recording_begin(ctx);
   oa_leave(ctx, enclosing);
   oa_lua_check(L);
-  e->serial = oa_recording_serial(e->recording);
   for (int i = 0; i < e->signature.matrix_count; i++) oa_retain(e->signature.matrices[i]);
   lua_pushvalue(L, 2);
   lua_pushvalue(L, last + 1);
@@ -139,10 +138,10 @@ static int record(lua_State *L) {
   if (raised) {
     oa_forbid_repeat(ctx);
   } else {
-    if (lua_toboolean(L, -1)) earlier = 0;
+    if (lua_toboolean(L, -1)) earlier.serial = 0;
     lua_pop(L, 1);
   }
-  end_recording(L, earlier);
+  end_recording(L, e, earlier);
   begin_replay(L, e, !oa_failed(ctx));
   for (int i = 0; i < e->signature.matrix_count; i++) oa_release(ctx, e->signature.matrices[i]);
   if (raised) {

@@ -7,6 +7,12 @@
 
 // Recording
 
+// What the next recording of the same call is compared with. All zero for none.
+typedef struct {
+  uint64_t serial;
+  uint64_t state; // a hash of which lasting matrices it used
+} oa_recording_trace;
+
 // Becomes `ctx->recorder`.
 oa_recording *oa_recording_begin(oa_context *ctx);
 // A view to use in place of the next argument, which tells its uses from those of the same matrix reached otherwise.
@@ -15,11 +21,10 @@ void oa_recording_add_result(oa_context *ctx, const oa_matrix *result);
 // Notes the gradients that the leaves end with, and puts back those they began with. The caller should then let go of
 // all that the call made: whatever is still held when the recording ends counts as having survived it.
 void oa_recording_rewind_gradients(oa_context *ctx);
-// `earlier` is the serial number of the last recording of the same call, or 0.
-void oa_recording_end(oa_context *ctx, uint64_t earlier);
+// `earlier` is what the last recording of the same call returned here.
+oa_recording_trace oa_recording_end(oa_context *ctx, oa_recording_trace earlier);
 void oa_recording_free(oa_context *ctx, oa_recording *recording);
 
-uint64_t oa_recording_serial(const oa_recording *recording);
 int oa_recording_result_count(const oa_recording *recording);
 // False if another call would not do the same, or if the model has changed since.
 bool oa_recording_is_repeatable(const oa_context *ctx, const oa_recording *recording);

@@ -242,12 +242,25 @@ static bool uses_survivor_since(const oa_recording *recording, uint64_t serial) 
   return false;
 }
 
+static uint64_t hash_state(const oa_recording *recording) {
+  uint64_t hash = 0;
+  for (int i = 0; i < recording->slots.count; i++) {
+    const oa_slot *slot = &recording->slots.items[i];
+    if (slot->role == OA_LASTING) hash = (hash ^ hash >> 32 ^ (uintptr_t)slot->storage) * UINT64_C(0x9E3779B97F4A7C15);
+  }
+  return hash;
+}
+
 // A matrix that outlives the call is either state that it has just made, and that the next call will use, or a mere
-// note. It takes that next call to tell: if it again leaves some but used none, they were notes.
-void oa_recording_end(oa_context *ctx, uint64_t earlier) {
+// note. It takes that next call to tell: if it again leaves some but used none, and no other state than before, they
+// were notes.
+oa_recording_trace oa_recording_end(oa_context *ctx, oa_recording_trace earlier) {
   oa_recording *recording = ctx->recorder;
   bool leaves_matrices = collect_survivors(ctx, recording);
-  if (leaves_matrices && (earlier == 0 || uses_survivor_since(recording, earlier))) recording->repeatable = false;
+  oa_recording_trace trace = {recording->serial, hash_state(recording)};
+  bool as_before =
+      earlier.serial > 0 && earlier.state == trace.state && !uses_survivor_since(recording, earlier.serial);
+  if (leaves_matrices && !as_before) recording->repeatable = false;
   for (int i = 0; i < recording->arguments.count; i++) {
     oa_recorded_argument *argument = &recording->arguments.items[i];
     bool used = false;
@@ -261,6 +274,7 @@ void oa_recording_end(oa_context *ctx, uint64_t earlier) {
   oa_link_steps(recording);
   oa_plan(ctx, recording);
   if (oa_failed(ctx)) recording->repeatable = false;
+  return trace;
 }
 
 #define FREE_LIST(list) oa_return_memory(ctx, (list).items, (size_t)(list).capacity * sizeof(__typeof__(*(list).items)))
@@ -286,7 +300,6 @@ void oa_recording_free(oa_context *ctx, oa_recording *recording) {
   oa_return_memory(ctx, recording, sizeof *recording);
 }
 
-uint64_t oa_recording_serial(const oa_recording *recording) { return recording->serial; }
 int oa_recording_result_count(const oa_recording *recording) { return recording->results.count; }
 
 bool oa_recording_is_repeatable(const oa_context *ctx, const oa_recording *recording) {
