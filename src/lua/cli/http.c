@@ -1,6 +1,6 @@
 // HTTP downloads for hub.lua. libcurl is opened on first use: linking it would slow every start of the binary.
 // A transfer is pulled from Lua piece by piece, so no Lua runs inside libcurl and Ctrl-C acts as anywhere else.
-#include "lua/cli/http.h"
+#include "lua/cli/modules.h"
 
 #define CURL_DISABLE_TYPECHECK // its macros would hide the functions' names
 #include <curl/curl.h>

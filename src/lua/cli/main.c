@@ -1,5 +1,4 @@
 // The oa-lua binary: makes a Lua state with the library preloaded and hands the command line to main.lua.
-#include "lua/cli/http.h"
 #include "lua/cli/modules.h"
 #include "lua/sources.h"
 

@@ -5,6 +5,7 @@
 #include <lua.h>
 
 int oa_lua_open_process(lua_State *L);   // `oa.native.process`: signals and terminals
+int oa_lua_open_http(lua_State *L);      // `oa.native.http`: downloads; the library never reaches the network
 int oa_lua_open_editor(lua_State *L);    // `oa.native.editor`: the REPL's line editor
 int oa_lua_open_reference(lua_State *L); // `oa.native.reference`: the op table and the built-in sources, as data
 
