@@ -59,6 +59,10 @@ static void loads_weights_from_memory(oa_engine *engine) {
   oa_scope_end(engine);
   CHECK_ERROR(engine, OA_ERROR, "oa_deserialize: ");
   CHECK(total(engine, oa_any_matrix(kept)) == 6);
+
+  const oa_any namesake = oa_any_named("a", oa_any_matrix(kept));
+  oa_serialize(engine, oa_any_list((const oa_any[]){namesake, namesake}, 2));
+  CHECK_ERROR(engine, OA_ERROR, "oa_serialize: the name \"a\" is given twice");
 }
 
 static void count_release(void *owner) { ++*(int *)owner; }

@@ -15,7 +15,9 @@ static json_t *table_to_json(oa_context *ctx, const oa_table *table) {
   }
   for (int i = 0; i < table->field_count && !oa_failed(ctx); i++) {
     const oa_field *field = &table->fields[i];
-    if (json_object_set_new(json, field->name, to_json(ctx, field->value)) != 0) {
+    if (json_object_get(json, field->name)) {
+      oa_fail(ctx, "the name \"%.80s\" is given twice", field->name);
+    } else if (json_object_set_new(json, field->name, to_json(ctx, field->value)) != 0) {
       oa_fail(ctx, "the name \"%.80s\" is not valid UTF-8", field->name);
     }
   }
