@@ -2,6 +2,10 @@
 
 #include <stdlib.h>
 
+int oa_compare_names(const void *first, const void *second) {
+  return strcmp(((const oa_field *)first)->name, ((const oa_field *)second)->name);
+}
+
 const oa_field *oa_field_other_than(const oa_table *table, oa_type type) {
   for (int i = 0; i < table->field_count; i++) {
     if (table->fields[i].value.type != type) return &table->fields[i];

@@ -157,17 +157,13 @@ static oa_value read_value(reader *in, value_type type, const char *key, int dep
   return array;
 }
 
-static int compare_names(const void *first, const void *second) {
-  return strcmp(((const oa_field *)first)->name, ((const oa_field *)second)->name);
-}
-
 // Sorts the fields.
 static bool expect_distinct_names(reader *in, oa_value record) {
   if (oa_failed(in->ctx)) return false;
   oa_field *fields = record.table->fields;
-  qsort(fields, record.table->field_count, sizeof *fields, compare_names);
+  qsort(fields, record.table->field_count, sizeof *fields, oa_compare_names);
   for (int i = 1; i < record.table->field_count; i++) {
-    if (!EXPECT(in, compare_names(&fields[i - 1], &fields[i]), "it holds \"%.80s\" twice", fields[i].name)) break;
+    if (!EXPECT(in, oa_compare_names(&fields[i - 1], &fields[i]), "it holds \"%.80s\" twice", fields[i].name)) break;
   }
   return !oa_failed(in->ctx);
 }
@@ -183,7 +179,7 @@ static oa_value read_metadata(reader *in, int count) {
 
 static int64_t alignment_in(reader *in, const oa_table *metadata) {
   const oa_field *field = bsearch(&(oa_field){.name = "general.alignment"}, metadata->fields, metadata->field_count,
-                                  sizeof *field, compare_names);
+                                  sizeof *field, oa_compare_names);
   oa_value value = field ? field->value : oa_integer(DEFAULT_ALIGNMENT);
   bool valid = value.type == OA_INTEGER && value.integer > 0 && value.integer <= UINT32_MAX;
   return EXPECT(in, valid, "its general.alignment is %s", OA_DESCRIBE(value)) ? value.integer : DEFAULT_ALIGNMENT;

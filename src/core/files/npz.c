@@ -107,10 +107,6 @@ oa_archive oa_read_npz(oa_context *ctx, const oa_source *source) {
 
 // Writing
 
-static int compare_names(const void *first, const void *second) {
-  return strcmp(((const oa_field *)first)->name, ((const oa_field *)second)->name);
-}
-
 static void add_member(oa_context *ctx, zip_t *zip, const oa_field *field) {
   enum { FIRST_DOS_DATE = 1 << 5 | 1 }; // 1 January 1980, as NumPy writes
   oa_sink npy = {.path = NULL};
@@ -149,7 +145,7 @@ static void copy_to_sink(oa_context *ctx, zip_source_t *packed, oa_sink *sink) {
 
 // The archive is put together in memory, since only the sink replaces a file safely.
 void oa_write_npz(oa_context *ctx, oa_sink *sink, oa_value matrices) {
-  oa_table *ordered = oa_order_matrices(ctx, matrices, compare_names);
+  oa_table *ordered = oa_order_matrices(ctx, matrices, oa_compare_names);
   if (!ordered || !OA_CHECK(ctx, ordered->field_count > 0, "an .npz file needs at least one matrix")) return;
   zip_source_t *packed = zip_source_buffer_create(NULL, 0, 0, NULL);
   zip_t *zip = packed ? zip_open_from_source(packed, ZIP_TRUNCATE, NULL) : NULL;
