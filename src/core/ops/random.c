@@ -141,7 +141,7 @@ const oa_op oa_random_ops[] = {
           OA_NUMBER_OR(low, 0), OA_NUMBER_OR(high, 1), SEED),
     OA_OP("philoxNormal", normal, 0, 0, "Normal draws in the shape and dtype of like.", OA_ARG(FLOAT, like),
           OA_NUMBER_OR(mean, 0), OA_NUMBER_OR(stddev, 1), SEED),
-    OA_OP("rand", initialise, UNIT_UNIFORM, 0, "Uniform draws in [0, 1).", INITIALISER),
+    OA_OP("rand", initialise, UNIT_UNIFORM, 0, "Uniform draws in [0, 1); f16 and bf16 may round up to 1.", INITIALISER),
     OA_OP("randN", initialise, UNIT_NORMAL, 0, "Standard normal draws.", INITIALISER),
     OA_OP("randXavier", initialise, XAVIER, 0, "Uniform draws within sqrt(1 / cols).", INITIALISER),
     OA_OP("randGlorotUniform", initialise, GLOROT, 0, "Uniform draws within sqrt(6 / (rows + cols)).", INITIALISER),
