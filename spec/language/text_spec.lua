@@ -20,6 +20,17 @@ describe("data.text", function()
     assertFails(function() read "h\0i\0" end, "0x00 on line 1", "UTF-16")
   end)
 
+  it("keeps the last letter in encodings that wait for an accent", function()
+    assert.equal("abc", oa.data.text({ bytes = "abc" }, { encoding = "Windows-1258" }))
+    assert.equal("שלום", oa.data.text({ bytes = "\249\236\229\237" }, { encoding = "Windows-1255" }))
+  end)
+
+  it("reads files that report no size", function()
+    assert.equal("", read "")
+    assert.equal("", oa.data.text "/dev/null")
+    assert.matches("^Name:", oa.data.text "/proc/self/status")
+  end)
+
   it("names a file that it cannot read", function()
     local folder = support.temporaryFolder()
     assertFails(function() oa.data.text(folder .. "/absent.txt") end, "absent.txt", "No such file")

@@ -4,14 +4,12 @@
 #include "core/files/tokens.h"
 #include "lua/files.h"
 
-static const char *text_or_null(oa_value option) { return option.type == OA_STRING ? option.text : NULL; }
-
 static int read_text(lua_State *L) {
-  static const oa_argument options[] = {OA_OPTIONAL(STRING, encoding), {0}};
+  static const oa_argument options[] = {OA_STRING_OR(encoding, "UTF-8"), {0}};
   oa_value encoding;
   oa_lua_check_options(L, 2, options, &encoding);
   oa_source source = oa_lua_open_source(L, 1);
-  oa_value text = oa_read_text(oa_lua_context(L), &source, text_or_null(encoding));
+  oa_value text = oa_read_text(oa_lua_context(L), &source, encoding.text);
   oa_source_close(&source);
   oa_lua_push_value(L, text);
   return 1;
@@ -34,7 +32,8 @@ static int open_tokens(lua_State *L) {
   oa_lua_check_options(L, 2, options, values);
   oa_source source = oa_lua_open_source(L, 1);
   source.maps = true;
-  oa_matrix *bytes = oa_open_tokens(oa_lua_context(L), &source, text_or_null(values[0]), values[1].integer);
+  const char *raw_type = values[0].type == OA_STRING ? values[0].text : NULL;
+  oa_matrix *bytes = oa_open_tokens(oa_lua_context(L), &source, raw_type, values[1].integer);
   oa_source_close(&source);
   oa_lua_push_matrix(L, bytes);
   return 1;

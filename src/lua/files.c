@@ -30,7 +30,7 @@ const char *oa_lua_check_path(lua_State *L, int index) {
 }
 
 oa_source oa_lua_open_source(lua_State *L, int index) {
-  if (!lua_istable(L, index)) return oa_source_open(oa_lua_context(L), oa_lua_check_path(L, index));
+  if (!lua_istable(L, index)) return oa_source_open_stream(oa_lua_context(L), oa_lua_check_path(L, index));
   static const oa_argument fields[] = {OA_ARG(STRING, bytes), {0}};
   oa_value bytes;
   oa_lua_check_options(L, index, fields, &bytes);

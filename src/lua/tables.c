@@ -1,6 +1,7 @@
 // Elements between matrices and Lua arrays.
 #include "core/capture/capture.h"
 #include "core/ops/ops.h"
+#include "core/stopping.h"
 #include "lua/binding.h"
 
 static void push_element(lua_State *L, const void *elements, int64_t index, oa_dtype dtype) {
@@ -47,9 +48,7 @@ static void read_nested(lua_State *L, void *elements, int64_t first, const oa_sh
             OA_TEXT(*shape), first, axis);
   }
   // Rows may be one shared table, so there can be far more of them than memory could hold.
-  const char *stop_reason = ctx->host.should_stop ? ctx->host.should_stop(ctx->host.data) : NULL;
-  if (stop_reason) oa_fail_stopped(ctx, stop_reason);
-  oa_lua_check(L);
+  if (!oa_may_go_on(ctx)) oa_lua_check(L);
   refuse_stray_keys(L, shape->size[axis]);
   if (axis == shape->rank - 1) {
     read_numbers(L, elements, first, shape->size[axis], dtype);

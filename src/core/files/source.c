@@ -3,26 +3,76 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { SMALLEST_MAPPING = 1 << 16 }; // a process may have only so many
+#include "core/stopping.h"
 
-oa_source oa_source_open(oa_context *ctx, const char *path) {
-  // Without O_NONBLOCK, opening a pipe would wait for a writer before it could be refused.
+enum { SMALLEST_MAPPING = 1 << 16 }; // a process may have only so many
+enum { LONGEST_STREAM = INT32_MAX, STREAM_PIECE = 1 << 16, WAIT_MILLISECONDS = 20 };
+
+// Takes the outcome of a system call.
+static bool succeeded(oa_context *ctx, const oa_source *source, bool outcome) {
+  return OA_CHECK(ctx, outcome, "cannot read %s: %s", source->name, strerror(errno));
+}
+
+// Without O_NONBLOCK, opening a pipe would wait for a writer, and nothing could stop that.
+static oa_source open_path(oa_context *ctx, const char *path, bool *is_regular) {
   oa_source source = {.name = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
   struct stat status;
-  if (source.descriptor < 0 || fstat(source.descriptor, &status) != 0) {
-    oa_fail(ctx, "cannot read %s: %s", path, strerror(errno));
-  } else if (!S_ISREG(status.st_mode)) {
-    oa_fail(ctx, "cannot read %s: it is %s", path, S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
-  } else {
-    source.size = status.st_size;
-  }
+  *is_regular = succeeded(ctx, &source, source.descriptor >= 0 && fstat(source.descriptor, &status) == 0) &&
+                OA_CHECK(ctx, !S_ISDIR(status.st_mode), "cannot read %s: it is a folder", path) &&
+                S_ISREG(status.st_mode);
+  if (*is_regular) source.size = status.st_size;
   return source;
+}
+
+oa_source oa_source_open(oa_context *ctx, const char *path) {
+  bool is_regular;
+  oa_source source = open_path(ctx, path, &is_regular);
+  if (!is_regular) oa_fail(ctx, "cannot read %s: it is not a regular file", path);
+  return source;
+}
+
+// Waits for the stream's next bytes and returns their number, which is 0 at its end and after a failure.
+static ssize_t read_piece(oa_context *ctx, const oa_source *stream, char piece[STREAM_PIECE]) {
+  while (oa_may_go_on(ctx)) {
+    int ready = poll(&(struct pollfd){.fd = stream->descriptor, .events = POLLIN}, 1, WAIT_MILLISECONDS);
+    if (ready == 0) continue;
+    ssize_t count = ready > 0 ? read(stream->descriptor, piece, STREAM_PIECE) : -1;
+    if (count >= 0) return count;
+    succeeded(ctx, stream, errno == EINTR || errno == EAGAIN);
+  }
+  return 0;
+}
+
+// Copies the stream to a file in memory, which can be read in any order and mapped.
+static oa_source drain(oa_context *ctx, const oa_source *stream) {
+  char *piece = oa_scratch(ctx, STREAM_PIECE, 1);
+  oa_source copy = {.name = stream->name, .descriptor = memfd_create("oa-stream", MFD_CLOEXEC)};
+  succeeded(ctx, &copy, copy.descriptor >= 0);
+  ctx->write_count++; // a second attempt would miss what the first one took
+  for (ssize_t count; (count = read_piece(ctx, stream, piece)) > 0; copy.size += count) {
+    if (count > LONGEST_STREAM - copy.size) {
+      oa_fail(ctx, "%s has more bytes than the limit for a pipe, %d", stream->name, LONGEST_STREAM);
+    } else if (write(copy.descriptor, piece, count) != count) {
+      oa_fail_memory(ctx, copy.size + count, "cpu");
+    }
+  }
+  return copy;
+}
+
+oa_source oa_source_open_stream(oa_context *ctx, const char *path) {
+  bool is_regular;
+  oa_source source = open_path(ctx, path, &is_regular);
+  if (oa_failed(ctx) || source.size > 0) return source; // the files in /proc claim to be empty
+  oa_source copy = drain(ctx, &source);
+  oa_source_close(&source);
+  return copy;
 }
 
 oa_source oa_source_of_bytes(const char *bytes, size_t size) {
@@ -55,7 +105,7 @@ bool oa_source_read(oa_context *ctx, const oa_source *source, int64_t offset, vo
   for (size_t done = 0; done < size;) {
     ssize_t count = pread(source->descriptor, (char *)bytes + done, size - done, offset + (int64_t)done);
     if (count == 0) return fail_truncated(ctx, source, offset + (int64_t)size);
-    if (!OA_CHECK(ctx, count > 0 || errno == EINTR, "cannot read %s: %s", source->name, strerror(errno))) return false;
+    if (!succeeded(ctx, source, count > 0 || errno == EINTR)) return false;
     if (count > 0) done += (size_t)count;
   }
   return true;

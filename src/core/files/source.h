@@ -14,6 +14,8 @@ typedef struct {
 
 // A regular file. It may be closed whether or not this failed.
 oa_source oa_source_open(oa_context *ctx, const char *path);
+// The same, or a pipe or a device, which is first read to its end.
+oa_source oa_source_open_stream(oa_context *ctx, const char *path);
 oa_source oa_source_of_bytes(const char *bytes, size_t size);
 void oa_source_close(oa_source *source);
 

@@ -27,16 +27,16 @@ static size_t tidy(char *text, size_t length) {
 oa_value oa_read_text(oa_context *ctx, const oa_source *source, const char *encoding) {
   char *input = (char *)oa_source_contents(ctx, source, LARGEST_TEXT); // iconv does not write to it
   if (!input) return oa_nil();
-  size_t unread = source->size, room = unread * (encoding ? LONGEST_CHARACTER : 1);
+  size_t unread = source->size, room = unread * (strcmp(encoding, "UTF-8") == 0 ? 1 : LONGEST_CHARACTER);
   oa_matrix *buffer = oa_new_on_host(ctx, OA_U8, OA_SHAPE((int64_t)room + 1));
   if (!buffer) return oa_nil();
-  if (!encoding) encoding = "UTF-8";
 
   if (!*encoding) return OA_REFUSE(ctx, "the encoding is empty"); // which iconv takes for the locale's
   iconv_t converter = iconv_open("UTF-8", encoding);
   if ((intptr_t)converter == -1) return OA_REFUSE(ctx, "iconv knows no encoding \"%.80s\"", encoding);
   char *text = oa_data(buffer), *end = text;
   iconv(converter, &input, &unread, &end, &room);
+  iconv(converter, NULL, NULL, &end, &room); // some encodings hold a letter back, in case an accent follows
   iconv_close(converter);
 
   // UTF-16 can pass for UTF-8 but for its zero bytes.

@@ -8,6 +8,7 @@
 #include "core/files/csv/numerals.h"
 #include "core/files/text.h"
 #include "core/op.h"
+#include "core/stopping.h"
 
 enum { COLUMNS, DROP, LABELS, MISSING, DTYPE, HEADER, SKIP, DELIMITER, DECIMAL, ENCODING, OPTION_COUNT };
 
@@ -21,7 +22,7 @@ static const oa_argument option_rules[] = {
     [SKIP] = OA_INTEGER_OR(skip, 0),
     [DELIMITER] = OA_OPTIONAL(STRING, delimiter),
     [DECIMAL] = OA_OPTIONAL(STRING, decimal),
-    [ENCODING] = OA_OPTIONAL(STRING, encoding),
+    [ENCODING] = OA_STRING_OR(encoding, "UTF-8"),
     [OPTION_COUNT] = {0},
 };
 
@@ -52,7 +53,7 @@ typedef struct {
 // Visits the wanted cells, row by row, while `visit` returns true.
 static void visit_cells(reader *r, bool (*visit)(reader *r, cell c)) {
   for (const oa_csv_record *row = r->layout.rows; row < r->layout.rows + r->layout.row_count; row++) {
-    if (!oa_csv_may_go_on(r->ctx)) return;
+    if (!oa_may_go_on(r->ctx)) return;
     const char *text = row->cells;
     for (int i = 0; i < r->layout.width; i++, text = oa_next_cell(text)) {
       if (r->columns[i].place >= 0 && !visit(r, (cell){row, &r->columns[i], text})) return;
@@ -180,11 +181,9 @@ static bool read_options(oa_context *ctx, oa_value given, oa_value *options) {
                   "delimiter must be \",\", \";\", \"\\t\", \"|\", \":\" or \" \"");
 }
 
-static const char *text_or_null(oa_value option) { return option.type == OA_STRING ? option.text : NULL; }
-
 static bool read_layout(reader *r, const oa_source *source) {
   const oa_value *options = r->options;
-  oa_value contents = oa_read_text(r->ctx, source, text_or_null(options[ENCODING]));
+  oa_value contents = oa_read_text(r->ctx, source, options[ENCODING].text);
   if (contents.type != OA_STRING) return false;
   const char *text = contents.text;
   int line = 1;

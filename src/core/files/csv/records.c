@@ -4,6 +4,7 @@
 
 #include "core/files/text.h"
 #include "core/matrix.h"
+#include "core/stopping.h"
 
 enum { BUFFER_STEP = 1 << 16 };
 
@@ -50,7 +51,7 @@ static int parse(oa_context *ctx, splitter *state, const char *text, char delimi
   csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
   csv_set_delim(&parser, delimiter);
   csv_set_blk_size(&parser, BUFFER_STEP);
-  for (size_t length; *text && state->records.count < most && oa_csv_may_go_on(ctx); text += length, state->line++) {
+  for (size_t length; *text && state->records.count < most && oa_may_go_on(ctx); text += length, state->line++) {
     length = strchrnul(text, '\n') - text;
     length += text[length] == '\n';
     if (csv_parse(&parser, text, length, add_cell, end_record, state) < length) break;

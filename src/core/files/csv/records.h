@@ -22,13 +22,6 @@ typedef struct {
 // At most `most` records of a text whose lines end with "\n" and count from `first_line`. They belong to the frame.
 oa_csv_records oa_split_records(oa_context *ctx, const char *text, int first_line, char delimiter, int most);
 
-// Fails if the host wants the work stopped. Asked for each line, since a large file takes many seconds.
-static inline bool oa_csv_may_go_on(oa_context *ctx) {
-  const char *reason = ctx->host.should_stop ? ctx->host.should_stop(ctx->host.data) : NULL;
-  if (reason) oa_fail_stopped(ctx, reason);
-  return !reason;
-}
-
 static inline const char *oa_next_cell(const char *cell) { return cell + strlen(cell) + 1; }
 
 #endif
