@@ -22,7 +22,7 @@ local raise = require("oa.native").raise
 ---@field maxPositions? integer
 ---@field endTokens? integer[] the ids that end a text
 ---@field capturable? boolean whether `oa.capture` may record a step: all that changes in a state changes in place
----@field slides boolean whether generation goes on past `maxPositions`, forgetting the oldest tokens
+---@field slides boolean private to the library: whether generation goes on past `maxPositions`
 ---@field newState fun(self: oa.models.LanguageModel, positions?: integer): any
 local LanguageModel = nn.Module:extend "LanguageModel"
 

@@ -7,8 +7,8 @@ local infer = require "oa.models.infer"
 local PIECE_LENGTH = 256
 
 ---@class oa.models.Session
----@field model oa.models.LanguageModel
----@field capacity number the longest sequence
+---@field model oa.models.LanguageModel private to the library
+---@field capacity number private to the library: the longest sequence
 ---@field private device string
 ---@field private sequence integer[] the array that was last read, to which its owner may only append
 ---@field private seen integer how many of its tokens the state has seen; 0 if the state is of no use

@@ -42,6 +42,18 @@ describe("help", function()
     assertHolds(help(oa.ones { 1 }), "softmax", "toTable")
   end)
 
+  it("leaves out an object's functions that are no methods", function()
+    local text = help(oa.tokenizer.byte())
+    assertHolds(text, "encode(text, options?)")
+    assert.is_nil(text:find "checkUtf8")
+    assert.is_nil(text:find "pack")
+  end)
+
+  it("describes the functions of a class", function()
+    assertHolds(help(oa.nn.LoRA.apply), "oa.nn.LoRA.apply(model, options?)", "The default is all.")
+    assertHolds(help(oa.nn.LoRA), "See also oa.nn.LoRA.apply, oa.nn.LoRA.load, oa.nn.LoRA.save.")
+  end)
+
   it("searches for a word", function()
     assertHolds(help "pool", "oa.maxPool2d", "oa.nn.AvgPool2d")
     assert.equal(help(oa.nn.GRU), help "nn.GRU")
@@ -59,7 +71,7 @@ describe("help", function()
   it("has words for every public function and class", function()
     assert.same({}, namesThat(function(entry)
       assertHolds(help(entry.name), entry.name)
-      return not entry.members and entry.signature.summary == "" and not entry.passage
+      return entry.kind ~= "table" and entry.signature.summary == "" and not entry.passage
     end))
   end)
 end)
@@ -73,6 +85,17 @@ describe("the annotations", function()
       local stub = require("oa.binary.names").follow(entry.name, function() return declared end)
       return entry.name:match("^oa") and entry.kind ~= "constant" and type(stub) ~= type(entry.value)
     end))
+  end)
+
+  it("come from one declaration of each class, since a second would replace the first", function()
+    local seen = {}
+    for _, source in pairs(require("oa.native.reference").sources()) do
+      for name in ("\n" .. source):gmatch "\n%-%-%-@class ([%w_.]+)" do
+        assert.is_nil(seen[name], name)
+        seen[name] = true
+      end
+    end
+    assert.is_true(seen["oa.Tokenizer"])
   end)
 
   it("have types for every C function", function()

@@ -1,14 +1,24 @@
--- Lists what programs may rely on: Lua's functions and classes, the C declarations and the binary's flags.
+-- Lists what programs may rely on: Lua's functions, classes and fields, the C declarations and the binary's flags.
 -- After adding to them: build/oa-lua -e 'io.write(require "spec.promises.names"())' > spec/fixtures/public_names.txt
-local oa = require "oa"
+require "oa"
+local ops = require("oa.native").ops
 local support = require "spec.support"
 
 local function addLua(add)
+  local class
   for line in support.run(support.binary .. " --annotations"):gmatch "[^\n]+" do
-    local isOpAsMethod = require("oa.native").ops[line:match "^function Matrix:([%w_]+)" or ""]
-    add(not isOpAsMethod and line:match "^function (.*) end$" or line:match "^(oa%.[%w_.]+) = {}$")
+    class = line:match "^%-%-%-@class ([%w_.]+)" or class
+    local field, method = line:match "^%-%-%-@field ([%w_]+)", line:match "^function %w+(:.*) end$"
+    local isOp = class == "oa.Matrix" and method and ops[method:match "[%w_]+"]
+    add(field and class .. "." .. field)
+    add(method and class .. (isOp and method:match ":[%w_]+" or method))
+    add(line:match "^function (oa%..*) end$" or line:match "^(oa%.[%w_.]+) = {}$")
   end
-  for name in pairs(require("oa.native").methods) do add(oa[name] and "Matrix:" .. name) end
+  for _, entry in ipairs(require("oa.binary.reference.catalogue").entries) do
+    local parameters = {}
+    for position, parameter in ipairs(entry.signature.parameters) do parameters[position] = parameter.name end
+    add(entry.kind == "class" and ("%s(%s)"):format(entry.name, table.concat(parameters, ", ")))
+  end
 end
 
 local function addC(add)

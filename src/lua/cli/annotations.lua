@@ -5,6 +5,7 @@ local comments = require "oa.binary.reference.comments"
 
 local HEADER = "---@meta oa\n-- Written by `oa-lua --annotations`."
 local HIDDEN_SCOPES = { private = true, protected = true, package = true }
+local INTERNAL_FIELD = "^%-%-%-@field .* private to the library" -- no scope of LuaCATS spans several files
 local TEMPLATES = {
   root = "---@class NAME\nlocal NAME = {}",
   table = "---@class NAME\nNAME = {}",
@@ -93,7 +94,7 @@ local function declareType(name, entry)
     comment = { lines = { header }, methods = {} }
   end
   for _, line in ipairs(comment.lines) do
-    local isHidden = HIDDEN_SCOPES[line:match("^%-%-%-@field (%l+) ")]
+    local isHidden = HIDDEN_SCOPES[line:match("^%-%-%-@field (%l+) ")] or line:match(INTERNAL_FIELD)
     local isLoose = line:match("^%-%-%-@field %[string%] function") or entry and line:match("^%-%-%-@overload")
     lines[#lines + 1] = not (isHidden or isLoose) and line or nil
   end

@@ -23,7 +23,7 @@ local function bold(text) return terminal.styled("stdout", "bold", text) end
 ---@param markdown string
 ---@return string
 local function prose(markdown)
-  local joined = markdown:gsub("`", ""):gsub("%f[\n]\n *([^\n-])", " %1")
+  local joined = markdown:gsub("`", ""):gsub("%*%*(%a[%a ]*)%*%*", "%1"):gsub("%f[\n]\n *([^\n-])", " %1")
   return (joined:gsub("[^\n]+", function(line) return terminal.wrap(line, line:match("^%- ") and "  " or "") end))
 end
 
@@ -83,11 +83,11 @@ end
 ---@param entry oa.binary.Entry
 ---@return string[] paragraphs
 local function describeEntry(entry)
-  if entry.members then
-    local members = {}
-    for position, member in ipairs(entry.members) do
-      members[position] = member.name:match("[%w_]+$")
-    end
+  local members = {}
+  for position, member in ipairs(entry.members or {}) do
+    members[position] = entry.kind == "table" and member.name:match("[%w_]+$") or member.name
+  end
+  if entry.kind == "table" then
     return { bold(entry.name), entry.passage and prose(entry.passage.text) or "", terminal.columns(members) }
   end
   local paragraphs = describeCall(entry.name, entry.signature)
@@ -99,6 +99,7 @@ local function describeEntry(entry)
     table.insert(paragraphs, prose(entry.passage.introduction))
     table.insert(paragraphs, prose(entry.passage.text))
   end
+  table.insert(paragraphs, members[1] and prose("See also " .. table.concat(members, ", ") .. ".") or "")
   return paragraphs
 end
 
@@ -120,8 +121,8 @@ local function describeObject(object)
   local paragraphs, lines = class and describeEntry(class) or {}, { bold("Methods") }
   for _, name in ipairs(names.of(object)) do
     local method = names.get(object, name)
-    local comment = type(method) == "function" and name ~= "init" and (comments.of(method) or {})
-    if comment and not comment.hidden then
+    local isListed = type(method) == "function" and name ~= "init" and not (comments.of(method) or {}).hidden
+    if isListed and (catalogue.isMethod(method) or not getmetatable(object)) then
       local signature = catalogue.signatureOf(method, true)
       lines[#lines + 1] = listItem(callOf(name, signature), signature.summary)
     end

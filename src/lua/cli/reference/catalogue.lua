@@ -14,7 +14,7 @@ local reference = require "oa.native.reference"
 ---@field value any
 ---@field signature oa.binary.Signature of the call or the constructor
 ---@field passage? oa.binary.Passage
----@field members? oa.binary.Entry[] of a table
+---@field members? oa.binary.Entry[] of a table, or the functions of a class that are no methods
 ---@field forward? oa.binary.Signature of calling an instance of a class
 ---@field parent? table the class that it extends
 
@@ -47,6 +47,27 @@ function catalogue.signatureOf(fn, isMethod)
   parameters[#parameters + 1] = info.isvararg and { name = "...", type = "any" } or nil
   return #comment.parameters >= #parameters and comment
     or { summary = comment.summary, parameters = parameters, results = comment.results }
+end
+
+---Whether a Lua function's first parameter is the receiver of a call with a colon.
+---@param fn function
+---@return boolean
+function catalogue.isMethod(fn)
+  local first = debug.getlocal(fn, 1)
+  return first == "self" or first == "_"
+end
+
+---The functions that a class itself offers beside its methods, such as `nn.LoRA.apply`.
+---@param class table
+---@return string[]
+local function functionsOf(class)
+  local found = {}
+  for _, name in ipairs(names.of(class)) do
+    local field = rawget(class, name)
+    local takesArguments = type(field) == "function" and debug.getlocal(field, 1) ~= nil
+    found[#found + 1] = takesArguments and not catalogue.isMethod(field) and name or nil
+  end
+  return found
 end
 
 ---@param value any
@@ -89,9 +110,9 @@ local function add(name, value)
   end
   table.insert(catalogue.entries, entry)
   catalogue.byValue[value] = catalogue.byValue[value] or entry
-  if entry.kind == "table" then
+  if entry.kind == "table" or entry.kind == "class" then
     entry.members = {}
-    for _, member in ipairs(names.of(value)) do
+    for _, member in ipairs((entry.kind == "class" and functionsOf or names.of)(value)) do
       local field = names.get(value, member) -- an optional part may be missing
       entry.members[#entry.members + 1] = field ~= nil and add(name .. "." .. member, field) or nil
     end

@@ -10,8 +10,8 @@ local raise = native.raise
 ---@class oa.optim.Group
 ---@field params oa.Matrix[]
 ---@field lr number
----@field settings table<string, any>
----@field rate oa.Matrix `lr` as an "f32" `[1]` beside the parameters, where a recorded step finds its current value
+---@field settings table<string, any> private to the library
+---@field rate oa.Matrix private to the library: `lr` as an "f32" `[1]` on the device, where a recorded step finds it
 
 local lrRule = options.nonNegative()
 

@@ -50,6 +50,7 @@ function Tokenizer:encodeMatrix(text, given)
   return oa.fromBytes(bytes, { dtype == "u8" and #bytes or math.floor(#bytes / 4) }, dtype)
 end
 
+---The ids of a text, as an array.
 ---@param text string
 ---@param given? oa.tokenizer.EncodeOptions
 ---@return integer[] ids
