@@ -93,6 +93,12 @@ describe("nn.Module", function()
     assertFails(function() Net().train(false) end, "with a colon")
   end)
 
+  it("runs a layer with quantized weights before a ReLU in a Sequential", function()
+    local layer, x = nn.Linear(32, 4), oa.randN { 2, 32 }
+    layer.weight = oa.quantize(layer.weight:detach(), "q8")
+    assertClose(layer(x):relu(), nn.Sequential { layer, nn.ReLU() }(x))
+  end)
+
   it("refuses a second input to a Sequential, which no layer would see", function()
     local model = nn.Sequential { nn.TransformerBlock(4, 2) }
     assertFails(function() model(oa.ones { 1, 3, 4 }, { causal = true }) end, "nn.Sequential", "one input")

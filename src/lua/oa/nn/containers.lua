@@ -39,10 +39,11 @@ function Sequential:forward(x, extra)
   while index <= count do
     local layer = self[index]
     local forward = layer.forward
-    if forward == linearForward and index < count and self[index + 1].forward == reluForward then
-      ---@cast layer oa.nn.Linear
+    local following = index < count and self[index + 1].forward
+    ---@cast layer oa.nn.Linear
+    if forward == linearForward and following == reluForward and oa.isMatrix(layer.weight) then
       x, index = oa.linearRelu(x, layer.weight, layer.bias), index + 2
-    elseif forward == reluForward and index < count and self[index + 1].forward == maxPoolForward then
+    elseif forward == reluForward and following == maxPoolForward then
       x, index = oa.relu(self[index + 1](x)), index + 2 -- They commute, and the pool shrinks x.
     else
       x, index = forward(layer, x), index + 1
