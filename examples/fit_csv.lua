@@ -4,9 +4,10 @@
 
 local oa = require "oa"
 local cli, data, models, optim, plot = oa.cli, oa.data, oa.models, oa.optim, oa.plot
-local readDataset = dofile(arg[0]:match "^(.-)[^/]*$" .. "csv/dataset.lua")
+local folder = arg[0]:match "^(.-)[^/]*$"
+local pictures, readDataset = dofile(folder .. "common/pictures.lua"), dofile(folder .. "csv/dataset.lua")
 
-local CURVE_POINTS = 50
+local CURVE_POINTS, LISTED_CLASSES = 50, 20
 local HIDDEN = { mlp = { 64, 64 }, linear = {} }
 
 local command = {
@@ -23,10 +24,10 @@ local command = {
     { name = "lr", type = "positive", default = 1e-2, help = "learning rate; it falls in a line to 0" },
     { name = "weightDecay", type = "nonNegative", default = 0.1, help = "AdamW's" },
     { name = "seed", type = "integer", default = 1337, help = "for the split, the weights and the batches" },
-    { name = "plot", placeholder = "FILE", help = "also save the loss curve, as .svg or .png" },
+    pictures.flag,
     { name = "header", choices = { "yes", "no" }, help = "whether the first line holds names, if that is unclear" },
     { name = "skip", type = "natural", help = "lines at the top to ignore" },
-    { name = "delimiter", placeholder = "CHARACTER", help = "between cells, if that is unclear" },
+    { name = "delimiter", placeholder = "CHARACTER", help = "between cells, if that is unclear; \\t is a tab" },
     { name = "decimal", choices = { ".", "," }, help = "the decimal mark, if that is unclear" },
     { name = "encoding", placeholder = "NAME", help = "such as UTF-16 or Windows-1252 (default: UTF-8)" },
   },
@@ -88,8 +89,8 @@ local function scoreRegression(predictions, set)
   local squaredError, variance = meanSquare(predictions - targets), meanSquare(targets - targets:mean())
   local explained = variance > 0 and ("%.3f"):format(1 - squaredError / variance) or "undefined"
   local rmse, mae = set.scale * math.sqrt(squaredError), set.scale * oa.l1Loss(predictions, targets):scalar()
-  print(("Held-out RMSE %.4g, mean absolute error %.4g, R squared %s"):format(rmse, mae, explained))
-  print(("Always answering the training mean gives RMSE %.4g"):format(set.scale * math.sqrt(meanSquare(targets))))
+  print(("Held-out RMSE %.6g, mean absolute error %.6g, R squared %s"):format(rmse, mae, explained))
+  print(("Always answering the training mean gives RMSE %.6g"):format(set.scale * math.sqrt(meanSquare(targets))))
 end
 
 cli.run(command, function(flags)
@@ -98,19 +99,19 @@ cli.run(command, function(flags)
   elseif flags.holdOut == 0 then
     cli.fail "--hold-out must be above 0"
   end
+  pictures.check(flags, "plot")
   oa.setRngSeed(flags.seed)
   local set = readDataset(flags)
   local task = set.classes and ("%d classes"):format(#set.classes) or "a number; for classes, name it in --labels"
   print(("Predicting %s (%s) from %s"):format(set.target, task, table.concat(set.inputs, ", ")))
+  if set.classes and #set.classes <= LISTED_CLASSES then
+    print("The classes are " .. table.concat(set.classes, ", "))
+  end
   print(("%d rows to train on, %d held out"):format(#set.training[1], #set.heldOut[1]))
 
   local outputs = set.classes and #set.classes or 1
   local model = models.MLP { inputs = set.training[1]:size(1), hidden = HIDDEN[flags.model], outputs = outputs }
-  local curves = train(model, set, flags)
-  curves:show()
+  pictures.show(train(model, set, flags), flags)
   local score = set.classes and scoreClassifier or scoreRegression
   score(oa.noGrad(model, set.heldOut[1]), set)
-  if flags.plot then
-    curves:save(flags.plot)
-  end
 end)

@@ -5,6 +5,7 @@ local cli, data = oa.cli, oa.data
 
 local MOST_CLASSES, LEAST_ROWS = 256, 10
 local NAN = 0 / 0
+local TOTAL_TOLERANCE = 1e-3 -- A spreadsheet adds the values before it rounds them.
 
 ---@class csv.Dataset
 ---@field training oa.Matrix[] inputs `[rows, features]`, and class ids `[rows]` or standardized values `[rows, 1]`
@@ -33,7 +34,8 @@ local function readTable(flags)
     local ok, values, names, classes = pcall(data.csv, flags.data, {
       labels = labels, drop = drop, missing = NAN, dtype = "f64",
       header = flags.header and flags.header == "yes",
-      skip = flags.skip, delimiter = flags.delimiter, decimal = flags.decimal, encoding = flags.encoding,
+      delimiter = flags.delimiter == "\\t" and "\t" or flags.delimiter,
+      skip = flags.skip, decimal = flags.decimal, encoding = flags.encoding,
     })
     if not ok then
       local problem = tostring(values):gsub("^.-data%.csv: ", "")
@@ -65,6 +67,32 @@ local function findTarget(names, wanted)
     cli.fail("there is no column %q; the columns are %s", wanted, table.concat(names, ", "))
   end
   return #names - 1
+end
+
+---A name that two columns share would not say which is the target, or which holds labels.
+---@param names string[]
+---@param classes table<string, string[]>
+---@param target string
+local function refuseAmbiguousNames(names, classes, target)
+  local seen = {}
+  for _, name in ipairs(names) do
+    if seen[name] and (classes[name] or name == target) then
+      cli.fail("two columns are named %q; rename one", name)
+    end
+    seen[name] = true
+  end
+end
+
+---Whether the last value is the sum of the others, as under a spreadsheet. Few or signed values can be so by chance.
+---@param column oa.Matrix `[rows]`
+---@return boolean
+local function endsInTotal(column)
+  local above = column:subscript { { 0, -1 } }
+  if above:gt(0):reduceSum():scalar() < LEAST_ROWS or above:lt(0):reduceSum():scalar() > 0 then
+    return false
+  end
+  local sum = oa.where(above:isnan(), 0, above):sum():scalar()
+  return math.abs(column:at(-1) - sum) < TOTAL_TOLERANCE * sum
 end
 
 ---The rows that have a target, in a random order.
@@ -133,6 +161,11 @@ return function(flags)
     cli.fail("%s needs a column to predict and another to predict it from", flags.data)
   end
   local target = findTarget(names, flags.target)
+  refuseAmbiguousNames(names, classes, names[target + 1])
+  if not classes[names[target + 1]] and endsInTotal(values:subscript { {}, target }) then
+    print(("The last row is left out: its %s is the total of the others"):format(names[target + 1]))
+    values = values:subscript { { 0, -1 } }
+  end
   values = shuffleUsableRows(values, target)
   local trainingRows = math.max(1, #values - math.ceil(flags.holdOut * #values))
 

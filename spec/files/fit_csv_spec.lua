@@ -20,6 +20,10 @@ describe("examples/fit_csv.lua", function()
     return support.run(("%s examples/fit_csv.lua --data %s --steps 300 %s"):format(support.binary, path, flags))
   end
 
+  local function runOn(text, flags)
+    return (run(("--data %s --steps 5 %s"):format(support.writeFile(folder .. "/other.csv", text), flags or "")))
+  end
+
   it("fits a regression down to the noise, and says what it did about gaps", function()
     local output = run(("--target price --drop id --model linear --lr 0.05 --plot %s/loss.svg"):format(folder))
     assert.matches("319 rows to train on, 80 held out", output)
@@ -33,6 +37,7 @@ describe("examples/fit_csv.lua", function()
   it("fits a classifier to the last column", function()
     local output = run "--drop id,price"
     assert.matches("Predicting size (2 classes) from area, town, noise", output, 1, true)
+    assert.matches("The classes are large, small\n", output)
     assert.is_true(tonumber(output:match "Held%-out accuracy ([%d.]+)") >= 90)
   end)
 
@@ -40,8 +45,25 @@ describe("examples/fit_csv.lua", function()
     assert.is_true(tonumber(run("--target noise"):match "R squared (%S+)") < 0.1)
   end)
 
+  it("leaves out a row of totals", function()
+    local rows = "area,price\n" .. ("1,2.5\n3,7\n2,\n"):rep(10)
+    local note = "The last row is left out: its price is the total of the others\n"
+    assert.equal(note .. runOn(rows), runOn(rows .. ",95\n"))
+    assert.matches("16 rows to train on, 5 held out", runOn(rows .. "4,94\n"))
+  end)
+
+  it("takes \\t for a tab", function()
+    assert.matches("Predicting b", runOn("a\tb\n" .. ("1\t2\n3\t5\n"):rep(6), [[--delimiter '\t']]))
+  end)
+
+  it("refuses a name that leaves the target or the labels in doubt", function()
+    assert.matches('two columns are named "a"', runOn("a,a,b\n" .. ("x,1,2\ny,5,3\n"):rep(6)))
+    assert.matches('two columns are named "b"', runOn("a,b,b\n" .. ("0,1,2\n1,5,3\n"):rep(6), "--target b"))
+  end)
+
   it("names what is wrong with the file or the flags", function()
     assert.matches('no column "cost"; the columns are id, area', (run "--target cost"), 1, true)
+    assert.equal("fit_csv.lua: --plot must end in .svg or .png, got loss.jpg\n", (run "--plot loss.jpg"))
     assert.matches('"id" has 400 labels', (run "--labels id"), 1, true)
     assert.matches('houses.csv, line 4, column "area"', (run "--decimal ."), 1, true)
   end)
