@@ -4,7 +4,9 @@
 --   oa-lua examples/chat.lua --adapter adapter.safetensors --raw --prompt "ROMEO:"
 
 local oa = require "oa"
-local pretrained = dofile(arg[0]:match "^(.-)[^/]*$" .. "language/pretrained.lua")
+local folder = arg[0]:match "^(.-)[^/]*$"
+local pictures, protect = dofile(folder .. "common/pictures.lua"), dofile(folder .. "common/protect.lua")
+local pretrained = dofile(folder .. "language/pretrained.lua")
 local cli, nn, optim = oa.cli, oa.nn, oa.optim
 
 local command = {
@@ -13,6 +15,7 @@ local command = {
     { name = "data", placeholder = "FILE", help = "the text to learn" },
     { name = "out", placeholder = "FILE", default = "adapter.safetensors", help = "the adapter to write" },
     { name = "overwrite", type = "boolean", help = "replace an adapter at --out" },
+    pictures.flag,
     { name = "steps", type = "count", default = 100, help = "updates" },
     { name = "saveEvery", type = "count", default = 25, help = "steps between validating and saving" },
     { name = "batch", type = "count", default = 2, help = "sequences per step" },
@@ -24,21 +27,12 @@ local command = {
   },
 }
 
----Stops a run that would replace an adapter unasked, or any other file, such as the text or the model, at all.
----@param flags table<string, any>
-local function protectExisting(flags)
-  local file = io.open(flags.out, "rb")
-  if not file then
-    return
-  end
-  file:close()
-  local readable, _, metadata = pcall(oa.load, flags.out, { mmap = true })
-  if not (readable and metadata and metadata.format == "oa-lora-1") then
-    cli.fail("%s exists and is not an adapter; choose another --out", flags.out)
-  elseif not flags.overwrite then
-    cli.fail("%s exists; add --overwrite to replace it, or choose another --out", flags.out)
-  end
-end
+---@type SavedKind
+local ADAPTER = {
+  name = "an adapter",
+  recognizes = function(metadata) return metadata.format == "oa-lora-1" end,
+  advice = "add --overwrite to replace it",
+}
 
 ---@param flags table<string, any>
 ---@param tokens oa.Matrix
@@ -62,7 +56,8 @@ cli.run(command, function(flags, given)
   if flags.adapter and given.rank then
     cli.fail "--adapter brings its own rank"
   end
-  protectExisting(flags)
+  pictures.check(flags, "plot")
+  protect(flags, ADAPTER)
   local text = pretrained.text(flags)
   local model, tokenizer, parameters = pretrained.load(flags)
   local training, heldOut = split(flags, tokenizer:encodeMatrix(text))
@@ -82,8 +77,15 @@ cli.run(command, function(flags, given)
     return loss:scalar()
   end
 
+  local losses, validatedSteps, heldOutLosses = {}, {}, {}
+  local function validate(step)
+    table.insert(validatedSteps, step)
+    table.insert(heldOutLosses, model:meanLoss(heldOut, flags.batch, context))
+    return ("step %d: held-out loss %.4f"):format(step, heldOutLosses[#heldOutLosses])
+  end
+
   print(("%d tokens to train on, %d to validate on"):format(#training, #heldOut - 1))
-  print(("step 0: held-out loss %.4f"):format(model:meanLoss(heldOut, flags.batch, context)))
+  print(validate(0))
   local progress = cli.progress(flags.steps, { unit = "tokens", perStep = flags.batch * context })
   cli.trapInterrupt()
   for step = 1, flags.steps do
@@ -92,6 +94,7 @@ cli.run(command, function(flags, given)
     if loss ~= loss or loss == math.huge then
       cli.fail("the loss is no longer finite at step %d; try a lower --lr", step)
     end
+    losses[step] = loss
     local interrupted, due = cli.interrupted(), step % flags.saveEvery == 0 or step == flags.steps
     if interrupted or due or step == 1 then -- An early save finds out whether --out can be written.
       nn.LoRA.save(model, flags.out)
@@ -101,8 +104,10 @@ cli.run(command, function(flags, given)
     end
     progress:update(step, ("loss %.3f"):format(loss))
     if due then
-      progress:log(("step %d: held-out loss %.4f"):format(step, model:meanLoss(heldOut, flags.batch, context)))
+      progress:log(validate(step))
     end
   end
-  progress:log("saved " .. flags.out)
+  local curve = oa.plot.line(losses, { label = "training", xLabel = "step", yLabel = "loss" })
+  pictures.show(curve:scatter(validatedSteps, heldOutLosses, { label = "held out" }), flags)
+  print("saved " .. flags.out)
 end)

@@ -2,7 +2,8 @@
 
 local oa = require "oa"
 local cli, data, optim = oa.cli, oa.data, oa.optim
-local pictures = dofile(arg[0]:match "^(.-)[^/]*$" .. "common/pictures.lua")
+local folder = arg[0]:match "^(.-)[^/]*$"
+local pictures, protect = dofile(folder .. "common/pictures.lua"), dofile(folder .. "common/protect.lua")
 
 local trainer = {}
 
@@ -42,6 +43,13 @@ local SIZES = { "width", "blocks", "dropout" }
 local OWN_SIZES = { gpt = { context = true, heads = true }, moe = { context = true, heads = true, experts = true } }
 local ESTIMATE_BATCHES = 20
 
+---@type SavedKind
+local CHECKPOINT = {
+  name = "a checkpoint",
+  recognizes = function(metadata) return metadata.oaCheckpoint ~= nil end,
+  advice = "add --resume to continue it or --overwrite to replace it",
+}
+
 ---@class Run
 ---@field settings table<string, any>
 ---@field step integer the updates made
@@ -53,24 +61,6 @@ local ESTIMATE_BATCHES = 20
 ---@field validation oa.Matrix
 ---@field model oa.models.LanguageModel
 ---@field optimizer oa.optim.Optimizer
-
----Stops a new run that would replace a checkpoint unasked, or any other file, such as the corpus, at all.
----@param path string
----@param overwrite? boolean
-local function protectExisting(path, overwrite)
-  local file = io.open(path, "rb")
-  if not file then
-    return
-  end
-  local start, unreadable = file:read(8)
-  file:close()
-  -- A checkpoint starts with its header's length in 64 bits, the upper half of which is zero.
-  if unreadable or start and start:sub(5) ~= "\0\0\0\0" then
-    cli.fail("%s exists and is not a checkpoint; choose another --out", path)
-  elseif not overwrite then
-    cli.fail("%s exists; add --resume to continue it or --overwrite to replace it, or choose another --out", path)
-  end
-end
 
 ---@param flags table<string, any>
 ---@param given table<string, true>
@@ -93,7 +83,7 @@ local function newSettings(flags, given)
   if not flags.data then
     cli.fail "name the text to learn with --data FILE; see --help"
   end
-  protectExisting(flags.out, flags.overwrite)
+  protect(flags, CHECKPOINT)
   local settings = {}
   for name, value in pairs(flags) do
     settings[name] = not NOT_SAVED[name] and value or nil

@@ -181,7 +181,9 @@ describe("the language-model examples", function()
   end)
 
   it("never replace the corpus, however its path is spelled, or another file that is no checkpoint", function()
-    for _, path in ipairs { corpus, folder .. "/./corpus.txt", support.writeFile(folder .. "/notes", "hi"), folder } do
+    local notes, weights = support.writeFile(folder .. "/notes", "hi"), folder .. "/weights.safetensors"
+    oa.save(weights, { weight = oa.ones { 1 } })
+    for _, path in ipairs { corpus, folder .. "/./corpus.txt", notes, weights, folder } do
       out = path
       assertOneLineError({ path .. " exists and is not a checkpoint" }, train "--overwrite --steps 1")
     end

@@ -35,6 +35,11 @@ describe("finetune.lua and perplexity.lua", function()
     end)
   end
 
+  it("draw the loss curve", function()
+    assert.matches("oo held out", (finetune("llama", ("--steps 2 --plot %s/loss.svg"):format(folder))))
+    assert.matches(">held out<", support.readFile(folder .. "/loss.svg"))
+  end)
+
   it("give the mean loss over windows", function()
     local model, tokenizer = oa.models.fromPretrained(FIXTURES .. "llama")
     local tokens = tokenizer:encodeMatrix(LINE:rep(40))[{ { 0, 101 } }]
