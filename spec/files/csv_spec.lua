@@ -131,6 +131,16 @@ describe("data.csv", function()
     assertRefused('5" disks\nx\noops\n', { skip = 1 }, "line 3")
   end)
 
+  it("does not take a first row of labels for names", function()
+    local labels = "p,x\ne,x\np,b\n"
+    for _, text in ipairs { labels, "Mushrooms\n" .. labels, "NA,cat\n1,dog\n2,cat\n" } do
+      assertRefused(text, { labels = true, missing = 0 }, "cannot tell whether this line holds names or data")
+    end
+    assert.same({ { 1, 1 }, { 0, 1 }, { 1, 0 } }, read(labels, { labels = true, header = false })[1])
+    assert.same({ "p", "x" }, read(labels, { labels = true, header = true })[2])
+    assert.same({ "cap", "x" }, read("cap,x\n" .. labels, { labels = true })[2])
+  end)
+
   it("asks whether spaces part cells or thousands", function()
     assertRefused("1 234\n", nil, '"1 234" could be several cells')
     assert.same({ { 1, 234 } }, read("1 234\n", { delimiter = " " })[1])

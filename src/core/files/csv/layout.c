@@ -104,9 +104,11 @@ static int find_header(oa_context *ctx, const char *file, const oa_csv_records *
   if (choice == OA_HAS_NO_HEADER) return -1;
   const oa_csv_record *first = records->items, *full = first;
   for (int extent = usual_extent(first, records->count); full->extent < extent;) full++;
-  if (is_all_names(full)) return (int)(full - first);
-  if (choice == OA_HAS_HEADER || is_all_names(first)) return 0;
-  if (counts_columns(first) || !words_recur(first, records->count)) {
+  int position = (int)(full - first);
+  bool could_be_labels = is_all_names(full) && words_recur(full, records->count - position);
+  if (is_all_names(full) && !could_be_labels) return position;
+  if (choice == OA_HAS_HEADER || (is_all_names(first) && !could_be_labels)) return 0;
+  if (could_be_labels || counts_columns(first) || !words_recur(first, records->count)) {
     oa_fail(ctx,
             "%s, line %d: cannot tell whether this line holds names or data; pass {header = true} or {header = false}, "
             "and {skip = N} for N lines of titles",
