@@ -26,22 +26,33 @@ local function addNames(list, names)
 end
 
 ---@param flags table<string, any>
+---@param reader function
+---@param source oa.data.Source
+---@param options table
+---@return any ...
+local function readOrFail(flags, reader, source, options)
+  local ok, result, names, classes = pcall(reader, source, options)
+  if not ok then
+    local problem = tostring(result):gsub("^.-data%.%a+: ", "", 1):gsub("^the string", { ["the string"] = flags.data })
+    cli.fail("%s%s", problem, problem:find "{%a+ = " and "\nHere those options are flags; see --help." or "")
+  end
+  return result, names, classes
+end
+
+---@param flags table<string, any>
 ---@return oa.Matrix values
 ---@return string[] names
 ---@return table<string, string[]> classes
 local function readTable(flags)
+  -- Kept in memory, since the table may be read twice and the file may be a pipe.
+  local text = readOrFail(flags, data.text, flags.data, { encoding = flags.encoding })
   local function read(labels, drop)
-    local ok, values, names, classes = pcall(data.csv, flags.data, {
+    return readOrFail(flags, data.csv, { bytes = text }, {
       labels = labels, drop = drop, missing = NAN, dtype = "f64",
       header = flags.header and flags.header == "yes",
       delimiter = flags.delimiter == "\\t" and "\t" or flags.delimiter,
-      skip = flags.skip, decimal = flags.decimal, encoding = flags.encoding,
+      skip = flags.skip, decimal = flags.decimal,
     })
-    if not ok then
-      local problem = tostring(values):gsub("^.-data%.csv: ", "")
-      cli.fail("%s%s", problem, problem:find "{%a+ = " and "\nHere those options are flags; see --help." or "")
-    end
-    return values, names, classes
   end
   local values, names, classes = read(true, addNames(flags.labels, addNames(flags.drop, {})))
   if not flags.labels then

@@ -41,6 +41,11 @@ describe("examples/fit_csv.lua", function()
     assert.is_true(tonumber(output:match "Held%-out accuracy ([%d.]+)") >= 90)
   end)
 
+  it("reads a pipe", function()
+    local command = "cat %s | %s examples/fit_csv.lua --data /dev/stdin --steps 1 --drop id --labels town"
+    assert.matches("Predicting size", (support.run(command:format(path, support.binary))))
+  end)
+
   it("finds nothing to learn in noise", function()
     assert.is_true(tonumber(run("--target noise"):match "R squared (%S+)") < 0.1)
   end)
