@@ -187,6 +187,8 @@ return function(flags)
     if index - 1 ~= target then
       table.insert(set.inputs, name)
       table.insert(features, labels and oneHot(column, #labels) or (standardize(column, trainingRows)))
+    elseif labels and #labels == 1 then
+      cli.fail("every %s is %q, which leaves nothing to predict; name another column with --target", name, labels[1])
     elseif labels then
       targets, set.classes = column:cast "i32", labels
     else

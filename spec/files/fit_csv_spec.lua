@@ -66,6 +66,10 @@ describe("examples/fit_csv.lua", function()
     assert.matches('two columns are named "b"', runOn("a,b,b\n" .. ("0,1,2\n1,5,3\n"):rep(6), "--target b"))
   end)
 
+  it("refuses a target of one class, which any model would get right", function()
+    assert.matches('every note is "ok"', runOn("a,note\n" .. ("1,ok\n2,\n"):rep(12)))
+  end)
+
   it("names what is wrong with the file or the flags", function()
     assert.matches('no column "cost"; the columns are id, area', (run "--target cost"), 1, true)
     assert.equal("fit_csv.lua: --plot must end in .svg or .png, got loss.jpg\n", (run "--plot loss.jpg"))
