@@ -6,7 +6,7 @@ local oa = require "oa"
 local cli, data, models, nn, optim = oa.cli, oa.data, oa.models, oa.nn, oa.optim
 local folder = arg[0]:match "^(.-)[^/]*$"
 local dataset, runEpochs = dofile(folder .. "fashion/dataset.lua"), dofile(folder .. "fashion/epochs.lua")
-local pictures = dofile(folder .. "common/pictures.lua")
+local device, pictures = dofile(folder .. "common/device.lua"), dofile(folder .. "common/pictures.lua")
 
 local CLASSES = 10
 
@@ -16,8 +16,8 @@ local command = {
     dataset.flag,
     { name = "model", choices = { "cnn", "mlp", "resnet" }, default = "cnn", help = "the architecture" },
     pictures.flag,
-    { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
-    { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
+    device.flag,
+    device.threadsFlag,
     { name = "epochs", type = "count", default = 3, help = "passes over the training set" },
     { name = "batch", type = "count", default = 64, help = "images per step" },
     { name = "lr", type = "positive", default = 2e-3, help = "peak learning rate; it then falls in a line to 0" },
@@ -58,10 +58,7 @@ end
 cli.run(command, function(flags)
   local startedAt = oa.clock()
   pictures.check(flags, "plot")
-  oa.setDevice(flags.device)
-  if flags.threads then
-    oa.setThreads(flags.threads)
-  end
+  device.select(flags)
   local training, test = dataset.read(flags.data, "train"), dataset.read(flags.data, "t10k")
   oa.setRngSeed(flags.seed)
   local model = architectures[flags.model](training[1]:size(1), training[1]:size(2))

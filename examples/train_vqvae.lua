@@ -6,7 +6,7 @@ local oa = require "oa"
 local cli, data, optim = oa.cli, oa.data, oa.optim
 local folder = arg[0]:match "^(.-)[^/]*$"
 local dataset, train = dofile(folder .. "fashion/dataset.lua"), dofile(folder .. "fashion/epochs.lua")
-local pictures = dofile(folder .. "common/pictures.lua")
+local device, pictures = dofile(folder .. "common/device.lua"), dofile(folder .. "common/pictures.lua")
 
 local PICTURE_ROWS, PAIRS_PER_ROW = 8, 6
 
@@ -16,8 +16,8 @@ local command = {
     dataset.flag,
     { name = "out", placeholder = "FILE", default = "vqvae.png", help = "the picture to write, as .png or .svg" },
     pictures.flag,
-    { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
-    { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
+    device.flag,
+    device.threadsFlag,
     { name = "epochs", type = "count", default = 4, help = "passes over the training set" },
     { name = "batch", type = "count", default = 64, help = "images per step" },
     { name = "lr", type = "positive", default = 3e-3, help = "peak learning rate; it then falls in a line to 0" },
@@ -57,10 +57,7 @@ end
 cli.run(command, function(flags)
   pictures.check(flags, "out")
   pictures.check(flags, "plot")
-  oa.setDevice(flags.device)
-  if flags.threads then
-    oa.setThreads(flags.threads)
-  end
+  device.select(flags)
   local training, test = dataset.read(flags.data, "train"), dataset.read(flags.data, "t10k")[1]
   oa.setRngSeed(flags.seed)
   local model = oa.models.VQVAE { codes = flags.codes }

@@ -20,6 +20,11 @@ for name, rule in pairs(GPT.schema) do
   MoEGPT.schema[name] = rule
 end
 
+---@param given oa.models.MoEGPTConfig
+function MoEGPT:init(given)
+  GPT.init(self, given)
+end
+
 ---@protected
 ---@return oa.nn.MoE
 ---@return oa.Matrix lastWeight

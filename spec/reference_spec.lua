@@ -30,6 +30,7 @@ describe("help", function()
   it("gives a module's and an optimizer's options", function()
     assertHolds(help(oa.nn.Linear), "oa.nn.Linear(inputs, outputs, options?)", "bias = true")
     assertHolds(help(oa.nn.Conv2d), "(inputs, outputs, kernel, options?)", "stride = 1")
+    assertHolds(help(oa.models.MoEGPT), "{experts?, hidden?, topK?, balanceRate?} and {vocabulary, ")
     assertHolds(help(oa.optim.AdamW), "oa.optim.AdamW(parameters, options?)", "betas = {0.9, 0.999}", "0.01")
   end)
 

@@ -1,6 +1,7 @@
 -- The flags with which chat.lua, finetune.lua and perplexity.lua choose a published model.
 
 local oa = require "oa"
+local device = dofile(arg[0]:match "^(.-)[^/]*$" .. "common/device.lua")
 
 local pretrained = {}
 
@@ -13,8 +14,8 @@ local MODEL_FLAGS = {
   },
   { name = "quantize", choices = { "q8", "q4" }, help = "store the weights in 8 or 4 bits" },
   { name = "adapter", placeholder = "FILE", help = "what finetune.lua saved for this model" },
-  { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
-  { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
+  device.flag,
+  device.threadsFlag,
 }
 
 ---A script's own flags, followed by those of the model.
@@ -29,10 +30,7 @@ end
 ---@return oa.Tokenizer
 ---@return oa.Matrix[]? parameters those of the adapter
 function pretrained.load(flags)
-  oa.setDevice(flags.device)
-  if flags.threads then
-    oa.setThreads(flags.threads)
-  end
+  device.select(flags)
   local model, tokenizer = oa.models.fromPretrained(flags.model, { quantize = flags.quantize })
   return model, tokenizer, flags.adapter and oa.nn.LoRA.load(model, flags.adapter)
 end

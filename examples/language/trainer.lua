@@ -3,6 +3,7 @@
 local oa = require "oa"
 local cli, data, optim = oa.cli, oa.data, oa.optim
 local folder = arg[0]:match "^(.-)[^/]*$"
+local device = dofile(folder .. "common/device.lua")
 local pictures, protect = dofile(folder .. "common/pictures.lua"), dofile(folder .. "common/protect.lua")
 
 local trainer = {}
@@ -13,9 +14,9 @@ trainer.flags = {
   { name = "resume", type = "boolean", help = "continue the run in --out, with its settings" },
   { name = "overwrite", type = "boolean", help = "start anew although --out exists" },
   pictures.flag,
-  { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
+  device.flag,
   { name = "precision", choices = { "f32", "f16" }, default = "f32", help = "f16 lets products use tensor cores" },
-  { name = "threads", type = "count", help = "CPU threads (default: one per core)" },
+  device.threadsFlag,
   { name = "steps", type = "count", default = 2000, help = "updates in the whole run" },
   { name = "saveEvery", type = "count", default = 250, help = "steps between validating and saving" },
   { name = "seed", type = "integer", default = 1337, help = "for the weights, batches and dropout" },
@@ -320,11 +321,8 @@ end
 ---@param given table<string, true>
 function trainer.main(flags, given)
   pictures.check(flags, "plot")
-  oa.setDevice(flags.device)
+  device.select(flags)
   oa.setMatmulPrecision(flags.precision)
-  if flags.threads then
-    oa.setThreads(flags.threads)
-  end
   local run = flags.resume and resumeRun(flags, given) or startRun(flags, given)
   cli.trapInterrupt()
   local sizes = "%s: %d tokens to train on, %d held out, %d in the vocabulary"

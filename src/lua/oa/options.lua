@@ -171,6 +171,16 @@ options.integer = options.kind("an integer", isInteger, math.tointeger)
 options.natural = integerFrom(0)
 options.count = integerFrom(1)
 
+---A rule for an integer from `least` to `most`, both included.
+---@param least integer
+---@param most integer
+---@param default? integer
+---@return oa.options.Rule
+function options.between(least, most, default)
+  local function accepts(value) return isInteger(value) and value >= least and value <= most end
+  return options.kind(("an integer from %d to %d"):format(least, most), accepts, math.tointeger)(default)
+end
+
 ---A rule for one of several strings.
 ---@param choices string[]
 ---@param default? string

@@ -42,9 +42,7 @@ local figureSchema = {
   logY = options.boolean(),
 }
 
-local binsRule = options.kind("an integer from 1 to " .. MOST_BINS, function(bins)
-  return options.count().accepts(bins) and bins <= MOST_BINS
-end, math.floor)()
+local binsRule = options.between(1, MOST_BINS)
 
 ---Checks the options of a series. Those of the first one are also the figure's.
 ---@param chart oa.plot.Chart

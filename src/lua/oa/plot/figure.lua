@@ -30,19 +30,9 @@ local raise = require("oa.native").raise
 local Figure = { __name = "figure" }
 Figure.__index = Figure
 
----@param least integer
----@param most integer
----@param default? integer
----@return oa.options.Rule
-local function between(least, most, default)
-  return options.kind(("an integer from %d to %d"):format(least, most), function(value)
-    return options.integer().accepts(value) and value >= least and value <= most
-  end, math.floor)(default)
-end
-
 local NARROWEST, WIDEST_DEFAULT = 30, 100
-local screenSchema = { width = between(NARROWEST, 1000, 78), height = between(4, 1000, 14) }
-local pictureSchema = { width = between(240, 8000), height = between(160, 8000) }
+local screenSchema = { width = options.between(NARROWEST, 1000, 78), height = options.between(4, 1000, 14) }
+local pictureSchema = { width = options.between(240, 8000), height = options.between(160, 8000) }
 
 ---@param receiver any
 ---@param method string

@@ -85,11 +85,7 @@ local function commonestPair(chains, heap)
   return key
 end
 
-local vocabularyKind = options.kind(("an integer from %d to %d"):format(BYTES, Chains.MOST_TOKENS), function(value)
-  return options.integer().accepts(value) and value >= BYTES and value <= Chains.MOST_TOKENS
-end, math.floor)
-
-local schema = { vocabulary = vocabularyKind(1024) }
+local schema = { vocabulary = options.between(BYTES, Chains.MOST_TOKENS, 1024) }
 
 ---@param text string
 ---@param given? {vocabulary?: integer} the most tokens, bytes included

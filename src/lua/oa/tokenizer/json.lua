@@ -10,10 +10,7 @@ local CALLER = "tokenizer.fromJson"
 local BYTE_ORDER_MARK = utf8.char(0xFEFF)
 local MOST_TOKENS = 4194304
 
-local isInteger = options.integer().accepts
-local idRule = options.kind(("an integer in [0, %d)"):format(MOST_TOKENS), function(value)
-  return isInteger(value) and value >= 0 and value < MOST_TOKENS
-end, math.floor)()
+local idRule = options.between(0, MOST_TOKENS - 1)
 
 ---@param name string
 ---@param value any

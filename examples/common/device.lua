@@ -1,0 +1,21 @@
+-- The flags that say where an example computes.
+
+local oa = require "oa"
+
+local device = {}
+
+---@type oa.cli.Flag
+device.flag = { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" }
+
+---@type oa.cli.Flag
+device.threadsFlag = { name = "threads", type = "count", help = "CPU threads (default: one per core)" }
+
+---@param flags table<string, any>
+function device.select(flags)
+  oa.setDevice(flags.device)
+  if flags.threads then
+    oa.setThreads(flags.threads)
+  end
+end
+
+return device
