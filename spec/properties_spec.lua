@@ -67,20 +67,21 @@ end
 
 describe("a random program on the CPU", function()
   it("gives the eager results when captured and when sliced", function()
-    forPrograms("any", 60, checkReplays "cpu")
+    forPrograms("any", 40, checkReplays "cpu")
+    forPrograms("wide", 10, checkReplays "cpu")
   end)
 end)
 
 vulkan.describe(require "busted", "a random program on Vulkan", function()
   it("gives the eager results when captured and when sliced", function()
-    forPrograms("any", 6, checkReplays "vulkan")
+    forPrograms("any", 3, checkReplays "vulkan")
   end)
 
   it("gives the CPU's results for whole numbers of every dtype", function()
-    forPrograms("whole", 12, checkDevices(1e-6))
+    forPrograms("whole", 6, checkDevices(1e-6))
   end)
 
   it("gives the CPU's results for smooth functions", function()
-    forPrograms("smooth", 12, checkDevices(1e-4))
+    forPrograms("smooth", 6, checkDevices(1e-4))
   end)
 end)

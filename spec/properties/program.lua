@@ -18,11 +18,13 @@ end
 
 local WHOLE, REAL = "(oa.rand %s * 6 - 2):floor()", "(oa.rand %s * 4 - 2)"
 
----Devices agree exactly on "whole" programs and closely on "smooth" ones. On "any", they need not.
+---Devices agree exactly on "whole" programs and closely on "smooth" ones. On "any", they need not, and "wide"
+---ones run on the CPU alone.
 local KINDS = {
   whole = { data = WHOLE, dtypes = { "f32", "f32", "f16", "bf16", "i32", "u8" }, statements.abrupt },
   smooth = { data = REAL, dtypes = { "f32" }, statements.smooth },
   any = { data = REAL, dtypes = { "f32", "f32", "f16", "bf16", "i32" }, statements.abrupt, statements.smooth },
+  wide = { data = REAL, dtypes = { "f64", "f64", "i64" }, statements.abrupt, statements.smooth },
 }
 
 local function evaluate(code, variables) return assert(load(code, "=program", "t", variables))() end
@@ -63,10 +65,10 @@ end
 function Builder:addStatement(lines, makers)
   local names = self.names
   local function pick() return self:variable(names[math.max(random(#names), random(#names))]) end
-  local choice = random(12)
-  if choice > 4 then
+  local choice = random(16)
+  if choice > 3 then
     local name = "v" .. #lines + 1
-    local code = choice == 5 and oneOf(names) .. ":grad()" or oneOf(makers)(pick(), pick)
+    local code = choice == 4 and oneOf { "w:grad()", "u:grad()" } or oneOf(makers)(pick(), pick)
     if self:define(lines, name, code) then names[#names + 1] = name end
     return
   end
@@ -85,7 +87,8 @@ function program.build(seed, kindName)
   for _, name in ipairs { "a", "b" } do builder:addInput(arguments, name, sizes) end
   for _, name in ipairs { "s", "w", "u" } do builder:addInput(state, name, sizes) end
   for _, name in ipairs { "w", "u" } do builder:define(state, name, name .. ":detach():requiresGrad(true)") end
-  local makers, length = joined(statements.views, statements.linear, kind[1], kind[1], kind[2]), random(4, 20)
+  local makers = joined(statements.views, statements.linear, kind[1], kind[2] or kind[1])
+  local length = random(4, 20)
   while #body < length do builder:addStatement(body, makers) end
   local results = { builder.names[#builder.names], oneOf(builder.names), oneOf(builder.names) }
   local step = ("function step(a, b)\n  %s\n  return %s\nend"):format(

@@ -63,13 +63,14 @@ local function reduction(ops)
 end
 
 local function product(x, pick)
-  local weights = like(x, wholeNumbers { random(9), x.shape[#x.shape] })
+  local outputs = random(20)
+  local weights = like(x, wholeNumbers { outputs, x.shape[#x.shape] })
   return oneOf {
     call(x, "matmul", pick().name),
     call(x, "matmul", x.name .. ":transpose()"),
     call(x, "matMulNt", pick().name),
     call(x, "matMulNt", weights),
-    call(x, "linearRelu", weights),
+    call(x, "linear", weights, like(x, wholeNumbers { outputs })),
   }
 end
 
@@ -95,12 +96,14 @@ statements.views = {
 ---Exact on small whole numbers, and continuous on others.
 statements.linear = {
   unary { "neg", "copy", "transpose" },
-  binary { "add", "sub", "mul" },
-  binary { "add", "sub", "mul" },
+  binary { "add" },
+  binary { "sub" },
+  binary { "mul" },
+  binary { "mul" },
   reduction { "reduceSum" },
   function(x) return call(x, "cumsum", (axisOf(x))) end,
-  function(x) return call(x, "matmul", x.name .. ":transpose()") end,
-  function(x, pick) return call(x, oneOf { "matmul", "matMulNt" }, pick().name) end,
+  product,
+  product,
   function(x, pick) return ("oa.concat({%s, %s}, %d)"):format(x.name, partner(x, pick), (axisOf(x))) end,
   function(x, pick) return ("oa.stack({%s, %s}, %d)"):format(x.name, partner(x, pick), (axisOf(x))) end,
   function(x) return call(x, "pad", 1, random(3)) end,
@@ -141,7 +144,8 @@ local SMOOTH_FUNCTIONS = { "tanh", "sigmoid", "gelu", "silu", "softplus", "mish"
 statements.smooth = {
   unary(SMOOTH_FUNCTIONS),
   unary(SMOOTH_FUNCTIONS),
-  function(x) return ("%s:%s()"):format(call(x, "matMulNt", x.name .. "[0]:unsqueeze(0)"), oneOf(SMOOTH_FUNCTIONS)) end,
+  activated(SMOOTH_FUNCTIONS),
+  activated(SMOOTH_FUNCTIONS),
   reduction { "reduceMean" },
   function(x) return call(x, oneOf { "softmax", "logSoftmax" }, (axisOf(x))) end,
   function(x, pick) return ("%s / (%s * %s + 1)"):format(pick().name, x.name, x.name) end,
@@ -157,7 +161,7 @@ statements.effects = {
   function(x, pick) return write(x, oneOf { "addInPlace", "subInPlace" }, partner(x, pick)) end,
   function(x, pick) return write(x, "assign", partner(x, pick), oneOf { "nil", indexOf(x) }) end,
   function(x) return write(x, oneOf { "fillInPlace", "addScalarInPlace", "fillDiagonal" }, random(3)) end,
-  function(x) return call(x, "zeroGrad") end,
+  function() return oneOf { "w:zeroGrad()", "u:zeroGrad()" } end,
   function(x) return ("%s:sum():backward()"):format(x.name) end,
   function(x) return ("(%s * %s):sum():backward()"):format(x.name, like(x, wholeNumbers(x.shape))) end,
 }
