@@ -18,7 +18,7 @@ PUSH_ARGUMENTS;
 int key_count; // each shader first calls `count_keys`
 
 void count_keys() {
-  address count = packUint2x32(uvec2(table_entry(36), table_entry(37)));
+  address count = u64_at(table, 36);
   key_count = count != 0 ? i32_at(count, 0) : args.keys;
 }
 
@@ -89,8 +89,9 @@ mat4 dot_rows(Rows own, int first_own, Rows other, int first_other) {
 void add_weighted(inout mat4 sums, mat4 tile, Rows other, int first_other, int first_column) {
   vec4 next = load_four(other, first_other + Y, first_column + 4 * X);
   barrier();
-  [[unroll]] for (int j = 0; j < 4; j++) weights[(4 * X + j) * PITCH + Y] =
-      vec4(tile[0][j], tile[1][j], tile[2][j], tile[3][j]);
+  [[unroll]] for (int j = 0; j < 4; j++) {
+    weights[(4 * X + j) * PITCH + Y] = vec4(tile[0][j], tile[1][j], tile[2][j], tile[3][j]);
+  }
   int stop = min(SIDE, other.count - first_other);
   for (int start = 0, buffer_start = 0; start < stop; start += DEPTH, buffer_start ^= DEPTH) {
     steps[(buffer_start + Y) * PITCH + X] = next;

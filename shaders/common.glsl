@@ -21,18 +21,24 @@ layout(constant_id = 1) const int SUBGROUP = 1; // 1 where subgroups must not be
 #define PUSH_ARGUMENTS \
   layout(push_constant, scalar) uniform Push { address table; int first_group, unused; Arguments args; }
 
-// A dispatch may be cut into pieces, so these replace gl_WorkGroupID and gl_GlobalInvocationID.
+// Shuffles need neighbouring numbers to share a subgroup, which Vulkan does not promise of gl_LocalInvocationID.
+// The remainder changes nothing, but tells the driver the range.
 #define THREADS int(gl_WorkGroupSize.x)
-#define THREAD int(gl_LocalInvocationID.x)
+#define THREAD_BY_SUBGROUP ((gl_SubgroupID * uint(SUBGROUP) + gl_SubgroupInvocationID) % gl_WorkGroupSize.x)
+#define THREAD int(SUBGROUP > 1 ? THREAD_BY_SUBGROUP : gl_LocalInvocationID.x)
+
+// A dispatch may be cut into pieces, so these replace gl_WorkGroupID and gl_GlobalInvocationID.
 #define GROUP (first_group + int(gl_WorkGroupID.x))
 #define INVOCATION (GROUP * THREADS + THREAD)
 
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
+const float TWO_TO_MINUS_24 = 1.0 / 16777216; // a product is exact, where a quotient need not be
 
 layout(buffer_reference, scalar, buffer_reference_align = 4) buffer F32Cell { float value; };
 layout(buffer_reference, scalar, buffer_reference_align = 16) buffer Vec4Cell { vec4 value; };
 layout(buffer_reference, scalar, buffer_reference_align = 4) buffer I32Cell { int value; };
+layout(buffer_reference, scalar, buffer_reference_align = 16) buffer WordsCell { uvec4 value; };
 layout(buffer_reference, scalar, buffer_reference_align = 8) buffer U64Cell { uint64_t value; };
 layout(buffer_reference, scalar, buffer_reference_align = 2) buffer U16Cell { uint16_t value; };
 layout(buffer_reference, scalar, buffer_reference_align = 1) buffer U8Cell { uint8_t value; };
@@ -45,6 +51,10 @@ layout(buffer_reference, scalar, buffer_reference_align = 1) buffer U8Cell { uin
 #define u16_at(base, i) U16Cell(element(base, i, 2)).value
 #define u8_at(base, i) U8Cell(element(base, i, 1)).value
 #define table_entry(i) i32_at(table, i)
+
+// Ints `i` and `i + 1`; and the same as one number, the first being the low half.
+uvec2 pair_at(address base, int i) { return uvec2(i32_at(base, i), i32_at(base, i + 1)); }
+uint64_t u64_at(address base, int i) { return packUint2x32(pair_at(base, i)); }
 
 int divide_up(int a, int b) { return (a + b - 1) / b; }
 

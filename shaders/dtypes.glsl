@@ -5,7 +5,7 @@ const int F32 = 0, F16 = 2, BF16 = 3, I32 = 4, U8 = 6;
 float from_f16(uint bits) {
   uint magnitude = bits & 0x7fffu;
   uint normal = (magnitude << 13) + (magnitude >= 0x7c00u ? 224u << 23 : 112u << 23);
-  uint subnormal = floatBitsToUint(float(magnitude) / 16777216);
+  uint subnormal = floatBitsToUint(float(magnitude) * TWO_TO_MINUS_24);
   return uintBitsToFloat((magnitude < 0x400u ? subnormal : normal) | (bits & 0x8000u) << 16);
 }
 

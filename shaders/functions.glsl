@@ -52,7 +52,7 @@ float real_fmod(float a, float b) {
   uint rest = uint(frexp(abs(a), a_exponent) * 16777216), divisor = uint(frexp(abs(b), b_exponent) * 16777216);
   rest %= divisor;
   for (int shift = a_exponent - b_exponent; shift > 0; shift -= 8) rest = (rest << min(shift, 8)) % divisor;
-  return sign(a) * ldexp(float(rest) / 8388608, b_exponent - 1);
+  return sign(a) * ldexp(float(rest) * (2 * TWO_TO_MINUS_24), b_exponent - 1);
 }
 
 // (cos, sin) of an angle in [-pi / 4, pi / 4].
@@ -95,7 +95,7 @@ float real_tan(float x) {
 
 float real_pow(float x, float y) {
   if (y == 0 || x == 1 || (x == -1 && isinf(y))) return 1;
-  bool whole = y == floor(y), odd = whole && y / 2 != floor(y / 2);
+  bool whole = y == floor(y), odd = whole && 0.5 * y != floor(0.5 * y);
   if (x < 0 && !whole && !isinf(x)) return NAN;
   float magnitude = 1;
   if (whole && abs(y) <= 16) { // multiplying is exact where the result can be

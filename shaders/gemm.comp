@@ -12,7 +12,8 @@ void main() {
   multiply_tile(Operand(args.a, batch_offset(A, batch), args.a_strides, top, args.m),
                 Operand(args.b, batch_offset(B, batch), args.b_strides.yx, left, args.n), start, stop);
   [[unroll]] for (int i = 0; i < 4 * QUADS; i++) {
-    [[unroll]] for (int q = 0; q < QUADS; q++)
-        deliver(split, batch, top + row_of(i), left + column_of(q), sums[i * QUADS + q]);
+    [[unroll]] for (int q = 0; q < QUADS; q++) {
+      deliver(split, batch, top + row_of(i), left + column_of(q), sums[i * QUADS + q]);
+    }
   }
 }

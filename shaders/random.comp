@@ -26,7 +26,7 @@ uvec4 philox(uvec4 words, uvec2 key) {
 }
 
 vec2 box_muller(uvec2 words) {
-  float radius = real_sqrt(-2 * real_log(float((words.x >> 8) + 1) / 16777216));
+  float radius = real_sqrt(-2 * real_log(float((words.x >> 8) + 1) * TWO_TO_MINUS_24));
   return radius * rotation_of_turn(uint64_t(words.y >> 8) << 40);
 }
 
@@ -34,9 +34,8 @@ void main() {
   int first = 4 * INVOCATION;
   if (first >= args.count) return;
   uint64_t low = args.offset + uint64_t(INVOCATION), high = args.subsequence + uint64_t(low < args.offset);
-  uvec2 key = uvec2(i32_at(args.seed, 0), i32_at(args.seed, 1));
-  uvec4 words = philox(uvec4(unpackUint2x32(low), unpackUint2x32(high)), key);
-  vec4 draws = KIND == NORMAL ? vec4(box_muller(words.xy), box_muller(words.zw)) : vec4(words >> 8) / 16777216;
+  uvec4 words = philox(uvec4(unpackUint2x32(low), unpackUint2x32(high)), pair_at(args.seed, 0));
+  vec4 draws = KIND == NORMAL ? vec4(box_muller(words.xy), box_muller(words.zw)) : vec4(words >> 8) * TWO_TO_MINUS_24;
   [[unroll]] for (int i = 0; i < 4; i++) {
     if (first + i >= args.count) break;
     bool kept = words[i] >= args.threshold;

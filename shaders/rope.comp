@@ -13,7 +13,7 @@ PUSH_ARGUMENTS;
 void main() {
   int row = INVOCATION / args.pairs, pair = INVOCATION % args.pairs;
   if (row >= args.rows) return;
-  uint64_t per_position = packUint2x32(uvec2(i32_at(args.turns, 2 * pair), i32_at(args.turns, 2 * pair + 1)));
+  uint64_t per_position = u64_at(args.turns, 2 * pair);
   uint64_t start = args.first_position + uint64_t(args.offset != 0 ? i32_at(args.offset, 0) : 0);
   vec2 turn = rotation_of_turn(per_position * (start + uint64_t(row % args.positions)));
   if (args.inverse != 0) turn.y = -turn.y;

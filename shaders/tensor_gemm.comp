@@ -13,8 +13,6 @@ CONSTANT(3) int GRID_ROWS = 2;
 CONSTANT(4) int GRID_COLUMNS = 2;
 CONSTANT(5) int STEP_TILES = 2; // along the depth
 
-layout(buffer_reference, scalar, buffer_reference_align = 16) buffer WordsCell { uvec4 value; };
-
 #define Sums coopmat<float, gl_ScopeSubgroup, TILE, TILE, gl_MatrixUseAccumulator>
 
 // Sizes in cells of eight halves.
@@ -31,10 +29,8 @@ int shared_place(int cell) {
   return row * PITCH + cell % STRIP_CELLS / TILE_CELLS * ROW_CELLS + cell % ROW_CELLS;
 }
 
-// The table follows the batch strides with the padded sizes and the addresses of the measured maxima.
-address table_address(int entry) { return packUint2x32(uvec2(table_entry(entry), table_entry(entry + 1))); }
-
 void main() {
+  // The table follows the batch strides with the padded sizes and the addresses of the measured maxima.
   int padded_m = table_entry(8), padded_n = table_entry(9), padded_k = table_entry(10);
   int down = padded_m / (A_STRIPS * TILE), across = padded_n / (B_STRIPS * TILE);
   int batch = GROUP / across / down % args.batches, split = GROUP / across / down / args.batches;
@@ -58,12 +54,14 @@ void main() {
   Sums sums[4][4];
   [[unroll]] for (int i = 0; i < 16; i++) sums[i / 4][i % 4] = Sums(0.0);
   for (int k = start, base = 0; k < stop; k += STEP_TILES * TILE, base = BUFFER_CELLS - base) {
-    [[unroll]] for (int i = 0; i < SHARE; i++) cells[base + shared_place(THREAD) + shared_place(i * INVOCATIONS)] =
-        next[i];
+    [[unroll]] for (int i = 0; i < SHARE; i++) {
+      cells[base + shared_place(THREAD) + shared_place(i * INVOCATIONS)] = next[i];
+    }
     barrier();
     if (k + STEP_TILES * TILE < stop) {
-      [[unroll]] for (int i = 0; i < SHARE; i++) next[i] =
-          WordsCell(element(sources[i], (k - start + STEP_TILES * TILE) * TILE, 2)).value;
+      [[unroll]] for (int i = 0; i < SHARE; i++) {
+        next[i] = WordsCell(element(sources[i], (k - start + STEP_TILES * TILE) * TILE, 2)).value;
+      }
     }
     [[unroll]] for (int d = 0; d < STEP_TILES; d++) {
       coopmat<float16_t, gl_ScopeSubgroup, TILE, TILE, gl_MatrixUseA> a;
@@ -82,7 +80,7 @@ void main() {
 
   // Which invocation holds which sum is hidden, so each row of tiles goes through the subgroup's part of shared memory.
   const int OUT_ROW = TILE, OUT_CELLS = TILE * OUT_ROW;
-  float a_unscale = 1 / scale_for(table_address(11)), b_unscale = 1 / scale_for(table_address(13));
+  float a_unscale = 1 / scale_for(u64_at(table, 11)), b_unscale = 1 / scale_for(u64_at(table, 13));
   [[dont_unroll]] for (int i = 0; i < 4; i++) {
     barrier();
     // Only constant indices keep the sums in registers.

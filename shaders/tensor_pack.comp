@@ -22,7 +22,6 @@ struct Arguments {
 };
 PUSH_ARGUMENTS;
 
-layout(buffer_reference, scalar, buffer_reference_align = 16) buffer WordsCell { uvec4 value; };
 layout(buffer_reference, scalar, buffer_reference_align = 8) buffer HalvesCell { f16vec4 value; };
 
 const int BLOCK = 64;
@@ -70,8 +69,9 @@ void main() {
     ivec2 at = ivec2(tile / (BLOCK / TILE), tile % (BLOCK / TILE)) * TILE,
           place = at + ivec2(within / TILE, within % TILE);
     uvec4 words;
-    [[unroll]] for (int i = 0; i < 4; i++) words[i] =
-        to_f16(block[place.x][place.y + 2 * i]) | to_f16(block[place.x][place.y + 2 * i + 1]) << 16;
+    [[unroll]] for (int i = 0; i < 4; i++) {
+      words[i] = to_f16(block[place.x][place.y + 2 * i]) | to_f16(block[place.x][place.y + 2 * i + 1]) << 16;
+    }
     at += corner;
     int target = (batch * args.padded_side + at.x) * args.padded_depth + at.y * TILE + within;
     WordsCell(element(args.packed_tiles, target, 2)).value = words;

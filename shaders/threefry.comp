@@ -9,12 +9,10 @@ struct Arguments {
 };
 PUSH_ARGUMENTS;
 
-uvec2 pair_at(address base) { return uvec2(i32_at(base, 2 * INVOCATION), i32_at(base, 2 * INVOCATION + 1)); }
-
 void main() {
   if (INVOCATION >= args.count) return;
   const int rotations[] = {OA_THREEFRY_ROTATIONS};
-  uvec2 given = pair_at(args.keys), x = pair_at(args.counters) + given;
+  uvec2 given = pair_at(args.keys, 2 * INVOCATION), x = pair_at(args.counters, 2 * INVOCATION) + given;
   uvec3 key = uvec3(given, given.x ^ given.y ^ OA_THREEFRY_PARITY);
   [[unroll]] for (int done = 0; done < OA_THREEFRY_ROUNDS; done++) {
     int rotation = rotations[done % rotations.length()], injection = (done + 1) / 4;
