@@ -21,7 +21,7 @@ static int list(oa_context *ctx, oa_device_info *infos, int capacity) {
              adapters[i].properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? ", software" : "",
              adapters[i].tensor_tile ? ", tensor cores" : "");
   }
-  vkDestroyInstance(instance, NULL);
+  oa_gpu_destroy_instance(instance);
   return listed;
 }
 
@@ -84,7 +84,7 @@ static void close_device(oa_device *device) {
     oa_gpu_trim(v);
     v->vk.vkDestroyDevice(v->handle, NULL);
   }
-  if (v->instance) vkDestroyInstance(v->instance, NULL);
+  if (v->instance) oa_gpu_destroy_instance(v->instance);
   free(v);
 }
 

@@ -16,8 +16,16 @@ bool oa_gpu_check(oa_context *ctx, VkResult result, const char *doing) {
   return false;
 }
 
-// volk keeps the loader's entry points in globals. They are the same for every instance, so they are set once.
+// volk keeps an instance's entry points in globals, and they are valid for that instance alone. So each use of one
+// loads its own, and holds this lock.
 static pthread_mutex_t loader_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static void enter_instance(VkInstance instance) {
+  pthread_mutex_lock(&loader_mutex);
+  volkLoadInstanceOnly(instance);
+}
+
+static void leave_instance(void) { pthread_mutex_unlock(&loader_mutex); }
 
 static VkInstance create_instance(oa_context *ctx) {
   if (!vkCreateInstance) volkInitialize();
@@ -33,9 +41,7 @@ static VkInstance create_instance(oa_context *ctx) {
     return oa_fail(
         ctx, "no Vulkan driver is installed: install your GPU's (Debian's mesa-vulkan-drivers for AMD and Intel)");
   }
-  if (!oa_gpu_check(ctx, result, "starting")) return NULL;
-  if (!volkGetLoadedInstance()) volkLoadInstanceOnly(instance);
-  return instance;
+  return oa_gpu_check(ctx, result, "starting") ? instance : NULL;
 }
 
 VkInstance oa_gpu_instance(oa_context *ctx) {
@@ -43,6 +49,12 @@ VkInstance oa_gpu_instance(oa_context *ctx) {
   VkInstance instance = create_instance(ctx);
   pthread_mutex_unlock(&loader_mutex);
   return instance;
+}
+
+void oa_gpu_destroy_instance(VkInstance instance) {
+  enter_instance(instance);
+  vkDestroyInstance(instance, NULL);
+  leave_instance();
 }
 
 typedef struct {
@@ -159,7 +171,8 @@ static const char *examine(VkInstance instance, oa_gpu_adapter *adapter) {
   const VkPhysicalDeviceLimits *limits = &adapter->properties.limits;
   if (!p12.shaderSignedZeroInfNanPreserveFloat32) return "shaderSignedZeroInfNanPreserveFloat32";
   if (!(p11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT)) return "subgroup shuffles";
-  if (limits->maxComputeWorkGroupInvocations < OA_GPU_THREADS) return "workgroups of 256 invocations";
+  if (oa_min(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]) < OA_GPU_THREADS)
+    return "workgroups of 256 invocations";
   if (limits->maxComputeSharedMemorySize < 32768) return "32 KiB of shared memory";
   if (!find_queue_family(adapter->handle, &adapter->queue_family)) return "a compute queue";
 
@@ -170,7 +183,8 @@ static const char *examine(VkInstance instance, oa_gpu_adapter *adapter) {
   adapter->cuts_long_loops =
       p12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE && VK_API_VERSION_MAJOR(adapter->properties.driverVersion) < 26;
   bool known = version_1_3 && p13.minSubgroupSize == p13.maxSubgroupSize;
-  adapter->sets_subgroups = version_1_3 && !known && (p13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
+  adapter->sets_subgroups = version_1_3 && !known && (p13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+                            (int64_t)p13.maxComputeWorkgroupSubgroups * p11.subgroupSize >= OA_GPU_THREADS;
   adapter->subgroup_size = (known || adapter->sets_subgroups) && p11.subgroupSize <= 64 ? (int)p11.subgroupSize : 1;
 #if defined(OA_TENSOR_CORES)
   int tile = adapter->subgroup_size > 1 ? find_tensor_tile(instance, adapter->handle) : 0;
@@ -184,11 +198,13 @@ static const char *examine(VkInstance instance, oa_gpu_adapter *adapter) {
 int oa_gpu_adapters(VkInstance instance, oa_gpu_adapter adapters[OA_GPU_ADAPTERS]) {
   VkPhysicalDevice handles[OA_GPU_ADAPTERS];
   uint32_t count = OA_GPU_ADAPTERS;
-  if (vkEnumeratePhysicalDevices(instance, &count, handles) < VK_SUCCESS) return 0;
+  enter_instance(instance);
+  if (vkEnumeratePhysicalDevices(instance, &count, handles) < VK_SUCCESS) count = 0;
   for (uint32_t i = 0; i < count; i++) {
     adapters[i] = (oa_gpu_adapter){.handle = handles[i]};
     adapters[i].lacks = examine(instance, &adapters[i]);
   }
+  leave_instance();
   return (int)count;
 }
 
@@ -214,10 +230,12 @@ bool oa_gpu_create_device(oa_vulkan *v) {
                              .enabledExtensionCount = cooperative,
                              .ppEnabledExtensionNames = &(const char *){"VK_KHR_cooperative_matrix"}};
   VkDevice handle; // undefined after a failure
-  if (!oa_gpu_check(v->gpu.ctx, vkCreateDevice(v->adapter.handle, &info, NULL, &handle), "opening the device"))
-    return false;
+  enter_instance(v->instance);
+  VkResult result = vkCreateDevice(v->adapter.handle, &info, NULL, &handle);
+  if (result == VK_SUCCESS) volkLoadDeviceTable(&v->vk, handle);
+  leave_instance();
+  if (!oa_gpu_check(v->gpu.ctx, result, "opening the device")) return false;
   v->handle = handle;
-  volkLoadDeviceTable(&v->vk, v->handle);
   v->vk.vkGetDeviceQueue(v->handle, v->adapter.queue_family, 0, &v->queue);
   return true;
 }

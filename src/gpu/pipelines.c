@@ -20,8 +20,9 @@ bool oa_gpu_create_layout(oa_vulkan *v) {
   VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                      .pushConstantRangeCount = 1,
                                      .pPushConstantRanges = &range};
-  return oa_gpu_check(v->gpu.ctx, v->vk.vkCreatePipelineLayout(v->handle, &info, NULL, &v->layout),
-                      "opening the device");
+  VkResult result = v->vk.vkCreatePipelineLayout(v->handle, &info, NULL, &v->layout);
+  if (result != VK_SUCCESS) v->layout = VK_NULL_HANDLE; // a failure leaves it undefined
+  return oa_gpu_check(v->gpu.ctx, result, "opening the device");
 }
 
 static VkResult compile(oa_vulkan *v, oa_gpu_pipeline *pipeline) {

@@ -118,6 +118,7 @@ typedef struct {
 
 // instance.c. `oa_gpu_instance` is NULL, with an error if there is a context, when Vulkan cannot start.
 VkInstance oa_gpu_instance(oa_context *ctx);
+void oa_gpu_destroy_instance(VkInstance instance);
 enum { OA_GPU_ADAPTERS = 16 };
 int oa_gpu_adapters(VkInstance instance, oa_gpu_adapter adapters[OA_GPU_ADAPTERS]);
 bool oa_gpu_create_device(oa_vulkan *v);
