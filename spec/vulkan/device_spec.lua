@@ -63,6 +63,18 @@ vulkan.describe(require "busted", "Vulkan", function()
     end)
   end)
 
+  describe("kernels of several passes", function()
+    local function passes(switches, mode) return vulkan.run(switches, "spec/vulkan/passes.lua " .. mode) end
+
+    it("raise and leak nothing, whichever allocation fails", function()
+      assert.equal("9 right, 0 refused\n", passes("reverse", "failing"))
+    end)
+
+    it("are right or name the limit when an allocation must be tiny", function()
+      assert.matches("^[1-8] right, [1-8] refused\n$", passes("reverse,groups=2,allocation=8192", "limited"))
+    end)
+  end)
+
   describe("errors", function()
     it("refuse f64 and i64, and say to cast", function()
       support.assertFails(function() oa.ones({ 2 }, "f64"):to("vulkan") end, "to:", "no f64", "cast to f32")
@@ -111,6 +123,27 @@ vulkan.describe(require "busted", "Vulkan", function()
         oa.setDevice "cpu"
         print(oa.ones({ 5 }):sum():scalar())]])
       assertHas(output, "4.0\n", "at: the Vulkan device was lost", "add: the Vulkan device was lost", "\n5.0\n")
+    end)
+
+    it("raise wherever the device is lost: in an upload, a sliced replay or a download", function()
+      local code = [[
+        local stage
+        local _, message = pcall(function()
+          stage = "upload"
+          local x = oa.arange(600000)
+          oa.sync()
+          stage = "replay"
+          local step = oa.capture(function(m) return m[{ { 0, 4 } }] + 1 end)
+          step:start(x)
+          repeat until step:resume(1)
+          stage = "download"
+          x:to "cpu"
+        end)
+        oa.setDevice "cpu"
+        print(stage, message, oa.ones({ 5 }):sum():scalar())]]
+      for submission, stage in pairs { [2] = "upload", [4] = "replay", [5] = "download" } do
+        assertHas(vulkan.runLua("lose=" .. submission, code), stage .. "\t", "device was lost", "\t5.0\n")
+      end
     end)
   end)
 
