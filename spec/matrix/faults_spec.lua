@@ -1,9 +1,11 @@
 -- Every op's conformance cases again, with each allocation failing in turn and with each argument wrong in turn.
 local oa = require "oa"
-local native = require "oa.native"
 local conformance = require "spec.conformance"
+local leaks = require "spec.leaks"
 local literal = require "spec.conformance.literal"
 local support = require "spec.matrix.support"
+
+local failEachAllocation, leavingNothing = leaks.failEachAllocation, leaks.leavingNothing
 
 -- The first case with gradients, or else the first that is not a refusal.
 local function typicalCase(op)
@@ -31,33 +33,6 @@ local function callAndDifferentiate(name, args, count)
     if oa.isMatrix(m) and m:requiresGrad() then loss = loss and loss + m:sum() or m:sum() end
   end
   if loss then loss:backward() end
-end
-
--- With the collector stopped nothing is tried again, and only the scope releases matrices.
-local function leavingNothing(body)
-  collectgarbage("stop")
-  local objects, bytes = native.liveObjects(), oa.memory().live
-  local ok, message = pcall(oa.scope, body)
-  objects, bytes = native.liveObjects() - objects, oa.memory().live - bytes
-  collectgarbage("restart")
-  assert(ok, message)
-  assert(objects == 0 and bytes == 0, ("%d objects and %d bytes leaked"):format(objects, bytes))
-end
-
----Runs `call(prepare())` with its first allocation failing, then its second, until it needs no more.
-local function failEachAllocation(prepare, call)
-  local count, isComplete = 0, false
-  while not isComplete do
-    count = count + 1
-    leavingNothing(function()
-      local prepared = prepare()
-      native.failAllocation(count)
-      local ok, message = pcall(call, prepared)
-      isComplete = native.failAllocation(0) > 0
-      assert(ok == isComplete, ("allocation %d: %s"):format(count, ok and "its failure went unnoticed" or message))
-      assert(ok or message:find("out of memory", 1, true), message)
-    end)
-  end
 end
 
 local function matrixLike(m, shape, dtype)
