@@ -122,6 +122,7 @@ static int move_to(lua_State *L) {
   oa_matrix *moved = oa_to_device(ctx, m, device),
             *moved_gradient = gradient ? oa_to_device(ctx, gradient, device) : NULL;
   oa_lua_check(L);
+  if (m->storage->pins > 0) m->storage->version++; // a step in slices must not go on with what is left behind
   swap_views(m, moved);
   if (gradient) swap_views(gradient, moved_gradient);
   return 0;

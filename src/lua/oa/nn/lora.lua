@@ -34,7 +34,7 @@ local applySchema = { rank = schema.rank, alpha = schema.alpha, dropout = schema
 ---@param value any
 ---@return boolean
 local function isInstance(Class, value)
-  return tree.records[value] ~= nil and getmetatable(value).__index == Class
+  return tree.records[value] ~= nil and tree.records[value].class == Class
 end
 
 local linearRule = options.kind("an nn.Linear", function(value) return isInstance(Linear, value) end)()

@@ -33,7 +33,7 @@ local function defineClass(class, name, parent)
   }
   local function construct(_, ...)
     local module = setmetatable({}, instanceMetatable)
-    records[module] = { label = summary.label(name, ...), ranks = {}, assigned = 0 }
+    records[module] = { class = class, label = summary.label(name, ...), ranks = {}, assigned = 0 }
     module:init(...)
     return module
   end

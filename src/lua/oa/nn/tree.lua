@@ -19,6 +19,7 @@ tree.roles = setmetatable({}, weakKeys)
 
 ---What is known of a module beside its fields, which are all the user's.
 ---@class oa.nn.Record
+---@field class table
 ---@field label string its class and constructor arguments
 ---@field ranks table<any, integer> the order in which its fields were first assigned
 ---@field assigned integer
@@ -40,25 +41,46 @@ function tree.checkInstance(receiver)
   end
 end
 
+---For each class, the metatables of its instances by mode.
+---@type table<table, table<boolean, table>>
+local modeMetatables = setmetatable({}, weakKeys)
+
+---Sets the mode of this one module, in a way that captured steps notice. The mode is kept in the metatable, so that
+---every assignment to `module.training` comes here.
+---@param module oa.nn.Module
+---@param training boolean
+function tree.setTraining(module, training)
+  if module.training == training then
+    return
+  end
+  local class = records[module].class
+  local byMode = modeMetatables[class] or {}
+  modeMetatables[class] = byMode
+  if not byMode[training] then
+    byMode[training] = {}
+    for event, handler in next, getmetatable(module) do
+      byMode[training][event] = handler
+    end
+    byMode[training].__index = setmetatable({ training = training }, { __index = class })
+  end
+  switchMode(module)
+  setmetatable(module, byMode[training])
+end
+
+local modeRule = options.boolean(true)
+
 ---The `__newindex` of modules.
 ---@param module oa.nn.Module
 ---@param key any
 ---@param value any
 function tree.assignField(module, key, value)
+  if key == "training" then
+    return tree.setTraining(module, options.argument("nn.Module", "training", value, modeRule))
+  end
   local record = records[module]
   record.assigned = record.assigned + 1
   record.ranks[key] = record.assigned
   rawset(module, key, value)
-end
-
----Sets the mode of this one module, in a way that captured steps notice.
----@param module oa.nn.Module
----@param training boolean
-function tree.setTraining(module, training)
-  if module.training ~= training then
-    switchMode(module)
-  end
-  module.training = training
 end
 
 ---@param value any
