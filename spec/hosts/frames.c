@@ -1,5 +1,7 @@
 // After a warm-up, 10,000 frames of a captured model ask the system for no memory and force no full collection.
 // The linker's --wrap sends the library's calls through the counters here.
+#include <stdarg.h>
+
 #include "host.h"
 
 enum { FRAMES = 10000 };
@@ -16,11 +18,15 @@ COUNTED(calloc, (size_t count, size_t bytes), (count, bytes))
 COUNTED(realloc, (void *memory, size_t bytes), (memory, bytes))
 COUNTED(aligned_alloc, (size_t alignment, size_t bytes), (alignment, bytes))
 
-// The library uses no option that takes arguments.
+// Of the options that the library uses, only a step takes an argument.
 int __real_lua_gc(lua_State *L, int what, ...);
 int __wrap_lua_gc(lua_State *L, int what, ...) {
   collections += what == LUA_GCCOLLECT;
-  return __real_lua_gc(L, what);
+  va_list arguments;
+  va_start(arguments, what);
+  int size = what == LUA_GCSTEP ? va_arg(arguments, int) : 0;
+  va_end(arguments);
+  return __real_lua_gc(L, what, size);
 }
 // NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses)
 
