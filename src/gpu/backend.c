@@ -81,7 +81,7 @@ static void close_device(oa_device *device) {
     v->vk.vkDeviceWaitIdle(v->handle);
     oa_gpu_destroy_queue(v);
     oa_gpu_destroy_pipelines(v);
-    oa_gpu_trim(v);
+    oa_gpu_destroy_spans(v);
     v->vk.vkDestroyDevice(v->handle, NULL);
   }
   if (v->instance) oa_gpu_destroy_instance(v->instance);

@@ -89,13 +89,18 @@ static oa_gpu_span *add_buffer(oa_vulkan *v, VkDeviceSize size) {
   return span;
 }
 
-void oa_gpu_trim(oa_vulkan *v) {
+static void remove_buffer(oa_vulkan *v, oa_gpu_buffer *buffer) {
+  v->reserved -= buffer->size;
+  oa_gpu_destroy_buffer(v, buffer);
+  free(buffer);
+}
+
+// Returns unused buffers to the driver. The device must be idle.
+static void trim(oa_vulkan *v) {
   for (oa_gpu_span *span = v->spans, *after; span; span = after) {
     after = span->after;
     if (span->used || span->size != span->buffer->size) continue;
-    v->reserved -= span->size;
-    oa_gpu_destroy_buffer(v, span->buffer);
-    free(span->buffer);
+    remove_buffer(v, span->buffer);
     remove_span(v, span);
   }
 }
@@ -115,7 +120,7 @@ static oa_gpu_span *grow(oa_vulkan *v, VkDeviceSize size) {
   oa_gpu_span *span = add_buffer(v, (VkDeviceSize)oa_max((int64_t)size, oa_round_up(generous, SPAN_ALIGNMENT)));
   if (span) return span;
   oa_gpu_drain(v);
-  oa_gpu_trim(v);
+  trim(v);
   return add_buffer(v, size);
 }
 
@@ -150,4 +155,13 @@ void oa_gpu_free(oa_device *device, void *memory, size_t bytes) {
   span->used = false;
   merge_with_next((oa_vulkan *)device, span);
   merge_with_next((oa_vulkan *)device, span->before);
+}
+
+// A span may still be in use: Lua does not finalize the matrices that a finalizer makes while the state closes.
+void oa_gpu_destroy_spans(oa_vulkan *v) {
+  while (v->spans) {
+    oa_gpu_span *span = v->spans;
+    if (span->offset + span->size == span->buffer->size) remove_buffer(v, span->buffer);
+    remove_span(v, span);
+  }
 }

@@ -131,8 +131,7 @@ VkResult oa_gpu_create_buffer(oa_vulkan *v, oa_gpu_buffer *buffer, VkDeviceSize 
 void oa_gpu_destroy_buffer(oa_vulkan *v, oa_gpu_buffer *buffer);
 void *oa_gpu_allocate(oa_device *device, size_t bytes);
 void oa_gpu_free(oa_device *device, void *memory, size_t bytes);
-// Returns unused buffers to the driver. The device must be idle.
-void oa_gpu_trim(oa_vulkan *v);
+void oa_gpu_destroy_spans(oa_vulkan *v);
 
 // pipelines.c
 bool oa_gpu_create_layout(oa_vulkan *v);
