@@ -61,6 +61,15 @@ vulkan.describe(require "busted", "Vulkan", function()
       assertHas(vulkan.runLua("lose=8", code), "true\t256.0")
       assertHas(vulkan.runLua("lose=8,work=500000", "print(pcall(function() " .. code .. " end))"), "was lost")
     end)
+
+    it("end on Ctrl-C inside a long kernel", function()
+      local minutesOfWork = support.quote [[
+        local a = require "oa".ones { 1 }:to "vulkan":expand { 4096, 4096 }
+        local signaller <close> = io.popen "sleep 0.2; kill -INT $PPID"
+        a:matmul(a)]]
+      local command = "OA_VULKAN_TEST=work=1000000 timeout 60 %s -e %s"
+      assertHas(support.run(command:format(support.binary, minutesOfWork)), "oa-lua: interrupted")
+    end)
   end)
 
   describe("kernels of several passes", function()
@@ -154,6 +163,11 @@ vulkan.describe(require "busted", "Vulkan", function()
         assert.equal("true\n", vulkan.runLua("reverse", code:format(mode)))
       end)
     end
+
+    it("is all returned at the end, also that of a matrix which Lua will not finalize", function()
+      local code = "last = setmetatable({}, { __gc = function() print(oa.ones({ 3 }):sum():scalar()) end })"
+      assert.equal("3.0\n", vulkan.runLua("", code))
+    end)
 
     it("moves matrices larger than the staging buffers both ways", function()
       local x = oa.arange(5000001)

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/stopping.h"
 #include "gpu/vulkan.h"
 
 // Shaders count elements in ints, and round counts up to whole tiles.
@@ -55,14 +56,18 @@ static void admit_declared(oa_vulkan *v) {
   v->touched_count += v->declared_count;
 }
 
+// Ctrl-C and a host's deadline cannot take back what is queued, but keep the rest of a long kernel from joining it.
 static void queue_groups(oa_vulkan *v, const oa_gpu_dispatch *dispatch, VkPipeline pipeline) {
+  oa_context *ctx = v->gpu.ctx;
   double group_work = (double)oa_max(dispatch->work, 100) * (dispatch->threads ? dispatch->threads : OA_GPU_THREADS);
   int64_t piece = oa_min(v->adapter.properties.limits.maxComputeWorkGroupCount[0],
                          1 + (int64_t)(oa_gpu_work_per_submission(v) / group_work));
   oa_gpu_command command = {.pipeline = pipeline};
   memcpy(command.push.arguments, dispatch->arguments.data, dispatch->arguments.size);
-  for (int64_t first = 0; first < dispatch->groups && oa_gpu_reserve(v, 0, dispatch->table.size); first += piece) {
-    if (first == 0 || v->gpu.ctx->slice) admit_declared(v); // in a pause, others may have begun a new phase
+  for (int64_t first = 0; first < dispatch->groups; first += piece) {
+    if (!ctx->frame.writing && !oa_may_go_on(ctx)) return;
+    if (!oa_gpu_reserve(v, 0, dispatch->table.size)) return;
+    if (first == 0 || ctx->slice) admit_declared(v); // in a pause, others may have begun a new phase
     command.groups = (uint32_t)oa_min(piece, dispatch->groups - first);
     command.push.first_group = (uint32_t)first;
     command.push.table = oa_gpu_stage_table(v, dispatch->table);
