@@ -1,5 +1,6 @@
 // oa-lua in a host's Lua. There are two ways in: `luaopen_oa` or `oa_lua_attach` for a state of the host's own, and
 // `oa_lua_newstate` for a ready one. Either way the host uses Lua's own headers and API, and ends with `lua_close`.
+// Each call needs up to five free slots on Lua's stack.
 #ifndef OA_OA_LUA_H
 #define OA_OA_LUA_H
 
