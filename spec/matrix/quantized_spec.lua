@@ -33,7 +33,8 @@ support.onEveryDevice("quantized weights", function(device)
       for _, weights in ipairs { { 1, 1 }, { 37, 64 }, { 70, 333 } } do
         local q = oa.randN(weights):quantize(format)
         local w, width = q:dequantize(), weights[2]
-        for _, shape in ipairs { { width }, { 0, width }, { 2, width }, { 7, width }, { 4, 8, width }, { 3, 15, width } } do
+        local shapes = { { width }, { 0, width }, { 2, width }, { 7, width }, { 4, 8, width }, { 3, 15, width } }
+        for _, shape in ipairs(shapes) do
           local x = eightBitValues(shape):flip():copy():flip():requiresGrad(true)
           local y = oa.matMulNt(x, q)
           assertClose(oa.matMulNt(x, w), y, 1e-4)

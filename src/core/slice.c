@@ -4,6 +4,9 @@
 #include <stdalign.h>
 #include <sys/mman.h>
 #include <ucontext.h>
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include "core/cpu/runtime.h"
 
@@ -76,6 +79,9 @@ bool oa_slice_resume(oa_context *ctx, oa_slice *slice, double seconds) {
 
 void oa_slice_abandon(oa_context *ctx, oa_slice *slice) {
   if (!slice->paused) return;
+#if defined(__SANITIZE_ADDRESS__)
+  ASAN_UNPOISON_MEMORY_REGION(slice->stack, STACK_BYTES); // its functions never return to do so
+#endif
   slice->paused = false;
   oa_frame outside = ctx->frame;
   ctx->frame = slice->frame;

@@ -83,9 +83,9 @@ static bool counts_columns(const oa_csv_record *record) {
 
 // Whether each word of the first record comes again further down its column, as a label does and a name does not.
 static bool words_recur(const oa_csv_record *records, int count) {
-  const char *below[SAMPLE_RECORDS];
+  const char *below[SAMPLE_RECORDS] = {records->cells};
   count = (int)oa_min(count, SAMPLE_RECORDS);
-  for (int i = 0; i < count; i++) below[i] = records[i].cells;
+  for (int i = 1; i < count; i++) below[i] = records[i].cells;
   for (int column = 0; column < records->extent; column++) {
     const char *first = below[0];
     bool recurs = !is_word(first);
