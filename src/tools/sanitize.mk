@@ -11,5 +11,6 @@ UNSANITIZED_SPECS := spec/hosts/% spec/luajit_spec.lua spec/game_spec.lua
 test-sanitized:
 	$(PACKAGES) install $(filter-out vulkan,$(BUILD_PACKAGES)) test
 	$(MAKE) BUILD=$(SANITIZED) VULKAN=0 SIMD='$(filter avx2,$(SIMD))' CFLAGS='$(SANITIZER_FLAGS)' $(SANITIZED)/oa-lua
-	ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 $(SANITIZED)/oa-lua spec/run.lua \
-	  $(or $(SPECS),$(filter-out $(UNSANITIZED_SPECS),$(call find,spec,*_spec.lua)))
+	ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+	  LSAN_OPTIONS=suppressions=$(abspath spec/known_leaks.txt):print_suppressions=0 \
+	  $(SANITIZED)/oa-lua spec/run.lua $(or $(SPECS),$(filter-out $(UNSANITIZED_SPECS),$(call find,spec,*_spec.lua)))

@@ -10,7 +10,9 @@ TENSOR_CORES := $(shell \
   $(GLSLC) -fshader-stage=compute --target-env=vulkan1.2 - -o /dev/null 2>/dev/null && \
   grep -qs VK_KHR_cooperative_matrix $(or $(VULKAN_SDK),/usr)/include/vulkan/vulkan_core.h && echo 1)
 
-VULKAN_FLAGS := -DOA_VULKAN $(if $(TENSOR_CORES),-DOA_TENSOR_CORES) $(if $(VULKAN_SDK),-isystem $(VULKAN_SDK)/include)
+VULKAN_FLAGS := -DOA_VULKAN $(if $(TENSOR_CORES),-DOA_TENSOR_CORES)
+# Only here, as an SDK's folder may also hold other libraries' headers, such as iconv's.
+$(BUILD)/objects/gpu/%.o $(BUILD)/lint/src/gpu/%.tidy: private COMMON_FLAGS += $(VULKAN_SDK:%=-isystem %/include)
 VULKAN_SOURCES := $(call find,src/gpu,*.c)
 SHADERS := $(filter-out $(if $(TENSOR_CORES),,shaders/tensor_%),$(wildcard shaders/*.comp))
 SHADER_OBJECTS := $(SHADERS:shaders/%.comp=$(BUILD)/shaders/%.o)
