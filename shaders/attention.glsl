@@ -4,10 +4,12 @@
 #include "team.glsl"
 
 CONSTANT(0) bool ALIGNED = false; // every row starts on a multiple of 16 bytes, and holds whole vec4s
+// A constant, as Mesa 26 loads from an address that all invocations share even in a branch that none takes.
+CONSTANT(2) bool HAS_LENGTH = false;
 
 const int Q = 0, K = 1, V = 2, MASK = 3, OUT = 4, DY = 5, DQ = 6, DK = 7, DV = 8;
 
-// The table has the four strides of each operand, and then the address of the number of keys that exist, or 0.
+// The table has the four strides of each operand, and then the address of the number of keys that exist.
 struct Arguments {
   address operands[9], statistics; // backward, `statistics` has a query's dy . out as well
   int heads, group, queries, keys, width, causal;
@@ -18,8 +20,8 @@ PUSH_ARGUMENTS;
 int key_count; // each shader first calls `count_keys`
 
 void count_keys() {
-  address count = u64_at(table, 36);
-  key_count = count != 0 ? i32_at(count, 0) : args.keys;
+  key_count = args.keys;
+  if (HAS_LENGTH) key_count = i32_at(u64_at(table, 36), 0);
 }
 
 const int SIDE = 64, DEPTH = 16, PITCH = SIDE / 4 + 1;

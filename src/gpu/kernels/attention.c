@@ -44,7 +44,7 @@ static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shade
                       .shader = shader,
                       .groups = oa_size(owned, 0) * oa_size(owned, 1) * oa_divide_up(oa_size(owned, 2), SIDE) *
                                 oa_divide_up(args.width, SIDE),
-                      .constants = {aligned, owns_keys},
+                      .constants = {aligned, owns_keys, table.length != 0},
                       .arguments = OA_PARAMS(args),
                       .table = OA_PARAMS(table),
                       .loops = tiles_met * (3 * (int64_t)args.width + 256),
@@ -91,5 +91,6 @@ void oa_gpu_rope(oa_gpu *gpu, const oa_launch *launch) {
             params->inverse};
   oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_rope,
                                      .groups = oa_gpu_groups(oa_elements(x) / 2),
+                                     .constants = {args.offset != 0},
                                      .arguments = OA_PARAMS(args)});
 }
