@@ -187,7 +187,7 @@ FUNCTION group_floats group_scales(const weight_group *group, int64_t offset) {
 // The operands are widened first, because compilers vectorize a sum of 16-bit products well.
 FUNCTION group_integers group_sums(oa_quantization format, const weight_group *group, int64_t offset,
                                    const rounded_block *x) {
-  group_integers sums;
+  group_integers sums = {0};
   int16_t values[LENGTH], weights[LENGTH];
   for (int j = 0; j < LENGTH; j++) values[j] = (int16_t)x->codes[j];
 #pragma GCC unroll 4

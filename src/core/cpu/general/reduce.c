@@ -25,7 +25,7 @@ FUNCTION bool seeks_extreme(oa_reduction kind) { return kind >= OA_MAXIMUM; }
 FUNCTION bool seeks_position(oa_reduction kind) { return kind >= OA_ARG_MAXIMUM; }
 
 FUNCTION bool beats(bool maximum, real candidate, real best) {
-  return (maximum ? candidate > best : candidate < best) | (is_nan(candidate) & !is_nan(best));
+  return (maximum ? candidate > best : candidate < best) | ((int)is_nan(candidate) & !is_nan(best));
 }
 
 // Folds x[c] into result c, for each column c.
