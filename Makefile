@@ -47,9 +47,11 @@ demo:
 	  --out $(BUILD)/demo.safetensors --overwrite
 	$(BINARY) examples/sample.lua --checkpoint $(BUILD)/demo.safetensors
 
+# Vulkan's take longest, so they start first.
+ALL_SPECS = $(call find,spec/vulkan,*_spec.lua) $(filter-out spec/vulkan/%,$(call find,spec,*_spec.lua))
 test:
 	$(call install_and_build,test luajit game $(if $(filter 1,$(VULKAN)),vulkan-test),luajit game)
-	$(BINARY) spec/run.lua $(SPECS)
+	$(BINARY) $(if $(SPECS),spec/run.lua $(SPECS),spec/parallel.lua $(ALL_SPECS))
 
 SEEDS ?= 1
 test-big: $(PYTHON_INSTALLED)

@@ -25,8 +25,8 @@ return function()
   end
 
   local function printProblem(problem)
-    local trace = problem.element.trace
-    local place = trace and (" (%s:%d)"):format(trace.short_src, trace.currentline) or ""
+    local trace = problem.element.trace or {} -- a file that does not load has no line
+    local place = trace.currentline and (" (%s:%d)"):format(trace.short_src, trace.currentline) or ""
     print(("\nFAILED: %s%s\n%s"):format(problem.name, place, tostring(problem.message)))
   end
 
