@@ -17,7 +17,7 @@ PUSH_ARGUMENTS;
 void advance(int step, vec4 projected) {
   int position = row * args.steps + step, state = position * args.width + unit;
   cell_unit x;
-  x.h = coherent_at(args.h_prev, state);
+  x.h = f32_at(args.h_prev, state);
   x.c = GATES == LSTM_GATES ? f32_at(args.c_prev, state) : 0;
   [[unroll]] for (int g = 0; g < GATES; g++) {
     int gate = (position * GATES + g) * args.width + unit;
@@ -29,7 +29,8 @@ void advance(int step, vec4 projected) {
   bool last = step + 1 == args.steps;
   int next = last ? row * args.width + unit : state + args.width;
   f32_at(args.result, state) = x.h;
-  coherent_at(last ? args.h_final : args.h_prev, next) = x.h;
+  f32_at(last ? args.h_final : args.h_prev, next) = x.h;
+  hand_over(unit, x.h);
   if (GATES == LSTM_GATES) f32_at(last ? args.c_final : args.c_prev, next) = x.c;
 }
 
@@ -37,7 +38,7 @@ void main() {
   find_place();
   for (int step = args.first_pass; step < args.end_pass; step++) {
     vec4 projected = vec4(0);
-    if (args.weight != 0) projected = project(args.h_prev, step, args.width);
+    if (args.weight != 0) projected = project(step, args.h_prev, step, args.width);
     if (has_cell) advance(step, projected);
   }
 }

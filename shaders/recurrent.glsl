@@ -9,10 +9,6 @@ const int RNN_GATES = 1, GRU_GATES = 3, LSTM_GATES = 4;
 
 const int STAGED = 2048 / ROWS; // as in gpu/kernels/recurrent.c
 
-// For what one invocation writes and another of its group reads in the next pass.
-layout(buffer_reference, scalar, buffer_reference_align = 4) coherent buffer CoherentCell { float value; };
-#define coherent_at(base, i) CoherentCell(element(base, i, 4)).value
-
 shared float staged[ROWS * STAGED], partials[ROWS * gl_WorkGroupSize.x];
 
 int team, member, first_row, row, unit;
@@ -28,21 +24,30 @@ void find_place() {
   has_cell = member < ROWS && row < args.batch && unit < args.width;
 }
 
+// Gives the dispatch's next pass element `k` of its source. A group that runs several has one row, which fits `staged`.
+// Without Vulkan's memory model, no barrier is sure to show one invocation what another wrote through an address.
+void hand_over(int k, float value) {
+  if (args.weight != 0 && args.end_pass - args.first_pass > 1) staged[k] = value;
+}
+
+void stage(address source, int step, int depth, int start, int count) {
+  barrier();
+  for (int k = THREAD; k < count; k += THREADS) {
+    [[unroll]] for (int i = 0; i < ROWS; i++) {
+      int position = min(first_row + i, args.batch - 1) * args.steps + step;
+      staged[i * STAGED + k] = f32_at(source, position * depth + start + k);
+    }
+  }
+}
+
 // Step `step` of `source [B, S, depth]` times the weight `[depth, GROUPS H]`, at this invocation's row and unit.
 // The whole workgroup must call it together.
-vec4 project(address source, int step, int depth) {
+vec4 project(int pass, address source, int step, int depth) {
   vec4 sums[ROWS];
   [[unroll]] for (int i = 0; i < ROWS; i++) sums[i] = vec4(0);
   for (int start = 0; start < depth; start += STAGED) {
     int count = min(STAGED, depth - start);
-    memoryBarrierBuffer();
-    barrier();
-    for (int k = THREAD; k < count; k += THREADS) {
-      [[unroll]] for (int i = 0; i < ROWS; i++) {
-        int position = min(first_row + i, args.batch - 1) * args.steps + step;
-        staged[i * STAGED + k] = coherent_at(source, position * depth + start + k);
-      }
-    }
+    if (pass == args.first_pass) stage(source, step, depth, start, count);
     barrier();
     for (int k = member; k < count; k += team) {
       int first = (start + k) * GROUPS * args.width + min(unit, args.width - 1);

@@ -28,7 +28,8 @@ void retreat(int step, float dh) {
   float dc = GATES == LSTM_GATES ? f32_at(args.dc, carry) : 0;
   cell_unit d = cell_gradient(GATES, x, f32_at(args.dout, state) + dh, dc);
   [[unroll]] for (int g = 0; g < GATES; g++) {
-    coherent_at(args.dgates_h, first_gate + g * args.width) = d.b[g];
+    f32_at(args.dgates_h, first_gate + g * args.width) = d.b[g];
+    hand_over(g * args.width + unit, d.b[g]);
     if (GATES == GRU_GATES) f32_at(args.dgates_i, first_gate + g * args.width) = d.a[g];
   }
   f32_at(args.dh, carry) = d.h;
@@ -40,7 +41,7 @@ void main() {
   for (int pass = args.first_pass; pass < args.end_pass; pass++) {
     int step = args.steps - 1 - pass;
     float dh = 0;
-    if (args.weight != 0 && pass > 0) dh = project(args.dgates_h, step + 1, GATES * args.width).x;
+    if (args.weight != 0 && pass > 0) dh = project(pass, args.dgates_h, step + 1, GATES * args.width).x;
     if (has_cell) {
       dh += f32_at(args.dh, row * args.width + unit);
       if (step >= 0) {

@@ -17,6 +17,8 @@ enum {
   LONGEST_RUN = 1 << 18, // loop iterations in one dispatch, for the watchdog's sake
 };
 
+_Static_assert(STAGED / LSTM_GATES >= OA_GPU_THREADS, "a group that runs several steps holds a whole one");
+
 typedef struct {
   oa_address operands[10]; // the launch's outputs, then its inputs
   int32_t batch, steps, width, units, first_pass, end_pass, bias_row;
