@@ -3,7 +3,6 @@
 // into square tiles that each lie contiguous, the tiles of one row of them in order of depth.
 // An operand that is not f16 is first measured, and then scaled by a power of two to the top of f16's range, so that
 // small gradients keep their precision and large values do not overflow.
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #include "common.glsl"
 #include "dtypes.glsl"
 #include "team.glsl"
@@ -22,10 +21,14 @@ struct Arguments {
 };
 PUSH_ARGUMENTS;
 
-layout(buffer_reference, scalar, buffer_reference_align = 8) buffer HalvesCell { f16vec4 value; };
-
 const int BLOCK = 64;
 shared float block[BLOCK][BLOCK + 1]; // [side, depth]
+
+vec4 four_halves(int offset) {
+  uvec2 pairs = unpackUint2x32(U64Cell(element(args.source, offset, 2)).value);
+  return vec4(from_f16(pairs.x & 0xffffu), from_f16(pairs.x >> 16), from_f16(pairs.y & 0xffffu),
+              from_f16(pairs.y >> 16));
+}
 
 vec4 fetch(int offset, ivec2 at) {
   // Not a choice between two constant vectors, of which Mesa 26 folds only the first component rightly.
@@ -33,7 +36,7 @@ vec4 fetch(int offset, ivec2 at) {
   offset += at.x * args.strides.z + at.y * args.strides.w;
   if (ALIGNED) {
     if (any(greaterThanEqual(at, limits))) return vec4(0);
-    return DTYPE == F32 ? vec4_at(args.source, offset) : vec4(HalvesCell(element(args.source, offset, 2)).value);
+    return DTYPE == F32 ? vec4_at(args.source, offset) : four_halves(offset);
   }
   vec4 values;
   [[unroll]] for (int i = 0; i < 4; i++) {
