@@ -1,5 +1,6 @@
 // Records commands into a ring of batches and submits them, so that the device works while Lua queues more.
-// A batch's share of `staging` holds its uploads, then its tables.
+// A batch's share of `staging` holds its uploads, then its tables. Its last command sets its word of `receipts`,
+// because a lost device may signal a fence as if the work had been done.
 #include "core/slice.h"
 #include "gpu/vulkan.h"
 
@@ -34,7 +35,8 @@ bool oa_gpu_create_queue(oa_vulkan *v) {
       succeeds(v,
                oa_gpu_create_buffer(v, &v->tables, (VkDeviceSize)OA_GPU_BATCHES * TABLES_PER_BATCH, OA_DEVICE_LOCAL)) &&
       succeeds(v, oa_gpu_create_buffer(v, &v->readback, OA_GPU_READBACK_BYTES, OA_HOST_READS)) &&
-      succeeds(v, oa_gpu_create_buffer(v, &v->faults, sizeof(oa_gpu_fault_record[OA_GPU_FAULTS]), OA_HOST_READS));
+      succeeds(v, oa_gpu_create_buffer(v, &v->faults, sizeof(oa_gpu_fault_record[OA_GPU_FAULTS]), OA_HOST_READS)) &&
+      succeeds(v, oa_gpu_create_buffer(v, &v->receipts, sizeof(uint32_t[OA_GPU_BATCHES]), OA_HOST_READS));
   for (int i = 0; i < OA_GPU_BATCHES; i++) created = created && create_batch(v, &v->batches[i]);
   if (created) memset(v->faults.mapped, 0, v->faults.size);
   return oa_gpu_check(v->gpu.ctx, v->failure, "opening the device");
@@ -49,12 +51,18 @@ void oa_gpu_destroy_queue(oa_vulkan *v) {
   oa_gpu_destroy_buffer(v, &v->tables);
   oa_gpu_destroy_buffer(v, &v->readback);
   oa_gpu_destroy_buffer(v, &v->faults);
+  oa_gpu_destroy_buffer(v, &v->receipts);
+}
+
+static uint32_t *receipt_of(const oa_vulkan *v, const oa_gpu_batch *batch) {
+  return (uint32_t *)v->receipts.mapped + (batch - v->batches);
 }
 
 static void await(oa_vulkan *v, oa_gpu_batch *batch) {
   if (!batch->in_flight) return;
   batch->in_flight = false;
-  if (succeeds(v, v->vk.vkWaitForFences(v->handle, 1, &batch->finished, VK_TRUE, UINT64_MAX))) {
+  if (succeeds(v, v->vk.vkWaitForFences(v->handle, 1, &batch->finished, VK_TRUE, UINT64_MAX)) &&
+      succeeds(v, *receipt_of(v, batch) ? VK_SUCCESS : VK_ERROR_DEVICE_LOST)) {
     succeeds(v, v->vk.vkResetFences(v->handle, 1, &batch->finished));
   }
 }
@@ -106,19 +114,26 @@ static bool record_prologue(oa_vulkan *v, VkCommandBuffer prologue) {
   return succeeds(v, v->vk.vkEndCommandBuffer(prologue));
 }
 
+static void record_ending(oa_vulkan *v, const oa_gpu_batch *batch) {
+  *receipt_of(v, batch) = 0;
+  record_barrier(v, batch->commands, false);
+  v->vk.vkCmdFillBuffer(batch->commands, v->receipts.handle, v->current * sizeof(uint32_t), sizeof(uint32_t), 1);
+  record_barrier(v, batch->commands, true);
+}
+
 static void submit(oa_vulkan *v) {
   if (!v->recording) return;
   v->recording = false;
   oa_gpu_batch *batch = &v->batches[v->current];
   record_phase(v);
-  record_barrier(v, batch->commands, true);
-  bool with_tables = v->tabled > 0;
-  if (++v->submissions == v->switches.lose) succeeds(v, VK_ERROR_DEVICE_LOST);
+  record_ending(v, batch);
+  v->submissions++;
+  bool with_tables = v->tabled > 0, lost = v->switches.lose > 0 && v->submissions >= v->switches.lose;
   if (!succeeds(v, v->vk.vkEndCommandBuffer(batch->commands)) || (with_tables && !record_prologue(v, batch->prologue)))
     return;
   VkCommandBuffer both[] = {batch->prologue, batch->commands};
   VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                       .commandBufferCount = 1 + with_tables,
+                       .commandBufferCount = lost ? 0 : 1 + with_tables,
                        .pCommandBuffers = both + !with_tables};
   batch->in_flight = succeeds(v, v->vk.vkQueueSubmit(v->queue, 1, &info, batch->finished));
   v->current = (v->current + 1) % OA_GPU_BATCHES;

@@ -94,7 +94,7 @@ typedef struct {
   VkPipelineLayout layout;
   oa_gpu_pipeline *pipelines[OA_GPU_BUCKETS];
 
-  oa_gpu_buffer staging, tables, readback, faults;
+  oa_gpu_buffer staging, tables, readback, faults, receipts;
   struct {
     const char *op, *noun, *format;
   } fault_sites[OA_GPU_FAULTS];
