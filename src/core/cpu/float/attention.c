@@ -11,6 +11,7 @@ typedef struct {
   const oa_launch *launch;
   real scale;
   bool causal;
+  bool by_dots;                                       // so few queries meet a key that it is read as it lies
   int64_t heads, group, queries, keys, width;         // `group` query heads share one head of keys and values
   int64_t first_key, end_key, first_query, end_query; // what a pass takes; only the backward one divides the queries
 } attention_job;
@@ -30,12 +31,14 @@ static attention_job job_for(const oa_launch *launch) {
   const oa_attention_params *params = launch->params.data;
   const oa_matrix *q = launch->inputs.items[Q], *k = launch->inputs.items[K];
   const int32_t *length = oa_cpu_input(launch, LENGTH);
+  int64_t group = oa_size(q, 1) / oa_size(k, 1), queries = oa_size(q, 2);
   return (attention_job){.launch = launch,
                          .scale = R(params->scale),
                          .causal = params->causal,
+                         .by_dots = (queries == 1 ? group : queries) <= FEW_QUERIES && oa_size(q, 3) >= LANES,
                          .heads = oa_size(q, 1),
-                         .group = oa_size(q, 1) / oa_size(k, 1),
-                         .queries = oa_size(q, 2),
+                         .group = group,
+                         .queries = queries,
                          .keys = length ? *length : oa_size(k, 2),
                          .width = oa_size(q, 3)};
 }
@@ -65,8 +68,10 @@ FUNCTION int64_t visible_keys(const attention_job *job, int64_t query, int64_t k
   return oa_max(0, oa_min(end - key, KEYS));
 }
 
-// Rows of keys or values as [width, KEYS], padded with zeros to whole vectors.
+// Rows of keys or values as [width, KEYS]: a view, or a copy padded with zeros to whole vectors. Both directions must
+// choose alike, or a large score would round differently from the maximum that was saved for it.
 static strided transpose_keys(const attention_job *job, strided rows, int64_t key, real *to) {
+  if (job->by_dots) return strided_transpose(rows);
   int64_t count = oa_min(KEYS, job->keys - key);
   if (count % LANES != 0) memset(to, 0, (size_t)job->width * sizeof(real[KEYS]));
   VARIANT(oa_cpu_pack)(to, KEYS, strided_transpose(rows), job->width, count);
@@ -78,10 +83,10 @@ static void multiply_by_keys(const attention_job *job, const block *b, real *out
                              workspace *work) {
   block_product p = {
       .m = b->rows, .n = b->columns, .k = job->width, .a = a, .b = keys, .out = out, .out_row = KEYS, .alpha = alpha};
-  if (keys.row == KEYS) p.n = oa_round_up(p.n, LANES);
-  if (keys.row == 1) {
+  if (job->by_dots) {
     VARIANT(oa_cpu_multiply_by_dots)(&p);
   } else {
+    p.n = oa_round_up(p.n, LANES);
     VARIANT(oa_cpu_multiply)(&p, work->multiply);
   }
 }
@@ -151,9 +156,7 @@ static void attend(const void *context, int64_t first, int64_t end, void *scratc
     }
     for (b.key = job->first_key; b.key < job->end_key; b.key += KEYS) {
       if (b.key > 0 && visible_keys(job, stop - 1, b.key) == 0) break;
-      strided keys = key_rows(job, job->launch->inputs.items[K], &b);
-      bool decoding = stop - start <= FEW_QUERIES && job->width >= LANES;
-      keys = decoding ? strided_transpose(keys) : transpose_keys(job, keys, b.key, work->transposed);
+      strided keys = transpose_keys(job, key_rows(job, job->launch->inputs.items[K], &b), b.key, work->transposed);
       for (b.query = start; b.query < stop; b.query += QUERIES) {
         b.rows = oa_min(QUERIES, stop - b.query);
         b.columns = visible_keys(job, b.query + b.rows - 1, b.key);
