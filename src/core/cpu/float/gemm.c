@@ -71,10 +71,11 @@ static int leading_dimension(strided m, int64_t rows, int64_t columns) {
   return leading <= INT_MAX ? (int)leading : 0;
 }
 
-// OpenBLAS takes the large products for which our kernels have only 128-bit vectors and it may have wider ones.
+// OpenBLAS takes the large products for which our kernels have only 128-bit vectors and it may have wider ones. With an
+// alpha of 0 it would not read the operands, and so lose their NaNs.
 static bool suits_blas(const block_product *p) {
-  return VECTOR_BYTES == 16 && oa_min(oa_min(p->m, p->n), p->k) >= 64 && p->out_row <= INT_MAX && p->out_row >= p->n &&
-         leading_dimension(p->a, p->m, p->k) && leading_dimension(p->b, p->k, p->n);
+  return VECTOR_BYTES == 16 && oa_min(oa_min(p->m, p->n), p->k) >= 64 && p->alpha != 0 && p->out_row <= INT_MAX &&
+         p->out_row >= p->n && leading_dimension(p->a, p->m, p->k) && leading_dimension(p->b, p->k, p->n);
 }
 
 static void multiply_by_blas(const block_product *p) {
