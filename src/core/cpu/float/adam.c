@@ -18,7 +18,7 @@ static void update(const void *context, int64_t first, int64_t end, void *scratc
        eps = R(params->eps);
   INDEPENDENT_ITERATIONS
   for (int64_t i = first; i < end; i++) {
-    real g = gradient[i] + job.coupled_decay * parameter[i];
+    real g = job.coupled_decay == 0 ? gradient[i] : gradient[i] + job.coupled_decay * parameter[i]; // 0 * inf is NaN
     real m = mean[i] + mean_rate * (g - mean[i]), v = beta2 * square[i] + square_rate * g * g;
     mean[i] = m;
     square[i] = v;
