@@ -37,7 +37,7 @@ typedef struct {
   size_t size; // of this struct
   void *user;  // passed to every function below
 
-  // How many threads compute, the caller's among them. The default is OA_THREADS, or one per core up to 16.
+  // How many threads compute, the caller's among them: up to 256. The default is OA_THREADS, or one per core up to 16.
   int threads;
   // Replaces the engine's own pool: calls `task(job, index)` once for each index in [0, count), on any threads, and
   // returns when all are done. `count` is at most `threads`. Start index 0 first: it watches the deadline.
@@ -49,12 +49,13 @@ typedef struct {
   void (*deallocate)(void *user, void *memory, size_t bytes);
   // The most bytes for matrices, graphs and work space, over all devices. The default is no limit.
   size_t memory_limit;
-  // The most bytes for the heap of `oa_lua_newstate`. The default is as many again as `memory_limit`.
+  // The most bytes for the heap of `oa_lua_newstate`. The default is the same number as `memory_limit`.
   size_t heap_limit;
 
   // Where new matrices go: "cpu", which is the default, "vulkan" or "vulkan:N".
   const char *device;
-  // Receives each line that a script of `oa_lua_newstate` prints, without the newline, in place of standard output.
+  // Receives each line that a script of `oa_lua_newstate` prints, without the newline, in place of standard output,
+  // and the reason if that call fails.
   void (*log)(void *user, const char *text, size_t length);
 } oa_options;
 
@@ -75,8 +76,9 @@ OA_API void oa_engine_free(oa_engine *engine);
 // until the next error.
 OA_API oa_result oa_engine_check(oa_engine *engine, const char **message);
 
-// From `milliseconds` after now, work on the CPU fails with OA_ERROR_DEADLINE, also in the middle of an op, and keeps
-// failing until the deadline is set again. INFINITY lifts it. An op that writes in place is never cut short.
+// From `milliseconds` after now, ops that compute fail with OA_ERROR_DEADLINE, also in their middle, and keep failing
+// until the deadline is set again. INFINITY lifts it. An op that writes in place is never cut short. On a GPU no more
+// work is queued, but what is queued already still runs, and a read still waits for it.
 OA_API void oa_engine_set_deadline(oa_engine *engine, double milliseconds);
 
 // Scopes nest. Ending one frees the matrices and lists made inside it. Both work after an error too.
@@ -97,16 +99,17 @@ OA_API oa_matrix *oa_matrix_wrap(oa_engine *engine, const char *dtype, const int
 // The matrix on that device; differentiable.
 OA_API oa_matrix *oa_matrix_to(oa_engine *engine, oa_matrix *m, const char *device);
 
-// Takes `m` out of its scope, and returns it.
+// Takes `m` out of its scope, and returns it. It works after an error too.
 OA_API oa_matrix *oa_matrix_keep(oa_engine *engine, oa_matrix *m);
 // Gives up the host's hold; a script that shares the matrix keeps its own. It works after an error too.
 OA_API void oa_matrix_free(oa_engine *engine, oa_matrix *m);
 
-// These four give 0 or NULL for NULL.
+// These four give 0 or NULL for NULL. The dtype of quantized weights is "q8" or "q4".
 OA_API const char *oa_matrix_dtype(const oa_matrix *m);
 OA_API int oa_matrix_rank(const oa_matrix *m);
 OA_API const int64_t *oa_matrix_shape(const oa_matrix *m);
-// The elements themselves if they lie packed on the CPU; else NULL, as also while `oa.capture` is recording.
+// The elements themselves if they lie packed on the CPU; else NULL, as also for quantized weights and while
+// `oa.capture` is recording.
 OA_API void *oa_matrix_data(const oa_matrix *m);
 
 // Copy all elements out and in, whatever the device and the layout. `bytes` must be their exact size.
@@ -149,8 +152,8 @@ typedef struct oa_any {
   size_t count;
 } oa_any;
 
-// Runs the op that Lua calls `oa.<op>`, with the same arguments and defaults; a table is a list here. A result's lists
-// and strings belong to the innermost scope, as its matrices do.
+// Runs the op that Lua calls `oa.<op>`, any but `map`, with the same arguments and defaults; a table is a list here,
+// nested up to 8 deep. A result's lists and strings belong to the innermost scope, as its matrices do.
 OA_API oa_any oa_apply(oa_engine *engine, const char *op, const oa_any *arguments, size_t count);
 
 // A list of named matrices, on the CPU, from the bytes of a safetensors, .npz or GGUF file; of an .npy file, the
