@@ -3,6 +3,7 @@
 --   oa-lua examples/sample.lua --prompt "ROMEO:" --temperature 0.7
 
 local oa = require "oa"
+local device = dofile(arg[0]:match "^(.-)[^/]*$" .. "common/device.lua")
 
 local command = {
   summary = "Continues a prompt with a trained language model.",
@@ -14,7 +15,7 @@ local command = {
     { name = "topK", type = "natural", default = 0, help = "draw among the N likeliest tokens; 0 is all" },
     { name = "topP", type = "probability", default = 1, help = "draw among the likeliest that hold this share" },
     { name = "seed", type = "integer", help = "makes the text repeatable" },
-    { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
+    device.flag,
   },
 }
 
@@ -27,7 +28,7 @@ local function startOfLine(tokenizer)
 end
 
 oa.cli.run(command, function(flags)
-  oa.setDevice(flags.device)
+  device.select(flags)
   local model, tokenizer = oa.models.fromCheckpoint(flags.checkpoint)
   local prompt = flags.prompt or ""
   local ids = prompt == "" and startOfLine(tokenizer) or tokenizer:encode(prompt)

@@ -5,7 +5,8 @@
 
 local oa = require "oa"
 local cli, dist, optim = oa.cli, oa.dist, oa.optim
-local pictures = dofile(arg[0]:match "^(.-)[^/]*$" .. "common/pictures.lua")
+local folder = arg[0]:match "^(.-)[^/]*$"
+local device, pictures = dofile(folder .. "common/device.lua"), dofile(folder .. "common/pictures.lua")
 
 local POINTS, ARMS, NOISE = 6000, 3, 0.15
 
@@ -16,7 +17,7 @@ local command = {
     { name = "batch", type = "count", default = 240, help = "points per step, over all ranks" },
     { name = "lr", type = "positive", default = 1e-2, help = "the learning rate" },
     { name = "seed", type = "integer", default = 1337, help = "for the points, the weights and the batches" },
-    { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" },
+    device.flag,
     { name = "out", placeholder = "FILE", help = "the checkpoint that rank 0 writes" },
     { name = "resume", type = "boolean", help = "continue the run in --out, on any number of ranks" },
     { name = "saveEvery", type = "count", default = 100, help = "steps between checkpoints" },
@@ -57,7 +58,7 @@ cli.run(command, function(flags)
   if leads then
     pictures.check(flags, "plot")
   end
-  oa.setDevice(flags.device)
+  device.select(flags)
   oa.setRngSeed(flags.seed)
   local loader = dist.loader(spirals(), flags.batch, { shuffle = true })
   local model = dist.broadcast(oa.models.MLP { inputs = 2, hidden = { 64, 64 }, outputs = ARMS })

@@ -5,10 +5,10 @@ local oa = require "oa"
 local device = {}
 
 ---@type oa.cli.Flag
-device.flag = { name = "device", placeholder = "NAME", default = "cpu", help = "where to compute" }
+device.flag = { name = "device", placeholder = "NAME", default = "cpu", help = "one that `oa-lua --devices` lists" }
 
 ---@type oa.cli.Flag
-device.threadsFlag = { name = "threads", type = "count", help = "CPU threads (default: one per core)" }
+device.threadsFlag = { name = "threads", type = "count", help = "CPU threads (default: one per core, up to 16)" }
 
 ---@param flags table<string, any>
 function device.select(flags)
