@@ -56,7 +56,8 @@ static oa_storage *create(oa_context *ctx, oa_device *device, int size_class, si
     oa_host_refund(ctx, capacity);
     return oa_fail_memory(ctx, capacity, device->name);
   }
-  *storage = (oa_storage){.device = device, .memory = memory, .capacity = capacity, .size_class = size_class};
+  *storage = (oa_storage){
+      .device = device, .memory = memory, .capacity = capacity, .size_class = size_class, .original = storage};
   return storage;
 }
 
@@ -75,6 +76,7 @@ oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes) {
   }
   storage->references = 1;
   storage->survived = 0;
+  storage->unfinished = false;
   if (ctx->recorder) oa_note_new_storage(ctx, storage);
   pool->live += capacity;
   if (pool->live > pool->peak) pool->peak = pool->live;
@@ -94,9 +96,22 @@ oa_storage *oa_storage_borrow(oa_context *ctx, void *memory, size_t bytes, void 
                           .memory = memory,
                           .capacity = bytes,
                           .references = 1,
+                          .original = storage,
                           .give_back = give_back,
                           .lender = lender};
   return storage;
+}
+
+static void release_original(void *original) { oa_storage_release(original); }
+
+oa_storage *oa_storage_stand_in(oa_context *ctx, const oa_storage *storage) {
+  oa_storage *original = storage->original;
+  original->references++;
+  oa_storage *stand_in = oa_storage_borrow(ctx, original->memory, original->capacity, release_original, original);
+  if (!stand_in) return NULL;
+  stand_in->device = original->device;
+  stand_in->original = original;
+  return stand_in;
 }
 
 void oa_storage_release(oa_storage *storage) {

@@ -12,12 +12,14 @@ typedef struct oa_storage {
   size_t capacity;
   int size_class;
   int references;
-  uint64_t version;                // counts writes, so that autograd notices a saved value being overwritten
+  struct oa_storage *original;     // itself, or what it stands in for
+  uint64_t version;                // of an original: counts writes, so that autograd notices a saved value change
   void (*give_back)(void *lender); // set for borrowed memory, which is in no pool
   void *lender;
   int pins;          // recordings that use it on every replay
   uint64_t survived; // the serial number of the recording that made it and left it behind, or 0
-  int slot;          // its number in the recording that is being made, or 0
+  bool unfinished;   // left behind by a recording, whose first replay has not computed it
+  int slot;          // its number in the recording that is being made or matched with a call, or 0
   struct oa_storage *next;
 } oa_storage;
 
@@ -30,7 +32,17 @@ typedef struct {
 oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes);
 // `give_back`, if not NULL, is called once the last view is gone, or at once if this fails.
 oa_storage *oa_storage_borrow(oa_context *ctx, void *memory, size_t bytes, void (*give_back)(void *), void *lender);
+// The same memory under another name.
+oa_storage *oa_storage_stand_in(oa_context *ctx, const oa_storage *storage);
 void oa_storage_release(oa_storage *storage);
 void oa_storage_empty_cache(oa_device *device);
+
+static inline uint64_t oa_version_of(const oa_storage *storage) { return storage->original->version; }
+static inline void oa_count_write(oa_storage *storage) { storage->original->version++; }
+
+// For two different storages. Borrowed memory may be anyone's.
+static inline bool oa_may_share_memory(const oa_storage *a, const oa_storage *b) {
+  return a->original == b->original || a->original->give_back || b->original->give_back;
+}
 
 #endif

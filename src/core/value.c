@@ -24,6 +24,13 @@ oa_value oa_fields_of(oa_context *ctx, const oa_field *fields, int count) {
   return result;
 }
 
+oa_value oa_field_named(oa_value table, const char *name) {
+  for (int i = 0; table.type == OA_TABLE && i < table.table->field_count; i++) {
+    if (strcmp(table.table->fields[i].name, name) == 0) return table.table->fields[i].value;
+  }
+  return oa_nil();
+}
+
 oa_description oa_describe(oa_value value) {
   oa_description description;
   char *text = description.text;

@@ -69,6 +69,8 @@ oa_value oa_array_of(oa_context *ctx, oa_matrices matrices);
 oa_value oa_fields_of(oa_context *ctx, const oa_field *fields, int count);
 // A result such as OA_FIELDS(ctx, {"out", oa_of(out)}, {"mask", oa_of(mask)}).
 #define OA_FIELDS(ctx, ...) oa_fields_of(ctx, (oa_field[]){__VA_ARGS__}, OA_COUNT(((oa_field[]){__VA_ARGS__})))
+// Nil if the value is no table, or has no such field.
+oa_value oa_field_named(oa_value table, const char *name);
 
 // `oa_fail` for a function that returns a value.
 #define OA_REFUSE(ctx, ...) (oa_fail(ctx, __VA_ARGS__), oa_nil())
