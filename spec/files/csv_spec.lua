@@ -133,12 +133,20 @@ describe("data.csv", function()
 
   it("does not take a first row of labels for names", function()
     local labels = "p,x\ne,x\np,b\n"
-    for _, text in ipairs { labels, "Mushrooms\n" .. labels, "NA,cat\n1,dog\n2,cat\n" } do
+    for _, text in ipairs { labels, "Mushrooms\n" .. labels, "NA,cat\n1,dog\n2,cat\n", "ann,tea\nbob,rum\n",
+      "u1,x\nu2,x\n", "cap,x\n" .. labels, ",cat\n1,dog\n" } do
       assertRefused(text, { labels = true, missing = 0 }, "cannot tell whether this line holds names or data")
     end
     assert.same({ { 1, 1 }, { 0, 1 }, { 1, 0 } }, read(labels, { labels = true, header = false })[1])
     assert.same({ "p", "x" }, read(labels, { labels = true, header = true })[2])
-    assert.same({ "cap", "x" }, read("cap,x\n" .. labels, { labels = true })[2])
+    assert.same({ "p", "x" }, read("Mushrooms\n" .. labels, { labels = true, header = true })[2])
+    for _, naming in ipairs {
+      { labels = { "cap", 1 } }, { labels = true, columns = { "cap" } }, { labels = true, drop = { "x" } },
+      { labels = { cap = { "e", "p" }, x = { "b", "x" } } },
+    } do
+      assert.equal("cap", read("cap,x\n" .. labels, naming)[2][1])
+    end
+    assert.same({ "cap" }, read("cap,n\np,1\n", { labels = true, columns = { 0 } })[2])
   end)
 
   it("asks whether spaces part cells or thousands", function()
@@ -168,6 +176,10 @@ describe("data.csv", function()
     assertRefused("kind\ncat\nfox\n", { labels = classes }, 'line 3, column "kind": "fox" is not one of the classes')
     assertRefused(CLEAN, { labels = { kind = { "cat", "cat" } } }, "different strings")
     assert.same({ note = { 'a, "b"\nc' } }, read('x,note\n1,"a, ""b""\nc"\n', { labels = true })[3])
+  end)
+
+  it("names the cell that keeps a column of words from being labels", function()
+    assertRefused("n,room\n1,hall\n2,attic\n3,2b\n", { labels = true }, '"hall" is not a number', '"2b" on line 4')
   end)
 
   it("asks about labels that look alike", function()

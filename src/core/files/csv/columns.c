@@ -140,13 +140,15 @@ static bool looks_like_label(const char *cell) {
 
 // Marks the columns that hold a label and nothing that could stand for a number.
 static void recognise_labels(const table *t) {
-  bool *has_numbers = oa_scratch(t->ctx, t->layout->width, sizeof(bool));
-  for (int row = 0; has_numbers && row < t->layout->row_count; row++) {
+  for (int row = 0; row < t->layout->row_count; row++) {
     const char *cell = t->layout->rows[row].cells;
     for (int i = 0; i < t->layout->width; i++, cell = oa_next_cell(cell)) {
-      if (has_numbers[i] || oa_is_missing(cell)) continue;
-      has_numbers[i] = !looks_like_label(cell);
-      t->columns[i].has_labels = !has_numbers[i];
+      oa_csv_column *column = &t->columns[i];
+      if (column->non_label || oa_is_missing(cell)) continue;
+      column->has_labels = looks_like_label(cell);
+      if (column->has_labels) continue;
+      column->non_label = cell;
+      column->non_label_line = t->layout->rows[row].line;
     }
   }
 }

@@ -14,6 +14,8 @@ typedef struct {
   const char *name; // its position in the file, if the header gives none
   int place;        // in the result, or -1
   bool has_labels;
+  const char *non_label; // the first cell that kept {labels = true} from taking the column, or NULL
+  int non_label_line;
   oa_csv_class *classes; // sorted by their text
   int class_count;
 } oa_csv_column;

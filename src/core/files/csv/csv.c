@@ -2,6 +2,7 @@
 
 #include <locale.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/files/csv/columns.h"
@@ -98,13 +99,21 @@ static bool read_label(reader *r, cell c, double *value) {
   return *c.text ? REFUSE_CELL(r, c, "is not one of the classes given") : read_missing(r, c, value);
 }
 
+// Where a column starts with words, the odd cell may be the one further down that kept them from being labels.
+static bool refuse_word(reader *r, cell c) {
+  char reason[160] = "";
+  if (c.column->non_label_line > c.row->line) {
+    snprintf(reason, sizeof reason, ", and \"%.80s\" on line %d is no label", c.column->non_label,
+             c.column->non_label_line);
+  }
+  return REFUSE_CELL(
+      r, c, "is not a number%s; %sname the column in {labels = {...}} for class ids, or in {drop = {...}}", reason,
+      c.row == r->layout.rows ? "if this line is no data, see the options skip and delimiter; else " : "");
+}
+
 static bool refuse_numeral(reader *r, cell c) {
   oa_csv_numeral numeral;
-  if (!oa_read_numeral(c.text, other_mark(r->decimal_mark), &numeral)) {
-    return REFUSE_CELL(
-        r, c, "is not a number; %sname the column in {labels = {...}} for class ids, or in {drop = {...}}",
-        c.row == r->layout.rows ? "if this line is no data, see the options skip and delimiter; else " : "");
-  }
+  if (!oa_read_numeral(c.text, other_mark(r->decimal_mark), &numeral)) return refuse_word(r, c);
   if (!r->witness.text) return REFUSE_CELL(r, c, "does not have the decimal mark \"%c\"", r->decimal_mark);
   return REFUSE_CELL(r, c, "has another decimal mark than \"%.80s\" on line %d", r->witness.text, r->witness.row->line);
 }
@@ -197,6 +206,21 @@ static bool read_layout(reader *r, const oa_source *source) {
   return oa_find_layout(r->ctx, r->file, text, line, delimiter, header, &r->layout);
 }
 
+static bool names_a_column(oa_value option) {
+  if (option.type != OA_TABLE) return false;
+  bool has_name = option.table->field_count > 0;
+  for (int i = 0; i < option.table->item_count; i++) has_name |= option.table->items[i].type == OA_STRING;
+  return has_name;
+}
+
+// Above labels alone, names look like one more row, unless the caller has used one. This is asked last, since a cell
+// that cannot be read says more about a file.
+static void confirm_header(const reader *r) {
+  const oa_value *options = r->options;
+  bool is_used = names_a_column(options[COLUMNS]) || names_a_column(options[DROP]) || names_a_column(options[LABELS]);
+  if (r->layout.could_lack_header && !is_used) oa_ask_about_header(r->ctx, r->file, r->layout.header);
+}
+
 oa_csv oa_read_csv(oa_context *ctx, const oa_source *source, oa_value options) {
   const oa_csv nothing = {oa_nil(), oa_nil(), oa_nil()};
   reader r = {.ctx = ctx, .file = source->name};
@@ -210,5 +234,6 @@ oa_csv oa_read_csv(oa_context *ctx, const oa_source *source, oa_value options) {
   r.result = oa_new_on_host(ctx, r.options[DTYPE].dtype, OA_SHAPE(r.layout.row_count, width));
   if (!r.result) return nothing;
   fill_result(&r);
+  confirm_header(&r);
   return oa_failed(ctx) ? nothing : describe_result(&r);
 }

@@ -81,22 +81,43 @@ static bool counts_columns(const oa_csv_record *record) {
   return record->extent >= 2;
 }
 
-// Whether each word of the first record comes again further down its column, as a label does and a name does not.
-static bool words_recur(const oa_csv_record *records, int count) {
+// The words of the first record for which some cell further down their column `fits`.
+static int count_words_above(const oa_csv_record *records, int count,
+                             bool (*fits)(const char *word, const char *cell)) {
   const char *below[SAMPLE_RECORDS] = {records->cells};
   count = (int)oa_min(count, SAMPLE_RECORDS);
   for (int i = 1; i < count; i++) below[i] = records[i].cells;
+  int words = 0;
   for (int column = 0; column < records->extent; column++) {
     const char *first = below[0];
-    bool recurs = !is_word(first);
+    bool has_fit = false;
     for (int i = 0; i < count; i++) {
       if (column >= records[i].count) continue;
-      recurs = recurs || (i > 0 && strcmp(below[i], first) == 0);
+      has_fit = has_fit || (i > 0 && fits(first, below[i]));
       below[i] = oa_next_cell(below[i]);
     }
-    if (!recurs) return false;
+    words += has_fit && is_word(first);
   }
-  return true;
+  return words;
+}
+
+static bool repeats(const char *word, const char *cell) { return strcmp(word, cell) == 0; }
+
+static bool holds_number(const char *word, const char *cell) {
+  (void)word;
+  return oa_is_numeral(cell);
+}
+
+// Whether each word of the first record comes again further down its column, as a label does and a name does not.
+static bool words_recur(const oa_csv_record *records, int count) {
+  return count_words_above(records, count, repeats) == count_cells(records, is_word);
+}
+
+void oa_ask_about_header(oa_context *ctx, const char *file, const oa_csv_record *record) {
+  oa_fail(ctx,
+          "%s, line %d: cannot tell whether this line holds names or data; pass {header = true} or {header = false}, "
+          "and {skip = N} for N lines of titles",
+          file, record->line);
 }
 
 // The header's position among the records, or -1. Above it may be titles: records that are shorter than the table's.
@@ -105,14 +126,11 @@ static int find_header(oa_context *ctx, const char *file, const oa_csv_records *
   const oa_csv_record *first = records->items, *full = first;
   for (int extent = usual_extent(first, records->count); full->extent < extent;) full++;
   int position = (int)(full - first);
-  bool could_be_labels = is_all_names(full) && words_recur(full, records->count - position);
+  bool could_be_labels = choice == OA_FIND_HEADER && is_all_names(full) && words_recur(full, records->count - position);
   if (is_all_names(full) && !could_be_labels) return position;
   if (choice == OA_HAS_HEADER || (is_all_names(first) && !could_be_labels)) return 0;
   if (could_be_labels || counts_columns(first) || !words_recur(first, records->count)) {
-    oa_fail(ctx,
-            "%s, line %d: cannot tell whether this line holds names or data; pass {header = true} or {header = false}, "
-            "and {skip = N} for N lines of titles",
-            file, first->line);
+    oa_ask_about_header(ctx, file, first);
   }
   return -1;
 }
@@ -161,6 +179,8 @@ bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int fir
   if (header_at >= 0) {
     layout->header = &records.items[header_at];
     layout->width = layout->header->extent;
+    layout->could_lack_header =
+        choice == OA_FIND_HEADER && count_words_above(layout->header, layout->row_count + 1, holds_number) == 0;
   }
   for (int i = 0; !layout->header && i < layout->row_count; i++) {
     if (layout->rows[i].count == layout->rows->count)

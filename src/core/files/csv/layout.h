@@ -14,10 +14,13 @@ typedef struct {
   const oa_csv_record *header; // or NULL
   const oa_csv_record *rows;   // at least one; each has `width` cells, and after them only empty ones
   int row_count, width;
+  bool could_lack_header; // none was promised, and no name has a number below it
 } oa_csv_layout;
 
 // `delimiter` is found too if it is 0. `file` is for errors.
 bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int first_line, char delimiter,
                     oa_csv_header_choice choice, oa_csv_layout *layout);
+// Fails, because the record could be either names or data.
+void oa_ask_about_header(oa_context *ctx, const char *file, const oa_csv_record *record);
 
 #endif
