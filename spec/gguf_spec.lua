@@ -17,10 +17,10 @@ local function tensor(name, sizes, tensorType, offset)
     .. string.pack("<I4i8", tensorType, offset)
 end
 
-local function file(entries, tensors, data)
+local function file(entries, tensors, data, alignment)
   local header = string.pack("<c4I4i8i8", "GGUF", 3, #tensors, #entries)
     .. table.concat(entries) .. table.concat(tensors)
-  return header .. ("\0"):rep(-#header % 32) .. (data or ("\0"):rep(256))
+  return header .. ("\0"):rep(-#header % (alignment or 32)) .. (data or ("\0"):rep(256))
 end
 
 local function assertRefused(bytes, ...)
@@ -111,6 +111,22 @@ describe("GGUF", function()
     for number, name in pairs { [3] = "Q4_1", [12] = "Q4_K", [14] = "Q6_K", [39] = "MXFP4", [999] = "number 999" } do
       assertRefused(file({}, { tensor("output.weight", { 256 }, number, 0) }), '"output.weight"', name)
     end
+  end)
+
+  it("refuses blocks of a later quantization version, which may be laid out in another way", function()
+    local function ofVersion(version, tensorType)
+      return file({ entry("general.quantization_version", U32, "I4", version) }, { tensor("w", { 32 }, tensorType, 0) })
+    end
+    assertRefused(ofVersion(3, Q4_0), "general.quantization_version 3")
+    assert.equal("q4", oa.deserialize(ofVersion(2, Q4_0)).w:dtype())
+    assert.equal("f32", oa.deserialize(ofVersion(3, F32)).w:dtype())
+  end)
+
+  it("takes an alignment that is no power of two", function()
+    local entries = { entry("general.alignment", U32, "I4", 24) }
+    local tensors = { tensor("a", { 1 }, F32, 0), tensor("b", { 1 }, F32, 24) }
+    local loaded = oa.deserialize(file(entries, tensors, string.pack("<fc20f", 1, "", 2), 24))
+    assert.same({ 1, 2 }, { loaded.a:scalar(), loaded.b:scalar() })
   end)
 
   it("refuses metadata that lie", function()

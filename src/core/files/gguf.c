@@ -8,7 +8,7 @@
 
 // The limits bound the time and memory that a lying header can cost. Vocabularies need about a fifth of each.
 enum { LONGEST_HEADER = 100000000, MOST_ENTRIES = 1 << 22, MOST_DEPTH = 8 };
-enum { DEFAULT_ALIGNMENT = 32, WINDOW_SIZE = 1 << 16 };
+enum { DEFAULT_ALIGNMENT = 32, QUANTIZATION_VERSION = 2, WINDOW_SIZE = 1 << 16 };
 
 typedef enum { UNSIGNED, SIGNED, FLOAT, BOOLEAN, STRING, ARRAY } value_kind;
 
@@ -177,12 +177,24 @@ static oa_value read_metadata(reader *in, int count) {
   return expect_distinct_names(in, metadata) ? metadata : oa_nil();
 }
 
+static oa_value setting_in(const oa_table *metadata, const char *key, int64_t otherwise) {
+  const oa_field *field =
+      bsearch(&(oa_field){.name = key}, metadata->fields, metadata->field_count, sizeof *field, oa_compare_names);
+  return field ? field->value : oa_integer(otherwise);
+}
+
 static int64_t alignment_in(reader *in, const oa_table *metadata) {
-  const oa_field *field = bsearch(&(oa_field){.name = "general.alignment"}, metadata->fields, metadata->field_count,
-                                  sizeof *field, oa_compare_names);
-  oa_value value = field ? field->value : oa_integer(DEFAULT_ALIGNMENT);
+  oa_value value = setting_in(metadata, "general.alignment", DEFAULT_ALIGNMENT);
   bool valid = value.type == OA_INTEGER && value.integer > 0 && value.integer <= UINT32_MAX;
   return EXPECT(in, valid, "its general.alignment is %s", OA_DESCRIBE(value)) ? value.integer : DEFAULT_ALIGNMENT;
+}
+
+// A later version may lay out its blocks in another way under the same names. Earlier ones predate the format.
+static void check_quantization_version(reader *in, const oa_table *metadata) {
+  oa_value version = setting_in(metadata, "general.quantization_version", QUANTIZATION_VERSION);
+  if (version.type == OA_INTEGER && version.integer <= QUANTIZATION_VERSION) return;
+  oa_fail(in->ctx, "%s has general.quantization_version %s; the latest that is supported is %d", in->source->name,
+          OA_DESCRIBE(version), QUANTIZATION_VERSION);
 }
 
 static tensor_type read_tensor_type(reader *in, const char *tensor) {
@@ -260,11 +272,13 @@ static oa_value read_tensor(reader *in, int64_t data_start, const tensor_entry *
   return format ? oa_weights_in_blocks(in->ctx, m, entry->shape, format) : oa_of(m);
 }
 
-static oa_value read_tensors(reader *in, int count, int64_t alignment) {
+static oa_value read_tensors(reader *in, int count, const oa_table *metadata) {
+  int64_t alignment = alignment_in(in, metadata);
   tensor_entry *entries = oa_scratch(in->ctx, count, sizeof *entries);
   oa_value tensors = oa_new_table(in->ctx, 0, count);
   for (int i = 0; !oa_failed(in->ctx) && i < count; i++) {
     entries[i] = read_entry(in);
+    if (entries[i].type.quantization) check_quantization_version(in, metadata);
     tensors.table->fields[i].name = entries[i].name;
   }
   if (!expect_distinct_names(in, tensors)) return oa_nil();
@@ -293,6 +307,6 @@ oa_archive oa_read_gguf(oa_context *ctx, const oa_source *source) {
   int tensor_count = read_count(&in, SHORTEST_TENSOR_ENTRY);
   oa_value metadata = read_metadata(&in, read_count(&in, SHORTEST_METADATA_ENTRY));
   if (metadata.type == OA_NIL) return oa_no_archive();
-  oa_value tensors = read_tensors(&in, tensor_count, alignment_in(&in, metadata.table));
+  oa_value tensors = read_tensors(&in, tensor_count, metadata.table);
   return oa_failed(ctx) ? oa_no_archive() : (oa_archive){tensors, metadata};
 }

@@ -69,7 +69,7 @@ static const char *explain_kind(char kind) {
   case 'c': return "complex numbers";
   case 'm':
   case 'M': return "dates or durations";
-  default: return "elements that no dtype has; convert them with astype";
+  default: return "of no supported type, or not spelled as NumPy saves one; convert them with astype";
   }
 }
 

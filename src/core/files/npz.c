@@ -10,7 +10,7 @@
 
 #define SUFFIX ".npy"
 
-enum { SUFFIX_LENGTH = sizeof SUFFIX - 1, MOST_ARRAYS = 1000000 };
+enum { SUFFIX_LENGTH = sizeof SUFFIX - 1, LONGEST_NAME = UINT16_MAX - SUFFIX_LENGTH, MOST_ARRAYS = 1000000 };
 
 // Reading
 
@@ -112,6 +112,9 @@ static void add_member(oa_context *ctx, zip_t *zip, const oa_field *field) {
   oa_sink npy = {.path = NULL};
   oa_write_npy(ctx, &npy, field->value.matrix);
   size_t name_size = strlen(field->name) + sizeof SUFFIX;
+  if (strlen(field->name) > LONGEST_NAME) { // libzip would cut it short
+    oa_fail(ctx, "the name \"%.80s\" is beyond the limit of %d bytes", field->name, LONGEST_NAME);
+  }
   char *name = oa_scratch(ctx, name_size, 1);
   if (!name) return;
   snprintf(name, name_size, "%s" SUFFIX, field->name);
