@@ -28,6 +28,7 @@ local PROVIDERS = {
   serialize = "oa.native.files",
   deserialize = "oa.native.files",
   saveCheckpoint = "oa.checkpoint",
+  serializeCheckpoint = "oa.checkpoint",
   loadCheckpoint = "oa.checkpoint",
 }
 

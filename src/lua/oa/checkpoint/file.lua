@@ -1,10 +1,10 @@
 -- The checkpoint as a safetensors file: its version and its checksum. Private to the library.
 
-local oa = require "oa"
 local codec = require "oa.checkpoint.codec"
 local files = require "oa.native.files"
 local options = require "oa.options"
 local raise = require("oa.native").raise
+local sources = require "oa.sources"
 
 local file = {}
 
@@ -30,19 +30,21 @@ local function checksum(json, matrices)
   return ("%08x"):format(crc % 0x100000000)
 end
 
----@param path string
+---What `oa.save` and `oa.serialize` take.
+---@param subject string starts an error
 ---@param contents oa.checkpoint.Contents
-function file.write(path, contents)
+---@return table<string, oa.Matrix> matrices
+---@return table<string, string> metadata
+function file.encode(subject, contents)
   local encoder = codec.encoder(function(reason)
-    raise(("saveCheckpoint: %s: %s"):format(path, reason))
+    raise(("%s: %s"):format(subject, reason))
   end)
   local members = {}
   for index, section in ipairs(SECTIONS) do
     members[index] = ('"%s":%s'):format(section, encoder:encode(contents[section], section, 0))
   end
   local json = "{" .. table.concat(members, ",") .. "}"
-  local metadata = { oaCheckpoint = VERSION, contents = json, checksum = checksum(json, encoder.matrices) }
-  oa.save(path, encoder.matrices, metadata)
+  return encoder.matrices, { oaCheckpoint = VERSION, contents = json, checksum = checksum(json, encoder.matrices) }
 end
 
 ---@param json string
@@ -57,13 +59,13 @@ local function decodeContents(json, matrices)
 end
 
 ---@param caller string
----@param path string
+---@param source oa.data.Source
 ---@return oa.checkpoint.Contents
-function file.read(caller, path)
+function file.read(caller, source)
   local function refuse(reason)
-    raise(("%s: %s %s"):format(caller, path, reason))
+    raise(("%s: %s %s"):format(caller, sources.name(source), reason))
   end
-  local matrices, metadata = oa.load(options.argument(caller, "the path", path, options.string()))
+  local matrices, metadata = sources.load(caller, source)
   if not (metadata and metadata.oaCheckpoint) then
     refuse "is not a checkpoint; read plain weights with oa.load"
   elseif metadata.oaCheckpoint ~= VERSION then

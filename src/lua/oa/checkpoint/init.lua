@@ -4,6 +4,7 @@ local oa = require "oa"
 local file = require "oa.checkpoint.file"
 local native = require "oa.native"
 local options = require "oa.options"
+local sources = require "oa.sources"
 
 local checkpoint = {}
 
@@ -28,9 +29,9 @@ local function checkEntries(caller, entries)
   end
 end
 
----@param path string
 ---@param entries table<string, any>
-local function save(path, entries)
+---@return oa.checkpoint.Contents
+local function gather(entries)
   local key, count = native.rngState()
   local contents = { objects = {}, values = {}, random = { key = key, count = count } }
   for name, entry in pairs(entries) do
@@ -40,7 +41,7 @@ local function save(path, entries)
       contents.values[name] = entry
     end
   end
-  file.write(path, contents)
+  return contents
 end
 
 ---Writes a checkpoint atomically. An entry with `stateDict` and `loadStateDict` methods is saved through them; any
@@ -50,7 +51,15 @@ end
 function checkpoint.saveCheckpoint(path, entries)
   options.argument("saveCheckpoint", "the path", path, options.string())
   checkEntries("saveCheckpoint", entries)
-  oa.noGrad(oa.scope, save, path, entries)
+  oa.noGrad(oa.scope, function() oa.save(path, file.encode("saveCheckpoint: " .. path, gather(entries))) end)
+end
+
+---The bytes that `saveCheckpoint` would write.
+---@param entries table<string, any>
+---@return string
+function checkpoint.serializeCheckpoint(entries)
+  checkEntries("serializeCheckpoint", entries)
+  return oa.noGrad(oa.scope, function() return oa.serialize(file.encode("serializeCheckpoint", gather(entries))) end)
 end
 
 ---A copy that later writes to the original do not reach. What is shared in the original is shared in the copy.
@@ -72,10 +81,10 @@ local function snapshot(value, copies)
 end
 
 ---Loads every object or, if one refuses its state, puts back those that were loaded.
----@param path string
+---@param origin string the source's name
 ---@param objects table<string, oa.Stateful>
 ---@param states table<string, any>
-local function loadAll(path, objects, states)
+local function loadAll(origin, objects, states)
   local earlier = {}
   for _, name in ipairs(options.sortedKeys(objects)) do
     local object = objects[name]
@@ -86,32 +95,32 @@ local function loadAll(path, objects, states)
         touched:loadStateDict(state)
       end
       local reason = tostring(problem):gsub("^.-loadStateDict: ", "")
-      native.raise(("loadCheckpoint: %s does not fit %s: %s"):format(path, options.show(name), reason))
+      native.raise(("loadCheckpoint: %s does not fit %s: %s"):format(origin, options.show(name), reason))
     end
   end
 end
 
 ---Restores the objects and the random generator, and returns the plain values. A failure changes nothing.
 ---Without objects it only reads the plain values.
----@param path string
+---@param source oa.data.Source
 ---@param objects? table<string, table> models, optimizers and whatever else has `loadStateDict`
 ---@return table<string, any> values
-function checkpoint.loadCheckpoint(path, objects)
+function checkpoint.loadCheckpoint(source, objects)
   if objects == nil then
-    return oa.scope(function() return file.read("loadCheckpoint", path).values end)
+    return oa.scope(function() return file.read("loadCheckpoint", source).values end)
   end
   checkEntries("loadCheckpoint", objects)
   -- No scope here: an object may hold on to the matrices that it is given.
-  local contents = file.read("loadCheckpoint", path)
+  local contents, origin = file.read("loadCheckpoint", source), sources.name(source)
   for name, object in pairs(objects) do
     if not isStateful(object) then
       native.raise(("loadCheckpoint: %q has no loadStateDict method; plain values are returned"):format(name))
     elseif contents.objects[name] == nil then
       local held = table.concat(options.sortedKeys(contents.objects), ", ")
-      native.raise(("loadCheckpoint: %s has no object %q; it has {%s}"):format(path, name, held))
+      native.raise(("loadCheckpoint: %s has no object %q; it has {%s}"):format(origin, name, held))
     end
   end
-  oa.noGrad(loadAll, path, objects, contents.objects)
+  oa.noGrad(loadAll, origin, objects, contents.objects)
   native.setRngState(contents.random.key, contents.random.count)
   return contents.values
 end

@@ -4,6 +4,7 @@ local oa = require "oa"
 local native = require "oa.native.images"
 local options = require "oa.options"
 local raise = require("oa.native").raise
+local sources = require "oa.sources"
 local state = require "oa.state"
 
 local images = {}
@@ -48,8 +49,7 @@ end
 local function decode(source, settings)
   local image = native["data.image"](source)
   if image:dtype() == "i32" and settings.dtype == "u8" then
-    local name = type(source) == "string" and source or "the string"
-    raise(("data.image: %s has 16 bits a sample; %s"):format(name, WIDE_ADVICE))
+    raise(("data.image: %s has 16 bits a sample; %s"):format(sources.name(source), WIDE_ADVICE))
   end
   if settings.channels and settings.channels ~= #image then
     image = withChannels(image, settings.channels)

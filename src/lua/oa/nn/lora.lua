@@ -6,6 +6,7 @@ local Linear = require("oa.nn.linear").Linear
 local Module = require("oa.nn.module").Module
 local native = require "oa.native"
 local options = require "oa.options"
+local sources = require "oa.sources"
 local state = require "oa.state"
 local tree = require "oa.nn.tree"
 
@@ -174,11 +175,11 @@ function LoRA.save(model, path)
 end
 
 ---Takes a layer's correction out of `matrices`.
----@param path string
+---@param origin string the source's name
 ---@param matrices table<string, oa.Matrix>
 ---@param place oa.nn.LoRAPlace
 ---@return {place: oa.nn.LoRAPlace, a: oa.Matrix, b: oa.Matrix, alpha: number}?
-local function takeCorrection(path, matrices, place)
+local function takeCorrection(origin, matrices, place)
   local function take(suffix)
     local matrix = matrices[place.path .. suffix]
     matrices[place.path .. suffix] = nil
@@ -191,29 +192,30 @@ local function takeCorrection(path, matrices, place)
   local rank, shape = a and #a or 0, place.layer.weight:shape()
   if not (options.hasShape(a, { rank, shape[2] }) and options.hasShape(b, { shape[1], rank })) then
     local message = "nn.LoRA.load: %s is for another model: %s is %s, but lora_A is %s and lora_B is %s"
-    raise(message:format(path, place.path, options.showShape(shape), options.show(a), options.show(b)))
+    raise(message:format(origin, place.path, options.showShape(shape), options.show(a), options.show(b)))
   elseif not (options.hasShape(alpha, { 1 }) and schema.alpha.accepts(alpha:scalar()) and rank > 0) then
-    raise(("nn.LoRA.load: %s has no valid rank and alpha for %s"):format(path, place.path))
+    raise(("nn.LoRA.load: %s has no valid rank and alpha for %s"):format(origin, place.path))
   end
   return { place = place, a = a, b = b, alpha = alpha:scalar() }
 end
 
 ---Freezes a model and gives it the LoRA layers that `LoRA.save` wrote. A refusal changes nothing.
 ---@param model oa.nn.Module
----@param path string
+---@param source oa.data.Source
 ---@return oa.Matrix[] parameters the new ones, to train further
-function LoRA.load(model, path)
-  local matrices, metadata = oa.load(path)
+function LoRA.load(model, source)
+  local matrices, metadata = sources.load("nn.LoRA.load", source)
+  local origin = sources.name(source)
   if not (metadata and metadata.format == FORMAT) then
-    raise(("nn.LoRA.load: %s is not an adapter that nn.LoRA.save wrote"):format(path))
+    raise(("nn.LoRA.load: %s is not an adapter that nn.LoRA.save wrote"):format(origin))
   end
   local corrections = {}
   for _, place in ipairs(linearLayers("nn.LoRA.load", model)) do
-    corrections[#corrections + 1] = takeCorrection(path, matrices, place)
+    corrections[#corrections + 1] = takeCorrection(origin, matrices, place)
   end
   if next(matrices) then
     local unused = options.sortedKeys(matrices)[1]
-    raise(("nn.LoRA.load: %s is for another model: this one has no place for %s"):format(path, unused))
+    raise(("nn.LoRA.load: %s is for another model: this one has no place for %s"):format(origin, unused))
   end
   freeze(model)
   local parameters = {}
