@@ -2,7 +2,7 @@
 local oa = require "oa"
 local native = require "oa.native"
 local support = require "spec.support"
-local vulkan = require "spec.vulkan.support"
+local tiedRun = require "spec.files.tied_run"
 
 describe("a decimal-comma locale", function()
   ---Builds one named "comma", since few systems have any installed, and returns its folder.
@@ -55,35 +55,25 @@ describe("a decimal-comma locale", function()
   end)
 end)
 
-vulkan.describe({ describe = describe, pending = pending }, "a file saved on Vulkan", function()
-  it("loads where there is no Vulkan, with its weights still tied and updated once", function()
-    local path = support.temporaryFolder() .. "/run.safetensors"
-    local prologue = ([[
-      local nn, path = oa.nn, %q
-      local model = nn.Sequential { nn.Linear(2, 2, { bias = false }), nn.Linear(2, 2, { bias = false }) }
-      model[2].weight = model[1].weight
-      local optimizer = oa.optim.SGD(model:parameters(), { lr = 0.25 })
-    ]]):format(path)
-    assert.equal("vulkan:0", vulkan.runLua("", 'oa.setDevice "cpu" ' .. prologue .. [[
-      model:loadStateDict { ["0.weight"] = oa.eye(2) }
-      model:to "vulkan"
-      model(oa.matrix { { 1, 0 } }:to "vulkan"):sum():backward()
-      optimizer:step()
-      oa.saveCheckpoint(path, { model = model, optimizer = optimizer })
-      oa.save(path .. ".npy", model[2].weight)
-      io.write((model[2].weight:device():gsub("%d+", "0")))
-    ]]))
-    local code = 'local oa = require "oa"' .. prologue .. [[
-      oa.loadCheckpoint(path, { model = model, optimizer = optimizer })
-      print(#oa.devices(), rawequal(model[1].weight, model[2].weight))
-      for _, weight in ipairs { model[2].weight, oa.load(path .. ".npy") } do
-        print(table.unpack(weight:reshape { -1 }:toTable()))
-      end
-    ]]
-    local command = "VK_DRIVER_FILES=%s.absent VK_ICD_FILENAMES=%s.absent %s -e %s"
-    local output = support.run(command:format(path, path, support.binary, support.quote(code)))
-    assert.equal("1\ttrue\n" .. ("0.5\t0.0\t-0.5\t1.0\n"):rep(2), output)
+describe("a checkpoint that was saved on Vulkan", function()
+  it("loads on the CPU in any build, with its weights still tied and updated once", function()
+    local objects = tiedRun.new()
+    local values, model = oa.loadCheckpoint(tiedRun.FIXTURE, objects), objects.model
+    assert.is_true(rawequal(model[1].weight, model[2].weight))
+    for _, weight in ipairs { model[2].weight, values.halves, values.turned:transpose() } do
+      assert.same({ "cpu", { { 0.5, 0 }, { -0.5, 1 } } }, { weight:device(), weight:toTable() })
+    end
+    tiedRun.step(objects)
+    assert.same({ { 0.125, 0.125 }, { -1.125, 1.125 } }, model[2].weight:toTable())
   end)
+
+  for _, device in ipairs(oa.devices()) do
+    it("has the bytes of one that is saved now on " .. device.name, function()
+      local path = support.temporaryFolder() .. "/run.safetensors"
+      tiedRun.save(device.name, path)
+      assert.equal(support.readFile(tiedRun.FIXTURE), support.readFile(path))
+    end)
+  end
 end)
 
 describe("whichever allocation fails", function()
