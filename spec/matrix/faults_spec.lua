@@ -129,6 +129,7 @@ describe("the calls that have no cases", function()
     end,
     backward = function(_, first, second) return first * 2 + second end,
   }
+  local picture = support.temporaryFolder() .. "/plot.png"
   local function weights(m) return m:quantize("q4") end
 
   for name, call in pairs {
@@ -140,6 +141,7 @@ describe("the calls that have no cases", function()
     to = function(m) m:to("cpu"):sum():backward() end,
     requiresGrad = function(m) m:detach():requiresGrad(true) end,
     tostring = tostring,
+    ["plot.line as PNG"] = function(m) oa.plot.line(m[0]):save(picture, { width = 240, height = 160 }) end,
     memory = oa.memory,
     customOp = function(m) doubling(m):sum():backward() end,
     detectAnomaly = function(m) oa.detectAnomaly(oa.addInPlace, m:detach(), 1) end,
@@ -169,6 +171,18 @@ describe("the calls that have no cases", function()
         end
       end
     end
+  end)
+end)
+
+describe("the CPU's cache of buffers", function()
+  it("stops at its cap of 1 GiB, however much is freed at once", function()
+    assert.equal("1024\n", support.runLua [[
+      local oa = require "oa"
+      oa.scope(function()
+        local held = {}
+        for index = 1, 17 do held[index] = oa.empty({ 64 << 20 }, "u8") end
+      end)
+      print(oa.memory().cached >> 20)]])
   end)
 end)
 

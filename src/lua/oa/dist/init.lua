@@ -42,7 +42,7 @@ end
 ---@return oa.Matrix[]
 local function listMatrices(caller, values)
   if oa.isMatrix(values) then
-    return { values }
+    values = { values }
   elseif isModule(values) then
     local dict, matrices, seen = values:stateDict(), {}, {}
     for _, key in ipairs(options.sortedKeys(dict)) do
@@ -54,7 +54,7 @@ local function listMatrices(caller, values)
     raise(("%s: expected a matrix, an array of them or a module, got %s"):format(caller, options.show(values)))
   end
   for position, value in ipairs(values) do
-    options.argument(caller, "entry " .. position, value, options.matrix())
+    options.argument(caller, "entry " .. position, value, options.matrix()):dtype() -- raises if it was released
   end
   return values
 end

@@ -74,9 +74,6 @@ end
 ---@return oa.Matrix keys
 ---@return oa.Matrix values
 function KVCache:append(keys, values)
-  if not self.count then
-    self:allocate(keys)
-  end
   local start, added = self:length(), keys:size(2)
   local stop = start + added
   if stop > self.capacity then
@@ -97,7 +94,9 @@ end
 ---@param given? table the options of `oa.attention`
 ---@return oa.Matrix
 function KVCache:attend(q, k, v, given)
-  if k:requiresGrad() then
+  if not oa.isMatrix(k) then
+    raise("nn.KVCache: the keys must be a matrix, got " .. options.show(k))
+  elseif k:requiresGrad() then
     raise "nn.KVCache: a cache passes no gradient; call the model inside oa.noGrad"
   elseif not self.count then
     self:allocate(k)
