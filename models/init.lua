@@ -3,6 +3,7 @@
 local file = require "oa.checkpoint.file"
 local native = require "oa.native"
 local options = require "oa.options"
+local sources = require "oa.sources"
 local tokenizer = require "oa.tokenizer"
 
 ---The module of each class, which is loaded when the class is first read.
@@ -54,14 +55,15 @@ end
 
 ---The model, in evaluation mode, and the tokenizer of a checkpoint that was saved with the entries `model`,
 ---`modelDescription = model:toTable()` and `tokenizer = tokenizer:toTable()`.
----@param path string
+---@param source oa.data.Source
 ---@return oa.models.LanguageModel
 ---@return oa.Tokenizer
-function models.fromCheckpoint(path)
-  local contents = file.read("models.fromCheckpoint", path)
+function models.fromCheckpoint(source)
+  local contents = file.read("models.fromCheckpoint", source)
   local values = contents.values
   if not (contents.objects.model and values.modelDescription and values.tokenizer) then
-    native.raise(("models.fromCheckpoint: %s lacks one of model, modelDescription and tokenizer"):format(path))
+    local message = "models.fromCheckpoint: %s lacks one of model, modelDescription and tokenizer"
+    native.raise(message:format(sources.name(source)))
   end
   local model = models.fromTable(values.modelDescription)
   model:loadStateDict(contents.objects.model)
@@ -70,7 +72,7 @@ function models.fromCheckpoint(path)
 end
 
 ---A published GPT-2 or Llama, in evaluation mode, and its tokenizer.
----@param source string a folder, a GGUF file or, in the oa-lua binary, a name on Hugging Face
+---@param source oa.data.Source a folder, a GGUF file or its bytes or, in the oa-lua binary, a name on Hugging Face
 ---@param given? {quantize?: "q8"|"q4", revision?: string}
 ---@return oa.models.LanguageModel
 ---@return oa.Tokenizer

@@ -3,6 +3,7 @@
 local oa = require "oa"
 local options = require "oa.options"
 local reading = require "oa.models.pretrained.reading"
+local sources = require "oa.sources"
 
 local count = options.count()
 
@@ -64,10 +65,11 @@ local function completeLlama(metadata, tensors, config)
   metadata:allow("llama.rope.scale_linear", 0, 1)
 end
 
----@param path string
+---@param source oa.data.Source
 ---@return oa.models.Published
-return function(path)
-  local tensors, values = oa.load(path, { mmap = true })
+return function(source)
+  local tensors, values = sources.load("models.fromPretrained", source, { mmap = true })
+  local path = sources.name(source)
   if not (values and values["general.architecture"]) then
     reading.fail("%s is not a model in a GGUF file; for safetensors, name the folder with config.json", path)
   end

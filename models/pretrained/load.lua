@@ -9,6 +9,7 @@ local options = require "oa.options"
 local readFolder = require "oa.models.pretrained.folder"
 local readGguf = require "oa.models.pretrained.gguf"
 local reading = require "oa.models.pretrained.reading"
+local sources = require "oa.sources"
 
 local NAME, fail = "models.fromPretrained", reading.fail
 
@@ -41,19 +42,19 @@ local function download(source, revision)
   return readFolder(source, locate)
 end
 
----@param source string
+---@param source oa.data.Source
 ---@param revision? string
 ---@return oa.models.Published
 local function read(source, revision)
-  local kind = source ~= "" and files.kind(source)
+  local kind = type(source) == "table" and "bytes" or source ~= "" and files.kind(source)
   if not kind then
-    return download(source, revision)
+    return download(source --[[@as string]], revision)
   elseif revision then
-    fail("a revision is for a model on the hub, but %s is on this disk", source)
+    fail("a revision is for a model on the hub, but %s is on this machine", sources.name(source))
   elseif kind ~= "folder" then
     return readGguf(source)
   end
-  return readFolder(source, function(name)
+  return readFolder(source --[[@as string]], function(name)
     local path = source .. "/" .. name
     return files.kind(path) and path or nil
   end)
@@ -113,16 +114,16 @@ local function build(source, published, format)
   return model
 end
 
----@param source string
+---@param source oa.data.Source
 ---@param given? {quantize?: string, revision?: string}
 ---@return oa.models.LanguageModel
 ---@return oa.Tokenizer
 return function(source, given)
-  options.argument(NAME, "the source", source, options.string())
+  sources.check(NAME, source)
   local settings = options.check(NAME, given, schema)
   local model, tokenizer = oa.scope(function()
     local published = read(source, settings.revision)
-    return build(source, published, settings.quantize):to(oa.device()):eval(), published.tokenizer
+    return build(sources.name(source), published, settings.quantize):to(oa.device()):eval(), published.tokenizer
   end)
   native.emptyCache() -- It holds the f32 values of what was quantized or moved.
   return model, tokenizer

@@ -47,6 +47,18 @@ describe("a file's contents", function()
     assert.same(freeze(parameters), freeze(nn.LoRA.load(fresh, contentsOf(path))))
   end)
 
+  it("give the model and the tokenizer of a GGUF file, and of a checkpoint", function()
+    local file, ids = "spec/fixtures/pretrained/llama-q8_0.gguf", oa.matrix({ { 40, 300, 7 } }, "i32")
+    local function behaviour(model, tokenizer) return { freeze(model(ids)), tokenizer:encode "the 12 hats" } end
+    assert.same(behaviour(oa.models.fromPretrained(file)), behaviour(oa.models.fromPretrained(contentsOf(file))))
+    assertFails(function() oa.models.fromPretrained { bytes = oa.serialize {} } end, "the string is not a model")
+
+    local model, tokenizer = oa.models.GPT { vocabulary = 301, width = 4, blocks = 1, heads = 1 }, oa.tokenizer.byte()
+    local entries = { model = model, modelDescription = model:toTable(), tokenizer = tokenizer:toTable() }
+    local saved = { bytes = oa.serializeCheckpoint(entries) }
+    assert.same(behaviour(model:eval(), tokenizer), behaviour(oa.models.fromCheckpoint(saved)))
+  end)
+
   it("are called the string in errors, and are never taken for a path", function()
     local bytes = oa.serializeCheckpoint { model = nn.Linear(1, 1) }
     local function assertRefused(source, objects, ...)
