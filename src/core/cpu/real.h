@@ -61,8 +61,12 @@ FUNCTION vector load(const real *from) {
 FUNCTION void store(real *to, vector v) { memcpy(to, &v, sizeof v); }
 FUNCTION vector splat(real x) { return x - (vector){0}; }
 
+FUNCTION vector_bits choose_bits(vector_bits condition, vector_bits a, vector_bits b) {
+  return (a & condition) | (b & ~condition);
+}
+
 FUNCTION vector choose(vector_bits condition, vector a, vector b) {
-  return (vector)(((vector_bits)a & condition) | ((vector_bits)b & ~condition));
+  return (vector)choose_bits(condition, (vector_bits)a, (vector_bits)b);
 }
 
 #define OA_GENERAL_KERNEL(name) oa_cpu_kernel VARIANT(oa_cpu_##name);

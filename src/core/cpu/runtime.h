@@ -41,6 +41,11 @@ void oa_cpu_for(oa_cpu *cpu, int64_t count, int64_t grain, size_t scratch_bytes,
 // How many items, each of about `cost` cheap element operations, are worth a range of their own.
 static inline int64_t oa_cpu_grain(int64_t cost) { return oa_divide_up(16384, oa_max(cost, 1)); }
 
+// The size of the fewest equal parts of `count` that have at most `most` each.
+static inline int64_t oa_cpu_even_share(int64_t count, int64_t most) {
+  return oa_divide_up(count, oa_divide_up(count, most));
+}
+
 // Aligned, uninitialised memory for one launch, such as partial sums. NULL, with an error, when it runs out.
 void *oa_cpu_shared_scratch(oa_cpu *cpu, size_t bytes);
 

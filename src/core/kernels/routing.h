@@ -6,8 +6,8 @@
 
 #include "core/kernels/kernels.h"
 
-// check_indices: i32 out <- indices (any integer dtype), a copy. An index outside [0, limit) is an error, and becomes
-// 0.
+// check_indices: i32 out <- indices (any integer dtype), a copy.
+// An index outside [0, limit) is an error, and becomes 0.
 typedef struct {
   const char *noun; // a string constant, for the error
   int64_t limit;

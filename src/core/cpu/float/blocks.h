@@ -146,7 +146,7 @@ void VARIANT(oa_cpu_multiply_panels)(oa_cpu *cpu, const quantized_job *job);
 #elif defined(__aarch64__)
 
 FUNCTION group_floats group_scales(const weight_group *group, int64_t offset) {
-  uint16x4_t stored;
+  uint16x4_t stored = {0};
 #pragma GCC unroll 4
   for (int i = 0; i < GROUP; i++) stored[i] = stored_scale(group->row[i] + offset);
   return vcvt_f32_f16(vreinterpret_f16_u16(stored));

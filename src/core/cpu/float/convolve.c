@@ -4,7 +4,6 @@
 // outputs per group do they run along the windows instead, `by_rows`, and then each panel serves a single output.
 #include "core/cpu/float/multiply.h"
 #include "core/cpu/rows.h"
-#include "core/cpu/shuffles.h"
 #include "core/kernels/images.h"
 
 enum {
@@ -97,8 +96,6 @@ typedef struct {
   int64_t window_step, tap_step; // within a patch
 } patch_axis;
 
-static int64_t even_share(int64_t count, int64_t most) { return oa_divide_up(count, oa_divide_up(count, most)); }
-
 static patch_axis cut_axis(oa_window_axis window, int64_t length, int64_t windows, int64_t count, bool adjacent) {
   int64_t patches = oa_divide_up(windows, count);
   int64_t span = (count - 1) * window.stride + (window.taps - 1) * window.dilation + 1;
@@ -130,11 +127,11 @@ static convolution_job job_for(const oa_launch *launch, const oa_matrix *y, cons
   convolution_job job = {.launch = launch, .x = x, .y = y, .w = w, .pieces = 1};
   job.groups = oa_size(w, 0), job.outputs = oa_size(w, 1), job.channels = oa_size(w, 2);
   int64_t rows = oa_size(y, 2), columns = oa_size(y, 3);
-  int64_t patch_columns = even_share(columns, oa_max(PATCH_WIDTH, PATCH_WINDOWS / rows));
+  int64_t patch_columns = oa_cpu_even_share(columns, oa_max(PATCH_WIDTH, PATCH_WINDOWS / rows));
   job.by_rows = job.outputs <= LANES / 2 && (columns - 1) % patch_columns + 1 >= LANES; // the last patch too
   job.across = cut_axis(window->across, oa_size(x, 3), columns, patch_columns, job.by_rows);
   int64_t most_rows = PATCH_WINDOWS / (job.by_rows ? oa_divide_up(patch_columns, LANES) : patch_columns);
-  job.down = cut_axis(window->down, oa_size(x, 2), rows, even_share(rows, most_rows), false);
+  job.down = cut_axis(window->down, oa_size(x, 2), rows, oa_cpu_even_share(rows, most_rows), false);
   job.taps = window->down.taps * window->across.taps;
   job.depth = job.channels * job.taps;
   job.patches = oa_size(x, 0) * job.down.patches * job.across.patches;
@@ -299,7 +296,7 @@ static void store_rows(const convolution_job *job, const patch *p, real *y) {
 
 static void convolve_panel(const convolution_job *job, patch *p, int64_t group, int64_t panel) {
   const real *bias = oa_cpu_input(job->launch, 2);
-  int64_t width = panel_width(job, panel), step = even_share(job->depth, DEPTH_BLOCK);
+  int64_t width = panel_width(job, panel), step = oa_cpu_even_share(job->depth, DEPTH_BLOCK);
   real start[TILE_COLUMNS] = {0};
   for (int64_t o = 0; bias && o < width; o++) start[o] = bias[first_output(job, group, panel) + (job->by_rows ? 0 : o)];
   for (int64_t k = 0; k < job->depth; k += step) {
@@ -335,7 +332,7 @@ void VARIANT(oa_cpu_convolve)(oa_cpu *cpu, const oa_launch *launch) {
   oa_cpu_for(cpu, job.groups * job.panel_count, oa_cpu_grain(job.depth * TILE_COLUMNS), 0, pack_weights, &job);
   int64_t wanted_blocks = oa_divide_up(4 * (int64_t)cpu->thread_count - 3, job.patches * job.groups);
   int64_t most_panels = oa_divide_up(MOST_PIECE, work_per_patch(&job, 1, job.depth));
-  job.block = even_share(job.panel_count, oa_min(most_panels, oa_divide_up(job.panel_count, wanted_blocks)));
+  job.block = oa_cpu_even_share(job.panel_count, oa_min(most_panels, oa_divide_up(job.panel_count, wanted_blocks)));
   job.blocks = oa_divide_up(job.panel_count, job.block);
   oa_cpu_for(cpu, job.patches * job.groups * job.blocks,
              oa_divide_up(LEAST_PIECE, work_per_patch(&job, job.block, job.depth)), patch_bytes(&job, job.channels),
@@ -414,14 +411,14 @@ static void combine_pieces(const void *context, int64_t first, int64_t end, void
 // The pieces depend on the shapes alone, so the sums do not depend on the threads.
 void VARIANT(oa_cpu_convolve_weight_backward)(oa_cpu *cpu, const oa_launch *launch) {
   convolution_job job = job_for(launch, launch->inputs.items[1], launch->outputs.items[0]);
-  job.block = even_share(job.channels, oa_divide_up(DEPTH_BLOCK, job.taps));
+  job.block = oa_cpu_even_share(job.channels, oa_divide_up(DEPTH_BLOCK, job.taps));
   job.blocks = oa_divide_up(job.channels, job.block);
   int64_t work = work_per_patch(&job, job.panel_count, job.block * job.taps);
   job.pieces = oa_min(oa_divide_up(job.patches, oa_divide_up(LEAST_PIECE, work)),
                       oa_divide_up(WEIGHT_PIECES, job.groups * job.blocks));
   if (!reserve_shared(cpu, &job)) return;
   int64_t piece_patches = oa_divide_up(job.patches, job.pieces);
-  job.pass_patches = even_share(piece_patches, oa_divide_up(MOST_PIECE, work));
+  job.pass_patches = oa_cpu_even_share(piece_patches, oa_divide_up(MOST_PIECE, work));
   for (; job.pass_start < piece_patches; job.pass_start += job.pass_patches) {
     oa_cpu_for(cpu, job.pieces * job.groups * job.blocks, oa_divide_up(LEAST_PIECE, work * job.pass_patches),
                patch_bytes(&job, job.block), sum_pieces, &job);

@@ -180,8 +180,7 @@ static void multiply_by_shared(const void *context, int64_t first, int64_t end, 
 static void run_shared_pass(oa_cpu *cpu, gemm_job pass) {
   const block_product *p = &pass.whole;
   int64_t panels = oa_divide_up(p->n, TILE_COLUMNS), depth = oa_max(p->k, 4 * LANES);
-  pass.column_pieces = oa_divide_up(panels, MULTIPLY_SCRATCH / TILE_COLUMNS / depth);
-  pass.piece_columns = oa_divide_up(panels, pass.column_pieces) * TILE_COLUMNS;
+  pass.piece_columns = oa_cpu_even_share(panels, MULTIPLY_SCRATCH / TILE_COLUMNS / depth) * TILE_COLUMNS;
   pass.column_pieces = oa_divide_up(p->n, pass.piece_columns);
   pass.piece_rows = oa_round_up(oa_divide_up(MOST_PIECE / 8, pass.piece_columns * depth), TILE_ROWS);
   pass.row_pieces = oa_divide_up(p->m, pass.piece_rows);
@@ -196,7 +195,7 @@ static bool suits_sharing(const gemm_job *job) {
 
 static void multiply_sharing_panels(oa_cpu *cpu, const gemm_job *job) {
   int64_t m = job->whole.m, n = job->whole.n, depth = oa_min(job->whole.k, BLOCK_DEPTH);
-  int64_t width = oa_round_up(oa_divide_up(n, oa_divide_up(n, SHARED_ELEMENTS / BLOCK_DEPTH)), TILE_COLUMNS);
+  int64_t width = oa_round_up(oa_cpu_even_share(n, SHARED_ELEMENTS / BLOCK_DEPTH), TILE_COLUMNS);
   gemm_job pass = {.panels = oa_cpu_shared_scratch(cpu, (size_t)(width * depth) * sizeof(real))};
   for (int64_t index = 0; index < job->batch; index++) {
     block_product p = member_of_batch(job, index);

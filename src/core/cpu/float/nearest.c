@@ -29,7 +29,7 @@ FUNCTION void try_codes(best_so_far *best, const real *points, const real *codes
     for (int v = 0; v < POINT_VECTORS; v++) {
       vector_bits nearer = sums[c][v] < best->distance[v];
       best->distance[v] = choose(nearer, sums[c][v], best->distance[v]);
-      best->code[v] = (nearer & (real_bits)(first + c)) | (~nearer & best->code[v]);
+      best->code[v] = choose_bits(nearer, (real_bits)(first + c) - (vector_bits){0}, best->code[v]);
     }
   }
 }

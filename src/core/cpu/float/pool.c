@@ -13,15 +13,11 @@ typedef struct {
   real sign; // a minimum is the maximum of the negated elements
 } pool_job;
 
-FUNCTION vector_bits choose_bits(vector_bits condition, vector_bits a, vector_bits b) {
-  return (a & condition) | (b & ~condition);
-}
-
 // Lane l is x[at + l * stride]. Lanes that leave the row get anything, which the caller masks.
 FUNCTION vector load_every(const pool_job *job, int64_t at, const int known_stride) {
   if (known_stride == 1) return load(job->x + at);
   if (known_stride == 2) return even_lanes(load(job->x + at), load(job->x + at + LANES));
-  vector v;
+  vector v = {0};
   for (int lane = 0; lane < LANES; lane++, at += job->window.across.stride)
     v[lane] = at >= 0 && at < job->elements ? job->x[at] : 0;
   return v;

@@ -201,17 +201,15 @@ static void multiply_items(const void *context, int64_t first, int64_t end, void
   }
 }
 
-// The size of equal parts of `total` that have at most `most` each.
-static int64_t even_part(int64_t total, int64_t most) { return oa_divide_up(total, oa_divide_up(total, most)); }
-
 void VARIANT(oa_cpu_multiply_panels)(oa_cpu *cpu, const quantized_job *job) {
   const int64_t least_band = 8 * TILE_ROWS; // that repays unpacking
   int64_t most_band = oa_max(BAND_BYTES / (job->blocks * rounded_bytes(job->format == OA_Q8)), least_band);
   panels_job all = {
       .product = *job,
-      .band_rows = oa_round_up(even_part(job->rows, most_band), TILE_ROWS),
+      .band_rows = oa_round_up(oa_cpu_even_share(job->rows, most_band), TILE_ROWS),
       .panels = oa_divide_up(job->outputs, PANEL_COLUMNS),
-      .panel_blocks = even_part(job->blocks, PANEL_BYTES / (vectors_per_block(job->format) * (int)sizeof(__m256i))),
+      .panel_blocks =
+          oa_cpu_even_share(job->blocks, PANEL_BYTES / (vectors_per_block(job->format) * (int)sizeof(__m256i))),
   };
   int64_t items = oa_divide_up(job->rows, all.band_rows) * all.panels;
   oa_cpu_for(cpu, items, oa_cpu_grain(all.band_rows * job->blocks * 8), PANEL_BYTES, multiply_items, &all);
