@@ -50,4 +50,7 @@ return function()
     check(name, f, x, bounds.floor, bounds.value)
     check("the derivative of " .. name, derivativeOf(f), x, 1, bounds.derivative)
   end
+  for _, exponent in ipairs { -3, -0.25, 0, 2, 2.5, 101, math.huge } do
+    check("the power " .. exponent, function(base) return base:pow(exponent) end, x, ELEMENTARY.floor, 1)
+  end
 end
