@@ -124,13 +124,6 @@ static oa_value read_header(oa_context *ctx, const oa_source *source, int64_t *d
   return oa_json_decode(ctx, text, length, subject);
 }
 
-static oa_value field_named(oa_value record, const char *name) {
-  for (int i = 0; record.type == OA_TABLE && i < record.table->field_count; i++) {
-    if (strcmp(record.table->fields[i].name, name) == 0) return record.table->fields[i].value;
-  }
-  return oa_nil();
-}
-
 static bool is_array_of_sizes(oa_value value) {
   bool valid = value.type == OA_TABLE && value.table->field_count == 0;
   for (int i = 0; valid && i < value.table->item_count; i++) {
@@ -146,9 +139,9 @@ static bool offsets_fit_shape(const tensor_entry *entry) {
 
 static bool parse_entry(oa_context *ctx, const char *file, const oa_field *field, tensor_entry *entry) {
   const char *name = field->name;
-  oa_value dtype = field_named(field->value, "dtype");
-  oa_value shape = field_named(field->value, "shape");
-  oa_value offsets = field_named(field->value, "data_offsets");
+  oa_value dtype = oa_field_named(field->value, "dtype");
+  oa_value shape = oa_field_named(field->value, "shape");
+  oa_value offsets = oa_field_named(field->value, "data_offsets");
   bool is_complete = dtype.type == OA_STRING && is_array_of_sizes(shape) && is_array_of_sizes(offsets) &&
                      offsets.table->item_count == 2;
   if (!OA_CHECK(ctx, is_complete, "%s is damaged: \"%s\" lacks a valid dtype, shape or data_offsets", file, name)) {
@@ -193,7 +186,7 @@ static bool check_layout(oa_context *ctx, const char *file, const tensor_entry *
 }
 
 static oa_value parse_metadata(oa_context *ctx, const char *file, oa_value header) {
-  oa_value metadata = field_named(header, METADATA_KEY);
+  oa_value metadata = oa_field_named(header, METADATA_KEY);
   if (metadata.type == OA_NIL) return oa_new_table(ctx, 0, 0);
   if (oa_is_record(metadata) && !oa_field_other_than(metadata.table, OA_STRING)) return metadata;
   return OA_REFUSE(ctx, "%s is damaged: its metadata are not strings by name", file);
