@@ -63,6 +63,11 @@ CALLS["loadCheckpoint into objects"] = function()
   return oa.loadCheckpoint, { bytes = oa.serializeCheckpoint { model = model } }, { model = model }
 end
 
+local tokenizer = oa.tokenizer.fromJson(support.readFile "spec/fixtures/pretrained/gpt2/tokenizer.json")
+CALLS["a published tokenizer's encodeMatrix"] = function()
+  return function(...) tokenizer:encodeMatrix(...) end, "the 12 hats", { special = false }
+end
+
 local function failEachAllocation(prepare)
   local count = 0
   repeat
