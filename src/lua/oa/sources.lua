@@ -34,7 +34,7 @@ end
 ---@param source oa.data.Source
 ---@param given? {mmap?: boolean} for a path
 ---@return any matrices
----@return table? metadata
+---@return any metadata nil for an .npy file
 function sources.load(caller, source, given)
   sources.check(caller, source)
   if type(source) == "string" then
