@@ -22,6 +22,7 @@ typedef struct {
   void (*close)(oa_device *device);
   void *(*allocate)(oa_device *device, size_t bytes);
   void (*free)(oa_device *device, void *memory, size_t bytes);
+  void (*trim)(oa_device *device); // optional: frees the working memory that no kernel is using
   // In order with launches. `upload` has read the bytes when it returns; `download` waits.
   void (*upload)(oa_context *ctx, oa_storage *storage, size_t offset, const void *bytes, size_t size);
   void (*download)(oa_context *ctx, const oa_storage *storage, size_t offset, void *bytes, size_t size);

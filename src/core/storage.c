@@ -30,6 +30,7 @@ void oa_storage_empty_cache(oa_device *device) {
     device->pool.spare[size_class] = NULL;
   }
   device->pool.cached = 0;
+  if (device->backend->trim) device->backend->trim(device);
 }
 
 static oa_storage *create(oa_context *ctx, oa_device *device, int size_class, size_t capacity) {
