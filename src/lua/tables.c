@@ -17,8 +17,11 @@ static void read_numbers(lua_State *L, void *elements, int64_t first, int64_t co
   oa_context *ctx = oa_lua_context(L);
   for (int64_t i = 0; i < count; i++) {
     int type = lua_rawgeti(L, -1, i + 1);
-    if (type != LUA_TNUMBER)
+    if (type != LUA_TNUMBER && oa_lua_to_handle(L, -1)) {
+      oa_fail(ctx, "element %" PRId64 " must be a number, got a matrix; use its scalar(), or oa.stack", first + i);
+    } else if (type != LUA_TNUMBER) {
       oa_fail(ctx, "element %" PRId64 " must be a number, got a %s value", first + i, lua_typename(L, type));
+    }
     oa_value number = oa_lua_to_value(L, -1);
     oa_write_element(elements, first + i, dtype, oa_is_float(dtype) ? number : oa_adopt(ctx, number, dtype));
     oa_lua_check(L);
