@@ -16,7 +16,8 @@ void main() {
   if (i >= args.count) return;
   float rate = f32_at(args.rate, 0), step = float(i32_at(args.step, 0));
   float parameter = f32_at(args.parameter, i), mean = f32_at(args.mean, i), square = f32_at(args.square, i);
-  float g = f32_at(args.gradient, i) + args.coupled_decay * parameter;
+  float g = f32_at(args.gradient, i);
+  if (args.coupled_decay != 0) g += args.coupled_decay * parameter; // 0 * inf is NaN
   mean += args.mean_rate * (g - mean);
   square += args.square_rate * (g * g - square);
   f32_at(args.mean, i) = mean;
