@@ -103,6 +103,15 @@ function options.nearest(name, candidates)
   return best, bestDistance
 end
 
+---The nearest candidate, unless half of `name` or more would have to change.
+---@param name string
+---@param candidates string[]
+---@return string?
+function options.meant(name, candidates)
+  local nearest, edits = options.nearest(name, candidates)
+  return 2 * edits < #name and nearest or nil
+end
+
 ---Defines a kind of value. The result makes a rule from a default, which may be nil.
 ---@param expected string
 ---@param accepts fun(value: any): boolean
@@ -255,8 +264,10 @@ function options.check(caller, given, schema)
   end
   for name in pairs(given) do
     if not schema[name] then
-      local nearest = options.nearest(tostring(name), options.sortedKeys(schema))
-      local hint = nearest and ('did you mean "%s"?'):format(nearest) or "it takes none"
+      local known = options.sortedKeys(schema)
+      local meant = options.meant(tostring(name), known)
+      local hint = meant and ('did you mean "%s"?'):format(meant)
+        or "it takes " .. (#known > 0 and table.concat(known, ", ") or "none")
       raise(("%s: unknown option %s; %s"):format(caller, options.show(name), hint))
     end
   end

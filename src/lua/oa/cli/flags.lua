@@ -85,6 +85,19 @@ local function readValue(flag, text, fail)
   return rule.convert and rule.convert(value) or value
 end
 
+---What to say of an unknown flag. Its dashes do not count as a likeness.
+---@param unknown string
+---@param spellings string[]
+---@return string
+local function advice(unknown, spellings)
+  local words = {}
+  for _, spelling in ipairs(spellings) do
+    words[#words + 1] = spelling:match "^%-%-(.*)"
+  end
+  local meant = options.meant(unknown:match "^%-*(.*)", words)
+  return meant and ("did you mean --%s?"):format(meant) or "see --help"
+end
+
 ---@param command oa.cli.Command
 ---@param words string[]
 ---@param fail fun(message: string, ...: any) raises
@@ -105,7 +118,7 @@ function flags.parse(command, words, fail)
     spelling = spelling or word
     local flag = bySpelling[spelling]
     if not flag and word:sub(1, 1) == "-" then
-      fail("unknown flag %s; did you mean %s?", spelling, options.nearest(spelling, options.sortedKeys(bySpelling)))
+      fail("unknown flag %s; %s", spelling, advice(spelling, options.sortedKeys(bySpelling)))
     elseif not flag then
       fail("%s follows no flag; see --help", options.show(word))
     elseif flag.type == "boolean" then
