@@ -1,6 +1,7 @@
 -- Times prompts and decoding beside llama.cpp's llama-bench, on the same files and threads: make bench-llama
 local cli = require("oa").cli
 local median = require "bench.median"
+local ratios = require "bench.ratios"
 local turns = require "bench.turns"
 
 local command = {
@@ -52,12 +53,8 @@ local function compare(flags, file, test)
     for _, side in ipairs(sides) do takeTurn(side, flags[test]) end
   end
   local ours, peer = sides[1], median(sides[2].rates) > median(sides[3].rates) and sides[2] or sides[3]
-  local ratios = {}
-  for round, rate in ipairs(ours.rates) do ratios[round] = rate / peer.rates[round] end
-  table.sort(ratios)
-  print(("| %s | %s, %d | %.1f | %.1f | %.2f (%.2f–%.2f) | %.0f MB | %.0f MB | %.2f |"):format(
-    file:match "[^/]*$", test, flags[test], median(ours.rates), median(peer.rates),
-    median(ratios), ratios[1], ratios[#ratios],
+  print(("| %s | %s, %d | %.1f | %.1f | %s | %.0f MB | %.0f MB | %.2f |"):format(
+    file:match "[^/]*$", test, flags[test], median(ours.rates), median(peer.rates), ratios(ours.rates, peer.rates),
     ours.peakKib * 1024 / 1e6, peer.peakKib * 1024 / 1e6, ours.peakKib / peer.peakKib))
   io.stdout:flush()
 end

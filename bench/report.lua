@@ -1,5 +1,6 @@
 -- Prints measurements as the rows of a Markdown table.
 local median = require "bench.median"
+local ratios = require "bench.ratios"
 
 local report = {}
 
@@ -31,14 +32,7 @@ end
 
 local function megabytes(kib) return ("%.0f MB"):format(kib * 1024 / 1e6) end
 
----The peer's time over ours, round by round.
-local function ratio(peer, ours)
-  if not (peer and ours) then return "" end
-  local ratios = {}
-  for round, seconds in ipairs(ours.seconds) do ratios[round] = peer.seconds[round] / seconds end
-  table.sort(ratios)
-  return ("%.2f (%.2f–%.2f)"):format(median(ratios), ratios[1], ratios[#ratios])
-end
+local function ratio(peer, ours) return peer and ours and ratios(peer.seconds, ours.seconds) or "" end
 
 local function faster(side, other)
   return other and median(other.seconds) < median(side.seconds) and other or side

@@ -41,13 +41,14 @@ local function chooseWorkloads(only, device)
   return chosen
 end
 
+---One measurement may fall in a slow moment of the machine, so each row takes another and the best counts.
+---@param threads integer
+---@param best? number
 ---@return number? flops nil without the program that `make bench` builds beside the binary
-local function measurePeak(threads)
+local function measurePeak(threads, best)
   local program = arg[-1]:gsub("[^/]*$", "fma-peak", 1)
   local gigaflops = tonumber((turns.outputOf(("%s %d"):format(turns.quote(program), threads))))
-  if not gigaflops then return nil end
-  print(("The FMA peak of %d thread%s is %.0f GFLOP/s.\n"):format(threads, threads == 1 and "" or "s", gigaflops))
-  return gigaflops * 1e9
+  return gigaflops and math.max(gigaflops * 1e9, best or 0)
 end
 
 cli.run(command, function(flags)
@@ -60,6 +61,7 @@ cli.run(command, function(flags)
   for _, workload in ipairs(workloads) do
     local shape = suite.with(workload.shape, flags.odd and workload.odd or nil)
     local sides = turns.measure(workload, shape, flags)
+    peakFlops = peakFlops and measurePeak(flags.threads, peakFlops)
     report.printRow(workload.name, sides, peakFlops)
     if flags.tenfold and shape.batch then
       local larger = turns.measure(workload, suite.with(shape, { batch = 10 * shape.batch }), flags)
@@ -67,4 +69,5 @@ cli.run(command, function(flags)
       report.printGrowth(sides, larger)
     end
   end
+  if peakFlops then print(("\nFMA peak at --threads %d: %.0f GFLOP/s."):format(flags.threads, peakFlops / 1e9)) end
 end)
