@@ -29,7 +29,7 @@ depends=$(
     dpkg-shlibdeps -O --warnings=0 "$root/usr/bin/oa-lua" "$library"
 )
 
-# What is opened only on first use is recommended or suggested: the Vulkan loader, and libcurl for downloads.
+# What is opened only on first use is recommended or suggested: the Vulkan loader, libcurl for downloads, and MPI.
 # shellcheck disable=SC2086 # one word per package
 cat > "$root/DEBIAN/control" << END
 Package: oa-lua
@@ -39,7 +39,7 @@ Maintainer: $MAINTAINER
 Installed-Size: $(du -sk "$root/usr" | cut -f 1)
 Depends: ${depends#shlibs:Depends=}
 Recommends: libvulkan1, libcurl4 | libcurl3-gnutls, ca-certificates
-Suggests: mesa-vulkan-drivers | vulkan-icd, lua5.4, liblua5.4-dev
+Suggests: mesa-vulkan-drivers | vulkan-icd, openmpi-bin, lua5.4, liblua5.4-dev
 Built-Using: $(dpkg-query -W -f '${source:Package} (= ${source:Version}), ' $BUILT_IN | sed 's/, $//')
 Section: science
 Priority: optional
