@@ -25,6 +25,7 @@ endif
 find = $(sort $(shell find $(1) -name '$(2)' 2>/dev/null))
 PACKAGES = CC='$(CC)' GLSLC='$(GLSLC)' OPENBLAS_LIBRARY='$(OPENBLAS_LIBRARY)' src/tools/packages.sh
 BUILD_PACKAGES = build $(if $(filter 1,$(BLAS)),blas) $(if $(filter 1,$(VULKAN)),vulkan)
+TEST_PACKAGES = test luajit game $(if $(filter 1,$(VULKAN)),vulkan-test)
 
 .DELETE_ON_ERROR:
 .PHONY: all demo test test-big bench dist clean FORCE
@@ -50,7 +51,7 @@ demo:
 # Vulkan's take longest, so they start first.
 ALL_SPECS = $(call find,spec/vulkan,*_spec.lua) $(filter-out spec/vulkan/%,$(call find,spec,*_spec.lua))
 test:
-	$(call install_and_build,test luajit game $(if $(filter 1,$(VULKAN)),vulkan-test),luajit game)
+	$(call install_and_build,$(TEST_PACKAGES),luajit game)
 	$(BINARY) $(if $(SPECS),spec/run.lua $(SPECS),spec/parallel.lua $(ALL_SPECS))
 
 SEEDS ?= 1
@@ -68,10 +69,11 @@ bench: $(PYTHON_INSTALLED)
 	$(BINARY) bench/run.lua --python '$(PYTHON)' $(ARGS)
 	$(if $(ARGS),,$(MAKE) bench-llama)
 
+# Without OpenBLAS, which would be two thirds of the bundle and does nothing for a GPU.
 DIST := $(BUILD)/dist/oa-lua
 dist:
-	$(PACKAGES) install $(BUILD_PACKAGES)
-	$(MAKE) BUILD=$(BUILD)/dist/objects RELOCATABLE=1 $(BUILD)/dist/objects/oa-lua
+	$(PACKAGES) install $(filter-out blas,$(BUILD_PACKAGES))
+	$(MAKE) BUILD=$(BUILD)/dist/objects BLAS=0 RELOCATABLE=1 $(BUILD)/dist/objects/oa-lua
 	rm -rf $(DIST)
 	mkdir -p $(DIST)/lib
 	cp -t $(DIST)/lib $$(ldd $(BUILD)/dist/objects/oa-lua | awk '/=>/ && $$1 !~ /^lib[cm]\.so/ { print $$3 }')
