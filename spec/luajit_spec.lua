@@ -1,7 +1,7 @@
 -- The module for LuaJIT, in a stock `luajit`. Where it should behave as in Lua 5.4, one script runs in both.
 local support = require "spec.support"
 
-local LUAJIT = ("LUA_CPATH=\"$(dirname %s)/luajit/?.so;;\" luajit"):format(support.binary)
+local LUAJIT = ("LUA_CPATH=\"$(dirname %s)/luajit/?.so;;\" ${LUAJIT:-luajit}"):format(support.binary)
 local PRELUDE = 'local oa = require "oa" local nn, optim = oa.nn, oa.optim '
 
 -- The output of a script that must succeed. With `adapted`, it has the standard library of the built-in modules.

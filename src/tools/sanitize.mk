@@ -1,16 +1,35 @@
 # make test-sanitized  runs the specs under AddressSanitizer and UndefinedBehaviorSanitizer
-#
-# Left out is what loads the library into a program that was built without them, and Vulkan, whose time and leaks are
-# the software driver's. Any report ends the process, and so fails its spec.
 
 SANITIZED := $(BUILD)/sanitized
 SANITIZER_FLAGS := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
-UNSANITIZED_SPECS := spec/hosts/% spec/luajit_spec.lua spec/game_spec.lua
+REPORTS := $(abspath $(SANITIZED))/reports
+
+# Vulkan's driver, Open MPI and LuaJIT leak by themselves, so these run without the leak check, and the others without
+# a driver.
+FOREIGN_SPECS := spec/vulkan/device_spec.lua spec/vulkan/tensor_cores_spec.lua spec/models_on_devices_spec.lua \
+  spec/properties_spec.lua spec/dist/ranks_spec.lua spec/luajit_spec.lua
+# These would take minutes. One mode of the operator cases stands in for the first.
+SLOW_SPECS := spec/vulkan/conformance_spec.lua spec/game/learning_spec.lua
+OWN_SPECS = $(filter-out $(FOREIGN_SPECS) $(SLOW_SPECS),$(ALL_SPECS))
+VULKAN_CASES := spec/conformance/run.lua --device vulkan --mode views spec/conformance/cases/*.lua
+
+# Reports go to files, so that one is seen even from a process that is meant to fail. The sanitizer's dlopen does not
+# know the caller's folder, hence the library path.
+define run_sanitized
+ASAN_OPTIONS=allocator_may_return_null=1:log_path=$(REPORTS)/report:$(1) UBSAN_OPTIONS=print_stacktrace=1 \
+  LSAN_OPTIONS=suppressions=$(abspath spec/known_leaks.txt):print_suppressions=0 \
+  LUAJIT="env LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) luajit" CFLAGS='$(SANITIZER_FLAGS)' \
+  LD_LIBRARY_PATH=$(abspath $(SANITIZED)) $(2) $(SANITIZED)/oa-lua $(3); \
+  status=$$?; ! grep -r -h -A 40 'ERROR: \|runtime error: ' $(REPORTS) && exit $$status
+endef
 
 .PHONY: test-sanitized
 test-sanitized:
-	$(PACKAGES) install $(filter-out vulkan,$(BUILD_PACKAGES)) test
-	$(MAKE) BUILD=$(SANITIZED) VULKAN=0 SIMD='$(filter avx2,$(SIMD))' CFLAGS='$(SANITIZER_FLAGS)' $(SANITIZED)/oa-lua
-	ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
-	  LSAN_OPTIONS=suppressions=$(abspath spec/known_leaks.txt):print_suppressions=0 \
-	  $(SANITIZED)/oa-lua spec/run.lua $(or $(SPECS),$(filter-out $(UNSANITIZED_SPECS),$(call find,spec,*_spec.lua)))
+	$(PACKAGES) install $(BUILD_PACKAGES) $(TEST_PACKAGES) mpi
+	$(MAKE) BUILD=$(SANITIZED) SIMD='$(filter avx2,$(SIMD))' CFLAGS='$(SANITIZER_FLAGS)' \
+	  all luajit game $(SANITIZED)/$(notdir $(MPI_LIBRARY))
+	rm -rf $(REPORTS)
+	mkdir $(REPORTS)
+	$(call run_sanitized,detect_leaks=1,VK_DRIVER_FILES=/dev/null VK_ICD_FILENAMES=/dev/null,spec/parallel.lua $(OWN_SPECS))
+	$(call run_sanitized,detect_leaks=0,,spec/parallel.lua $(FOREIGN_SPECS))
+	$(if $(filter 1,$(VULKAN)),$(call run_sanitized,detect_leaks=0,,$(VULKAN_CASES)))

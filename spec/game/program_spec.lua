@@ -1,23 +1,7 @@
--- The SDL2 example, examples/embed/game/. Learning is judged by frames, never by the clock.
+local game = require "spec.game.support"
 local support = require "spec.support"
 
-local POND = ('timeout 60 "$(dirname %s)/pond"'):format(support.binary)
-local FISH = "examples/embed/game/fish.lua"
-
-local function play(arguments)
-  local output, ok = support.run(POND .. " " .. arguments)
-  assert(ok, output)
-  return output
-end
-
-local function rewardInLastSeconds(output)
-  local total, seconds = 0, 0
-  for second, reward in output:gmatch "second (%d+): reward (%-?%d+)" do
-    if tonumber(second) > 20 then total, seconds = total + tonumber(reward), seconds + 1 end
-  end
-  assert.equal(20, seconds)
-  return total / seconds
-end
+local POND, FISH, play = game.POND, game.FISH, game.play
 
 -- A script whose `act` runs `code`, which may use `calls`, and whose `save` gives its name.
 local function version(name, code)
@@ -31,14 +15,6 @@ local function version(name, code)
 end
 
 describe("the game", function()
-  for seed = 1, 3 do
-    it("has fish that far outdo their untrained selves within 40 seconds, with seed " .. seed, function()
-      local run = ("--headless --frames 2400 --seed %d %s"):format(seed, FISH)
-      local untrained, trained = rewardInLastSeconds(play("--budget 0 " .. run)), rewardInLastSeconds(play(run))
-      assert(trained > untrained + 10, ("%.1f a second, untrained %.1f"):format(trained, untrained))
-    end)
-  end
-
   it("gives one result for a seed", function()
     local function seeded(seed) return play(("--headless --frames 240 --seed %d %s"):format(seed, FISH)) end
     assert.equal(seeded(7), seeded(7))
@@ -53,9 +29,9 @@ describe("the game", function()
 
   it("reloads a changed script, and keeps the old one if the new one is broken", function()
     local path = support.writeFile(support.temporaryFolder() .. "/script.lua", version("first", "print 'first acts'"))
-    local game <close> = assert(io.popen(("%s --headless %s 2>&1"):format(POND, path)))
+    local pond <close> = assert(io.popen(("%s --headless %s 2>&1"):format(POND, path)))
     local function expect(text)
-      repeat local line = assert(game:read(), "the game ended before: " .. text) until line:find(text, 1, true)
+      repeat local line = assert(pond:read(), "the game ended before: " .. text) until line:find(text, 1, true)
     end
     local function change(source) assert(os.rename(support.writeFile(path .. ".new", source), path)) end
 
