@@ -16,7 +16,7 @@ static bool check_node(oa_context *ctx, const oa_node *node) {
   }
   for (int i = 0; i < node->saved_count; i++) {
     const oa_matrix *saved = node->saved[i];
-    if (saved && saved->storage->version != node->saved_versions[i]) {
+    if (saved && oa_version_of(saved->storage) != node->saved_versions[i]) {
       oa_fail(ctx, "a matrix of shape %s that %s saved for its gradient was overwritten", OA_TEXT(saved->shape),
               node->op);
       return false;
@@ -70,7 +70,7 @@ static void accumulate(oa_context *ctx, const oa_edge *edge, oa_matrix *gradient
   if (*slot) {
     sum = leaf || is_exclusive(*slot) ? *slot : is_exclusive(gradient) ? gradient : oa_new_like(ctx, gradient);
     sum = oa_evaluate_into(ctx, sum, oa_formula_add, oa_of(*slot), oa_of(gradient), oa_nil());
-    if (sum) sum->storage->version++;
+    if (sum) oa_count_write(sum->storage);
   } else if (leaf && !(is_exclusive(gradient) && oa_is_dense(gradient))) {
     sum = oa_copy(ctx, gradient);
   }

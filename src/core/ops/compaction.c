@@ -86,18 +86,11 @@ static oa_value add_rows(oa_context *ctx, oa_matrix *sums, oa_matrix *x, oa_matr
   return oa_of(oa_record(ctx, add_rows_gradient, OA_LIST(sums), OA_LIST(x, source), OA_LIST(map), OA_NO_PARAMS));
 }
 
-static oa_value field_of(const oa_table *table, const char *name) {
-  for (int i = 0; i < table->field_count; i++) {
-    if (strcmp(table->fields[i].name, name) == 0) return table->fields[i].value;
-  }
-  return oa_nil();
-}
-
 static oa_value scatter_rows(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *source = args[1].matrix;
   bool planned = args[2].type == OA_TABLE && args[3].type == OA_NIL;
-  oa_value map = planned ? field_of(args[2].table, "rowMap") : args[2];
-  oa_value count = planned ? field_of(args[2].table, "count") : args[3];
+  oa_value map = planned ? oa_field_named(args[2], "rowMap") : args[2];
+  oa_value count = planned ? oa_field_named(args[2], "count") : args[3];
   if (!expect_indices(ctx, "rowMap", map) || !expect_indices(ctx, "count", count) ||
       !oa_expect_shape(ctx, "source", source, x->shape)) {
     return oa_nil();

@@ -120,8 +120,7 @@ oa_matrix *oa_where(oa_context *ctx, oa_matrix *mask, oa_value a, oa_value b, oa
 
 // Whether writing `target` element by element could change `source` before it is read.
 static bool interferes(const oa_matrix *target, const oa_matrix *source) {
-  // Borrowed memory, such as a host's or a captured step's argument, may be anyone's.
-  if (target->storage != source->storage) return target->storage->give_back || source->storage->give_back;
+  if (target->storage != source->storage) return oa_may_share_memory(target->storage, source->storage);
   bool same_view = target->offset == source->offset && oa_same_shape(&target->shape, &source->shape) &&
                    memcmp(target->stride, source->stride, (size_t)target->shape.rank * sizeof(int64_t)) == 0;
   int64_t target_first, target_end, source_first, source_end;
