@@ -7,6 +7,8 @@ local folder = support.temporaryFolder()
 local m, image = oa.ones { 2 }, oa.zeros({ 2, 2, 3 }, "u8")
 oa.save(folder .. "/m.safetensors", { m = m })
 oa.data.saveTokens(folder .. "/ids.npy", { 1, 2, 3 })
+oa.saveCheckpoint(folder .. "/run.safetensors", { m = m })
+local ids, tokens = oa.arange(4), oa.data.tokens(folder .. "/ids.npy")
 
 local CALLS = {
   save = { oa.save, folder .. "/out.safetensors", { m = m }, { key = "value" } },
@@ -26,6 +28,18 @@ local CALLS = {
   ["data.savePng"] = { oa.data.savePng, folder .. "/out.png", image },
   ["data.saveTokens"] = { oa.data.saveTokens, folder .. "/out.npy", { 1, 2 }, { dtype = "u16" } },
   ["data.checksum"] = { oa.data.checksum, m },
+  ["data.tokens"] = { function(...) oa.data.tokens(...).bytes:free() end, folder .. "/ids.npy", { offset = 0 } },
+  ["tokens:read"] = { function(...) tokens:read(...) end, 1, 2 },
+  ["data.randomWindows of a file"] = { oa.data.randomWindows, tokens, 2, 1 },
+  ["data.randomWindows"] = { oa.data.randomWindows, ids, 2, 1 },
+  ["data.windows"] = { function(...) oa.data.windows(...)() end, tokens, 1, 2 },
+  saveCheckpoint = { oa.saveCheckpoint, folder .. "/out.safetensors", { m = m:flip() } },
+  serializeCheckpoint = { oa.serializeCheckpoint, { m = m:flip() } },
+  loadCheckpoint = { oa.loadCheckpoint, folder .. "/run.safetensors", {} },
+  ["dist.broadcast"] = { oa.dist.broadcast, m, { root = 0 } },
+  ["dist.allReduce"] = { oa.dist.allReduce, m, { op = "mean" } },
+  ["dist.averageGradients"] = { oa.dist.averageGradients, m },
+  ["dist.shard"] = { oa.dist.shard, m, ids },
 }
 
 local function countDescriptors() return #support.listFolder "/proc/self/fd" end

@@ -1,3 +1,4 @@
+require "oa"
 local hosts = require "spec.hosts.support"
 
 describe("restricted mode", function()
@@ -30,6 +31,11 @@ describe("restricted mode", function()
       optimizer:step()
       model:loadStateDict((oa.deserialize(oa.serialize(model:stateDict()))))
       assert(tostring(model):find "Linear" and tostring(oa.ones { 2 }):find "f32")]],
+    ["an adapter as a string"] = [[
+      local one = oa.ones { 1, 1 }
+      local matrices = { ["0.lora_A.weight"] = one, ["0.lora_B.weight"] = one, ["0.alpha"] = one[0] }
+      local bytes = oa.serialize(matrices, { format = "oa-lora-1" })
+      assert(#nn.LoRA.load(nn.Sequential { nn.Linear(1, 1) }, { bytes = bytes }) == 2)]],
     ["captured steps, but not their recordings"] = [[
       local step = oa.capture(function(x) return x + 1 end)
       step:start(step(oa.ones { 1 }))
