@@ -65,12 +65,12 @@ static oa_value accuracy_count(oa_context *ctx, const oa_value *args) {
 #define PAIR OA_ARG(FLOAT, x), OA_ARG(FLOAT, t)
 
 const oa_op oa_losses_ops[] = {
-    OA_OP("crossEntropy", cross_entropy, 0, OA_WIDEN, "The mean negative log-probability of the labels.", LABELLED,
+    OA_OP("crossEntropy", cross_entropy, 0, OA_WIDEN, "A loss: the labels' mean negative log-probability.", LABELLED,
           OA_INTEGER_OR(ignoreIndex, -100), OA_NUMBER_OR(labelSmoothing, 0)),
     OA_OP("mseLoss", mean_loss, oa_formula_squaredError, OA_WIDEN, "The mean of (x - t)^2.", PAIR),
     OA_OP("l1Loss", mean_loss, oa_formula_absoluteError, OA_WIDEN, "The mean of abs(x - t).", PAIR),
-    OA_OP("bceWithLogits", mean_loss, oa_formula_logisticLoss, OA_WIDEN, "The mean binary cross-entropy of logits x.",
-          PAIR),
+    OA_OP("bceWithLogits", mean_loss, oa_formula_logisticLoss, OA_WIDEN,
+          "A loss: the mean binary cross-entropy of logits x.", PAIR),
     OA_OP("categoricalAccuracyCount", accuracy_count, ALL_ROWS, OA_NO_GRADIENT, "How many rows predict their label.",
           LABELLED),
     OA_OP("maskedCategoricalAccuracyCount", accuracy_count, MASKED_ROWS, OA_NO_GRADIENT,

@@ -11,6 +11,9 @@ local hints = {}
 local SYNONYMS = {
   tensor = "matrix", Tensor = "matrix", array = "matrix", item = "scalar", tolist = "toTable", clone = "copy",
   cat = "concat", view = "reshape", numel = "size", mm = "matmul", manual_seed = "setRngSeed",
+  min = "reduceMin", argmin = "argMinAlong", dim = "shape",
+  add_ = "addInPlace", sub_ = "subInPlace", mul_ = "mulInPlace", div_ = "divInPlace", fill_ = "fillInPlace",
+  copy_ = "assign",
 }
 
 local MOST_SLIPS, LETTERS_PER_SLIP = 3, 3
