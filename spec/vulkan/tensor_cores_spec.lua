@@ -41,6 +41,11 @@ for _, device in ipairs(oa.devices()) do
       end
     end)
 
+    it("keeps subnormal f16 operands", function()
+      local a, b = oa.randN { 40, 64 } * 1e-5, oa.randN { 64, 40 } * 100
+      assert.is_true(productError(a:cast "f16", b:cast "f16") < 1e-3)
+    end)
+
     it("adds the bias and applies the activation", function()
       local x, weight, bias = oa.randN { 70, 48 }, oa.randN { 36, 48 }, oa.randN { 36 }
       local expected = oa.linearRelu(x:cast("f64"), weight:cast("f64"), bias:cast("f64"))
