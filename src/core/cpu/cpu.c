@@ -122,6 +122,7 @@ static void launch_kernel(oa_context *ctx, oa_device *device, const oa_launch *l
                                   : dtype == OA_F64   ? oa_cpu_kernels_f64_baseline
                                                       : cpu->f32_kernels;
   kernels[launch->kernel](cpu, launch);
+  cpu->scratch.shared_in_use = false;
   if (!atomic_load_explicit(&cpu->faulted, memory_order_relaxed)) return;
   oa_fail(ctx, "%s", cpu->fault);
   atomic_store(&cpu->faulted, false);
@@ -136,6 +137,7 @@ const oa_backend oa_cpu_backend = {
     .close = close_device,
     .allocate = allocate,
     .free = free_memory,
+    .trim = oa_cpu_trim_scratch,
     .upload = upload,
     .download = download,
     .launch = launch_kernel,

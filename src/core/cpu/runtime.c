@@ -10,9 +10,14 @@
 // Of the time left in a slice, what one wave of chunks should take at most: their costs vary.
 static const double WAVE_SHARE = 0.5;
 
+static void release(oa_context *ctx, oa_cpu_buffer *buffer) {
+  oa_return_memory(ctx, buffer->memory, buffer->size);
+  buffer->memory = NULL;
+}
+
 static void *reserve(oa_cpu *cpu, oa_cpu_buffer *buffer, size_t bytes) {
   if (buffer->memory && bytes <= buffer->size) return buffer->memory;
-  oa_return_memory(cpu->ctx, buffer->memory, buffer->size);
+  release(cpu->ctx, buffer);
   buffer->size = (bytes / OA_CPU_ALIGNMENT + 1) * OA_CPU_ALIGNMENT;
   return buffer->memory = oa_take_memory(cpu->ctx, buffer->size, OA_CPU_ALIGNMENT);
 }
@@ -21,11 +26,22 @@ static oa_cpu_scratch *scratch_of(oa_cpu *cpu) {
   return cpu->ctx->slice ? oa_slice_scratch(cpu->ctx->slice) : &cpu->scratch;
 }
 
-void *oa_cpu_shared_scratch(oa_cpu *cpu, size_t bytes) { return reserve(cpu, &scratch_of(cpu)->shared, bytes); }
+void *oa_cpu_shared_scratch(oa_cpu *cpu, size_t bytes) {
+  oa_cpu_scratch *scratch = scratch_of(cpu);
+  scratch->shared_in_use = true;
+  return reserve(cpu, &scratch->shared, bytes);
+}
 
 void oa_cpu_free_scratch(oa_context *ctx, oa_cpu_scratch *scratch) {
-  oa_return_memory(ctx, scratch->per_thread.memory, scratch->per_thread.size);
-  oa_return_memory(ctx, scratch->shared.memory, scratch->shared.size);
+  release(ctx, &scratch->per_thread);
+  release(ctx, &scratch->shared);
+}
+
+// Nothing allocates while the threads use their own.
+void oa_cpu_trim_scratch(oa_device *device) {
+  oa_cpu *cpu = (oa_cpu *)device;
+  release(cpu->ctx, &cpu->scratch.per_thread);
+  if (!cpu->scratch.shared_in_use) release(cpu->ctx, &cpu->scratch.shared);
 }
 
 typedef struct {

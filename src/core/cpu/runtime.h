@@ -17,6 +17,7 @@ typedef struct {
 
 struct oa_cpu_scratch {
   oa_cpu_buffer per_thread, shared;
+  bool shared_in_use; // until the launch ends
 };
 
 struct oa_cpu {
@@ -50,6 +51,8 @@ static inline int64_t oa_cpu_even_share(int64_t count, int64_t most) {
 void *oa_cpu_shared_scratch(oa_cpu *cpu, size_t bytes);
 
 void oa_cpu_free_scratch(oa_context *ctx, oa_cpu_scratch *scratch);
+// Frees what it can of the device's own, even while a kernel is asking for more.
+void oa_cpu_trim_scratch(oa_device *device);
 
 // Makes the launch fail. Any thread may call these; the first message is kept.
 void oa_cpu_fault(oa_cpu *cpu, const char *format, ...) OA_PRINTF(2);
