@@ -2,10 +2,10 @@
 -- OA_SEEDS=100-5000 runs those seeds in place of the usual few.
 local oa = require "oa"
 local program = require "spec.properties.program"
-local inSlices = require("spec.capture.support").inSlices
+local capture = require "spec.capture.support"
 local vulkan = require "spec.vulkan.support"
 
-local function eager(step) return step end
+local eager, inSlices = capture.unchanged, capture.inSlices
 
 local function sliced(fn)
   local step = oa.capture(fn)

@@ -1,6 +1,5 @@
 -- Arguments, results and errors of captured functions.
 local oa = require "oa"
-local native = require "oa.native"
 local support = require "spec.capture.support"
 local counted = support.counted
 
@@ -39,14 +38,6 @@ support.onEveryDevice("oa.capture", function(device)
     local step = oa.capture(function(a, b) return a * 100 + b * 10 + fixed end)
     assert.same({ 111, 222 }, values(step(fixed, fixed)))
     assert.same({ 351, 462 }, values(step(oa.matrix { 3, 4 }, oa.matrix { 5, 6 })))
-  end)
-
-  it("writes into arguments, also from an overlapping one", function()
-    local step = oa.capture(function(target, source) target:addInPlace(source) end)
-    step(oa.zeros { 3 }, oa.ones { 3 })
-    local x = oa.matrix { 1, 2, 3, 4 }
-    step(x[{ { 1, 4 } }], x[{ { 0, 3 } }])
-    assert.same({ 1, 3, 5, 7 }, values(x))
   end)
 
   it("finds matrices in tables, and returns tables and plain values", function()
@@ -149,21 +140,21 @@ support.onEveryDevice("oa.capture", function(device)
       (x:requiresGrad(true) * x):sum():backward()
       return x:grad()
     end
-    assert.error_matches(function() oa.capture(slope)(oa.ones { 1 }) end, "requiresGrad cannot change an argument")
+    local function restart(x) x:requiresGrad(false):requiresGrad(true):sum():backward() end
+    for fn, x in pairs { [slope] = oa.ones { 1 }, [restart] = support.leaf { 1 } } do
+      assert.error_matches(function() oa.capture(fn)(x) end, "requiresGrad: it cannot change an argument")
+    end
     local step, runs = counted(function(x) return slope(x:detach()) end)
     for index = 1, 3 do assert.same({ 2 * index }, values(step(oa.matrix { index }))) end
     assert.equal(1, runs())
   end)
 
-  it("notices a saved matrix being overwritten under another name", function()
-    local w, h = support.leaf { 1, 2 }, oa.ones { 2 }
-    local function overwrite(saved, written)
-      local loss = ((saved or h) * w):sum();
-      (written or h):fillInPlace(3)
-      loss:backward()
-    end
-    for _, names in ipairs { { h, false }, { false, h }, { h, h } } do
-      assert.error_matches(function() oa.capture(overwrite)(names[1], names[2]) end, "overwritten")
+  it("follows whether a matrix that it does not compute with needs a gradient", function()
+    local w = support.leaf { 1 }
+    local step = oa.capture(function(x) return w:requiresGrad() and x + 1 or x - 1 end)
+    for _, expected in ipairs { 2, 0, 2 } do
+      w:requiresGrad(expected == 2)
+      assert.same({ expected }, values(step(oa.ones { 1 })))
     end
   end)
 
@@ -247,49 +238,10 @@ describe("oa.capture", function()
     assert.same({ 2 }, values(oa.ones { 1 } + 1))
   end)
 
-  it("makes the state of a first call that then fails", function()
-    local total
-    local step = oa.capture(function(index)
-      local picked = oa.gather(oa.ones { 2, 1 }, index)
-      total = total or oa.full({ 1, 1 }, 5)
-      total:addInPlace(picked)
-    end)
-    assert.error_matches(function() step(oa.matrix({ 9 }, "i32")) end, "outside")
-    step(oa.matrix({ 1 }, "i32"))
-    assert.same({ { 6 } }, values(total))
-  end)
-
   it("runs the function itself where anomalies are detected", function()
     local step = oa.capture(function(x) return oa.log(x) end)
     step(oa.ones { 1 })
     assert.error_matches(function() oa.detectAnomaly(step, -oa.ones { 1 }) end, "log.*NaN")
-  end)
-
-  it("raises and leaks nothing whichever allocation fails", function()
-    local train = support.training()
-    local x, labels = support.batch()
-    train(x, labels)
-    local function held()
-      train(x, labels)
-      return { support.reachableObjects(), oa.memory().live }
-    end
-    local before = held()
-    collectgarbage "stop" -- so that nothing is tried again
-    local count, left = 0, 0
-    while left == 0 do
-      count = count + 1
-      local step = oa.capture(train)
-      native.failAllocation(count)
-      local ok, message = pcall(oa.scope, function()
-        step(x, labels)
-        support.inSlices(step, nil, x, labels)
-      end)
-      left = native.failAllocation(0)
-      assert(ok or message:find "out of memory", message)
-    end
-    collectgarbage "restart"
-    assert.is_true(count > 100)
-    assert.same(before, held())
   end)
 end)
 

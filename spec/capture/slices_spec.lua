@@ -44,6 +44,14 @@ support.onEveryDevice("a step in slices", function()
     assert.error_matches(function() step:resume(0) end, "written between two slices")
   end)
 
+  it("refuses a write into one element that a gradient depends on", function()
+    local w, x = support.leaf { 1, 2 }, oa.ones { 1 }
+    local step = oa.capture(function(factor) (w * factor):sum():backward() end)
+    assert.error_matches(function()
+      support.inSlices(step, function() x:fillInPlace(2) end, x)
+    end, "written between two slices")
+  end)
+
   it("refuses to lose a gradient that was made or dropped between slices", function()
     local w = support.leaf { 1, 2 }
     local function accumulate() (w * w):sum():backward() end

@@ -1,4 +1,5 @@
 -- Helpers for the specs of oa.capture.
+local assert = require "luassert"
 local oa = require "oa"
 
 local support = setmetatable({}, { __index = require "spec.matrix.support" })
@@ -10,6 +11,13 @@ function support.counted(fn)
     runs = runs + 1
     return fn(...)
   end), function() return runs end
+end
+
+function support.unchanged(fn) return fn end
+
+---Runs `scenario(wrap)` as it is and captured, which must give the very same values.
+function support.assertAsEager(scenario)
+  assert.same(scenario(support.unchanged), scenario(oa.capture))
 end
 
 ---Calls the step in the thinnest slices. Returns their number, and the results.

@@ -2,6 +2,7 @@
 local oa = require "oa"
 local support = require "spec.capture.support"
 local freeze = require("spec.nn.support").freeze
+local assertAsEager, unchanged = support.assertAsEager, support.unchanged
 local nn, optim, models = oa.nn, oa.optim, oa.models
 
 local CLASSES, IMAGES = 7, { 4, 1, 8, 8 }
@@ -23,13 +24,6 @@ local MODELS = {
   CNN = { { size = 8, classes = CLASSES, widths = { 3, 4 }, hidden = { 9 }, batchNorm = true }, imageLoss },
   VQVAE = { { hidden = 4, codes = 5, width = 3 }, function(model) return (model:loss(oa.rand(IMAGES))) end },
 }
-
-local function unchanged(fn) return fn end
-
----Runs `scenario(wrap)` as it is and captured, which must give the very same values.
-local function assertAsEager(scenario)
-  assert.same(scenario(unchanged), scenario(oa.capture))
-end
 
 support.onEveryDevice("captured training", function()
   for name, case in pairs(MODELS) do

@@ -51,6 +51,11 @@ function Builder:define(lines, name, code)
   return true
 end
 
+---Adds code that gives no value to the lines, if it works.
+function Builder:perform(lines, code)
+  if pcall(evaluate, code, self.values) then lines[#lines + 1] = "do " .. code .. " end" end
+end
+
 ---A view, at an offset that depends on `call`, into new data.
 function Builder:addInput(lines, name, sizes)
   local dtype = oneOf(self.kind.dtypes)
@@ -59,6 +64,14 @@ function Builder:addInput(lines, name, sizes)
     for position = 2, random(2, 4) do shape[position] = oneOf(sizes) end
   until self:define(lines, name, ("%s:cast '%s'[call %% 2]"):format(self.kind.data:format(list(shape)), dtype))
   for _ = 1, random(0, 2) do self:define(lines, name, oneOf(statements.views)(self:variable(name))) end
+  self.names[#self.names + 1] = name
+end
+
+---An input with the layout of the one that `recipe` makes, `a`.
+function Builder:addTwin(lines, name, recipe)
+  for _, line in ipairs(recipe) do
+    self:define(lines, name, (line:match "= (.*)":gsub("^a:", name .. ":")))
+  end
   self.names[#self.names + 1] = name
 end
 
@@ -72,8 +85,7 @@ function Builder:addStatement(lines, makers)
     if self:define(lines, name, code) then names[#names + 1] = name end
     return
   end
-  local code = oneOf(statements.effects)(self:variable(oneOf(names)), pick)
-  if pcall(evaluate, code, self.values) then lines[#lines + 1] = "do " .. code .. " end" end
+  self:perform(lines, oneOf(statements.effects)(self:variable(oneOf(names)), pick))
 end
 
 ---A program has `state`, which is made once, `arguments`, which are made for each call, and `step`: all Lua code.
@@ -84,12 +96,23 @@ function program.build(seed, kindName)
   local builder = setmetatable({ kind = kind, names = {}, values = { oa = oa, call = 0 } }, Builder)
   local sizes = { oneOf(SIZES), oneOf(SIZES), oneOf(SIZES) } -- few, so that shapes often match
   local state, arguments, body = {}, {}, {}
-  for _, name in ipairs { "a", "b" } do builder:addInput(arguments, name, sizes) end
-  for _, name in ipairs { "s", "w", "u" } do builder:addInput(state, name, sizes) end
+  builder:addInput(arguments, "a", sizes)
+  local sharing = random(3) == 1
+  if not sharing then
+    builder:addInput(arguments, "b", sizes)
+    builder:addInput(state, "s", sizes)
+  else -- Later calls have the same layouts, but one matrix under two names.
+    local recipe = joined(arguments)
+    builder:addTwin(arguments, "b", recipe)
+    builder:addTwin(state, "s", recipe)
+    arguments[#arguments + 1] = "b = call == 3 and a or call == 4 and s or b"
+  end
+  for _, name in ipairs { "w", "u" } do builder:addInput(state, name, sizes) end
   for _, name in ipairs { "w", "u" } do builder:define(state, name, name .. ":detach():requiresGrad(true)") end
   local makers = joined(statements.views, statements.linear, kind[1], kind[2] or kind[1])
   local length = random(4, 20)
   while #body < length do builder:addStatement(body, makers) end
+  if sharing and random(2) == 1 then builder:perform(body, statements.hazard()) end
   local results = { builder.names[#builder.names], oneOf(builder.names), oneOf(builder.names) }
   local step = ("function step(a, b)\n  %s\n  return %s\nend"):format(
     table.concat(body, "\n  "):gsub("v%d+ = ", "local %0"), table.concat(results, ", "))
@@ -108,6 +131,13 @@ local function snapshot(name, m)
   return { name = name, layout = m:dtype() .. list(m:shape()), elements = elements }
 end
 
+---The results of a call, or none if it refuses to use a saved value that was overwritten.
+local function resultsOf(step, ...)
+  local outcome = { pcall(step, ...) }
+  assert(outcome[1] or outcome[2]:find "overwritten", outcome[2])
+  return outcome[1] and { table.unpack(outcome, 2) } or {}
+end
+
 ---Calls `wrap(step)` several times on the current device, and lists all that can be seen of it. Results are read again
 ---at the end, as a later call must leave them alone.
 function program.run(built, wrap)
@@ -118,9 +148,10 @@ function program.run(built, wrap)
   for call = 1, CALLS do
     variables.call = call
     evaluate(built.arguments, variables)
-    for position, result in ipairs { step(variables.a, variables.b) } do
-      results[#results + 1] = result
-      seen[#seen + 1] = snapshot(("result %d of call %d"):format(position, call), result)
+    local given = resultsOf(step, variables.a, variables.b)
+    for position = 1, 3 do
+      results[#results + 1] = given[position]
+      seen[#seen + 1] = snapshot(("result %d of call %d"):format(position, call), given[position])
     end
     for _, name in ipairs { "a", "b", "s", "w", "u", "w:grad()", "u:grad()" } do
       seen[#seen + 1] = snapshot(("%s after call %d"):format(name, call), evaluate("return " .. name, variables))

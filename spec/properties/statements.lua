@@ -166,4 +166,11 @@ statements.effects = {
   function(x) return ("(%s * %s):sum():backward()"):format(x.name, like(x, wholeNumbers(x.shape))) end,
 }
 
+---Saves one input for a gradient and writes into another, which is an error in a call where they are the same.
+function statements.hazard()
+  local saved, written = table.unpack(shuffled { "a", "b", "s" })
+  return ("local loss = (%s * w:sum():cast(a:dtype())):sum() %s loss:backward()"):format(
+    saved, write({ name = written }, "addScalarInPlace", 1))
+end
+
 return statements

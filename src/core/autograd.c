@@ -63,7 +63,9 @@ oa_matrix *oa_record(oa_context *ctx, oa_gradient_rule *rule, oa_matrices output
   }
   for (int i = 0; i < saved.count; i++) {
     node->saved[i] = oa_retain(oa_alias(ctx, saved.items[i]));
-    if (node->saved[i]) node->saved_versions[i] = node->saved[i]->storage->version;
+    if (!node->saved[i]) continue;
+    node->saved_versions[i] = oa_version_of(node->saved[i]->storage);
+    if (ctx->recorder) oa_note_saved(ctx, node->saved[i]);
   }
   oa_attach(outputs.items[0], node, 0);
   for (int i = 1; i < outputs.count; i++) {
@@ -88,7 +90,7 @@ oa_node *oa_new_spent_graph(oa_context *ctx) {
 }
 
 void oa_require_gradient(oa_context *ctx, oa_matrix *m, bool required) {
-  if (required == (m->node != NULL)) return;
+  if (required == (m->node != NULL) || !oa_expect_no_argument(ctx, m)) return;
   oa_outdate_recordings_of(ctx, m);
   if (!required) {
     oa_node_release(ctx, m->node);
@@ -116,6 +118,7 @@ void oa_drop_gradient(oa_context *ctx, oa_matrix *m) {
   if (ctx->recorder) oa_note_dependence(ctx, m);
   if (!is_leaf(m)) return;
   if (ctx->recorder) oa_note_gradient(ctx, m->node, true);
+  if (oa_failed(ctx)) return;
   oa_release(ctx, m->node->gradients[0]);
   m->node->gradients[0] = NULL;
 }
@@ -169,8 +172,7 @@ bool oa_begin_write(oa_context *ctx, oa_matrix *target, oa_matrices sources) {
     if (!mark) return false;
     mark->written = true;
   }
-  target->storage->version++;
-  if (ctx->recorder) oa_note_write(ctx, target->storage);
+  if (oa_elements(target) > 0) oa_count_write(target->storage);
   ctx->write_count++;
   ctx->frame.writing = true;
   return true;

@@ -15,6 +15,7 @@ typedef struct {
   uint64_t evaluating;        // a hash of the modules that are in evaluation mode
   unsigned handles_made;      // wraps around
   bool ran_out;               // whether the last error that was raised is a lack of memory
+  bool was_collecting;        // whether Lua's collector was running when the newest recording began
   lua_State *differentiating; // the coroutine whose backward pass is innermost
   lua_State *idle;            // a coroutine that never runs, and so may be used at any time
   const lua_State *main;      // NULL until `main_thread` is known
@@ -24,6 +25,7 @@ typedef struct {
 // The modes and open scopes of one coroutine.
 struct oa_lua_thread {
   bool recording, detecting;
+  bool finalized; // a finalizer may still resume the coroutine, whose scopes then hold nothing
   int depth;
   oa_lua_handle *scoped; // handles that the open scopes will release, innermost first
 };
@@ -59,6 +61,8 @@ void oa_lua_set_plain_functions(lua_State *L, const luaL_Reg *functions);
 
 // Runs the collector if matrices have grown enough, then opens a frame in the running coroutine's modes.
 oa_frame oa_lua_enter(lua_State *L, const char *op);
+// Keeps what a finalizer does during a recording from being replayed. `oa_lua_enter` calls it.
+void oa_lua_note_caller(lua_State *L);
 // False while the host has stopped the collector, and inside a finalizer.
 static inline bool oa_lua_can_collect(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING) == 1; }
 // Collects garbage if it can, and says whether it did.

@@ -110,7 +110,7 @@ static lua_Integer find_spent(lua_State *L, int list, int first, int last) {
 static void end_recording(lua_State *L, entry *e, oa_recording_trace earlier) {
   oa_context *ctx = oa_lua_context(L);
   oa_frame enclosing = oa_enter(ctx, "capture");
-  oa_recording_rewind_gradients(ctx);
+  oa_recording_rewind(ctx);
   if (!oa_failed(ctx) && oa_recording_is_repeatable(ctx, ctx->recorder)) oa_lua_collect(L);
   e->trace = oa_recording_end(ctx, earlier);
   oa_leave(ctx, enclosing);
@@ -130,6 +130,7 @@ static int record(lua_State *L) {
   if (OA_CHECK(ctx, !ctx->recorder, "a recording is already being made")) e->recording = oa_recording_begin(ctx);
   oa_leave(ctx, enclosing);
   oa_lua_check(L);
+  oa_lua_state_of(L)->was_collecting = oa_lua_can_collect(L);
   for (int i = 0; i < e->signature.matrix_count; i++) oa_retain(e->signature.matrices[i]);
   lua_pushvalue(L, 2);
   lua_pushvalue(L, last + 1);
@@ -177,7 +178,8 @@ static int push_results(lua_State *L, entry *e) {
   luaL_checkstack(L, count + LUA_MINSTACK, "capture: too many results");
   for (int i = 0; i < count; i++) {
     oa_lua_handle *handle = oa_lua_new_handle(L);
-    oa_matrix *result = oa_replay_take_result(e->recording, i);
+    oa_matrix *result = e->recording ? oa_replay_take_result(e->recording, i) : NULL;
+    if (!result) oa_lua_raise(L, "capture: a finalizer called the step while it was returning its results");
     oa_lua_fill_handle(L, handle, result);
     oa_release(ctx, result);
   }

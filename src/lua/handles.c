@@ -23,7 +23,7 @@ oa_lua_handle *oa_lua_new_handle(lua_State *L) {
 }
 
 static void enter_scope(oa_lua_handle *handle, oa_lua_thread *thread) {
-  if (!thread || thread->depth == 0) return;
+  if (!thread || thread->depth == 0 || thread->finalized) return;
   handle->owner = thread;
   handle->depth = thread->depth;
   handle->next = thread->scoped;

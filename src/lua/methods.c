@@ -1,4 +1,5 @@
 // The methods of a matrix that are not ops.
+#include "core/capture/capture.h"
 #include "core/ops/ops.h"
 #include "lua/binding.h"
 
@@ -72,13 +73,17 @@ static int release(lua_State *L) {
 }
 
 static int zero_grad(lua_State *L) {
-  oa_drop_gradient(oa_lua_context(L), oa_lua_check_self(L, "zeroGrad"));
+  oa_matrix *m = oa_lua_check_self(L, "zeroGrad");
+  oa_lua_note_caller(L);
+  oa_drop_gradient(oa_lua_context(L), m);
+  oa_lua_check(L);
   return 0;
 }
 
 static int to(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
   oa_matrix *m = oa_lua_check_self(L, "to");
+  oa_expect_computed(ctx, m);
   oa_device *target = oa_lua_check_device(L, 2);
   oa_lua_push_value(L, m->quantization ? oa_quantized_to_device(ctx, m, target) : oa_of(oa_to_device(ctx, m, target)));
   return 1;
@@ -89,6 +94,7 @@ static int requires_grad(lua_State *L) {
   oa_matrix *m = oa_lua_check_matrix(L, 1);
   oa_value flag = oa_lua_to_value(L, 2);
   if (flag.type == OA_NIL) {
+    if (ctx->recorder) oa_note_dependence(ctx, m);
     lua_pushboolean(L, m->node != NULL);
     return 1;
   }

@@ -28,6 +28,7 @@ static void set_metamethod(lua_State *L, const char *type, const char *event, lu
 // A coroutine that is dropped inside a scope leaves its matrices to the collector.
 static int abandon_scopes(lua_State *L) {
   oa_lua_thread *thread = lua_touserdata(L, 1);
+  thread->finalized = true;
   while (thread->scoped) oa_lua_keep_handle(thread->scoped);
   return 0;
 }

@@ -16,7 +16,7 @@ static oa_value run_op(lua_State *L, oa_context *ctx, const oa_op *op, int count
 static oa_matrix *f32_operand(lua_State *L, int index) {
   const oa_lua_handle *handle = oa_lua_to_handle(L, index);
   oa_matrix *m = handle ? handle->matrix : NULL;
-  return m && m->dtype == OA_F32 && !m->quantization ? m : NULL;
+  return m && m->dtype == OA_F32 && !m->quantization && !m->storage->unfinished ? m : NULL;
 }
 
 // Two f32 matrices on one device pass all of the row's checks, which take a fifth of a small sum's time.

@@ -122,7 +122,7 @@ static int move_to(lua_State *L) {
   oa_matrix *moved = oa_to_device(ctx, m, device),
             *moved_gradient = gradient ? oa_to_device(ctx, gradient, device) : NULL;
   oa_lua_check(L);
-  if (m->storage->pins > 0) m->storage->version++; // a step in slices must not go on with what is left behind
+  if (m->storage->pins > 0) oa_count_write(m->storage); // a step in slices must not go on with what is left behind
   swap_views(m, moved);
   if (gradient) swap_views(gradient, moved_gradient);
   return 0;
@@ -156,6 +156,7 @@ static int is_matrix(lua_State *L) {
 // Unlike m:grad(), this makes no handle.
 static int has_gradient(lua_State *L) {
   lua_pushboolean(L, oa_gradient_of(oa_lua_check_self(L, "hasGradient")) != NULL);
+  oa_lua_check(L);
   return 1;
 }
 

@@ -32,7 +32,8 @@ static void add_tagged(walk *w, int tag, int64_t word) { add_bytes(w, (int64_t[]
 static void add_matrix(walk *w, oa_matrix *m) {
   int graph = !m->node ? 0 : m->node->rule ? 1 : 2;
   add_tagged(w, MATRIX_TAG, (intptr_t)oa_device_of(m));
-  add_bytes(w, (int[]){m->dtype, m->quantization, graph, m->shape.rank}, sizeof(int[4]));
+  bool borrowed = m->storage->original->give_back != NULL; // and so may overlap any other
+  add_bytes(w, (int[]){m->dtype, m->quantization, graph, borrowed, m->shape.rank}, sizeof(int[5]));
   add_bytes(w, m->shape.size, (size_t)m->shape.rank * sizeof *m->shape.size);
   add_bytes(w, m->stride, (size_t)m->shape.rank * sizeof *m->stride);
   w->differs = w->differs || (w->purpose != MEASURING && w->matrix_count == w->signature->matrix_count);

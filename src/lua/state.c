@@ -1,4 +1,5 @@
 // The binding's state, its errors, and the frames in which its functions run.
+#include "core/capture/capture.h"
 #include "core/device.h"
 #include "lua/binding.h"
 
@@ -94,9 +95,15 @@ static oa_lua_state *open_state(lua_State *L) {
   __builtin_unreachable();
 }
 
+void oa_lua_note_caller(lua_State *L) {
+  const oa_lua_state *state = oa_lua_state_of(L);
+  if (state->ctx->recorder && state->was_collecting && !oa_lua_can_collect(L)) oa_forbid_repeat(state->ctx);
+}
+
 oa_frame oa_lua_enter(lua_State *L, const char *op) {
   oa_lua_state *state = open_state(L);
   if (oa_live_bytes(state->ctx) > state->collect_at) oa_lua_collect(L);
+  if (state->ctx->recorder) oa_lua_note_caller(L);
   const oa_lua_thread *thread = oa_lua_find_thread(L);
   oa_frame enclosing = oa_enter(state->ctx, op);
   state->ctx->frame.recording = !thread || thread->recording;

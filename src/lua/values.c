@@ -1,4 +1,5 @@
 // Lua values to the core's values, and back.
+#include "core/capture/capture.h"
 #include "lua/binding.h"
 
 enum { MOST_ITEMS = 1 << 30 };
@@ -59,6 +60,7 @@ static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth, tab
   int type = lua_type(L, index);
   const oa_lua_handle *handle = type == LUA_TUSERDATA ? oa_lua_to_handle(L, index) : NULL;
   if (handle && handle->matrix) {
+    if (!oa_expect_computed(ctx, handle->matrix)) return oa_nil();
     return (oa_value){.type = handle->matrix->quantization ? OA_QUANTIZED : OA_MATRIX, .matrix = handle->matrix};
   }
   if (handle) {

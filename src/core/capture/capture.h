@@ -20,7 +20,7 @@ oa_matrix *oa_recording_add_argument(oa_context *ctx, oa_matrix *argument);
 void oa_recording_add_result(oa_context *ctx, const oa_matrix *result);
 // Notes the gradients that the leaves end with, and puts back those they began with. The caller should then let go of
 // all that the call made: whatever is still held when the recording ends counts as having survived it.
-void oa_recording_rewind_gradients(oa_context *ctx);
+void oa_recording_rewind(oa_context *ctx);
 // `earlier` is what the last recording of the same call returned here.
 oa_recording_trace oa_recording_end(oa_context *ctx, oa_recording_trace earlier);
 void oa_recording_free(oa_context *ctx, oa_recording *recording);
@@ -31,8 +31,8 @@ bool oa_recording_is_repeatable(const oa_context *ctx, const oa_recording *recor
 
 // Replaying. The arguments have the layout of the recorded ones.
 
-// Whether the leaves have gradients where they had them then.
-bool oa_replay_fits(const oa_recording *recording, oa_matrix *const *arguments);
+// Whether the leaves have gradients where they had them then, and what the call writes is shared as it was then.
+bool oa_replay_fits(oa_recording *recording, oa_matrix *const *arguments);
 // Takes the memory, or fails having changed nothing that the replay would not.
 void oa_replay_begin(oa_context *ctx, oa_recording *recording, oa_matrix *const *arguments);
 void oa_replay_run(oa_context *ctx, oa_recording *recording);
@@ -56,8 +56,8 @@ void oa_note_launch(oa_context *ctx, const oa_launch *launch);
 void oa_note_upload(oa_context *ctx, const oa_matrix *out, const void *elements);
 void oa_note_seed(oa_context *ctx, oa_matrix *out, oa_generator generator);
 void oa_note_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *dense_source);
-// Counts a write into `storage` for the other names under which the call knows the same memory.
-void oa_note_write(oa_context *ctx, const oa_storage *storage);
+// `m` is kept for a gradient.
+void oa_note_saved(oa_context *ctx, const oa_matrix *m);
 // What the call does depends on whether `m` needs a gradient, though no launch may use it.
 void oa_note_dependence(oa_context *ctx, const oa_matrix *m);
 // A leaf's gradient is about to be read or added to, or else dropped.
@@ -69,5 +69,14 @@ void oa_forbid_repeat(oa_context *ctx);
 void oa_outdate_recordings_of(oa_context *ctx, const oa_matrix *m);
 // Must precede every use of a matrix's elements by the host, as they are not yet computed while recording.
 bool oa_expect_not_recording(oa_context *ctx);
+// Must precede a change in whether `m` needs a gradient, which would not pass from a stand-in to the caller's matrix.
+bool oa_expect_no_argument(oa_context *ctx, const oa_matrix *m);
+
+// Must precede every use of a script's matrix, which a recorded call may have stored before its first replay.
+static inline bool oa_expect_computed(oa_context *ctx, const oa_matrix *m) {
+  return OA_CHECK(ctx, !m->storage->unfinished,
+                  "a matrix was made by a captured step that failed or has not finished, and holds no values; finish "
+                  "the step, or make the matrix anew");
+}
 
 #endif

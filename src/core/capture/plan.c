@@ -8,9 +8,9 @@ static void link_view(oa_recording *recording, oa_slot_view *view) {
 
 void oa_link_steps(oa_recording *recording) {
   oa_slot *slots = recording->slots.items;
-  for (int i = 0; i < recording->slots.count; i++) {
-    slots[i].first_use = slots[i].last_use = -1;
-    slots[i].writes = 0;
+  OA_EACH(slot, recording->slots) {
+    slot->first_use = slot->last_use = slot->made_by = -1;
+    slot->writes = 0;
   }
   for (int index = 0; index < recording->steps.count; index++) {
     oa_step *step = recording->steps.items[index];
@@ -20,7 +20,9 @@ void oa_link_steps(oa_recording *recording) {
       oa_slot *slot = &slots[step->operands[i].slot];
       if (slot->first_use < 0) slot->first_use = index;
       slot->last_use = index;
-      slot->writes += i < step->launch.outputs.count;
+      if (i >= step->launch.outputs.count) continue;
+      slot->writes++;
+      if (!step->writing) slot->made_by = index;
     }
   }
 }
@@ -134,7 +136,7 @@ static oa_slot *temporary_of(const oa_recording *recording, const oa_slot_view *
 static void assign_buffers(oa_context *ctx, oa_recording *recording) {
   buffer_stack spare = {oa_scratch(ctx, (size_t)recording->slots.count, sizeof(int)), 0};
   bool *holds_buffer = oa_scratch(ctx, (size_t)recording->slots.count, sizeof(bool));
-  for (int i = 0; i < recording->slots.count; i++) recording->slots.items[i].buffer = -1;
+  OA_EACH(slot, recording->slots) slot->buffer = -1;
   for (int index = 0; index < recording->steps.count && !oa_failed(ctx); index++) {
     const oa_step *step = recording->steps.items[index];
     for (int i = 0; i < step->operand_count; i++) {

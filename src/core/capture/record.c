@@ -31,18 +31,15 @@ void oa_slot_pin(oa_slot *slot, oa_storage *storage) {
   storage->pins++;
 }
 
-static void unpin(oa_storage *storage) {
-  storage->pins--;
-  oa_storage_release(storage);
-}
-
 static oa_slot *add_slot(oa_context *ctx, oa_storage *storage, oa_role role) {
   oa_recording *recording = ctx->recorder;
-  if (!OA_MAKE_ROOM(ctx, recording->slots)) return NULL;
+  if (!OA_MAKE_ROOM(ctx, recording->slots) || !OA_MAKE_ROOM(ctx, recording->outside)) return NULL;
+  if (role != OA_TEMPORARY) recording->outside.items[recording->outside.count++] = recording->slots.count;
   oa_slot *slot = &recording->slots.items[recording->slots.count++];
   *slot = (oa_slot){.proxy = {.device = storage->device, .capacity = storage->capacity, .references = 1},
                     .role = role,
-                    .storage = storage};
+                    .storage = storage,
+                    .original = storage->original};
   if (role == OA_LASTING) oa_slot_pin(slot, storage);
   storage->slot = recording->slots.count;
   return slot;
@@ -69,6 +66,7 @@ static void upload_host_filled(oa_context *ctx, oa_storage *storage) {
   slot_of(storage)->host_filled = 0;
   oa_matrix whole = {.storage = storage, .dtype = OA_U8, .shape = OA_SHAPE((int64_t)bytes), .stride = {1}};
   if (bytes > 0) oa_note_upload(ctx, &whole, storage->memory);
+  if (oa_failed(ctx)) slot_of(storage)->host_filled = bytes; // the op may be tried again
 }
 
 static oa_slot_view view_of(oa_context *ctx, const oa_matrix *m) {
@@ -124,42 +122,39 @@ void oa_note_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *de
   }
 }
 
-static void release_original(void *storage) { oa_storage_release(storage); }
-
-oa_matrix *oa_recording_add_argument(oa_context *ctx, oa_matrix *argument) {
-  oa_recording *recording = ctx->recorder;
-  oa_storage *original = argument->storage;
-  oa_matrix *stand_in = oa_alias(ctx, argument);
+// A view of `m` in a new incoming slot, which the caller must bind to an argument or a gradient.
+static oa_matrix *new_stand_in(oa_context *ctx, const oa_matrix *m) {
+  oa_matrix *stand_in = oa_alias(ctx, m);
   if (!stand_in) return NULL;
-  stand_in->storage = oa_storage_borrow(ctx, original->memory, original->capacity, release_original, original);
-  if (!stand_in->storage) return NULL;
-  stand_in->storage->device = original->device;
-  stand_in->quantization = argument->quantization;
-  if (argument->node) oa_attach(stand_in, argument->node, argument->node_output);
-  oa_slot *slot = add_slot(ctx, stand_in->storage, OA_INCOMING);
-  if (!slot || !OA_MAKE_ROOM(ctx, recording->arguments)) return NULL;
-  slot->offset = argument->offset;
-  slot->proxy.survived = original->survived;
-  oa_node *leaf = argument->node && !argument->node->rule ? argument->node : NULL;
-  recording->arguments.items[recording->arguments.count++] = (oa_recorded_argument){recording->slots.count - 1, leaf};
+  stand_in->quantization = m->quantization;
+  stand_in->storage = oa_storage_stand_in(ctx, m->storage);
+  oa_storage_release(m->storage);
+  oa_slot *slot = stand_in->storage ? add_slot(ctx, stand_in->storage, OA_INCOMING) : NULL;
+  if (!slot) return NULL;
+  slot->offset = m->offset;
   return stand_in;
 }
 
-void oa_note_write(oa_context *ctx, const oa_storage *storage) {
-  const oa_recording *recording = ctx->recorder;
-  if (storage->give_back == release_original) {
-    oa_storage *original = storage->lender;
-    original->version++;
-    storage = original;
-  }
-  for (int i = 0; i < recording->arguments.count; i++) {
-    oa_storage *stand_in = recording->slots.items[recording->arguments.items[i].slot].storage;
-    if (stand_in && stand_in->lender == storage) stand_in->version++;
-  }
+oa_matrix *oa_recording_add_argument(oa_context *ctx, oa_matrix *argument) {
+  oa_recording *recording = ctx->recorder;
+  if (!oa_expect_computed(ctx, argument) || !OA_MAKE_ROOM(ctx, recording->arguments)) return NULL;
+  oa_matrix *stand_in = oa_retain(new_stand_in(ctx, argument));
+  if (!stand_in) return NULL;
+  if (argument->node) oa_attach(stand_in, argument->node, argument->node_output);
+  slot_of(stand_in->storage)->proxy.survived = argument->storage->survived;
+  oa_node *leaf = argument->node && !argument->node->rule ? argument->node : NULL;
+  recording->arguments.items[recording->arguments.count++] =
+      (oa_recorded_argument){stand_in->storage->slot - 1, stand_in, leaf};
+  return stand_in;
 }
 
 void oa_note_dependence(oa_context *ctx, const oa_matrix *m) {
   if (!m->storage->slot) add_slot(ctx, m->storage, OA_LASTING);
+}
+
+void oa_note_saved(oa_context *ctx, const oa_matrix *m) {
+  oa_note_dependence(ctx, m);
+  if (m->storage->slot) slot_of(m->storage)->saved = true;
 }
 
 static oa_slot_view outgoing_view(oa_context *ctx, const oa_matrix *m) {
@@ -177,38 +172,41 @@ void oa_recording_add_result(oa_context *ctx, const oa_matrix *result) {
   recording->results.items[recording->results.count++] = (oa_recorded_result){view, result->node != NULL, NULL};
 }
 
-// A gradient that was reached earlier through a handle has a lasting slot by now.
-static int incoming_slot(oa_context *ctx, const oa_matrix *gradient) {
-  oa_storage *storage = gradient->storage;
-  if (!storage->slot && !add_slot(ctx, storage, OA_INCOMING)) return -1;
-  oa_slot *slot = slot_of(storage);
-  if (slot->role == OA_LASTING) unpin(storage);
-  slot->role = OA_INCOMING;
-  slot->offset = gradient->offset;
-  return storage->slot - 1;
-}
-
+// The gradient gets a stand-in, as an argument does: a handle that was taken before the call keeps its own elements.
 void oa_note_gradient(oa_context *ctx, oa_node *leaf, bool dropping) {
   oa_recording *recording = ctx->recorder;
-  if (leaf->recording == recording->serial || !OA_MAKE_ROOM(ctx, recording->leaves)) return;
-  oa_matrix *entry = dropping ? NULL : leaf->gradients[0];
-  int slot = entry ? incoming_slot(ctx, entry) : -1;
-  if (entry && slot < 0) return;
+  if (!OA_CHECK(ctx, !recording->rewound, "a finalizer cannot use a gradient while oa.capture makes a recording") ||
+      leaf->recording == recording->serial || !OA_MAKE_ROOM(ctx, recording->leaves)) {
+    return;
+  }
+  oa_leaf_use use = {.leaf = leaf, .drops = dropping, .entry_slot = -1, .exit.slot = -1};
+  if (!dropping && leaf->gradients[0]) {
+    oa_frame enclosing = ctx->frame;
+    oa_matrix *stand_in = oa_retain(new_stand_in(ctx, leaf->gradients[0]));
+    oa_leave(ctx, enclosing);
+    if (!stand_in) return;
+    use.entry = leaf->gradients[0];
+    use.entry_slot = stand_in->storage->slot - 1;
+    leaf->gradients[0] = stand_in;
+  }
   leaf->recording = recording->serial;
   leaf->references++;
-  recording->leaves.items[recording->leaves.count++] =
-      (oa_leaf_use){.leaf = leaf, .drops = dropping, .entry_slot = slot, .entry = oa_retain(entry), .exit.slot = -1};
+  recording->leaves.items[recording->leaves.count++] = use;
 }
 
-void oa_recording_rewind_gradients(oa_context *ctx) {
+void oa_recording_rewind(oa_context *ctx) {
   oa_recording *recording = ctx->recorder;
-  for (oa_leaf_use *use = recording->leaves.items; use < recording->leaves.items + recording->leaves.count; use++) {
+  recording->rewound = true;
+  OA_EACH(argument, recording->arguments) {
+    oa_release(ctx, argument->stand_in);
+    argument->stand_in = NULL;
+  }
+  OA_EACH(use, recording->leaves) {
     oa_matrix *exit = use->leaf->gradients[0];
-    use->changes = exit != use->entry;
+    use->changes = exit && use->entry ? exit->storage->original != use->entry->storage->original : exit != use->entry;
     if (use->changes) use->exit = outgoing_view(ctx, exit);
     oa_release(ctx, exit);
     use->leaf->gradients[0] = use->entry;
-    if (use->entry) oa_note_released_storage(use->entry->storage); // it is no survivor
     use->entry = NULL;
   }
 }
@@ -216,8 +214,7 @@ void oa_recording_rewind_gradients(oa_context *ctx) {
 // Lets go of the storages that were only watched, and says whether the caller still holds any.
 static bool collect_survivors(oa_context *ctx, oa_recording *recording) {
   bool any = false;
-  for (int i = 0; i < recording->slots.count; i++) {
-    oa_slot *slot = &recording->slots.items[i];
+  OA_EACH(slot, recording->slots) {
     oa_storage *storage = slot->storage;
     if (!storage) continue;
     storage->slot = 0;
@@ -235,8 +232,7 @@ static bool collect_survivors(oa_context *ctx, oa_recording *recording) {
 }
 
 static bool uses_survivor_since(const oa_recording *recording, uint64_t serial) {
-  for (int i = 0; i < recording->slots.count; i++) {
-    const oa_slot *slot = &recording->slots.items[i];
+  OA_EACH(slot, recording->slots) {
     if ((slot->role == OA_LASTING ? slot->storage : &slot->proxy)->survived >= serial) return true;
   }
   return false;
@@ -244,11 +240,17 @@ static bool uses_survivor_since(const oa_recording *recording, uint64_t serial) 
 
 static uint64_t hash_state(const oa_recording *recording) {
   uint64_t hash = 0;
-  for (int i = 0; i < recording->slots.count; i++) {
-    const oa_slot *slot = &recording->slots.items[i];
+  OA_EACH(slot, recording->slots) {
     if (slot->role == OA_LASTING) hash = (hash ^ hash >> 32 ^ (uintptr_t)slot->storage) * UINT64_C(0x9E3779B97F4A7C15);
   }
   return hash;
+}
+
+static bool uses_gradient_of(const oa_recording *recording, const oa_node *leaf) {
+  OA_EACH(use, recording->leaves) {
+    if (use->leaf == leaf) return true;
+  }
+  return false;
 }
 
 // A matrix that outlives the call is either state that it has just made, and that the next call will use, or a mere
@@ -261,13 +263,8 @@ oa_recording_trace oa_recording_end(oa_context *ctx, oa_recording_trace earlier)
   bool as_before =
       earlier.serial > 0 && earlier.state == trace.state && !uses_survivor_since(recording, earlier.serial);
   if (leaves_matrices && !as_before) recording->repeatable = false;
-  for (int i = 0; i < recording->arguments.count; i++) {
-    oa_recorded_argument *argument = &recording->arguments.items[i];
-    bool used = false;
-    for (int j = 0; argument->leaf && j < recording->leaves.count; j++) {
-      used = used || recording->leaves.items[j].leaf == argument->leaf;
-    }
-    if (!used) argument->leaf = NULL;
+  OA_EACH(argument, recording->arguments) {
+    if (argument->leaf && !uses_gradient_of(recording, argument->leaf)) argument->leaf = NULL;
   }
   recording->first_draw = recording->generator.count;
   recording->draws = ctx->generator.count - recording->first_draw;
@@ -282,16 +279,17 @@ oa_recording_trace oa_recording_end(oa_context *ctx, oa_recording_trace earlier)
 void oa_recording_free(oa_context *ctx, oa_recording *recording) {
   if (!recording) return;
   oa_slice_free(ctx, recording->slice);
-  for (int i = 0; i < recording->slots.count; i++) {
-    if (recording->slots.items[i].role == OA_LASTING) unpin(recording->slots.items[i].storage);
+  OA_EACH(slot, recording->slots) {
+    if (slot->role != OA_LASTING) continue;
+    slot->storage->pins--;
+    oa_storage_release(slot->storage);
   }
-  for (int i = 0; i < recording->steps.count; i++) {
-    oa_return_memory(ctx, recording->steps.items[i], recording->steps.items[i]->bytes);
-  }
-  for (int i = 0; i < recording->leaves.count; i++) oa_node_release(ctx, recording->leaves.items[i].leaf);
-  for (int i = 0; i < recording->results.count; i++) oa_release(ctx, recording->results.items[i].pending);
+  OA_EACH(step, recording->steps) oa_return_memory(ctx, *step, (*step)->bytes);
+  OA_EACH(use, recording->leaves) oa_node_release(ctx, use->leaf);
+  OA_EACH(result, recording->results) oa_release(ctx, result->pending);
   if (recording->spent_graph) oa_node_release(ctx, recording->spent_graph);
   FREE_LIST(recording->slots);
+  FREE_LIST(recording->outside);
   FREE_LIST(recording->steps);
   FREE_LIST(recording->leaves);
   FREE_LIST(recording->arguments);
@@ -320,4 +318,14 @@ bool oa_expect_not_recording(oa_context *ctx) {
   return OA_CHECK(ctx, !ctx->recorder,
                   "a matrix cannot be read inside oa.capture, as a replay would not read it again; return it, and read "
                   "the result");
+}
+
+bool oa_expect_no_argument(oa_context *ctx, const oa_matrix *m) {
+  if (!ctx->recorder) return true;
+  OA_EACH(argument, ctx->recorder->arguments) {
+    if (argument->stand_in != m) continue;
+    oa_fail(ctx, "it cannot change an argument of a captured step; call it before the step, or inside on x:detach()");
+    return false;
+  }
+  return true;
 }

@@ -23,6 +23,10 @@ typedef struct {
   size_t host_filled;      // bytes that the host put there and that no step uploads yet
   int first_use, last_use; // steps; -1 if there are none
   int writes;              // by steps
+  int made_by;             // the last step that writes it other than in place, or -1
+  bool saved;              // for a gradient
+  oa_storage *original;    // of a lasting storage, or of an incoming one in the call that was last matched
+  int writer;              // the number, from 1, of the first slot that wrote that original when recorded, or 0
   int buffer;              // of a temporary
   int64_t offset, shift;   // of an incoming matrix, and its change since the last replay
   uint64_t version;        // of the storage when the replay began
@@ -50,7 +54,7 @@ typedef struct {
   oa_node *leaf;
   bool drops;         // before any other use, so that it does not matter whether there was one
   int entry_slot;     // or -1 for none
-  oa_matrix *entry;   // while recording
+  oa_matrix *entry;   // while recording, when the leaf holds a stand-in for it
   bool changes;       // whether it ends with `exit` instead
   oa_slot_view exit;  // in slot -1 for none
   oa_matrix *pending; // that gradient, during a replay
@@ -58,7 +62,8 @@ typedef struct {
 
 typedef struct {
   int slot;
-  oa_node *leaf; // while recording, its leaf if it is one; afterwards, only if the call uses that leaf's gradient
+  oa_matrix *stand_in; // while recording
+  oa_node *leaf;       // while recording, its leaf if it is one; afterwards, only if the call uses that leaf's gradient
 } oa_recorded_argument;
 
 typedef struct {
@@ -79,12 +84,17 @@ typedef struct {
     int count, capacity;                                                                                               \
   }
 
+#define OA_EACH(item, list)                                                                                            \
+  for (__typeof__ (&*(list).items)(item) = (list).items, end = (item) ? (item) + (list).count : NULL; (item) != end;   \
+       (item)++)
+
 struct oa_recording {
   uint64_t serial, epoch;
-  bool repeatable, replayed;
+  bool repeatable, rewound, replayed;
   oa_generator generator; // before the recorded call; then, before the current replay
   uint64_t first_draw, draws;
   OA_GROWING(oa_slot) slots;
+  OA_GROWING(int) outside; // the slots that are incoming or, constants aside, lasting
   OA_GROWING(oa_step *) steps;
   OA_GROWING(oa_leaf_use) leaves;
   OA_GROWING(oa_recorded_argument) arguments;
@@ -92,7 +102,7 @@ struct oa_recording {
   OA_GROWING(oa_buffer) buffers;
   oa_node *spent_graph; // behind differentiable results, so that a backward pass through them is an error
   int next_step;
-  bool paused;
+  bool finished;
   oa_slice *slice; // made on first use
 };
 
@@ -108,5 +118,8 @@ void oa_slot_pin(oa_slot *slot, oa_storage *storage);
 void oa_link_steps(oa_recording *recording);
 // Fuses steps, uploads the constants once and for all, and gives the temporaries their buffers.
 void oa_plan(oa_context *ctx, oa_recording *recording);
+
+// Notes, for `oa_replay_fits`, which matrices of the recorded call share a storage that it writes.
+void oa_remember_sharing(oa_recording *recording, oa_matrix *const *arguments);
 
 #endif

@@ -2,24 +2,6 @@
 #include "core/capture/recording.h"
 #include "core/kernels/random.h"
 
-#define EACH(item, list)                                                                                               \
-  for (__typeof__ (&*(list).items)(item) = (list).items, end = (item) ? (item) + (list).count : NULL; (item) != end;   \
-       (item)++)
-
-bool oa_replay_fits(const oa_recording *recording, oa_matrix *const *arguments) {
-  for (int i = 0; i < recording->arguments.count; i++) {
-    const oa_node *leaf = recording->arguments.items[i].leaf;
-    if (leaf && arguments[i]->node != leaf) return false;
-  }
-  EACH(use, recording->leaves) {
-    if (use->drops) continue;
-    const oa_matrix *gradient = use->leaf->gradients[0];
-    if ((gradient != NULL) != (use->entry_slot >= 0)) return false;
-    if (gradient && oa_device_of(gradient) != recording->slots.items[use->entry_slot].proxy.device) return false;
-  }
-  return true;
-}
-
 // Says whether the matrix starts elsewhere in its storage than the last one did.
 static bool bind(oa_slot *slot, const oa_matrix *m) {
   slot->storage = m->storage;
@@ -39,14 +21,14 @@ static void bind_incoming(oa_recording *recording, oa_matrix *const *arguments) 
   for (int i = 0; i < recording->arguments.count; i++) {
     shifted |= bind(&slots[recording->arguments.items[i].slot], arguments[i]);
   }
-  EACH(use, recording->leaves) {
+  OA_EACH(use, recording->leaves) {
     if (use->entry_slot >= 0) shifted |= bind(&slots[use->entry_slot], use->leaf->gradients[0]);
   }
   if (!shifted) return;
-  EACH(step, recording->steps) {
+  OA_EACH(step, recording->steps) {
     for (int i = 0; i < (*step)->operand_count; i++) shift_view(recording, &(*step)->operands[i]);
   }
-  EACH(result, recording->results) shift_view(recording, &result->view);
+  OA_EACH(result, recording->results) shift_view(recording, &result->view);
 }
 
 static void set_gradient(oa_context *ctx, oa_node *leaf, oa_matrix *gradient) {
@@ -59,8 +41,8 @@ static oa_storage *new_storage(oa_context *ctx, oa_device *device, size_t bytes)
 }
 
 static void provide_memory(oa_context *ctx, oa_recording *recording) {
-  EACH(buffer, recording->buffers) buffer->storage = new_storage(ctx, buffer->device, buffer->bytes);
-  EACH(slot, recording->slots) {
+  OA_EACH(buffer, recording->buffers) buffer->storage = new_storage(ctx, buffer->device, buffer->bytes);
+  OA_EACH(slot, recording->slots) {
     if (slot->role == OA_OUTGOING) {
       slot->storage = slot->survivor ? slot->survivor : new_storage(ctx, slot->proxy.device, slot->proxy.capacity);
       if (slot->survivor) slot->survivor->references++;
@@ -85,12 +67,12 @@ static void release_memory(oa_context *ctx, oa_recording *recording) {
     oa_storage_release(recording->buffers.items[i].storage);
     recording->buffers.items[i].storage = NULL;
   }
-  EACH(slot, recording->slots) {
+  OA_EACH(slot, recording->slots) {
     if (slot->role == OA_LASTING) continue;
     oa_storage_release(slot->storage);
     slot->storage = NULL;
   }
-  EACH(use, recording->leaves) {
+  OA_EACH(use, recording->leaves) {
     oa_release(ctx, use->pending);
     use->pending = NULL;
   }
@@ -102,34 +84,10 @@ static void drop_results(oa_context *ctx, oa_recording *recording) {
 
 // So that a backward pass notices if it saved what the replay writes.
 static void count_writes(oa_context *ctx, oa_recording *recording) {
-  EACH(slot, recording->slots) {
-    if (slot->storage && slot->writes > 0 && slot->role != OA_OUTGOING) slot->storage->version++;
+  OA_EACH(slot, recording->slots) {
+    if (slot->storage && slot->writes > 0 && slot->role != OA_OUTGOING) oa_count_write(slot->storage);
   }
   ctx->write_count++;
-}
-
-void oa_replay_begin(oa_context *ctx, oa_recording *recording, oa_matrix *const *arguments) {
-  recording->next_step = 0;
-  recording->paused = false;
-  if (oa_failed(ctx)) return;
-  drop_results(ctx, recording);
-  bind_incoming(recording, arguments);
-  EACH(use, recording->leaves) {
-    if (use->drops) set_gradient(ctx, use->leaf, NULL);
-  }
-  provide_memory(ctx, recording);
-  EACH(use, recording->leaves) use->pending = materialize(ctx, recording, &use->exit);
-  EACH(result, recording->results) {
-    result->pending = materialize(ctx, recording, &result->view);
-    if (result->pending && result->differentiable) oa_attach(result->pending, recording->spent_graph, 0);
-  }
-  if (oa_failed(ctx)) {
-    release_memory(ctx, recording);
-    drop_results(ctx, recording);
-  } else if (recording->replayed) {
-    recording->generator = ctx->generator;
-    ctx->generator.count += recording->draws;
-  }
 }
 
 // The first replay takes the very seeds of the recorded call, which may have restarted the generator.
@@ -145,12 +103,12 @@ static void upload_seed(oa_context *ctx, const oa_recording *recording, const oa
   oa_device_of(out)->backend->upload(ctx, out->storage, 0, words, oa_bytes(out));
 }
 
-static void run_step(oa_context *ctx, const oa_recording *recording, const oa_step *step) {
+static void run_step(oa_context *ctx, const oa_recording *recording, const oa_step *step, bool unstoppable) {
   const oa_matrix *out = &step->operands[0].matrix;
   oa_device *device = oa_device_of(out);
   oa_frame enclosing = oa_enter(ctx, step->launch.op);
   ctx->frame.device = device;
-  ctx->frame.writing = step->writing;
+  ctx->frame.writing = step->writing || unstoppable;
   switch (step->kind) {
   case OA_LAUNCH: oa_launch_on(ctx, device, &step->launch); break;
   case OA_UPLOAD: device->backend->upload(ctx, out->storage, 0, step->launch.params.data, oa_bytes(out)); break;
@@ -160,18 +118,76 @@ static void run_step(oa_context *ctx, const oa_recording *recording, const oa_st
   oa_leave(ctx, enclosing);
 }
 
+static bool makes_alone(const oa_step *step, const oa_slot *slot) {
+  for (int i = 1; i < step->operand_count; i++) {
+    if (step->operands[i].slot >= 0) return false;
+  }
+  return slot->first_use == slot->made_by;
+}
+
+// The recorded call has already stored these matrices somewhere, and the replay may never reach them. Those that need
+// no other, as new state mostly does, get their values now, even after an error. The rest are refused until they have.
+static void prepare_survivors(oa_context *ctx, oa_recording *recording) {
+  oa_status status = ctx->status;
+  char message[sizeof ctx->message];
+  memcpy(message, ctx->message, sizeof message);
+  OA_EACH(slot, recording->slots) {
+    if (!slot->survivor || slot->made_by < 0) continue;
+    slot->survivor->unfinished = true;
+    const oa_step *step = recording->steps.items[slot->made_by];
+    if (!makes_alone(step, slot)) continue;
+    slot->proxy.memory = slot->survivor->memory;
+    oa_clear_error(ctx);
+    run_step(ctx, recording, step, true);
+    slot->survivor->unfinished = oa_failed(ctx);
+  }
+  ctx->status = status;
+  memcpy(ctx->message, message, sizeof message);
+}
+
+void oa_replay_begin(oa_context *ctx, oa_recording *recording, oa_matrix *const *arguments) {
+  recording->next_step = 0;
+  recording->finished = false;
+  if (!recording->replayed) prepare_survivors(ctx, recording);
+  if (oa_failed(ctx)) return;
+  if (!recording->replayed) oa_remember_sharing(recording, arguments);
+  drop_results(ctx, recording);
+  bind_incoming(recording, arguments);
+  OA_EACH(use, recording->leaves) {
+    if (use->drops) set_gradient(ctx, use->leaf, NULL);
+  }
+  provide_memory(ctx, recording);
+  OA_EACH(use, recording->leaves) use->pending = materialize(ctx, recording, &use->exit);
+  OA_EACH(result, recording->results) {
+    result->pending = materialize(ctx, recording, &result->view);
+    if (result->pending && result->differentiable) oa_attach(result->pending, recording->spent_graph, 0);
+  }
+  if (oa_failed(ctx)) {
+    release_memory(ctx, recording);
+    drop_results(ctx, recording);
+  } else if (recording->replayed) {
+    recording->generator = ctx->generator;
+    ctx->generator.count += recording->draws;
+  }
+}
+
 static void run_steps(oa_context *ctx, void *job) {
   oa_recording *recording = job;
   for (; recording->next_step < recording->steps.count; recording->next_step++) {
     if (ctx->slice) oa_slice_make_time(ctx, 0);
-    run_step(ctx, recording, recording->steps.items[recording->next_step]);
+    run_step(ctx, recording, recording->steps.items[recording->next_step], false);
     if (oa_failed(ctx)) return;
   }
   if (ctx->slice) oa_devices_sync(ctx); // so that reading the results does not wait
+  if (oa_failed(ctx)) return;
+  OA_EACH(use, recording->leaves) {
+    if (use->changes) set_gradient(ctx, use->leaf, oa_retain(use->pending));
+  }
+  recording->finished = true;
 }
 
 void oa_replay_run(oa_context *ctx, oa_recording *recording) {
-  if (oa_failed(ctx) || recording->next_step == recording->steps.count) return;
+  if (oa_failed(ctx) || recording->finished) return;
   count_writes(ctx, recording);
   run_steps(ctx, recording);
 }
@@ -180,8 +196,9 @@ static bool is_watched(const oa_recording *recording, const oa_slot *slot) {
   return slot->storage && slot->role != OA_OUTGOING && slot->last_use >= recording->next_step;
 }
 
-// A learning rate may change between slices, and so may anything else of one element.
-static bool holds_one_element(const oa_recording *recording, const oa_slot *slot) {
+// A learning rate may change between slices, and so may anything else of one element that no gradient depends on.
+static bool may_change(const oa_recording *recording, const oa_slot *slot) {
+  if (slot->saved) return false;
   for (int index = slot->first_use; index <= slot->last_use; index++) {
     const oa_step *step = recording->steps.items[index];
     for (int i = 0; i < step->operand_count; i++) {
@@ -199,15 +216,15 @@ static bool has_entry_gradient(const oa_recording *recording, const oa_leaf_use 
 }
 
 static bool expect_undisturbed(oa_context *ctx, const oa_recording *recording) {
-  EACH(slot, recording->slots) {
-    if (!is_watched(recording, slot) || slot->storage->version == slot->version) continue;
-    if (!OA_CHECK(ctx, holds_one_element(recording, slot),
+  OA_EACH(slot, recording->slots) {
+    if (!is_watched(recording, slot) || oa_version_of(slot->storage) == slot->version) continue;
+    if (!OA_CHECK(ctx, may_change(recording, slot),
                   "a matrix that %s has yet to use was written between two slices; give the step a copy",
                   recording->steps.items[slot->last_use]->launch.op)) {
       return false;
     }
   }
-  EACH(use, recording->leaves) {
+  OA_EACH(use, recording->leaves) {
     if (!OA_CHECK(ctx, has_entry_gradient(recording, use),
                   "a gradient that the step uses was made or dropped between two slices; finish the step first")) {
       return false;
@@ -221,50 +238,23 @@ bool oa_replay_run_for(oa_context *ctx, oa_recording *recording, double seconds)
   if (oa_failed(ctx) || !expect_undisturbed(ctx, recording)) return true;
   count_writes(ctx, recording);
   oa_replay_watch(recording);
-  recording->paused = !oa_slice_resume(ctx, recording->slice, seconds);
-  return !recording->paused;
+  return oa_slice_resume(ctx, recording->slice, seconds);
 }
 
 void oa_replay_watch(oa_recording *recording) {
-  EACH(slot, recording->slots) {
-    if (slot->storage) slot->version = slot->storage->version;
+  OA_EACH(slot, recording->slots) {
+    if (slot->storage) slot->version = oa_version_of(slot->storage);
   }
-}
-
-// The recorded call has already stored these matrices somewhere, so they must hold what they were made with.
-static void initialise_survivors(oa_context *ctx, oa_recording *recording) {
-  oa_status status = ctx->status;
-  char message[sizeof ctx->message];
-  memcpy(message, ctx->message, sizeof message);
-  for (int index = recording->next_step; index < recording->steps.count; index++) {
-    oa_step *step = recording->steps.items[index];
-    oa_slot *slot = &recording->slots.items[step->operands[0].slot];
-    bool needs_nothing = slot->survivor && slot->first_use == index;
-    for (int i = 1; i < step->operand_count; i++) needs_nothing = needs_nothing && step->operands[i].slot < 0;
-    if (!needs_nothing) continue;
-    slot->proxy.memory = slot->survivor->memory;
-    step->writing = true;
-    oa_clear_error(ctx);
-    run_step(ctx, recording, step);
-  }
-  ctx->status = status;
-  memcpy(ctx->message, message, sizeof message);
 }
 
 void oa_replay_end(oa_context *ctx, oa_recording *recording) {
   if (recording->slice) oa_slice_abandon(ctx, recording->slice);
-  if (oa_failed(ctx) || recording->paused || recording->next_step < recording->steps.count) {
-    if (!recording->replayed) initialise_survivors(ctx, recording);
-    drop_results(ctx, recording);
-  } else {
-    EACH(use, recording->leaves) {
-      if (use->changes) set_gradient(ctx, use->leaf, oa_retain(use->pending));
-    }
-  }
+  if (!recording->finished) drop_results(ctx, recording);
   release_memory(ctx, recording);
   if (recording->replayed) return;
   recording->replayed = true;
-  EACH(slot, recording->slots) {
+  OA_EACH(slot, recording->slots) {
+    if (slot->survivor && slot->made_by < recording->next_step) slot->survivor->unfinished = false;
     oa_storage_release(slot->survivor);
     slot->survivor = NULL;
   }

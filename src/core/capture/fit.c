@@ -1,0 +1,66 @@
+// Whether a recording serves a call whose arguments have the recorded layout.
+//
+// What a call does also depends on which of its arguments, gradients and lasting matrices share a storage that it
+// writes: that decides whether a source is copied first, and whether a value saved for a gradient is overwritten.
+#include "core/capture/recording.h"
+
+static bool arguments_fit(const oa_recording *recording, oa_matrix *const *arguments) {
+  for (int i = 0; i < recording->arguments.count; i++) {
+    const oa_node *leaf = recording->arguments.items[i].leaf;
+    if (arguments[i]->storage->unfinished || (leaf && arguments[i]->node != leaf)) return false;
+  }
+  return true;
+}
+
+static bool gradients_fit(const oa_recording *recording) {
+  OA_EACH(use, recording->leaves) {
+    if (use->drops) continue;
+    const oa_matrix *gradient = use->leaf->gradients[0];
+    if ((gradient != NULL) != (use->entry_slot >= 0)) return false;
+    if (gradient && oa_device_of(gradient) != recording->slots.items[use->entry_slot].proxy.device) return false;
+  }
+  return true;
+}
+
+// Gives each storage that the call would write the number of the first slot that writes it.
+static void number_written(oa_recording *recording, oa_matrix *const *arguments) {
+  oa_slot *slots = recording->slots.items;
+  for (int i = 0; i < recording->arguments.count; i++) {
+    slots[recording->arguments.items[i].slot].original = arguments[i]->storage->original;
+  }
+  OA_EACH(use, recording->leaves) {
+    if (use->entry_slot >= 0) slots[use->entry_slot].original = use->leaf->gradients[0]->storage->original;
+  }
+  OA_EACH(number, recording->outside) {
+    const oa_slot *slot = &slots[*number];
+    if (slot->writes > 0 && slot->original->slot == 0) slot->original->slot = *number + 1;
+  }
+}
+
+static void clear_numbers(const oa_recording *recording) {
+  OA_EACH(number, recording->outside) recording->slots.items[*number].original->slot = 0;
+}
+
+void oa_remember_sharing(oa_recording *recording, oa_matrix *const *arguments) {
+  number_written(recording, arguments);
+  OA_EACH(number, recording->outside) {
+    oa_slot *slot = &recording->slots.items[*number];
+    slot->writer = slot->original->slot;
+  }
+  clear_numbers(recording);
+}
+
+static bool shares_alike(oa_recording *recording, oa_matrix *const *arguments) {
+  bool alike = true;
+  number_written(recording, arguments);
+  OA_EACH(number, recording->outside) {
+    const oa_slot *slot = &recording->slots.items[*number];
+    alike = alike && slot->writer == slot->original->slot;
+  }
+  clear_numbers(recording);
+  return alike;
+}
+
+bool oa_replay_fits(oa_recording *recording, oa_matrix *const *arguments) {
+  return arguments_fit(recording, arguments) && gradients_fit(recording) && shares_alike(recording, arguments);
+}
