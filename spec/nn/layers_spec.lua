@@ -170,6 +170,19 @@ describe("nn.MultiheadAttention", function()
     assertClose(layer(x), decode(0, 6))
   end)
 
+  it("finds a cache as it was after a call that failed", function()
+    local cache, x = nn.KVCache(4), oa.randN { 1, 2, 2, 4 }
+    local first, second = x[{ {}, {}, { 0, 1 } }], x[{ {}, {}, { 1, 2 } }]
+    local oneHead = second[{ {}, { 0, 1 } }]
+    assertFails(function() cache:attend(first, first[0], first[0]) end, "nn.KVCache", "[B, Hkv, S, D]")
+    cache:attend(first, first, first)
+    assertFails(function() cache:attend(second, second, second, { casual = true }) end, "casual")
+    assertFails(function() cache:attend(second, oneHead, oneHead) end, "2 heads of 4", "[1, 1, 1, 4]")
+    assertFails(function() cache:attend(x, x, second) end, "values must be like the keys")
+    assert.equal(1, cache:length())
+    assertClose(oa.attention(second, x, x), cache:attend(second, second, second))
+  end)
+
   it("projects a separate memory as it does its own input", function()
     local layer, x = nn.MultiheadAttention(16, 4, { kvHeads = 2 }), oa.randN { 2, 3, 16 }
     assertClose(layer(x), layer(x, x:copy()))

@@ -67,24 +67,45 @@ function KVCache:allocate(keys)
   native.forbidRepeat()
 end
 
----Stores new positions, and returns views of all that are held.
+---`assign` would stretch an axis of 1, so the shapes must match exactly.
 ---@private
----@param keys oa.Matrix
----@param values oa.Matrix
----@return oa.Matrix keys
----@return oa.Matrix values
-function KVCache:append(keys, values)
-  local start, added = self:length(), keys:size(2)
+---@param k oa.Matrix
+---@param v oa.Matrix
+function KVCache:checkAdded(k, v)
+  if not oa.isMatrix(k) or #k:shape() ~= 4 then
+    raise("nn.KVCache: the keys must be a matrix [B, Hkv, S, D], got " .. options.show(k))
+  elseif not options.hasShape(v, k:shape()) then
+    raise(("nn.KVCache: the values must be like the keys, %s, got %s"):format(options.show(k), options.show(v)))
+  elseif k:requiresGrad() or v:requiresGrad() then
+    raise "nn.KVCache: a cache passes no gradient; call the model inside oa.noGrad"
+  end
+  local shape = self.count and self.keys:shape()
+  if shape and (k:size(0) ~= shape[1] or k:size(1) ~= shape[2] or k:size(3) ~= shape[4]) then
+    raise(("nn.KVCache: it holds a batch of %d with %d heads of %d, got %s"):format(
+      shape[1], shape[2], shape[4], options.show(k)))
+  end
+end
+
+---The new positions count only once attention has succeeded, so that a failed call can be repeated.
+---@private
+---@param q oa.Matrix
+---@param k oa.Matrix
+---@param v oa.Matrix
+---@param given? table
+---@return oa.Matrix
+function KVCache:attendEagerly(q, k, v, given)
+  local start, added = self:length(), k:size(2)
   local stop = start + added
   if stop > self.capacity then
     raise(("nn.KVCache: %d positions after %d exceed the capacity of %d"):format(added, start, self.capacity))
   end
   local range, held = { {}, {}, { start, stop } }, { {}, {}, { 0, stop } }
-  self.keys:assign(keys, range)
-  self.values:assign(values, range)
+  self.keys:assign(k, range)
+  self.values:assign(v, range)
+  local attended = oa.attention(q, self.keys:subscript(held), self.values:subscript(held), given)
   self.count:fillInPlace(stop)
   self.known = self.known and stop
-  return self.keys:subscript(held), self.values:subscript(held)
+  return attended
 end
 
 ---Stores the new positions' keys and values, and attends to all that are held.
@@ -94,18 +115,12 @@ end
 ---@param given? table the options of `oa.attention`
 ---@return oa.Matrix
 function KVCache:attend(q, k, v, given)
-  if not oa.isMatrix(k) then
-    raise("nn.KVCache: the keys must be a matrix, got " .. options.show(k))
-  elseif k:requiresGrad() then
-    raise "nn.KVCache: a cache passes no gradient; call the model inside oa.noGrad"
-  elseif not self.count then
+  self:checkAdded(k, v)
+  if not self.count then
     self:allocate(k)
-  elseif #k ~= #self.keys then
-    raise(("nn.KVCache: it holds a batch of %d, got a batch of %d"):format(#self.keys, #k))
   end
   if not native.isCapturing() then
-    local keys, values = self:append(k, v)
-    return oa.attention(q, keys, values, given)
+    return self:attendEagerly(q, k, v, given)
   end
   self.known = nil
   native.appendToCache(self.keys, self.values, self.count, k, v)
