@@ -79,12 +79,18 @@ static void stops_inside_a_kernel(lua_State *L) {
   check_failure(L, "oa.setThreads(2); a:matmul(b)", OA_ERROR_DEADLINE, "script:1: matmul: the host's deadline");
 }
 
+// The sort works in half of the limit, and the matrix after it needs more than the other half.
+static void gives_up_working_memory(lua_State *L) {
+  RUN(L, "oa.scope(function() oa.zeros { 1 << 20 }:topK(1) end); oa.zeros { 4 << 20 }:free()");
+}
+
 static void exercise(lua_State *L) {
   CHECK(L);
   shares_without_copying(L);
   loads_a_model_from_memory(L);
   differentiates_through_lua(L);
   reports_errors(L);
+  gives_up_working_memory(L);
   CHECK(lua_gettop(L) == 0);
 }
 
