@@ -44,17 +44,6 @@ local function swapInStandIns(holder, key, swaps, standIns)
   end
 end
 
----What is done to a stand-in's place in the graph would not reach the caller's matrix.
----@param swaps table[]
-local function expectSameGradientNeeds(swaps)
-  for _, swap in ipairs(swaps) do
-    local before, after = native.needsGradient(swap[3]), native.needsGradient(swap[4])
-    if before ~= nil and after ~= nil and before ~= after then
-      raise "capture: requiresGrad cannot change an argument; call it before the step, or inside on x:detach()"
-    end
-  end
-end
-
 ---@param swaps table[]
 local function swapBack(swaps)
   for index = #swaps, 1, -1 do
@@ -142,7 +131,6 @@ local function record(step, ...)
     end
     local opaque
     rebuilder, opaque = addResults(table.pack(step.fn(table.unpack(arguments, 1, arguments.n))))
-    expectSameGradientNeeds(swaps)
     swapBack(swaps)
     if not native.isUnchanged(newEntry, ...) then -- A replay would neither switch a mode nor assign to a table.
       native.forbidRepeat()
@@ -156,8 +144,8 @@ local function record(step, ...)
   if superseded > 0 or #step.entries == MOST_RECORDINGS then
     step.rebuilders[table.remove(step.entries, superseded > 0 and superseded or MOST_RECORDINGS)] = nil
   end
+  step.rebuilders[entry] = rebuilder -- First, as an interrupt may come between the two.
   table.insert(step.entries, 1, entry)
-  step.rebuilders[entry] = rebuilder
   return entry
 end
 
