@@ -240,14 +240,6 @@ static int add_result(lua_State *L) {
   return 1;
 }
 
-// needsGradient(value) gives nothing for a released matrix.
-static int needs_gradient(lua_State *L) {
-  const oa_matrix *m = recordable(L);
-  if (!m) return 0;
-  lua_pushboolean(L, m->node != NULL);
-  return 1;
-}
-
 static int is_capturing(lua_State *L) {
   lua_pushboolean(L, oa_lua_context(L) && oa_lua_context(L)->recorder);
   return 1;
@@ -274,17 +266,11 @@ static int switch_mode(lua_State *L) {
 
 void oa_lua_add_capture_functions(lua_State *L) {
   static const luaL_Reg plain[] = {
-      {"beginReplay", find_and_begin},
-      {"record", record},
-      {"isUnchanged", is_unchanged},
-      {"finishReplay", finish_replay},
-      {"watchReplay", watch_replay},
-      {"resumeReplay", resume_replay},
-      {"isRunning", is_running},
-      {"needsGradient", needs_gradient},
-      {"isCapturing", is_capturing},
-      {"switchMode", switch_mode},
-      {NULL, NULL},
+      {"beginReplay", find_and_begin}, {"record", record},
+      {"isUnchanged", is_unchanged},   {"finishReplay", finish_replay},
+      {"watchReplay", watch_replay},   {"resumeReplay", resume_replay},
+      {"isRunning", is_running},       {"isCapturing", is_capturing},
+      {"switchMode", switch_mode},     {NULL, NULL},
   };
   static const luaL_Reg guarded[] = {
       {"addArgument", add_argument},

@@ -1,7 +1,6 @@
 // Calls a function in a mode or a scope that ends with it. The function may yield; a to-be-closed value does the
 // restoring.
 #include "lua/binding.h"
-#include "lua/compat.h"
 
 oa_lua_thread *oa_lua_find_thread(lua_State *L) {
   oa_lua_state *state = oa_lua_state_of(L);
