@@ -78,6 +78,7 @@ describe(".npy", function()
     assertRefused(npy(described("'|u1'", "(1,1,1,1,1,1,1,1,1)"), "\0"), "9 axes; the limit is 8")
     assertRefused(npy(described("'<f4'", "(1099511627776,)")), "is truncated", "[1099511627776]")
     assertRefused(npy(described("'<f4'", "(4611686018427387904, 4)")), "damaged")
+    assertRefused(npy(described("'>f4'", "(0, 1125899906842624)")), "[0, 1125899906842624], which is too large")
     for _, shape in ipairs { "(-1,)", "(1.5,)", "[1]", "(1 1)", "(99999999999999999999,)", "(1,), 'more': 1" } do
       assertRefused(npy(described("'|u1'", shape), "\0"), "describes no array")
     end

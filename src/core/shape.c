@@ -14,15 +14,20 @@ oa_shape_string oa_format_shape(const oa_shape *shape) {
   return string;
 }
 
-bool oa_check_shape(oa_context *ctx, const oa_shape *shape) {
+const char *oa_shape_problem(const oa_shape *shape) {
   const int64_t most_elements = INT64_C(1) << 48;
   int64_t product = 1;
   for (int axis = 0; axis < shape->rank; axis++) {
-    if (!OA_CHECK(ctx, shape->size[axis] >= 0, "shape %s has a negative size", OA_TEXT(*shape))) return false;
+    if (shape->size[axis] < 0) return "has a negative size";
     bool overflows = __builtin_mul_overflow(product, oa_max(shape->size[axis], 1), &product);
-    if (!OA_CHECK(ctx, !overflows && product <= most_elements, "shape %s is too large", OA_TEXT(*shape))) return false;
+    if (overflows || product > most_elements) return "is too large";
   }
-  return true;
+  return NULL;
+}
+
+bool oa_check_shape(oa_context *ctx, const oa_shape *shape) {
+  const char *problem = oa_shape_problem(shape);
+  return OA_CHECK(ctx, !problem, "shape %s %s", OA_TEXT(*shape), problem);
 }
 
 int oa_resolve_axis(oa_context *ctx, int64_t axis, int rank) {

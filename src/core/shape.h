@@ -35,7 +35,9 @@ static inline bool oa_same_shape(const oa_shape *a, const oa_shape *b) {
   return same;
 }
 
-// Refuses negative sizes, and sizes whose product could overflow an offset in bytes.
+// The words for a negative size, or for sizes whose product could overflow an offset in bytes; else NULL.
+const char *oa_shape_problem(const oa_shape *shape);
+// Refuses a shape that has such a problem.
 bool oa_check_shape(oa_context *ctx, const oa_shape *shape);
 // Turns an axis that may count from the end into one in [0, rank), or fails and gives -1.
 int oa_resolve_axis(oa_context *ctx, int64_t axis, int rank);

@@ -113,6 +113,7 @@ static int move_to(lua_State *L) {
   const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
   if (handle && !handle->matrix) return 0; // a dropped optimizer's state stays in weak tables for one more collection
   oa_context *ctx = oa_lua_context(L);
+  ctx->frame.op = "to"; // the name that the script called
   oa_matrix *m = oa_lua_check_matrix(L, 1), *gradient = oa_gradient_of(m);
   oa_device *device = oa_lua_check_device(L, 2);
   if (device == oa_device_of(m)) return 0;

@@ -38,7 +38,7 @@ oa_matrix *oa_read_elements(oa_context *ctx, const oa_source *source, int64_t of
                             oa_shape shape) {
   if (!needs_decoding(type)) return oa_source_matrix(ctx, source, offset, type.dtype, shape);
   int64_t size = oa_stored_size(&shape, type.size);
-  if (!oa_check_shape(ctx, &shape) || !oa_source_holds(ctx, source, offset, size)) return NULL;
+  if (!oa_source_check_shape(ctx, source, &shape) || !oa_source_holds(ctx, source, offset, size)) return NULL;
   oa_matrix *m = oa_new_on_host(ctx, type.dtype, shape);
   if (!m || !oa_source_read(ctx, source, offset, oa_data(m), size)) return NULL;
   oa_decode_elements(m, type);

@@ -140,8 +140,13 @@ static oa_matrix *map_matrix(oa_context *ctx, const oa_source *source, int64_t o
   return oa_borrow(ctx, dtype, shape, (char *)pages->start + lead, unmap, pages);
 }
 
+bool oa_source_check_shape(oa_context *ctx, const oa_source *source, const oa_shape *shape) {
+  const char *problem = oa_shape_problem(shape);
+  return OA_CHECK(ctx, !problem, "%s holds a shape %s, which %s", source->name, OA_TEXT(*shape), problem);
+}
+
 oa_matrix *oa_source_matrix(oa_context *ctx, const oa_source *source, int64_t offset, oa_dtype dtype, oa_shape shape) {
-  if (!oa_check_shape(ctx, &shape)) return NULL;
+  if (!oa_source_check_shape(ctx, source, &shape)) return NULL;
   int64_t size = oa_shape_product(&shape, 0, shape.rank) * (int64_t)oa_dtype_size(dtype);
   if (!oa_source_holds(ctx, source, offset, size)) return NULL;
   if (source->maps && !source->bytes && size >= SMALLEST_MAPPING && offset % (int64_t)oa_dtype_size(dtype) == 0) {

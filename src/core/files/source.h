@@ -21,6 +21,8 @@ void oa_source_close(oa_source *source);
 
 // Whether there are `size` bytes at `offset`, or an error. Either may be anything that a damaged file says.
 bool oa_source_holds(oa_context *ctx, const oa_source *source, int64_t offset, int64_t size);
+// Whether a matrix can have a shape that the source gives, or an error.
+bool oa_source_check_shape(oa_context *ctx, const oa_source *source, const oa_shape *shape);
 // Reads exactly `size` bytes, or fails.
 bool oa_source_read(oa_context *ctx, const oa_source *source, int64_t offset, void *bytes, size_t size);
 // A dense CPU matrix of the packed elements at `offset`. If the source maps, a large and aligned one is a private
