@@ -33,6 +33,24 @@ describe("data.loader", function()
     assert.same({ rows:toTable(), rows:toTable() }, oa.matrix(epochs):sort().values:toTable())
   end)
 
+  it("moves on inside a captured function, as the other iterators do", function()
+    for name, make in pairs {
+      next = function()
+        local loader = data.loader({ rows }, 4)
+        return function() return loader:next() end
+      end,
+      loader = function() return data.loader({ rows }, 2) end,
+      batches = function() return data.batches({ rows }, 2) end,
+      windows = function() return data.windows(rows, 1, 2) end,
+      dist = function() return oa.dist.loader({ rows }, 2) end,
+    } do
+      local plain, captured = make(), oa.capture(make())
+      for _ = 1, 5 do
+        assert.same(plain():toTable(), captured():toTable(), name)
+      end
+    end
+  end)
+
   it("resumes from a checkpoint at any batch", function()
     local path = support.temporaryFolder() .. "/run.safetensors"
     for _, shuffle in ipairs { true, false } do

@@ -1,9 +1,11 @@
 -- Cutting a data set into batches, epoch after epoch.
 
 local oa = require "oa"
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 local state = require "oa.state"
+
+local raise = native.raise
 
 local loader = {}
 
@@ -75,6 +77,7 @@ end
 ---@param self oa.data.Loader
 ---@return integer
 local function nextLength(self)
+  native.forbidRepeat() -- The position is a Lua number, so a replay would give this same batch again.
   local length = math.min(self.batch, self.rows - self.done)
   return self.settings.dropLast and length < self.batch and 0 or length
 end
@@ -144,6 +147,7 @@ function Loader:loadStateDict(saved)
   end
   self.order = saved.order and saved.order:to(self.matrices[1]:device()):copy():keep()
   self.epoch, self.done = epoch, done
+  native.forbidRepeat()
 end
 
 ---Gives the same `size` rows of each matrix at a time, epoch after epoch, and resumes from a checkpoint.

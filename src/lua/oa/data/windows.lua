@@ -1,10 +1,12 @@
 -- Batches for next-token prediction: windows of a token matrix or file, and the same windows one token later.
 
 local oa = require "oa"
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 local state = require "oa.state"
 local tokenFiles = require "oa.data.tokens"
+
+local raise = native.raise
 
 local windows = {}
 
@@ -113,6 +115,7 @@ function windows.consecutive(tokens, batch, context)
   checkArguments("data.windows", tokens, batch, context)
   local done = 0
   return function()
+    native.forbidRepeat() -- A replay would give this same batch again.
     local remaining = tokens:size() - 1 - done
     if remaining < 1 then
       return nil
