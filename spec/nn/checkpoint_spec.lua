@@ -86,6 +86,21 @@ describe("a checkpoint", function()
     assert.same(before, everything())
   end)
 
+  it("changes nothing either when the objects share a layer, or one cannot give its state", function()
+    local function agent(actions)
+      local trunk = nn.Linear(1, 1)
+      return { actor = nn.Sequential(trunk), critic = nn.Sequential(trunk, nn.Linear(1, actions)) }
+    end
+    oa.saveCheckpoint(path, agent(1))
+    local misshapen, broken = agent(2), agent(1)
+    function broken.critic.stateDict() error "no state" end
+    for problem, objects in pairs { misshapen = misshapen, ["no state"] = broken } do
+      local before = freeze(objects.actor:stateDict())
+      assertFails(function() oa.loadCheckpoint(path, objects) end, problem)
+      assert.same(before, freeze(objects.actor:stateDict()))
+    end
+  end)
+
   it("reports a flipped bit anywhere, and every truncation", function()
     oa.saveCheckpoint(path, { model = nn.Linear(2, 1), step = 12 })
     local whole = support.readFile(path)

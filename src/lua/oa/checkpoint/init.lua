@@ -85,14 +85,15 @@ end
 ---@param objects table<string, oa.Stateful>
 ---@param states table<string, any>
 local function loadAll(origin, objects, states)
-  local earlier = {}
-  for _, name in ipairs(options.sortedKeys(objects)) do
-    local object = objects[name]
-    earlier[object] = earlier[object] or snapshot(object:stateDict(), {})
-    local ok, problem = pcall(object.loadStateDict, object, states[name])
+  local names, earlier = options.sortedKeys(objects), {}
+  for index, name in ipairs(names) do -- All before the first load, as two objects may share a matrix.
+    earlier[index] = snapshot(objects[name]:stateDict(), {})
+  end
+  for index, name in ipairs(names) do
+    local ok, problem = pcall(objects[name].loadStateDict, objects[name], states[name])
     if not ok then
-      for touched, state in pairs(earlier) do
-        touched:loadStateDict(state)
+      for touched = 1, index do
+        objects[names[touched]]:loadStateDict(earlier[touched])
       end
       local reason = tostring(problem):gsub("^.-loadStateDict: ", "")
       native.raise(("loadCheckpoint: %s does not fit %s: %s"):format(origin, options.show(name), reason))
