@@ -4,19 +4,34 @@ local native = require "oa.native"
 local support = require "spec.support"
 local tiedRun = require "spec.files.tied_run"
 
-describe("a decimal-comma locale", function()
-  ---Builds one named "comma", since few systems have any installed, and returns its folder.
-  local function buildLocale()
-    local folder = support.temporaryFolder()
-    local rules = 'LC_NUMERIC\ndecimal_point ","\nthousands_sep "."\ngrouping 3\nEND LC_NUMERIC\n'
-    support.writeFile(folder .. "/rules", rules)
-    support.writeFile(folder .. "/characters", "<escape_char> /\nCHARMAP\n<U0000>..<U007F> /x00\nEND CHARMAP\n")
-    support.run(("cd %s && localedef -c -f ./characters -i ./rules ./comma"):format(folder))
-    return folder
-  end
+---Builds a locale, since few systems have any installed, and returns its folder.
+local function buildLocale(name, rules)
+  local folder = support.temporaryFolder()
+  support.writeFile(folder .. "/rules", rules)
+  support.writeFile(folder .. "/characters", "<escape_char> /\nCHARMAP\n<U0000>..<U007F> /x00\nEND CHARMAP\n")
+  support.run(("cd %s && localedef -c -f ./characters -i ./rules ./%s"):format(folder, name))
+  return folder
+end
 
+describe("a locale that sorts b before W", function()
+  it("leaves the order of a module's parameters alone", function()
+    local rules = "LC_COLLATE\norder_start forward\n<U0062>\n<U0057>\nUNDEFINED\norder_end\nEND LC_COLLATE\n"
+    local script = support.quote [[
+      assert(os.setlocale("dictionary", "collate") and "b" < "W")
+      local nn = require("oa").nn
+      local model = nn.Module()
+      model.norms = { b = nn.RMSNorm(1), W = nn.RMSNorm(1), Wb = nn.RMSNorm(1) }
+      for name in model:namedParameters() do io.write(name, " ") end
+    ]]
+    local output = support.run(("LOCPATH=%s %s -e %s"):format(buildLocale("dictionary", rules), support.binary, script))
+    assert.equal("norms.W.weight norms.Wb.weight norms.b.weight ", output)
+  end)
+end)
+
+describe("a decimal-comma locale", function()
   it("changes no byte that is written and no number that is read", function()
-    local folder = buildLocale()
+    local rules = 'LC_NUMERIC\ndecimal_point ","\nthousands_sep "."\ngrouping 3\nEND LC_NUMERIC\n'
+    local folder = buildLocale("comma", rules)
     local script = [[
       local locale, path = %q, %q
       assert(os.setlocale(locale, "numeric") and tostring(0.5) == (locale == "C" and "0.5" or "0,5"))

@@ -89,6 +89,18 @@ local function isBranch(value)
   return records[value] ~= nil or options.isPlainTable(value)
 end
 
+---Lua's `<` follows the host's locale, which must not change the order that a saved optimizer relies on.
+---@param a string
+---@param b string
+---@return boolean
+local function precedesByBytes(a, b)
+  local position = 1
+  while position <= #a and a:byte(position) == b:byte(position) do
+    position = position + 1
+  end
+  return (a:byte(position) or -1) < (b:byte(position) or -1)
+end
+
 ---The keys of `node` that may lead to state. As in PyTorch, matrices come before branches, and a module's fields in the
 ---order of assignment. In a plain table, array positions come before names.
 ---@param node table
@@ -108,6 +120,8 @@ local function orderedKeys(node)
       return (ranks[a] or math.huge) < (ranks[b] or math.huge)
     elseif type(a) ~= type(b) then
       return type(a) == "number"
+    elseif type(a) == "string" then
+      return precedesByBytes(a, b)
     end
     return a < b
   end)
