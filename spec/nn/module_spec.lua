@@ -48,6 +48,25 @@ describe("nn.Module", function()
     assert.is_false(state.gain:requiresGrad())
   end)
 
+  it("refuses to save two fields under one key", function()
+    local net = Net()
+    net.blocks["0"] = nn.RMSNorm(1)
+    assertFails(function() net:stateDict() end, "module_spec.lua:", "two fields", "blocks.0.weight")
+  end)
+
+  for index = 2, #oa.devices() do
+    local device = oa.devices()[index].name
+    it("stays where it is, with its optimizer, if a part cannot move to " .. device, function()
+      local model = nn.Sequential(tiedPair(), nn.RMSNorm(2))
+      local optimizer = oa.optim.Adam(model:parameters())
+      model[2].weight = nn.parameter(oa.ones({ 2 }, "f64"))
+      assertFails(function() model:to(device) end, "module_spec.lua:", "f64")
+      model[1](oa.ones { 1, 2 }):sum():backward()
+      optimizer:step()
+      assert.equal("cpu", model[1][1].weight:device())
+    end)
+  end
+
   it("follows fields that are replaced or removed, and ignores a link to a parent", function()
     local net = Net()
     net.stem.owner, net.blocks, net.heads, net.stem.bias = net, nil, nil, nil
@@ -134,6 +153,15 @@ describe("loadStateDict", function()
     assertFails(function() net:loadStateDict(state) end,
       "missing keys: gain", "unused keys: extra", "stem.bias (expected [3], got a matrix of shape [4])")
     assert.same(before, helpers.freeze(net:stateDict()))
+  end)
+
+  it("lets two of the module's own matrices trade places", function()
+    local model = nn.Sequential(nn.RMSNorm(1), nn.RMSNorm(1))
+    model:loadStateDict { ["0.weight"] = oa.matrix { 1 }, ["1.weight"] = oa.matrix { 2 } }
+    for round, own in ipairs { model:stateDict(), model:namedParameters() } do
+      model:loadStateDict { ["0.weight"] = own["1.weight"], ["1.weight"] = own["0.weight"] }
+      assertClose({ { 3 - round }, { round } }, model:parameters(), 0)
+    end
   end)
 
   it("returns missing and unused keys when not strict", function()

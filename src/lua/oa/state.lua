@@ -42,13 +42,31 @@ function state.zerosBeside(leader, shape, dtype)
   return zeros
 end
 
----Moves that very matrix, its gradient and its followers.
 ---@param matrix oa.Matrix
 ---@param device string
-function state.move(matrix, device)
+local function moveWithFollowers(matrix, device)
   native.moveTo(matrix, device)
   for follower in pairs(followers[matrix] or {}) do
     native.moveTo(follower, device)
+  end
+end
+
+---Moves those very matrices, their gradients and their followers. If one cannot move, all go back.
+---@param matrices oa.Matrix[]
+---@param device string
+function state.move(matrices, device)
+  local homes = {}
+  local ok, problem = pcall(function()
+    for index, matrix in ipairs(matrices) do
+      homes[index] = matrix:device()
+      moveWithFollowers(matrix, device)
+    end
+  end)
+  if not ok then
+    for index = #homes, 1, -1 do -- Backwards, as a tied weight is listed again after it has moved.
+      moveWithFollowers(matrices[index], homes[index])
+    end
+    error(problem, 0)
   end
 end
 

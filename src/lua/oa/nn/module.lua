@@ -158,18 +158,22 @@ function Module:eval()
   return self:train(false)
 end
 
----Moves the parameters and buffers in place, with their gradients and optimizer state.
+---Moves the parameters and buffers in place, with their gradients and optimizer state. A failure moves none.
 ---@param device string
 ---@return self
 function Module:to(device)
   options.argument("to", "the device", device, options.string())
+  local matrices, copies = {}, {}
   tree.walk(self, function(_, value)
-    if roles[value] and roles[value] ~= "quantized" then
-      state.move(value, device)
+    if roles[value] == "quantized" then
+      copies[value] = copies[value] or value:to(device)
+    elseif roles[value] then
+      matrices[#matrices + 1] = value
     end
   end)
+  state.move(matrices, device)
   tree.replace(self, "quantized", function(_, weights)
-    local moved = weights:to(device):keep()
+    local moved = copies[weights]:keep()
     roles[moved] = "quantized"
     return moved
   end)

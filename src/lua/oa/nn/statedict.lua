@@ -1,5 +1,6 @@
 -- A module's parameters and buffers as a table keyed by path, and back. Private to the library.
 
+local oa = require "oa"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local state = require "oa.state"
@@ -9,12 +10,21 @@ local stateDict = {}
 
 local LISTED_KEYS = 8
 
+---The parameter or buffer behind each view in a state dict.
+---@type table<oa.Matrix, oa.Matrix>
+local origins = setmetatable({}, { __mode = "kv" })
+
 ---@param module oa.nn.Module
 ---@param visit fun(path: string, matrix: oa.Matrix)
 local function eachSaved(module, visit)
+  local taken = {}
   tree.walk(module, function(path, value)
     local role = tree.roles[value]
     if role == "parameter" or role == "buffer" then
+      if taken[path] then
+        raise(("nn.Module: two fields have the key %s; rename one"):format(path))
+      end
+      taken[path] = true
       visit(path, value)
     elseif role == "quantized" then
       local message = "a module with quantized weights, such as %s, has no state dict; nn.LoRA.save writes its adapter"
@@ -29,13 +39,14 @@ function stateDict.of(module)
   local dict, views = {}, {}
   eachSaved(module, function(path, matrix)
     views[matrix] = views[matrix] or matrix:detach()
-    dict[path] = views[matrix]
+    dict[path], origins[views[matrix]] = views[matrix], matrix
   end)
   return dict
 end
 
 ---How a table of matrices meets a module.
 ---@class oa.nn.Match
+---@field targets oa.Matrix[] the matrices of the module that are to be written, in its order
 ---@field sources table<oa.Matrix, string> the key that each matrix of the module is to be read from
 ---@field missing string[]
 ---@field unused string[]
@@ -46,7 +57,7 @@ end
 ---@param dict table<string, oa.Matrix>
 ---@return oa.nn.Match
 local function match(module, dict)
-  local found = { sources = {}, missing = {}, unused = {}, misshapen = {}, conflicting = {} }
+  local found = { targets = {}, sources = {}, missing = {}, unused = {}, misshapen = {}, conflicting = {} }
   local known, offered = {}, {}
   eachSaved(module, function(path, target)
     known[path] = true
@@ -59,7 +70,7 @@ local function match(module, dict)
       local expected = options.showShape(target:shape())
       table.insert(found.misshapen, ("%s (expected %s, got %s)"):format(path, expected, options.show(source)))
     elseif not earlier then
-      found.sources[target] = path
+      found.targets[#found.targets + 1], found.sources[target] = target, path
     elseif not rawequal(source, dict[earlier]) and source:copyToHost() ~= dict[earlier]:copyToHost() then
       table.insert(found.conflicting, ("%s (tied to %s)"):format(path, earlier))
     end
@@ -86,6 +97,21 @@ local function listKeys(keys)
   return #keys > LISTED_KEYS and ("%s and %d more"):format(text, #keys - LISTED_KEYS) or text
 end
 
+---A source that is itself another target, as when two layers trade places, is read before anything is written.
+---@param found oa.nn.Match
+---@param dict table<string, oa.Matrix>
+local function copyIn(found, dict)
+  local values = {}
+  for index, target in ipairs(found.targets) do
+    local source = dict[found.sources[target]]
+    local origin = origins[source] or source
+    values[index] = found.sources[origin] and not rawequal(origin, target) and source:copy() or source
+  end
+  for index, target in ipairs(found.targets) do
+    state.restore(target, values[index])
+  end
+end
+
 ---Copies `dict` into the module, or raises having changed nothing.
 ---@param module oa.nn.Module
 ---@param dict table<string, oa.Matrix>
@@ -104,9 +130,7 @@ function stateDict.load(module, dict, strict)
   if #complaints > 0 then
     raise("loadStateDict: " .. table.concat(complaints, "; "))
   end
-  for target, path in pairs(found.sources) do
-    state.restore(target, dict[path])
-  end
+  oa.noGrad(oa.scope, copyIn, found, dict)
   return found.missing, found.unused
 end
 
