@@ -116,15 +116,20 @@ local function named(places, targets)
   return chosen
 end
 
+---A layer that the model holds in several places gets one adapter for all.
 ---@param place oa.nn.LoRAPlace
 ---@param settings oa.nn.LoRAOptions
+---@param adapters table<oa.nn.Linear, oa.nn.LoRA> those made so far
 ---@param parameters oa.Matrix[] receives the new ones
 ---@return oa.nn.LoRA
-local function wrap(place, settings, parameters)
-  local adapter = LoRA(place.layer, settings)
-  place.holder[place.key] = adapter
-  table.insert(parameters, adapter.lora_A.weight)
-  table.insert(parameters, adapter.lora_B.weight)
+local function wrap(place, settings, adapters, parameters)
+  local adapter = adapters[place.layer]
+  if not adapter then
+    adapter = LoRA(place.layer, settings)
+    table.insert(parameters, adapter.lora_A.weight)
+    table.insert(parameters, adapter.lora_B.weight)
+  end
+  adapters[place.layer], place.holder[place.key] = adapter, adapter
   return adapter
 end
 
@@ -140,9 +145,9 @@ function LoRA.apply(model, given)
     raise "nn.LoRA.apply: there is no nn.Linear to adapt"
   end
   freeze(model)
-  local parameters = {}
+  local adapters, parameters = {}, {}
   for _, place in ipairs(places) do
-    wrap(place, { rank = settings.rank, alpha = settings.alpha, dropout = settings.dropout }, parameters)
+    wrap(place, { rank = settings.rank, alpha = settings.alpha, dropout = settings.dropout }, adapters, parameters)
   end
   return parameters
 end
@@ -199,6 +204,16 @@ local function takeCorrection(origin, matrices, place)
   return { place = place, a = a, b = b, alpha = alpha:scalar() }
 end
 
+---Whether two corrections can be one adapter.
+---@param one {a: oa.Matrix, b: oa.Matrix, alpha: number}
+---@param other {a: oa.Matrix, b: oa.Matrix, alpha: number}
+---@return boolean
+local function isSameCorrection(one, other)
+  return one.alpha == other.alpha
+    and one.a:copyToHost() == other.a:copyToHost()
+    and one.b:copyToHost() == other.b:copyToHost()
+end
+
 ---Freezes a model and gives it the LoRA layers that `LoRA.save` wrote. A refusal changes nothing.
 ---@param model oa.nn.Module
 ---@param source oa.data.Source
@@ -209,19 +224,24 @@ function LoRA.load(model, source)
   if not (metadata and metadata.format == FORMAT) then
     raise(("nn.LoRA.load: %s is not an adapter that nn.LoRA.save wrote"):format(origin))
   end
-  local corrections = {}
+  local corrections, byLayer = {}, {}
   for _, place in ipairs(linearLayers("nn.LoRA.load", model)) do
-    corrections[#corrections + 1] = takeCorrection(origin, matrices, place)
+    local correction, earlier = takeCorrection(origin, matrices, place), byLayer[place.layer]
+    if correction and earlier and not isSameCorrection(correction, earlier) then
+      local message = "nn.LoRA.load: %s is for another model: in this one %s and %s are one layer"
+      raise(message:format(origin, earlier.place.path, place.path))
+    end
+    corrections[#corrections + 1], byLayer[place.layer] = correction, earlier or correction
   end
   if next(matrices) then
     local unused = options.sortedKeys(matrices)[1]
     raise(("nn.LoRA.load: %s is for another model: this one has no place for %s"):format(origin, unused))
   end
   freeze(model)
-  local parameters = {}
+  local adapters, parameters = {}, {}
   for _, correction in ipairs(corrections) do
     local place = correction.place
-    local adapter = wrap(place, { rank = #correction.a, alpha = correction.alpha }, parameters)
+    local adapter = wrap(place, { rank = #correction.a, alpha = correction.alpha }, adapters, parameters)
     state.restore(adapter.lora_A.weight, correction.a)
     state.restore(adapter.lora_B.weight, correction.b:gather(rowOrder(place.layer)))
   end
