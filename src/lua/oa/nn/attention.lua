@@ -4,8 +4,10 @@ local oa = require "oa"
 local KVCache = require "oa.nn.kvcache"
 local Linear = require("oa.nn.linear").Linear
 local base = require "oa.nn.module"
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
+
+local raise = native.raise
 
 local NAME = "nn.MultiheadAttention"
 local SWAP_HEADS_AND_POSITIONS = { 0, 2, 1, 3 }
@@ -138,6 +140,9 @@ function MultiheadAttention:forward(query, key, value, given)
   local cache, causal = call.cache, call.causal
   if causal == nil then
     causal = self.causal
+  end
+  if call.mask and call.mask:requiresGrad() and native.isRecording() then
+    raise(NAME .. ": a mask gets no gradient, so this one would never be trained; pass mask:detach()")
   end
 
   local q, k, v
