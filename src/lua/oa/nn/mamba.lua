@@ -52,6 +52,7 @@ local schema = {
 ---@field angle? oa.Matrix
 ---@field k? oa.Matrix
 ---@field v? oa.Matrix
+---@field spoiled? boolean private to the library: a call has begun to advance it, and has not returned
 
 local stateMetatable = { __name = "Mamba3 state" }
 local stateRule = options.kind("a result of newState()", function(x) return getmetatable(x) == stateMetatable end)()
@@ -139,6 +140,8 @@ local function prepare(block, state, projected)
   local batch, heads, rank = #projected, block.heads, block.rank
   if projected:requiresGrad() then
     raise(NAME .. ": a state passes no gradient; call the block inside oa.noGrad")
+  elseif state.spoiled then
+    raise(NAME .. ": an earlier call failed after it had begun to advance the state; make a new one")
   elseif state.ssm and #state.ssm ~= batch then
     raise(("%s: the state holds a batch of %d, got a batch of %d"):format(NAME, #state.ssm, batch))
   elseif state.ssm then
@@ -176,6 +179,15 @@ local function scan(block, p, state)
     s.ssm, s.angle, s.k, s.v)
 end
 
+---@param block oa.nn.Mamba3
+---@param projected oa.Matrix `[B, L, W]`
+---@param state? oa.nn.Mamba3State
+---@return oa.Matrix `[B, L, dModel]`
+local function mix(block, projected, state)
+  local y = scan(block, oa.mamba3Preprocess(projected, block.dtBias, block.layout), state)
+  return oa.linear(y:reshape { y:size(0), y:size(1), -1 }, block.outProj)
+end
+
 ---Given a state, the tokens continue those that it has seen, and advance it.
 ---@param u oa.Matrix `[B, L, dModel]`
 ---@param state? oa.nn.Mamba3State
@@ -186,11 +198,14 @@ function Mamba3:forward(u, state)
     raise(("%s: the input must be a non-empty [batch, tokens, %d], got %s"):format(NAME, self.dModel, options.show(u)))
   end
   local projected = oa.linear(u, self.inProj)
-  if state ~= nil then
-    prepare(self, state, projected)
+  if state == nil then
+    return mix(self, projected)
   end
-  local y = scan(self, oa.mamba3Preprocess(projected, self.dtBias, self.layout), state)
-  return oa.linear(y:reshape { shape[1], shape[2], -1 }, self.outProj)
+  prepare(self, state, projected)
+  state.spoiled = true
+  local result = mix(self, projected, state)
+  state.spoiled = nil
+  return result
 end
 
 return { Mamba3 = Mamba3 }
