@@ -145,6 +145,10 @@ describe("an optimizer", function()
     assertFails(function() load(optim.Adam(nn.RMSNorm(2):parameters())) end, "has 2 parameters", "for 1")
     assertFails(function() load(optim.Adam(nn.Linear(3, 2):parameters())) end, "parameter 1", "[2, 2]", "[2, 3]")
     assertFails(function() load { stateDict = function() return { method = "Adam" } end } end, "its groups", "nil")
+    local optimizer = optim.Adam(nn.RMSNorm(2):parameters())
+    for _, group in ipairs { 5, { size = 1, state = { 5 } } } do
+      assertFails(function() optimizer:loadStateDict { method = "Adam", groups = { group } } end, "group 1", "got 5")
+    end
   end)
 end)
 
@@ -156,6 +160,14 @@ describe("optim.clipGradNorm", function()
     assertClose({ 5 }, optim.clipGradNorm({ a, b }, 1))
     assertClose({ { 0.6 }, { 0.8 } }, { a:grad(), b:grad() })
     assertFails(function() optim.clipGradNorm(nn.Linear(1, 1), 1) end, "optim.clipGradNorm", "array")
+  end)
+
+  it("treats a norm that is not finite as PyTorch does", function()
+    for _, expected in ipairs { { 1 / 0, 0 / 0, 0 }, { 0 / 0, 0 / 0, 0 / 0 } } do
+      local a, b = nn.parameter(oa.zeros { 1 }), nn.parameter(oa.zeros { 1 })
+      oa.sum(a * expected[1] + b):backward()
+      assertClose(expected, { optim.clipGradNorm({ a, b }, 1):scalar(), a:grad():scalar(), b:grad():scalar() })
+    end
   end)
 end)
 

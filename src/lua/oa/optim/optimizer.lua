@@ -167,14 +167,15 @@ end
 ---@param where string
 ---@return table<string, any>
 local function checkSavedGroup(method, group, saved, where)
-  options.argument(where, "the state", saved.state, options.table())
+  options.argument(where, "the state", options.argument(where, "it", saved, options.table()).state, options.table())
   if saved.size ~= #group.params then
     raise(("%s has %d parameters, but the state is for %s"):format(where, #group.params, options.show(saved.size)))
   end
   local settings = options.check(where, saved.settings, method.schema)
   for position, parameter in ipairs(group.params) do
-    for name, kind in pairs(saved.state[position] and method.slots(settings) or {}) do
-      local slot = saved.state[position][name]
+    local slots = saved.state[position]
+    for name, kind in pairs(slots and method.slots(settings) or {}) do
+      local slot = options.argument(where, "the state of parameter " .. position, slots, options.table())[name]
       local shape = kind == "count" and { 1 } or parameter:shape()
       if not options.hasShape(slot, shape) then
         local expected = options.showShape(shape)
