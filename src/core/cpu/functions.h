@@ -122,10 +122,10 @@ FUNCTION real real_expm1(real unbounded) {
 
 #define float_bits(x) ((int32_t)oa_float_bits(x))
 #define bits_float(bits) oa_bits_float((uint32_t)(bits))
-#define EXACT
 
 #endif
 
+#define EXACT
 #include "core/kernels/functions.h"
 
 #endif

@@ -1,6 +1,6 @@
 // What formulas.def and the fused kernels call, in the subset of C and GLSL that both backends compile.
-// The includer supplies `real`, R, FUNCTION, is_nan, quick_exp and most `real_` functions; for f32 also float_bits,
-// bits_float and EXACT, which keeps the compiler from simplifying an expression. Each function here computes
+// The includer supplies `real`, R, FUNCTION, is_nan, quick_exp, most `real_` functions and EXACT, which keeps the
+// compiler from simplifying an expression; for f32 also float_bits and bits_float. Each function here computes
 // all its cases and then selects one, so that loops over it vectorize.
 
 #define LN_2 R(0.6931471805599453)
@@ -37,11 +37,13 @@ FUNCTION real floor_modulo(real a, real b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// By way of the exact remainder, as a rounded a / b may land on the wrong side of a whole number.
+// By way of the exact remainder, as a rounded a / b may land on the wrong side of a whole number. (a - rest) / b
+// would round twice, which for a large quotient adds up to a whole step.
 FUNCTION real floor_divide(real a, real b) {
   real rest = real_fmod(a, b);
-  real quotient = real_round((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? R(1) : R(0));
-  return is_nan(rest) ? a / b : quotient;
+  EXACT real ratio = a / b, whole = ratio - rest / b;
+  real quotient = real_round(whole) - (rest != 0 && (rest < 0) != (b < 0) ? R(1) : R(0));
+  return is_nan(rest) ? ratio : quotient;
 }
 
 FUNCTION real sigmoid(real x) { return 1 / (1 + quick_exp(-x)); }
