@@ -38,3 +38,26 @@ describe("on the CPU,", function()
     end
   end)
 end)
+
+support.onEveryDevice("extreme operands", function()
+  it("idiv finds the last whole step of a quotient that fills the mantissa", function()
+    local a = oa.matrix { 1192974.375, -1374491.375, 2777819.25, -2545947.5 }
+    local b = oa.matrix { -0.16067442297935486, 0.19167473912239075, 0.17386944591999054, -0.1733425259590149 }
+    assert.same({ -7424794, -7170958, 15976465, 14687379 }, oa.idiv(a, b):toTable())
+  end)
+
+  it("an index is checked also where its row has no elements", function()
+    local rows, valid, invalid = oa.zeros { 3, 0 }, oa.matrix({ 2 }, "i32"), oa.matrix({ 3 }, "i32")
+    for name, call in pairs {
+      gather = function(indices) return oa.gather(rows, indices) end,
+      gatherBwd = function(indices) return oa.gatherBwd(indices, oa.zeros { 1, 0 }, 3, 0) end,
+    } do
+      local function run(indices)
+        call(indices)
+        oa.sync()
+      end
+      run(valid)
+      support.assertFails(function() run(invalid) end, name, "index 3 is outside [0, 3)")
+    end
+  end)
+end)

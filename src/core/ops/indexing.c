@@ -1,6 +1,7 @@
 // Reading and writing at the positions that an index matrix gives.
 #include "core/ops/ops.h"
 #include "core/ops/quantized.h"
+#include "core/ops/routing.h"
 
 // `x` stretched to `shape` and seen as [outer, count, inner].
 static oa_matrix *in_three_parts(oa_context *ctx, oa_matrix *x, oa_shape shape, int axis) {
@@ -11,7 +12,7 @@ oa_matrix *oa_scatter_into(oa_context *ctx, oa_matrix *out, oa_matrix *indices, 
                            oa_index_params params) {
   if (oa_failed(ctx)) return NULL;
   oa_shape shape = oa_shape_with(out->shape, axis, oa_size(indices, axis));
-  if (oa_size(out, axis) == 0) oa_gather(ctx, out, indices, axis, params); // no scatter would run to check the indices
+  if (oa_elements(out) == 0) oa_gather(ctx, out, indices, axis, params); // no scatter would run to check the indices
   oa_matrix *target = in_three_parts(ctx, out, out->shape, axis);
   source = in_three_parts(ctx, source, shape, axis);
   indices = in_three_parts(ctx, indices, shape, axis);
@@ -43,6 +44,8 @@ oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis
   oa_shape shape = oa_shape_with(x->shape, axis, oa_size(indices, axis));
   oa_matrix *y = oa_new(ctx, x->dtype, shape);
   if (!y) return NULL;
+  bool unchecked = oa_elements(y) == 0 && oa_elements(indices) > 0 && !params.ignore; // as no gather will run
+  if (unchecked) oa_checked_indices(ctx, "index", indices, oa_size(x, axis));
   oa_matrix *source = oa_dense(ctx, in_three_parts(ctx, x, x->shape, axis));
   oa_matrix *target = in_three_parts(ctx, y, shape, axis), *positions = in_three_parts(ctx, indices, shape, axis);
   oa_run(ctx, oa_kernel_gather, OA_LIST(target), OA_LIST(source, positions), OA_PARAMS(params));
