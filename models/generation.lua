@@ -92,14 +92,21 @@ local function sessionFor(caller, model, prompt, settings)
   return session
 end
 
+---@param caller string
 ---@param session oa.models.Session
 ---@param sequence integer[]
 ---@param settings table<string, any>
 ---@param seed integer
 ---@return integer
-local function draw(session, sequence, settings, seed)
+local function draw(caller, session, sequence, settings, seed)
   local logits = session:logitsAfter(sequence) ---@diagnostic disable-line: invisible
-  return oa.sampleLogits(logits, settings.temperature, settings.topK, settings.topP, seed):scalar()
+  local id = oa.sampleLogits(logits, settings.temperature, settings.topK, settings.topP, seed):scalar()
+  -- A row of NaN gives 0, so no other token pays for this second read.
+  local logit = id == 0 and logits:at(0, 0)
+  if logit ~= logit then
+    raise(caller .. ": the model's logits are NaN; its training may have diverged")
+  end
+  return id
 end
 
 ---The callbacks run outside every scope and mode, so they may yield or use the model.
@@ -124,7 +131,7 @@ local function continue(caller, model, prompt, settings, hear)
       sequence = lastOf(sequence, math.ceil(session.capacity / 2))
     end
     local seed = settings.seed and settings.seed * SEED_STRIDE + #ids + 1 or 0
-    local id = oa.scope(draw, session, sequence, settings, seed)
+    local id = oa.scope(draw, caller, session, sequence, settings, seed)
     if stops[id] then
       return ids, "end"
     end

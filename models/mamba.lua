@@ -107,9 +107,17 @@ function Mamba:forward(ids, states)
   self:checkState(states, #self.blocks)
   local x = self.dropout(self.tokens(ids))
   for index, block in ipairs(self.blocks) do
-    x = x + self.dropout(block.mixer(block.norm(x), states and states[index]))
+    local mixed = block.mixer(block.norm(x), states and states[index])
+    if states then
+      states[1].spoiled = true -- Should the rest fail, a repeated call would show it these ids twice.
+    end
+    x = x + self.dropout(mixed)
   end
-  return self.head(self.norm(x))
+  local logits = self.head(self.norm(x))
+  if states then
+    states[1].spoiled = nil
+  end
+  return logits
 end
 
 return Mamba

@@ -67,10 +67,11 @@ function Recurrent:forward(ids, state)
   self:checkIds(ids)
   self:checkState(state)
   local output, final = self.layers(self.dropout(self.tokens(ids)), state and (state[2] and state or state[1]))
-  if state then
+  local logits = self.head(self.dropout(output))
+  if state then -- Last, so that a call that fails can be repeated.
     self:advance(state, oa.isMatrix(final) and { final } or final)
   end
-  return self.head(self.dropout(output))
+  return logits
 end
 
 return Recurrent

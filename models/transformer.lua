@@ -58,33 +58,49 @@ function Transformer:newState(positions)
   return caches
 end
 
+---For the caches of a call that has not returned, the position at which it began.
+---@type table<oa.nn.KVCache[], integer>
+local unfinished = setmetatable({}, { __mode = "k" })
+
 ---@private
 ---@param ids oa.Matrix
 ---@param caches? oa.nn.KVCache[]
+---@param lastOnly boolean
 ---@return oa.Matrix
-function Transformer:checkedFeatures(ids, caches)
+function Transformer:checkedLogits(ids, caches, lastOnly)
   self:checkIds(ids)
   self:checkState(caches, self.config.blocks)
   local start = caches and caches[1]:position() or 0
-  local stop = (type(start) == "number" and start or 0) + ids:size(1)
-  if stop > self.maxPositions then
+  local known = type(start) == "number" and start or 0
+  local stop = known + ids:size(1)
+  if known > (unfinished[caches] or known) then
+    raise(self:errorName() .. ": an earlier call failed after it had begun to advance the state; make a new one")
+  elseif stop > self.maxPositions then
     raise(("%s: %d positions exceed the context of %d"):format(self:errorName(), stop, self.maxPositions))
   end
-  return self:features(ids, start, caches)
+  if caches and type(start) == "number" then
+    unfinished[caches] = start
+  end
+  local features = self:features(ids, start, caches)
+  local logits = self:logits(lastOnly and features:subscript { {}, -1 } or features)
+  if caches then
+    unfinished[caches] = nil
+  end
+  return logits
 end
 
 ---@param ids oa.Matrix `[B, S]`
 ---@param caches? oa.nn.KVCache[]
 ---@return oa.Matrix logits `[B, S, vocabulary]`
 function Transformer:forward(ids, caches)
-  return self:logits(self:checkedFeatures(ids, caches))
+  return self:checkedLogits(ids, caches, false)
 end
 
 ---@param ids oa.Matrix `[B, S]`
 ---@param caches? oa.nn.KVCache[]
 ---@return oa.Matrix logits `[B, vocabulary]`
 function Transformer:nextLogits(ids, caches)
-  return self:logits(self:checkedFeatures(ids, caches):subscript { {}, -1 })
+  return self:checkedLogits(ids, caches, true)
 end
 
 ---Runs `block(x, cache, ...)` for each block, holding the activations of only one at a time. It releases `x`.

@@ -67,6 +67,36 @@ for name, case in pairs {
       assertFails(function() oa.noGrad(model, oa.zeros({ 1, 2 }, "i32"), 5) end, "newState()", "got 5")
     end)
 
+    it("is right or refuses when a call with a state is repeated after a failure", function()
+      local native, ids = require "oa.native", oa.matrix({ { 3, 1 } }, "i32")
+      local function advanced(state) return oa.noGrad(oa.scope, model, ids, state) end
+      local function usedState()
+        local state = model:eval():newState()
+        advanced(state)
+        return state
+      end
+      collectgarbage "stop" -- or a failed allocation would be tried again
+      finally(function()
+        collectgarbage "restart"
+        model:train()
+      end)
+      local expected, state = advanced(usedState()), usedState()
+      assertFails(function() oa.noGrad(model, ids + VOCABULARY, state) end, "outside")
+      assertClose(expected, advanced(state), 0)
+      for nth = 1, math.huge, 7 do
+        state = usedState()
+        native.failAllocation(nth)
+        pcall(advanced, state)
+        if native.failAllocation(0) > 0 then break end
+        local ok, result = pcall(advanced, state)
+        if ok then
+          assertClose(expected, result, 0)
+        else
+          assert.matches("an earlier call failed", result)
+        end
+      end
+    end)
+
     it("generates past its context, from a prompt longer than that too", function()
       for _, promptLength in ipairs { 1, CONTEXT, 20 } do
         local generated = model:generate(tokens[{ { 0, promptLength } }]:toTable(), { tokens = 30, temperature = 0 })
@@ -170,5 +200,15 @@ describe("models.GPT", function()
   it("refuses too many positions, and a config without a vocabulary", function()
     assertFails(function() smallGpt()(oa.zeros({ 1, 9 }, "i32")) end, "9 positions", "context of 8")
     assertFails(function() oa.models.GPT {} end, "vocabulary must be")
+  end)
+end)
+
+describe("a model whose logits are NaN", function()
+  it("refuses to generate, however it draws", function()
+    local model = smallGpt()
+    oa.noGrad(oa.fillInPlace, model.norm.weight, 0 / 0)
+    for _, settings in ipairs { {}, { temperature = 0 }, { topK = 2 }, { topP = 0.5 } } do
+      assertFails(function() model:generate({ 1 }, settings) end, "models_spec.lua:", "generate", "NaN")
+    end
   end)
 end)
