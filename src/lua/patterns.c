@@ -26,10 +26,11 @@ static pattern compile(lua_State *L, int index) {
   int error;
   pattern compiled = {.source = luaL_checklstring(L, index, &length)};
   pcre2_general_context *memory = pcre2_general_context_create(allocate, keep, oa_lua_context(L));
-  oa_lua_check(L);
-  compiled.code = pcre2_compile((PCRE2_SPTR)compiled.source, length,
-                                PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error,
-                                &error_offset, pcre2_compile_context_create(memory));
+  pcre2_compile_context *settings = memory ? pcre2_compile_context_create(memory) : NULL;
+  oa_lua_check(L); // given NULL, PCRE2 would use malloc
+  compiled.code =
+      pcre2_compile((PCRE2_SPTR)compiled.source, length,
+                    PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error, &error_offset, settings);
   if (!compiled.code) raise_pattern_error(L, compiled.source, error);
   compiled.match = pcre2_match_data_create(1, memory);
   oa_lua_check(L);
