@@ -13,6 +13,7 @@ end
 function vulkan.run(switches, arguments)
   local environment = "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation"
     .. " VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
+    .. " VK_LAYER_MESSAGE_ID_FILTER=VALIDATION-SETTINGS" -- newer layers advise another spelling of the line above
   return (support.run(("%s OA_VULKAN_TEST=%s %s %s"):format(environment, switches, support.binary, arguments)))
 end
 
