@@ -56,8 +56,9 @@ describe("the game", function()
     expect "second acts"
   end)
 
-  it("refuses bad arguments, and a script that it cannot start", function()
+  it("lists its flags, and refuses bad arguments and a script that it cannot start", function()
     for arguments, expected in pairs {
+      ["--help"] = { 0, "usage: pond" },
       [""] = { 2, "usage: pond" },
       ["--seed 1.5 " .. FISH] = { 2, "expected a whole number from 0 to 2147483647, got '1.5'" },
       ["--headless absent.lua"] = { 1, "cannot read absent.lua" },

@@ -20,7 +20,7 @@ static const char USAGE[] = "usage: pond [--seed N] [--frames N] [--budget MS] [
 
 typedef struct {
   int seed, frames, budget;
-  bool headless;
+  bool headless, help;
   const char *script;
 } settings;
 
@@ -45,19 +45,22 @@ static bool parse_arguments(int count, char **words, settings *chosen) {
       {"seed", required_argument, NULL, 's'},
       {"frames", required_argument, NULL, 'f'},
       {"budget", required_argument, NULL, 'b'},
-      {"headless", no_argument, NULL, 'h'},
+      {"headless", no_argument, NULL, 'l'},
+      {"help", no_argument, NULL, 'h'},
       {0},
   };
   for (int flag; (flag = getopt_long(count, words, "", flags, NULL)) != -1;) {
     int *number = flag == 's' ? &chosen->seed : flag == 'f' ? &chosen->frames : &chosen->budget;
-    if (flag == 'h') {
+    if (flag == 'l') {
       chosen->headless = true;
+    } else if (flag == 'h') {
+      chosen->help = true;
     } else if (flag == '?' || !parse_number(optarg, number)) {
       return false;
     }
   }
   chosen->script = words[optind];
-  return optind == count - 1;
+  return chosen->help || optind == count - 1;
 }
 
 static void play_frame(game *self, int frame, double budget) {
@@ -111,6 +114,10 @@ int main(int count, char **words) {
   if (!parse_arguments(count, words, &chosen)) {
     fputs(USAGE, stderr);
     return 2;
+  }
+  if (chosen.help) {
+    fputs(USAGE, stdout);
+    return EXIT_SUCCESS;
   }
   setvbuf(stdout, NULL, _IOLBF, 0);
   game self = {.agent = {.path = chosen.script, .controls = &self.world.controls, .seed = chosen.seed}};
