@@ -61,6 +61,22 @@ describe("nn.LoRA", function()
     assertFails(function() nn.LoRA.load(shorter, FIXTURES .. "gpt2/model.safetensors") end, "not an adapter")
   end)
 
+  it("trains further with the dropout that it had", function()
+    local path, model, fresh = support.temporaryFolder() .. "/adapter.safetensors", smallModel(), smallModel()
+    scramble(nn.LoRA.apply(model, { dropout = 0.5 }))
+    nn.LoRA.save(model, path)
+    nn.LoRA.load(fresh, path)
+    oa.setRngSeed(2)
+    local expected = model(x)
+    oa.setRngSeed(2)
+    assertClose(expected, fresh(x), 0)
+
+    local matrices, metadata = oa.load(path)
+    matrices["2.dropout"] = oa.matrix { 1.5 }
+    local damaged = { bytes = oa.serialize(matrices, metadata) }
+    assertFails(function() nn.LoRA.load(smallModel(), damaged) end, "no valid rank, alpha and dropout for 2")
+  end)
+
   it("serves a folder and its GGUF file alike, whose query and key rows are in another order", function()
     local path, ids = support.temporaryFolder() .. "/adapter.safetensors", oa.matrix({ { 40, 300, 7, 9 } }, "i32")
     for _, sources in ipairs { { "llama", "llama-f16.gguf" }, { "llama-f16.gguf", "llama" } } do

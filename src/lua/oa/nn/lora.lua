@@ -18,6 +18,7 @@ local FORMAT = "oa-lora-1"
 ---A frozen linear layer and a trained correction of low rank: `base_layer(x) + lora_B(lora_A(x)) * alpha / rank`.
 ---@class oa.nn.LoRA: oa.nn.Module
 ---@field base_layer oa.nn.Linear
+---@field dropout oa.nn.Dropout
 ---@field lora_A oa.nn.Linear
 ---@field lora_B oa.nn.Linear
 ---@field alpha number
@@ -171,6 +172,7 @@ function LoRA.save(model, path)
       matrices[name .. ".lora_A.weight"] = value.lora_A.weight:detach()
       matrices[name .. ".lora_B.weight"] = b:gather(rowOrder(value.base_layer):sort().indices)
       matrices[name .. ".alpha"] = oa.matrix { value.alpha }
+      matrices[name .. ".dropout"] = value.dropout.p > 0 and oa.matrix { value.dropout.p } or nil
     end
   end)
   if not next(matrices) then
@@ -179,37 +181,47 @@ function LoRA.save(model, path)
   oa.save(path, matrices, metadata)
 end
 
+---@param matrix? oa.Matrix
+---@param rule oa.options.Rule
+---@return number?
+local function settingIn(matrix, rule)
+  local value = options.hasShape(matrix, { 1 }) and matrix --[[@as oa.Matrix]]:scalar()
+  return value and rule.accepts(value) and value or nil
+end
+
 ---Takes a layer's correction out of `matrices`.
 ---@param origin string the source's name
 ---@param matrices table<string, oa.Matrix>
 ---@param place oa.nn.LoRAPlace
----@return {place: oa.nn.LoRAPlace, a: oa.Matrix, b: oa.Matrix, alpha: number}?
+---@return {place: oa.nn.LoRAPlace, a: oa.Matrix, b: oa.Matrix, settings: oa.nn.LoRAOptions}?
 local function takeCorrection(origin, matrices, place)
   local function take(suffix)
     local matrix = matrices[place.path .. suffix]
     matrices[place.path .. suffix] = nil
     return matrix
   end
-  local a, b, alpha = take ".lora_A.weight", take ".lora_B.weight", take ".alpha"
-  if not (a or b or alpha) then
+  local a, b, alpha, dropout = take ".lora_A.weight", take ".lora_B.weight", take ".alpha", take ".dropout"
+  if not (a or b or alpha or dropout) then
     return nil
   end
   local rank, shape = a and #a or 0, place.layer.weight:shape()
   if not (options.hasShape(a, { rank, shape[2] }) and options.hasShape(b, { shape[1], rank })) then
     local message = "nn.LoRA.load: %s is for another model: %s is %s, but lora_A is %s and lora_B is %s"
     raise(message:format(origin, place.path, options.showShape(shape), options.show(a), options.show(b)))
-  elseif not (options.hasShape(alpha, { 1 }) and schema.alpha.accepts(alpha:scalar()) and rank > 0) then
-    raise(("nn.LoRA.load: %s has no valid rank and alpha for %s"):format(origin, place.path))
   end
-  return { place = place, a = a, b = b, alpha = alpha:scalar() }
+  local settings = { rank = rank, alpha = settingIn(alpha, schema.alpha), dropout = settingIn(dropout, schema.dropout) }
+  if rank == 0 or not settings.alpha or (dropout and not settings.dropout) then
+    raise(("nn.LoRA.load: %s has no valid rank, alpha and dropout for %s"):format(origin, place.path))
+  end
+  return { place = place, a = a, b = b, settings = settings }
 end
 
 ---Whether two corrections can be one adapter.
----@param one {a: oa.Matrix, b: oa.Matrix, alpha: number}
----@param other {a: oa.Matrix, b: oa.Matrix, alpha: number}
+---@param one {a: oa.Matrix, b: oa.Matrix, settings: oa.nn.LoRAOptions}
+---@param other {a: oa.Matrix, b: oa.Matrix, settings: oa.nn.LoRAOptions}
 ---@return boolean
 local function isSameCorrection(one, other)
-  return one.alpha == other.alpha
+  return one.settings.alpha == other.settings.alpha
     and one.a:copyToHost() == other.a:copyToHost()
     and one.b:copyToHost() == other.b:copyToHost()
 end
@@ -241,7 +253,7 @@ function LoRA.load(model, source)
   local adapters, parameters = {}, {}
   for _, correction in ipairs(corrections) do
     local place = correction.place
-    local adapter = wrap(place, { rank = #correction.a, alpha = correction.alpha }, adapters, parameters)
+    local adapter = wrap(place, correction.settings, adapters, parameters)
     state.restore(adapter.lora_A.weight, correction.a)
     state.restore(adapter.lora_B.weight, correction.b:gather(rowOrder(place.layer)))
   end
