@@ -21,6 +21,20 @@ function checks.numbers()
   assert(dist.allReduce(rank + 0.5, { op = "mean" }) == 1.5)
 end
 
+function checks.bindingsRefuseEachWrongArgument()
+  local native, buffer = require "oa.native.dist", oa.ones({ 2 }):to "cpu"
+  for name, arguments in pairs { announce = { "intent" }, broadcast = { buffer, 0 }, reduce = { buffer, "sum" } } do
+    for position = 1, #arguments do
+      for _, stranger in ipairs { true, io.stdout, buffer:flip() } do
+        local changed = { table.unpack(arguments) }
+        changed[position] = stranger
+        local message = assertFails(function() native[name](table.unpack(changed)) end)
+        assert(message:find "expected" or message:find "not dense", message)
+      end
+    end
+  end
+end
+
 function checks.everyDtype()
   for _, dtype in ipairs { "f32", "f16", "bf16", "i32", "u8", onCpu and "f64" or nil, onCpu and "i64" or nil } do
     local function own() return oa.matrix({ rank, 10 - rank, 7 }, dtype) end

@@ -1,0 +1,40 @@
+-- The bindings of the binary itself, with each argument wrong in turn.
+local editor = require "oa.native.editor"
+local http = require "oa.native.http"
+local process = require "oa.native.process"
+local support = require "spec.support"
+
+local folder = support.temporaryFolder()
+local file, lineEditor = assert(io.open(folder .. "/file", "w")), editor.open()
+local transfer = http.get("file://" .. folder .. "/file", {})
+
+local CALLS = {
+  ["editor.open"] = { editor.open, folder .. "/history" },
+  ["editor:remember"] = { lineEditor.remember, lineEditor, "entry" },
+  ["editor:read"] = { lineEditor.read, lineEditor, "> " },
+  ["http.get"] = { http.get, "file://" .. folder .. "/file", {} },
+  ["http.makeFolder"] = { http.makeFolder, folder },
+  ["http.lock"] = { http.lock, file },
+  ["http.sync"] = { http.sync, file },
+  ["transfer:receive"] = { transfer.receive, transfer },
+  ["process.isTerminal"] = { process.isTerminal, "stdin" },
+}
+
+describe("the binary's", function()
+  local closed = assert(io.open(folder .. "/file"))
+  closed:close()
+
+  for name, call in pairs(CALLS) do
+    it(name .. " refuses each wrong argument, and leaks no descriptor", function()
+      local descriptors = #support.listFolder "/proc/self/fd"
+      for position = 2, #call do
+        for _, stranger in ipairs { closed, true, (coroutine.running()) } do
+          local changed = { table.unpack(call) }
+          changed[position] = stranger
+          support.assertFails(function() call[1](table.unpack(changed, 2)) end, "bad argument #" .. position - 1)
+        end
+      end
+      assert.equal(descriptors, #support.listFolder "/proc/self/fd")
+    end)
+  end
+end)
