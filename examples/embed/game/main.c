@@ -42,12 +42,9 @@ static bool parse_number(const char *text, int *number) {
 
 static bool parse_arguments(int count, char **words, settings *chosen) {
   static const struct option flags[] = {
-      {"seed", required_argument, NULL, 's'},
-      {"frames", required_argument, NULL, 'f'},
-      {"budget", required_argument, NULL, 'b'},
-      {"headless", no_argument, NULL, 'l'},
-      {"help", no_argument, NULL, 'h'},
-      {0},
+      {"seed", required_argument, NULL, 's'},   {"frames", required_argument, NULL, 'f'},
+      {"budget", required_argument, NULL, 'b'}, {"headless", no_argument, NULL, 'l'},
+      {"help", no_argument, NULL, 'h'},         {0},
   };
   for (int flag; (flag = getopt_long(count, words, "", flags, NULL)) != -1;) {
     int *number = flag == 's' ? &chosen->seed : flag == 'f' ? &chosen->frames : &chosen->budget;
