@@ -20,7 +20,7 @@ local function classifierLoss(shape)
 end
 
 local function languageModel(config)
-  config.vocabulary, config.width, config.blocks, config.dropout = CLASSES, 8, 2, 0.1
+  config.vocabulary, config.width, config.blocks = CLASSES, 8, 2
   return { config = config, loss = languageLoss }
 end
 
@@ -28,12 +28,14 @@ local IMAGES = { BATCH, 1, 8, 8 }
 
 -- Each loss draws its own batch, so the devices' generators are compared too.
 local CASES = {
-  GPT = languageModel { context = CONTEXT, heads = 2 },
-  MoEGPT = languageModel { context = CONTEXT, heads = 2, rotary = true },
-  Mamba = languageModel { dState = 8 },
-  RNN = languageModel {},
-  GRU = languageModel {},
-  LSTM = languageModel {},
+  GPT = languageModel { context = CONTEXT, heads = 2, dropout = 0.1 },
+  GPT2 = languageModel { context = CONTEXT, heads = 2 },
+  Llama = languageModel { context = CONTEXT, heads = 2, kvHeads = 1, hidden = 12 },
+  MoEGPT = languageModel { context = CONTEXT, heads = 2, rotary = true, dropout = 0.1 },
+  Mamba = languageModel { dState = 8, dropout = 0.1 },
+  RNN = languageModel { dropout = 0.1 },
+  GRU = languageModel { dropout = 0.1 },
+  LSTM = languageModel { dropout = 0.1 },
   MLP = {
     config = { inputs = 5, outputs = CLASSES, hidden = { 9 }, dropout = 0.1 },
     loss = classifierLoss { BATCH, 5 },
