@@ -26,15 +26,11 @@ describe("the binary's", function()
 
   for name, call in pairs(CALLS) do
     it(name .. " refuses each wrong argument, and leaks no descriptor", function()
-      local descriptors = #support.listFolder "/proc/self/fd"
-      for position = 2, #call do
-        for _, stranger in ipairs { closed, true, (coroutine.running()) } do
-          local changed = { table.unpack(call) }
-          changed[position] = stranger
-          support.assertFails(function() call[1](table.unpack(changed, 2)) end, "bad argument #" .. position - 1)
-        end
-      end
-      assert.equal(descriptors, #support.listFolder "/proc/self/fd")
+      local descriptors = support.countDescriptors()
+      support.eachWrongArgument(call, { closed, true, (coroutine.running()) }, function(changed, position)
+        support.assertFails(function() call[1](table.unpack(changed, 2)) end, "bad argument #" .. position)
+      end)
+      assert.equal(descriptors, support.countDescriptors())
     end)
   end
 end)

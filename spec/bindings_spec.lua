@@ -42,7 +42,7 @@ local CALLS = {
   ["dist.shard"] = { oa.dist.shard, m, ids },
 }
 
-local function countDescriptors() return #support.listFolder "/proc/self/fd" end
+local countDescriptors = support.countDescriptors
 
 for name, call in pairs(CALLS) do
   describe(name, function()
@@ -51,15 +51,11 @@ for name, call in pairs(CALLS) do
     it("refuses each wrong argument, and leaks nothing", function()
       local descriptors, released = countDescriptors(), oa.ones { 1 }
       released:free()
-      for position = 2, #call do
-        for _, stranger in ipairs { released, io.stdout, (coroutine.running()) } do
-          local changed = { table.unpack(call) }
-          changed[position] = stranger
-          leaks.leavingNothing(function()
-            support.assertFails(function() callWith(changed) end, "bindings_spec.lua:")
-          end)
-        end
-      end
+      support.eachWrongArgument(call, { released, io.stdout, (coroutine.running()) }, function(changed)
+        leaks.leavingNothing(function()
+          support.assertFails(function() callWith(changed) end, "bindings_spec.lua:")
+        end)
+      end)
       assert.equal(descriptors, countDescriptors())
     end)
 

@@ -53,6 +53,8 @@ function support.listFolder(folder)
   return names
 end
 
+function support.countDescriptors() return #support.listFolder "/proc/self/fd" end
+
 function support.readFile(path)
   local file = assert(io.open(path, "rb"))
   local contents = assert(file:read("a"))
@@ -105,6 +107,17 @@ function support.assertFails(fn, ...)
     if not message:find(part, 1, true) then error(("expected %q in the error: %s"):format(part, message), 2) end
   end
   return message
+end
+
+---For `call = {fn, arguments...}`, runs `check(changed, position)` with each stranger in the place of each argument.
+function support.eachWrongArgument(call, strangers, check)
+  for position = 1, #call - 1 do
+    for _, stranger in ipairs(strangers) do
+      local changed = { table.unpack(call) }
+      changed[position + 1] = stranger
+      check(changed, position)
+    end
+  end
 end
 
 return support

@@ -23,15 +23,12 @@ end
 
 function checks.bindingsRefuseEachWrongArgument()
   local native, buffer = require "oa.native.dist", oa.ones({ 2 }):to "cpu"
-  for name, arguments in pairs { announce = { "intent" }, broadcast = { buffer, 0 }, reduce = { buffer, "sum" } } do
-    for position = 1, #arguments do
-      for _, stranger in ipairs { true, io.stdout, buffer:flip() } do
-        local changed = { table.unpack(arguments) }
-        changed[position] = stranger
-        local message = assertFails(function() native[name](table.unpack(changed)) end)
-        assert(message:find "expected" or message:find "not dense", message)
-      end
-    end
+  local calls = { { native.announce, "intent" }, { native.broadcast, buffer, 0 }, { native.reduce, buffer, "sum" } }
+  for _, call in ipairs(calls) do
+    support.eachWrongArgument(call, { true, io.stdout, buffer:flip() }, function(changed)
+      local message = assertFails(function() call[1](table.unpack(changed, 2)) end)
+      assert(message:find "expected" or message:find "not dense", message)
+    end)
   end
 end
 

@@ -29,6 +29,13 @@ function support.freeze(state)
   return frozen
 end
 
+---Gives parameters random values, so that those which start at 0 or 1 count too.
+function support.scramble(parameters)
+  for _, parameter in ipairs(parameters) do
+    oa.noGrad(oa.assign, parameter, oa.randN(parameter:shape()) * 0.2)
+  end
+end
+
 support.sortedKeys = require("oa.options").sortedKeys
 
 return support

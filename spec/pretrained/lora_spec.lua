@@ -1,17 +1,12 @@
 local oa = require "oa"
 local FIXTURES = require("spec.pretrained.support").FIXTURES
+local scramble = require("spec.nn.support").scramble
 local support = require "spec.support"
 local nn, assertClose, assertFails = oa.nn, support.assertClose, support.assertFails
 
 local function smallModel(width)
   oa.setRngSeed(1)
   return nn.Sequential { nn.Linear(3, width or 4), nn.ReLU(), nn.Linear(width or 4, 2) }
-end
-
-local function scramble(parameters)
-  for _, parameter in ipairs(parameters) do
-    oa.noGrad(oa.assign, parameter, oa.randN(parameter:shape()) * 0.2)
-  end
 end
 
 describe("nn.LoRA", function()

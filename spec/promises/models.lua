@@ -2,6 +2,7 @@
 -- of config fields, and the saved forms of the tokenizers. Written once, by:
 --   build/oa-lua -e 'require "spec.promises.models".save "spec/fixtures/releases/NAME"'
 local oa = require "oa"
+local scramble = require("spec.nn.support").scramble
 
 local models = {}
 
@@ -30,13 +31,6 @@ local function cases()
     ResNet = { config = { classes = 2, widths = { 2, 3 } }, shape = images },
     VQVAE = { config = { hidden = 2, codes = 3, width = 2 }, shape = images },
   }
-end
-
--- So that weights which start at 0 or 1 count too.
-local function scramble(parameters)
-  for _, parameter in ipairs(parameters) do
-    oa.noGrad(oa.assign, parameter, parameter + oa.randN(parameter:shape()) * 0.3)
-  end
 end
 
 ---The last outputs alone, to keep the files small.

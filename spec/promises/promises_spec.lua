@@ -18,6 +18,12 @@ local function without(lines, others)
   return rest
 end
 
+local function numbersIn(path)
+  local numbers = {}
+  for line in io.lines(path) do numbers[#numbers + 1] = tonumber(line) end
+  return numbers
+end
+
 describe("the public names", function()
   local listed = setOf(support.readFile "spec/fixtures/public_names.txt")
   local present = setOf(require "spec.promises.names"())
@@ -30,8 +36,7 @@ describe("a checkpoint of format 1", function()
   local STEM = "spec/fixtures/releases/checkpoint-1"
 
   it("gives back its values, and goes on with the losses that it had then", function()
-    local objects, losses = run.new(99), {}
-    for line in io.lines(STEM .. ".txt") do losses[#losses + 1] = tonumber(line) end
+    local objects, losses = run.new(99), numbersIn(STEM .. ".txt")
     assert.same(run.VALUES, oa.loadCheckpoint(STEM .. ".safetensors", objects))
     assert.equal(6, #losses)
     support.assertClose(losses, run.train(objects, 6), 1e-5)
@@ -72,8 +77,7 @@ describe("what format 1 saved of", function()
     local command = "%s examples/train_gpt.lua --resume --steps 10 --out %s --data %scorpus.txt"
     local output, ok = support.run(command:format(support.binary, out, FOLDER))
     assert(ok, output)
-    local losses = {}
-    for line in io.lines(FOLDER .. "run.txt") do losses[#losses + 1] = tonumber(line) end
+    local losses = numbersIn(FOLDER .. "run.txt")
     assert.equal(10, #losses)
     support.assertClose(losses, oa.loadCheckpoint(out).losses)
   end)
