@@ -103,13 +103,45 @@ function options.nearest(name, candidates)
   return best, bestDistance
 end
 
----The nearest candidate, unless half of `name` or more would have to change.
+---A name without what styles of naming add: capitals, separators, a leading "num" and a plural.
+---@param name string
+---@return string
+local function stem(name)
+  return (name:lower():gsub("[_-]", ""):gsub("^num(...)", "%1"):gsub("(...)s$", "%1"))
+end
+
+---Names of other meanings are often one letter apart, as `topK` and `topP` or `xlabel` and `ylabel` are. That letter
+---is at an end, or is a digit, or the word is short; so only other slips count as misspellings.
+---@param a string
+---@param b string
+---@return boolean
+local function isSlipOf(a, b)
+  if editDistance(a, b) ~= 1 or a:gsub("%D", "") ~= b:gsub("%D", "") then
+    return false
+  end
+  local at = 1
+  while a:byte(at) == b:byte(at) do
+    at = at + 1
+  end
+  local exchanged = #a == #b and a:byte(at + 1) ~= b:byte(at + 1)
+  return exchanged and #a >= 4 or math.min(#a, #b) >= 5 and at > 1 and a:sub(-1) == b:sub(-1)
+end
+
+---The one candidate that `name` spells in another style, or with one slip of the fingers.
 ---@param name string
 ---@param candidates string[]
 ---@return string?
 function options.meant(name, candidates)
-  local nearest, edits = options.nearest(name, candidates)
-  return 2 * edits < #name and nearest or nil
+  local restyled, slipped = {}, {}
+  for _, candidate in ipairs(candidates) do
+    if stem(candidate) == stem(name) then
+      restyled[#restyled + 1] = candidate
+    elseif isSlipOf(name:lower(), candidate:lower()) or isSlipOf(stem(name), stem(candidate)) then
+      slipped[#slipped + 1] = candidate
+    end
+  end
+  local found = #restyled > 0 and restyled or slipped
+  return #found == 1 and found[1] or nil
 end
 
 ---Defines a kind of value. The result makes a rule from a default, which may be nil.
@@ -249,6 +281,22 @@ function options.argument(caller, name, value, rule)
     return rule.convert(value)
   end
   return value
+end
+
+---Raises if any of `...`, the arguments after the `taken` that a function has a use for, is not nil.
+---
+---    function Optimizer:step(...) options.noMore("step", 0, ...)
+---@param caller string
+---@param taken integer
+---@param ... any
+function options.noMore(caller, taken, ...)
+  for index = 1, select("#", ...) do
+    local extra = select(index, ...)
+    if extra ~= nil then
+      local most = taken == 0 and "no argument" or taken == 1 and "one argument" or taken .. " arguments"
+      raise(("%s: it takes %s, but argument %d is %s"):format(caller, most, taken + index, options.show(extra)))
+    end
+  end
 end
 
 ---Returns a new table of the options given and the defaults of the others.
