@@ -10,6 +10,7 @@
 
 #include "core/device.h"
 #include "core/matrix.h"
+#include "core/printable.h"
 
 struct oa_scratch_block {
   oa_scratch_block *next;
@@ -59,11 +60,13 @@ void oa_leave(oa_context *ctx, oa_frame enclosing) {
 void *oa_fail(oa_context *ctx, const char *format, ...) {
   if (oa_failed(ctx)) return NULL;
   ctx->status = OA_REFUSED;
-  int prefix = ctx->frame.op ? snprintf(ctx->message, sizeof ctx->message, "%.100s: ", ctx->frame.op) : 0;
+  char text[sizeof ctx->message];
+  int prefix = ctx->frame.op ? snprintf(text, sizeof text, "%.100s: ", ctx->frame.op) : 0;
   va_list values;
   va_start(values, format);
-  vsnprintf(ctx->message + prefix, sizeof ctx->message - (size_t)prefix, format, values);
+  vsnprintf(text + prefix, sizeof text - (size_t)prefix, format, values);
   va_end(values);
+  oa_make_printable(ctx->message, sizeof ctx->message, text, strlen(text), false); // it may quote a file
   return NULL;
 }
 

@@ -113,6 +113,7 @@ void oa_lua_add_custom_functions(lua_State *L);
 void oa_lua_add_map(lua_State *L);
 void oa_lua_add_capture_functions(lua_State *L);
 void oa_lua_add_profile(lua_State *L);
+void oa_lua_add_printing_functions(lua_State *L);
 
 // The method `backward`.
 int oa_lua_backward(lua_State *L);

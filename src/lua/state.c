@@ -1,6 +1,7 @@
 // The binding's state, its errors, and the frames in which its functions run.
 #include "core/capture/capture.h"
 #include "core/device.h"
+#include "core/printable.h"
 #include "lua/binding.h"
 
 // Lua's collector sees a few bytes per matrix, so it is also run once the matrices have grown by this much.
@@ -61,7 +62,7 @@ static void push_script_position(lua_State *L) {
 
 int oa_lua_raise(lua_State *L, const char *message) {
   char text[sizeof((oa_context *)NULL)->message * 4]; // a finalizer that runs below could overwrite the original
-  snprintf(text, sizeof text, "%s", message);
+  oa_make_printable(text, sizeof text, message, strlen(message), false);
   push_script_position(L);
   lua_pushstring(L, text);
   lua_concat(L, 2);

@@ -28,7 +28,7 @@ endif
 HELPERS := jansson libpng libjpeg libzip libpcre2-8 zlib
 LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 $(HELPERS))) \
   $(BLAS_FLAGS) $(VULKAN_FLAGS)
-HELPER_LINK := $(call pkg_config,--libs $(HELPERS)) -lcsv
+HELPER_LINK := $(call pkg_config,--libs $(HELPERS)) -lcsv -lutf8proc
 SYSTEM_LINK := -lm -ldl -pthread
 LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(HELPER_LINK) $(SYSTEM_LINK)
 BINARY_LIBRARIES := $(call pkg_config,--libs libedit)

@@ -34,6 +34,7 @@ probe_group() {
       need libjpeg-dev has_library libjpeg
       need libzip-dev has_library libzip
       need libcsv-dev has_header csv.h
+      need libutf8proc-dev has_header utf8proc.h
       need libpcre2-dev has_library libpcre2-8
       need libedit-dev has_library libedit
       need libcurl4-openssl-dev has_library libcurl
