@@ -1,5 +1,5 @@
 // Elements of a dtype that is known only at run time. The numbers are those of oa_dtype.
-const int F32 = 0, F16 = 2, BF16 = 3, I32 = 4, U8 = 6;
+const int F32 = 0, F16 = 2, BF16 = 3, I32 = 4, U8 = 6, BOOL = 7;
 
 // Done by hand, as packHalf2x16 may round either way and flush subnormals.
 float from_f16(uint bits) {
@@ -22,7 +22,9 @@ uint to_bf16(float value) {
   return (isnan(value) ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
 
-int load_integer(address base, int i, int dtype) { return dtype == I32 ? i32_at(base, i) : int(uint(u8_at(base, i))); }
+int load_integer(address base, int i, int dtype) {
+  return dtype == I32 ? i32_at(base, i) : min(int(uint(u8_at(base, i))), dtype == BOOL ? 1 : 255);
+}
 
 float load_float(address base, int i, int dtype) {
   if (dtype == F32) return f32_at(base, i);
@@ -39,6 +41,8 @@ void store_float(address base, int i, int dtype, float value) {
     i32_at(base, i) = isnan(value) ? 0 : value >= 2147483648.0 ? 0x7fffffff : int(max(value, -2147483648.0));
   } else if (dtype == U8) {
     u8_at(base, i) = uint8_t(value > 0 ? uint(min(value, 255)) : 0u);
+  } else if (dtype == BOOL) {
+    u8_at(base, i) = uint8_t(uint((floatBitsToUint(value) << 1) != 0u));
   } else {
     u16_at(base, i) = uint16_t(dtype == F16 ? to_f16(value) : to_bf16(value));
   }
@@ -47,8 +51,8 @@ void store_float(address base, int i, int dtype, float value) {
 void store_integer(address base, int i, int dtype, int value) {
   if (dtype == I32) {
     i32_at(base, i) = value;
-  } else if (dtype == U8) {
-    u8_at(base, i) = uint8_t(uint(value));
+  } else if (dtype >= U8) {
+    u8_at(base, i) = uint8_t(dtype == U8 ? uint(value) : uint(value != 0));
   } else {
     store_float(base, i, dtype, float(value));
   }

@@ -16,8 +16,8 @@ static const int64_t integers[] = {
     1,         0,        2, -1, 3, 4, -2, 8, -9, 33, 1 << 20, INT32_MAX, INT32_MIN, INT64_C(1) << 32, INT64_C(1) << 62,
     INT64_MAX, INT64_MIN};
 static const double numbers[] = {0.5, 0, 1, -1, 2, 1e-5, 3.5, 1e30, -1e30, 1e300, 1e-320, INFINITY, -INFINITY, NAN};
-static const char *const words[] = {"",   "f32", "f64",     "f16",      "bf16", "i32", "i64",  "u8",      "q8",
-                                    "q4", "cpu", "nearest", "bilinear", "add",  "set", "auto", "abcdefgh"};
+static const char *const words[] = {"",   "f32", "f64", "f16",     "bf16",     "i32", "i64", "u8",   "bool",
+                                    "q8", "q4",  "cpu", "nearest", "bilinear", "add", "set", "auto", "abcdefgh"};
 static const char *const keys[] = {"causal", "mask",   "scale",   "keyLength", "batch",
                                    "seqLen", "nHeads", "headDim", "stateSize", "hasZ"};
 
@@ -113,6 +113,7 @@ static oa_value make_value(maker *m, oa_argument_kind kind, int depth) {
   case OA_ARG_INDICES: return oa_of(make_matrix(m, OA_I32));
   case OA_ARG_QUANTIZED: return make_quantized(m);
   case OA_ARG_WEIGHTS: return make_value(m, choose(&m->input, 2) ? OA_ARG_QUANTIZED : OA_ARG_OPERAND, depth);
+  case OA_ARG_SOURCE:
   case OA_ARG_OPERAND_OR_NUMBER: return make_value(m, choose(&m->input, 2) ? OA_ARG_NUMBER : OA_ARG_OPERAND, depth);
   case OA_ARG_OPERANDS:
   case OA_ARG_MATRICES: return make_table(m, OA_ARG_OPERAND, 0, depth);

@@ -1,4 +1,4 @@
-// The seven element types, and conversion of single elements. Everything here is branch-free, so loops vectorize.
+// The eight element types, and conversion of single elements. Everything here is branch-free, so loops vectorize.
 #ifndef OA_DTYPE_H
 #define OA_DTYPE_H
 
@@ -7,7 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
-typedef enum { OA_F32, OA_F64, OA_F16, OA_BF16, OA_I32, OA_I64, OA_U8, OA_DTYPE_COUNT } oa_dtype;
+// A bool takes a byte. It is written as 0 or 1, and any byte but 0 reads as 1. Kernels compute on it as an integer.
+typedef enum { OA_F32, OA_F64, OA_F16, OA_BF16, OA_I32, OA_I64, OA_U8, OA_BOOL, OA_DTYPE_COUNT } oa_dtype;
 
 typedef enum { OA_NOT_QUANTIZED, OA_Q8, OA_Q4 } oa_quantization;
 
@@ -16,7 +17,8 @@ static inline const char *oa_quantization_name(oa_quantization format) { return 
 typedef struct {
   const char *name;
   size_t size;
-  int64_t lowest, highest; // integer dtypes only
+  int level;               // in promotion, where the higher one wins
+  int64_t lowest, highest; // not of float dtypes
 } oa_dtype_info;
 
 // Room for one element of any dtype.
@@ -29,23 +31,29 @@ typedef union {
 } oa_element;
 
 extern const oa_dtype_info oa_dtypes[OA_DTYPE_COUNT];
-#define OA_DTYPE_NAMES "'f32', 'f64', 'f16', 'bf16', 'i32', 'i64' and 'u8'"
+#define OA_DTYPE_NAMES "'f32', 'f64', 'f16', 'bf16', 'i32', 'i64', 'u8' and 'bool'"
 
 bool oa_dtype_named(const char *name, oa_dtype *dtype);
 
 static inline const char *oa_dtype_name(oa_dtype dtype) { return oa_dtypes[dtype].name; }
 static inline size_t oa_dtype_size(oa_dtype dtype) { return oa_dtypes[dtype].size; }
 static inline bool oa_is_float(oa_dtype dtype) { return dtype <= OA_BF16; }
+static inline bool oa_is_integer(oa_dtype dtype) { return !oa_is_float(dtype) && dtype != OA_BOOL; }
 static inline bool oa_is_half(oa_dtype dtype) { return dtype == OA_F16 || dtype == OA_BF16; }
 
 // The dtype in which arithmetic on `dtype` is done.
 static inline oa_dtype oa_widened(oa_dtype dtype) { return oa_is_half(dtype) ? OA_F32 : dtype; }
 
+// The dtype that two operands have in common: bool, then the integers, then the floats, and of one kind the wider.
+oa_dtype oa_promoted(oa_dtype a, oa_dtype b);
+
 // Element `index` of a packed array, for float and for integer dtypes.
 double oa_read_float(const void *elements, int64_t index, oa_dtype dtype);
 static inline int64_t oa_read_integer(const void *elements, int64_t index, oa_dtype dtype) {
   if (dtype == OA_I32) return ((const int32_t *)elements)[index];
-  return dtype == OA_I64 ? ((const int64_t *)elements)[index] : ((const uint8_t *)elements)[index];
+  if (dtype == OA_I64) return ((const int64_t *)elements)[index];
+  uint8_t byte = ((const uint8_t *)elements)[index];
+  return dtype == OA_BOOL ? byte != 0 : byte;
 }
 
 // These convert as `cast` does, to any dtype.

@@ -6,14 +6,15 @@
 
 enum { OA_MAX_ARGUMENTS = 24 };
 
-// The first five kinds are the op's operands, which must share one dtype.
+// The first five kinds are the op's operands, which must share one dtype unless the op promotes them.
 typedef enum {
   OA_ARG_OPERAND,           // .matrix
   OA_ARG_FLOAT,             // .matrix, of a float dtype
   OA_ARG_WEIGHTS,           // .matrix, which may be quantized
-  OA_ARG_OPERAND_OR_NUMBER, // as given
+  OA_ARG_OPERAND_OR_NUMBER, // as given, which may also be true or false
   OA_ARG_OPERANDS,          // .matrices, from an array of at least one
   OA_ARG_MATRIX,            // .matrix, of any dtype of its own
+  OA_ARG_SOURCE,            // as given: a matrix of its own dtype, a number, true or false; see `oa_storable`
   OA_ARG_QUANTIZED,         // .matrix, quantized
   OA_ARG_INDICES,           // .matrix, of an integer dtype
   OA_ARG_MATRICES,          // .matrices, of any number, dtypes and devices
@@ -46,8 +47,10 @@ typedef struct {
 
 typedef enum {
   OA_WIDEN = 1,       // f16 and bf16 operands arrive as f32, and f32 results are rounded back once, at the end
-  OA_NO_GRADIENT = 2, // nothing is recorded
+  OA_NO_GRADIENT = 2, // has no gradient rule, so an operand that needs a gradient is refused outside noGrad
   OA_PRIVATE = 4,     // serves the Lua library only
+  OA_CONSTANT = 8,    // the derivative is 0 almost everywhere, so nothing is recorded
+  OA_PROMOTE = 16,    // operands arrive in the dtype that they have in common; for OA_ARG_FLOAT, integers as f32
 } oa_op_flags;
 
 typedef oa_value oa_op_function(oa_context *ctx, const oa_value *args);

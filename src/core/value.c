@@ -72,6 +72,10 @@ oa_value oa_convert(oa_value number, oa_dtype dtype) {
 }
 
 oa_value oa_adopt(oa_context *ctx, oa_value number, oa_dtype dtype) {
+  if (number.type == OA_BOOLEAN) {
+    if (dtype == OA_BOOL) return oa_integer(number.boolean);
+    return OA_REFUSE(ctx, "%s fits only bool, not %s; write 1 or 0", OA_DESCRIBE(number), oa_dtype_name(dtype));
+  }
   if (oa_is_float(dtype)) return oa_convert(number, dtype);
   const oa_dtype_info *info = &oa_dtypes[dtype];
   int64_t integer;

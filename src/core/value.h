@@ -89,7 +89,7 @@ bool oa_whole_number(oa_value value, int64_t *integer);
 bool oa_expect_integer(oa_context *ctx, oa_value value, const char *what, int64_t *integer);
 // The number as `cast` would leave it in `dtype`.
 oa_value oa_convert(oa_value number, oa_dtype dtype);
-// The same, except that an integer dtype refuses what it cannot hold.
+// The same, except that an integer dtype refuses what it cannot hold. A bool also takes true and false.
 oa_value oa_adopt(oa_context *ctx, oa_value number, oa_dtype dtype);
 // Adopts a number, and leaves a matrix as it is.
 static inline oa_value oa_adopt_operand(oa_context *ctx, oa_value operand, oa_dtype dtype) {

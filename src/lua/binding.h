@@ -87,6 +87,9 @@ oa_matrix *oa_lua_check_self(lua_State *L, const char *method);
 oa_matrix *oa_lua_check_matrix(lua_State *L, int index);
 void oa_lua_push_matrix(lua_State *L, oa_matrix *m);
 
+// Raises if the function was given more than `most` arguments, trailing nils aside. The method's receiver counts.
+void oa_lua_check_count(lua_State *L, const char *name, int most);
+
 bool oa_lua_is_callable(lua_State *L, int index);
 // Opens the device that a string names, or raises.
 oa_device *oa_lua_check_device(lua_State *L, int index);

@@ -6,8 +6,9 @@
 static oa_shape check_operands(lua_State *L, const oa_matrix *first) {
   oa_context *ctx = oa_lua_context(L);
   oa_shape shape = first->shape;
-  for (int index = 3; index <= lua_gettop(L); index++) {
+  for (int index = 2; index <= lua_gettop(L); index++) {
     const oa_matrix *m = oa_lua_check_matrix(L, index);
+    if (m->node && ctx->frame.recording) oa_refuse_detaching(ctx, "a matrix");
     if (m->dtype != first->dtype) {
       oa_fail(ctx, "the dtypes differ: %s and %s; cast one first", oa_dtype_name(first->dtype),
               oa_dtype_name(m->dtype));
@@ -46,7 +47,8 @@ static int map(lua_State *L) {
     for (int i = 0; i < count; i++) oa_lua_push_value(L, oa_read_element(oa_data(operands[i]), element, out->dtype));
     lua_call(L, count, 1);
     oa_value result = oa_lua_to_value(L, -1);
-    if (!oa_is_number(result)) oa_fail(ctx, "f must return a number, got %s", OA_DESCRIBE(result));
+    if (!oa_is_number(result) && !(result.type == OA_BOOLEAN && out->dtype == OA_BOOL))
+      oa_fail(ctx, "f must return a number, got %s", OA_DESCRIBE(result));
     oa_write_element(oa_data(out), element, out->dtype, oa_adopt(ctx, result, out->dtype));
     oa_lua_check(L);
     lua_pop(L, 1);

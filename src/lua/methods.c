@@ -18,6 +18,7 @@ oa_matrix *oa_lua_check_self(lua_State *L, const char *method) {
 
 static int shape(lua_State *L) {
   oa_shape sizes = oa_lua_check_self(L, "shape")->shape;
+  oa_lua_check_count(L, "shape", 1);
   lua_createtable(L, sizes.rank, 0);
   for (int axis = 0; axis < sizes.rank; axis++) {
     lua_pushinteger(L, sizes.size[axis]);
@@ -28,6 +29,7 @@ static int shape(lua_State *L) {
 
 static int size(lua_State *L) {
   const oa_matrix *m = oa_lua_check_self(L, "size");
+  oa_lua_check_count(L, "size", 2);
   if (lua_isnoneornil(L, 2)) {
     lua_pushinteger(L, oa_elements(m));
     return 1;
@@ -49,17 +51,20 @@ static int length(lua_State *L) {
 
 static int dtype(lua_State *L) {
   const oa_matrix *m = oa_lua_check_self(L, "dtype");
+  oa_lua_check_count(L, "dtype", 1);
   lua_pushstring(L, m->quantization ? oa_quantization_name(m->quantization) : oa_dtype_name(m->dtype));
   return 1;
 }
 
 static int device(lua_State *L) {
+  oa_lua_check_count(L, "device", 1);
   lua_pushstring(L, oa_device_of(oa_lua_check_self(L, "device"))->name);
   return 1;
 }
 
 static int keep(lua_State *L) {
   oa_lua_check_self(L, "keep");
+  oa_lua_check_count(L, "keep", 1);
   oa_lua_keep_handle(oa_lua_to_handle(L, 1));
   lua_settop(L, 1);
   return 1;
@@ -72,7 +77,13 @@ static int release(lua_State *L) {
   return 0;
 }
 
+static int release_now(lua_State *L) {
+  oa_lua_check_count(L, "free", 1);
+  return release(L);
+}
+
 static int zero_grad(lua_State *L) {
+  oa_lua_check_count(L, "zeroGrad", 1);
   oa_matrix *m = oa_lua_check_self(L, "zeroGrad");
   oa_lua_note_caller(L);
   oa_drop_gradient(oa_lua_context(L), m);
@@ -81,6 +92,7 @@ static int zero_grad(lua_State *L) {
 }
 
 static int to(lua_State *L) {
+  oa_lua_check_count(L, "to", 2);
   oa_context *ctx = oa_lua_context(L);
   oa_matrix *m = oa_lua_check_self(L, "to");
   oa_expect_computed(ctx, m);
@@ -90,6 +102,7 @@ static int to(lua_State *L) {
 }
 
 static int requires_grad(lua_State *L) {
+  oa_lua_check_count(L, "requiresGrad", 2);
   oa_context *ctx = oa_lua_context(L);
   oa_matrix *m = oa_lua_check_matrix(L, 1);
   oa_value flag = oa_lua_to_value(L, 2);
@@ -106,6 +119,7 @@ static int requires_grad(lua_State *L) {
 }
 
 static int grad(lua_State *L) {
+  oa_lua_check_count(L, "grad", 1);
   oa_matrix *gradient = oa_gradient_of(oa_lua_check_matrix(L, 1));
   if (!gradient) {
     lua_pushnil(L);
@@ -118,8 +132,8 @@ static int grad(lua_State *L) {
 
 void oa_lua_add_methods(lua_State *L) {
   static const luaL_Reg plain[] = {
-      {"shape", shape}, {"size", size},    {"dtype", dtype},        {"device", device},
-      {"keep", keep},   {"free", release}, {"zeroGrad", zero_grad}, {NULL, NULL},
+      {"shape", shape}, {"size", size},        {"dtype", dtype},        {"device", device},
+      {"keep", keep},   {"free", release_now}, {"zeroGrad", zero_grad}, {NULL, NULL},
   };
   static const luaL_Reg guarded[] = {
       {"to", to}, {"requiresGrad", requires_grad}, {"grad", grad}, {"backward", oa_lua_backward}, {NULL, NULL},

@@ -13,6 +13,31 @@ static oa_value run_op(lua_State *L, oa_context *ctx, const oa_op *op, int count
   return oa_failed(ctx) ? oa_nil() : oa_call(ctx, op, args, count);
 }
 
+// Some methods have a namesake in PyTorch that reads the same call differently. They refuse where the answers differ.
+
+// The op reads the dim -1 as all elements, and PyTorch as the last axis.
+static oa_value run_reducing_method(lua_State *L, oa_context *ctx, const oa_op *op, int count) {
+  const oa_matrix *x = count >= 2 && lua_tonumber(L, 2) == -1 ? oa_matrix_in(oa_lua_to_value(L, 1)) : NULL;
+  if (!x || oa_shape_product(&x->shape, 0, x->shape.rank - 1) == 1) return run_op(L, ctx, op, count);
+  static const char *const alternatives[][2] = {
+      {"sum", "reduceSum"}, {"mean", "reduceMean"}, {"max", "reduceMax"}, {"argmax", "argMaxAlong"}};
+  int row = 0;
+  while (strcmp(alternatives[row][0], op->name) != 0) row++;
+  return OA_REFUSE(ctx, "-1 may mean the last axis of shape %s, or all; write x:%s(-1) or x:%s()", OA_TEXT(x->shape),
+                   alternatives[row][1], op->name);
+}
+
+// The op's condition comes first, and PyTorch's after the receiver.
+static oa_value run_where_method(lua_State *L, oa_context *ctx, const oa_op *op, int count) {
+  const oa_matrix *receiver = count >= 2 ? oa_matrix_in(oa_lua_to_value(L, 1)) : NULL;
+  const oa_matrix *next = receiver ? oa_matrix_in(oa_lua_to_value(L, 2)) : NULL;
+  if (!next || ((receiver->dtype == OA_BOOL || receiver->dtype == OA_U8) && next->dtype != OA_BOOL))
+    return run_op(L, ctx, op, count);
+  return OA_REFUSE(ctx,
+                   "in x:where(y, z), either x (%s) or y (%s) may be the condition; write oa.where(condition, a, b)",
+                   oa_dtype_name(receiver->dtype), oa_dtype_name(next->dtype));
+}
+
 static oa_matrix *f32_operand(lua_State *L, int index) {
   const oa_lua_handle *handle = oa_lua_to_handle(L, index);
   oa_matrix *m = handle ? handle->matrix : NULL;
@@ -69,6 +94,8 @@ static int call_with(lua_State *L, op_runner *run) {
 
 static int call_op(lua_State *L) { return call_with(L, run_op); }
 static int call_arithmetic(lua_State *L) { return call_with(L, run_arithmetic); }
+static int call_reducing_method(lua_State *L) { return call_with(L, run_reducing_method); }
+static int call_where_method(lua_State *L) { return call_with(L, run_where_method); }
 
 // Lua passes the operand of a unary operator twice.
 static int call_unary_op(lua_State *L) {
@@ -111,7 +138,16 @@ void oa_lua_add_ops(lua_State *L) {
       if (op->arguments[0].name && takes_matrix) list_op(L, table, "methods", op->name);
     }
   }
-  lua_pop(L, 1);
+  static const luaL_Reg stricter[] = {{"sum", call_reducing_method},
+                                      {"mean", call_reducing_method},
+                                      {"max", call_reducing_method},
+                                      {"argmax", call_reducing_method},
+                                      {"where", call_where_method}};
+  lua_getfield(L, table, "methods");
+  lua_insert(L, -2);
+  for (int i = 0; i < OA_COUNT(stricter); i++)
+    set_op(L, stricter[i].name, oa_find_op(stricter[i].name), stricter[i].func);
+  lua_pop(L, 2);
 }
 
 void oa_lua_add_operators(lua_State *L) {
@@ -121,7 +157,8 @@ void oa_lua_add_operators(lua_State *L) {
   } operators[] = {
       {"__add", "add", call_arithmetic}, {"__sub", "sub", call_arithmetic}, {"__mul", "mul", call_arithmetic},
       {"__div", "div", call_arithmetic}, {"__idiv", "idiv", call_op},       {"__mod", "mod", call_op},
-      {"__pow", "power", call_op},       {"__unm", "neg", call_unary_op},
+      {"__pow", "power", call_op},       {"__unm", "neg", call_unary_op},   {"__band", "bitwiseAnd", call_op},
+      {"__bor", "bitwiseOr", call_op},   {"__bxor", "bitwiseXor", call_op}, {"__bnot", "bitwiseNot", call_unary_op},
   };
   push_result_pusher(L);
   for (int i = 0; i < OA_COUNT(operators); i++) {

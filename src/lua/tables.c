@@ -17,9 +17,10 @@ static void read_numbers(lua_State *L, void *elements, int64_t first, int64_t co
   oa_context *ctx = oa_lua_context(L);
   for (int64_t i = 0; i < count; i++) {
     int type = lua_rawgeti(L, -1, i + 1);
-    if (type != LUA_TNUMBER && oa_lua_to_handle(L, -1)) {
-      oa_fail(ctx, "element %" PRId64 " must be a number, got a matrix; use its scalar(), or oa.stack", first + i);
-    } else if (type != LUA_TNUMBER) {
+    bool fits = type == LUA_TNUMBER || (type == LUA_TBOOLEAN && dtype == OA_BOOL);
+    if (!fits && oa_lua_to_handle(L, -1)) {
+      oa_fail(ctx, "element %" PRId64 " must be a number, got a matrix; use its scalar(), or oa.concat", first + i);
+    } else if (!fits) {
       oa_fail(ctx, "element %" PRId64 " must be a number, got a %s value", first + i, lua_typename(L, type));
     }
     oa_value number = oa_lua_to_value(L, -1);
@@ -66,6 +67,7 @@ static void read_nested(lua_State *L, void *elements, int64_t first, const oa_sh
 }
 
 static int from_table(lua_State *L) {
+  oa_lua_check_count(L, "matrix", 2);
   oa_context *ctx = oa_lua_context(L);
   oa_value name = oa_lua_to_value(L, 2);
   oa_dtype dtype = OA_F32;
@@ -78,6 +80,7 @@ static int from_table(lua_State *L) {
     shape.size[shape.rank++] = (int64_t)lua_rawlen(L, -1);
   }
   if (lua_istable(L, -1)) oa_fail(ctx, "the array is nested more than %d deep, or holds itself", OA_MAX_RANK);
+  if (name.type == OA_NIL && lua_type(L, -1) == LUA_TBOOLEAN) dtype = OA_BOOL;
   oa_matrix *m = oa_new_on_host(ctx, dtype, shape);
   oa_lua_check(L);
   lua_settop(L, 1);
@@ -111,6 +114,7 @@ static void push_nested(lua_State *L, const void *elements, int64_t first, const
 }
 
 static int to_table(lua_State *L) {
+  oa_lua_check_count(L, "toTable", 1);
   oa_matrix *m = oa_lua_check_matrix(L, 1);
   oa_shape shape = m->shape;
   push_nested(L, download(L, m), 0, &shape, 0, m->dtype);
@@ -135,6 +139,7 @@ static int element_at(lua_State *L) {
 
 // The matrix, with its flat array left on top of the stack.
 static oa_matrix *check_flat_arguments(lua_State *L) {
+  oa_lua_check_count(L, oa_lua_context(L)->frame.op, 2);
   oa_matrix *m = oa_lua_check_matrix(L, 1);
   if (!lua_istable(L, 2))
     oa_fail(oa_lua_context(L), "expected a flat array, got %s", OA_DESCRIBE(oa_lua_to_value(L, 2)));
@@ -150,6 +155,7 @@ static int write_flat(lua_State *L) {
   if (count != oa_elements(m)) oa_fail(ctx, "%" PRId64 " values do not fill shape %s", count, OA_TEXT(m->shape));
   oa_matrix *values = oa_new_on_host(ctx, m->dtype, m->shape);
   oa_lua_check(L);
+  refuse_stray_keys(L, count);
   read_numbers(L, oa_data(values), 0, count, m->dtype);
   ctx->frame.device = oa_device_of(m);
   oa_update(ctx, oa_formula_copy, m, oa_of(oa_to_device(ctx, values, oa_device_of(m))));

@@ -93,6 +93,14 @@ oa_value oa_lua_to_document(lua_State *L, int index, int most_depth) {
   return convert(L, oa_lua_context(L), index, 0, (table_limits){.most_depth = most_depth});
 }
 
+void oa_lua_check_count(lua_State *L, const char *name, int most) {
+  int count = lua_gettop(L);
+  while (count > most && lua_isnil(L, count)) count--;
+  if (count <= most) return;
+  oa_lua_raise(L,
+               lua_pushfstring(L, "%s: takes at most %d argument%s, got %d", name, most, most == 1 ? "" : "s", count));
+}
+
 oa_matrix *oa_lua_check_matrix(lua_State *L, int index) {
   oa_context *ctx = oa_lua_context(L);
   oa_value value = lua_istable(L, index) ? (oa_value){.type = OA_TABLE} : oa_lua_to_value(L, index);

@@ -13,7 +13,7 @@ static const oa_stored_type stored_types[] = {
     [OA_I32] = {"i4", 4, .dtype = OA_I32},
     [OA_I64] = {"i8", 8, .dtype = OA_I64},
     [OA_U8] = {"u1", 1, .dtype = OA_U8},
-    [OA_DTYPE_COUNT] = {"b1", 1, .dtype = OA_U8},
+    [OA_BOOL] = {"b1", 1, .dtype = OA_BOOL},
     {"i1", 1, .dtype = OA_I32, .is_signed = true},
     {"i2", 2, .dtype = OA_I32, .is_signed = true},
     {"u2", 2, .dtype = OA_I32},

@@ -10,7 +10,7 @@
 
 enum { LENGTH_SIZE = 8, ALIGNMENT = 8, LONGEST_HEADER = 100000000 }; // the format's own limit
 
-// The first seven are indexed by dtype, and are the ones written.
+// The first eight are indexed by dtype, and are the ones written.
 static const oa_stored_type stored_types[] = {
     [OA_F32] = {"F32", 4, .dtype = OA_F32},
     [OA_F64] = {"F64", 8, .dtype = OA_F64},
@@ -19,7 +19,7 @@ static const oa_stored_type stored_types[] = {
     [OA_I32] = {"I32", 4, .dtype = OA_I32},
     [OA_I64] = {"I64", 8, .dtype = OA_I64},
     [OA_U8] = {"U8", 1, .dtype = OA_U8},
-    [OA_DTYPE_COUNT] = {"BOOL", 1, .dtype = OA_U8},
+    [OA_BOOL] = {"BOOL", 1, .dtype = OA_BOOL},
     {"I8", 1, .dtype = OA_I32, .is_signed = true},
     {"I16", 2, .dtype = OA_I32, .is_signed = true},
     {"U16", 2, .dtype = OA_I32},

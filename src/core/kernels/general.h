@@ -71,4 +71,9 @@ typedef struct {
   int64_t ignored;
 } oa_index_params;
 
+// refuse: bool suspects, which it only reads <- float x, both dense and of one shape. A true suspect is an error.
+typedef struct {
+  const char *complaint; // a literal without a percent sign
+} oa_refuse_params;
+
 #endif

@@ -4,79 +4,160 @@
 #include "core/ops/ops.h"
 
 static oa_value unary(oa_context *ctx, const oa_value *args) {
-  return oa_of(oa_unary(ctx, oa_row_formula(ctx), args[0].matrix));
-}
-
-// The operands, with a number converted to the matrix's dtype, or to the one that it computes in.
-static bool read_pair(oa_context *ctx, const oa_value *args, bool widened, oa_value pair[2]) {
-  const oa_matrix *m = oa_matrix_in(args[args[0].type == OA_MATRIX ? 0 : 1]);
-  if (!OA_CHECK(ctx, m, "a or b must be a matrix, got %s and %s", OA_DESCRIBE(args[0]), OA_DESCRIBE(args[1])))
-    return false;
-  for (int i = 0; i < 2; i++) {
-    pair[i] = oa_adopt_operand(ctx, args[i], widened ? oa_widened(m->dtype) : m->dtype);
-  }
+  oa_matrix *x = args[0].matrix;
   oa_formula formula = oa_row_formula(ctx);
-  bool bitwise = formula >= oa_formula_bitwiseAnd;
-  bool suits = oa_is_float(m->dtype) ? !bitwise : formula != oa_formula_div;
-  return !oa_failed(ctx) && OA_CHECK(ctx, suits, "takes %s matrices, got %s%s", bitwise ? "integer" : "float",
-                                     oa_dtype_name(m->dtype), bitwise ? "" : "; cast first, or use idiv");
+  if (x->dtype == OA_BOOL && formula == oa_formula_neg) x = oa_cast(ctx, x, OA_I32);
+  return oa_of(oa_unary(ctx, formula, x));
 }
 
-static oa_value arithmetic(oa_context *ctx, const oa_value *args) {
-  oa_value pair[2];
-  return read_pair(ctx, args, true, pair) ? oa_of(oa_map(ctx, oa_row_formula(ctx), pair[0], pair[1])) : oa_nil();
+// The matrix among two operands.
+static oa_matrix *matrix_of_pair(oa_context *ctx, const oa_value *pair) {
+  oa_matrix *m = oa_matrix_in(pair[pair[0].type == OA_MATRIX ? 0 : 1]);
+  return m ? m : oa_fail(ctx, "a or b must be a matrix, got %s and %s", OA_DESCRIBE(pair[0]), OA_DESCRIBE(pair[1]));
+}
+
+// A Lua number raises a matrix to its own kind, and no further: a float makes integers f32, an integer makes a mask
+// i32.
+static oa_dtype raised_by_numbers(oa_dtype dtype, const oa_value *pair) {
+  for (int i = 0; i < 2 && !oa_is_float(dtype); i++) {
+    if (pair[i].type == OA_NUMBER) dtype = OA_F32;
+    if (pair[i].type == OA_INTEGER && dtype == OA_BOOL) dtype = OA_I32;
+  }
+  return dtype;
+}
+
+// A matrix in `dtype`, or a number in `number_dtype`.
+static oa_value operand_as(oa_context *ctx, oa_value operand, oa_dtype dtype, oa_dtype number_dtype) {
+  return operand.type == OA_MATRIX ? oa_of(oa_as(ctx, operand.matrix, dtype)) : oa_adopt(ctx, operand, number_dtype);
+}
+
+static bool is_bitwise(oa_formula formula) { return formula >= oa_formula_bitwiseAnd; }
+
+// Whether two masks give a mask.
+static bool is_logical(oa_formula formula) {
+  return is_bitwise(formula) || formula == oa_formula_mul || formula == oa_formula_maximum ||
+         formula == oa_formula_minimum;
+}
+
+// The dtype in which the formula is right for operands of `dtype`.
+static oa_dtype suitable_dtype(oa_context *ctx, oa_formula formula, oa_dtype dtype) {
+  if (oa_is_float(dtype)) {
+    if (is_bitwise(formula)) oa_fail(ctx, "takes integers or masks, got %s", oa_dtype_name(dtype));
+    return dtype;
+  }
+  if (formula == oa_formula_div) return OA_F32;
+  if (dtype != OA_BOOL || is_logical(formula)) return dtype;
+  if (formula == oa_formula_add) {
+    oa_fail(ctx, "the sum of two masks may mean either of two things; write a | b, or a:cast \"i32\" + b to count");
+  }
+  return OA_I32;
+}
+
+// Where a result can jump with a number, the number is rounded as the matrix's elements were. Elsewhere it keeps the
+// precision of the arithmetic.
+static bool rounds_number(oa_formula formula) {
+  return formula == oa_formula_maximum || formula == oa_formula_minimum || formula == oa_formula_idiv ||
+         formula == oa_formula_mod || formula == oa_formula_power;
+}
+
+static oa_matrix *power_of(oa_context *ctx, oa_value a, oa_value b, oa_dtype dtype) {
+  if (oa_is_number(b) && b.number == 2 && oa_is_float(dtype)) return oa_unary(ctx, oa_formula_square, a.matrix);
+  if (oa_is_number(b) && b.number < 0 && !oa_is_float(dtype)) {
+    return oa_fail(ctx, "%s to the power %s is no integer; cast it to a float dtype", OA_DESCRIBE(a), OA_DESCRIBE(b));
+  }
+  return oa_map(ctx, oa_formula_power, a, b);
+}
+
+static oa_value binary(oa_context *ctx, const oa_value *args) {
+  const oa_matrix *m = matrix_of_pair(ctx, args);
+  if (!m) return oa_nil();
+  oa_formula formula = oa_row_formula(ctx);
+  // As in Lua, 2^8 - 1 serves as bits.
+  oa_dtype dtype = is_bitwise(formula) && m->dtype != OA_BOOL ? m->dtype : raised_by_numbers(m->dtype, args);
+  dtype = suitable_dtype(ctx, formula, dtype);
+  oa_dtype number_dtype = rounds_number(formula) ? dtype : oa_widened(dtype);
+  oa_value a = operand_as(ctx, args[0], dtype, number_dtype), b = operand_as(ctx, args[1], dtype, number_dtype);
+  if (oa_failed(ctx)) return oa_nil();
+  if (!oa_is_float(dtype) && formula == oa_formula_clampMin) formula = oa_formula_maximum;
+  if (!oa_is_float(dtype) && formula == oa_formula_clampMax) formula = oa_formula_minimum;
+  return oa_of(formula == oa_formula_power ? power_of(ctx, a, b, dtype) : oa_map(ctx, formula, a, b));
+}
+
+// Unlike `power`, this leaves the exponent of a float matrix unrounded.
+static oa_value scalar_power(oa_context *ctx, const oa_value *args) {
+  oa_dtype dtype = args[0].matrix->dtype;
+  return oa_is_float(dtype) ? oa_of(power_of(ctx, args[0], args[1], dtype)) : binary(ctx, args);
 }
 
 static oa_value in_place(oa_context *ctx, const oa_value *args) {
-  oa_value pair[2];
-  if (read_pair(ctx, args, true, pair)) oa_update(ctx, oa_row_formula(ctx), args[0].matrix, pair[1]);
+  oa_matrix *target = args[0].matrix;
+  oa_formula formula = oa_row_formula(ctx);
+  oa_dtype needed = suitable_dtype(ctx, formula, target->dtype);
+  if (needed != target->dtype) {
+    return OA_REFUSE(ctx, "the result is %s, which does not fit %s; cast it first", oa_dtype_name(needed),
+                     OA_DESCRIBE(args[0]));
+  }
+  oa_update(ctx, formula, target, oa_storable(ctx, args[1], oa_widened(target->dtype)));
   return oa_nil();
 }
 
-static oa_value power_of(oa_context *ctx, const oa_value pair[2]) {
-  bool squares = oa_is_number(pair[1]) && pair[1].number == 2 && oa_is_float(pair[0].matrix->dtype);
-  return oa_of(squares ? oa_unary(ctx, oa_formula_square, pair[0].matrix)
-                       : oa_map(ctx, oa_formula_power, pair[0], pair[1]));
+static oa_value bitwise_not(oa_context *ctx, const oa_value *args) {
+  oa_dtype dtype = suitable_dtype(ctx, oa_formula_bitwiseXor, args[0].matrix->dtype);
+  int64_t all_ones = oa_dtypes[dtype].lowest < 0 ? -1 : oa_dtypes[dtype].highest;
+  return oa_of(oa_map(ctx, oa_formula_bitwiseXor, args[0], oa_integer(all_ones)));
 }
 
-static oa_value scalar_power(oa_context *ctx, const oa_value *args) { return power_of(ctx, args); }
+static oa_formula mirrored(oa_formula comparison) {
+  switch (comparison) {
+  case oa_formula_lt: return oa_formula_gt;
+  case oa_formula_le: return oa_formula_ge;
+  case oa_formula_gt: return oa_formula_lt;
+  case oa_formula_ge: return oa_formula_le;
+  default: return comparison;
+  }
+}
 
-static oa_value binary(oa_context *ctx, const oa_value *args) {
-  oa_value pair[2];
-  if (!read_pair(ctx, args, false, pair)) return oa_nil();
-  return oa_row_formula(ctx) == oa_formula_power ? power_of(ctx, pair)
-                                                 : oa_of(oa_map(ctx, oa_row_formula(ctx), pair[0], pair[1]));
+// Integers meet the number unrounded: x >= 1.5 is x >= 2. A number that is then still no value of the dtype settles
+// every element at once, as it does 0.
+static oa_matrix *compare_with_number(oa_context *ctx, oa_formula formula, oa_matrix *x, oa_value number,
+                                      oa_dtype result) {
+  if (oa_is_float(x->dtype) || number.type == OA_BOOLEAN)
+    return oa_compare(ctx, formula, oa_of(x), oa_adopt(ctx, number, x->dtype), result);
+  bool upward = formula == oa_formula_ge || formula == oa_formula_lt;
+  bool downward = formula == oa_formula_gt || formula == oa_formula_le;
+  if (number.type == OA_NUMBER && (upward || downward)) number = oa_number((upward ? ceil : floor)(number.number));
+  int64_t integer;
+  if (oa_whole_number(number, &integer) && oa_convert(number, x->dtype).integer == integer)
+    return oa_compare(ctx, formula, oa_of(x), oa_integer(integer), result);
+  bool holds = formula == oa_formula_lt || formula == oa_formula_le   ? number.number > 0
+               : formula == oa_formula_gt || formula == oa_formula_ge ? number.number < 0
+                                                                      : formula == oa_formula_ne;
+  return oa_fill(ctx, oa_new(ctx, result, x->shape), oa_integer(holds));
 }
 
 static oa_value compare(oa_context *ctx, const oa_value *args) {
-  oa_value pair[2];
-  return read_pair(ctx, args, false, pair) ? oa_of(oa_compare(ctx, oa_row_formula(ctx), pair[0], pair[1], OA_U8))
-                                           : oa_nil();
+  oa_matrix *m = matrix_of_pair(ctx, args);
+  oa_formula formula = oa_row_formula(ctx);
+  if (!m) return oa_nil();
+  if (args[0].type != OA_MATRIX) return oa_of(compare_with_number(ctx, mirrored(formula), m, args[0], OA_BOOL));
+  if (args[1].type != OA_MATRIX) return oa_of(compare_with_number(ctx, formula, m, args[1], OA_BOOL));
+  return oa_of(oa_compare(ctx, formula, args[0], args[1], OA_BOOL));
 }
 
-// Integers meet the value unrounded: x >= 1.5 is x >= 2, and a value outside the dtype settles every element at once.
-static oa_value compare_with_value(oa_context *ctx, const oa_value *args) {
-  oa_matrix *x = args[0].matrix;
-  oa_formula formula = oa_row_formula(ctx);
-  if (oa_is_float(x->dtype)) return oa_of(oa_compare(ctx, formula, args[0], oa_convert(args[1], x->dtype), OA_F32));
-  oa_value value = formula == oa_formula_ge && args[1].type == OA_NUMBER ? oa_number(ceil(args[1].number)) : args[1];
-  int64_t integer;
-  if (oa_whole_number(value, &integer) && oa_convert(value, x->dtype).integer == integer) {
-    return oa_of(oa_compare(ctx, formula, args[0], oa_integer(integer), OA_F32));
-  }
-  return oa_of(oa_fill(ctx, oa_new(ctx, OA_F32, x->shape), oa_integer(formula == oa_formula_ge && value.number < 0)));
+static oa_value compare_as_f32(oa_context *ctx, const oa_value *args) {
+  return oa_of(compare_with_number(ctx, oa_row_formula(ctx), args[0].matrix, args[1], OA_F32));
 }
 
 static oa_value is_nan(oa_context *ctx, const oa_value *args) {
-  return oa_of(oa_compare(ctx, oa_formula_isnan, args[0], oa_nil(), OA_U8));
+  return oa_of(oa_compare(ctx, oa_formula_isnan, args[0], oa_nil(), OA_BOOL));
 }
 
 static oa_value where(oa_context *ctx, const oa_value *args) {
   const oa_matrix *m = oa_matrix_in(args[args[1].type == OA_MATRIX ? 1 : 2]);
-  oa_dtype dtype = m ? m->dtype : OA_F32;
-  oa_value a = oa_adopt_operand(ctx, args[1], dtype), b = oa_adopt_operand(ctx, args[2], dtype);
+  oa_dtype dtype = m ? raised_by_numbers(m->dtype, args + 1) : args[1].type == OA_BOOLEAN ? OA_BOOL : OA_F32;
+  oa_value a = operand_as(ctx, args[1], dtype, dtype), b = operand_as(ctx, args[2], dtype, dtype);
   oa_matrix *mask = args[0].matrix;
-  if (mask->dtype != OA_U8) mask = oa_compare(ctx, oa_formula_ne, args[0], oa_integer(0), OA_U8);
+  if (mask->dtype != OA_BOOL) mask = oa_compare(ctx, oa_formula_ne, args[0], oa_integer(0), OA_BOOL);
   return oa_of(oa_where(ctx, mask, a, b, dtype));
 }
 
@@ -93,50 +174,51 @@ static oa_value bias_add(oa_context *ctx, const oa_value *args) {
 #define X OA_ARG(OPERAND, x)
 #define FLOAT_X OA_ARG(FLOAT, x)
 #define PAIR OA_ARG(OPERAND_OR_NUMBER, a), OA_ARG(OPERAND_OR_NUMBER, b)
-#define TARGET OA_ARG(OPERAND, a), OA_ARG(OPERAND_OR_NUMBER, b)
+#define TARGET OA_ARG(OPERAND, a), OA_ARG(SOURCE, b)
 #define SCALAR X, OA_ARG(NUMBER, s)
 
 const oa_op oa_arithmetic_ops[] = {
-    OA_OP("add", arithmetic, oa_formula_add, 0, "a + b, broadcast.", PAIR),
-    OA_OP("sub", arithmetic, oa_formula_sub, 0, "a - b, broadcast.", PAIR),
-    OA_OP("mul", arithmetic, oa_formula_mul, 0, "a * b, element by element, broadcast.", PAIR),
-    OA_OP("div", arithmetic, oa_formula_div, 0, "a / b, broadcast.", PAIR),
+    OA_OP("add", binary, oa_formula_add, OA_PROMOTE, "a + b, broadcast.", PAIR),
+    OA_OP("sub", binary, oa_formula_sub, OA_PROMOTE, "a - b, broadcast.", PAIR),
+    OA_OP("mul", binary, oa_formula_mul, OA_PROMOTE, "a * b, element by element, broadcast.", PAIR),
+    OA_OP("div", binary, oa_formula_div, OA_PROMOTE, "a / b, broadcast.", PAIR),
     OA_OP("addInPlace", in_place, oa_formula_add, 0, "Adds b to a.", TARGET),
     OA_OP("subInPlace", in_place, oa_formula_sub, 0, "Subtracts b from a.", TARGET),
     OA_OP("mulInPlace", in_place, oa_formula_mul, 0, "Multiplies a by b.", TARGET),
     OA_OP("divInPlace", in_place, oa_formula_div, 0, "Divides a by b.", TARGET),
-    OA_OP("addScalar", arithmetic, oa_formula_add, 0, "x + s.", SCALAR),
-    OA_OP("subScalar", arithmetic, oa_formula_sub, 0, "x - s.", SCALAR),
-    OA_OP("scale", arithmetic, oa_formula_mul, 0, "x * s.", SCALAR),
-    OA_OP("divScalar", arithmetic, oa_formula_div, 0, "x / s.", SCALAR),
+    OA_OP("addScalar", binary, oa_formula_add, 0, "x + s.", SCALAR),
+    OA_OP("subScalar", binary, oa_formula_sub, 0, "x - s.", SCALAR),
+    OA_OP("scale", binary, oa_formula_mul, 0, "x * s.", SCALAR),
+    OA_OP("divScalar", binary, oa_formula_div, 0, "x / s.", SCALAR),
     OA_OP("addScalarInPlace", in_place, oa_formula_add, 0, "Adds s to x.", SCALAR),
     OA_OP("subScalarInPlace", in_place, oa_formula_sub, 0, "Subtracts s from x.", SCALAR),
     OA_OP("scaleInPlace", in_place, oa_formula_mul, 0, "Multiplies x by s.", SCALAR),
     OA_OP("divScalarInPlace", in_place, oa_formula_div, 0, "Divides x by s.", SCALAR),
     OA_OP("biasAdd", bias_add, 0, 0, "Adds a bias to each row.", FLOAT_X, OA_ARG(FLOAT, bias)),
-    OA_OP("pow", scalar_power, 0, 0, "x to the power of a number.", FLOAT_X, OA_ARG(NUMBER, exponent)),
-    OA_OP("clampMin", arithmetic, oa_formula_clampMin, 0, "max(x, lo).", FLOAT_X, OA_ARG(NUMBER, lo)),
-    OA_OP("clampMax", arithmetic, oa_formula_clampMax, 0, "min(x, hi).", FLOAT_X, OA_ARG(NUMBER, hi)),
+    OA_OP("pow", scalar_power, oa_formula_power, 0, "x to the power of a number.", X, OA_ARG(NUMBER, exponent)),
+    OA_OP("clampMin", binary, oa_formula_clampMin, 0, "max(x, lo).", X, OA_ARG(NUMBER, lo)),
+    OA_OP("clampMax", binary, oa_formula_clampMax, 0, "min(x, hi).", X, OA_ARG(NUMBER, hi)),
 
-    OA_OP("maximum", binary, oa_formula_maximum, 0, "The larger of a and b, broadcast.", PAIR),
-    OA_OP("minimum", binary, oa_formula_minimum, 0, "The smaller of a and b, broadcast.", PAIR),
-    OA_OP("idiv", binary, oa_formula_idiv, 0, "a // b, as in Lua.", PAIR),
-    OA_OP("mod", binary, oa_formula_mod, 0, "a % b, as in Lua.", PAIR),
-    OA_OP("power", binary, oa_formula_power, 0, "a ^ b, broadcast.", PAIR),
-    OA_OP("bitwiseAnd", binary, oa_formula_bitwiseAnd, 0, "a & b, on integers.", PAIR),
-    OA_OP("bitwiseOr", binary, oa_formula_bitwiseOr, 0, "a | b, on integers.", PAIR),
-    OA_OP("bitwiseXor", binary, oa_formula_bitwiseXor, 0, "a ~ b, on integers.", PAIR),
+    OA_OP("maximum", binary, oa_formula_maximum, OA_PROMOTE, "The larger of a and b, broadcast.", PAIR),
+    OA_OP("minimum", binary, oa_formula_minimum, OA_PROMOTE, "The smaller of a and b, broadcast.", PAIR),
+    OA_OP("idiv", binary, oa_formula_idiv, OA_PROMOTE, "a // b, as in Lua.", PAIR),
+    OA_OP("mod", binary, oa_formula_mod, OA_PROMOTE, "a % b, as in Lua.", PAIR),
+    OA_OP("power", binary, oa_formula_power, OA_PROMOTE, "a ^ b, broadcast.", PAIR),
+    OA_OP("bitwiseAnd", binary, oa_formula_bitwiseAnd, OA_PROMOTE, "a & b, on masks or integers.", PAIR),
+    OA_OP("bitwiseOr", binary, oa_formula_bitwiseOr, OA_PROMOTE, "a | b, on masks or integers.", PAIR),
+    OA_OP("bitwiseXor", binary, oa_formula_bitwiseXor, OA_PROMOTE, "a ~ b, on masks or integers.", PAIR),
+    OA_OP("bitwiseNot", bitwise_not, 0, 0, "~x, on masks or integers.", X),
 
-    OA_OP("lt", compare, oa_formula_lt, 0, "A u8 mask of a < b.", PAIR),
-    OA_OP("le", compare, oa_formula_le, 0, "A u8 mask of a <= b.", PAIR),
-    OA_OP("gt", compare, oa_formula_gt, 0, "A u8 mask of a > b.", PAIR),
-    OA_OP("ge", compare, oa_formula_ge, 0, "A u8 mask of a >= b.", PAIR),
-    OA_OP("eq", compare, oa_formula_eq, 0, "A u8 mask of a == b.", PAIR),
-    OA_OP("ne", compare, oa_formula_ne, 0, "A u8 mask of a ~= b.", PAIR),
-    OA_OP("equal", compare_with_value, oa_formula_eq, 0, "An f32 mask of x == value.", X, OA_ARG(NUMBER, value)),
-    OA_OP("greaterEqual", compare_with_value, oa_formula_ge, 0, "An f32 mask of x >= value.", X, OA_ARG(NUMBER, value)),
-    OA_OP("isnan", is_nan, 0, 0, "A u8 mask of the NaNs.", X),
-    OA_OP("where", where, 0, 0, "a where the condition is not 0, else b.", OA_ARG(MATRIX, condition), PAIR),
+    OA_OP("lt", compare, oa_formula_lt, OA_PROMOTE, "A mask of a < b.", PAIR),
+    OA_OP("le", compare, oa_formula_le, OA_PROMOTE, "A mask of a <= b.", PAIR),
+    OA_OP("gt", compare, oa_formula_gt, OA_PROMOTE, "A mask of a > b.", PAIR),
+    OA_OP("ge", compare, oa_formula_ge, OA_PROMOTE, "A mask of a >= b.", PAIR),
+    OA_OP("eq", compare, oa_formula_eq, OA_PROMOTE, "A mask of a == b.", PAIR),
+    OA_OP("ne", compare, oa_formula_ne, OA_PROMOTE, "A mask of a ~= b.", PAIR),
+    OA_OP("equal", compare_as_f32, oa_formula_eq, 0, "An f32 mask of x == value.", X, OA_ARG(NUMBER, value)),
+    OA_OP("greaterEqual", compare_as_f32, oa_formula_ge, 0, "An f32 mask of x >= value.", X, OA_ARG(NUMBER, value)),
+    OA_OP("isnan", is_nan, 0, 0, "A mask of the NaNs.", X),
+    OA_OP("where", where, 0, OA_PROMOTE, "a where the condition is not 0, else b.", OA_ARG(MATRIX, condition), PAIR),
 
     OA_OP("neg", unary, oa_formula_neg, 0, "-x.", X),
     OA_OP("abs", unary, oa_formula_abs, 0, "The absolute value.", X),
@@ -145,17 +227,17 @@ const oa_op oa_arithmetic_ops[] = {
     OA_OP("round", unary, oa_formula_round, 0, "Rounds to nearest, halves to even.", X),
     OA_OP("sign", unary, oa_formula_sign, 0, "-1, 0 or 1.", X),
     OA_OP("heaviside", unary, oa_formula_heaviside, 0, "1 where x > 0, else 0.", X),
-    OA_OP("reciprocal", unary, oa_formula_reciprocal, 0, "1 / x.", FLOAT_X),
-    OA_OP("sqrt", unary, oa_formula_sqrt, 0, "The square root.", FLOAT_X),
-    OA_OP("exp", unary, oa_formula_exp, 0, "e ^ x.", FLOAT_X),
-    OA_OP("exp2", unary, oa_formula_exp2, 0, "2 ^ x.", FLOAT_X),
-    OA_OP("log", unary, oa_formula_log, 0, "The natural logarithm.", FLOAT_X),
-    OA_OP("log2", unary, oa_formula_log2, 0, "The logarithm to base 2.", FLOAT_X),
-    OA_OP("sin", unary, oa_formula_sin, 0, "The sine, of radians.", FLOAT_X),
-    OA_OP("cos", unary, oa_formula_cos, 0, "The cosine, of radians.", FLOAT_X),
-    OA_OP("tan", unary, oa_formula_tan, 0, "The tangent, of radians.", FLOAT_X),
-    OA_OP("sinh", unary, oa_formula_sinh, 0, "The hyperbolic sine.", FLOAT_X),
-    OA_OP("cosh", unary, oa_formula_cosh, 0, "The hyperbolic cosine.", FLOAT_X),
-    OA_OP("erf", unary, oa_formula_erf, 0, "The error function.", FLOAT_X),
+    OA_OP("reciprocal", unary, oa_formula_reciprocal, OA_PROMOTE, "1 / x.", FLOAT_X),
+    OA_OP("sqrt", unary, oa_formula_sqrt, OA_PROMOTE, "The square root.", FLOAT_X),
+    OA_OP("exp", unary, oa_formula_exp, OA_PROMOTE, "e ^ x.", FLOAT_X),
+    OA_OP("exp2", unary, oa_formula_exp2, OA_PROMOTE, "2 ^ x.", FLOAT_X),
+    OA_OP("log", unary, oa_formula_log, OA_PROMOTE, "The natural logarithm.", FLOAT_X),
+    OA_OP("log2", unary, oa_formula_log2, OA_PROMOTE, "The logarithm to base 2.", FLOAT_X),
+    OA_OP("sin", unary, oa_formula_sin, OA_PROMOTE, "The sine, of radians.", FLOAT_X),
+    OA_OP("cos", unary, oa_formula_cos, OA_PROMOTE, "The cosine, of radians.", FLOAT_X),
+    OA_OP("tan", unary, oa_formula_tan, OA_PROMOTE, "The tangent, of radians.", FLOAT_X),
+    OA_OP("sinh", unary, oa_formula_sinh, OA_PROMOTE, "The hyperbolic sine.", FLOAT_X),
+    OA_OP("cosh", unary, oa_formula_cosh, OA_PROMOTE, "The hyperbolic cosine.", FLOAT_X),
+    OA_OP("erf", unary, oa_formula_erf, OA_PROMOTE, "The error function.", FLOAT_X),
     {0},
 };

@@ -1,10 +1,14 @@
 // Runs a row of the op table: checks its arguments, fills in defaults and applies its flags.
 #include "core/ops/ops.h"
 
-// The first operand, which the others have to match, and the first matrix of any kind.
+// What the arguments that have been read say about the call.
 typedef struct {
-  const oa_matrix *operand, *located;
-  const char *operand_name;
+  bool promotes;            // the operands may differ in dtype
+  const oa_matrix *located; // the first matrix of any kind
+  const char *operand_name; // the first operand; NULL while there is none
+  oa_dtype dtype;           // the one that the operands have in common
+  bool mixed;               // some operand has another dtype than that
+  const char *tracked_name; // the first operand that needs a gradient
 } call_facts;
 
 static const char *const expectations[] = {
@@ -14,6 +18,7 @@ static const char *const expectations[] = {
     [OA_ARG_OPERAND_OR_NUMBER] = "a matrix or a number",
     [OA_ARG_OPERANDS] = "an array of one or more matrices",
     [OA_ARG_MATRIX] = "a matrix",
+    [OA_ARG_SOURCE] = "a matrix or a number",
     [OA_ARG_QUANTIZED] = "the result of quantize",
     [OA_ARG_INDICES] = "an integer matrix",
     [OA_ARG_MATRICES] = "an array of matrices",
@@ -32,9 +37,19 @@ static bool admit(oa_context *ctx, const oa_argument *spec, const oa_matrix *m, 
   if (!facts->located) facts->located = m;
   if (!oa_check_device(ctx, m, oa_device_of(facts->located))) return false;
   if (spec->kind > OA_ARG_OPERANDS || m->quantization) return true;
-  if (!facts->operand) *facts = (call_facts){m, facts->located, spec->name};
-  return OA_CHECK(ctx, m->dtype == facts->operand->dtype, "the dtypes differ: %s is %s and %s is %s; cast one first",
-                  facts->operand_name, oa_dtype_name(facts->operand->dtype), spec->name, oa_dtype_name(m->dtype));
+  if (m->node && !facts->tracked_name) facts->tracked_name = spec->name;
+  if (!facts->operand_name) {
+    facts->operand_name = spec->name;
+    facts->dtype = m->dtype;
+  }
+  if (m->dtype == facts->dtype) return true;
+  if (!OA_CHECK(ctx, facts->promotes, "the dtypes differ: %s is %s and %s is %s; cast one first", facts->operand_name,
+                oa_dtype_name(facts->dtype), spec->name, oa_dtype_name(m->dtype))) {
+    return false;
+  }
+  facts->dtype = oa_promoted(facts->dtype, m->dtype);
+  facts->mixed = true;
+  return true;
 }
 
 static bool read_matrices(oa_context *ctx, const oa_argument *spec, oa_value *value, call_facts *facts) {
@@ -80,11 +95,14 @@ static bool convert(oa_context *ctx, const oa_argument *spec, oa_value *value, c
   switch (spec->kind) {
   case OA_ARG_OPERAND:
   case OA_ARG_MATRIX: return m && admit(ctx, spec, m, facts);
-  case OA_ARG_FLOAT: return m && oa_is_float(m->dtype) && admit(ctx, spec, m, facts);
+  case OA_ARG_FLOAT: return m && (oa_is_float(m->dtype) || facts->promotes) && admit(ctx, spec, m, facts);
   case OA_ARG_WEIGHTS: return (m || value->type == OA_QUANTIZED) && admit(ctx, spec, value->matrix, facts);
   case OA_ARG_QUANTIZED: return value->type == OA_QUANTIZED && admit(ctx, spec, value->matrix, facts);
-  case OA_ARG_INDICES: return m && !oa_is_float(m->dtype) && admit(ctx, spec, m, facts);
-  case OA_ARG_OPERAND_OR_NUMBER: return m ? admit(ctx, spec, m, facts) : oa_is_number(*value);
+  case OA_ARG_INDICES:
+    return m && !oa_is_float(m->dtype) && oa_expect_indices(ctx, spec->name, *value) && admit(ctx, spec, m, facts);
+  case OA_ARG_SOURCE:
+  case OA_ARG_OPERAND_OR_NUMBER:
+    return m ? admit(ctx, spec, m, facts) : oa_is_number(*value) || value->type == OA_BOOLEAN;
   case OA_ARG_OPERANDS:
   case OA_ARG_MATRICES: return value->type == OA_TABLE && read_matrices(ctx, spec, value, facts);
   case OA_ARG_INTEGER:
@@ -179,15 +197,19 @@ static void detect_anomalies(oa_context *ctx, oa_value *result, const oa_matrix 
   visit_matrices(ctx, result, check_anomaly, OA_F32);
 }
 
-static void widen_operands(oa_context *ctx, const oa_op *op, oa_value *args) {
+static void cast_operands(oa_context *ctx, const oa_op *op, oa_value *args, oa_dtype dtype) {
   for (int i = 0; op->arguments[i].name; i++) {
-    if (op->arguments[i].kind >= OA_ARG_OPERANDS || args[i].type != OA_MATRIX) continue;
-    args[i].matrix = oa_cast(ctx, args[i].matrix, OA_F32);
+    if (op->arguments[i].kind == OA_ARG_OPERANDS) {
+      oa_matrix **items = (oa_matrix **)args[i].matrices.items; // `read_matrices` made them
+      for (int j = 0; j < args[i].matrices.count; j++) items[j] = oa_as(ctx, items[j], dtype);
+    } else if (op->arguments[i].kind < OA_ARG_OPERANDS && args[i].type == OA_MATRIX) {
+      args[i].matrix = oa_as(ctx, args[i].matrix, dtype);
+    }
   }
 }
 
 oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
-  call_facts facts = {0};
+  call_facts facts = {.promotes = op->flags & OA_PROMOTE};
   int taken = 0;
   for (; op->arguments[taken].name; taken++) {
     if (taken >= count) args[taken] = oa_nil();
@@ -197,14 +219,18 @@ oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
   if (count > taken) return OA_REFUSE(ctx, "takes at most %d argument%s, got %d", taken, taken == 1 ? "" : "s", count);
 
   if (facts.located) ctx->frame.device = oa_device_of(facts.located);
-  if (op->flags & OA_NO_GRADIENT) ctx->frame.recording = false;
+  if ((op->flags & OA_NO_GRADIENT) && facts.tracked_name && ctx->frame.recording) {
+    return oa_of(oa_refuse_detaching(ctx, facts.tracked_name));
+  }
+  if (op->flags & (OA_NO_GRADIENT | OA_CONSTANT)) ctx->frame.recording = false;
   ctx->frame.variant = op->variant;
-  bool widens = (op->flags & OA_WIDEN) && facts.operand && oa_is_half(facts.operand->dtype);
-  if (widens) widen_operands(ctx, op, args);
+  bool floats = !oa_is_float(facts.dtype) && op->arguments[0].kind == OA_ARG_FLOAT;
+  bool widens = (op->flags & OA_WIDEN) && oa_is_half(facts.dtype);
+  if (floats || widens || facts.mixed) cast_operands(ctx, op, args, floats || widens ? OA_F32 : facts.dtype);
   oa_generator generator = ctx->generator;
   const oa_matrix *oldest = ctx->frame.temporaries;
   oa_value result = oa_failed(ctx) ? oa_nil() : op->function(ctx, args);
-  if (widens && !oa_failed(ctx)) visit_matrices(ctx, &result, narrow, facts.operand->dtype);
+  if (widens && !oa_failed(ctx)) visit_matrices(ctx, &result, narrow, facts.dtype);
   if (ctx->detect_anomaly && !oa_failed(ctx)) detect_anomalies(ctx, &result, oldest);
   if (!oa_failed(ctx)) return result;
   ctx->generator = generator; // a refused call takes no seed

@@ -39,12 +39,52 @@ bool oa_expect_no_nan(oa_context *ctx, const char *name, oa_matrix *x) {
          OA_CHECK(ctx, largest == largest, "the %s, of shape %s, holds a NaN", name, OA_TEXT(x->shape));
 }
 
+bool oa_expect_array(oa_context *ctx, const char *name, const oa_table *table) {
+  return !oa_failed(ctx) && OA_CHECK(ctx, table->field_count == 0, "%s must be an array, got the field '%.40s'", name,
+                                     table->fields[0].name);
+}
+
+bool oa_expect_indices(oa_context *ctx, const char *name, oa_value value) {
+  const oa_matrix *m = oa_matrix_in(value);
+  const char *advice = m && m->dtype == OA_BOOL ? "; a mask holds no positions: choose by it with oa.where or "
+                                                  "oa.compactRows, or use it as 0 and 1 with mask:cast \"i32\""
+                                                : "";
+  return OA_CHECK(ctx, m && oa_is_integer(m->dtype), "%s must be an integer matrix, got %s%s", name, OA_DESCRIBE(value),
+                  advice);
+}
+
+static oa_shape squeezed(oa_shape shape) {
+  oa_shape kept = {0};
+  for (int axis = 0; axis < shape.rank; axis++) {
+    if (shape.size[axis] != 1) kept.size[kept.rank++] = shape.size[axis];
+  }
+  return kept;
+}
+
+bool oa_expect_aligned(oa_context *ctx, const char *name, const oa_matrix *x, const char *whose, oa_shape shape) {
+  if (oa_failed(ctx)) return false;
+  oa_shape given = squeezed(x->shape), wanted = squeezed(shape);
+  bool aligned = oa_elements(x) == oa_shape_product(&shape, 0, shape.rank) &&
+                 (given.rank <= 1 || wanted.rank <= 1 || oa_same_shape(&given, &wanted));
+  return OA_CHECK(ctx, aligned, "%s must have one element per row of %s, in shape %s or flat, got shape %s", name,
+                  whose, OA_TEXT(shape), OA_TEXT(x->shape));
+}
+
+void oa_refuse_where(oa_context *ctx, oa_matrix *suspects, oa_matrix *x, const char *complaint) {
+  oa_refuse_params params = {complaint};
+  oa_run(ctx, oa_kernel_refuse, OA_LIST(suspects), OA_LIST(oa_dense(ctx, oa_alias(ctx, x))), OA_PARAMS(params));
+}
+
+void *oa_refuse_detaching(oa_context *ctx, const char *name) {
+  return oa_fail(
+      ctx, "%s needs a gradient, which this op would not pass on; detach it, or call the op inside oa.noGrad", name);
+}
+
 bool oa_read_axes(oa_context *ctx, oa_value axes, int rank, unsigned *mask) {
   *mask = axes.type == OA_NIL ? (1U << rank) - 1 : 0;
   if (axes.type == OA_NIL) return true;
   const oa_table *list = axes.type == OA_TABLE ? axes.table : &(oa_table){.items = &axes, .item_count = 1};
-  if (!OA_CHECK(ctx, list->field_count == 0, "the axes must be an array, got the field '%.40s'", list->fields[0].name))
-    return false;
+  if (!oa_expect_array(ctx, "the axes", list)) return false;
   for (int i = 0; i < list->item_count; i++) {
     int64_t given;
     int axis = oa_expect_integer(ctx, list->items[i], "an axis", &given) ? oa_resolve_axis(ctx, given, rank) : -1;

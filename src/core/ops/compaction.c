@@ -11,7 +11,7 @@ static oa_matrix *for_rows_of(oa_context *ctx, oa_matrix *map, const oa_matrix *
 }
 
 static oa_matrix *among_first(oa_context *ctx, oa_matrix *count, int64_t rows) {
-  return oa_compare(ctx, oa_formula_lt, oa_of(oa_counting(ctx, rows)), oa_of(count), OA_U8);
+  return oa_compare(ctx, oa_formula_lt, oa_of(oa_counting(ctx, rows)), oa_of(count), OA_BOOL);
 }
 
 // The first `count` entries of the map, checked, and then NO_ROW.
@@ -46,13 +46,8 @@ static oa_value compact_rows(oa_context *ctx, const oa_value *args) {
                    {"dispatchArgs", oa_of(sizes)});
 }
 
-static bool expect_indices(oa_context *ctx, const char *name, oa_value value) {
-  return OA_CHECK(ctx, value.type == OA_MATRIX && !oa_is_float(value.matrix->dtype),
-                  "%s must be an integer matrix, got %s", name, OA_DESCRIBE(value));
-}
-
 static bool expect_dispatch_size(oa_context *ctx, oa_value sizes) {
-  return sizes.type == OA_NIL || (expect_indices(ctx, "dispatchArgs", sizes) &&
+  return sizes.type == OA_NIL || (oa_expect_indices(ctx, "dispatchArgs", sizes) &&
                                   oa_expect_shape(ctx, "dispatchArgs", sizes.matrix, OA_SHAPE(3)));
 }
 
@@ -91,7 +86,7 @@ static oa_value scatter_rows(oa_context *ctx, const oa_value *args) {
   bool planned = args[2].type == OA_TABLE && args[3].type == OA_NIL;
   oa_value map = planned ? oa_field_named(args[2], "rowMap") : args[2];
   oa_value count = planned ? oa_field_named(args[2], "count") : args[3];
-  if (!expect_indices(ctx, "rowMap", map) || !expect_indices(ctx, "count", count) ||
+  if (!oa_expect_indices(ctx, "rowMap", map) || !oa_expect_indices(ctx, "count", count) ||
       !oa_expect_shape(ctx, "source", source, x->shape)) {
     return oa_nil();
   }

@@ -81,7 +81,7 @@ static oa_value from_bytes(oa_context *ctx, const oa_value *args) {
 static oa_value from_int32(oa_context *ctx, const oa_value *args) {
   const oa_table *values = args[0].table;
   const oa_shape *shape = args[1].shape;
-  if (!oa_check_shape(ctx, shape)) return oa_nil();
+  if (!oa_check_shape(ctx, shape) || !oa_expect_array(ctx, "values", values)) return oa_nil();
   if (oa_shape_product(shape, 0, shape->rank) != values->item_count) {
     return OA_REFUSE(ctx, "%d values do not fill shape %s", values->item_count, OA_TEXT(*shape));
   }

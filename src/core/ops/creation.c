@@ -86,10 +86,13 @@ static oa_value linspace(oa_context *ctx, const oa_value *args) {
   oa_dtype dtype = args[4].dtype;
   if (!oa_is_float(dtype)) return OA_REFUSE(ctx, "dtype must be a float dtype, got %s", oa_dtype_name(dtype));
   if (!oa_expect_at_least(ctx, "count", count, 0)) return oa_nil();
-  double start = args[0].number, span = args[1].number - start, steps = (double)(count - args[3].boolean);
+  double start = args[0].number, stop = args[1].number, span = stop - start, steps = (double)(count - args[3].boolean);
   oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count));
-  for (int64_t i = 0; m && i < count; i++)
-    oa_write_float(oa_data(m), i, dtype, i == 0 ? start : start + (double)i * span / steps);
+  for (int64_t i = 0; m && i < count; i++) {
+    double share = (double)i / steps, between = start + (double)i * span / steps;
+    if (!isfinite(between)) between = start * (1 - share) + stop * share; // the span may have overflowed
+    oa_write_float(oa_data(m), i, dtype, i == 0 ? start : share == 1 ? stop : between);
+  }
   return deliver(ctx, m);
 }
 

@@ -69,6 +69,8 @@ static oa_value gather(oa_context *ctx, const oa_value *args) {
 
 static oa_value gather_backward(oa_context *ctx, const oa_value *args) {
   oa_matrix *indices = args[0].matrix, *dy = oa_as_rows(ctx, args[1].matrix);
+  const oa_shape *given = &args[1].matrix->shape;
+  oa_expect_aligned(ctx, "indices", indices, "dOut", oa_shape_without(*given, given->rank - 1));
   oa_expect_shape(ctx, "dOut, as rows,", dy, OA_SHAPE(oa_elements(indices), args[3].integer));
   return oa_of(oa_scatter_sum(ctx, args[2].integer, as_column(ctx, indices, 2), dy, 0, (oa_index_params){0}));
 }
@@ -101,13 +103,13 @@ static oa_value gather_along(oa_context *ctx, const oa_value *args) {
   return oa_of(oa_gather(ctx, args[0].matrix, args[1].matrix, axis, params));
 }
 
-// u8, shaped as `indices`: whether a position is the last one to hit its element of a matrix of `shape`.
+// bool, shaped as `indices`: whether a position is the last one to hit its element of a matrix of `shape`.
 static oa_matrix *last_hits(oa_context *ctx, oa_shape shape, oa_matrix *indices, const gather_record *record) {
   oa_matrix *ones = oa_fill(ctx, oa_new(ctx, OA_I32, indices->shape), oa_integer(1));
   oa_matrix *turns = oa_scan(ctx, ones, record->axis, (oa_scan_params){0}, OA_I32);
   oa_matrix *last = oa_scatter_into(ctx, oa_zeros(ctx, OA_I32, shape), indices, turns, record->axis, record->params);
   oa_matrix *winners = oa_gather(ctx, last, indices, record->axis, record->params);
-  return oa_compare(ctx, oa_formula_eq, oa_of(winners), oa_of(turns), OA_U8);
+  return oa_compare(ctx, oa_formula_eq, oa_of(winners), oa_of(turns), OA_BOOL);
 }
 
 static void scatter_gradient(oa_context *ctx, const oa_backward *pass) {
@@ -134,6 +136,7 @@ static oa_value scatter_along(oa_context *ctx, const oa_value *args) {
   if (!record.params.add && strcmp(args[4].text, "set") != 0) {
     return OA_REFUSE(ctx, "mode must be 'set' or 'add', got %s", OA_DESCRIBE(args[4]));
   }
+  if (record.params.add && x->dtype == OA_BOOL) return OA_REFUSE(ctx, "a mask cannot count; cast x to 'i32' first");
   if (!source) source = oa_fill(ctx, oa_new(ctx, x->dtype, OA_SHAPE(1)), oa_adopt(ctx, args[2], x->dtype));
   if (!oa_expect_broadcast(ctx, "src", source, indices->shape)) return oa_nil();
   oa_matrix *y = oa_cast(ctx, oa_alias(ctx, x), record.params.add ? oa_widened(x->dtype) : x->dtype);

@@ -13,12 +13,9 @@ static void cross_entropy_gradient(oa_context *ctx, const oa_backward *pass) {
 
 // The number of rows of `logits`, each of which has one element in `per_row`; -1 after an error.
 static int64_t count_rows(oa_context *ctx, const oa_matrix *logits, const char *name, const oa_matrix *per_row) {
-  int64_t rows = oa_shape_product(&logits->shape, 0, logits->shape.rank - 1);
-  bool valid =
-      oa_expect_at_least(ctx, "the number of classes", oa_size(logits, -1), 1) &&
-      OA_CHECK(ctx, oa_elements(per_row) == rows, "%s must have one element per row of logits %s, got shape %s", name,
-               OA_TEXT(logits->shape), OA_TEXT(per_row->shape));
-  return valid ? rows : -1;
+  bool valid = oa_expect_at_least(ctx, "the number of classes", oa_size(logits, -1), 1) &&
+               oa_expect_aligned(ctx, name, per_row, "logits", oa_shape_without(logits->shape, logits->shape.rank - 1));
+  return valid ? oa_elements(per_row) : -1;
 }
 
 static oa_value cross_entropy(oa_context *ctx, const oa_value *args) {
@@ -45,17 +42,23 @@ static oa_value mean_loss(oa_context *ctx, const oa_value *args) {
   return oa_of(oa_regroup(ctx, (oa_elements(x) > 0 ? oa_mean : oa_sum)(ctx, terms, OA_ALL_AXES(x)), OA_SHAPE(1)));
 }
 
+static oa_value logistic_loss(oa_context *ctx, const oa_value *args) {
+  oa_matrix *improbable = oa_compare(ctx, oa_formula_outsideUnit, args[1], oa_nil(), OA_BOOL);
+  oa_refuse_where(ctx, improbable, args[1].matrix, "a target is outside [0, 1]");
+  return mean_loss(ctx, args);
+}
+
 enum { ALL_ROWS, MASKED_ROWS };
 
 static oa_value accuracy_count(oa_context *ctx, const oa_value *args) {
   oa_shape rows = OA_SHAPE(count_rows(ctx, args[0].matrix, "labels", args[1].matrix));
   oa_matrix *best =
       oa_regroup(ctx, oa_reduce(ctx, OA_ARG_MAXIMUM, args[0].matrix, 1U << (args[0].matrix->shape.rank - 1)), rows);
-  oa_matrix *hits = oa_compare(ctx, oa_formula_eq, oa_of(best), oa_of(oa_regroup(ctx, args[1].matrix, rows)), OA_U8);
+  oa_matrix *hits = oa_compare(ctx, oa_formula_eq, oa_of(best), oa_of(oa_regroup(ctx, args[1].matrix, rows)), OA_BOOL);
   if (ctx->frame.variant == MASKED_ROWS) {
     count_rows(ctx, args[0].matrix, "mask", args[2].matrix);
     oa_matrix *counted =
-        oa_compare(ctx, oa_formula_ne, oa_of(oa_regroup(ctx, args[2].matrix, rows)), oa_integer(0), OA_U8);
+        oa_compare(ctx, oa_formula_ne, oa_of(oa_regroup(ctx, args[2].matrix, rows)), oa_integer(0), OA_BOOL);
     hits = oa_binary(ctx, oa_formula_mul, hits, counted);
   }
   return oa_of(oa_reduce(ctx, OA_SUM, hits, 1));
@@ -67,13 +70,13 @@ static oa_value accuracy_count(oa_context *ctx, const oa_value *args) {
 const oa_op oa_losses_ops[] = {
     OA_OP("crossEntropy", cross_entropy, 0, OA_WIDEN, "A loss: the labels' mean negative log-probability.", LABELLED,
           OA_INTEGER_OR(ignoreIndex, -100), OA_NUMBER_OR(labelSmoothing, 0)),
-    OA_OP("mseLoss", mean_loss, oa_formula_squaredError, OA_WIDEN, "The mean of (x - t)^2.", PAIR),
-    OA_OP("l1Loss", mean_loss, oa_formula_absoluteError, OA_WIDEN, "The mean of abs(x - t).", PAIR),
-    OA_OP("bceWithLogits", mean_loss, oa_formula_logisticLoss, OA_WIDEN,
+    OA_OP("mseLoss", mean_loss, oa_formula_squaredError, OA_WIDEN | OA_PROMOTE, "The mean of (x - t)^2.", PAIR),
+    OA_OP("l1Loss", mean_loss, oa_formula_absoluteError, OA_WIDEN | OA_PROMOTE, "The mean of abs(x - t).", PAIR),
+    OA_OP("bceWithLogits", logistic_loss, oa_formula_logisticLoss, OA_WIDEN | OA_PROMOTE,
           "A loss: the mean binary cross-entropy of logits x.", PAIR),
-    OA_OP("categoricalAccuracyCount", accuracy_count, ALL_ROWS, OA_NO_GRADIENT, "How many rows predict their label.",
+    OA_OP("categoricalAccuracyCount", accuracy_count, ALL_ROWS, OA_CONSTANT, "How many rows predict their label.",
           LABELLED),
-    OA_OP("maskedCategoricalAccuracyCount", accuracy_count, MASKED_ROWS, OA_NO_GRADIENT,
+    OA_OP("maskedCategoricalAccuracyCount", accuracy_count, MASKED_ROWS, OA_CONSTANT,
           "How many rows with a mask other than 0 predict their label.", LABELLED, OA_ARG(MATRIX, mask)),
     {0},
 };

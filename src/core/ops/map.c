@@ -129,6 +129,14 @@ static bool interferes(const oa_matrix *target, const oa_matrix *source) {
   return !same_view && target_first < source_end && source_first < target_end;
 }
 
+oa_value oa_storable(oa_context *ctx, oa_value source, oa_dtype dtype) {
+  const oa_matrix *m = oa_matrix_in(source);
+  if (!m) return oa_adopt(ctx, source, dtype);
+  if (oa_is_float(dtype) || oa_promoted(m->dtype, dtype) == dtype) return source;
+  return OA_REFUSE(ctx, "the dtypes differ, and %s does not fit %s; cast it first", OA_DESCRIBE(source),
+                   oa_dtype_name(dtype));
+}
+
 void oa_update(oa_context *ctx, oa_formula formula, oa_matrix *target, oa_value source) {
   oa_matrix *given = oa_matrix_in(source);
   if (!target || !oa_expect_broadcast(ctx, "the source", given, target->shape)) return;

@@ -17,6 +17,16 @@ bool oa_expect_elements(oa_context *ctx, const char *name, const oa_matrix *x, i
 bool oa_expect_broadcast(oa_context *ctx, const char *name, const oa_matrix *x, oa_shape shape);
 bool oa_expect_at_least(oa_context *ctx, const char *name, int64_t value, int64_t lowest);
 bool oa_expect_no_nan(oa_context *ctx, const char *name, oa_matrix *x);
+bool oa_expect_array(oa_context *ctx, const char *name, const oa_table *table);
+// That the value is a matrix of an integer dtype, which a mask is not.
+bool oa_expect_indices(oa_context *ctx, const char *name, oa_value value);
+// That `x` has one element for each position of `shape`: in that shape but for axes of size 1, unless either is flat.
+bool oa_expect_aligned(oa_context *ctx, const char *name, const oa_matrix *x, const char *whose, oa_shape shape);
+// Checks values on their device, which may report later: fails with the complaint, a literal, if any element of the
+// dense bool `suspects` is true. The float `x` has the same shape, and gives the value for the message.
+void oa_refuse_where(oa_context *ctx, oa_matrix *suspects, oa_matrix *x, const char *complaint);
+// The error of an op without a gradient rule whose operand needs a gradient. Returns NULL.
+void *oa_refuse_detaching(oa_context *ctx, const char *name);
 // Reads nil (all), an integer or an array of integers into one bit per axis.
 bool oa_read_axes(oa_context *ctx, oa_value axes, int rank, unsigned *mask);
 
@@ -42,11 +52,14 @@ oa_matrix *oa_fill(oa_context *ctx, oa_matrix *out, oa_value number);
 oa_matrix *oa_zeros(oa_context *ctx, oa_dtype dtype, oa_shape shape);
 // 1 where the comparison holds and 0 elsewhere, in `dtype`.
 oa_matrix *oa_compare(oa_context *ctx, oa_formula formula, oa_value a, oa_value b, oa_dtype dtype);
-// `a` where the u8 `mask` is not 0, else `b`. Two numbers give `dtype`.
+// `a` where `mask` is not 0, else `b`. Two numbers give `dtype`.
 oa_matrix *oa_where(oa_context *ctx, oa_matrix *mask, oa_value a, oa_value b, oa_dtype dtype);
 // target = formula(target, source) for a user's matrix: checked by `oa_begin_write`, and safe when the two overlap.
 // `copy` assigns.
 void oa_update(oa_context *ctx, oa_formula formula, oa_matrix *target, oa_value source);
+
+// What a user may write into a matrix of `dtype`: a number, adopted, or a matrix that a cast would not cut short.
+oa_value oa_storable(oa_context *ctx, oa_value source, oa_dtype dtype);
 
 // conversion.c. `oa_cast` and `oa_copy` give dense copies; `oa_as` and `oa_dense` return `x` itself if it qualifies.
 oa_matrix *oa_cast(oa_context *ctx, oa_matrix *x, oa_dtype dtype);

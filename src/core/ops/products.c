@@ -54,6 +54,7 @@ static oa_matrix *compute(oa_context *ctx, oa_product p) {
   if (k != oa_size(p.b, -2) || !oa_broadcast(ctx, &leading, &other)) {
     return oa_fail(ctx, "shapes %s and %s cannot be multiplied", OA_TEXT(p.a->shape), OA_TEXT(p.b->shape));
   }
+  if (p.a->dtype == OA_BOOL) return oa_fail(ctx, "a mask cannot count; cast both to 'i32' or a float dtype first");
   oa_shape shape = with_matrix_axes(leading, m, n);
   oa_dtype dtype = p.a->dtype, work = ctx->frame.device->multiplies_halves ? dtype : oa_widened(dtype);
   oa_matrix *y = oa_expect_broadcast(ctx, "c", p.addend, shape) ? oa_new(ctx, work, shape) : NULL;
@@ -213,7 +214,7 @@ static oa_value matmul(oa_context *ctx, const oa_value *args) {
 
 static oa_value gemm(oa_context *ctx, const oa_value *args) {
   oa_matrix *a = args[0].matrix, *b = args[1].matrix, *c = args[2].matrix;
-  oa_dtype dtype = a->dtype;
+  oa_dtype dtype = oa_widened(a->dtype);
   oa_value alpha = oa_adopt(ctx, args[3], dtype), beta = oa_adopt(ctx, args[4], dtype);
   if (!oa_expect_rank(ctx, "a", a, 2, OA_MAX_RANK) || !oa_expect_rank(ctx, "b", b, 2, OA_MAX_RANK)) return oa_nil();
   if (args[5].boolean) a = oa_transposed(ctx, a);
@@ -241,7 +242,7 @@ const oa_op oa_products_ops[] = {
     OA_OP("matmul", matmul, 0, 0, "The matrix product; leading axes broadcast.", PAIR),
     OA_OP("gemm", gemm, 0, 0, "alpha * matmul(a, b) + beta * c.", PAIR, OA_OPTIONAL(OPERAND, c), OA_NUMBER_OR(alpha, 1),
           OA_NUMBER_OR(beta, 1), OA_BOOLEAN_OR(transA, false), OA_BOOLEAN_OR(transB, false)),
-    OA_OP("outer", outer, 0, 0, "The outer product of two vectors.", PAIR),
+    OA_OP("outer", outer, 0, OA_PROMOTE, "The outer product of two vectors.", PAIR),
     OA_OP("bmm", batched, AS_STORED, 0, "A batch of matrix products.", FLOAT_PAIR),
     OA_OP("bmmNt", batched, TRANSPOSED, 0, "A batch of products with b transposed.", FLOAT_PAIR),
     OA_OP("matMulNt", multiply_by_transpose, 0, 0, "x times the transpose of w, which may be quantized.",

@@ -30,6 +30,24 @@ static oa_random_params uniform_between(double low, double high) {
   return (oa_random_params){.kind = OA_UNIFORM, .shift = low, .scale = high - low};
 }
 
+// The largest value of a float dtype that is below `bound`. In the bits of a float, 1 is a step in magnitude.
+static double largest_below(double bound, oa_dtype dtype) {
+  oa_element element = {0};
+  oa_write_float(&element, 0, dtype, bound == 0 ? -0.0 : bound);
+  double nearest = oa_read_float(&element, 0, dtype);
+  if (nearest >= bound) element.i64 += signbit(nearest) ? 1 : -1;
+  return oa_read_float(&element, 0, dtype);
+}
+
+// Draws in [low, high). Those that rounding would lift to `high` take the value below it.
+static oa_matrix *draw_uniform(oa_context *ctx, oa_dtype dtype, oa_shape shape, double low, double high, int64_t seed) {
+  oa_matrix *draws = draw(ctx, oa_widened(dtype), shape, uniform_between(low, high), seed);
+  bool exact = low == high || (low == 0 && high == 1 && !oa_is_half(dtype));
+  if (exact || !draws) return oa_as(ctx, draws, dtype);
+  oa_matrix *out = oa_is_half(dtype) ? oa_new(ctx, dtype, shape) : draws;
+  return oa_evaluate_into(ctx, out, oa_formula_clampMax, oa_of(draws), oa_number(largest_below(high, dtype)), oa_nil());
+}
+
 static oa_value set_seed(oa_context *ctx, const oa_value *args) {
   oa_forbid_repeat(ctx);
   ctx->generator = (oa_generator){(uint64_t)args[0].integer, 0};
@@ -40,7 +58,7 @@ static oa_value uniform(oa_context *ctx, const oa_value *args) {
   const oa_matrix *like = args[0].matrix;
   double low = args[1].number, high = args[2].number;
   if (!(low <= high)) return OA_REFUSE(ctx, "low must not exceed high, got %g and %g", low, high);
-  return oa_of(draw(ctx, like->dtype, like->shape, uniform_between(low, high), args[3].integer));
+  return oa_of(draw_uniform(ctx, like->dtype, like->shape, low, high, args[3].integer));
 }
 
 static oa_value normal(oa_context *ctx, const oa_value *args) {
@@ -58,10 +76,11 @@ static oa_value initialise(oa_context *ctx, const oa_value *args) {
   if (!oa_is_float(args[1].dtype))
     return OA_REFUSE(ctx, "dtype must be a float dtype, got %s", oa_dtype_name(args[1].dtype));
   if (!oa_check_shape(ctx, shape)) return oa_nil();
+  if (scheme == UNIT_UNIFORM) return oa_of(draw_uniform(ctx, args[1].dtype, *shape, 0, 1, 0));
   double rows = shape->rank > 1 ? (double)shape->size[0] : 1;
   double columns = (double)oa_max(oa_shape_product(shape, shape->rank > 1, shape->rank), 1);
   double bound = sqrt(scheme == XAVIER ? 1 / columns : 6 / (scheme == GLOROT ? rows + columns : columns));
-  oa_random_params unit = {.kind = scheme == UNIT_NORMAL ? OA_NORMAL : OA_UNIFORM, .scale = 1};
+  oa_random_params unit = {.kind = OA_NORMAL, .scale = 1};
   return oa_of(draw(ctx, args[1].dtype, *shape, scheme >= XAVIER ? uniform_between(-bound, bound) : unit, 0));
 }
 
@@ -141,7 +160,7 @@ const oa_op oa_random_ops[] = {
           OA_NUMBER_OR(low, 0), OA_NUMBER_OR(high, 1), SEED),
     OA_OP("philoxNormal", normal, 0, 0, "Normal draws in the shape and dtype of like.", OA_ARG(FLOAT, like),
           OA_NUMBER_OR(mean, 0), OA_NUMBER_OR(stddev, 1), SEED),
-    OA_OP("rand", initialise, UNIT_UNIFORM, 0, "Uniform draws in [0, 1); f16 and bf16 may round up to 1.", INITIALISER),
+    OA_OP("rand", initialise, UNIT_UNIFORM, 0, "Uniform draws in [0, 1).", INITIALISER),
     OA_OP("randN", initialise, UNIT_NORMAL, 0, "Standard normal draws.", INITIALISER),
     OA_OP("randXavier", initialise, XAVIER, 0, "Uniform draws within sqrt(1 / cols).", INITIALISER),
     OA_OP("randGlorotUniform", initialise, GLOROT, 0, "Uniform draws within sqrt(6 / (rows + cols)).", INITIALISER),
@@ -150,8 +169,8 @@ const oa_op oa_random_ops[] = {
           OA_ARG(FLOAT, x), OA_ARG(NUMBER, p), SEED),
     OA_OP("dropoutMask", dropout, WITH_MASK, OA_WIDEN, "Dropout's {out, mask}.", OA_ARG(FLOAT, x), OA_ARG(NUMBER, p),
           OA_ARG(INTEGER, seed), OA_INTEGER_OR(subsequence, 0), OA_INTEGER_OR(offset, 0)),
-    OA_OP("sampleLogits", sample_logits, 0, OA_WIDEN | OA_NO_GRADIENT, "Draws one class per row.",
-          OA_ARG(FLOAT, logits), OA_NUMBER_OR(temperature, 1), OA_INTEGER_OR(topK, 0), OA_NUMBER_OR(topP, 1), SEED),
+    OA_OP("sampleLogits", sample_logits, 0, OA_WIDEN | OA_CONSTANT, "Draws one class per row.", OA_ARG(FLOAT, logits),
+          OA_NUMBER_OR(temperature, 1), OA_INTEGER_OR(topK, 0), OA_NUMBER_OR(topP, 1), SEED),
     OA_OP("threefry", threefry, 0, 0, "Threefry-2x32 of pairs of key and counter words.", OA_ARG(OPERAND, key),
           OA_ARG(OPERAND, counter)),
     {0},

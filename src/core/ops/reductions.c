@@ -26,7 +26,7 @@ static oa_matrix *reduced_axes_last(oa_context *ctx, oa_matrix *x, unsigned axes
 }
 
 static oa_dtype result_dtype(oa_reduction kind, oa_dtype dtype) {
-  return kind >= OA_ARG_MAXIMUM || (dtype == OA_U8 && kind <= OA_PRODUCT) ? OA_I32 : dtype;
+  return kind >= OA_ARG_MAXIMUM || ((dtype == OA_U8 || dtype == OA_BOOL) && kind <= OA_PRODUCT) ? OA_I32 : dtype;
 }
 
 // The last run [*first, *end) of reduced axes, across those of size 1. Returns the axes that it leaves unreduced.
@@ -44,8 +44,8 @@ static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x,
   unsigned rest = last_run(&shape, axes, &first, &end);
   oa_shape parts = OA_SHAPE(oa_shape_product(&shape, 0, first), oa_shape_product(&shape, first, end),
                             oa_shape_product(&shape, end, shape.rank));
-  // Separate runs are reduced one after another, unless that would round or square twice.
-  if (rest != 0 && (oa_is_half(x->dtype) || params.kind == OA_SUM_SQUARES)) {
+  // Separate runs are reduced one after another, unless that would round or square twice, or overflow in between.
+  if (rest != 0 && (oa_is_half(x->dtype) || params.kind == OA_SUM_SQUARES || params.kind == OA_PRODUCT)) {
     oa_shape kept = reduced_shape(shape, axes);
     parts = OA_SHAPE(oa_shape_product(&kept, 0, kept.rank), reduced_count(&shape, axes), 1);
     x = reduced_axes_last(ctx, x, axes, order);
@@ -94,9 +94,9 @@ static void sum_gradient(oa_context *ctx, const oa_backward *pass) {
   pass->dx[0] = oa_alias_broadcast(ctx, dy, pass->inputs[0].shape);
 }
 
-// Tied elements share the gradient.
+// Tied elements share the gradient. A NaN is the extreme of its elements, and gets NaN.
 static void extreme_gradient(oa_context *ctx, const oa_backward *pass) {
-  oa_matrix *x = pass->saved[0], *hits = oa_compare(ctx, oa_formula_eq, oa_of(x), oa_of(pass->saved[1]), x->dtype);
+  oa_matrix *x = pass->saved[0], *hits = oa_binary(ctx, oa_formula_isExtreme, x, pass->saved[1]);
   oa_matrix *ties = oa_reduce(ctx, OA_SUM, hits, ((const reduce_record *)pass->params)->axes);
   pass->dx[0] = oa_where(ctx, hits, oa_of(oa_binary(ctx, oa_formula_div, pass->dy[0], ties)), oa_integer(0), x->dtype);
 }
@@ -116,8 +116,23 @@ static void product_gradient(oa_context *ctx, const oa_backward *pass) {
   pass->dx[0] = oa_binary(ctx, oa_formula_mul, others, pass->dy[0]);
 }
 
+// Whether a sum or product of `count` elements of `x` is an i32 that may have wrapped.
+static bool may_wrap(const oa_matrix *x, oa_reduction kind, int64_t count) {
+  if (kind > OA_PRODUCT || result_dtype(kind, x->dtype) != OA_I32 || count < 2) return false;
+  return kind == OA_PRODUCT ? x->dtype != OA_BOOL : count > INT32_MAX / oa_dtypes[x->dtype].highest;
+}
+
+// Wrapping moves the i32 `y` by a multiple of 2^32, so the same result in floats tells, however it is rounded.
+static void refuse_wrapped(oa_context *ctx, oa_matrix *y, oa_matrix *estimate) {
+  oa_matrix *distance = oa_binary(ctx, oa_formula_absoluteError, estimate, y);
+  oa_refuse_where(ctx, oa_compare(ctx, oa_formula_gt, oa_of(distance), oa_number(0x1p31), OA_BOOL), estimate,
+                  "the result does not fit i32, so cast x to 'i64' or a float dtype first");
+}
+
 static oa_matrix *reduce_recorded(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
   oa_matrix *y = reduce(ctx, params, x, axes);
+  if (y && may_wrap(x, params.kind, reduced_count(&x->shape, axes)))
+    refuse_wrapped(ctx, y, reduce(ctx, params, oa_cast(ctx, x, OA_F32), axes));
   reduce_record record = {params, axes};
   bool sums = params.kind == OA_SUM, multiplies = params.kind == OA_PRODUCT;
   return oa_record(ctx,
@@ -158,19 +173,20 @@ static oa_value sum_or_mean(oa_context *ctx, const oa_value *args) {
   return oa_of(dim == -1 ? oa_regroup(ctx, y, OA_SHAPE(1)) : y);
 }
 
-static oa_matrix *reduce_everything(oa_context *ctx, oa_reduction kind, oa_matrix *x) {
-  expect_some(ctx, x, OA_ALL_AXES(x));
-  return oa_regroup(ctx, oa_reduce(ctx, kind, x, OA_ALL_AXES(x)), OA_SHAPE(1));
+// `max` and `argmax` look at all elements. They take a dim only where it comes to the same, or -1 for "all".
+static oa_matrix *extreme_of_all(oa_context *ctx, oa_reduction kind, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  int64_t dim = args[1].integer;
+  int axis = oa_resolve_axis(ctx, dim, x->shape.rank);
+  if (axis < 0 || !expect_some(ctx, x, OA_ALL_AXES(x))) return NULL;
+  if (dim != -1 && oa_size(x, axis) != oa_elements(x)) {
+    return oa_fail(ctx, "it looks at all elements of shape %s, never along a dim; write x:%s(%" PRId64 ")",
+                   OA_TEXT(x->shape), kind == OA_MAXIMUM ? "reduceMax" : "argMaxAlong", dim);
+  }
+  return oa_regroup(ctx, reduce_recorded(ctx, (oa_reduce_params){.kind = kind}, x, OA_ALL_AXES(x)), OA_SHAPE(1));
 }
 
-static void max_gradient(oa_context *ctx, const oa_backward *pass) {
-  pass->dx[0] = oa_evaluate(ctx, oa_formula_maxBwd, oa_of(pass->saved[0]), oa_of(pass->saved[1]), oa_of(pass->dy[0]));
-}
-
-static oa_value max(oa_context *ctx, const oa_value *args) {
-  oa_matrix *x = args[0].matrix, *y = reduce_everything(ctx, OA_MAXIMUM, x);
-  return oa_of(oa_record(ctx, max_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x, y), OA_NO_PARAMS));
-}
+static oa_value max(oa_context *ctx, const oa_value *args) { return oa_of(extreme_of_all(ctx, OA_MAXIMUM, args)); }
 
 static oa_value max_backward(oa_context *ctx, const oa_value *args) {
   if (!oa_expect_elements(ctx, "maxValue", args[1].matrix, 1) || !oa_expect_elements(ctx, "dOut", args[2].matrix, 1))
@@ -180,7 +196,7 @@ static oa_value max_backward(oa_context *ctx, const oa_value *args) {
 }
 
 static oa_value argmax(oa_context *ctx, const oa_value *args) {
-  return oa_read_scalar(ctx, reduce_everything(ctx, OA_ARG_MAXIMUM, args[0].matrix));
+  return oa_read_scalar(ctx, extreme_of_all(ctx, OA_ARG_MAXIMUM, args));
 }
 
 static oa_value reduce_axes(oa_context *ctx, const oa_value *args) {
@@ -206,23 +222,27 @@ static oa_value cumsum(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
   int axis = oa_resolve_axis(ctx, args[1].integer, x->shape.rank);
   oa_matrix *y = oa_scan(ctx, x, axis, (oa_scan_params){0}, result_dtype(OA_SUM, x->dtype));
+  if (y && may_wrap(x, OA_SUM, oa_size(x, axis)))
+    refuse_wrapped(ctx, y, oa_scan(ctx, oa_cast(ctx, x, OA_F32), axis, (oa_scan_params){0}, OA_F32));
   return oa_of(oa_record(ctx, cumsum_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(axis)));
 }
 
 #define X OA_ARG(OPERAND, x)
-#define X_AND_DIM OA_ARG(FLOAT, x), OA_INTEGER_OR(dim, -1)
+#define FLOAT_X OA_ARG(FLOAT, x)
+#define DIM OA_INTEGER_OR(dim, -1)
 #define AXES OA_OPTIONAL(ANY, axes), OA_BOOLEAN_OR(keepDims, false)
 #define AXIS OA_INTEGER_OR(axis, -1), OA_BOOLEAN_OR(keepDims, false)
 
 const oa_op oa_reductions_ops[] = {
-    OA_OP("sum", sum_or_mean, OA_SUM, 0, "The sum of everything (dim -1), or along dim, which stays.", X_AND_DIM),
-    OA_OP("mean", sum_or_mean, MEAN, 0, "The mean of everything (dim -1), or along dim, which stays.", X_AND_DIM),
-    OA_OP("max", max, 0, 0, "The largest of all elements; dim is ignored.", X_AND_DIM),
+    OA_OP("sum", sum_or_mean, OA_SUM, 0, "The sum of everything (dim -1), or along dim, which stays.", X, DIM),
+    OA_OP("mean", sum_or_mean, MEAN, OA_PROMOTE, "The mean of everything (dim -1), or along dim, which stays.", FLOAT_X,
+          DIM),
+    OA_OP("max", max, 0, OA_WIDEN, "The largest of all elements.", X, DIM),
     OA_OP("maxBwd", max_backward, 0, OA_NO_GRADIENT, "The gradient of max.", OA_ARG(FLOAT, x), OA_ARG(FLOAT, maxValue),
           OA_ARG(FLOAT, dOut)),
-    OA_OP("argmax", argmax, 0, 0, "The flat index of the largest element, as a number; dim is ignored.", X_AND_DIM),
+    OA_OP("argmax", argmax, 0, 0, "The flat index of the largest element, as a number.", X, DIM),
     OA_OP("reduceSum", reduce_axes, OA_SUM, 0, "The sum over some axes.", X, AXES),
-    OA_OP("reduceMean", reduce_axes, MEAN, 0, "The mean over some axes.", OA_ARG(FLOAT, x), AXES),
+    OA_OP("reduceMean", reduce_axes, MEAN, OA_PROMOTE, "The mean over some axes.", FLOAT_X, AXES),
     OA_OP("reduceProd", reduce_axes, OA_PRODUCT, OA_WIDEN, "The product over some axes.", X, AXES),
     OA_OP("reduceMax", reduce_axes, OA_MAXIMUM, OA_WIDEN, "The largest element over some axes.", X, AXES),
     OA_OP("reduceMin", reduce_axes, OA_MINIMUM, OA_WIDEN, "The smallest element over some axes.", X, AXES),

@@ -88,8 +88,7 @@ static bool read_position(oa_context *ctx, oa_value given, int axis, int64_t siz
 
 oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *index) {
   if (oa_failed(ctx)) return NULL;
-  if (index->field_count > 0)
-    return oa_fail(ctx, "the index must be an array, got the field '%.40s'", index->fields[0].name);
+  if (!oa_expect_array(ctx, "the index", index)) return NULL;
   if (index->item_count > x->shape.rank)
     return oa_fail(ctx, "%d indices are too many for shape %s", index->item_count, OA_TEXT(x->shape));
   selection chosen = everything(&x->shape);
@@ -168,6 +167,12 @@ static oa_value concat(oa_context *ctx, const oa_value *args) {
 
 static oa_value stack(oa_context *ctx, const oa_value *args) {
   oa_matrices given = args[0].matrices;
+  // With no rank 0, a [1] matrix may stand for a number, whose stack would have one axis, or for a vector.
+  if (args[1].type == OA_NIL && oa_same_shape(&given.items[0]->shape, &OA_SHAPE(1))) {
+    return OA_REFUSE(ctx,
+                     "the inputs have shape [1]; write oa.concat(inputs) for [%d], or oa.stack(inputs, 0) for [%d, 1]",
+                     given.count, given.count);
+  }
   int axis = oa_resolve_axis(ctx, args[1].integer, given.items[0]->shape.rank + 1);
   oa_matrix **parts = oa_scratch(ctx, (size_t)given.count, sizeof(oa_matrix *));
   for (int i = 0; i < given.count && oa_expect_shape(ctx, "every input", given.items[i], given.items[0]->shape); i++) {
@@ -181,7 +186,8 @@ static oa_value split(oa_context *ctx, const oa_value *args) {
   int count = args[1].table->item_count, axis = oa_resolve_axis(ctx, args[2].integer, x->shape.rank);
   int64_t *sizes = oa_scratch(ctx, (size_t)count, sizeof *sizes), total = 0;
   oa_matrix **pieces = oa_scratch(ctx, (size_t)count, sizeof(oa_matrix *));
-  if (!oa_expect_at_least(ctx, "the number of sizes", count, 1)) return oa_nil();
+  if (!oa_expect_array(ctx, "sizes", args[1].table) || !oa_expect_at_least(ctx, "the number of sizes", count, 1))
+    return oa_nil();
   for (int i = 0; i < count; i++) {
     if (!oa_expect_integer(ctx, args[1].table->items[i], "a size", &sizes[i]) ||
         !oa_expect_at_least(ctx, "a size", sizes[i], 0))
@@ -245,7 +251,7 @@ static oa_value subscript(oa_context *ctx, const oa_value *args) {
 
 static oa_value assign(oa_context *ctx, const oa_value *args) {
   oa_matrix *target = args[2].table ? oa_subscript(ctx, args[0].matrix, args[2].table) : args[0].matrix;
-  oa_update(ctx, oa_formula_copy, target, oa_adopt_operand(ctx, args[1], args[0].matrix->dtype));
+  oa_update(ctx, oa_formula_copy, target, oa_storable(ctx, args[1], args[0].matrix->dtype));
   return oa_nil();
 }
 
@@ -255,14 +261,16 @@ static oa_value assign(oa_context *ctx, const oa_value *args) {
 const oa_op oa_slices_ops[] = {
     OA_OP("subscript", subscript, 0, 0, "A view chosen by a position or a range per axis.", X, OA_ARG(TABLE, index)),
     OA_OP("assign", assign, 0, 0, "Writes src into dst, or into a subscript of it.", OA_ARG(OPERAND, dst),
-          OA_ARG(OPERAND_OR_NUMBER, src), OA_OPTIONAL(TABLE, index)),
+          OA_ARG(SOURCE, src), OA_OPTIONAL(TABLE, index)),
     OA_OP("slice", slice, 0, 0, "A copy of [start, end) along an axis.", X, RANGE),
-    OA_OP("sliceBwd", slice_backward, 0, 0, "The gradient of slice.", OA_ARG(SHAPE, inputShape), RANGE,
+    OA_OP("sliceBwd", slice_backward, 0, OA_NO_GRADIENT, "The gradient of slice.", OA_ARG(SHAPE, inputShape), RANGE,
           OA_ARG(FLOAT, dOut)),
     OA_OP("split", split, 0, 0, "Copies of consecutive pieces along an axis.", X, OA_ARG(TABLE, sizes),
           OA_INTEGER_OR(dim, 0)),
     OA_OP("unstack", unstack, 0, 0, "One view per position along an axis.", X, OA_INTEGER_OR(axis, 0)),
-    OA_OP("concat", concat, 0, 0, "Joins matrices along an axis.", OA_ARG(OPERANDS, matrices), OA_INTEGER_OR(dim, 0)),
-    OA_OP("stack", stack, 0, 0, "Joins matrices along a new axis.", OA_ARG(OPERANDS, inputs), OA_INTEGER_OR(axis, 0)),
+    OA_OP("concat", concat, 0, OA_PROMOTE, "Joins matrices along an axis.", OA_ARG(OPERANDS, matrices),
+          OA_INTEGER_OR(dim, 0)),
+    OA_OP("stack", stack, 0, OA_PROMOTE, "Joins matrices along a new axis, by default the first.",
+          OA_ARG(OPERANDS, inputs), OA_OPTIONAL(INTEGER, axis)),
     {0},
 };

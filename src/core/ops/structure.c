@@ -108,15 +108,15 @@ static oa_value fill_diagonal(oa_context *ctx, const oa_value *args) {
   if (!oa_expect_rank(ctx, "x", x, 2, OA_MAX_RANK)) return oa_nil();
   // Recorded, so that the write is refused if `x` needs a gradient.
   oa_matrix *target = oa_record_unchanged(ctx, oa_alias_diagonal(ctx, x, args[2].integer), x);
-  if (oa_expect_unstretched(ctx, x)) oa_update(ctx, oa_formula_copy, target, oa_adopt_operand(ctx, args[1], x->dtype));
+  if (oa_expect_unstretched(ctx, x)) oa_update(ctx, oa_formula_copy, target, oa_storable(ctx, args[1], x->dtype));
   return oa_nil();
 }
 
-// u8 [rows, columns]: whether -below <= j - i <= above. That depends on j - i alone, so the rows are overlapping views
-// of one line, whose element rows + j - i serves position (i, j).
+// bool [rows, columns]: whether -below <= j - i <= above. That depends on j - i alone, so the rows are overlapping
+// views of one line, whose element rows + j - i serves position (i, j).
 static oa_matrix *band_mask(oa_context *ctx, int64_t rows, int64_t columns, int64_t below, int64_t above) {
   int64_t first = rows - clamped(below, -columns, rows), last = rows + clamped(above, -rows, columns - 1);
-  oa_matrix *line = oa_zeros(ctx, OA_U8, OA_SHAPE(rows + columns)), *mask = oa_alias(ctx, line);
+  oa_matrix *line = oa_zeros(ctx, OA_BOOL, OA_SHAPE(rows + columns)), *mask = oa_alias(ctx, line);
   oa_fill(ctx, oa_alias_range(ctx, line, 0, first, oa_max(last + 1 - first, 0)), oa_integer(1));
   if (!mask) return NULL;
   mask->shape = OA_SHAPE(rows, columns);
@@ -168,7 +168,7 @@ static oa_value causal_mask_backward(oa_context *ctx, const oa_value *args) {
 const oa_op oa_structure_ops[] = {
     OA_OP("pad", pad, 0, 0, "Surrounds x with a value.", X, OA_ARG(ANY, widths), OA_NUMBER_OR(value, 0)),
     OA_OP("diag", diag, 0, 0, "A copy of a diagonal, or a square with a vector on one.", X, OA_INTEGER_OR(offset, 0)),
-    OA_OP("fillDiagonal", fill_diagonal, 0, 0, "Writes a value over a diagonal.", X, OA_ARG(OPERAND_OR_NUMBER, value),
+    OA_OP("fillDiagonal", fill_diagonal, 0, 0, "Writes a value over a diagonal.", X, OA_ARG(SOURCE, value),
           OA_INTEGER_OR(offset, 0)),
     OA_OP("band", band, 0, 0, "A copy with zeros outside a band of diagonals.", X, OA_OPTIONAL(INTEGER, below),
           OA_OPTIONAL(INTEGER, above)),

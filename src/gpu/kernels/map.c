@@ -2,7 +2,7 @@
 #include "core/kernels/general.h"
 #include "gpu/dispatch.h"
 
-extern const oa_gpu_shader oa_shader_map, oa_shader_map_integer;
+extern const oa_gpu_shader oa_shader_map, oa_shader_map_integer, oa_shader_refuse;
 
 enum { OPERANDS = 1 + OA_MAP_INPUTS, PUSHED_AXES = 3 };
 
@@ -62,6 +62,17 @@ void oa_gpu_map(oa_gpu *gpu, const oa_launch *launch) {
                       .arguments = OA_PARAMS(args),
                       .table = {table, (size_t)oa_max(loop.rank - PUSHED_AXES, 0) * sizeof *table},
                   });
+}
+
+void oa_gpu_refuse(oa_gpu *gpu, const oa_launch *launch) {
+  const oa_refuse_params *params = launch->params.data;
+  const oa_matrix *suspects = launch->outputs.items[0];
+  struct {
+    oa_address suspects, fault;
+    int32_t count, unused;
+  } args = {oa_gpu_reads(gpu, suspects), oa_gpu_fault(gpu, params->complaint), (int32_t)oa_elements(suspects), 0};
+  oa_gpu_run(gpu, &(oa_gpu_dispatch){
+                      .shader = &oa_shader_refuse, .groups = oa_gpu_groups(args.count), .arguments = OA_PARAMS(args)});
 }
 
 void oa_gpu_copy(oa_gpu *gpu, oa_matrix *out, oa_matrix *source) {

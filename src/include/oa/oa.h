@@ -85,7 +85,8 @@ OA_API void oa_engine_set_deadline(oa_engine *engine, double milliseconds);
 OA_API void oa_scope_begin(oa_engine *engine);
 OA_API void oa_scope_end(oa_engine *engine);
 
-// Matrices. A dtype is "f32", "f64", "f16", "bf16", "i32", "i64" or "u8"; elements are packed in row-major order.
+// Matrices. A dtype is "f32", "f64", "f16", "bf16", "i32", "i64", "u8" or "bool", which takes a byte; elements
+// are packed in row-major order.
 
 // A copy of `elements`, or zeros for NULL.
 OA_API oa_matrix *oa_matrix_new(oa_engine *engine, const char *dtype, const int64_t *shape, int rank,

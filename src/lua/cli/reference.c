@@ -13,6 +13,7 @@ static const char *type_of(oa_argument_kind kind) {
   case OA_ARG_MATRIX:
   case OA_ARG_INDICES: return "oa.Matrix";
   case OA_ARG_WEIGHTS: return "oa.Matrix|oa.Quantized";
+  case OA_ARG_SOURCE:
   case OA_ARG_OPERAND_OR_NUMBER: return "oa.Matrix|number";
   case OA_ARG_OPERANDS:
   case OA_ARG_MATRICES: return "oa.Matrix[]";

@@ -11,6 +11,10 @@ local native = require "oa.native"
 ---@operator idiv(oa.Matrix|number): oa.Matrix
 ---@operator mod(oa.Matrix|number): oa.Matrix
 ---@operator pow(oa.Matrix|number): oa.Matrix
+---@operator band(oa.Matrix|integer): oa.Matrix
+---@operator bor(oa.Matrix|integer): oa.Matrix
+---@operator bxor(oa.Matrix|integer): oa.Matrix
+---@operator bnot: oa.Matrix
 ---@operator unm: oa.Matrix
 ---@operator len: integer
 

@@ -22,6 +22,7 @@
   } while (0)
 
 #define AS_IS(x) (x)
+#define TRUTH(x) ((x) != 0)
 #define TO_F16(x) oa_to_f16((float)(x))
 #define TO_BF16(x) oa_to_bf16((float)(x))
 
@@ -35,6 +36,7 @@ void VARIANT(oa_cpu_load)(real *tile, const oa_matrix *m, int64_t offset, int64_
 #endif
   case OA_I32: LOAD(int32_t, AS_IS); break;
   case OA_I64: LOAD(int64_t, AS_IS); break;
+  case OA_BOOL: LOAD(uint8_t, TRUTH); break;
   default: LOAD(uint8_t, AS_IS);
   }
 }
@@ -45,7 +47,7 @@ FUNCTION int64_t to_integer(real x, int64_t lowest, int64_t highest, bool satura
 #else
   (void)saturate;
   if (highest > UINT8_MAX) return oa_max(lowest, oa_min(oa_truncate(x), highest));
-  return (int32_t)(x > UINT8_MAX ? UINT8_MAX : x > 0 ? x : 0); // masks take this way, which vectorizes
+  return (int32_t)(x > UINT8_MAX ? UINT8_MAX : x > 0 ? x : 0); // this way vectorizes
 #endif
 }
 
@@ -62,6 +64,7 @@ void VARIANT(oa_cpu_store)(const oa_matrix *m, int64_t offset, int64_t stride, c
   case OA_BF16: STORE(uint16_t, TO_BF16); break;
   case OA_I32: STORE(int32_t, TO_I32); break;
   case OA_I64: STORE(int64_t, TO_I64); break;
+  case OA_BOOL: STORE(uint8_t, TRUTH); break;
   default: STORE(uint8_t, TO_U8);
   }
 }

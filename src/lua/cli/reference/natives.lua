@@ -2,7 +2,7 @@
 
 local natives = {}
 
----@alias oa.Dtype "f32"|"f64"|"f16"|"bf16"|"i32"|"i64"|"u8"
+---@alias oa.Dtype "f32"|"f64"|"f16"|"bf16"|"i32"|"i64"|"u8"|"bool"
 
 ---Weights in blocks of a few bits. Of the methods of a matrix they have `shape`, `size`, `dtype`, `device`, `to`,
 ---`keep` and `free`.
