@@ -39,8 +39,20 @@ void oa_attach(oa_matrix *m, oa_node *node, int output) {
   node->references++;
 }
 
+static void watch_input(oa_watch *watch, const oa_matrix *m) {
+  if (!m || !m->node) return;
+  for (int i = 0; i < watch->argument_count; i++) {
+    if (watch->arguments[i].node == m->node && watch->arguments[i].output == m->node_output) return;
+  }
+  watch->met = true;
+  watch->shape = m->shape;
+}
+
 bool oa_needs_record(const oa_context *ctx, oa_matrices inputs) {
-  if (!ctx->frame.recording) return false;
+  if (!ctx->frame.recording) {
+    for (int i = 0; ctx->frame.watch && i < inputs.count; i++) watch_input(ctx->frame.watch, inputs.items[i]);
+    return false;
+  }
   for (int i = 0; i < inputs.count; i++) {
     if (inputs.items[i] && inputs.items[i]->node) return true;
   }
@@ -59,7 +71,10 @@ oa_matrix *oa_record(oa_context *ctx, oa_gradient_rule *rule, oa_matrices output
     const oa_matrix *input = inputs.items[i];
     if (!input) continue;
     node->inputs[i] = (oa_edge){input->node, input->node_output, input->dtype, input->shape};
-    if (input->node) input->node->references++;
+    if (!input->node) continue;
+    input->node->references++;
+    int64_t keeper = input->node->keeper;
+    if (keeper && keeper != node->keeper) node->keeper = node->keeper ? OA_KEEPERS_DIFFER : keeper;
   }
   for (int i = 0; i < saved.count; i++) {
     node->saved[i] = oa_retain(oa_alias(ctx, saved.items[i]));

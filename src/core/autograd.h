@@ -41,9 +41,22 @@ struct oa_node {
   bool used;                      // a backward pass has run the rule and dropped what it saved
   bool spent;                     // stands for a captured step's graph; its rule only reports that
   uint64_t recording;           // the serial number of the last recording that made it or, if a leaf, met its gradient
+  int64_t keeper;               // the host's name for what this graph needs of it: 0 for nothing, or OA_KEEPERS_DIFFER
   const oa_node *root;          // during a backward pass: where that pass began
   int64_t waiting;              // during a backward pass: edges whose gradient has yet to arrive
   oa_node *next, *next_visited; // work lists, so that no traversal recurses or allocates
+};
+
+// A node takes the keeper of its inputs. If they have several, the host has to name one for all.
+enum { OA_KEEPERS_DIFFER = -1 };
+
+// A custom op's forward pass records nothing. This notes whether it uses a matrix that needs a gradient and is not one
+// of its arguments, which only the op's own rule could give that gradient.
+struct oa_watch {
+  bool met;
+  oa_shape shape; // of such a matrix
+  int argument_count;
+  oa_edge arguments[];
 };
 
 // Whether an op on these inputs has to be recorded.

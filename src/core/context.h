@@ -20,6 +20,7 @@ typedef struct oa_recording oa_recording;
 typedef struct oa_slice oa_slice;
 typedef struct oa_cpu_scratch oa_cpu_scratch;
 typedef struct oa_scratch_block oa_scratch_block;
+typedef struct oa_watch oa_watch;
 
 typedef enum { OA_OK, OA_REFUSED, OA_OUT_OF_MEMORY, OA_STOPPED } oa_status;
 
@@ -30,6 +31,7 @@ typedef struct {
   bool recording;    // whether ops record for autograd
   bool writing;      // into an existing matrix, which the host must not interrupt
   oa_device *device; // where new matrices go
+  oa_watch *watch;   // set in place of `recording` inside a custom op
   oa_matrix *temporaries;
   oa_scratch_block *scratch;
 } oa_frame;

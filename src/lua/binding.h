@@ -14,6 +14,9 @@ typedef struct {
   size_t collect_at;          // live matrix bytes at which the next call runs Lua's collector
   uint64_t evaluating;        // a hash of the modules that are in evaluation mode
   unsigned handles_made;      // wraps around
+  int rule_count;             // of the custom ops in the graph that have yet to be differentiated
+  int64_t keeper_count;       // names the next keeper; see custom.c
+  uint64_t pass_count;        // backward passes that have begun
   bool ran_out;               // whether the last error that was raised is a lack of memory
   bool was_collecting;        // whether Lua's collector was running when the newest recording began
   lua_State *differentiating; // the coroutine whose backward pass is innermost
@@ -25,6 +28,8 @@ typedef struct {
 // The modes and open scopes of one coroutine.
 struct oa_lua_thread {
   bool recording, detecting;
+  bool watching; // whether `watch` takes the place of recording
+  oa_watch *watch;
   bool finalized; // a finalizer may still resume the coroutine, whose scopes then hold nothing
   int depth;
   oa_lua_handle *scoped; // handles that the open scopes will release, innermost first

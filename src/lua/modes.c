@@ -161,6 +161,14 @@ static int call_in_mode(lua_State *L, const char *name, bool *mode, bool setting
 static int no_grad(lua_State *L) { return call_in_mode(L, "noGrad", &running_thread(L)->recording, false); }
 static int with_grad(lua_State *L) { return call_in_mode(L, "withGrad", &running_thread(L)->recording, true); }
 
+// watched(watch, fn, ...) records nothing either, but tells the watch what it would have recorded.
+static int watched(lua_State *L) {
+  oa_lua_thread *thread = running_thread(L);
+  thread->watch = lua_touserdata(L, 1);
+  lua_remove(L, 1);
+  return call_in_mode(L, "customOp", &thread->watching, true);
+}
+
 static int detect_anomaly(lua_State *L) {
   return call_in_mode(L, "detectAnomaly", &running_thread(L)->detecting, true);
 }
@@ -169,7 +177,7 @@ static int allow_anomaly(lua_State *L) { return call_in_mode(L, "allowAnomaly", 
 
 static int is_recording(lua_State *L) {
   const oa_lua_thread *thread = oa_lua_find_thread(L);
-  lua_pushboolean(L, !thread || thread->recording);
+  lua_pushboolean(L, !thread || (thread->recording && !thread->watching));
   return 1;
 }
 
@@ -183,6 +191,7 @@ void oa_lua_add_scope_functions(lua_State *L) {
       {"scope", scope},
       {"noGrad", no_grad},
       {"withGrad", with_grad},
+      {"watched", watched},
       {"detectAnomaly", detect_anomaly},
       {"allowAnomaly", allow_anomaly},
       {NULL, NULL},

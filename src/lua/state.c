@@ -107,7 +107,8 @@ oa_frame oa_lua_enter(lua_State *L, const char *op) {
   if (state->ctx->recorder) oa_lua_note_caller(L);
   const oa_lua_thread *thread = oa_lua_find_thread(L);
   oa_frame enclosing = oa_enter(state->ctx, op);
-  state->ctx->frame.recording = !thread || thread->recording;
+  state->ctx->frame.recording = !thread || (thread->recording && !thread->watching);
+  state->ctx->frame.watch = thread && thread->watching && thread->recording ? thread->watch : NULL;
   state->ctx->detect_anomaly = thread && thread->detecting;
   return enclosing;
 }
