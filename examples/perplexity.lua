@@ -17,7 +17,7 @@ local command = {
 oa.cli.run(command, function(flags, given)
   local text = pretrained.text(flags)
   local model, tokenizer = pretrained.load(flags)
-  local context, tokens = pretrained.context(flags, given, model), tokenizer:encodeMatrix(text)
+  local context, tokens = pretrained.context(flags, given, model), tokenizer:encodeMatrix(text, { framed = true })
   local count = math.min(flags.tokens or math.huge, #tokens - 1)
   if count < 1 then
     oa.cli.fail("%s has fewer than 2 tokens", flags.data)
@@ -25,7 +25,7 @@ oa.cli.run(command, function(flags, given)
   local progress, total = oa.cli.progress(count, { unit = "tokens" }), 0
   for start = 0, count - 1, context do
     local stop = math.min(start + context, count)
-    total = total + model:meanLoss(tokens[{ { start, stop + 1 } }], 1, context) * (stop - start)
+    total = total + pretrained.meanLoss(model, tokenizer, tokens[{ { start, stop + 1 } }], 1, context) * (stop - start)
     progress:update(stop, ("perplexity %.2f"):format(math.exp(total / stop)))
   end
   progress:log(("perplexity %.3f, loss %.4f over %d tokens"):format(math.exp(total / count), total / count, count))

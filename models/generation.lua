@@ -22,10 +22,14 @@ local SEED_STRIDE = 1000003
 ---@field temperature? number 0 always takes the likeliest token
 ---@field topK? integer draw among this many likeliest tokens; 0 is all
 ---@field topP? number draw among the fewest likeliest tokens that hold this share of the probability
+---@field repetitionPenalty? number above 1 makes the tokens that the sequence already holds less likely
 ---@field seed? integer makes the draws repeatable, without using the global generator
 ---@field stopTokens? integer[] ids that end the sequence and are left out of it, `model.endTokens` by default
 ---@field session? oa.models.Session from `model:newSession()`
 ---@field onToken? fun(id: integer): boolean? hears of each token at once, and returns true to stop
+
+---@class oa.models.GenerationDefaults: oa.models.GenerateTextOptions
+---@field length? integer without `tokens`, the longest sequence, prompt included
 
 ---@class oa.models.GenerateTextOptions: oa.models.GenerateOptions
 ---@field stop? string[] strings that end the text and are left out of it
@@ -49,6 +53,7 @@ local idsSchema = {
   temperature = options.nonNegative(1),
   topK = options.natural(0),
   topP = options.probability(1),
+  repetitionPenalty = options.positive(1),
   seed = options.natural(),
   stopTokens = arrayOf("token ids", options.natural().accepts),
   session = options.kind("the result of newSession()", function(value) return getmetatable(value) == Session end)(),
@@ -67,6 +72,30 @@ end
 
 local tokenizerRule = options.kind("a tokenizer", function(value) return type(value) == "table" and value.stream end)()
 
+local defaultsSchema = { length = options.count() }
+for name, rule in pairs(textSchema) do
+  defaultsSchema[name] = rule
+end
+
+---The caller's options, and then the model's own defaults, and then the general ones.
+---@param caller string
+---@param model oa.models.LanguageModel
+---@param given? table
+---@param schema table<string, oa.options.Rule>
+---@return table<string, any>
+local function settingsOf(caller, model, given, schema)
+  local settings = options.check(caller, given, schema)
+  if model.generation then
+    local defaults = options.check(caller .. ": model.generation", model.generation, defaultsSchema)
+    given = given or {}
+    for name in pairs(model.generation) do
+      settings[name] = given[name] == nil and defaults[name] or settings[name]
+    end
+    settings.length = not (given.tokens or model.generation.tokens) and defaults.length or nil
+  end
+  return settings
+end
+
 ---@param sequence integer[]
 ---@param count number
 ---@return integer[]
@@ -83,13 +112,30 @@ local function sessionFor(caller, model, prompt, settings)
   if #options.argument(caller, "the prompt", prompt, options.array()) == 0 then
     raise(caller .. ": the prompt is empty; it takes at least one token")
   end
+  if settings.length and #prompt >= settings.length then
+    local message = "%s: the prompt's %d tokens reach the model's default length of %d; give the option tokens"
+    raise(message:format(caller, #prompt, settings.length))
+  end
+  settings.tokens = settings.length and settings.length - #prompt or settings.tokens
   local session = settings.session or Session.new(model, #prompt + math.min(settings.tokens, 2 ^ 52))
   if session.model ~= model then
     raise(caller .. ": the session belongs to another model")
   elseif #prompt > session.capacity and not model.slides then
     raise(("%s: the prompt's %d tokens exceed the context of %d"):format(caller, #prompt, session.capacity))
   end
+  session:revalidate() ---@diagnostic disable-line: invisible
   return session
+end
+
+---Divides the positive logits of the tokens in the sequence by the penalty, and multiplies the negative ones.
+---@param logits oa.Matrix `[1, vocabulary]`
+---@param sequence integer[]
+---@param penalty number
+---@return oa.Matrix
+local function penalize(logits, sequence, penalty)
+  local ids = oa.matrix({ sequence }, "i32"):to(logits:device())
+  local seen = logits:gatherAlong(ids, 1)
+  return logits:scatterAlong(ids, oa.where(seen:lt(0), seen * penalty, seen / penalty), 1)
 end
 
 ---@param caller string
@@ -100,6 +146,9 @@ end
 ---@return integer
 local function draw(caller, session, sequence, settings, seed)
   local logits = session:logitsAfter(sequence) ---@diagnostic disable-line: invisible
+  if settings.repetitionPenalty ~= 1 then
+    logits = penalize(logits, sequence, settings.repetitionPenalty)
+  end
   local id = oa.sampleLogits(logits, settings.temperature, settings.topK, settings.topP, seed):scalar()
   -- A row of NaN gives 0, so no other token pays for this second read.
   local logit = id == 0 and logits:at(0, 0)
@@ -140,6 +189,8 @@ local function continue(caller, model, prompt, settings, hear)
     local reason = hear and hear(id) or cancelled and "callback"
     if reason then
       return ids, reason
+    elseif settings.onToken or settings.onText then
+      session:revalidate() ---@diagnostic disable-line: invisible
     end
   end
   return ids, "tokens"
@@ -150,7 +201,7 @@ end
 ---@param given? oa.models.GenerateOptions
 ---@return integer[]
 function generation.ids(model, prompt, given)
-  return (continue("generate", model, prompt, options.check("generate", given, idsSchema)))
+  return (continue("generate", model, prompt, settingsOf("generate", model, given, idsSchema)))
 end
 
 ---How many bytes of `text` precede every stop string, whole or begun at its end, and whether one is whole.
@@ -178,12 +229,14 @@ end
 ---@return integer[]
 function generation.text(model, tokenizer, prompt, given)
   options.argument("generateText", "the tokenizer", tokenizer, tokenizerRule)
-  local settings = options.check("generateText", given, textSchema)
+  local settings = settingsOf("generateText", model, given, textSchema)
   local nextText, pieces, waiting = tokenizer:stream(), {}, ""
 
   -- Text that may be the start of a stop string waits, until the end of the generation at most.
   local function hear(id)
-    waiting = waiting .. nextText(id)
+    if not (id and id >= tokenizer.size) then -- A head may be padded with rows that stand for no text.
+      waiting = waiting .. nextText(id)
+    end
     local length, stopped = beforeStop(waiting, settings.stop or {})
     local piece = (id or stopped) and waiting:sub(1, length) or waiting
     pieces[#pieces + 1], waiting = piece, waiting:sub(#piece + 1)
@@ -191,8 +244,8 @@ function generation.text(model, tokenizer, prompt, given)
     return stopped and "stop" or cancelled and "callback" or nil
   end
 
-  local promptIds = type(prompt) == "string" and tokenizer:encode(prompt) or prompt --[[@as integer[] ]]
-  local ids, reason = continue("generateText", model, promptIds, settings, hear)
+  local promptIds = type(prompt) == "string" and tokenizer:encode(prompt, { framed = true }) or prompt
+  local ids, reason = continue("generateText", model, promptIds --[[@as integer[] ]], settings, hear)
   if reason ~= "stop" and reason ~= "callback" then
     hear(nil)
   end

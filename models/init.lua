@@ -47,7 +47,8 @@ local architectureRule = options.oneOf(options.sortedKeys(ARCHITECTURES))
 ---Builds a language model, with fresh weights, from the result of its `toTable`.
 ---@param description {architecture: string, config: table}
 ---@return oa.models.LanguageModel
-function models.fromTable(description)
+function models.fromTable(description, ...)
+  options.noMore("models.fromTable", 1, ...)
   options.argument("models.fromTable", "the description", description, options.table())
   local name = options.argument("models.fromTable", "architecture", description.architecture, architectureRule)
   return models[ARCHITECTURES[name]](description.config)
@@ -58,7 +59,8 @@ end
 ---@param source oa.data.Source
 ---@return oa.models.LanguageModel
 ---@return oa.Tokenizer
-function models.fromCheckpoint(source)
+function models.fromCheckpoint(source, ...)
+  options.noMore("models.fromCheckpoint", 1, ...)
   local contents = file.read("models.fromCheckpoint", source)
   local values = contents.values
   if not (contents.objects.model and values.modelDescription and values.tokenizer) then
@@ -73,10 +75,11 @@ end
 
 ---A published GPT-2 or Llama, in evaluation mode, and its tokenizer.
 ---@param source oa.data.Source a folder, a GGUF file or its bytes or, in the oa-lua binary, a name on Hugging Face
----@param given? {quantize?: "q8"|"q4", revision?: string}
+---@param given? {quantize?: "q8"|"q4", revision?: string, ignore?: string[]}
 ---@return oa.models.LanguageModel
 ---@return oa.Tokenizer
-function models.fromPretrained(source, given)
+function models.fromPretrained(source, given, ...)
+  options.noMore("models.fromPretrained", 2, ...)
   return require "oa.models.pretrained.load"(source, given)
 end
 

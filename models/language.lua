@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local Session = require "oa.models.session"
+local Snapshot = require "oa.models.snapshot"
 local data = require "oa.data"
 local generation = require "oa.models.generation"
 local infer = require "oa.models.infer"
@@ -21,6 +22,7 @@ local raise = require("oa.native").raise
 ---@field config table<string, any>
 ---@field maxPositions? integer
 ---@field endTokens? integer[] the ids that end a text
+---@field generation? oa.models.GenerationDefaults what the model's publisher chose for options that a call omits
 ---@field capturable? boolean whether `oa.capture` may record a step: all that changes in a state changes in place
 ---@field slides boolean private to the library: whether generation goes on past `maxPositions`
 ---@field newState fun(self: oa.models.LanguageModel, positions?: integer): any
@@ -49,15 +51,38 @@ function LanguageModel:checkIds(ids)
   end
 end
 
+---For each state that has seen something, the model as it was then.
+---@type table<table, oa.models.Snapshot>
+local origins = setmetatable({}, { __mode = "k" })
+
 ---For a model whose state is an array. A block that found no part of its own there would forget silently.
 ---@protected
 ---@param state any
 ---@param parts? integer its length, if that is fixed
-function LanguageModel:checkState(state, parts)
-  if state ~= nil and not (options.array().accepts(state) and #state == (parts or #state)) then
+---@param isEmpty? fun(state: any): boolean for a state that can be reset, after which any model may use it
+function LanguageModel:checkState(state, parts, isEmpty)
+  if state == nil then
+    return
+  elseif not (options.array().accepts(state) and #state == (parts or #state)) then
     local message = "%s: the state must come from this model's newState(), got %s"
     raise(message:format(self:errorName(), options.show(state)))
   end
+  local origin = origins[state]
+  if not origin or origin.model == self and origin:isCurrent() then
+    return
+  elseif not (isEmpty and isEmpty(state)) then
+    local culprit = origin.model == self and "other weights, or on another device" or "another model"
+    raise(("%s: the state was computed with %s; make a new one with newState()"):format(self:errorName(), culprit))
+  end
+  origins[state] = nil
+end
+
+---Ties a state that a call has advanced to the model as it is, for `checkState`.
+---@protected
+---@param state table
+function LanguageModel:stateAdvanced(state)
+  origins[state] = origins[state] or Snapshot.of(self)
+  origins[state]:acceptWrites()
 end
 
 ---The logits `[B, vocabulary]` of the token that follows the ids. A subclass may save the work for the other positions.
@@ -71,25 +96,34 @@ end
 ---@param model oa.models.LanguageModel
 ---@param inputs oa.Matrix
 ---@param targets oa.Matrix
+---@param startToken? integer
 ---@return number
-local function summedLoss(model, inputs, targets)
+local function summedLoss(model, inputs, targets, startToken)
+  if startToken then
+    inputs = inputs:copy()
+    inputs:subscript({ {}, 0 }):fillInPlace(startToken)
+  end
   return oa.crossEntropy(model(inputs), targets):scalar() * targets:size()
 end
+
+local lossSchema = { startToken = options.natural() }
 
 ---The mean cross-entropy, in nats, of every token but the first, read in consecutive windows.
 ---@param tokens oa.Matrix `[count]`, on the model's device
 ---@param batch integer
 ---@param context integer
+---@param given? {startToken?: integer} an id that takes the place of each window's first input
 ---@return number
-function LanguageModel:meanLoss(tokens, batch, context)
+function LanguageModel:meanLoss(tokens, batch, context, given)
   local batches = data.windows(tokens, batch, context)
+  local startToken = options.check("meanLoss", given, lossSchema).startToken
   if #tokens < 2 then
     raise(("meanLoss: it takes at least 2 tokens, got %d"):format(#tokens))
   end
   return infer(self)(function()
     local total = 0
     for inputs, targets in batches do
-      total = total + oa.scope(summedLoss, self, inputs, targets)
+      total = total + oa.scope(summedLoss, self, inputs, targets, startToken)
     end
     return total / (#tokens - 1)
   end)
@@ -99,7 +133,9 @@ end
 ---@param positions? integer the longest sequence, `maxPositions` by default
 ---@return oa.models.Session
 function LanguageModel:newSession(positions)
-  positions = positions and options.argument("newSession", "positions", positions, options.count())
+  if positions ~= nil then
+    positions = options.argument("newSession", "positions", positions, options.count())
+  end
   return Session.new(self, positions or math.huge)
 end
 

@@ -90,8 +90,10 @@ function Mamba:init(given)
 end
 
 ---One state per block.
+---@param positions? integer the most that it will see, which its size does not depend on
 ---@return oa.nn.Mamba3State[]
-function Mamba:newState()
+function Mamba:newState(positions)
+  options.argument("newState", "positions", positions, options.count(1))
   local states = {}
   for index, block in ipairs(self.blocks) do
     states[index] = block.mixer:newState()
@@ -116,6 +118,7 @@ function Mamba:forward(ids, states)
   local logits = self.head(self.norm(x))
   if states then
     states[1].spoiled = nil
+    self:stateAdvanced(states)
   end
   return logits
 end

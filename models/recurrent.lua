@@ -39,8 +39,10 @@ function Recurrent:init(given)
 end
 
 ---Holds `h`, and then an LSTM's `c`, once it has seen a token.
+---@param positions? integer the most that it will see, which its size does not depend on
 ---@return oa.Matrix[]
-function Recurrent:newState()
+function Recurrent:newState(positions)
+  options.argument("newState", "positions", positions, options.count(1))
   return {}
 end
 
@@ -70,6 +72,7 @@ function Recurrent:forward(ids, state)
   local logits = self.head(self.dropout(output))
   if state then -- Last, so that a call that fails can be repeated.
     self:advance(state, oa.isMatrix(final) and { final } or final)
+    self:stateAdvanced(state)
   end
   return logits
 end

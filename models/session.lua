@@ -1,6 +1,7 @@
 -- A language model's state, together with the tokens that it has seen.
 
 local oa = require "oa"
+local Snapshot = require "oa.models.snapshot"
 local infer = require "oa.models.infer"
 
 ---A long prompt is read in pieces, which bounds the memory for its activations.
@@ -12,6 +13,7 @@ local PIECE_LENGTH = 256
 ---@field private device string
 ---@field private sequence integer[] the array that was last read, to which its owner may only append
 ---@field private seen integer how many of its tokens the state has seen; 0 if the state is of no use
+---@field private snapshot oa.models.Snapshot of the model that computed the state
 ---@field private infer fun(fn: function, ...: any): any
 ---@field private read fun(ids: oa.Matrix): oa.Matrix advances the state and gives the next logits
 ---@field private step fun(ids: oa.Matrix): oa.Matrix the same for a single token, recorded
@@ -30,10 +32,18 @@ end
 function Session:restart()
   local model = self.model
   local state = model:newState(model.maxPositions and self.capacity)
-  self.infer = infer(model)
+  self.infer, self.snapshot = infer(model), Snapshot.of(model)
   self.device = model:parameters()[1]:device()
   self.read = function(ids) return model:nextLogits(ids, state) end
   self.step = model.capturable and oa.capture(self.read) or self.read
+end
+
+---Forgets the state if the model has changed. It is for whenever the model's owner has had a turn.
+---@package
+function Session:revalidate()
+  if self.seen > 0 and not self.snapshot:isCurrent() then
+    self.seen = 0
+  end
 end
 
 ---How many tokens at the start of `sequence` need not be read again.
@@ -77,6 +87,7 @@ function Session:logitsAfter(sequence)
     logits = oa.scope(self.readPiece, self, sequence, first, math.min(first + PIECE_LENGTH - 1, #sequence))
   end
   self.sequence, self.seen = sequence, #sequence
+  self.snapshot:acceptWrites()
   return logits --[[@as oa.Matrix]]
 end
 

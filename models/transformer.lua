@@ -28,6 +28,7 @@ Transformer.capturable = true
 ---@field blocks integer
 ---@field heads integer
 ---@field endTokens? integer[]
+---@field generation? oa.models.GenerationDefaults
 
 ---Checks and keeps a config that has the usual sizes, and the fields of `ownSchema`.
 ---@protected
@@ -37,12 +38,13 @@ Transformer.capturable = true
 function Transformer:configure(given, ownSchema)
   local size = options.required(options.count())
   local schema = { vocabulary = size, context = size, width = size, blocks = size, heads = size }
-  schema.endTokens = options.array()
+  schema.endTokens, schema.generation = options.array(), options.table()
   for name, rule in pairs(ownSchema) do
     schema[name] = rule
   end
   local config = options.check(self:errorName(), given, schema)
   self.config, self.maxPositions, self.endTokens = config, config.context, config.endTokens
+  self.generation = config.generation
   return config
 end
 
@@ -58,6 +60,12 @@ function Transformer:newState(positions)
   return caches
 end
 
+---@param caches oa.nn.KVCache[]
+---@return boolean
+local function isEmpty(caches)
+  return caches[1]:position() == 0
+end
+
 ---For the caches of a call that has not returned, the position at which it began.
 ---@type table<oa.nn.KVCache[], integer>
 local unfinished = setmetatable({}, { __mode = "k" })
@@ -69,7 +77,7 @@ local unfinished = setmetatable({}, { __mode = "k" })
 ---@return oa.Matrix
 function Transformer:checkedLogits(ids, caches, lastOnly)
   self:checkIds(ids)
-  self:checkState(caches, self.config.blocks)
+  self:checkState(caches, self.config.blocks, isEmpty)
   local start = caches and caches[1]:position() or 0
   local known = type(start) == "number" and start or 0
   local stop = known + ids:size(1)
@@ -85,6 +93,7 @@ function Transformer:checkedLogits(ids, caches, lastOnly)
   local logits = self:logits(lastOnly and features:subscript { {}, -1 } or features)
   if caches then
     unfinished[caches] = nil
+    self:stateAdvanced(caches)
   end
   return logits
 end

@@ -14,6 +14,7 @@ local MODEL_FLAGS = {
   },
   { name = "quantize", choices = { "q8", "q4" }, help = "store the weights in 8 or 4 bits" },
   { name = "adapter", placeholder = "FILE", help = "what finetune.lua saved for this model" },
+  { name = "ignore", placeholder = "FIELDS", help = "load the model without these refused fields, as in a,b" },
   device.flag,
   device.threadsFlag,
 }
@@ -31,7 +32,11 @@ end
 ---@return oa.Matrix[]? parameters those of the adapter
 function pretrained.load(flags)
   device.select(flags)
-  local model, tokenizer = oa.models.fromPretrained(flags.model, { quantize = flags.quantize })
+  local ignore = {}
+  for field in (flags.ignore or ""):gmatch "[^,]+" do
+    ignore[#ignore + 1] = field
+  end
+  local model, tokenizer = oa.models.fromPretrained(flags.model, { quantize = flags.quantize, ignore = ignore })
   return model, tokenizer, flags.adapter and oa.nn.LoRA.load(model, flags.adapter)
 end
 
@@ -52,6 +57,43 @@ function pretrained.context(flags, given, model)
     oa.cli.fail("--context %d exceeds the model's %d", flags.context, model.maxPositions)
   end
   return math.min(flags.context, model.maxPositions)
+end
+
+---@param tokenizer oa.Tokenizer
+---@return integer?
+local function startToken(tokenizer)
+  if #tokenizer.startTokens > 1 then
+    oa.cli.fail("the tokenizer starts a text with %d tokens; a window has room for one", #tokenizer.startTokens)
+  end
+  return tokenizer.startTokens[1]
+end
+
+---As `oa.data.randomWindows`. A model that was trained with a start token relies on it, so every window has one.
+---@param tokenizer oa.Tokenizer
+---@param tokens oa.Matrix of a text that was encoded with `framed = true`
+---@param batch integer
+---@param context integer
+---@return oa.Matrix inputs
+---@return oa.Matrix targets
+function pretrained.randomWindows(tokenizer, tokens, batch, context)
+  local inputs, targets = oa.data.randomWindows(tokens, batch, context)
+  local start = startToken(tokenizer)
+  if start then
+    inputs = inputs:copy()
+    inputs[{ {}, 0 }]:fillInPlace(start)
+  end
+  return inputs, targets
+end
+
+---As `model:meanLoss`, likewise.
+---@param model oa.models.LanguageModel
+---@param tokenizer oa.Tokenizer
+---@param tokens oa.Matrix
+---@param batch integer
+---@param context integer
+---@return number
+function pretrained.meanLoss(model, tokenizer, tokens, batch, context)
+  return model:meanLoss(tokens, batch, context, { startToken = startToken(tokenizer) })
 end
 
 return pretrained

@@ -1,14 +1,13 @@
 -- Reads a model from a GGUF file. Private to the library.
 
-local oa = require "oa"
+local Settings = require "oa.models.pretrained.settings"
+local describeTokenizer = require("oa.tokenizer.gguf").describe
 local options = require "oa.options"
 local reading = require "oa.models.pretrained.reading"
+local sampling = require "oa.models.pretrained.sampling"
 local sources = require "oa.sources"
 
 local count = options.count()
-
----The keys of the tokens that end a text, a turn and a message.
-local END_TOKENS = { "eos_token_id", "eot_token_id", "eom_token_id" }
 
 ---GGUF's name for each layer. One in a block is listed by its path within the block.
 local LAYER_NAMES = {
@@ -57,24 +56,26 @@ local function completeLlama(metadata, tensors, config)
   config.attentionBias = tensors["blk.0.attn_q.bias"] ~= nil
   config.feedForwardBias = tensors["blk.0.ffn_up.bias"] ~= nil
   metadata:allow("llama.attention.value_length", config.headWidth)
-  metadata:allow("llama.attention.sliding_window", 0)
-  metadata:allow("llama.expert_count", 0)
   metadata:allow("llama.rope.dimension_count", config.headWidth)
   metadata:allow("llama.rope.scaling.type", "none")
   metadata:allow("llama.rope.scaling.factor", 0, 1)
   metadata:allow("llama.rope.scale_linear", 0, 1)
+  metadata:allow("llama.rope.scaling.attn_factor", 1)
+  metadata:pass "llama.rope.scaling.original_context_length llama.rope.scaling.finetuned"
 end
 
 ---@param source oa.data.Source
+---@param ignored oa.models.Ignored
 ---@return oa.models.Published
-return function(source)
+return function(source, ignored)
   local tensors, values = sources.load("models.fromPretrained", source, { mmap = true })
   local path = sources.name(source)
   if not (values and values["general.architecture"]) then
     reading.fail("%s is not a model in a GGUF file; for safetensors, name the folder with config.json", path)
   end
-  local metadata, architecture = reading.settings(path, values), values["general.architecture"]
+  local metadata, architecture = Settings.new(path, values, ignored), values["general.architecture"]
   metadata:allow("general.architecture", "gpt2", "llama")
+  metadata:allow("general.type", "model")
   metadata:allow("split.count", 0, 1)
   local embedding = tensors["token_embd.weight"] or reading.fail("%s lacks the tensor token_embd.weight", path)
   local config = {
@@ -85,18 +86,27 @@ return function(source)
     blocks = metadata:need(architecture .. ".block_count", count),
     heads = metadata:need(architecture .. ".attention.head_count", count),
     tied = tensors["output.weight"] == nil,
-    endTokens = {},
+    generation = sampling.fromGguf(metadata),
   }
   if architecture == "llama" then
     completeLlama(metadata, tensors, config)
   else
     config.eps = metadata:need("gpt2.attention.layer_norm_epsilon", options.nonNegative())
+    metadata:allow("gpt2.attention.head_count_kv", config.heads)
   end
-  for _, key in ipairs(END_TOKENS) do
-    config.endTokens[#config.endTokens + 1] = metadata:find("tokenizer.ggml." .. key, options.natural())
-  end
-  local tokenizer = reading.parse(path, oa.tokenizer.fromGguf, values)
+  metadata:allow(architecture .. ".attention.causal", true)
+  metadata:allow(architecture .. ".vocab_size", config.vocabulary)
+  metadata:pass(architecture .. ".tensor_data_layout")
+  metadata:finish(function(key) return key:find("^" .. architecture .. "%.") or key:find "^general%.sampling%." end)
+  local tokenizer = reading.parse(path, function()
+    local description, endTokens = describeTokenizer(values)
+    config.endTokens = endTokens
+    return description
+  end)
   tokenizer.chatTemplate = metadata:find("tokenizer.chat_template", options.string())
+  if not tokenizer.chatTemplate then
+    metadata:allow "tokenizer.chat_templates" -- None of them is the default.
+  end
   return {
     architecture = architecture,
     config = config,

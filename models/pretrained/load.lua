@@ -5,6 +5,7 @@ local adopt = require "oa.nn.adopt"
 local files = require "oa.native.files"
 local makeOn = require("oa.state").makeOn --[[@as function]]
 local native = require "oa.native"
+local newTokenizer = require("oa.tokenizer.pretrained").new
 local options = require "oa.options"
 local readFolder = require "oa.models.pretrained.folder"
 local readGguf = require "oa.models.pretrained.gguf"
@@ -18,12 +19,13 @@ local FLOAT_DTYPES = { f16 = true, bf16 = true, f32 = true, f64 = true }
 ---Four bits cost the embedding and the head far more accuracy than they cost any other layer.
 local AT_LEAST_Q8 = { lm_head = true, embed_tokens = true, wte = true }
 
-local schema = { quantize = options.oneOf { "q8", "q4" }, revision = options.string() }
+local schema = { quantize = options.oneOf { "q8", "q4" }, revision = options.string(), ignore = options.array {} }
 
 ---@param source string
 ---@param revision? string
+---@param ignored oa.models.Ignored
 ---@return oa.models.Published
-local function download(source, revision)
+local function download(source, revision, ignored)
   local repository, file = source:match "^(%w[%w._-]*/%w[%w._-]*)/(.+%.gguf)$"
   repository = repository or not source:find "%.gguf$" and source:match "^%w[%w._-]*/%w[%w._-]*$"
   if not repository then
@@ -35,29 +37,30 @@ local function download(source, revision)
   end
   local locate = require("oa.binary.hub").open(repository, revision or "main", fail)
   if file then
-    return readGguf(locate(file) or fail("%s has no %s", repository, file))
+    return readGguf(locate(file) or fail("%s has no %s", repository, file), ignored)
   elseif not locate "config.json" then
     fail("there is no folder %s, and the hub has no model of that name with a config.json", source)
   end
-  return readFolder(source, locate)
+  return readFolder(source, locate, ignored)
 end
 
 ---@param source oa.data.Source
 ---@param revision? string
+---@param ignored oa.models.Ignored
 ---@return oa.models.Published
-local function read(source, revision)
+local function read(source, revision, ignored)
   local kind = type(source) == "table" and "bytes" or source ~= "" and files.kind(source)
   if not kind then
-    return download(source --[[@as string]], revision)
+    return download(source --[[@as string]], revision, ignored)
   elseif revision then
     fail("a revision is for a model on the hub, but %s is on this machine", sources.name(source))
   elseif kind ~= "folder" then
-    return readGguf(source)
+    return readGguf(source, ignored)
   end
   return readFolder(source --[[@as string]], function(name)
     local path = source .. "/" .. name
     return files.kind(path) and path or nil
-  end)
+  end, ignored)
 end
 
 ---A tensor as the model computes with it. One that is f32 or quantized already stays in the file's mapping.
@@ -115,15 +118,26 @@ local function build(source, published, format)
 end
 
 ---@param source oa.data.Source
----@param given? {quantize?: string, revision?: string}
+---@param given? {quantize?: string, revision?: string, ignore?: string[]}
 ---@return oa.models.LanguageModel
 ---@return oa.Tokenizer
 return function(source, given)
   sources.check(NAME, source)
   local settings = options.check(NAME, given, schema)
+  local name, ignored = sources.name(source), {}
+  for _, field in ipairs(settings.ignore) do
+    ignored[options.argument(NAME, "a field to ignore", field, options.string())] = false
+  end
   local model, tokenizer = oa.scope(function()
-    local published = read(source, settings.revision)
-    return build(sources.name(source), published, settings.quantize):to(oa.device()):eval(), published.tokenizer
+    local published = read(source, settings.revision, ignored)
+    for _, field in ipairs(settings.ignore) do
+      if not ignored[field] then
+        fail("%s has no field %s to ignore", name, options.show(field))
+      end
+    end
+    published.tokenizer.padded = published.config.vocabulary
+    local tokenizer = newTokenizer(("%s: the tokenizer of %s"):format(NAME, name), published.tokenizer)
+    return build(name, published, settings.quantize):to(oa.device()):eval(), tokenizer
   end)
   native.emptyCache() -- It holds the f32 values of what was quantized or moved.
   return model, tokenizer

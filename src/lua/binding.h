@@ -119,6 +119,7 @@ void oa_lua_add_scope_functions(lua_State *L);
 void oa_lua_add_runtime_functions(lua_State *L);
 void oa_lua_add_custom_functions(lua_State *L);
 void oa_lua_add_map(lua_State *L);
+void oa_lua_add_version_functions(lua_State *L);
 void oa_lua_add_capture_functions(lua_State *L);
 void oa_lua_add_profile(lua_State *L);
 void oa_lua_add_printing_functions(lua_State *L);
@@ -129,6 +130,7 @@ int oa_lua_backward(lua_State *L);
 int oa_lua_open_files(lua_State *L);
 int oa_lua_open_images(lua_State *L);
 int oa_lua_open_patterns(lua_State *L);
+int oa_lua_open_merges(lua_State *L);
 int oa_lua_open_drawing(lua_State *L);
 int oa_lua_open_dist(lua_State *L);
 

@@ -13,6 +13,7 @@ static int open_native(lua_State *L) {
   oa_lua_add_runtime_functions(L);
   oa_lua_add_capture_functions(L);
   oa_lua_add_profile(L);
+  oa_lua_add_version_functions(L);
   oa_lua_add_printing_functions(L);
   luaL_getsubtable(L, -1, "methods");
   oa_lua_add_methods(L);
@@ -78,6 +79,8 @@ int luaopen_oa(lua_State *L) {
   lua_setfield(L, -2, "oa.native");
   lua_pushcfunction(L, oa_lua_open_patterns);
   lua_setfield(L, -2, "oa.native.patterns");
+  lua_pushcfunction(L, oa_lua_open_merges);
+  lua_setfield(L, -2, "oa.native.merges");
   for (int i = 0; i < OA_COUNT(host_modules); i++) {
     lua_pushcfunction(L, host_modules[i].func);
     lua_pushcclosure(L, open_host_module, 1);

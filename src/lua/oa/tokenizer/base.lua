@@ -8,7 +8,9 @@ local REPLACEMENT_CHARACTER = utf8.char(0xFFFD)
 
 ---@class oa.Tokenizer
 ---@field size integer the number of tokens
+---@field startTokens integer[] the ids that a model expects before a text; most have none
 ---@field chatTemplate? string a published model's Jinja template
+---@field bosToken? string what that template means by `bos_token`
 ---@field private pieces string[] the bytes of each token, at its id plus 1
 ---@field private pack fun(text: string, special: boolean): string, string
 ---@field private idOf? fun(text: string): integer?
@@ -23,7 +25,16 @@ Tokenizer.__index = Tokenizer
 ---@return oa.Tokenizer
 function Tokenizer.new(description, pieces, pack, lazy)
   local size, idOf = lazy and lazy.size or #pieces, lazy and lazy.idOf
-  return setmetatable({ description = description, pieces = pieces, size = size, pack = pack, idOf = idOf }, Tokenizer)
+  return setmetatable({
+    description = description,
+    pieces = pieces,
+    size = size,
+    pack = pack,
+    idOf = idOf,
+    startTokens = description.before or {},
+    chatTemplate = description.chatTemplate,
+    bosToken = description.bosToken,
+  }, Tokenizer)
 end
 
 ---@param caller string
@@ -37,16 +48,28 @@ end
 
 ---@class oa.tokenizer.EncodeOptions
 ---@field special? boolean false reads the text of a special token as any other text
+---@field framed? boolean true adds the tokens that a model expects around a whole text, such as its start token
 
-local encodeSchema = { special = options.boolean(true) }
+local encodeSchema = { special = options.boolean(true), framed = options.boolean(false) }
+
+---@param ids? integer[]
+---@return string
+local function packIds(ids)
+  return ids and string.pack("<" .. ("i4"):rep(#ids), table.unpack(ids)) or ""
+end
 
 ---The ids as an integer matrix `[count]`, made without a Lua value for each: the form for a corpus.
 ---@param text string
 ---@param given? oa.tokenizer.EncodeOptions
 ---@return oa.Matrix
-function Tokenizer:encodeMatrix(text, given)
+function Tokenizer:encodeMatrix(text, given, ...)
+  options.noMore("encodeMatrix", 2, ...)
   options.argument("encode", "the text", text, options.string())
-  local bytes, dtype = self.pack(text, options.check("encode", given, encodeSchema).special)
+  local settings = options.check("encode", given, encodeSchema)
+  local bytes, dtype = self.pack(text, settings.special)
+  if settings.framed then -- Only a published tokenizer has a frame, and its ids are "i32".
+    bytes = packIds(self.startTokens) .. bytes .. packIds(self.description.after)
+  end
   return oa.fromBytes(bytes, { dtype == "u8" and #bytes or math.floor(#bytes / 4) }, dtype)
 end
 
@@ -54,14 +77,16 @@ end
 ---@param text string
 ---@param given? oa.tokenizer.EncodeOptions
 ---@return integer[] ids
-function Tokenizer:encode(text, given)
+function Tokenizer:encode(text, given, ...)
+  options.noMore("encode", 2, ...)
   return oa.scope(function() return self:encodeMatrix(text, given):toTable() end)
 end
 
 ---The id of the token that stands for exactly this text, if there is one.
 ---@param text string
 ---@return integer?
-function Tokenizer:tokenId(text)
+function Tokenizer:tokenId(text, ...)
+  options.noMore("tokenId", 1, ...)
   options.argument("tokenId", "the text", text, options.string())
   if self.idOf then
     return self.idOf(text)
@@ -88,7 +113,8 @@ end
 ---The bytes that the ids stand for.
 ---@param ids integer[]|oa.Matrix
 ---@return string
-function Tokenizer:decode(ids)
+function Tokenizer:decode(ids, ...)
+  options.noMore("decode", 1, ...)
   if oa.isMatrix(ids) then
     ids = (ids --[[@as oa.Matrix]]):toTable()
   end
@@ -111,9 +137,11 @@ end
 ---Returns a function from the next id to the next text, which is always valid UTF-8: the start of a character waits for
 ---its end, and a byte that belongs to none becomes U+FFFD. Call it without an id at the end, for what still waits.
 ---@return fun(id?: integer): string
-function Tokenizer:stream()
+function Tokenizer:stream(...)
+  options.noMore("stream", 0, ...)
   local waiting = ""
-  return function(id)
+  return function(id, ...)
+    options.noMore("the function from stream", 1, ...)
     local text, rest = "", waiting .. (id and self:piece(id) or "")
     local valid, faultAt = utf8.len(rest)
     while not valid do
@@ -132,7 +160,8 @@ end
 
 ---Plain values for a checkpoint; `tokenizer.fromTable` is the inverse.
 ---@return table
-function Tokenizer:toTable()
+function Tokenizer:toTable(...)
+  options.noMore("toTable", 0, ...)
   return self.description
 end
 

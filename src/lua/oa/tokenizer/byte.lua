@@ -1,6 +1,7 @@
 -- One token per byte: encodes any string.
 
 local Tokenizer = require "oa.tokenizer.base"
+local options = require "oa.options"
 
 ---@return oa.Tokenizer
 local function new()
@@ -11,4 +12,10 @@ local function new()
   return Tokenizer.new({ kind = "byte" }, pieces, function(text) return text, "u8" end)
 end
 
-return { train = new, restore = new }
+---@return oa.Tokenizer
+local function train(...)
+  options.noMore("tokenizer.byte", 0, ...)
+  return new()
+end
+
+return { train = train, restore = new }

@@ -33,7 +33,8 @@ end
 
 ---@param text string
 ---@return oa.Tokenizer
-local function train(text)
+local function train(text, ...)
+  options.noMore("tokenizer.character", 1, ...)
   checkUtf8("tokenizer.character", text)
   local seen, codes = {}, {}
   for _, code in utf8.codes(text) do

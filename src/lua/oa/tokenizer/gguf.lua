@@ -2,6 +2,9 @@
 
 local options = require "oa.options"
 local pretrained = require "oa.tokenizer.pretrained"
+local raise = require("oa.native").raise
+
+local gguf = {}
 
 local CALLER = "tokenizer.fromGguf"
 
@@ -11,7 +14,7 @@ local LLAMA3_WORDS = [[(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{
 local SINGLE_DIGITS = { pattern = [[\p{N}]], cutsWords = true, wholeWords = false }
 local CUTTINGS = {
   ["gpt-2"] = { cutsWords = true, wholeWords = false },
-  ["llama-bpe"] = { pattern = LLAMA3_WORDS, cutsWords = false, wholeWords = true },
+  ["llama-bpe"] = { pattern = LLAMA3_WORDS, cutsWords = false, wholeWords = true, starts = true },
   smollm = SINGLE_DIGITS,
   starcoder = SINGLE_DIGITS,
 }
@@ -19,24 +22,64 @@ local CUTTINGS = {
 -- The token types "unknown", "control" and "user-defined" are added tokens; this says whether they are special.
 local IS_SPECIAL = { [2] = true, [3] = true, [4] = false }
 
----The byte-level tokenizer that the metadata from `oa.load` describe.
+---The keys of the tokens that end a text, a turn and a message, and of those that end the gap in a source file.
+local END_KEYS = { "eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep" }
+
+---Files often name only one end, or the wrong one. So, as in llama.cpp, these are ends, and special, in any vocabulary.
+local END_TEXTS = {}
+for text in ([[<|im_end|> <|eot_id|> <|eom_id|> <|end|> <|return|> <|call|> <|endoftext|> <|end_of_text|>
+  <end_of_turn> <end_of_utterance> <EOT> _<EOT> <｜end▁of▁sentence｜>]]):gmatch "[^ \n]+" do
+  END_TEXTS[text] = true
+end
+
+---The keys that are read below, or that change nothing in byte-pair encoding. So does any other token's id.
+local KNOWN_KEYS = " model pre tokens token_type token_type_count scores merges add_bos_token add_eos_token "
+
 ---@param metadata table
----@return oa.Tokenizer
-return function(metadata)
+local function refuseUnknownKeys(metadata)
+  for key, value in pairs(metadata) do
+    local name = tostring(key):match "^tokenizer%.ggml%.(.*)$"
+    if name and value and not (name:find "_token_id$" or KNOWN_KEYS:find(" " .. name .. " ", 1, true)) then
+      raise(("%s: %s = %s is not supported"):format(CALLER, key, options.show(value)))
+    end
+  end
+end
+
+---@param metadata table
+---@return oa.tokenizer.Pretrained
+---@return integer[] endTokens
+function gguf.describe(metadata)
   options.argument(CALLER, "the metadata", metadata, options.table())
   local function read(name, rule)
     return options.argument(CALLER, "tokenizer.ggml." .. name, metadata["tokenizer.ggml." .. name], rule)
   end
   read("model", options.oneOf { "gpt2" })
+  refuseUnknownKeys(metadata)
   local cutting = CUTTINGS[read("pre", options.oneOf(options.sortedKeys(CUTTINGS)))]
-  local tokens, added = read("tokens", options.array()), {}
-  for index, tokenType in ipairs(read("token_type", options.array {})) do
-    local special = IS_SPECIAL[tokenType]
-    if special ~= nil then
-      added[#added + 1] = { text = tokens[index], id = index - 1, special = special, late = false }
+  local tokens, types = read("tokens", options.array()), read("token_type", options.array {})
+  local function idOf(role, needed)
+    local name = role .. "_token_id"
+    return (needed or metadata["tokenizer.ggml." .. name]) and read(name, options.between(0, #tokens - 1)) or nil
+  end
+  local added, ends, isEnd = {}, {}, {}
+  local function addEnd(id)
+    if id and not isEnd[id] then
+      ends[#ends + 1], isEnd[id] = id, true
     end
   end
-  return pretrained.new(CALLER, {
+  for _, role in ipairs(END_KEYS) do
+    addEnd(idOf(role))
+  end
+  for index, text in ipairs(tokens) do
+    local special = END_TEXTS[text] or IS_SPECIAL[types[index]]
+    if special ~= nil then
+      added[#added + 1] = { text = text, id = index - 1, special = special, late = false }
+      addEnd(END_TEXTS[text] and index - 1)
+    end
+  end
+  local bos = idOf "bos"
+  local starts = read("add_bos_token", options.boolean(bos ~= nil and cutting.starts == true))
+  return {
     kind = "pretrained",
     tokens = tokens,
     merges = read("merges", options.array()),
@@ -45,5 +88,18 @@ return function(metadata)
     addsSpace = false,
     cutsWords = cutting.cutsWords,
     wholeWords = cutting.wholeWords,
-  })
+    before = { starts and idOf("bos", true) or nil },
+    after = { read("add_eos_token", options.boolean(false)) and idOf("eos", true) or nil },
+    bosToken = bos and tokens[bos + 1],
+  }, ends
 end
+
+---The byte-level tokenizer that the metadata from `oa.load` describe.
+---@param metadata table
+---@return oa.Tokenizer
+function gguf.read(metadata, ...)
+  options.noMore(CALLER, 1, ...)
+  return pretrained.new(CALLER, (gguf.describe(metadata)))
+end
+
+return gguf

@@ -21,14 +21,15 @@ local tokenizer = {
   byte = kinds.byte.train,
   character = kinds.character.train,
   bpe = kinds.bpe.train,
-  fromJson = require "oa.tokenizer.json",
-  fromGguf = require "oa.tokenizer.gguf",
+  fromJson = require("oa.tokenizer.json").read,
+  fromGguf = require("oa.tokenizer.gguf").read,
 }
 
 ---Rebuilds a tokenizer from the result of its `toTable`.
 ---@param description table
 ---@return oa.Tokenizer
-function tokenizer.fromTable(description)
+function tokenizer.fromTable(description, ...)
+  options.noMore("tokenizer.fromTable", 1, ...)
   options.argument("tokenizer.fromTable", "the description", description, options.table())
   return kinds[options.argument("tokenizer.fromTable", "kind", description.kind, kindRule)].restore(description)
 end

@@ -10,6 +10,19 @@ local CALLER = "tokenizer.fromJson"
 local BYTE_ORDER_MARK = utf8.char(0xFEFF)
 local MOST_TOKENS = 4194304
 
+---The fields of each kind of component. Any other might change the ids.
+local FIELDS = {
+  ["the file"] = "version truncation padding added_tokens normalizer pre_tokenizer post_processor decoder model",
+  ["an added token"] = "id content single_word lstrip rstrip normalized special",
+  BPE = "type dropout unk_token continuing_subword_prefix end_of_word_suffix fuse_unk byte_fallback ignore_merges "
+    .. "vocab merges",
+  ByteLevel = "type add_prefix_space trim_offsets use_regex",
+  Digits = "type individual_digits",
+  Split = "type pattern behavior invert",
+}
+
+local json = {}
+
 local idRule = options.between(0, MOST_TOKENS - 1)
 
 ---@param name string
@@ -34,6 +47,16 @@ local function refuseSettings(owner, component, names)
     local value = component[name]
     if value and value ~= 0 and value ~= "" then
       refuse(("%s with %s ="):format(owner, name), value)
+    end
+  end
+end
+
+---@param kind string
+---@param component table
+local function refuseUnknownFields(kind, component)
+  for name in pairs(component) do
+    if not (" " .. FIELDS[kind] .. " "):find(" " .. name .. " ", 1, true) then
+      refuse(kind .. " with the field", name)
     end
   end
 end
@@ -85,10 +108,12 @@ local function readCutting(root)
       refuse("ByteLevel before the pre_tokenizer", (steps[index + 1] or byteLevel).type)
     end
     patterns[index] = patternOf(step)
+    refuseUnknownFields(step.type, step)
   end
   if not byteLevel then
     return raise(CALLER .. ": a tokenizer without the pre_tokenizer ByteLevel is not supported")
   end
+  refuseUnknownFields("ByteLevel", byteLevel)
   for _, step in ipairs(stepsOf("decoder", root.decoder, "decoders")) do
     if step.type ~= "ByteLevel" then
       refuse("the decoder", step.type)
@@ -104,6 +129,7 @@ local function readAdded(entries)
   local added = {}
   for index, entry in ipairs(entries) do
     local text = expectTable("an added token", entry).content
+    refuseUnknownFields("an added token", entry)
     refuseSettings("the added token " .. options.show(text), entry, { "single_word", "lstrip", "rstrip" })
     local id = options.argument(CALLER, "the id of " .. options.show(text), entry.id, idRule)
     added[index] = { text = text, id = id, special = entry.special == true, late = entry.normalized == true }
@@ -123,12 +149,57 @@ local function readTokens(vocabulary, added)
     tokens[id + 1], size = token, math.max(size, id + 1)
   end
   for _, token in ipairs(added) do
+    -- The reference reads no added token's id: it takes the vocabulary's, or else the next one.
+    local id = vocabulary[token.text] or size
+    if token.id ~= id and token.text ~= "" then
+      local message = "%s: the added token %s has the id %d, but its place in the file gives it %d"
+      raise(message:format(CALLER, options.show(token.text), token.id, id))
+    end
     size = math.max(size, token.id + 1)
   end
   for index = 1, size do
     tokens[index] = tokens[index] or ""
   end
   return tokens
+end
+
+---Puts the ids of a template for one text around those that earlier processors have added.
+---@param step table
+---@param description table
+local function readTemplate(step, description)
+  local before, texts = {}, 0
+  for _, part in ipairs(expectTable("TemplateProcessing's single", step.single)) do
+    local token = expectTable("a part of TemplateProcessing", part).SpecialToken
+    if token then
+      local name = expectTable("a SpecialToken", token).id
+      local entry = expectTable("special_tokens", step.special_tokens)[name]
+      local ids = expectTable("the ids of " .. options.show(name), type(entry) == "table" and entry.ids or nil)
+      local side = texts == 0 and before or description.after
+      table.move(ids, 1, #ids, #side + 1, side)
+    else
+      texts = texts + 1
+    end
+  end
+  if texts ~= 1 then
+    refuse("TemplateProcessing whose number of texts is", texts)
+  end
+  description.before = table.move(description.before, 1, #description.before, #before + 1, before)
+end
+
+---@param root table
+---@param description table receives the ids that go before and after a whole text
+local function readFrame(root, description)
+  description.before, description.after = {}, {}
+  for _, step in ipairs(stepsOf("post_processor", root.post_processor, "processors")) do
+    if step.type == "TemplateProcessing" then
+      readTemplate(step, description)
+    elseif step.type == "RobertaProcessing" or step.type == "BertProcessing" then
+      table.insert(description.before, 1, expectTable("cls", step.cls)[2] or false)
+      table.insert(description.after, expectTable("sep", step.sep)[2] or false)
+    elseif step.type ~= "ByteLevel" then -- That one changes only offsets.
+      refuse("the post_processor", step.type)
+    end
+  end
 end
 
 ---Newer files write a merge as a pair of strings, older ones as one string.
@@ -154,16 +225,17 @@ local function parse(text)
   return expectTable("the JSON", root)
 end
 
----The byte-level tokenizer that the contents of a tokenizer.json describe.
 ---@param text string
----@return oa.Tokenizer
-return function(text)
+---@return oa.tokenizer.Pretrained
+function json.describe(text)
   local root = parse(text)
   local model = expectTable("the model", root.model)
   if model.type ~= nil and model.type ~= "BPE" then
     refuse("the model", model.type)
   end
   refuseSettings("BPE", model, { "byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix" })
+  refuseUnknownFields("the file", root)
+  refuseUnknownFields("BPE", model)
   local description, vocabulary = readCutting(root), expectTable("the vocab", model.vocab)
   if not spelling.coversEveryByte(vocabulary) then
     refuseSettings("BPE that lacks some bytes", model, { "unk_token" })
@@ -172,5 +244,16 @@ return function(text)
   description.added = readAdded(expectTable("added_tokens", root.added_tokens or {}))
   description.tokens = readTokens(vocabulary, description.added)
   description.merges = readMerges(expectTable("the merges", model.merges))
-  return pretrained.new(CALLER, description)
+  readFrame(root, description)
+  return description
 end
+
+---The byte-level tokenizer that the contents of a tokenizer.json describe.
+---@param text string
+---@return oa.Tokenizer
+function json.read(text, ...)
+  options.noMore(CALLER, 1, ...)
+  return pretrained.new(CALLER, json.describe(text))
+end
+
+return json

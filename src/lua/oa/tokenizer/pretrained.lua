@@ -1,8 +1,8 @@
 -- The byte-level byte-pair encoding of pretrained models, from a description that json.lua or gguf.lua has made.
 
-local RankedMerges = require "oa.tokenizer.ranked"
 local Tokenizer = require "oa.tokenizer.base"
 local cut = require("oa.native.patterns").tokenizer
+local merging = require "oa.native.merges"
 local newSplitter = require "oa.tokenizer.added"
 local options = require "oa.options"
 local raise = require("oa.native").raise
@@ -17,6 +17,11 @@ local spelling = require "oa.tokenizer.spelling"
 ---@field addsSpace boolean whether each part then gets a leading space if it has none
 ---@field cutsWords boolean whether GPT-2's pattern then cuts them again
 ---@field wholeWords boolean whether a word that is a token skips the merges
+---@field before? integer[] the ids that a model expects before a whole text
+---@field after? integer[] and after it
+---@field padded? integer the size of the model's vocabulary, whose ids past the tokens stand for nothing
+---@field chatTemplate? string
+---@field bosToken? string
 
 local pretrained = {}
 
@@ -63,24 +68,33 @@ local function checkShape(caller, description)
       raise(("%s: %s cannot be added as token %s"):format(caller, options.show(text), options.show(id)))
     end
   end
+  for _, name in ipairs { "before", "after" } do
+    for _, id in ipairs(options.argument(caller, name, description[name], options.array {})) do
+      options.argument(caller, ("a token %s the text"):format(name), id, options.between(0, #description.tokens - 1))
+    end
+  end
+  options.argument(caller, "padded", description.padded, options.natural(0))
   wordsOf(description, "") -- compiles the patterns
 end
 
 ---@param caller string
 ---@param lines string[]
 ---@param ids table<string, integer>
----@return oa.tokenizer.RankedMerges
-local function readMerges(caller, lines, ids)
-  local merges = RankedMerges.new()
-  for _, line in ipairs(lines) do
+---@return userdata
+local function compileMerges(caller, lines, ids)
+  local byteTokens, triples = {}, {}
+  for byte = 0, 255 do
+    byteTokens[byte + 1] = ids[spelling.spell(string.char(byte))] or -1 -- It is left out, as it was in training.
+  end
+  for rank, line in ipairs(lines) do
     local left, right = line:match "^([^ ]+) ([^ ]+)$"
     local result = ids[left] and ids[right] and ids[left .. right]
     if not result then
       raise(("%s: the merge %s is not of two tokens into a third"):format(caller, options.show(line)))
     end
-    merges:add(ids[left], ids[right], result)
+    triples[3 * rank - 2], triples[3 * rank - 1], triples[3 * rank] = ids[left], ids[right], result
   end
-  return merges
+  return merging.compile(byteTokens, triples)
 end
 
 ---@param caller string
@@ -88,23 +102,13 @@ end
 ---@param ids table<string, integer>
 ---@return fun(word: string): string ids packed as "i32"
 local function newWordEncoder(caller, description, ids)
-  local merges, byteIds, isSpecial = readMerges(caller, description.merges, ids), {}, {}
+  local merges, isSpecial = compileMerges(caller, description.merges, ids), {}
   for _, token in ipairs(description.added) do
     isSpecial[token.id] = token.special
   end
-  for byte = 0, 255 do
-    byteIds[byte] = ids[spelling.spell(string.char(byte))]
-  end
   return function(word)
     local whole = description.wholeWords and ids[spelling.spell(word)]
-    if whole and not isSpecial[whole] then
-      return string.pack("<i4", whole)
-    end
-    local tokens = {}
-    for position = 1, #word do
-      tokens[#tokens + 1] = byteIds[word:byte(position)] -- a byte without a token is left out, as it was in training
-    end
-    return merges:apply(tokens)
+    return whole and not isSpecial[whole] and string.pack("<i4", whole) or merging.encode(merges, word)
   end
 end
 
@@ -121,7 +125,12 @@ function pretrained.new(caller, description)
   for _, token in ipairs(description.added) do
     addedIds[token.text], pieces[token.id + 1] = token.id, token.text
   end
-  setmetatable(pieces, { __index = function(_, index) return tokens[index] and spelling.read(tokens[index]) end })
+  local padding = options.between(#tokens + 1, description.padded or 0)
+  setmetatable(pieces, {
+    __index = function(_, index)
+      return tokens[index] and spelling.read(tokens[index]) or padding.accepts(index) and ""
+    end,
+  })
   local encodeWord, splitAtAdded = newWordEncoder(caller, description, ids), newSplitter(description.added)
 
   local function pack(text, special)

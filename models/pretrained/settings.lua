@@ -1,0 +1,128 @@
+-- The fields of a published model's file. Those that no reader has asked for are refused at the end, so that a field
+-- can be passed over only on purpose. Private to the library.
+
+local options = require "oa.options"
+local reading = require "oa.models.pretrained.reading"
+
+local fail = reading.fail
+
+---Publishers and their tools leave notes in these files, under any name, which `transformers` does not read. An unknown
+---field is taken for a note unless its name has one of these words, or their plurals.
+local COMPUTING_WORDS = [[ act activation alibi attention attn beam bias cap causal clamp clip dim embd embed embedding
+eps epsilon expert head id layer logit mask mlp moe multiplier norm normalize penalty position qk quant quantization
+residual rope rotary sample scale scaling softcap softcapping softmax space token top weight window ]]
+
+---Only whole fields can be ignored.
+local NESTED = {}
+
+---@class oa.models.Settings
+---@field values table<string, any>
+---@field path string
+---@field private ignored oa.models.Ignored
+---@field private asked table<string, true>
+local Settings = {}
+Settings.__index = Settings
+
+---The fields that the user wants left out, each true once it has been met.
+---@alias oa.models.Ignored table<string, boolean>
+
+---@param path string
+---@param values table<string, any> loses the ignored fields
+---@param ignored oa.models.Ignored
+---@return oa.models.Settings
+function Settings.new(path, values, ignored)
+  for key in pairs(ignored) do
+    ignored[key], values[key] = ignored[key] or values[key] ~= nil, nil
+  end
+  return setmetatable({ path = path, values = values, ignored = ignored, asked = {} }, Settings)
+end
+
+---A setting that must follow `rule`, whose default stands in for an absent one.
+---@param key string
+---@param rule oa.options.Rule
+---@return any
+function Settings:need(key, rule)
+  self.asked[key] = true
+  return options.argument("models.fromPretrained: " .. self.path, key, self.values[key], rule)
+end
+
+---The same for one that may stay absent.
+---@param key string
+---@param rule oa.options.Rule
+---@return any
+function Settings:find(key, rule)
+  if self.values[key] ~= nil then
+    return self:need(key, rule)
+  end
+end
+
+---The settings in a nested table, or none if that is absent.
+---@param key string
+---@return oa.models.Settings
+function Settings:within(key)
+  return Settings.new(self.path .. ": " .. key, self:need(key, options.table {}), NESTED)
+end
+
+---@param key string
+---@param reason? string
+function Settings:refuse(key, reason)
+  local isOptional = self.ignored ~= NESTED and key ~= "model_type" and key ~= "general.architecture"
+  local advice = isOptional and "; name it in the option ignore to load the model without it" or ""
+  local value = options.show(self.values[key])
+  fail("%s: %s = %s is not supported%s%s", self.path, key, value, reason and "; " .. reason or "", advice)
+end
+
+---@param value any
+---@return boolean
+local function isUnset(value)
+  return not value or type(value) == "table" and next(value) == nil
+end
+
+---Refuses a setting that has none of the values that follow. Without any, it may be false or empty.
+---@param key string
+---@param ... any
+function Settings:allow(key, ...)
+  local value, shown = self.values[key], {}
+  self.asked[key] = true
+  for index, allowed in ipairs { ... } do
+    if value == allowed then
+      return
+    end
+    shown[index] = options.show(allowed)
+  end
+  if value ~= nil and (#shown > 0 or not isUnset(value)) then
+    self:refuse(key, #shown > 0 and "it must be " .. table.concat(shown, " or ") or nil)
+  end
+end
+
+---Accepts any value of fields that change no result.
+---@param keys string separated by blanks
+function Settings:pass(keys)
+  for key in keys:gmatch "%S+" do
+    self.asked[key] = true
+  end
+end
+
+---@param key string
+---@return boolean
+local function mayBeComputing(key)
+  for word in key:gmatch "%a+" do
+    if COMPUTING_WORDS:find("%s" .. word:lower():gsub("s$", "") .. "s?%s") then
+      return not (key:find "^_" or key:find "dropout" or key:find "flash")
+    end
+  end
+  return false
+end
+
+---Refuses the fields that were not asked for, unless they are 0, false or empty.
+---@param matters? fun(key: string): any which of them to refuse; by default, all but notes
+function Settings:finish(matters)
+  for _, key in ipairs(options.sortedKeys(self.values)) do
+    local value = self.values[key]
+    if not (self.asked[key] or value == 0 or isUnset(value)) and (matters or mayBeComputing)(tostring(key)) then
+      self:refuse(key)
+    end
+  end
+end
+
+return Settings
