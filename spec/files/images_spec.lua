@@ -61,6 +61,51 @@ describe("data.image", function()
     end
   end)
 
+  describe("of an intact file that its library warns about", function()
+    local function assertSame(name, bytes)
+      assert.same(data.image(file(name)):toTable(), data.image({ bytes = bytes }):toTable())
+    end
+    local function insert(bytes, before, extra)
+      return bytes:sub(1, before - 1) .. extra .. bytes:sub(before)
+    end
+
+    it("reads a JPEG with padding before any of its markers", function()
+      for _, name in ipairs { "jpeg orientation 6", "jpeg progressive" } do
+        local bytes = file(name).bytes
+        for at in bytes:gmatch "()\255[\192\194\196\217\218\219]" do
+          for _, padding in ipairs { "\0", ("\0"):rep(40), (" "):rep(40), "\0\0\255\255" } do
+            assertSame(name, insert(bytes, at, padding))
+          end
+        end
+        assertSame(name, insert(bytes, bytes:find "\255\218", "any junk"))
+      end
+    end)
+
+    it("reads a sequential JPEG whose scan parameters are zeros", function()
+      local bytes, count = file("jpeg RGB").bytes:gsub("(\255\218\0\12.......)\0%?\0", "%1\0\0\0")
+      assert.equal(1, count)
+      assertSame("jpeg RGB", bytes)
+    end)
+
+    it("does not take damage for padding: data left over after a scan, or a segment without its marker", function()
+      local bytes = file("jpeg orientation 6").bytes
+      assertRefused(insert(bytes, #bytes - 1, bytes:sub(-40, -3)), "damaged")
+      assertRefused((bytes:gsub("\255\225", "\127\225", 1)), "damaged")
+      assertRefused((file("jpeg progressive").bytes:gsub("\255\194", "\255\192", 1)), "damaged")
+    end)
+
+    it("reads a PNG with a wrong checksum on a note, but not on what may change the pixels", function()
+      local function withChunk(name)
+        return insert(file("png RGB").bytes, 34, string.pack(">I4c4c6I4", 6, name, "a\0note", 0))
+      end
+      assertSame("png RGB", withChunk "tEXt")
+      assertSame("png RGB", withChunk "iCCP")
+      for _, name in ipairs { "tRNS", "eXIf", "tRNT" } do
+        assertRefused(withChunk(name), "damaged")
+      end
+    end)
+  end)
+
   it("refuses damage, other formats, and sizes that are past the limit or that the file cannot hold", function()
     local png, jpeg = file("png RGB").bytes, file("jpeg RGB").bytes
     local function resizedPng(side)

@@ -1,13 +1,13 @@
 #include "core/files/idx.h"
 
 #include <endian.h>
-#include <limits.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
 #include "core/files/elements.h"
+#include "core/stopping.h"
 
-enum { LARGEST_GZIP = INT32_MAX, GZIP_WINDOW_BITS = 16 + MAX_WBITS };
+enum { LARGEST_GZIP = INT32_MAX, GZIP_WINDOW_BITS = 16 + MAX_WBITS, BYTES_BETWEEN_STOPS = 1 << 20 };
 
 // By their codes.
 static const oa_stored_type stored_types[] = {
@@ -30,9 +30,9 @@ typedef struct {
 static bool try_inflating(oa_context *ctx, idx_file *file, void *bytes, size_t size) {
   z_stream *gzip = file->gzip;
   gzip->next_out = bytes;
-  while (size > 0 && !(file->has_ended && gzip->avail_in == 0)) {
+  while (size > 0 && !(file->has_ended && gzip->avail_in == 0) && oa_may_go_on(ctx)) {
     if (file->has_ended) inflateReset(gzip);
-    uInt room = gzip->avail_out = (uInt)oa_min((int64_t)size, INT_MAX);
+    uInt room = gzip->avail_out = (uInt)oa_min((int64_t)size, BYTES_BETWEEN_STOPS);
     int code = inflate(gzip, Z_NO_FLUSH);
     size -= room - gzip->avail_out;
     file->has_ended = code == Z_STREAM_END;

@@ -7,6 +7,8 @@
 // After jpeglib.h, which it needs:
 #include <jerror.h>
 
+#include "core/stopping.h"
+
 #define EXIF_PREFIX "Exif\0"
 
 enum { EXIF_MARKER = JPEG_APP0 + 1, LONGEST_MARKER = 0xFFFF, MOST_SCANS = 500 };
@@ -21,6 +23,7 @@ typedef struct {
   oa_context *ctx;
   const char *file;
   oa_pixels pixels;
+  const uint8_t *start, *searched; // the file, and how much of it has been searched for padding
 } decoder;
 
 static void on_error(j_common_ptr jpeg) {
@@ -32,16 +35,44 @@ static void on_error(j_common_ptr jpeg) {
   longjmp(d->escape, 1);
 }
 
-// After a warning about the data, libjpeg would make up the pixels that it lacks.
+// Filler, that is zeros or a run of some other byte, before a marker and before the restart markers that lead up to it.
+// libjpeg may count the latter only at the later marker.
+static int64_t count_padding(const uint8_t *from, const uint8_t *marker) {
+  enum { SHORTEST_RUN = 4 };
+  int64_t count = 0, run = 0;
+  for (const uint8_t *byte = from; byte < marker; byte++) {
+    run = run > 0 && *byte == byte[-1] ? run + 1 : 1;
+    bool precedes_marker = byte + 1 == marker || (byte[1] == 0xFF && (byte[2] & ~7) == JPEG_RST0);
+    if (precedes_marker && (*byte == 0 || run >= SHORTEST_RUN)) count += run;
+  }
+  return count;
+}
+
+// libjpeg has found a marker, and has skipped so many bytes since it last said so. Among the headers they hold no
+// pixels, though they may be a segment that lost its marker. After a scan's data they are also what damage leaves over,
+// when it makes the decoder finish early.
+static bool skipped_only_padding(decoder *d, int64_t skipped) {
+  const uint8_t *from = d->searched, *marker = d->searched = d->jpeg.src->next_input_byte;
+  if (d->jpeg.input_scan_number > 0) return count_padding(from, marker) >= skipped;
+  if (skipped < 4 || skipped > marker - d->start) return true;
+  const uint8_t *segment = marker - skipped; // a marker, and a length that leaves the marker out
+  return (segment[2] << 8 | segment[3]) != skipped - 2;
+}
+
+// After any other warning libjpeg would make up pixels. A sequential scan's parameters are constants that it ignores,
+// and some phones write zeros for them.
 static void on_message(j_common_ptr jpeg, int level) {
-  if (level < 0 && jpeg->err->msg_code != JWRN_JFIF_MAJOR) on_error(jpeg);
+  int code = jpeg->err->msg_code;
+  if (level >= 0 || code == JWRN_JFIF_MAJOR || code == JWRN_NOT_SEQUENTIAL) return;
+  if (code != JWRN_EXTRANEOUS_DATA || !skipped_only_padding(jpeg->client_data, jpeg->err->msg_parm.i[0]))
+    on_error(jpeg);
 }
 
 // Each scan of a progressive file walks the whole image, however few bytes it has.
 static void on_progress(j_common_ptr jpeg) {
   decoder *d = jpeg->client_data;
-  if (!OA_CHECK(d->ctx, d->jpeg.input_scan_number <= MOST_SCANS, "%s has more scans than the limit, %d", d->file,
-                MOST_SCANS)) {
+  if (!oa_may_go_on(d->ctx) || !OA_CHECK(d->ctx, d->jpeg.input_scan_number <= MOST_SCANS,
+                                         "%s has more scans than the limit, %d", d->file, MOST_SCANS)) {
     longjmp(d->escape, 1);
   }
 }
@@ -69,6 +100,7 @@ static void decode(decoder *d, const char *bytes, size_t size) {
   jpeg_mem_src(jpeg, (const unsigned char *)bytes, size);
   jpeg_save_markers(jpeg, EXIF_MARKER, LONGEST_MARKER);
   jpeg_read_header(jpeg, TRUE);
+  d->searched = jpeg->src->next_input_byte; // past the tables, which end in runs too
   int64_t width = jpeg->image_width, height = jpeg->image_height;
   int64_t capacity = jpeg->arith_code ? OA_MOST_PIXELS : (int64_t)size * MOST_PIXELS_PER_BYTE;
   if (!oa_check_pixel_count(d->ctx, d->file, width, height, capacity)) return;
@@ -94,6 +126,7 @@ static void try_decoding(decoder *d, const char *bytes, size_t size) {
 
 oa_pixels oa_decode_jpeg(oa_context *ctx, const char *file, const char *bytes, size_t size) {
   decoder d = {.progress.progress_monitor = on_progress, .ctx = ctx, .file = file};
+  d.start = (const uint8_t *)bytes;
   d.jpeg.client_data = &d;
   d.jpeg.err = jpeg_std_error(&d.errors);
   d.errors.error_exit = on_error;

@@ -4,6 +4,7 @@
 #include <png.h>
 
 #include "core/files/elements.h"
+#include "core/stopping.h"
 
 // Reading. libpng reports an error by a call that must not return; the jump stays within this file.
 
@@ -22,10 +23,12 @@ static void on_error(png_structp png, const char *message) {
   png_longjmp(png, 1);
 }
 
-// These concern chunks that do not change the samples.
+// A warning concerns an optional chunk, and starts with its name. Editors leave wrong checksums on notes and profiles,
+// which do not change the samples; any other chunk with one may have held the transparency or the orientation.
 static void on_warning(png_structp png, const char *message) {
-  (void)png;
-  (void)message;
+  static const char notes[] = "tEXt zTXt iTXt tIME pHYs iCCP sRGB gAMA cHRM bKGD";
+  bool is_note = strlen(message) > 4 && memmem(notes, sizeof notes, message, 4);
+  if (strstr(message, "CRC error") && !is_note) on_error(png, message);
 }
 
 static void on_read(png_structp png, png_bytep bytes, size_t size) {
@@ -38,7 +41,7 @@ static void decode(decoder *d) {
   static const oa_stored_type wide_samples = {.size = 2, .dtype = OA_I32, .is_big_endian = true};
   png_set_read_fn(d->png, d, on_read);
   png_set_user_limits(d->png, OA_MOST_PIXELS, OA_MOST_PIXELS);
-  png_set_crc_action(d->png, PNG_CRC_ERROR_QUIT, PNG_CRC_ERROR_QUIT);    // transparency is in an optional chunk
+  png_set_crc_action(d->png, PNG_CRC_ERROR_QUIT, PNG_CRC_WARN_DISCARD);
   png_set_keep_unknown_chunks(d->png, PNG_HANDLE_CHUNK_NEVER, NULL, -1); // skips all but those of the samples
   png_set_keep_unknown_chunks(d->png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
   png_read_info(d->png, d->info);
@@ -56,7 +59,10 @@ static void decode(decoder *d) {
   if (!samples) return;
   size_t row_size = png_get_rowbytes(d->png, d->info);
   for (int pass = 0; pass < passes; pass++) {
-    for (int64_t y = 0; y < height; y++) png_read_row(d->png, (png_bytep)oa_data(samples) + y * row_size, NULL);
+    for (int64_t y = 0; y < height; y++) {
+      if (!oa_may_go_on(d->ctx)) return;
+      png_read_row(d->png, (png_bytep)oa_data(samples) + y * row_size, NULL);
+    }
   }
   png_read_end(d->png, d->info);
   if (is_wide) oa_decode_elements(samples, wide_samples);
