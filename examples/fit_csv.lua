@@ -27,6 +27,7 @@ local command = {
     pictures.flag,
     { name = "header", choices = { "yes", "no" }, help = "whether the first line holds names, if that is unclear" },
     { name = "skip", type = "natural", help = "lines at the top to ignore" },
+    { name = "footer", type = "natural", help = "rows at the end to ignore (default: any totals)" },
     { name = "delimiter", placeholder = "CHARACTER", help = "between cells, if that is unclear; \\t is a tab" },
     { name = "decimal", choices = { ".", "," }, help = "the decimal mark, if that is unclear" },
     { name = "encoding", placeholder = "NAME", help = "such as UTF-16 or Windows-1252 (default: UTF-8)" },

@@ -3,9 +3,8 @@
 local oa = require "oa"
 local cli, data = oa.cli, oa.data
 
-local MOST_CLASSES, LEAST_ROWS = 256, 10
+local MOST_CLASSES, LEAST_ROWS, MOST_TOTALS = 256, 10, 4
 local NAN = 0 / 0
-local TOTAL_TOLERANCE = 1e-3 -- A spreadsheet adds the values before it rounds them.
 
 ---@class csv.Dataset
 ---@field training oa.Matrix[] inputs `[rows, features]`, and class ids `[rows]` or standardized values `[rows, 1]`
@@ -26,17 +25,10 @@ local function addNames(list, names)
 end
 
 ---@param flags table<string, any>
----@param reader function
----@param source oa.data.Source
----@param options table
----@return any ...
-local function readOrFail(flags, reader, source, options)
-  local ok, result, names, classes = pcall(reader, source, options)
-  if not ok then
-    local problem = tostring(result):gsub("^.-data%.%a+: ", "", 1):gsub("^the string", { ["the string"] = flags.data })
-    cli.fail("%s%s", problem, problem:find "{%a+ = " and "\nHere those options are flags; see --help." or "")
-  end
-  return result, names, classes
+---@param problem any a reader's error
+local function failToRead(flags, problem)
+  problem = tostring(problem):gsub("^.-data%.%a+: ", "", 1):gsub("^the string", { ["the string"] = flags.data })
+  cli.fail("%s%s", problem, problem:find "{%a+ = " and "; here those options are flags, which --help lists" or "")
 end
 
 ---@param flags table<string, any>
@@ -45,14 +37,28 @@ end
 ---@return table<string, string[]> classes
 local function readTable(flags)
   -- Kept in memory, since the table may be read twice and the file may be a pipe.
-  local text = readOrFail(flags, data.text, flags.data, { encoding = flags.encoding })
+  local isText, text = pcall(data.text, flags.data, { encoding = flags.encoding })
+  if not isText then
+    failToRead(flags, text)
+  end
+  local footer = flags.footer
   local function read(labels, drop)
-    return readOrFail(flags, data.csv, { bytes = text }, {
+    local ok, values, names, classes = pcall(data.csv, { bytes = text }, {
       labels = labels, drop = drop, missing = NAN, dtype = "f64",
       header = flags.header and flags.header == "yes",
       delimiter = flags.delimiter == "\\t" and "\t" or flags.delimiter,
-      skip = flags.skip, decimal = flags.decimal,
+      skip = flags.skip, footer = footer, decimal = flags.decimal,
     })
+    if ok then
+      return values, names, classes
+    end
+    local line, evidence = tostring(values):match "line (%d+): this looks like a row of totals, (.*); {footer = N}"
+    if not line or flags.footer or footer == MOST_TOTALS then
+      failToRead(flags, values)
+    end
+    print(("Line %s is left out as a row of totals, %s; --footer 0 keeps it"):format(line, evidence))
+    footer = (footer or 0) + 1
+    return read(labels, drop)
   end
   local values, names, classes = read(true, addNames(flags.labels, addNames(flags.drop, {})))
   if not flags.labels then
@@ -92,18 +98,6 @@ local function refuseAmbiguousNames(names, classes, target)
     end
     seen[name] = true
   end
-end
-
----Whether the last value is the sum of the others, as under a spreadsheet. Few or signed values can be so by chance.
----@param column oa.Matrix `[rows]`
----@return boolean
-local function endsInTotal(column)
-  local above = column:subscript { { 0, -1 } }
-  if above:gt(0):reduceSum():scalar() < LEAST_ROWS or above:lt(0):reduceSum():scalar() > 0 then
-    return false
-  end
-  local sum = oa.where(above:isnan(), 0, above):sum():scalar()
-  return math.abs(column:at(-1) - sum) < TOTAL_TOLERANCE * sum
 end
 
 ---The rows that have a target, in a random order.
@@ -173,10 +167,6 @@ return function(flags)
   end
   local target = findTarget(names, flags.target)
   refuseAmbiguousNames(names, classes, names[target + 1])
-  if not classes[names[target + 1]] and endsInTotal(values:subscript { {}, target }) then
-    print(("The last row is left out: its %s is the total of the others"):format(names[target + 1]))
-    values = values:subscript { { 0, -1 } }
-  end
   values = shuffleUsableRows(values, target)
   local trainingRows = math.max(1, #values - math.ceil(flags.holdOut * #values))
 

@@ -52,9 +52,26 @@ describe("examples/fit_csv.lua", function()
 
   it("leaves out a row of totals", function()
     local rows = "area,price\n" .. ("1,2.5\n3,7\n2,\n"):rep(10)
-    local note = "The last row is left out: its price is the total of the others\n"
+    local note =
+      'Line 32 is left out as a row of totals, going by the sum of the column "price"; --footer 0 keeps it\n'
     assert.equal(note .. runOn(rows), runOn(rows .. ",95\n"))
     assert.matches("16 rows to train on, 5 held out", runOn(rows .. "4,94\n"))
+  end)
+
+  it("leaves out rows named Total and Average, whose names then are no classes", function()
+    local rows = "shop,sales,size\n" .. ("a,1,big\nb,-3,small\n"):rep(6)
+    local output = runOn(rows .. "Total,-12,\nAverage,-1,\n")
+    assert.equal(runOn(rows), output:match '^Line 15 [^\n]*"Average"[^\n]*\nLine 14 [^\n]*"Total"[^\n]*\n(.*)')
+    assert.equal(runOn(rows), runOn(rows .. "Source: a survey\n", "--footer 1"))
+    assert.matches("10 rows to train on, 3 held out", runOn(rows .. "Total,2,big\n", "--footer 0"))
+  end)
+
+  it("refuses prices and dates, unless they are named as labels", function()
+    for _, cell in ipairs { "USD 12.50", "Jan 5 2024" } do
+      local rows = "a,b,c\n" .. (cell .. ",1,2\n" .. cell:gsub("5", "7") .. ",3,5\n"):rep(6)
+      assert.matches('line 2, column "a": "' .. cell .. '" is not a number', runOn(rows), 1, true)
+      assert.matches("Held-out RMSE", runOn(rows, "--labels a"), 1, true)
+    end
   end)
 
   it("takes \\t for a tab", function()

@@ -7,11 +7,12 @@
 
 #include "core/files/csv/columns.h"
 #include "core/files/csv/numerals.h"
+#include "core/files/csv/totals.h"
 #include "core/files/text.h"
 #include "core/op.h"
 #include "core/stopping.h"
 
-enum { COLUMNS, DROP, LABELS, MISSING, DTYPE, HEADER, SKIP, DELIMITER, DECIMAL, ENCODING, OPTION_COUNT };
+enum { COLUMNS, DROP, LABELS, MISSING, DTYPE, HEADER, SKIP, FOOTER, DELIMITER, DECIMAL, ENCODING, OPTION_COUNT };
 
 static const oa_argument option_rules[] = {
     [COLUMNS] = OA_OPTIONAL(TABLE, columns),
@@ -21,6 +22,7 @@ static const oa_argument option_rules[] = {
     [DTYPE] = OA_DTYPE_OR(dtype, "f32"),
     [HEADER] = OA_OPTIONAL(BOOLEAN, header),
     [SKIP] = OA_INTEGER_OR(skip, 0),
+    [FOOTER] = OA_OPTIONAL(INTEGER, footer),
     [DELIMITER] = OA_OPTIONAL(STRING, delimiter),
     [DECIMAL] = OA_OPTIONAL(STRING, decimal),
     [ENCODING] = OA_STRING_OR(encoding, "UTF-8"),
@@ -35,10 +37,8 @@ typedef struct {
 
 typedef struct {
   oa_context *ctx;
-  const char *file;
   oa_value options[OPTION_COUNT];
-  oa_csv_layout layout;
-  oa_csv_column *columns;
+  oa_csv_table table;
   char decimal_mark;
   cell witness, doubtful; // the first that fits one decimal mark only, and the first whose value depends on it
   locale_t c_locale;
@@ -47,17 +47,17 @@ typedef struct {
 
 // Fails with the cell's place and text, followed by the format.
 #define REFUSE_CELL(r, c, format, ...)                                                                                 \
-  (oa_fail((r)->ctx, "%s, line %d, column \"%.80s\": \"%.80s\" " format, (r)->file, (c).row->line, (c).column->name,   \
-           (c).text, ##__VA_ARGS__),                                                                                   \
+  (oa_fail((r)->ctx, "%s, line %d, column \"%.80s\": \"%.80s\" " format, (r)->table.file, (c).row->line,               \
+           (c).column->name, (c).text, ##__VA_ARGS__),                                                                 \
    false)
 
 // Visits the wanted cells, row by row, while `visit` returns true.
 static void visit_cells(reader *r, bool (*visit)(reader *r, cell c)) {
-  for (const oa_csv_record *row = r->layout.rows; row < r->layout.rows + r->layout.row_count; row++) {
+  for (const oa_csv_record *row = r->table.layout.rows; row < r->table.layout.rows + r->table.layout.row_count; row++) {
     if (!oa_may_go_on(r->ctx)) return;
     const char *text = row->cells;
-    for (int i = 0; i < r->layout.width; i++, text = oa_next_cell(text)) {
-      if (r->columns[i].place >= 0 && !visit(r, (cell){row, &r->columns[i], text})) return;
+    for (int i = 0; i < r->table.layout.width; i++, text = oa_next_cell(text)) {
+      if (r->table.columns[i].place >= 0 && !visit(r, (cell){row, &r->table.columns[i], text})) return;
     }
   }
 }
@@ -73,7 +73,7 @@ static bool look_for_mark(reader *r, cell c) {
     r->witness = c;
     return false;
   }
-  bool is_standard = r->layout.delimiter == ',' && !strchr(c.text, ',');
+  bool is_standard = r->table.layout.delimiter == ',' && !strchr(c.text, ',');
   if (fits_point && !is_standard && !r->doubtful.text) r->doubtful = c;
   return true;
 }
@@ -94,9 +94,14 @@ static bool read_missing(reader *r, cell c, double *value) {
 }
 
 static bool read_label(reader *r, cell c, double *value) {
-  *value = oa_class_id(c.column, c.text);
+  *value = oa_class_id(r->ctx, c.column, c.text);
   if (*value >= 0) return true;
-  return *c.text ? REFUSE_CELL(r, c, "is not one of the classes given") : read_missing(r, c, value);
+  if (*c.text) return REFUSE_CELL(r, c, "is not one of the classes given");
+  if (!read_missing(r, c, value)) return false;
+  bool is_taken = *value >= 0 && *value < c.column->class_count && *value == floor(*value);
+  return !is_taken || c.column->has_given_classes ||
+         REFUSE_CELL(r, c, "is a missing label, but %g is the id of \"%.80s\"; pass {missing = -1} or 0/0", *value,
+                     c.column->classes[(int)*value].text);
 }
 
 // Where a column starts with words, the odd cell may be the one further down that kept them from being labels.
@@ -107,8 +112,11 @@ static bool refuse_word(reader *r, cell c) {
              c.column->non_label_line);
   }
   return REFUSE_CELL(
-      r, c, "is not a number%s; %sname the column in {labels = {...}} for class ids, or in {drop = {...}}", reason,
-      c.row == r->layout.rows ? "if this line is no data, see the options skip and delimiter; else " : "");
+      r, c,
+      "is not a number%s; %swrite plain numbers, or name the column in {labels = {...}} for class ids, or in {drop = "
+      "{...}}",
+      reason,
+      c.row == r->table.layout.rows ? "if this line is no data, see the options skip and delimiter; else " : "");
 }
 
 static bool refuse_numeral(reader *r, cell c) {
@@ -120,7 +128,7 @@ static bool refuse_numeral(reader *r, cell c) {
 
 // A number that is written out in full keeps its whole part, or identifiers and times would silently merge.
 static bool read_number(reader *r, cell c, double *value) {
-  if (r->layout.width == 1 && r->options[DELIMITER].type == OA_NIL && strchr(c.text, ' ')) {
+  if (r->table.layout.width == 1 && r->options[DELIMITER].type == OA_NIL && strchr(c.text, ' ')) {
     return REFUSE_CELL(r, c, "could be several cells; pass {delimiter = \" \"} if so, or {delimiter = \",\"} if not");
   }
   oa_csv_numeral numeral;
@@ -141,7 +149,7 @@ static bool read_number(reader *r, cell c, double *value) {
 static bool store_cell(reader *r, cell c) {
   double value = 0;
   if (!(c.column->has_labels ? read_label : read_number)(r, c, &value)) return false;
-  int64_t index = (c.row - r->layout.rows) * oa_size(r->result, 1) + c.column->place;
+  int64_t index = (c.row - r->table.layout.rows) * oa_size(r->result, 1) + c.column->place;
   oa_write_float(oa_data(r->result), index, r->result->dtype, value);
   return true;
 }
@@ -161,9 +169,11 @@ static oa_value text_value(const char *text) { return oa_string(text, strlen(tex
 static oa_csv describe_result(const reader *r) {
   oa_context *ctx = r->ctx;
   int label_count = 0;
-  for (int i = 0; i < r->layout.width; i++) label_count += r->columns[i].place >= 0 && r->columns[i].has_labels;
+  for (int i = 0; i < r->table.layout.width; i++)
+    label_count += r->table.columns[i].place >= 0 && r->table.columns[i].has_labels;
   oa_csv csv = {oa_of(r->result), oa_new_table(ctx, (int)oa_size(r->result, 1), 0), oa_new_table(ctx, 0, label_count)};
-  for (const oa_csv_column *column = r->columns; !oa_failed(ctx) && column < r->columns + r->layout.width; column++) {
+  for (const oa_csv_column *column = r->table.columns;
+       !oa_failed(ctx) && column < r->table.columns + r->table.layout.width; column++) {
     if (column->place < 0) continue;
     csv.names.table->items[column->place] = text_value(column->name);
     if (!column->has_labels) continue;
@@ -185,6 +195,8 @@ static bool read_options(oa_context *ctx, oa_value given, oa_value *options) {
          OA_CHECK(ctx, options[DTYPE].dtype == OA_F32 || options[DTYPE].dtype == OA_F64,
                   "dtype must be \"f32\" or \"f64\", got \"%s\"", oa_dtype_name(options[DTYPE].dtype)) &&
          OA_CHECK(ctx, options[SKIP].integer >= 0, "skip must be at least 0, got %s", OA_DESCRIBE(options[SKIP])) &&
+         OA_CHECK(ctx, options[FOOTER].integer >= 0, "footer must be at least 0, got %s",
+                  OA_DESCRIBE(options[FOOTER])) &&
          OA_CHECK(ctx, is_absent_or_one_of(options[DECIMAL], ".,"), "decimal must be \".\" or \",\"") &&
          OA_CHECK(ctx, is_absent_or_one_of(options[DELIMITER], OA_CSV_DELIMITERS),
                   "delimiter must be \",\", \";\", \"\\t\", \"|\", \":\" or \" \"");
@@ -200,10 +212,11 @@ static bool read_layout(reader *r, const oa_source *source) {
     text = strchrnul(text, '\n');
     text += *text == '\n';
   }
-  oa_csv_header_choice header = OA_FIND_HEADER;
-  if (options[HEADER].type == OA_BOOLEAN) header = options[HEADER].boolean ? OA_HAS_HEADER : OA_HAS_NO_HEADER;
-  char delimiter = options[DELIMITER].type == OA_STRING ? *options[DELIMITER].text : '\0';
-  return oa_find_layout(r->ctx, r->file, text, line, delimiter, header, &r->layout);
+  oa_csv_hints hints = {.delimiter = options[DELIMITER].type == OA_STRING ? *options[DELIMITER].text : '\0',
+                        .footer = options[FOOTER].integer,
+                        .expects_gaps = options[MISSING].type != OA_NIL};
+  if (options[HEADER].type == OA_BOOLEAN) hints.header = options[HEADER].boolean ? OA_HAS_HEADER : OA_HAS_NO_HEADER;
+  return oa_find_layout(r->ctx, r->table.file, text, line, hints, &r->table.layout);
 }
 
 static bool names_a_column(oa_value option) {
@@ -218,22 +231,23 @@ static bool names_a_column(oa_value option) {
 static void confirm_header(const reader *r) {
   const oa_value *options = r->options;
   bool is_used = names_a_column(options[COLUMNS]) || names_a_column(options[DROP]) || names_a_column(options[LABELS]);
-  if (r->layout.could_lack_header && !is_used) oa_ask_about_header(r->ctx, r->file, r->layout.header);
+  if (r->table.layout.could_lack_header && !is_used) oa_ask_about_header(r->ctx, r->table.file, r->table.layout.header);
 }
 
 oa_csv oa_read_csv(oa_context *ctx, const oa_source *source, oa_value options) {
   const oa_csv nothing = {oa_nil(), oa_nil(), oa_nil()};
-  reader r = {.ctx = ctx, .file = source->name};
-  if (oa_failed(ctx) || !read_options(ctx, options, r.options) || !read_layout(&r, source)) return nothing;
-  int width;
-  r.columns = oa_choose_columns(ctx, r.file, &r.layout, r.options[COLUMNS], r.options[DROP], &width);
-  if (!r.columns || !oa_find_classes(ctx, r.file, &r.layout, r.options[LABELS], r.columns) ||
-      !choose_decimal_mark(&r)) {
+  reader r = {.ctx = ctx, .table = {.ctx = ctx, .file = source->name}};
+  if (oa_failed(ctx) || !read_options(ctx, options, r.options) || !read_layout(&r, source) ||
+      !oa_choose_columns(&r.table, r.options[COLUMNS], r.options[DROP])) {
     return nothing;
   }
-  r.result = oa_new_on_host(ctx, r.options[DTYPE].dtype, OA_SHAPE(r.layout.row_count, width));
+  bool reads_every_row = r.options[FOOTER].type != OA_NIL && r.options[FOOTER].integer == 0;
+  if (!reads_every_row) oa_refuse_named_totals(&r.table);
+  if (!oa_find_classes(&r.table, r.options[LABELS]) || !choose_decimal_mark(&r)) return nothing;
+  r.result = oa_new_on_host(ctx, r.options[DTYPE].dtype, OA_SHAPE(r.table.layout.row_count, r.table.chosen_count));
   if (!r.result) return nothing;
   fill_result(&r);
   confirm_header(&r);
+  if (!reads_every_row && !oa_failed(ctx)) oa_refuse_sums(&r.table, r.result);
   return oa_failed(ctx) ? nothing : describe_result(&r);
 }

@@ -13,7 +13,7 @@ enum { SAMPLE_RECORDS = 200, SAMPLE_BYTES = 1 << 18, MOST_COLUMNS = 1000000 };
 // semicolon, and two when cut at the commas. Each record that is cut at all counts too, for tables without numbers.
 static int64_t score_delimiter(oa_context *ctx, const char *sample, char delimiter) {
   oa_frame enclosing = oa_enter(ctx, ctx->frame.op);
-  oa_csv_records records = oa_split_records(ctx, sample, 1, delimiter, SAMPLE_RECORDS);
+  oa_csv_records records = oa_split_records(ctx, sample, 1, delimiter, SAMPLE_RECORDS, false);
   int64_t score = 0;
   for (int i = 0; i < records.count; i++) {
     if (records.items[i].count < 2) continue;
@@ -29,6 +29,7 @@ static int64_t score_delimiter(oa_context *ctx, const char *sample, char delimit
 
 static char find_delimiter(oa_context *ctx, const char *text) {
   size_t length = strnlen(text, SAMPLE_BYTES);
+  length += strcspn(text + length, "\n"); // a wide table's header must not be cut within quotes
   char best = ',', *sample = oa_scratch(ctx, length + 1, 1);
   if (!sample) return best;
   memcpy(sample, text, length);
@@ -143,9 +144,10 @@ static bool check_row(oa_context *ctx, const char *file, const oa_csv_layout *la
   if (row->count > model->count && layout->delimiter == ',') {
     advice = "; a comma inside a cell needs quotes around the cell, or another {delimiter = ...}";
   }
-  oa_fail(ctx, "%s, line %d: it has %d cell%s, but line %d has %d%s%s", file, row->line, row->count,
+  oa_fail(ctx, "%s, line %d: it has %d cell%s, but line %d has %d%s%s%s", file, row->line, row->count,
           row->count == 1 ? "" : "s", model->line, model == layout->header ? layout->width : model->count, advice,
-          row - layout->rows < 2 ? "; {skip = N} leaves out N lines of titles" : "");
+          row - layout->rows < 2 ? "; {skip = N} leaves out N lines of titles" : "",
+          layout->rows + layout->row_count - row <= 3 ? "; {footer = N} leaves out the last N rows" : "");
   return false;
 }
 
@@ -156,31 +158,50 @@ static bool names_delimiter(const char *text) {
          text[length + 1] == '\n';
 }
 
-bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int first_line, char delimiter,
-                    oa_csv_header_choice choice, oa_csv_layout *layout) {
+// In a table of one column, a missing value is all there is on its line. Programs write "" for it. Spreadsheets leave
+// the line blank, which counts if gaps are expected and it lies between rows, unless the file is double-spaced.
+static void restore_gaps(oa_csv_records all, oa_csv_hints hints, oa_csv_layout *layout) {
+  const oa_csv_record *top = layout->header ? layout->header : layout->rows;
+  const oa_csv_record *last = layout->rows + layout->row_count - 1;
+  bool is_double_spaced = last - top >= 2;
+  for (const oa_csv_record *row = top; row < last; row++) is_double_spaced &= row[1].line == row->line + 2;
+  int kept = 0, after = layout->header ? top->line : 0, before = hints.footer ? last[1].line : INT_MAX;
+  for (const oa_csv_record *record = all.items; record < all.items + all.count; record++) {
+    bool is_gap = hints.expects_gaps && !is_double_spaced && record->line > top->line && record->line < last->line;
+    bool is_row = record->extent > 0 || record->count == 1 || is_gap;
+    if (is_row && record->line > after && record->line < before) all.items[kept++] = *record;
+  }
+  layout->rows = all.items;
+  layout->row_count = kept;
+}
+
+bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int first_line, oa_csv_hints hints,
+                    oa_csv_layout *layout) {
+  char delimiter = hints.delimiter;
   if (names_delimiter(text)) {
     if (!delimiter) delimiter = text[strlen(DELIMITER_PREFIX)];
     text = strchr(text, '\n') + 1;
     first_line++;
   }
   *layout = (oa_csv_layout){.delimiter = delimiter ? delimiter : find_delimiter(ctx, text)};
-  oa_csv_records records = oa_split_records(ctx, text, first_line, layout->delimiter, INT_MAX);
+  oa_csv_records records = oa_split_records(ctx, text, first_line, layout->delimiter, INT_MAX, false);
+  records.count = (int)oa_max(0, records.count - hints.footer);
   if (oa_failed(ctx) ||
       !OA_CHECK(ctx, !records.faulty_line,
                 "%s, line %d: a quote is out of place or never closed; a cell that holds one must be in quotes, with "
                 "that one doubled",
                 file, records.faulty_line) ||
-      !OA_CHECK(ctx, records.count > 0, "%s has no rows", file)) {
+      !OA_CHECK(ctx, records.count > 0, "%s has no rows%s", file, hints.footer ? " above its footer" : "")) {
     return false;
   }
-  int header_at = find_header(ctx, file, &records, choice);
+  int header_at = find_header(ctx, file, &records, hints.header);
   layout->rows = records.items + header_at + 1;
   layout->row_count = records.count - header_at - 1;
   if (header_at >= 0) {
     layout->header = &records.items[header_at];
     layout->width = layout->header->extent;
     layout->could_lack_header =
-        choice == OA_FIND_HEADER && count_words_above(layout->header, layout->row_count + 1, holds_number) == 0;
+        hints.header == OA_FIND_HEADER && count_words_above(layout->header, layout->row_count + 1, holds_number) == 0;
   }
   for (int i = 0; !layout->header && i < layout->row_count; i++) {
     if (layout->rows[i].count == layout->rows->count)
@@ -194,5 +215,8 @@ bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int fir
   for (int i = 0; i < layout->row_count; i++) {
     if (!check_row(ctx, file, layout, &layout->rows[i])) return false;
   }
-  return true;
+  if (layout->width == 1) {
+    restore_gaps(oa_split_records(ctx, text, first_line, layout->delimiter, INT_MAX, true), hints, layout);
+  }
+  return !oa_failed(ctx);
 }

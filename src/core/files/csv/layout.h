@@ -9,6 +9,14 @@
 
 typedef enum { OA_FIND_HEADER, OA_HAS_HEADER, OA_HAS_NO_HEADER } oa_csv_header_choice;
 
+// What the caller knows.
+typedef struct {
+  char delimiter; // or 0
+  oa_csv_header_choice header;
+  int64_t footer;    // records at the end that are no part of the table
+  bool expects_gaps; // whether something stands in for a missing value
+} oa_csv_hints;
+
 typedef struct {
   char delimiter;
   const oa_csv_record *header; // or NULL
@@ -17,9 +25,9 @@ typedef struct {
   bool could_lack_header; // none was promised, and no name has a number below it
 } oa_csv_layout;
 
-// `delimiter` is found too if it is 0. `file` is for errors.
-bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int first_line, char delimiter,
-                    oa_csv_header_choice choice, oa_csv_layout *layout);
+// `file` is for errors.
+bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int first_line, oa_csv_hints hints,
+                    oa_csv_layout *layout);
 // Fails, because the record could be either names or data.
 void oa_ask_about_header(oa_context *ctx, const char *file, const oa_csv_record *record);
 

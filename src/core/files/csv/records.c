@@ -13,6 +13,7 @@ typedef struct {
   oa_csv_record current;
   char *end; // of the cells so far
   int line;
+  bool keeps_empty;
 } splitter;
 
 // The length of the space, tab or no-break space at `text`, or 0.
@@ -41,7 +42,8 @@ static void add_cell(void *contents, size_t length, void *data) {
 static void end_record(int terminator, void *data) {
   (void)terminator;
   splitter *state = data;
-  if (state->current.extent > 0) state->records.items[state->records.count++] = state->current;
+  if (state->current.count == 0) state->current.cells = "";
+  if (state->current.extent > 0 || state->keeps_empty) state->records.items[state->records.count++] = state->current;
   state->current = (oa_csv_record){.cells = state->end, .line = state->line + 1};
 }
 
@@ -62,13 +64,14 @@ static int parse(oa_context *ctx, splitter *state, const char *text, char delimi
   return outcome;
 }
 
-oa_csv_records oa_split_records(oa_context *ctx, const char *text, int first_line, char delimiter, int most) {
+oa_csv_records oa_split_records(oa_context *ctx, const char *text, int first_line, char delimiter, int most,
+                                bool keeps_empty) {
   // A cell's zero byte takes the place of its delimiter or line end, so the cells need no more room than the text.
   size_t length = strlen(text);
   oa_matrix *cells = oa_new_on_host(ctx, OA_U8, OA_SHAPE((int64_t)length + 1));
   oa_csv_record *items = oa_scratch(ctx, oa_min(most, oa_count_line_ends(text, length) + 1), sizeof *items);
   if (oa_failed(ctx)) return (oa_csv_records){0};
-  splitter state = {.records.items = items, .end = oa_data(cells), .line = first_line};
+  splitter state = {.records.items = items, .end = oa_data(cells), .line = first_line, .keeps_empty = keeps_empty};
   state.current = (oa_csv_record){.cells = state.end, .line = first_line};
   int outcome = parse(ctx, &state, text, delimiter, most);
   if (outcome == CSV_EPARSE) {

@@ -14,13 +14,15 @@ typedef struct {
 } oa_csv_record;
 
 typedef struct {
-  oa_csv_record *items; // without those that are blank or have only empty cells
+  oa_csv_record *items;
   int count;
   int faulty_line; // where the record with a stray or unclosed quote starts, which ended the reading; else 0
 } oa_csv_records;
 
 // At most `most` records of a text whose lines end with "\n" and count from `first_line`. They belong to the frame.
-oa_csv_records oa_split_records(oa_context *ctx, const char *text, int first_line, char delimiter, int most);
+// Blank lines and records of empty cells are left out unless `keeps_empty`.
+oa_csv_records oa_split_records(oa_context *ctx, const char *text, int first_line, char delimiter, int most,
+                                bool keeps_empty);
 
 static inline const char *oa_next_cell(const char *cell) { return cell + strlen(cell) + 1; }
 

@@ -22,6 +22,7 @@ end
 ---@field dtype? "f32"|"f64"
 ---@field header? boolean
 ---@field skip? integer lines at the top to ignore
+---@field footer? integer rows at the end to leave out, such as totals; 0 says that the last one is data
 ---@field delimiter? string
 ---@field decimal? "."|","
 ---@field encoding? string

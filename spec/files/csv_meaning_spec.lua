@@ -1,0 +1,144 @@
+-- Cells and rows that could be read, but as something else than they mean.
+local oa = require "oa"
+local support = require "spec.support"
+local assertFails = support.assertFails
+
+local NAN = 0 / 0
+
+local function read(text, options)
+  local values, names, classes = oa.data.csv({ bytes = text }, options)
+  return values:toTable(), classes, names
+end
+
+local function assertRefused(text, options, ...)
+  assertFails(function() read(text, options) end, "data.csv: ", ...)
+end
+
+---A table of a number and these cells.
+local function beside(cells)
+  return "n;it\n7;" .. table.concat(cells, "\n7;") .. "\n"
+end
+
+describe("labels = true", function()
+  it("does not take prices, dates, times or other digits for labels", function()
+    for _, cell in ipairs {
+      "USD 12.50", "USD 12", "usd12", "SEK -40", "US$ 5", "R$ 5", "Rs. 500", "R12.50", "zł 1 200", "about 50",
+      "Jan 5 2024", "January 2024", "Mar-24", "Mon, Sept. 5th", "Q1 2024", "janv. 5 2024", "at 12:30",
+      "５２", "٥٢", "руб 12",
+    } do
+      assertRefused(beside { cell }, { labels = true }, 'line 2, column "it": "' .. cell .. '" is not a number')
+      assert.same({ it = { cell } }, select(2, read(beside { cell }, { labels = { "it" } })))
+    end
+  end)
+
+  it("takes codes and numbered names", function()
+    local cells = { "A4", "H1N1", "Jan", "Market 2", "Room 101", "SW1A", "Type 2", "USD", "iPhone 12", "猫" }
+    assert.same({ it = cells }, select(2, read(beside(cells), { labels = true })))
+  end)
+
+  it("asks about dozens of labels that all end in a number", function()
+    local cells = {}
+    for index = 1, 33 do
+      cells[index] = "lei " .. 7 * index
+    end
+    assertRefused(beside(cells), { labels = true }, 'column "it"', "all 33 labels end in one")
+  end)
+
+  it("asks about labels that only look different to a program", function()
+    for _, pair in ipairs {
+      { "École", "école" }, { "ab", "ａｂ" }, { "a b", "a\u{A0}b" }, { "no", "no\u{200B}" }, { "it's", "it’s" },
+    } do
+      assertRefused(beside(pair), { labels = true }, "look like one label")
+    end
+  end)
+end)
+
+describe("a label", function()
+  local composed, decomposed = "Z\u{FC}rich \u{D55C}", "Zu\u{308}rich \u{1112}\u{1161}\u{11AB}"
+
+  it("is one class in composed and in decomposed spelling", function()
+    for _, labels in ipairs { true, { "it" }, { it = { "Zz", composed } }, { it = { "Zz", decomposed } } } do
+      local values, classes = read(beside { composed, "Zz", decomposed }, { labels = labels })
+      assert.same({ { { 7, 1 }, { 7, 0 }, { 7, 1 } }, { it = { "Zz", composed } } }, { values, classes })
+    end
+    assertRefused(beside { "a" }, { labels = { it = { composed, decomposed } } }, "different strings")
+  end)
+
+  it("names its column in either spelling", function()
+    for _, spelling in ipairs { { composed, decomposed }, { decomposed, composed } } do
+      local text = "a," .. spelling[1] .. "\n1,2\n"
+      assert.same({ { { 2 } }, {}, { composed } }, { read(text, { columns = { spelling[2] } }) })
+    end
+  end)
+
+  it("that is missing does not get the id of a class, unless the classes were given", function()
+    local text = beside { "cat", "" }
+    assertRefused(text, { labels = true, missing = 0 }, "line 3", '0 is the id of "cat"')
+    assert.same({ { 7, 1 }, { 7, 0 } }, (read(text, { labels = { it = { "other", "cat" } }, missing = 0 })))
+  end)
+end)
+
+describe("a table of one column", function()
+  it("keeps its missing values", function()
+    for _, text in ipairs { '1\n""\n3\n', 'x\r\n1\r\n""\r\n3', "x\n1\n\n3\n\n", "1\n\n3\n" } do
+      support.assertClose({ { 1 }, { NAN }, { 3 } }, (read(text, { missing = NAN })))
+    end
+    assert.same({ { -1 }, { 2 }, { -1 } }, (read('x\n""\n2\n""\nend\n""\n', { missing = -1, footer = 1 })))
+    assert.same({ { 0 }, { -1 }, { 1 } }, (read('x\na\n""\nb\n', { missing = -1, labels = { "x" } })))
+    assertRefused('x\n1\n""\n3\n', nil, 'line 3, column "x": "" is a missing value')
+  end)
+
+  it("has no rows for blank lines that are only layout", function()
+    assert.same({ { 1 }, { 3 } }, (read("x\n1\n\n3\n")))
+    assert.same({ { 1 }, { 3 } }, (read("\nx\r\r\n1\r\r\n3\r\r\n", { missing = -1 })))
+    assert.same({ { 1, 2 } }, (read('x,y\n""\n1,2\n', { missing = -1 })))
+  end)
+end)
+
+describe("a last row of totals", function()
+  local rows = "shop,sales\nAue,1\nUlm,2\n"
+
+  it("is refused by its name, whichever columns are read", function()
+    for _, name in ipairs { "Total", "TOTAL:", "Grand Total", "Totals (EUR)", "Sum", "Average", "Gesamt", "合計" } do
+      for _, options in ipairs { { labels = true }, { drop = { "shop" } }, { columns = { 1 } } } do
+        assertRefused(rows .. name .. ",3\n,\n", options, "line 4", 'its name "' .. name .. '"', "{footer = 0}")
+      end
+    end
+    assertRefused("year,sales\n2023,1\n2024,2\nTotal,3\n", nil, "line 4", "row of totals")
+  end)
+
+  it("is refused by its sums", function()
+    local text = "n,rate\n" .. ("3,0.5\n4.001,0.25\n"):rep(5)
+    assertRefused(text .. "35,0.375\n", nil, "line 12", 'the sum of the column "n"')
+    assert.equal(11, #read(text .. "35,0.375\n", { footer = 0 }))
+    assert.equal(11, #read(text .. "36,0.375\n"))
+  end)
+
+  it("is left out, or read, as the option footer says", function()
+    assert.same({ { { 0, 1 }, { 1, 2 } }, { shop = { "Aue", "Ulm" } }, { "shop", "sales" } },
+      { read(rows .. "Total,3\n\nSource: a survey\n", { labels = true, footer = 2 }) })
+    assert.equal(3, #read(rows .. "Total,3\n", { labels = true, footer = 0 }))
+    assertRefused(rows .. "Total,3\nSource: a survey\n", { labels = true }, "line 5", "{footer = N}")
+    assertRefused(rows .. "Total,3\nMean,1.5\n", { labels = true, footer = 1 }, "line 4", '"Total"')
+    assertRefused(rows, { footer = 3 }, "no rows above its footer")
+    assertRefused(rows, { footer = -1 }, "footer must be at least 0")
+  end)
+
+  it("is not seen in a label that recurs, a longer name, or a column that doubles", function()
+    assert.equal(3, #read("eclipse,minutes\nTotal,4\nPartial,9\nTotal,6\n", { labels = true }))
+    assert.equal(3, #read(rows .. "Total Fitness,3\n", { labels = true }))
+    assert.equal(13, #read("size\n" .. table.concat((2 ^ oa.arange(13):cast "f32"):toTable(), "\n")))
+  end)
+end)
+
+describe("a wide table", function()
+  it("has each of 50,000 columns found by its name", function()
+    local names, numbers, reversed = {}, {}, {}
+    for index = 1, 50000 do
+      names[index], numbers[index], reversed[50001 - index] = "gene" .. index, index, "gene" .. index
+    end
+    local text = ('"%s"\n%s\n'):format(table.concat(names, '";"'), table.concat(numbers, ";"))
+    local values = oa.data.csv({ bytes = text }, { columns = reversed })
+    assert.equal(0, (values[0] - (50000 - oa.arange(50000)):cast "f32"):abs():sum():scalar())
+  end)
+end)
