@@ -21,7 +21,8 @@ local schema = {
 ---The matrix in an IDX file, plain or gzipped, on the CPU.
 ---@param source oa.data.Source
 ---@return oa.Matrix
-function images.idx(source)
+function images.idx(source, ...)
+  options.noMore("data.idx", 1, ...)
   return native["data.idx"](source)
 end
 
@@ -64,22 +65,32 @@ end
 ---@param source oa.data.Source
 ---@param given? {channels?: 1|3|4, dtype?: "u8"|"i32"|"f32"} "f32" scales the samples to [0, 1]
 ---@return oa.Matrix
-function images.read(source, given)
+function images.read(source, given, ...)
+  options.noMore("data.image", 2, ...)
   return oa.scope(state.makeOn, "cpu", decode, source, options.check("data.image", given, schema))
+end
+
+---A mask is black and white.
+---@param image any
+---@return any
+local function asSamples(image)
+  return oa.isMatrix(image) and image:dtype() == "bool" and image:cast "u8" * WHITE.u8 or image
 end
 
 ---Writes a PNG file, replacing an earlier one whole or not at all.
 ---@param path string
----@param image oa.Matrix "u8" `[H, W]`, or `[C, H, W]` for grey, grey with alpha, RGB or RGBA
-function images.savePng(path, image)
-  native["data.savePng"](path, image)
+---@param image oa.Matrix "u8" or "bool" `[H, W]`, or `[C, H, W]` for grey, grey with alpha, RGB or RGBA
+function images.savePng(path, image, ...)
+  options.noMore("data.savePng", 2, ...)
+  native["data.savePng"](path, asSamples(image))
 end
 
 ---The bytes that `savePng` would write.
 ---@param image oa.Matrix
 ---@return string
-function images.encodePng(image)
-  return native["data.encodePng"](image)
+function images.encodePng(image, ...)
+  options.noMore("data.encodePng", 1, ...)
+  return native["data.encodePng"](asSamples(image))
 end
 
 return images

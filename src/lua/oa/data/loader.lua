@@ -46,6 +46,14 @@ end
 local Loader = { __name = "loader" }
 Loader.__index = Loader
 
+-- An option that was assigned as a field would be accepted, and never read.
+function Loader:__newindex(name, value)
+  if schema[name] or name == "size" or name == "batchSize" then
+    raise(("loader.%s cannot be assigned; make a new loader with oa.data.loader"):format(name))
+  end
+  rawset(self, name, value)
+end
+
 ---@param caller string
 ---@param matrices oa.Matrix[]
 ---@param size integer
@@ -108,7 +116,8 @@ end
 
 ---The next batch, from a new epoch if this one has none left.
 ---@return oa.Matrix ...
-function Loader:next()
+function Loader:next(...)
+  options.noMore("loader:next", 0, ...)
   if nextLength(self) == 0 then
     endEpoch(self)
   end
@@ -117,14 +126,19 @@ end
 
 ---The number of batches in an epoch.
 ---@return integer
-function Loader:size()
+function Loader:size(...)
+  options.noMore("loader:size", 0, ...)
   return (self.settings.dropLast and math.floor or math.ceil)(self.rows / self.batch)
 end
-Loader.__len = Loader.size
+
+function Loader:__len()
+  return self:size()
+end
 
 ---The position, and this epoch's order if it is shuffled.
 ---@return table<string, any>
-function Loader:stateDict()
+function Loader:stateDict(...)
+  options.noMore("stateDict", 0, ...)
   local shuffle = self.settings.shuffle
   local order = shuffle and self.order or nil
   return { rows = self.rows, shuffle = shuffle, epoch = self.epoch, done = self.done, order = order }
@@ -132,7 +146,8 @@ end
 
 ---Goes on from a saved position. The batch size may have changed, but not the data's rows or `shuffle`.
 ---@param saved table<string, any>
-function Loader:loadStateDict(saved)
+function Loader:loadStateDict(saved, ...)
+  options.noMore("loadStateDict", 1, ...)
   options.argument("loadStateDict", "the state", saved, options.table())
   local epoch = options.argument("loadStateDict", "the epoch", saved.epoch, options.count())
   local done = options.argument("loadStateDict", "done", saved.done, options.natural())
@@ -155,7 +170,8 @@ end
 ---@param size integer
 ---@param given? {shuffle?: boolean, dropLast?: boolean} `dropLast` leaves out a smaller last batch
 ---@return oa.data.Loader
-function loader.new(matrices, size, given)
+function loader.new(matrices, size, given, ...)
+  options.noMore("data.loader", 3, ...)
   local self = create("data.loader", matrices, size, given)
   if self:size() == 0 then
     raise(("data.loader: %d rows make no batch of %d"):format(self.rows, self.batch))
@@ -168,7 +184,8 @@ end
 ---@param size integer
 ---@param given? {shuffle?: boolean, dropLast?: boolean} `dropLast` leaves out a smaller last batch
 ---@return fun(): oa.Matrix?, ...
-function loader.batches(matrices, size, given)
+function loader.batches(matrices, size, given, ...)
+  options.noMore("data.batches", 3, ...)
   local self = create("data.batches", matrices, size, given)
   beginEpoch(self)
   return function()

@@ -10,7 +10,8 @@ local text = {}
 ---@param source oa.data.Source
 ---@param given? {encoding?: string} iconv's name for the file's encoding, if that is not UTF-8
 ---@return string
-function text.read(source, given)
+function text.read(source, given, ...)
+  options.noMore("data.text", 2, ...)
   return files["data.text"](source, given)
 end
 
@@ -33,7 +34,8 @@ end
 ---@return oa.Matrix values `[rows, columns]`
 ---@return string[] names
 ---@return table<string, string[]> classes for each column of labels; id 0 is the first of its array
-function text.csv(source, given)
+function text.csv(source, given, ...)
+  options.noMore("data.csv", 2, ...)
   return files["data.csv"](source, given)
 end
 
@@ -44,7 +46,8 @@ end)()
 ---The CRC-32 of a string, or of a matrix's elements: a way to tell that a resumed run sees the same data.
 ---@param contents string|oa.Matrix
 ---@return integer
-function text.checksum(contents)
+function text.checksum(contents, ...)
+  options.noMore("data.checksum", 1, ...)
   return files.crc32(options.argument("data.checksum", "the contents", contents, contentsRule))
 end
 

@@ -83,7 +83,8 @@ end
 ---@param context integer
 ---@return oa.Matrix inputs "i32" `[batch, context]`
 ---@return oa.Matrix targets the token after each input
-function windows.random(tokens, batch, context)
+function windows.random(tokens, batch, context, ...)
+  options.noMore("data.randomWindows", 3, ...)
   checkArguments("data.randomWindows", tokens, batch, context)
   local count, isFile = tokens:size(), tokenFiles.isFile(tokens)
   if count <= context then
@@ -111,7 +112,8 @@ end
 ---@param batch integer
 ---@param context integer
 ---@return fun(): oa.Matrix?, oa.Matrix?
-function windows.consecutive(tokens, batch, context)
+function windows.consecutive(tokens, batch, context, ...)
+  options.noMore("data.windows", 3, ...)
   checkArguments("data.windows", tokens, batch, context)
   local done = 0
   return function()

@@ -117,7 +117,8 @@ end
 ---@param y? oa.plot.Values|{label?: string}
 ---@param given? {label?: string}
 ---@return oa.plot.Chart
-function Chart:line(x, y, given)
+function Chart:line(x, y, given, ...)
+  options.noMore("figure:line", 3, ...)
   return addPoints(self, "line", x, y, given)
 end
 
@@ -126,7 +127,8 @@ end
 ---@param y? oa.plot.Values|{label?: string}
 ---@param given? {label?: string}
 ---@return oa.plot.Chart
-function Chart:scatter(x, y, given)
+function Chart:scatter(x, y, given, ...)
+  options.noMore("figure:scatter", 3, ...)
   return addPoints(self, "scatter", x, y, given)
 end
 
@@ -134,7 +136,8 @@ end
 ---@param values oa.plot.Values
 ---@param given? {label?: string, bins?: integer}
 ---@return oa.plot.Chart
-function Chart:histogram(values, given)
+function Chart:histogram(values, given, ...)
+  options.noMore("figure:histogram", 2, ...)
   Figure.check(self, "histogram")
   local caller = self.settings and "figure:histogram" or "plot.histogram"
   local own, settings = checkOptions(self, caller, given, { label = rules.label, bins = binsRule })

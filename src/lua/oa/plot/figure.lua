@@ -61,7 +61,8 @@ end
 
 ---Draws the figure on standard output, in colour if that is a terminal.
 ---@param given? {width?: integer, height?: integer} in characters: the whole width, and the height of the data
-function Figure:show(given)
+function Figure:show(given, ...)
+  options.noMore("figure:show", 1, ...)
   Figure.check(self, "show")
   local screen = options.check("figure:show", given, screenSchema)
   local process = require "oa.cli.process"
@@ -75,7 +76,8 @@ end
 ---Writes the figure as SVG or PNG, by the ending of `path`, replacing an earlier file whole or not at all.
 ---@param path string
 ---@param given? {width?: integer, height?: integer} in pixels
-function Figure:save(path, given)
+function Figure:save(path, given, ...)
+  options.noMore("figure:save", 2, ...)
   Figure.check(self, "save")
   local format = options.argument("figure:save", "the path", path, options.string()):lower():match "%.(%a+)$"
   if format ~= "svg" and format ~= "png" then

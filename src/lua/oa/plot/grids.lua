@@ -95,7 +95,7 @@ end)()
 local function usualRange(values, dtype)
   if dtype == "u8" then
     return 0, 255
-  elseif (values:lt(0) + values:gt(1)):cast("i32"):reduceSum():scalar() == 0 then
+  elseif oa.bitwiseOr(values:lt(0), values:gt(1)):reduceSum():scalar() == 0 then
     return 0, 1
   end
   return pixels.range(values)

@@ -2,6 +2,7 @@
 
 local grids = require "oa.plot.grids"
 local newChart = require "oa.plot.chart"
+local options = require "oa.options"
 local pixels = require "oa.plot.pixels"
 
 ---@class oa.plot
@@ -12,7 +13,8 @@ local plot = {}
 ---@param y? oa.plot.Values|oa.plot.ChartOptions
 ---@param given? oa.plot.ChartOptions
 ---@return oa.plot.Chart
-function plot.line(x, y, given)
+function plot.line(x, y, given, ...)
+  options.noMore("plot.line", 3, ...)
   return newChart():line(x, y, given)
 end
 
@@ -21,7 +23,8 @@ end
 ---@param y? oa.plot.Values|oa.plot.ChartOptions
 ---@param given? oa.plot.ChartOptions
 ---@return oa.plot.Chart
-function plot.scatter(x, y, given)
+function plot.scatter(x, y, given, ...)
+  options.noMore("plot.scatter", 3, ...)
   return newChart():scatter(x, y, given)
 end
 
@@ -29,7 +32,8 @@ end
 ---@param values oa.plot.Values a matrix may have any shape
 ---@param given? oa.plot.ChartOptions
 ---@return oa.plot.Chart
-function plot.histogram(values, given)
+function plot.histogram(values, given, ...)
+  options.noMore("plot.histogram", 2, ...)
   return newChart():histogram(values, given)
 end
 
@@ -45,7 +49,8 @@ end
 ---@param values oa.Matrix|number[][]
 ---@param given? oa.plot.HeatmapOptions
 ---@return oa.plot.Figure
-function plot.heatmap(values, given)
+function plot.heatmap(values, given, ...)
+  options.noMore("plot.heatmap", 2, ...)
   return pixels.compute(grids.heatmap, values, given)
 end
 
@@ -53,7 +58,8 @@ end
 ---@param images oa.Matrix|oa.Matrix[] `[H, W]`, `[N, H, W]` or `[N, C, H, W]`, or an array of `[H, W]` or `[C, H, W]`
 ---@param given? {title?: string, columns?: integer, labels?: string[]|oa.Matrix, range?: number[]}
 ---@return oa.plot.Figure
-function plot.images(images, given)
+function plot.images(images, given, ...)
+  options.noMore("plot.images", 2, ...)
   return pixels.compute(grids.images, images, given)
 end
 

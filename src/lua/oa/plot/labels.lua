@@ -1,54 +1,22 @@
 -- Text on a figure: making it safe to show, cutting it to size, and writing numbers.
 
+local native = require "oa.native"
+
 local labels = {}
 
 local MOST_CHARACTERS = 200
-
--- Control characters, marks that reorder or break a line, and what XML forbids.
-local UNSAFE = { { 0, 0x1F }, { 0x7F, 0x9F }, { 0x2028, 0x202E }, { 0x2066, 0x2069 }, { 0xFFFE, 0xFFFF } }
--- The main blocks that take two cells of a terminal: East Asian scripts and emoji.
-local WIDE = { { 0x2E80, 0xA4CF }, { 0xAC00, 0xD7A3 }, { 0xFF01, 0xFF60 }, { 0x1F300, 0x1FAFF }, { 0x20000, 0x3FFFD } }
-local COMBINING = { { 0x300, 0x36F }, { 0x200B, 0x200F }, { 0xFE00, 0xFE0F } }
-
----@param code integer
----@param ranges integer[][]
----@return boolean
-local function isAmong(code, ranges)
-  for _, range in ipairs(ranges) do
-    if code >= range[1] and code <= range[2] then
-      return true
-    end
-  end
-  return false
-end
 
 ---One line of valid UTF-8, in which unsafe characters and stray bytes are spelled out as in a Lua string.
 ---@param text string
 ---@return string
 function labels.clean(text)
-  local parts, position = {}, 1
-  while position <= #text and #parts < MOST_CHARACTERS do
-    local code = utf8.len(text, position, position) and utf8.codepoint(text, position)
-    local part = code and utf8.char(code) or ("\\x%02X"):format(text:byte(position))
-    position = position + (code and #part or 1)
-    if code and isAmong(code, UNSAFE) then
-      part = part == "\n" and "\\n" or part == "\t" and "\\t" or ("\\u{%X}"):format(code)
-    end
-    parts[#parts + 1] = part
-  end
-  return table.concat(parts) .. (position <= #text and "…" or "")
+  text = native.printable(text:sub(1, 4 * MOST_CHARACTERS + 4))
+  return utf8.len(text) > MOST_CHARACTERS and text:sub(1, utf8.offset(text, MOST_CHARACTERS + 1) - 1) .. "…" or text
 end
 
 ---The cells that a clean text takes on a terminal.
----@param text string
----@return integer
-function labels.cells(text)
-  local cells = 0
-  for _, code in utf8.codes(text) do
-    cells = cells + (isAmong(code, WIDE) and 2 or isAmong(code, COMBINING) and 0 or 1)
-  end
-  return cells
-end
+---@type fun(text: string): integer
+labels.cells = native.cells
 
 ---The text, or as much of its start as fits in `room` with an ellipsis.
 ---@param text string
