@@ -6,9 +6,10 @@ local oa = require "oa"
 local pretrained = dofile(arg[0]:match "^(.-)[^/]*$" .. "language/pretrained.lua")
 
 local command = {
-  summary = "Gives a model's perplexity on a UTF-8 text, read in consecutive windows.",
+  summary = "Gives a model's perplexity on a text, read in consecutive windows.",
   flags = pretrained.flags {
     { name = "data", placeholder = "FILE", help = "the text" },
+    { name = "encoding", placeholder = "NAME", help = "of the text, such as UTF-16 or Windows-1252 (default: UTF-8)" },
     { name = "tokens", type = "count", help = "how many to predict (default: all)" },
     { name = "context", type = "count", default = 512, help = "tokens in a window" },
   },

@@ -61,7 +61,7 @@ end
 ---@return oa.Tokenizer
 function models.fromCheckpoint(source, ...)
   options.noMore("models.fromCheckpoint", 1, ...)
-  local contents = file.read("models.fromCheckpoint", source)
+  local contents = file.read("models.fromCheckpoint", source, { "model" })
   local values = contents.values
   if not (contents.objects.model and values.modelDescription and values.tokenizer) then
     local message = "models.fromCheckpoint: %s lacks one of model, modelDescription and tokenizer"

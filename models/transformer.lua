@@ -144,7 +144,8 @@ end
 ---@param headWidth integer
 ---@return oa.Matrix
 function Transformer.splitHeads(x, headWidth)
-  return x:reshape({ x:size(0), x:size(1), -1, headWidth }):permute(SWAP_HEADS_AND_POSITIONS)
+  local heads = math.floor(x:size(2) / headWidth)
+  return x:reshape({ x:size(0), x:size(1), heads, headWidth }):permute(SWAP_HEADS_AND_POSITIONS)
 end
 
 ---Causal attention over these positions and those in the cache, with the heads merged: `[B, S, H·D]`.
@@ -155,7 +156,7 @@ end
 ---@return oa.Matrix
 function Transformer.attend(q, k, v, cache)
   local attended = cache and cache:attend(q, k, v, CAUSAL) or oa.attention(q, k, v, CAUSAL)
-  return attended:permute(SWAP_HEADS_AND_POSITIONS):reshape { q:size(0), q:size(2), -1 }
+  return attended:permute(SWAP_HEADS_AND_POSITIONS):reshape { q:size(0), q:size(2), q:size(1) * q:size(3) }
 end
 
 return Transformer

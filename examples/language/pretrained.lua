@@ -44,7 +44,8 @@ end
 ---@param flags table<string, any>
 ---@return string
 function pretrained.text(flags)
-  return oa.data.text(flags.data or oa.cli.fail "name a text with --data FILE; see --help")
+  local path = flags.data or oa.cli.fail "name a text with --data FILE; see --help"
+  return oa.data.text(path, { encoding = flags.encoding })
 end
 
 ---The value of --context, whose default shrinks to what the model can take.

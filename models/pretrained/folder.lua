@@ -122,7 +122,7 @@ return function(source, locate, ignored)
   readGeneration(folder, settings, config)
   settings:finish()
   if next(folder:json("adapter_config.json").values) then
-    fail("%s has an adapter_config.json: PEFT's adapters are not read, so merge it into the weights first", source)
+    fail("%s has an adapter_config.json; PEFT's adapters are not supported, so merge it into the weights", source)
   end
   local tokenizer = readVocabulary(folder, settings)
 

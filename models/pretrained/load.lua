@@ -35,13 +35,15 @@ local function download(source, revision, ignored)
   if not (package and package.preload["oa.binary.hub"]) then
     fail("there is no file or folder %s, and only the oa-lua binary downloads models", source)
   end
-  local locate = require("oa.binary.hub").open(repository, revision or "main", fail)
-  if file then
-    return readGguf(locate(file) or fail("%s has no %s", repository, file), ignored)
-  elseif not locate "config.json" then
-    fail("there is no folder %s, and the hub has no model of that name with a config.json", source)
-  end
-  return readFolder(source, locate, ignored)
+  local model = { repository = repository, revision = revision or "main", first = file or "config.json", fail = fail }
+  return require("oa.binary.hub").read(model, function(locate)
+    if file then
+      return readGguf(locate(file) or fail("%s has no %s", repository, file), ignored)
+    elseif not locate "config.json" then
+      fail("there is no folder %s, and the hub has no model of that name with a config.json", source)
+    end
+    return readFolder(source, locate, ignored)
+  end)
 end
 
 ---@param source oa.data.Source

@@ -77,7 +77,8 @@ function Vocabulary:addNumbered(settings, key, entries)
     local text, properties = textOf(settings, key, entry.token)
     local id = (not properties and self.added[text] or self:add(settings, key, text, properties or {})).id
     if id ~= entry.id then
-      settings:refuse(key, ("%s has the id %d, but tokenizer.json gives it %d"):format(options.show(text), entry.id, id))
+      local reason = "%s has the id %d, but tokenizer.json gives it %d"
+      settings:refuse(key, reason:format(options.show(text), entry.id, id))
     end
   end
 end

@@ -41,7 +41,7 @@ describe("oa.dist without mpirun", function()
   it("refuses to communicate in a captured function, but shards there", function()
     local values = oa.ones { 2 }
     for _, name in ipairs { "barrier", "broadcast", "allReduce", "averageGradients" } do
-      assertFails(oa.capture(function() dist[name] { values } end), "dist." .. name, "inside oa.capture")
+      assertFails(oa.capture(function() dist[name](name ~= "barrier" and { values } or nil) end), "dist." .. name, "inside oa.capture")
     end
     assert.same({ 2, 2 }, oa.capture(function(x) return dist.shard(x) * 2 end)(values):toTable())
   end)

@@ -1,4 +1,4 @@
-// HTTP downloads for hub.lua. libcurl is opened on first use: linking it would slow every start of the binary.
+// HTTP downloads for download.lua. libcurl is opened on first use: linking it would slow every start of the binary.
 // A transfer is pulled from Lua piece by piece, so no Lua runs inside libcurl and Ctrl-C acts as anywhere else.
 #include "lua/cli/modules.h"
 
@@ -173,7 +173,8 @@ static int sync_file(lua_State *L) { return luaL_fileresult(L, fsync(check_descr
 int oa_lua_open_http(lua_State *L) {
   static const luaL_Reg methods[] = {{"receive", receive}, {"__gc", close_transfer}, {"__close", close_transfer}, {0}};
   static const luaL_Reg functions[] = {
-      {"get", get}, {"makeFolder", make_folder}, {"lock", lock}, {"sync", sync_file}, {0},
+      {"get", get},        {"makeFolder", make_folder},      {"lock", lock},
+      {"sync", sync_file}, {"newDigest", oa_lua_new_digest}, {0},
   };
   luaL_newmetatable(L, TRANSFER);
   luaL_setfuncs(L, methods, 0);

@@ -1,18 +1,14 @@
--- Fetches the files of a model from Hugging Face, or the hub at HF_ENDPOINT, into a cache.
+-- Reads a model from Hugging Face, or the hub at HF_ENDPOINT, through a cache.
 --
--- Beside a file's place, `.part` holds what has arrived, `.version` says of which version of the file that is, and
--- `.absent` records that the hub has no such file. A file has its own name only once it is whole.
+-- A branch may move between two requests, so all the files of a model are taken from the commit of its first one.
+-- Beside a file's place, `.commit` names the commit that it is from, and `.absent` the one that has no such file.
 
-local oa = require "oa"
+local Download = require "oa.binary.download"
 local files = require "oa.native.files"
-local http = require "oa.native.http"
 
 local hub = {}
 
-local MEGABYTE = 1000000
-local OK, PARTIAL, NOT_FOUND, BAD_RANGE = 200, 206, 404, 416
-local NO_ACCESS = "; the model does not exist, or is private or gated and needs HF_TOKEN"
-local HINTS = { [401] = NO_ACCESS, [403] = NO_ACCESS }
+local readSmall = Download.readSmall
 
 ---@alias oa.hub.Fail fun(message: string, ...: any)
 
@@ -29,168 +25,6 @@ local function escape(text)
   return (text:gsub("[^%w._~-]", function(character) return ("%%%02X"):format(character:byte()) end))
 end
 
----@param path string
----@return string?
-local function readSmall(path)
-  local file <close> = io.open(path, "rb")
-  return file and file:read "a"
-end
-
----One file on its way.
----@class oa.hub.Download
----@field name string
----@field url string
----@field path string
----@field fail oa.hub.Fail
----@field furthest integer the most bytes that an attempt has ended with
----@field problem? string why the last transfer broke off
-local Download = {}
-Download.__index = Download
-
----Passes on the result of a file operation, or raises its problem.
----@generic T
----@param result T?
----@param problem? string
----@return T
-function Download:check(result, problem)
-  return result or self.fail("cannot write %s to the cache: %s", self.name, problem)
-end
-
----@param path string
----@param contents string
-function Download:writeSmall(path, contents)
-  local file = self:check(io.open(path, "wb"))
-  self:check(file:write(contents))
-  self:check(file:close())
-end
-
----@class oa.hub.Response
----@field status integer
----@field first integer the offset of its body in the file
----@field size? integer of the whole file
----@field version string its size and what else identifies the file's contents
-
----@param headers string those of every redirection, and then of the answer
----@return oa.hub.Response
-local function lastResponse(headers)
-  local status, lines = ("\n" .. headers):match "^.*\nHTTP/%S+ (%d+)(.*)$"
-  local fields = {}
-  for name, value in (lines or ""):gmatch "\n([%w-]+):[ \t]*([^\r\n]*)" do
-    fields[name:lower()] = value
-  end
-  local first, size = (fields["content-range"] or ""):match "^bytes (%d+)%-%d+/(%d+)"
-  size = size or fields["content-length"]
-  return {
-    status = tonumber(status) or 0,
-    first = tonumber(first) or 0,
-    size = size and math.tointeger(tonumber(size)),
-    version = ("%s %s"):format(size, fields.etag or fields["last-modified"]),
-  }
-end
-
----Waits for the answer. Returns it, and an iterator over the pieces of its body, of which some are empty.
----@param transfer any
----@return oa.hub.Response
----@return fun(): string?
-function Download:await(transfer)
-  local headers, waiting, over = "", "", false
-  local function receive()
-    local more
-    more, waiting, over, self.problem = transfer:receive()
-    headers = headers .. more
-  end
-  while waiting == "" and not over do
-    receive()
-  end
-  return lastResponse(headers), function()
-    if waiting == "" and over then
-      return nil
-    elseif waiting == "" then
-      receive()
-    end
-    local piece = waiting
-    waiting = ""
-    return piece
-  end
-end
-
----@param part file*
----@param response oa.hub.Response
----@param pieces fun(): string?
-function Download:store(part, response, pieces)
-  local megabytes, from = (response.size or 0) // MEGABYTE, response.first // MEGABYTE
-  local progress = megabytes > 0 and oa.cli.progress(megabytes, { from = from, unit = "MB" })
-  local shown = from
-  for piece in pieces do
-    self:check(part:write(piece))
-    self:check(part:flush())
-    local done = part:seek "end" // MEGABYTE
-    if progress and done > shown then
-      shown = done
-      progress:update(done, "MB of " .. self.name)
-    end
-  end
-  if progress then
-    progress:clear()
-  end
-end
-
----Asks once for what `part` lacks.
----@param part file*
----@return "whole"|"absent"|"again"
-function Download:attempt(part)
-  local held, token, headers = part:seek "end", setting "HF_TOKEN", {}
-  headers[#headers + 1] = token and "Authorization: Bearer " .. token:gsub("%s", "")
-  headers[#headers + 1] = held > 0 and ("Range: bytes=%d-"):format(held) or nil
-  local transfer <close> = http.get(self.url, headers)
-  local response, pieces = self:await(transfer)
-  local status = response.status
-  local continues = status == PARTIAL and response.first == held
-    and response.version == readSmall(self.path .. ".version")
-  if status == NOT_FOUND then
-    return "absent"
-  elseif held > 0 and not continues and (status == OK or status == PARTIAL or status == BAD_RANGE) then
-    self:writeSmall(self.path .. ".part", "") -- The file has changed, or the server cannot resume.
-    if status ~= OK then
-      return "again"
-    end
-  elseif status ~= OK and not continues then
-    local reason = self.problem or ("HTTP status %d%s"):format(status, HINTS[status] or "")
-    self.fail("cannot download %s: %s", self.url, reason)
-  end
-  self:writeSmall(self.path .. ".version", response.version)
-  self:store(part, response, pieces)
-  local stored = part:seek "end"
-  if not self.problem and stored == (response.size or stored) then
-    return "whole"
-  elseif stored <= self.furthest or not response.size then
-    self.fail("the download of %s broke off: %s; run again to resume", self.url, self.problem or "it is incomplete")
-  end
-  self.furthest = stored
-  return "again"
-end
-
----Tries for as long as each attempt gets further.
----@return boolean found
-function Download:run()
-  for slash in self.path:gmatch ".()/" do
-    self:check(http.makeFolder(self.path:sub(1, slash - 1)))
-  end
-  local part <close> = self:check(io.open(self.path .. ".part", "ab"))
-  self:check(http.lock(part))
-  local outcome = files.kind(self.path) and "done by another process" or "again"
-  while outcome == "again" do
-    outcome = self:attempt(part)
-  end
-  if outcome == "whole" then
-    self:check(http.sync(part))
-    self:check(os.rename(self.path .. ".part", self.path))
-  end
-  os.remove(self.path .. ".part")
-  os.remove(self.path .. ".version")
-  return outcome ~= "absent"
-end
-
 ---@param fail oa.hub.Fail
 ---@return string
 local function cacheFolder(fail)
@@ -199,31 +33,114 @@ local function cacheFolder(fail)
   return (caches or fail "there is no place for downloads; set HOME or XDG_CACHE_HOME") .. "/oa-lua/models"
 end
 
----Returns a function from the name of one of a model's files to its path in the cache, or to nil if the model has no
----such file. What the cache knows is not asked again.
----@param repository string "owner/name"
----@param revision string a branch, a tag or a commit
----@param fail oa.hub.Fail
----@return oa.models.Locate
-function hub.open(repository, revision, fail)
+---One revision of a model.
+---@class oa.hub.Model
+---@field repository string "owner/name"
+---@field revision string a branch, a tag or a commit
+---@field first string the file whose commit the others follow
+---@field fail oa.hub.Fail
+---@field folder? string
+---@field commit? string once the first file is there
+---@field learned? string[] the small files and the absences that this run has added to the cache
+---@field fetching? boolean
+local Model = {}
+Model.__index = Model
+
+---@param name string
+---@return string
+function Model:pathOf(name)
+  if ("/%s/%s/"):format(self.revision, name):find "/%.*/" then
+    self.fail('"%s" at the revision "%s" is not the name of a file of %s', name, self.revision, self.repository)
+  end
+  return self.folder .. name
+end
+
+---The commit that the cache has a file from, if it has the file and knows.
+---@param path string
+---@return string?
+local function commitOf(path)
+  local commit = files.kind(path) and readSmall(path .. ".commit")
+  return commit ~= "" and commit or nil
+end
+
+---@param name string
+---@param isCached fun(): boolean
+---@return boolean found
+function Model:fetch(name, isCached)
   local endpoint = (setting "HF_ENDPOINT" or "https://huggingface.co"):gsub("/+$", "")
-  local folder = ("%s/%s/%s/"):format(cacheFolder(fail), repository, escape(revision))
-  return function(name)
-    if ("/%s/%s/"):format(revision, name):find "/%.*/" then
-      fail('"%s" at the revision "%s" is not the name of a file of %s', name, revision, repository)
-    end
-    local path = folder .. name
-    if files.kind(path) or files.kind(path .. ".absent") then
-      return files.kind(path) and path
-    end
-    local url = ("%s/%s/resolve/%s/%s"):format(endpoint, repository, escape(revision), (name:gsub("[^/]+", escape)))
-    local download = setmetatable({ name = name, url = url, path = path, fail = fail, furthest = 0 }, Download)
-    if download:run() then
-      return path
-    elseif files.kind(folder .. "config.json") then -- A model that is not there at all may yet come.
-      download:writeSmall(path .. ".absent", "")
+  local revision, path = self.commit or self.revision, self:pathOf(name)
+  local download = setmetatable({
+    name = name,
+    url = ("%s/%s/resolve/%s/%s"):format(endpoint, self.repository, escape(revision), (name:gsub("[^/]+", escape))),
+    path = path,
+    revision = revision,
+    commit = self.commit,
+    pinned = revision ~= self.revision,
+    token = setting "HF_TOKEN",
+    fail = self.fail,
+    isCached = isCached,
+  }, Download)
+  local outcome = download:run()
+  if outcome == "gone" and self.commit then
+    os.remove(self:pathOf(self.first))
+    self.fail("the hub no longer has the commit %s of %s, which the download began with; run again", revision,
+      self.repository)
+  elseif outcome == "gone" then
+    self.fail('%s has no revision "%s"', self.repository, revision)
+  elseif outcome == "absent" and self.commit then -- A model that is not there at all may yet come.
+    download:writeBeside(".absent", self.commit)
+    table.insert(self.learned, path .. ".absent")
+  elseif outcome == "whole" and name:find "%.json$" then
+    table.insert(self.learned, path)
+  end
+  return outcome ~= "absent"
+end
+
+---What the cache knows about the commit is not asked again.
+---@param name string
+---@return string?
+function Model:locate(name)
+  local path = self:pathOf(name)
+  local function isCached()
+    local commit = commitOf(path)
+    return commit ~= nil and commit == (self.commit or commit)
+  end
+  self.fetching = true
+  local found = isCached()
+    or not (self.commit and readSmall(path .. ".absent") == self.commit) and self:fetch(name, isCached)
+  self.commit, self.fetching = self.commit or found and commitOf(path) or nil, false
+  return found and path or nil
+end
+
+---Calls `read` with a function from the name of one of the model's files to its path in the cache, or to nil if the
+---model has no such file. It must ask for `model.first` first.
+---@generic T
+---@param model oa.hub.Model
+---@param read fun(locate: oa.models.Locate): T
+---@return T
+function hub.read(model, read)
+  setmetatable(model, Model)
+  model.folder = ("%s/%s/%s/"):format(cacheFolder(model.fail), model.repository, escape(model.revision))
+  model.learned = {}
+  local first = model:pathOf(model.first)
+  if files.kind(first) and not commitOf(first) then
+    -- Files of no known commit serve if they make a whole model. If not, each is compared with the hub's.
+    local ok, result = pcall(read, function(name) return files.kind(model:pathOf(name)) and model:pathOf(name) end)
+    if ok then
+      return result
+    elseif tostring(result):find "supported" or tostring(result):find "interrupted" then
+      error(result, 0)
     end
   end
+  local ok, result = pcall(read, function(name) return model:locate(name) end)
+  if not ok then
+    -- What made the model fail may be a passing fault of the hub, or be mended by a later commit.
+    for _, path in ipairs(model.fetching and {} or model.learned) do
+      os.remove(path)
+    end
+    error(result, 0)
+  end
+  return result
 end
 
 return hub

@@ -12,7 +12,9 @@ local buckets = {}
 local BUCKET_ELEMENTS = 8 * 1024 * 1024
 
 ---The dtype in which each is added up.
-local WIDE = { f16 = "f32", bf16 = "f32", f32 = "f32", f64 = "f64", u8 = "i64", i32 = "i64", i64 = "i64" }
+local WIDE = {
+  f16 = "f32", bf16 = "f32", f32 = "f32", f64 = "f64", bool = "i64", u8 = "i64", i32 = "i64", i64 = "i64",
+}
 
 ---@alias oa.dist.Bucket {elements: integer, [integer]: oa.Matrix}
 

@@ -13,18 +13,21 @@ local dist = {}
 
 ---This process's number, from 0.
 ---@return integer
-function dist.rank()
+function dist.rank(...)
+  options.noMore("dist.rank", 0, ...)
   return (job.place())
 end
 
 ---The number of processes in the job.
 ---@return integer
-function dist.size()
+function dist.size(...)
+  options.noMore("dist.size", 0, ...)
   return (select(2, job.place()))
 end
 
 ---Waits until every rank has called it.
-function dist.barrier()
+function dist.barrier(...)
+  options.noMore("dist.barrier", 0, ...)
   if job.hasPeers "dist.barrier" then
     job.meet "dist.barrier"
   end
@@ -66,7 +69,8 @@ local broadcastSchema = { root = options.natural(0) }
 ---@param values T a matrix, an array of matrices or a module
 ---@param given? {root?: integer} the rank that sends, 0 by default
 ---@return T
-function dist.broadcast(values, given)
+function dist.broadcast(values, given, ...)
+  options.noMore("dist.broadcast", 2, ...)
   local caller = "dist.broadcast"
   local matrices, root = listMatrices(caller, values), options.check(caller, given, broadcastSchema).root
   if root >= dist.size() then
@@ -78,7 +82,7 @@ function dist.broadcast(values, given)
 end
 
 local reduceSchema = { op = options.oneOf({ "sum", "mean", "max", "min" }, "sum") }
-local INTEGER_DTYPES = { u8 = true, i32 = true, i64 = true }
+local INTEGER_DTYPES = { bool = true, u8 = true, i32 = true, i64 = true }
 
 ---Overwrites matrices with their element-wise sum, mean, max or min over the ranks, and returns them. Given a number,
 ---it returns the result.
@@ -86,7 +90,8 @@ local INTEGER_DTYPES = { u8 = true, i32 = true, i64 = true }
 ---@param values T a number, a matrix or an array of matrices
 ---@param given? {op?: "sum"|"mean"|"max"|"min"} "sum" by default
 ---@return T
-function dist.allReduce(values, given)
+function dist.allReduce(values, given, ...)
+  options.noMore("dist.allReduce", 2, ...)
   local caller, op = "dist.allReduce", options.check("dist.allReduce", given, reduceSchema).op
   if type(values) == "number" then
     local result = job.hasPeers(caller) and buckets.reduceNumbers(caller, { values }, op)[1] or values
@@ -98,6 +103,8 @@ function dist.allReduce(values, given)
       raise(caller .. ": cannot overwrite a matrix that needs a gradient; pass its scalar() or a detached copy")
     elseif op == "mean" and INTEGER_DTYPES[matrix:dtype()] then
       raise(("%s: the mean needs a float matrix, got %s; cast it"):format(caller, matrix:dtype()))
+    elseif op == "sum" and matrix:dtype() == "bool" then
+      raise(caller .. ': a sum does not fit in a bool matrix; cast it to "i32", or use op = "max" for any')
     end
   end
   if job.hasPeers(caller) then
@@ -132,7 +139,8 @@ end
 
 ---Replaces each parameter's gradient by its mean over the ranks. Call it after `backward`, before clipping and `step`.
 ---@param parameters oa.Matrix[]|oa.nn.Module
-function dist.averageGradients(parameters)
+function dist.averageGradients(parameters, ...)
+  options.noMore("dist.averageGradients", 1, ...)
   local caller = "dist.averageGradients"
   local matrices = isModule(parameters) and parameters:parameters() or listMatrices(caller, parameters)
   if job.hasPeers(caller) then
@@ -166,7 +174,8 @@ end
 ---@param size integer the rows of a batch, over all ranks
 ---@param given? {shuffle?: boolean}
 ---@return oa.dist.Loader
-function dist.loader(matrices, size, given)
+function dist.loader(matrices, size, given, ...)
+  options.noMore("dist.loader", 3, ...)
   return require "oa.dist.loader"(matrices, size, given)
 end
 

@@ -39,26 +39,33 @@ end
 
 ---This rank's share of the next batch, from a new epoch if this one has none left.
 ---@return oa.Matrix?, ...
-function Loader:next()
+function Loader:next(...)
+  options.noMore("loader:next", 0, ...)
   return takeShare(self, self.rows:next())
 end
 
 ---The number of batches in an epoch.
 ---@return integer
-function Loader:size()
+function Loader:size(...)
+  options.noMore("loader:size", 0, ...)
   return self.rows:size()
 end
-Loader.__len = Loader.size
+
+function Loader:__len()
+  return self.rows:size()
+end
 
 ---The position, which does not depend on the number of ranks.
 ---@return table<string, any>
-function Loader:stateDict()
+function Loader:stateDict(...)
+  options.noMore("loader:stateDict", 0, ...)
   return self.rows:stateDict()
 end
 
 ---Goes on from a saved position.
 ---@param saved table<string, any>
-function Loader:loadStateDict(saved)
+function Loader:loadStateDict(saved, ...)
+  options.noMore("loader:loadStateDict", 1, ...)
   self.rows:loadStateDict(saved)
   self.epoch = self.rows.epoch
 end

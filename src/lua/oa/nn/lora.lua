@@ -109,7 +109,7 @@ local function named(places, targets)
   end
   for _, target in ipairs(targets) do
     if not met[target] then
-      local nearest = options.nearest(target, options.sortedKeys(met))
+      local nearest = options.meant(target, options.sortedKeys(met))
       local hint = nearest and ('; did you mean "%s"?'):format(nearest) or ""
       raise(('nn.LoRA.apply: the model has no nn.Linear named "%s"%s'):format(target, hint))
     end
@@ -138,7 +138,8 @@ end
 ---@param model oa.nn.Module
 ---@param given? {rank?: integer, alpha?: number, dropout?: number, targets?: string[]}
 ---@return oa.Matrix[] parameters the new ones, for an optimizer
-function LoRA.apply(model, given)
+function LoRA.apply(model, given, ...)
+  options.noMore("nn.LoRA.apply", 2, ...)
   local settings = options.check("nn.LoRA.apply", given, applySchema)
   local places = linearLayers("nn.LoRA.apply", model)
   places = settings.targets and named(places, settings.targets) or places
@@ -164,7 +165,8 @@ end
 ---Writes the corrections of a model's LoRA layers, and nothing else, as safetensors.
 ---@param model oa.nn.Module
 ---@param path string
-function LoRA.save(model, path)
+function LoRA.save(model, path, ...)
+  options.noMore("nn.LoRA.save", 2, ...)
   local matrices, metadata = {}, { format = FORMAT }
   tree.walk(options.argument("nn.LoRA.save", "the model", model, tree.moduleRule), function(name, value)
     if isInstance(LoRA, value) then
@@ -230,7 +232,8 @@ end
 ---@param model oa.nn.Module
 ---@param source oa.data.Source
 ---@return oa.Matrix[] parameters the new ones, to train further
-function LoRA.load(model, source)
+function LoRA.load(model, source, ...)
+  options.noMore("nn.LoRA.load", 2, ...)
   local matrices, metadata = sources.load("nn.LoRA.load", source)
   local origin = sources.name(source)
   if not (metadata and metadata.format == FORMAT) then
