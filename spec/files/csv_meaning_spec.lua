@@ -24,7 +24,7 @@ describe("labels = true", function()
     for _, cell in ipairs {
       "USD 12.50", "USD 12", "usd12", "SEK -40", "US$ 5", "R$ 5", "Rs. 500", "R12.50", "zł 1 200", "about 50",
       "Jan 5 2024", "January 2024", "Mar-24", "Mon, Sept. 5th", "Q1 2024", "janv. 5 2024", "at 12:30",
-      "５２", "٥٢", "руб 12",
+      "Okt 2024", "５２", "٥٢", "руб 12",
     } do
       assertRefused(beside { cell }, { labels = true }, 'line 2, column "it": "' .. cell .. '" is not a number')
       assert.same({ it = { cell } }, select(2, read(beside { cell }, { labels = { "it" } })))
@@ -114,6 +114,11 @@ describe("a last row of totals", function()
     assert.equal(11, #read(text .. "36,0.375\n"))
   end)
 
+  it("is refused by a longer or recurring name together with a sum", function()
+    assertRefused(rows .. "Total sales,3\n", { labels = true }, "line 4", '"Total sales"')
+    assertRefused(rows .. "Total,3\nBonn,-4\nKiel,9\nTotal,5\n", { drop = { 0 } }, "line 7", '"Total"')
+  end)
+
   it("is left out, or read, as the option footer says", function()
     assert.same({ { { 0, 1 }, { 1, 2 } }, { shop = { "Aue", "Ulm" } }, { "shop", "sales" } },
       { read(rows .. "Total,3\n\nSource: a survey\n", { labels = true, footer = 2 }) })
@@ -126,7 +131,7 @@ describe("a last row of totals", function()
 
   it("is not seen in a label that recurs, a longer name, or a column that doubles", function()
     assert.equal(3, #read("eclipse,minutes\nTotal,4\nPartial,9\nTotal,6\n", { labels = true }))
-    assert.equal(3, #read(rows .. "Total Fitness,3\n", { labels = true }))
+    assert.equal(3, #read(rows .. "Total Fitness,4\n", { labels = true }))
     assert.equal(13, #read("size\n" .. table.concat((2 ^ oa.arange(13):cast "f32"):toTable(), "\n")))
   end)
 end)

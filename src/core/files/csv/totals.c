@@ -34,28 +34,37 @@ void oa_refuse_named_totals(const oa_csv_table *t) {
   }
 }
 
-// Few or signed values can add up to the last one by chance, and so does a column that doubles at each row.
-static bool ends_in_sum(oa_matrix *values, int place) {
+// Few or signed values can add up to the last one by chance, and so does a column that doubles at each row. A row whose
+// name hints at a total needs less: the sum of two rows or more right above it, which may be only its group.
+static bool ends_in_sum(oa_matrix *values, int place, bool is_hinted) {
   int64_t width = oa_size(values, 1), end = oa_elements(values) - width + place, terms = 0;
   double last = oa_read_float(oa_data(values), end, values->dtype), sum = 0;
-  for (int64_t index = place; index < end; index += width) {
+  for (int64_t index = end - width; index >= 0; index -= width) {
     double value = oa_read_float(oa_data(values), index, values->dtype);
-    if (value < 0 || 2 * value >= last) return false;
-    terms += value > 0;
-    sum += value > 0 ? value : 0; // not NaN
+    if (!is_hinted && (value < 0 || 2 * value >= last)) return false;
+    if (value == 0 || isnan(value)) continue;
+    terms++;
+    sum += value;
+    if (is_hinted && terms >= 2 && fabs(last - sum) < TOLERANCE * fabs(sum)) return true;
   }
   return terms >= LEAST_TERMS && fabs(last - sum) < TOLERANCE * sum;
 }
 
 // Some columns, such as rates, have no sum under them; but in a wide table a single one may be chance.
 void oa_refuse_sums(const oa_csv_table *t, oa_matrix *values) {
-  const char *name = NULL, *cell = t->layout.rows[t->layout.row_count - 1].cells;
+  const oa_csv_pattern *hint = oa_summary_hint_pattern(t->ctx);
+  const char *last_row = t->layout.rows[t->layout.row_count - 1].cells, *cell = last_row, *name = NULL, *summed = NULL;
+  for (int i = 0; hint && !name && i < t->layout.width; i++, cell = oa_next_cell(cell)) {
+    if (oa_matches(hint, cell)) name = cell;
+  }
   int numbers = 0, sums = 0;
+  cell = last_row;
   for (const oa_csv_column *column = t->columns; column < t->columns + t->layout.width;
        column++, cell = oa_next_cell(cell)) {
     if (column->place < 0 || column->has_labels || !*cell) continue;
     numbers++;
-    if (ends_in_sum(values, column->place) && sums++ == 0) name = column->name;
+    if (ends_in_sum(values, column->place, name != NULL) && sums++ == 0) summed = column->name;
   }
-  if (name && sums * COLUMNS_PER_SUM >= numbers) refuse_last_row(t, "the sum of the column", name);
+  if (!summed || sums * COLUMNS_PER_SUM < numbers) return;
+  refuse_last_row(t, name ? "its name" : "the sum of the column", name ? name : summed);
 }

@@ -40,6 +40,7 @@ oa_csv_pattern *oa_quantity_pattern(oa_context *ctx) {
   return compile(ctx, "^[^A-Za-z\\d]*+\\d"    // a digit before any Latin letter
                       "|^[A-Z]{3}\\s-?\\d++$" // the shape of a currency's code
                       "|\\d\\W{1,3}\\d"       // decimals, or the parts of a date or a time
+                      "|\\s(19|20)\\d\\d$"    // a year
                       "|\\p{Sc}\\W?\\d"       // a currency's sign
                       "|\\b(?=[A-Za-z]{2,9}+\\W{0,2}\\d)(?i:" MONTHS "|" AMOUNTS ")\\W{0,2}\\d");
 }
@@ -47,6 +48,10 @@ oa_csv_pattern *oa_quantity_pattern(oa_context *ctx) {
 oa_csv_pattern *oa_summary_pattern(oa_context *ctx) {
   return compile(ctx, "(?i)^\\W*+(((grand|overall|sub)\\W?)?total(s|e|es|t)?|sum|average|avg|mean|summe|gesamt(summe)?"
                       "|totaal|итого|всего|合计|合計|总计|합계)(\\s?\\(.*\\))?\\W*+$");
+}
+
+oa_csv_pattern *oa_summary_hint_pattern(oa_context *ctx) {
+  return compile(ctx, "(?i)\\b((sub)?totals?|sum|all|overall)\\b");
 }
 
 bool oa_matches(const oa_csv_pattern *pattern, const char *cell) {

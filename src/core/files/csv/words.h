@@ -11,6 +11,8 @@ typedef struct oa_csv_pattern oa_csv_pattern;
 oa_csv_pattern *oa_quantity_pattern(oa_context *ctx);
 // Matches the name of a row that sums up the others.
 oa_csv_pattern *oa_summary_pattern(oa_context *ctx);
+// Matches a name that such a row might have, but a row of data too: "Total sales", "All".
+oa_csv_pattern *oa_summary_hint_pattern(oa_context *ctx);
 // The cell is valid UTF-8.
 bool oa_matches(const oa_csv_pattern *pattern, const char *cell);
 // In any script. Most labels have none, which spares them the slower pattern.
