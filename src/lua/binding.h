@@ -118,6 +118,7 @@ void oa_lua_add_table_functions(lua_State *L);
 void oa_lua_add_scope_functions(lua_State *L);
 void oa_lua_add_runtime_functions(lua_State *L);
 void oa_lua_add_custom_functions(lua_State *L);
+void oa_lua_add_nn_functions(lua_State *L);
 void oa_lua_add_map(lua_State *L);
 void oa_lua_add_version_functions(lua_State *L);
 void oa_lua_add_capture_functions(lua_State *L);

@@ -14,6 +14,7 @@ static int open_native(lua_State *L) {
   oa_lua_add_capture_functions(L);
   oa_lua_add_profile(L);
   oa_lua_add_version_functions(L);
+  oa_lua_add_nn_functions(L);
   oa_lua_add_printing_functions(L);
   luaL_getsubtable(L, -1, "methods");
   oa_lua_add_methods(L);

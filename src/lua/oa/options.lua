@@ -5,7 +5,9 @@
 --   width = options.argument("nn.LayerNorm", "width", width, options.count())
 
 local oa = require "oa"
-local raise = require("oa.native").raise
+local native = require "oa.native"
+
+local raise = native.raise
 
 local options = {}
 
@@ -23,7 +25,7 @@ local options = {}
 function options.show(value)
   local kind = type(value)
   if kind == "string" then
-    return '"' .. value:gsub("%c", function(control) return "\\" .. control:byte() end) .. '"'
+    return '"' .. native.printable(value) .. '"'
   elseif math.type(value) or kind == "boolean" or kind == "nil" then
     return tostring(value)
   elseif oa.isMatrix(value) then
@@ -294,7 +296,9 @@ function options.noMore(caller, taken, ...)
     local extra = select(index, ...)
     if extra ~= nil then
       local most = taken == 0 and "no argument" or taken == 1 and "one argument" or taken .. " arguments"
-      raise(("%s: it takes %s, but argument %d is %s"):format(caller, most, taken + index, options.show(extra)))
+      local maybeResult = taken > 0 and oa.isMatrix(type(extra) == "table" and rawget(extra, 1) or extra)
+      raise(("%s: it takes %s, but argument %d is %s%s"):format(caller, most, taken + index, options.show(extra),
+        maybeResult and "; to pass only a call's first result, put the call in parentheses" or ""))
     end
   end
 end

@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local comments = require "oa.binary.reference.comments"
+local exact = require "oa.nn.exact"
 local manual = require "oa.binary.reference.manual"
 local names = require "oa.binary.names"
 local native = require "oa.native"
@@ -38,6 +39,7 @@ end
 ---@param isMethod? boolean
 ---@return oa.binary.Signature
 function catalogue.signatureOf(fn, isMethod)
+  fn = exact.originals[fn] or fn
   local comment = comments.of(fn) or { summary = "", parameters = {}, results = {} }
   local info, parameters = debug.getinfo(fn, "u"), {}
   for position = (isMethod or debug.getlocal(fn, 1) == "self") and 2 or 1, info.nparams do
@@ -53,7 +55,7 @@ end
 ---@param fn function
 ---@return boolean
 function catalogue.isMethod(fn)
-  local first = debug.getlocal(fn, 1)
+  local first = debug.getlocal(exact.originals[fn] or fn, 1)
   return first == "self" or first == "_"
 end
 
@@ -64,7 +66,7 @@ local function functionsOf(class)
   local found = {}
   for _, name in ipairs(names.of(class)) do
     local field = rawget(class, name)
-    local takesArguments = type(field) == "function" and debug.getlocal(field, 1) ~= nil
+    local takesArguments = type(field) == "function" and debug.getlocal(exact.originals[field] or field, 1) ~= nil
     found[#found + 1] = takesArguments and not catalogue.isMethod(field) and name or nil
   end
   return found

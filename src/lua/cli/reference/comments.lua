@@ -138,7 +138,7 @@ end
 ---@param fn function
 ---@return oa.binary.Signature|oa.binary.Comment|nil
 function comments.of(fn)
-  local info = debug.getinfo(fn, "S")
+  local info = debug.getinfo(require("oa.nn.exact").originals[fn] or fn, "S")
   local file = files[info.source] or {}
   if file[info.linedefined] then return file[info.linedefined] end
   for line = info.linedefined, 1, -1 do

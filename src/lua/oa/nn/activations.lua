@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local Module = require("oa.nn.module").Module
+local fields = require "oa.nn.fields"
 local native = require "oa.native"
 local options = require "oa.options"
 
@@ -15,6 +16,7 @@ local activations = {}
 ---@param rule oa.options.Rule
 local function defineWithArgument(name, op, field, rule)
   local class = Module:extend(name)
+  fields.declare(class, { [field] = rule })
   function class:init(argument)
     if type(argument) == "table" then
       argument = options.check("nn." .. name, argument, { [field] = rule })[field]
@@ -36,6 +38,7 @@ for name, op in pairs {
   Softplus = oa.softplus,
 } do
   local class = Module:extend(name)
+  fields.declare(class, {}, name == "Softplus" and "beta threshold" or nil)
   function class.init(_, given)
     options.check("nn." .. name, given, {})
   end

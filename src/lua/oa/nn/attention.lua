@@ -4,6 +4,7 @@ local oa = require "oa"
 local KVCache = require "oa.nn.kvcache"
 local Linear = require("oa.nn.linear").Linear
 local base = require "oa.nn.module"
+local fields = require "oa.nn.fields"
 local native = require "oa.native"
 local options = require "oa.options"
 
@@ -34,6 +35,12 @@ local schema = {
   rotary = options.boolean(false),
   rotaryTheta = options.positive(10000),
 }
+fields.declare(MultiheadAttention, {
+  causal = schema.causal,
+  rotary = schema.rotary,
+  rotaryTheta = schema.rotaryTheta,
+  in_proj_bias = fields.parameter,
+}, "width heads kvHeads headWidth bias dropout mask cache")
 
 ---@class oa.nn.AttentionCall
 ---@field mask? oa.Matrix added to the scores; broadcasts to `[B, H, queries, keys]`

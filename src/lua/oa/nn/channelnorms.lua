@@ -3,6 +3,7 @@
 local oa = require "oa"
 local LayerNorm = require("oa.nn.norms").LayerNorm
 local base = require "oa.nn.module"
+local fields = require "oa.nn.fields"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 
@@ -16,6 +17,7 @@ local raise = require("oa.native").raise
 local BatchNorm2d = base.Module:extend "BatchNorm2d"
 
 local batchNormSchema = { eps = options.nonNegative(1e-5), momentum = options.probability(0.1) }
+fields.declare(BatchNorm2d, batchNormSchema, "channels")
 
 ---@param channels integer
 ---@param given? {eps?: number, momentum?: number}
@@ -48,6 +50,7 @@ end
 local ChannelNorm = LayerNorm:extend "ChannelNorm"
 
 local channelNormSchema = { bias = options.boolean(true), eps = options.nonNegative(1e-5) }
+fields.declare(ChannelNorm, { eps = channelNormSchema.eps, bias = fields.parameter }, "channels width")
 
 ---@param channels integer
 ---@param given? {eps?: number, bias?: boolean}

@@ -5,6 +5,7 @@ local Linear = require("oa.nn.linear").Linear
 local MaxPool2d = require("oa.nn.pools").MaxPool2d
 local Module = require("oa.nn.module").Module
 local ReLU = require("oa.nn.activations").ReLU
+local fields = require "oa.nn.fields"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local tree = require "oa.nn.tree"
@@ -15,6 +16,14 @@ local linearForward, reluForward, maxPoolForward = Linear.forward, ReLU.forward,
 ---@class oa.nn.Sequential: oa.nn.Module
 ---@field [integer] oa.nn.Module
 local Sequential = Module:extend "Sequential"
+
+---A layer that is stored anywhere but next in the array would never run.
+fields.checks[Sequential] = function(model, key, value)
+  if (tree.records[value] or type(key) == "number" and value ~= nil) and key ~= #model + 1 then
+    local message = "nn.Sequential: a layer at %s would never run; its layers are model[1] to model[%d]"
+    raise(message:format(options.show(key), #model))
+  end
+end
 
 ---@param ... oa.nn.Module[]|oa.nn.Module an array of layers, or the layers themselves
 function Sequential:init(...)
@@ -29,13 +38,12 @@ function Sequential:init(...)
 end
 
 ---@param x any
----@param extra? nil no layer would see a mask or a state
 ---@return any
-function Sequential:forward(x, extra)
-  if extra ~= nil then
-    raise(("nn.Sequential: it takes one input, but also got %s"):format(options.show(extra)))
-  end
+function Sequential:forward(x)
   local index, count = 1, #self
+  if rawget(self, count + 2) then
+    raise(("nn.Sequential: layer %d is nil; take one out with table.remove"):format(count + 1))
+  end
   while index <= count do
     local layer = self[index]
     local forward = layer.forward
@@ -65,6 +73,7 @@ end
 ---Merges the dims from `first` to `last`, both included.
 ---@class oa.nn.Flatten: oa.nn.Module
 local Flatten = Module:extend "Flatten"
+fields.declare(Flatten, { first = options.integer(), last = options.integer() }, "start_dim end_dim")
 
 ---@param first? integer 1 by default, which keeps the batch
 ---@param last? integer -1 by default

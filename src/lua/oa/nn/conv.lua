@@ -1,6 +1,7 @@
 -- Convolutions.
 
 local base = require "oa.nn.module"
+local fields = require "oa.nn.fields"
 local native = require "oa.native"
 local options = require "oa.options"
 local pair = require("oa.nn.sizes").pair
@@ -48,6 +49,13 @@ local function defineConvolution(name, perAxis, transposed)
     groups = options.count(1),
     bias = options.boolean(true),
   }
+  fields.declare(class, {
+    stride = schema.stride,
+    padding = schema.padding,
+    dilation = schema.dilation,
+    outputPadding = schema.outputPadding,
+    bias = fields.parameter,
+  }, "inputs outputs kernel groups outputPadding")
 
   ---@param inputs integer
   ---@param outputs integer

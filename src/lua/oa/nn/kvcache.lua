@@ -1,4 +1,5 @@
 local oa = require "oa"
+local exact = require "oa.nn.exact"
 local native = require "oa.native"
 local options = require "oa.options"
 local state = require "oa.state"
@@ -130,5 +131,10 @@ function KVCache:attend(q, k, v, given)
   end
   return oa.attention(q, self.keys, self.values, masking)
 end
+
+for _, name in ipairs { "length", "position", "reset", "attend" } do
+  KVCache[name] = exact.guard(name, KVCache[name], name)
+end
+KVCache.new = exact.guard("nn.KVCache", KVCache.new)
 
 return KVCache

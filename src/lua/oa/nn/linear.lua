@@ -3,6 +3,7 @@
 local oa = require "oa"
 local adopt = require "oa.nn.adopt"
 local base = require "oa.nn.module"
+local fields = require "oa.nn.fields"
 local options = require "oa.options"
 local uniformParameter = require "oa.nn.uniform"
 
@@ -16,6 +17,7 @@ local linear, gather, isMatrix = oa.linear, oa.gather, oa.isMatrix
 local Linear = base.Module:extend "Linear"
 
 local linearSchema = { bias = options.boolean(true) }
+fields.declare(Linear, { bias = fields.parameter }, "inputs outputs")
 
 ---@param inputs integer
 ---@param outputs integer
@@ -45,6 +47,7 @@ end
 ---@class oa.nn.Embedding: oa.nn.Module
 ---@field weight oa.Matrix `[count, width]`
 local Embedding = base.Module:extend "Embedding"
+fields.declare(Embedding, {}, "count width")
 
 ---@param count integer
 ---@param width integer

@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local base = require "oa.nn.module"
+local fields = require "oa.nn.fields"
 local native = require "oa.native"
 local options = require "oa.options"
 local makeOn = require("oa.state").makeOn
@@ -45,6 +46,7 @@ local schema = {
   aFloor = options.nonNegative(1e-4),
   outNorm = options.boolean(false),
 }
+fields.declare(Mamba3, {}, "heads rank angles mimo " .. table.concat(options.sortedKeys(schema), " "))
 
 ---What one block remembers of the tokens that it has seen. Its matrices are made on first use.
 ---@class oa.nn.Mamba3State

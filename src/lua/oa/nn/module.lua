@@ -1,5 +1,7 @@
 -- The base class of all layers and models, and the marks that make a matrix part of one.
 
+local exact = require "oa.nn.exact"
+local fields = require "oa.nn.fields"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local state = require "oa.state"
@@ -18,26 +20,46 @@ local function callForward(module, ...)
   return module:forward(...)
 end
 
+---The `__newindex` of classes. It guards what calls reach: every `init` and `forward`, and all that the library defines.
+---@param class table
+---@param key any
+---@param value any
+local function defineMember(class, key, value)
+  if type(value) == "function" and (key == "init" or key == "forward" or exact.isBuiltIn(value)) then
+    value = exact.guard(tostring(key), value, key)
+  end
+  rawset(class, key, value)
+end
+
 ---Makes the table `class` callable, to construct its instances.
 ---@param class table
 ---@param name string
 ---@param parent? table
 ---@return any
 local function defineClass(class, name, parent)
-  local instanceMetatable = {
-    __name = name,
-    __index = class,
-    __newindex = tree.assignField,
-    __call = callForward,
-    __tostring = summary.describe,
-  }
+  local inheriting = { __index = class }
   local function construct(_, ...)
-    local module = setmetatable({}, instanceMetatable)
-    records[module] = { class = class, label = summary.label(name, ...), ranks = {}, assigned = 0 }
+    local held, hasBuiltInInit = setmetatable({}, inheriting), exact.isBuiltIn(class.init)
+    local module = setmetatable({}, {
+      __name = name,
+      __index = held,
+      __newindex = fields.assign,
+      __pairs = tree.fieldsOf,
+      __call = callForward,
+      __tostring = summary.describe,
+    })
+    local record = { class = class, label = summary.label(name, ...), ranks = {}, assigned = 0, held = held }
+    record.rules, record.builtIn = fields.rulesOf(class), hasBuiltInInit and exact.isBuiltIn(class.forward)
+    records[module], record.building = record, true
     module:init(...)
+    record.building = nil
+    if hasBuiltInInit and options.isPlainTable(module.config) and not rawequal(module.config, (...)) then
+      fields.fixConfig(module) -- A part of a model, which is handed the model's own table, leaves that to the model.
+    end
     return module
   end
-  return setmetatable(class, { __name = name .. " class", __index = parent, __call = construct })
+  local metatable = { __name = name .. " class", __index = parent, __newindex = defineMember, __call = construct }
+  return setmetatable(class, metatable)
 end
 
 defineClass(Module --[[@as table]], "Module")
@@ -55,7 +77,7 @@ Module.init = function() end
 
 ---Runs when the module is called.
 ---@type fun(self: oa.nn.Module, ...: any): any
-Module.forward = function(self)
+Module.forward = function(self, ...) -- luacheck: no unused args
   raise(records[self].label .. " has no forward method")
 end
 
@@ -70,7 +92,7 @@ local function findParameters(module)
       parameters[#parameters + 1] = value
       paths[#paths + 1] = path
     end
-  end)
+  end, true)
   return parameters, paths
 end
 
@@ -180,29 +202,11 @@ function Module:to(device)
   return self
 end
 
----@param caller string
----@param values oa.Matrix
----@param role oa.nn.Role
----@return oa.Matrix
-local function mark(caller, values, role)
-  options.argument(caller, "the value", values, options.matrix())
-  if roles[values] == role then
-    return values
-  end
-  local matrix = values:detach():contiguous()
-  if role == "parameter" then
-    matrix:requiresGrad(true)
-  end
-  matrix:keep()
-  roles[matrix] = role
-  return matrix
-end
-
 ---A matrix with these values that a module trains, saves and moves once it is stored in a field.
 ---@param values oa.Matrix
 ---@return oa.Matrix
 local function parameter(values)
-  return mark("nn.parameter", values, "parameter")
+  return tree.mark("nn.parameter", values, "parameter")
 end
 
 local bufferSchema = { persistent = options.boolean(true) }
@@ -213,7 +217,11 @@ local bufferSchema = { persistent = options.boolean(true) }
 ---@return oa.Matrix
 local function buffer(values, given)
   local persistent = options.check("nn.buffer", given, bufferSchema).persistent
-  return mark("nn.buffer", values, persistent and "buffer" or "constant")
+  return tree.mark("nn.buffer", values, persistent and "buffer" or "constant")
 end
 
-return { Module = Module, parameter = parameter, buffer = buffer }
+return {
+  Module = Module,
+  parameter = exact.guard("nn.parameter", parameter),
+  buffer = exact.guard("nn.buffer", buffer),
+}

@@ -3,6 +3,7 @@
 local oa = require "oa"
 local Linear = require("oa.nn.linear").Linear
 local base = require "oa.nn.module"
+local fields = require "oa.nn.fields"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local uniformParameter = require "oa.nn.uniform"
@@ -27,6 +28,12 @@ local schema = {
   bias = options.boolean(false),
   balanceRate = options.nonNegative(1e-3),
 }
+fields.declare(MoE, {
+  topK = schema.topK,
+  balanceRate = schema.balanceRate,
+  up_bias = fields.parameter,
+  down_bias = fields.parameter,
+}, "width hidden experts bias")
 
 ---The weight and the bias of one `nn.Linear` per expert, stacked.
 ---@param experts integer

@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local base = require "oa.nn.module"
+local fields = require "oa.nn.fields"
 local options = require "oa.options"
 
 local layerNorm, rmsNorm = oa.layerNorm, oa.rmsNorm
@@ -14,6 +15,7 @@ local F32_EPSILON = 2 ^ -23
 local LayerNorm = base.Module:extend "LayerNorm"
 
 local layerNormSchema = { eps = options.nonNegative(1e-5), bias = options.boolean(true) }
+fields.declare(LayerNorm, { eps = layerNormSchema.eps, bias = fields.parameter }, "width")
 
 ---@param width integer
 ---@param given? {eps?: number, bias?: boolean}
@@ -38,6 +40,7 @@ end
 local RMSNorm = base.Module:extend "RMSNorm"
 
 local rmsNormSchema = { eps = options.nonNegative(F32_EPSILON) }
+fields.declare(RMSNorm, rmsNormSchema, "width bias")
 
 ---@param width integer
 ---@param given? {eps?: number}

@@ -3,6 +3,7 @@
 local oa = require "oa"
 local Module = require("oa.nn.module").Module
 local native = require "oa.native"
+local fields = require "oa.nn.fields"
 local options = require "oa.options"
 local pair = require("oa.nn.sizes").pair
 
@@ -20,6 +21,7 @@ local sizeRule, paddingRule = pair(options.count()), pair(options.natural(0))
 local MaxPool2d = Module:extend "MaxPool2d"
 
 local maxPoolSchema = { stride = sizeRule, padding = paddingRule }
+fields.declare(MaxPool2d, { kernel = sizeRule, stride = sizeRule, padding = paddingRule }, "dilation")
 
 ---@param kernel integer|integer[]
 ---@param given? {stride?: integer|integer[], padding?: integer|integer[]}
@@ -40,6 +42,12 @@ end
 local AvgPool2d = Module:extend "AvgPool2d"
 
 local averagePoolSchema = { stride = sizeRule, padding = paddingRule, countIncludePad = options.boolean(true) }
+fields.declare(AvgPool2d, {
+  kernel = sizeRule,
+  stride = sizeRule,
+  padding = paddingRule,
+  countIncludePad = options.boolean(),
+})
 
 ---@param kernel integer|integer[]
 ---@param given? {stride?: integer|integer[], padding?: integer|integer[], countIncludePad?: boolean}
@@ -59,6 +67,7 @@ end
 ---Averages images of any size down to one size.
 ---@class oa.nn.AdaptiveAvgPool2d: oa.nn.Module
 local AdaptiveAvgPool2d = Module:extend "AdaptiveAvgPool2d"
+fields.declare(AdaptiveAvgPool2d, { size = sizeRule }, "output_size")
 
 ---@param size integer|integer[]
 ---@param given? table
@@ -77,6 +86,7 @@ end
 local Upsample = Module:extend "Upsample"
 
 local upsampleSchema = { mode = options.oneOf({ "nearest", "bilinear" }, "nearest") }
+fields.declare(Upsample, { factor = options.count(), mode = upsampleSchema.mode }, "size")
 
 ---@param factor integer
 ---@param given? {mode?: "nearest"|"bilinear"}

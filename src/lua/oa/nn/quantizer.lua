@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local base = require "oa.nn.module"
+local fields = require "oa.nn.fields"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 
@@ -35,6 +36,13 @@ local schema = {
 }
 
 local EMA_OPTIONS = { "decay", "deadThreshold", "eps", "normalize" }
+fields.declare(VectorQuantizer, {
+  commitment = schema.commitment,
+  decay = schema.decay,
+  deadThreshold = schema.deadThreshold,
+  eps = schema.eps,
+  normalize = schema.normalize,
+}, "count width ema")
 
 ---@param count integer
 ---@param width integer
@@ -48,7 +56,9 @@ function VectorQuantizer:init(count, width, given)
     if not self.ema and given and given[name] ~= nil then
       raise(("nn.VectorQuantizer: %s applies to the moving averages, which ema = false turns off"):format(name))
     end
-    self[name] = settings[name]
+    if self.ema then
+      self[name] = settings[name]
+    end
   end
   local codes = oa.randXavier { self.count, self.width }
   if not self.ema then

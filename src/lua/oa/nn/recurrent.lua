@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local base = require "oa.nn.module"
+local fields = require "oa.nn.fields"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local uniformParameter = require "oa.nn.uniform"
@@ -31,6 +32,7 @@ local schema = {
 ---@field private cell oa.nn.Cell
 ---@field [string] any
 local Recurrent = base.Module:extend "Recurrent"
+fields.declare(Recurrent, { dropout = schema.dropout }, "inputs hidden layers directions bias bidirectional")
 
 ---@param inputs integer
 ---@param hidden integer

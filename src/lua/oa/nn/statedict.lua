@@ -30,7 +30,7 @@ local function eachSaved(module, visit)
       local message = "a module with quantized weights, such as %s, has no state dict; nn.LoRA.save writes its adapter"
       raise("nn.Module: " .. message:format(path))
     end
-  end)
+  end, true)
 end
 
 ---@param module oa.nn.Module

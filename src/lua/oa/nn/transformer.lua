@@ -7,6 +7,7 @@ local Linear = require("oa.nn.linear").Linear
 local Module = require("oa.nn.module").Module
 local MultiheadAttention = require("oa.nn.attention").MultiheadAttention
 local norms = require "oa.nn.norms"
+local fields = require "oa.nn.fields"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local tree = require "oa.nn.tree"
@@ -16,6 +17,7 @@ local tree = require "oa.nn.tree"
 local SwiGLU = Module:extend "SwiGLU"
 
 local swigluSchema = { bias = options.boolean(false) }
+fields.declare(SwiGLU, {}, "width hidden bias")
 
 ---@param width integer
 ---@param hidden integer
@@ -61,6 +63,7 @@ local blockSchema = {
   rotary = options.boolean(),
   rotaryTheta = options.positive(),
 }
+fields.declare(TransformerBlock, {}, "width heads mask cache " .. table.concat(options.sortedKeys(blockSchema), " "))
 
 ---@param width integer
 ---@param settings table<string, any>

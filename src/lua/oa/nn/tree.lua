@@ -1,8 +1,9 @@
 -- Finds the modules, parameters and buffers that a module holds, in a fixed order. Private to the library.
 
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
-local switchMode = require("oa.native").switchMode
+
+local raise = native.raise
 
 local tree = {}
 
@@ -17,12 +18,16 @@ local weakKeys = { __mode = "k" }
 ---@type table<oa.Matrix, oa.nn.Role>
 tree.roles = setmetatable({}, weakKeys)
 
----What is known of a module beside its fields, which are all the user's.
+---What is known of a module beside its own fields.
 ---@class oa.nn.Record
 ---@field class table
 ---@field label string its class and constructor arguments
 ---@field ranks table<any, integer> the order in which its fields were first assigned
 ---@field assigned integer
+---@field held table<string, any> the fields that it reads through `__index`; fields.lua says why
+---@field rules table<string, table> for those that are settings
+---@field builtIn boolean whether the library wrote both its `init` and its `forward`
+---@field building? boolean whether its constructor is running
 
 ---@type table<oa.nn.Module, oa.nn.Record>
 tree.records = setmetatable({}, weakKeys)
@@ -41,46 +46,61 @@ function tree.checkInstance(receiver)
   end
 end
 
----For each class, the metatables of its instances by mode.
----@type table<table, table<boolean, table>>
-local modeMetatables = setmetatable({}, weakKeys)
+---How errors name a module.
+---@param module oa.nn.Module
+---@return string
+function tree.nameOf(module)
+  local name = getmetatable(module).__name
+  return require("oa.nn")[name] == records[module].class and "nn." .. name or name
+end
 
----Sets the mode of this one module, in a way that captured steps notice. The mode is kept in the metatable, so that
----every assignment to `module.training` comes here.
+---Sets the mode of this one module, in a way that captured steps notice.
 ---@param module oa.nn.Module
 ---@param training boolean
 function tree.setTraining(module, training)
-  if module.training == training then
-    return
+  if module.training ~= training then
+    native.switchMode(module)
+    records[module].held.training = training
   end
-  local class = records[module].class
-  local byMode = modeMetatables[class] or {}
-  modeMetatables[class] = byMode
-  if not byMode[training] then
-    byMode[training] = {}
-    for event, handler in next, getmetatable(module) do
-      byMode[training][event] = handler
-    end
-    byMode[training].__index = setmetatable({ training = training }, { __index = class })
-  end
-  switchMode(module)
-  setmetatable(module, byMode[training])
 end
 
-local modeRule = options.boolean(true)
-
----The `__newindex` of modules.
----@param module oa.nn.Module
----@param key any
----@param value any
-function tree.assignField(module, key, value)
-  if key == "training" then
-    return tree.setTraining(module, options.argument("nn.Module", "training", value, modeRule))
+---A matrix with these values that has the role, and outlives every scope.
+---@param caller string
+---@param values oa.Matrix
+---@param role oa.nn.Role
+---@return oa.Matrix
+function tree.mark(caller, values, role)
+  options.argument(caller, "the value", values, options.matrix())
+  if roles[values] == role then
+    return values
+  elseif role ~= "parameter" and values:requiresGrad() and native.isRecording() then
+    raise(caller .. ": a buffer passes no gradient, but this matrix needs one; use m:detach() or nn.parameter(m)")
   end
-  local record = records[module]
-  record.assigned = record.assigned + 1
-  record.ranks[key] = record.assigned
-  rawset(module, key, value)
+  local matrix = values:detach():contiguous()
+  if role == "parameter" then
+    matrix:requiresGrad(true)
+  end
+  matrix:keep()
+  roles[matrix] = role
+  return matrix
+end
+
+---An iterator over the fields of a plain table or a module, those that it holds for it included.
+---@param node table
+---@return fun(node: table, key: any): any, any
+---@return table
+function tree.fieldsOf(node)
+  if not records[node] then
+    return next, node
+  end
+  local all = {}
+  for _, part in ipairs { records[node].held, node } do
+    for key, value in next, part do
+      all[key] = value
+    end
+  end
+  all.training = nil
+  return next, all
 end
 
 ---@param value any
@@ -107,8 +127,9 @@ end
 ---@return (string|integer)[]
 local function orderedKeys(node)
   local keys = {}
-  for key, value in next, node do
-    if (type(key) == "string" or math.type(key) == "integer") and (roles[value] or isBranch(value)) then
+  for key, value in tree.fieldsOf(node) do
+    local mayLead = roles[value] or isBranch(value) or type(value) == "userdata" and native.isLeaf(value)
+    if mayLead and (type(key) == "string" or math.type(key) == "integer") then
       keys[#keys + 1] = key
     end
   end
@@ -132,26 +153,34 @@ end
 ---visited at each; a reference back to an ancestor is skipped. `depth` counts the enclosing modules.
 ---@param root oa.nn.Module
 ---@param visit fun(path: string, value: any, depth: integer, holder: table, key: string|integer)
-function tree.walk(root, visit)
+---@param strict? boolean whether to refuse a matrix that gathers a gradient but is no parameter
+function tree.walk(root, visit, strict)
   tree.checkInstance(root)
-  local ancestors = {}
+  local ancestors, strays = {}, {}
   local function descend(node, prefix, depth)
     ancestors[node] = true
     for _, key in ipairs(orderedKeys(node)) do
       local value = node[key]
       local path = prefix .. (type(key) == "number" and key - 1 or key)
+      if strict and roles[value] ~= "parameter" and native.isLeaf(value) then
+        strays[#strays + 1] = path
+      end
       if roles[value] then
         visit(path, value, depth, node, key)
       elseif records[value] and not ancestors[value] then
         visit(path, value, depth, node, key)
         descend(value, path .. ".", depth + 1)
-      elseif not ancestors[value] then
+      elseif type(value) == "table" and not ancestors[value] then
         descend(value, path .. ".", depth)
       end
     end
     ancestors[node] = nil
   end
   descend(root, "", 1)
+  if strays[1] then
+    raise(("nn.Module: %s needs a gradient but is no parameter, so it would not be trained or saved; store "
+      .. "nn.parameter(m), or m:detach()"):format(strays[1]))
+  end
 end
 
 ---Puts `make(path, value)` in the place of every value that has this role. What was tied stays tied.

@@ -1,0 +1,56 @@
+-- Makes a function refuse the arguments that it has no parameter for, which Lua would drop. Private to the library.
+
+local native = require "oa.native"
+local options = require "oa.options"
+local tree = require "oa.nn.tree"
+
+local select = select
+
+local exact = {}
+
+---The function inside each guard.
+---@type table<function, function>
+exact.originals = setmetatable({}, { __mode = "kv" })
+
+---@param fn function
+---@return integer? parameters nil if it takes any number
+local function parameterCount(fn)
+  local info = debug and debug.getinfo(fn, "u") -- LuaJIT tells only this library, which restricted mode lacks.
+  return native.arity(fn) or info and not info.isvararg and info.nparams or nil
+end
+
+---Whether a function, or the one that it guards, is the library's.
+---@param fn any
+---@return boolean
+function exact.isBuiltIn(fn)
+  return type(fn) == "function" and select(2, native.arity(exact.originals[fn] or fn))
+end
+
+---A function that does what `fn` does, given no more arguments than that has parameters. Trailing nils do not count.
+---@generic F: function
+---@param name string for errors
+---@param fn F
+---@param key? string under which a receiver finds it, if it may be a method
+---@return F
+function exact.guard(name, fn, key)
+  local count = parameterCount(fn)
+  if not count then
+    return fn
+  end
+  local afterFirst = math.max(count - 1, 0)
+  local function guard(first, ...)
+    if select("#", ...) > afterFirst then
+      if tree.records[first] and (key == "init" or key == "forward") then
+        options.noMore(tree.nameOf(first), afterFirst, select(afterFirst + 1, ...))
+      elseif key and type(first) == "table" and first[key] == guard then
+        options.noMore(name, afterFirst, select(afterFirst + 1, ...))
+      end
+      options.noMore(name, count, select(count + 1, first, ...))
+    end
+    return fn(first, ...)
+  end
+  exact.originals[guard] = fn
+  return guard
+end
+
+return exact

@@ -1,0 +1,202 @@
+-- What an assignment to a module's field does: it takes effect or is refused. Private to the library.
+--
+-- Lua reports an assignment only for a key that a table lacks. A module's mode, settings, parameters and buffers are
+-- therefore kept in a second table, its record's `held`, which it reads through `__index`. Other fields are its own.
+
+local oa = require "oa"
+local exact = require "oa.nn.exact"
+local options = require "oa.options"
+local raise = require("oa.native").raise
+local tree = require "oa.nn.tree"
+
+local roles, records = tree.roles, tree.records
+
+local fields = {}
+
+---In place of a rule: only the constructor can give this field a value.
+local FIXED = {}
+
+---@param names string between spaces
+---@return table<string, table>
+local function fixed(names)
+  local rules = {}
+  for name in names:gmatch "%S+" do
+    rules[name] = FIXED
+  end
+  return rules
+end
+
+---What PyTorch's layers call their sizes and switches. No built-in class reads a field of such a name.
+local FOREIGN = fixed [[in_features out_features in_channels out_channels kernel_size padding_mode padding_idx ceil_mode
+  scale_factor align_corners affine track_running_stats input_size hidden_size batch_first nonlinearity embed_dim
+  norm_first inplace requires_grad requiresGrad device dtype]]
+
+---For each built-in class, the rule of each field that means something to it.
+---@type table<table, table<string, table>>
+local declarations = setmetatable({}, { __mode = "k" })
+
+---The rule for a parameter that may be added later, such as a bias.
+fields.parameter = options.kind("a result of nn.parameter", function(value) return roles[value] == "parameter" end)()
+
+---Says which fields of a built-in class may change, and which may not.
+---@param class table
+---@param changeable table<string, oa.options.Rule> the settings that `forward` reads at each call
+---@param others? string between spaces: the constructor's other arguments and options, and what it derives from them
+function fields.declare(class, changeable, others)
+  declarations[class] = fixed(others or "")
+  for name, rule in pairs(changeable) do
+    declarations[class][name] = rule
+  end
+end
+
+---For a class that has rules of its own, a function of a new field's module, key and value, which may raise.
+---@type table<table, function>
+fields.checks = {}
+
+---@param class? table
+---@return table<string, table>
+function fields.rulesOf(class)
+  return class and (declarations[class] or fields.rulesOf(getmetatable(class).__index)) or {}
+end
+
+---@param module oa.nn.Module
+---@param format string
+---@param ... any
+local function refuse(module, format, ...)
+  raise(tree.nameOf(module) .. ": " .. format:format(...))
+end
+
+---What takes the place of a parameter or a buffer. As in PyTorch, any matrix becomes a buffer, but not a parameter.
+---@param module oa.nn.Module
+---@param key string
+---@param old oa.Matrix
+---@param value any
+---@return any
+local function successor(module, key, old, value)
+  local isBuffer = roles[old] == "buffer" or roles[old] == "constant"
+  if value == nil or roles[value] then
+    return value
+  elseif isBuffer then
+    return tree.mark(("%s.%s"):format(tree.nameOf(module), key), value, roles[old])
+  elseif oa.isMatrix(value) or getmetatable(value) ~= getmetatable(old) then
+    refuse(module, "%s is a parameter, but %s would not be trained; assign nn.parameter(m), or copy values in with "
+      .. "oa.noGrad(oa.assign, p, m), or assign nil first", key, options.show(value))
+  end
+  roles[value:keep()] = "quantized"
+  return value
+end
+
+---A setting's new value, as the module keeps it. One that the constructor left out has no use in this module.
+---@param module oa.nn.Module
+---@param key string
+---@param rule table
+---@param value any
+---@return any
+local function setting(module, key, rule, value)
+  local record = records[module]
+  local old = record.held[key]
+  if value == old or (old == nil and record.building) then
+    return value
+  elseif rule == FIXED or (old == nil and rule ~= fields.parameter) then
+    refuse(module, "%s = %s would have no effect; only the constructor's arguments set that", key, options.show(value))
+  end
+  local withoutDefault = options.kind(rule.expected, rule.accepts, rule.convert)()
+  return options.argument(tree.nameOf(module), key, value, withoutDefault)
+end
+
+---A new field on an instance of a built-in class may be a note of the user's, unless it is spelled like a setting.
+---@param module oa.nn.Module
+---@param key string
+local function refuseMisspelling(module, key)
+  local rules = records[module].rules
+  local meant = options.meant(key, options.sortedKeys(rules))
+  if meant then
+    local hint = rules[meant] == FIXED and "only the constructor's arguments set that" or ('did you mean "%s"?')
+    refuse(module, "a field named %s would have no effect; %s", key, hint:format(meant))
+  end
+end
+
+---The `__newindex` of modules.
+---@param module oa.nn.Module
+---@param key any
+---@param value any
+function fields.assign(module, key, value)
+  local record = records[module]
+  if key == "training" then
+    module:train(options.argument("nn.Module", "training", value, options.boolean(true)))
+    return
+  elseif fields.checks[record.class] then
+    fields.checks[record.class](module, key, value)
+  end
+  local old, rule = record.held[key], record.rules[key] or record.builtIn and FOREIGN[key]
+  local isPart = type(value) == "table" and rule == FIXED and record.building -- As a block's `dropout` is.
+  local holder = record.held
+  if roles[old] then
+    value = successor(module, key, old, value)
+  elseif rule and not isPart then
+    value = setting(module, key, rule, value)
+  elseif not (roles[value] and type(key) == "string") then
+    holder = module
+    if key == "forward" and type(value) == "function" then
+      value = exact.guard(key, value, key)
+    elseif record.builtIn and not record.building and type(key) == "string" and not records[value] then
+      refuseMisspelling(module, key)
+    end
+  end
+  if old == nil then
+    record.assigned = record.assigned + 1
+    record.ranks[key] = record.assigned
+  end
+  rawset(holder, key, value)
+end
+
+---@param a any
+---@param b any
+---@return any key at which two tables of plain values differ, or nil
+local function firstDifference(a, b)
+  for key, value in next, a do
+    local other = b[key]
+    if value ~= other and (type(value) ~= "table" or type(other) ~= "table" or firstDifference(value, other)) then
+      return key
+    end
+  end
+  for key in next, b do
+    if a[key] == nil then
+      return key
+    end
+  end
+end
+
+---@param value any
+---@return any
+local function copyOf(value)
+  if not options.isPlainTable(value) then
+    return value
+  end
+  local copy = {}
+  for key, inner in next, value do
+    copy[key] = copyOf(inner)
+  end
+  return copy
+end
+
+---A built-in model's `config` says how it was built. Its keys become fixed fields, and a call refuses a changed one.
+---@param model oa.nn.Module|table
+function fields.fixConfig(model)
+  local original, rules, metatable = copyOf(model.config), {}, getmetatable(model)
+  for _, source in ipairs { original, model.schema or {} } do
+    for name in pairs(source) do
+      rules[name] = model[name] == nil and FIXED or nil
+    end
+  end
+  records[model].rules = rules
+  function metatable.__call(self, ...)
+    local key = firstDifference(original, self.config)
+    if key then
+      refuse(self, "changing config.%s has no effect; build a model with the new config, and load the state dict", key)
+    end
+    return self:forward(...)
+  end
+end
+
+return fields
