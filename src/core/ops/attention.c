@@ -8,10 +8,14 @@
 oa_matrix *oa_score_mask(oa_context *ctx, oa_matrix *mask, oa_dtype dtype, oa_shape scores) {
   if (!mask || !oa_check_device(ctx, mask, ctx->frame.device) || !oa_expect_broadcast(ctx, "mask", mask, scores))
     return NULL;
-  if (!oa_is_float(mask->dtype)) {
-    return oa_fail(ctx, "mask is added to the scores and must be a float matrix, got %s", OA_DESCRIBE(oa_of(mask)));
+  if (oa_is_integer(mask->dtype)) {
+    return oa_fail(ctx,
+                   "mask must be a bool matrix, true where a key is seen, or a float matrix to add to the scores, got "
+                   "%s; for 0 and 1, pass mask:ne(0)",
+                   OA_DESCRIBE(oa_of(mask)));
   }
-  return oa_alias_broadcast(ctx, oa_as(ctx, oa_alias(ctx, mask), dtype), scores);
+  if (mask->dtype == OA_BOOL) mask = oa_where(ctx, mask, oa_integer(0), oa_number(-INFINITY), dtype);
+  return oa_expand(ctx, oa_as(ctx, mask, dtype), scores);
 }
 
 // The kernel reads heads through any strides, as long as each row is contiguous.
@@ -28,7 +32,7 @@ static oa_matrix *new_heads_like(oa_context *ctx, const oa_matrix *x) {
 // A count in [0, most] that a captured step can change: a checked copy of an integer matrix of one element.
 static oa_matrix *position_in(oa_context *ctx, const char *name, oa_value given, int64_t most) {
   oa_matrix *m = oa_matrix_in(given);
-  if (!m || oa_is_float(m->dtype) || oa_elements(m) != 1) {
+  if (!m || !oa_is_integer(m->dtype) || oa_elements(m) != 1) {
     return oa_fail(ctx, "%s must be an integer, or an integer matrix of one element, got %s", name, OA_DESCRIBE(given));
   }
   return oa_check_device(ctx, m, ctx->frame.device) ? oa_checked_indices(ctx, name, m, most + 1) : NULL;
@@ -55,20 +59,59 @@ static void differentiate(oa_context *ctx, oa_matrix *const state[SAVED], oa_mat
          OA_PARAMS(*params));
 }
 
+// Which keys exist for each query, [Sq, Sk] or [Sk]: those before the length, less the queries still to come if causal.
+static oa_matrix *visible_keys(oa_context *ctx, oa_matrix *const state[SAVED], bool causal) {
+  int64_t queries = oa_size(state[Q], 2), keys = oa_size(state[K], 2);
+  oa_matrix *reach = oa_counting(ctx, keys);
+  if (causal) {
+    oa_matrix *to_come = oa_map(ctx, oa_formula_sub, oa_integer(queries - 1), oa_of(oa_counting(ctx, queries)));
+    reach = oa_binary(ctx, oa_formula_add, reach, oa_regroup(ctx, to_come, OA_SHAPE(queries, 1)));
+  }
+  oa_value length = state[LENGTH] ? oa_of(oa_regroup(ctx, state[LENGTH], OA_SHAPE(1))) : oa_integer(keys);
+  return oa_compare(ctx, oa_formula_lt, oa_of(reach), length, OA_BOOL);
+}
+
+// a b^T, [B, H, Sq, Sk], for `a` like the queries and `b` like the keys. The heads that share keys are rows of one
+// product.
+static oa_matrix *pairwise(oa_context *ctx, oa_matrix *a, oa_matrix *b, double factor) {
+  if (oa_failed(ctx)) return NULL;
+  int64_t groups = oa_size(b, 1), rows = oa_size(a, 1) / groups * oa_size(a, 2);
+  oa_matrix *grouped = oa_regroup(ctx, a, OA_SHAPE(oa_size(a, 0), groups, rows, oa_size(a, 3)));
+  oa_matrix *products = oa_multiply(ctx, (oa_product){.a = grouped, .b = oa_transposed(ctx, b), .alpha = factor});
+  return oa_regroup(ctx, products, oa_shape_with(a->shape, 3, oa_size(b, 2)));
+}
+
+// The mask's gradient is that of the scores, which the fused kernel never stores. With P = softmax(q k^T * scale +
+// mask) and dP = dy v^T, it is P * (dP - sum(P * dP)) along each row. Keys that do not exist may hold anything, even
+// NaN.
+static oa_matrix *mask_gradient(oa_context *ctx, oa_matrix *const state[SAVED], oa_matrix *dy,
+                                const oa_attention_params *params) {
+  oa_matrix *visible = visible_keys(ctx, state, params->causal);
+  oa_matrix *scores = oa_binary(ctx, oa_formula_add, pairwise(ctx, state[Q], state[K], params->scale), state[MASK]);
+  scores = oa_as_rows(ctx, oa_where(ctx, visible, oa_of(scores), oa_number(-INFINITY), dy->dtype));
+  oa_matrix *dp = oa_where(ctx, visible, oa_of(pairwise(ctx, dy, state[V], 1)), oa_integer(0), dy->dtype);
+  oa_matrix *p = oa_new_like(ctx, scores), *dscores = oa_new_like(ctx, scores);
+  oa_softmax_params softmax = {.zero_if_masked = true};
+  oa_run(ctx, oa_kernel_softmax, OA_LIST(p), OA_LIST(scores, NULL), OA_PARAMS(softmax));
+  oa_run(ctx, oa_kernel_softmax_backward, OA_LIST(dscores), OA_LIST(p, oa_as_rows(ctx, dp)), OA_PARAMS(softmax));
+  return oa_regroup(ctx, dscores, state[MASK]->shape);
+}
+
 static void attention_gradient(oa_context *ctx, const oa_backward *pass) {
   differentiate(ctx, pass->saved, pass->dy[0], pass->params, pass->dx);
+  if (oa_wanted(pass, MASK)) pass->dx[MASK] = mask_gradient(ctx, pass->saved, pass->dy[0], pass->params);
 }
 
 static oa_matrix *attention_of(oa_context *ctx, oa_matrix *state[SAVED], oa_attention_params params) {
   attend(ctx, state, &params);
-  return oa_record(ctx, attention_gradient, OA_LIST(state[OUT]), (oa_matrices){state, 3}, (oa_matrices){state, SAVED},
-                   OA_PARAMS(params));
+  return oa_record(ctx, attention_gradient, OA_LIST(state[OUT]), (oa_matrices){state, MASK + 1},
+                   (oa_matrices){state, SAVED}, OA_PARAMS(params));
 }
 
 static bool expect_sizes(oa_context *ctx, const char *name, const oa_matrix *x, int rank) {
   return oa_expect_rank(ctx, name, x, rank, rank) &&
-         OA_CHECK(ctx, oa_elements(x) > 0, "every size of %s must be at least 1, got shape %s", name,
-                  OA_TEXT(x->shape));
+         OA_CHECK(ctx, oa_shape_product(&x->shape, 1, rank) > 0,
+                  "every size of %s but the first must be at least 1, got shape %s", name, OA_TEXT(x->shape));
 }
 
 static oa_value attention(oa_context *ctx, const oa_value *args) {

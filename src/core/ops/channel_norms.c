@@ -1,4 +1,5 @@
 // Normalisation with one weight per channel: over the batch, and over the channels themselves.
+#include "core/ops/barred.h"
 #include "core/ops/norms.h"
 #include "core/ops/windows.h"
 
@@ -28,9 +29,11 @@ static void batch_norm_gradient(oa_context *ctx, const oa_backward *pass) {
 
 static bool expect_statistics(oa_context *ctx, const oa_matrix *x, const oa_value *running, bool training) {
   bool has_mean = running[0].matrix, has_variance = running[1].matrix;
+  if (oa_needs_record(ctx, OA_LIST(running[0].matrix, running[1].matrix)))
+    return oa_refuse_detaching(ctx, "runningMean or runningVar");
   if (!training) return OA_CHECK(ctx, has_mean && has_variance, "evaluation needs runningMean and runningVar");
   return OA_CHECK(ctx, has_mean == has_variance, "give both runningMean and runningVar, or neither") &&
-         OA_CHECK(ctx, oa_elements(x) > oa_size(x, 1), "training needs more than one value per channel, got shape %s",
+         OA_CHECK(ctx, oa_elements(x) != oa_size(x, 1), "training needs more than one value per channel, got shape %s",
                   OA_TEXT(x->shape));
 }
 
@@ -44,13 +47,19 @@ static oa_value batch_norm(oa_context *ctx, const oa_value *args) {
   }
   oa_matrix *inputs[5], *results[5] = {oa_new_like(ctx, x)};
   for (int i = 0; i < 5; i++) inputs[i] = oa_dense(ctx, oa_alias(ctx, args[i].matrix));
+  bool measures = params.training && oa_elements(x) > 0;
   for (int i = 0; i < 2; i++) { // the statistics that are used, and the new running ones
-    results[1 + i] = params.training ? oa_new_like(ctx, gamma) : oa_copy(ctx, inputs[3 + i]);
-    results[3 + i] = params.training ? oa_new_like(ctx, inputs[3 + i]) : oa_copy(ctx, inputs[3 + i]);
+    results[1 + i] =
+        params.training ? (measures ? oa_new : oa_zeros)(ctx, x->dtype, gamma->shape) : oa_copy(ctx, inputs[3 + i]);
+    results[3 + i] = measures ? oa_new_like(ctx, inputs[3 + i]) : oa_copy(ctx, inputs[3 + i]);
   }
   oa_run(ctx, oa_kernel_batch_norm, (oa_matrices){results, 5}, (oa_matrices){inputs, 5}, OA_PARAMS(params));
   oa_record(ctx, batch_norm_gradient, OA_LIST(results[0]), OA_LIST(x, gamma, beta),
             OA_LIST(inputs[0], gamma, results[1], results[2]), OA_PARAMS(params));
+  if (params.training) {
+    oa_bar_gradient(ctx, OA_LIST(results[1], results[2]), x,
+                    "mean and var pass no gradient to x; compute them from x for one, or else detach them");
+  }
   return OA_FIELDS(ctx, {"out", oa_of(results[0])}, {"mean", oa_of(results[1])}, {"var", oa_of(results[2])},
                    {"runningMean", oa_of(results[3])}, {"runningVar", oa_of(results[4])});
 }
@@ -72,8 +81,10 @@ static oa_value batch_norm_backward(oa_context *ctx, const oa_value *args) {
 static oa_shape read_layout(oa_context *ctx, const oa_matrix *x, const oa_value *args) {
   oa_shape layout = OA_SHAPE(args[0].integer, args[1].integer, args[2].integer);
   for (int axis = 0; axis < 3; axis++)
-    oa_expect_at_least(ctx, (const char *[]){"B", "C", "T"}[axis], layout.size[axis], 1);
+    oa_expect_at_least(ctx, (const char *[]){"B", "C", "T"}[axis], layout.size[axis], axis > 0);
   if (!oa_failed(ctx) && oa_check_shape(ctx, &layout)) oa_expect_elements(ctx, "x", x, oa_shape_product(&layout, 0, 3));
+  if (!oa_failed(ctx) && x->shape.rank >= 3 && (oa_size(x, 0) != layout.size[0] || oa_size(x, 1) != layout.size[1]))
+    oa_fail(ctx, "x of shape %s does not begin with B and C of %s", OA_TEXT(x->shape), OA_TEXT(layout));
   return layout;
 }
 

@@ -1,4 +1,5 @@
 // Vector quantisation: finding the nearest codes, and moving codes toward the vectors that chose them.
+#include "core/ops/barred.h"
 #include "core/ops/routing.h"
 
 static bool expect_codebook(oa_context *ctx, const oa_matrix *vectors, const oa_matrix *codebook) {
@@ -13,10 +14,12 @@ static bool expect_codebook(oa_context *ctx, const oa_matrix *vectors, const oa_
 static oa_value assign_codes(oa_context *ctx, const oa_value *args) {
   oa_matrix *vectors = args[0].matrix, *codebook = args[1].matrix;
   if (!expect_codebook(ctx, vectors, codebook)) return oa_nil();
-  oa_matrix *nearest = oa_new(ctx, OA_I32, OA_SHAPE(oa_size(vectors, 0)));
-  oa_run(ctx, oa_kernel_nearest, OA_LIST(nearest), OA_LIST(oa_dense(ctx, vectors), oa_dense(ctx, codebook)),
+  oa_matrix *nearest = oa_new(ctx, OA_I32, OA_SHAPE(oa_size(vectors, 0))), *fixed = oa_alias(ctx, codebook);
+  oa_run(ctx, oa_kernel_nearest, OA_LIST(nearest), OA_LIST(oa_dense(ctx, oa_alias(ctx, vectors)), oa_dense(ctx, fixed)),
          OA_NO_PARAMS);
-  oa_matrix *codes = oa_gather_rows(ctx, codebook, nearest);
+  oa_matrix *codes = oa_gather_rows(ctx, fixed, nearest);
+  oa_bar_gradient(ctx, OA_LIST(codes), codebook,
+                  "zq passes no gradient to the codebook; use gather(codebook, idx) for one, or else zq:detach()");
   return OA_FIELDS(ctx, {"idx", oa_of(nearest)}, {"zq", oa_of(codes)});
 }
 
@@ -117,8 +120,8 @@ static oa_value update_codebook(oa_context *ctx, const oa_value *args) {
 }
 
 const oa_op oa_codebooks_ops[] = {
-    OA_OP("vqAssign", assign_codes, 0, OA_WIDEN | OA_NO_GRADIENT, "The nearest code to each vector: {idx, zq}.",
-          OA_ARG(FLOAT, ze), OA_ARG(FLOAT, codebook)),
+    OA_OP("vqAssign", assign_codes, 0, OA_WIDEN, "The nearest code to each vector: {idx, zq}.", OA_ARG(FLOAT, ze),
+          OA_ARG(FLOAT, codebook)),
     OA_OP("vqEmaUpdate", update_codebook, 0, 0, "Moves each code toward the mean of its vectors, in place.",
           OA_ARG(FLOAT, ze), OA_ARG(INDICES, idx), OA_ARG(MATRIX, embedSum), OA_ARG(MATRIX, clusterSize),
           OA_ARG(MATRIX, codebook), OA_ARG(NUMBER, decay), OA_ARG(NUMBER, eps), OA_ARG(NUMBER, deadThreshold),

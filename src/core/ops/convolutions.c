@@ -139,8 +139,9 @@ static int64_t transposed_length(oa_context *ctx, const oa_window_axis *axis, in
   double bound = (double)length * (double)axis->stride + (double)axis->taps * (double)axis->dilation;
   if (oa_failed(ctx) ||
       !OA_CHECK(ctx, bound + (double)axis->before + (double)after < 0x1p60, "the result would be too large") ||
-      !OA_CHECK(ctx, extra < axis->stride, "the output padding, %" PRId64 ", must be below the stride, %" PRId64, extra,
-                axis->stride)) {
+      !OA_CHECK(ctx, extra < oa_max(axis->stride, axis->dilation),
+                "the output padding, %" PRId64 ", must be below the stride, %" PRId64 ", or the dilation, %" PRId64,
+                extra, axis->stride, axis->dilation)) {
     return 1;
   }
   int64_t full = (length - 1) * axis->stride + (axis->taps - 1) * axis->dilation + 1 + extra;
@@ -179,6 +180,8 @@ static bool plan(oa_context *ctx, convolution *c, const oa_shape *x, const oa_ma
     c->source.size[3] = transposed_length(ctx, &padded.window.across, padded.right, extra.right, x->size[3]);
   }
   c->result = oa_shape_with(oa_place_windows(ctx, &padded, c->source), 1, sizes.size[0]);
+  // An output padding of a stride or more leaves room for windows that x has no positions for.
+  if (c->transposed) c->result = oa_image_shape(*x);
   c->window = padded.window;
   return !oa_failed(ctx);
 }

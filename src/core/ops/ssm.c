@@ -39,8 +39,8 @@ static bool read_sizes(oa_context *ctx, oa_matrix *const *m, oa_ssm_params *size
   }
   int64_t rank = m[MIMO_X] ? oa_size(m[MIMO_X], 1) : 1, heads = oa_size(m[X], 2), rows = oa_size(m[C], 2);
   int64_t angles = m[ANGLE] ? oa_size(m[ANGLE], 2) : 0, state_size = oa_size(m[C], 3);
-  if (!OA_CHECK(ctx, oa_elements(m[X]) > 0 && oa_elements(m[C]) > 0,
-                "every size of x and c must be at least 1, got shapes %s and %s", OA_TEXT(m[X]->shape),
+  if (!OA_CHECK(ctx, oa_shape_product(&m[X]->shape, 1, 4) > 0 && oa_shape_product(&m[C]->shape, 1, 4) > 0,
+                "every size of x and c but the first must be at least 1, got shapes %s and %s", OA_TEXT(m[X]->shape),
                 OA_TEXT(m[C]->shape)) ||
       !OA_CHECK(ctx, rank > 0 && rows % rank == 0 && heads % (rows / rank) == 0,
                 "axis 2 of c must be the rank, %" PRId64 ", times a divisor of the %" PRId64 " heads, got shape %s",
@@ -99,7 +99,7 @@ static bool read_config(oa_context *ctx, oa_value given, scan_call *call) {
   }
   read_flag(ctx, call, Z, options[HAS_Z].name, config[HAS_Z]);
   read_flag(ctx, call, D, options[HAS_D].name, config[HAS_D]);
-  if (is_mimo(ctx)) read_flag(ctx, call, NORM_WEIGHT, options[HAS_OUT_NORM].name, config[HAS_OUT_NORM]);
+  read_flag(ctx, call, NORM_WEIGHT, options[HAS_OUT_NORM].name, config[HAS_OUT_NORM]);
   bool mixes_gate = is_mimo(ctx) && call->operands[Z] && !call->off[Z];
   return !oa_failed(ctx) && OA_CHECK(ctx, !mixes_gate || call->operands[MIMO_Z], "the gate z needs mimoZ, got nil");
 }

@@ -5,10 +5,8 @@ local KVCache = require "oa.nn.kvcache"
 local Linear = require("oa.nn.linear").Linear
 local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
-local native = require "oa.native"
 local options = require "oa.options"
-
-local raise = native.raise
+local raise = require("oa.native").raise
 
 local NAME = "nn.MultiheadAttention"
 local SWAP_HEADS_AND_POSITIONS = { 0, 2, 1, 3 }
@@ -43,7 +41,7 @@ fields.declare(MultiheadAttention, {
 }, "width heads kvHeads headWidth bias dropout mask cache")
 
 ---@class oa.nn.AttentionCall
----@field mask? oa.Matrix added to the scores; broadcasts to `[B, H, queries, keys]`
+---@field mask? oa.Matrix floats to add to the scores, or true to hide a key; broadcasts to `[B, H, queries, keys]`
 ---@field causal? boolean overrides the constructor's
 ---@field cache? oa.nn.KVCache
 
@@ -67,6 +65,8 @@ function MultiheadAttention:init(width, heads, given)
     raise(("%s: the width %d is not a multiple of the %d heads"):format(NAME, width, heads))
   elseif heads % self.kvHeads ~= 0 then
     raise(("%s: the %d heads are not a multiple of the %d kvHeads"):format(NAME, heads, self.kvHeads))
+  elseif given and given.rotaryTheta and not self.rotary then
+    raise(NAME .. ": rotaryTheta applies to rotary positions; add rotary = true")
   elseif self.rotary and self.headWidth % 2 ~= 0 then
     raise(("%s: rotary positions need an even head width, got %d"):format(NAME, self.headWidth))
   end
@@ -129,6 +129,19 @@ local function projectPart(layer, name, x, firstHead, heads)
   return projected:reshape({ batch, positions, heads, layer.headWidth }):permute(SWAP_HEADS_AND_POSITIONS)
 end
 
+---The mask as `oa.attention` takes it. There true shows a key; here it hides one, as in PyTorch's layer of this name.
+---@param mask oa.Matrix
+---@return oa.Matrix
+local function scoreMask(mask)
+  local dtype = mask:dtype()
+  if not (dtype == "bool" or dtype:find "f") then
+    local message = "%s: the mask must be bool, true where a key is hidden, or floats to add to the scores, got %s; "
+      .. "if 0 marks the hidden keys, pass mask:eq(0)"
+    raise(message:format(NAME, dtype))
+  end
+  return dtype == "bool" and mask:eq(0) or mask
+end
+
 ---`[B, S, width]` to the same. `key` defaults to `query` and `value` to `key`; the options may follow any of them.
 ---@param query oa.Matrix
 ---@param key? oa.Matrix|oa.nn.AttentionCall
@@ -137,8 +150,10 @@ end
 ---@return oa.Matrix
 function MultiheadAttention:forward(query, key, value, given)
   if type(key) == "table" then
+    options.noMore(NAME, 2, value, given)
     key, value, given = nil, nil, key --[[@as oa.nn.AttentionCall]]
   elseif type(value) == "table" then
+    options.noMore(NAME, 3, given)
     value, given = nil, value --[[@as oa.nn.AttentionCall]]
   end
   key = key or query --[[@as oa.Matrix]]
@@ -147,9 +162,6 @@ function MultiheadAttention:forward(query, key, value, given)
   local cache, causal = call.cache, call.causal
   if causal == nil then
     causal = self.causal
-  end
-  if call.mask and call.mask:requiresGrad() and native.isRecording() then
-    raise(NAME .. ": a mask gets no gradient, so this one would never be trained; pass mask:detach()")
   end
 
   local q, k, v
@@ -162,12 +174,15 @@ function MultiheadAttention:forward(query, key, value, given)
     k = projectPart(self, "key", key, self.heads, self.kvHeads)
     v = projectPart(self, "value", value, self.heads + self.kvHeads, self.kvHeads)
   end
+  if cache then
+    cache:serve(self)
+  end
   if self.rotary then
     local offset = cache and cache:position() or 0
     q, k = oa.rope(q, offset, self.rotaryTheta), oa.rope(k, offset, self.rotaryTheta)
   end
 
-  local masking = call.mask and { mask = call.mask, causal = causal } or causal and CAUSAL or nil
+  local masking = call.mask and { mask = scoreMask(call.mask), causal = causal } or causal and CAUSAL or nil
   local attended = cache and cache:attend(q, k, v, masking) or oa.attention(q, k, v, masking)
   return self.out_proj(attended:permute(SWAP_HEADS_AND_POSITIONS):reshape(query:shape()))
 end

@@ -4,8 +4,10 @@ local oa = require "oa"
 local LayerNorm = require("oa.nn.norms").LayerNorm
 local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
+
+local raise = native.raise
 
 ---Standardises each channel of `[N, C, H, W]`: by the batch's statistics in training, else by their running averages.
 ---@class oa.nn.BatchNorm2d: oa.nn.Module
@@ -37,7 +39,7 @@ end
 function BatchNorm2d:forward(x)
   local mean, variance = self.running_mean, self.running_var
   local result = oa.batchNorm2d(x, self.weight, self.bias, mean, variance, self.training, self.eps, self.momentum)
-  if self.training then
+  if self.training and not native.isRecomputing() then -- Else the forward pass has counted this batch already.
     mean:assign(result.runningMean)
     variance:assign(result.runningVar)
     self.num_batches_tracked:assign(self.num_batches_tracked + 1)

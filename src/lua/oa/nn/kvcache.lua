@@ -47,8 +47,22 @@ function KVCache:position()
   return self.count:copy()
 end
 
+---The layer whose positions each cache holds.
+---@type table<oa.nn.KVCache, oa.nn.Module>
+local owners = setmetatable({}, { __mode = "kv" })
+
+---Private to the library. Two layers that shared a cache would each take the other's keys for earlier positions.
+---@param layer oa.nn.Module
+function KVCache:serve(layer)
+  if (owners[self] or layer) ~= layer then
+    raise "nn.KVCache: it holds the positions of another layer; make one cache for each"
+  end
+  owners[self] = layer
+end
+
 ---Forgets all positions and keeps the storage.
 function KVCache:reset()
+  owners[self] = nil
   if not self.count then
     native.forbidRepeat()
     return
@@ -81,7 +95,9 @@ function KVCache:checkAdded(k, v)
     raise "nn.KVCache: a cache passes no gradient; call the model inside oa.noGrad"
   end
   local shape = self.count and self.keys:shape()
-  if shape and (k:size(0) ~= shape[1] or k:size(1) ~= shape[2] or k:size(3) ~= shape[4]) then
+  if shape and shape[3] ~= self.capacity then
+    raise(("nn.KVCache: its capacity was fixed at %d by its first use; make a new cache"):format(shape[3]))
+  elseif shape and (k:size(0) ~= shape[1] or k:size(1) ~= shape[2] or k:size(3) ~= shape[4]) then
     raise(("nn.KVCache: it holds a batch of %d with %d heads of %d, got %s"):format(
       shape[1], shape[2], shape[4], options.show(k)))
   end

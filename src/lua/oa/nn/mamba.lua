@@ -57,6 +57,9 @@ fields.declare(Mamba3, {}, "heads rank angles mimo " .. table.concat(options.sor
 ---@field spoiled? boolean private to the library: a call has begun to advance it, and has not returned
 
 local stateMetatable = { __name = "Mamba3 state" }
+---The block whose tokens each state has seen.
+---@type table<oa.nn.Mamba3State, oa.nn.Mamba3>
+local owners = setmetatable({}, { __mode = "kv" })
 local stateRule = options.kind("a result of newState()", function(x) return getmetatable(x) == stateMetatable end)()
 
 ---@param shape integer[]
@@ -144,6 +147,8 @@ local function prepare(block, state, projected)
     raise(NAME .. ": a state passes no gradient; call the block inside oa.noGrad")
   elseif state.spoiled then
     raise(NAME .. ": an earlier call failed after it had begun to advance the state; make a new one")
+  elseif (owners[state] or block) ~= block then
+    raise(NAME .. ": the state belongs to another block; make one for each")
   elseif state.ssm and #state.ssm ~= batch then
     raise(("%s: the state holds a batch of %d, got a batch of %d"):format(NAME, #state.ssm, batch))
   elseif state.ssm then
@@ -154,6 +159,7 @@ local function prepare(block, state, projected)
     matrix:keep()
     return matrix
   end
+  owners[state] = block
   state.angle = block.angles > 0 and zeros { batch, heads, block.angles } or nil
   state.k = zeros(block.mimo and { batch, heads, rank, block.dState } or { batch, heads, block.dState })
   state.v = zeros(block.mimo and { batch, heads, rank, block.headDim } or { batch, heads, block.headDim })
@@ -167,7 +173,8 @@ end
 ---@return oa.Matrix y `[B, L, H, P]`
 local function scan(block, p, state)
   local batch, length = p.x:size(0), p.x:size(1)
-  local byHead, byRun = { batch, length, block.heads, block.headDim }, { batch, length, -1, block.dState }
+  local runs = block.rank * block.layout.nGroups
+  local byHead, byRun = { batch, length, block.heads, block.headDim }, { batch, length, runs, block.dState }
   local c, b = p.ch:reshape(byRun) * block.cNorm, p.bh:reshape(byRun) * block.bNorm
   local x, z, angle = p.x:reshape(byHead), p.z:reshape(byHead), p.angle and p.angle:tanh() * math.pi
   local s = state or {}
@@ -187,7 +194,7 @@ end
 ---@return oa.Matrix `[B, L, dModel]`
 local function mix(block, projected, state)
   local y = scan(block, oa.mamba3Preprocess(projected, block.dtBias, block.layout), state)
-  return oa.linear(y:reshape { y:size(0), y:size(1), -1 }, block.outProj)
+  return oa.linear(y:reshape { y:size(0), y:size(1), block.layout.dInner }, block.outProj)
 end
 
 ---Given a state, the tokens continue those that it has seen, and advance it.
@@ -196,8 +203,9 @@ end
 ---@return oa.Matrix
 function Mamba3:forward(u, state)
   local shape = oa.isMatrix(u) and u:shape() or {}
-  if #shape ~= 3 or shape[3] ~= self.dModel or u:size() == 0 then
-    raise(("%s: the input must be a non-empty [batch, tokens, %d], got %s"):format(NAME, self.dModel, options.show(u)))
+  if #shape ~= 3 or shape[3] ~= self.dModel or shape[2] == 0 then
+    raise(("%s: the input must be [batch, tokens, %d] with at least one token, got %s"):format(
+      NAME, self.dModel, options.show(u)))
   end
   local projected = oa.linear(u, self.inProj)
   if state == nil then

@@ -4,9 +4,11 @@ local oa = require "oa"
 local Linear = require("oa.nn.linear").Linear
 local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 local uniformParameter = require "oa.nn.uniform"
+
+local raise = native.raise
 
 ---Sends each token to its `topK` best of several gated feed-forward layers and mixes their results, `[..., width]` to
 ---the same. No token is dropped. In training, each call moves `routing_bias` so as to even out the experts' loads.
@@ -94,13 +96,17 @@ end
 ---@param x oa.Matrix
 ---@return oa.Matrix
 function MoE:forward(x)
-  local tokens = asTokens(self, x)
+  local tokens, balances = asTokens(self, x), self.training and self.balanceRate > 0
+  if balances and native.isRecomputing() then
+    raise("nn.MoE: each call in training moves the routing bias, so a custom op's backward cannot repeat one; "
+      .. "keep the layer out of the op, or set balanceRate = 0")
+  end
   local chosen, gate = self:route(tokens)
   local plan = oa.moeExpertPlan(chosen, self.experts)
   local packed = oa.moeGather(tokens, plan.packedToken, plan.inverse)
   local inner = oa.siluMul(oa.groupedLinearM(packed, self.up_weight, self.up_bias, plan.offsets), self.hidden)
   local results = oa.groupedLinearM(inner, self.down_weight, self.down_bias, plan.offsets)
-  if self.training and self.balanceRate > 0 then
+  if balances then
     oa.moeRoutingBiasUpdate(oa.topKMask(chosen, self.experts), self.routing_bias, self.topK, self.balanceRate)
   end
   return oa.moeCombine(results, gate, plan.inverse, plan.packedSlot):reshape(x:shape())

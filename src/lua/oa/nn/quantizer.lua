@@ -3,8 +3,10 @@
 local oa = require "oa"
 local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
+
+local raise = native.raise
 
 ---Replaces each vector of `[..., width]` by the nearest of `count` codes, and passes the gradient straight through.
 ---@class oa.nn.VectorQuantizer: oa.nn.Module
@@ -120,11 +122,14 @@ end
 ---@return oa.Matrix loss `[1]`, to add to the task's own
 function VectorQuantizer:forward(x)
   local vectors, shape = asVectors(self, x)
-  local nearest, fixed = oa.vqAssign(vectors, self.codebook), vectors:detach()
+  local nearest, fixed = oa.vqAssign(vectors, self.codebook:detach()), vectors:detach()
   local loss = self.commitment * oa.mseLoss(vectors, nearest.zq)
   if not self.ema then
     loss = loss + oa.mseLoss(oa.gather(self.codebook, nearest.idx), fixed)
-  elseif self.training then
+  elseif self.training and native.isRecomputing() then
+    raise("nn.VectorQuantizer: each call in training moves the codes, so a custom op's backward cannot repeat one; "
+      .. "keep the layer out of the op, or set ema = false")
+  elseif self.training and #vectors > 0 then
     updateAverages(self, fixed, nearest.idx)
   end
   -- Grouped so, the value is the code's own, without rounding.

@@ -101,8 +101,8 @@ end
 ---@return oa.Matrix output of the last layer
 ---@return oa.Matrix|oa.Matrix[] state after the last position
 function Recurrent:forward(x, state)
-  if not oa.isMatrix(x) or #x:shape() ~= 3 or x:size(2) ~= self.inputs or x:size() == 0 then
-    local message = "%s: the input must be [batch, positions, %d] and not empty, got %s"
+  if not oa.isMatrix(x) or #x:shape() ~= 3 or x:size(2) ~= self.inputs or x:size(1) == 0 then
+    local message = "%s: the input must be [batch, positions, %d] with at least one position, got %s"
     raise(message:format(self.cell.caller, self.inputs, options.show(x)))
   end
   local h, c

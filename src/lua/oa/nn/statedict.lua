@@ -10,6 +10,9 @@ local stateDict = {}
 
 local LISTED_KEYS = 8
 
+---A batch norm's counter, which no result depends on. Weights that are older than it lack it, and load in PyTorch.
+local OPTIONAL_KEY = "num_batches_tracked"
+
 ---The parameter or buffer behind each view in a state dict.
 ---@type table<oa.Matrix, oa.Matrix>
 local origins = setmetatable({}, { __mode = "kv" })
@@ -52,12 +55,29 @@ end
 ---@field unused string[]
 ---@field misshapen string[]
 ---@field conflicting string[]
+---@field overflowing string[]
+
+---Whether a cast keeps the values: a float may be rounded but not to infinity, and an integer must be exact.
+---@param source oa.Matrix
+---@param dtype string
+---@return boolean
+local function fits(source, dtype)
+  if dtype == "f64" or (dtype == "f32" and source:dtype() ~= "f64") or source:size() == 0 then
+    return true
+  end
+  source = source:to "cpu"
+  local cast = source:cast(dtype)
+  local lost = dtype:find "f" and cast:abs():eq(math.huge):gt(source:cast("f64"):abs():eq(math.huge))
+    or cast:cast("f64"):ne(source:cast "f64")
+  return lost:cast("i32"):max():scalar() == 0
+end
 
 ---@param module oa.nn.Module
 ---@param dict table<string, oa.Matrix>
 ---@return oa.nn.Match
 local function match(module, dict)
   local found = { targets = {}, sources = {}, missing = {}, unused = {}, misshapen = {}, conflicting = {} }
+  found.overflowing = {}
   local known, offered = {}, {}
   eachSaved(module, function(path, target)
     known[path] = true
@@ -69,6 +89,8 @@ local function match(module, dict)
     if not options.hasShape(source, target:shape()) then
       local expected = options.showShape(target:shape())
       table.insert(found.misshapen, ("%s (expected %s, got %s)"):format(path, expected, options.show(source)))
+    elseif source:dtype() ~= target:dtype() and not oa.noGrad(oa.scope, fits, source, target:dtype()) then
+      table.insert(found.overflowing, ("%s (its values do not fit %s)"):format(path, target:dtype()))
     elseif not earlier then
       found.targets[#found.targets + 1], found.sources[target] = target, path
     elseif not rawequal(source, dict[earlier]) and source:copyToHost() ~= dict[earlier]:copyToHost() then
@@ -77,7 +99,7 @@ local function match(module, dict)
   end)
   -- One of its names is enough for a tied weight: writers of safetensors commonly drop the others.
   eachSaved(module, function(path, target)
-    if not offered[target] then
+    if not offered[target] and path:match "[^.]*$" ~= OPTIONAL_KEY then
       table.insert(found.missing, path)
     end
   end)
@@ -120,10 +142,9 @@ end
 ---@return string[] unused
 function stateDict.load(module, dict, strict)
   local found = match(module, dict)
-  local faults = strict and { "missing", "unused", "misshapen", "conflicting" } or { "misshapen", "conflicting" }
   local complaints = {}
-  for _, fault in ipairs(faults) do
-    if #found[fault] > 0 then
+  for _, fault in ipairs { "missing", "unused", "misshapen", "conflicting", "overflowing" } do
+    if #found[fault] > 0 and (strict or (fault ~= "missing" and fault ~= "unused")) then
       complaints[#complaints + 1] = ("%s keys: %s"):format(fault, listKeys(found[fault]))
     end
   end
