@@ -1,6 +1,6 @@
 // The userdata behind matrices, and their places in the lists of scopes. Such a list is weak: a handle that the
 // collector finalizes first simply leaves it.
-#include "lua/binding.h"
+#include "lua/keepers.h"
 
 oa_lua_handle *oa_lua_to_handle(lua_State *L, int index) {
   oa_lua_handle *handle = lua_touserdata(L, index);
@@ -17,7 +17,7 @@ static void pace_collector(lua_State *L, oa_lua_state *state) {
 oa_lua_handle *oa_lua_new_handle(lua_State *L) {
   oa_lua_state *state = oa_lua_state_of(L);
   pace_collector(L, state);
-  oa_lua_handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
+  oa_lua_handle *handle = lua_newuserdatauv(L, sizeof *handle, state->rule_count > 0); // room for a keeper
   *handle = (oa_lua_handle){.state = state};
   return handle;
 }
@@ -37,6 +37,7 @@ void oa_lua_fill_handle(lua_State *L, oa_lua_handle *handle, oa_matrix *m) {
   lua_pushvalue(L, OA_LUA_METATABLE);
   lua_setmetatable(L, -2);
   enter_scope(handle, oa_lua_find_thread(L));
+  if (m && m->node && m->node->keeper) oa_lua_hold_keeper(L, handle);
 }
 
 void oa_lua_keep_handle(oa_lua_handle *handle) {

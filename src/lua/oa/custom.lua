@@ -97,14 +97,46 @@ local function checkGradient(gradient, slot)
   end
 end
 
+---What a forward pass did that its results do not show.
+---@class oa.custom.Effects
+---@field key integer the random generator's, when the pass began
+---@field count integer the same
+---@field draws integer how many seeds it took
+---@field hidden? string the shape of a matrix that it used, which needs a gradient and is no argument
+
+---Calls `backward`. If the forward pass drew random numbers it gets the same, so that it can repeat that pass.
+---@param effects oa.custom.Effects
+---@param backward function
+---@param ... any
+---@return table returned as from table.pack
+local function runBackward(effects, backward, ...)
+  local key, count, passes = native.progress()
+  local repeats = effects.draws > 0
+  if repeats then native.moveGenerator(effects.key, effects.count) end
+  local returned = table.pack(pcall(native.withGrad, backward, ...))
+  local _, reached, passesAfter = native.progress()
+  if repeats then native.moveGenerator(key, count) end
+  local draws = reached - effects.count
+  if not returned[1] then
+    error(returned[2], 0)
+  elseif repeats and draws ~= 0 and draws ~= effects.draws then
+    fail("forward made %d random draw(s) and backward %d; it must repeat all of them or none", effects.draws, draws)
+  elseif effects.hidden and passesAfter == passes then
+    fail("forward used a matrix of shape %s that needs a gradient and is no argument, such as a module's parameter; "
+      .. "pass it as an argument, detach it, or let backward compute again and call backward", effects.hidden)
+  end
+  return table.pack(table.unpack(returned, 2, returned.n))
+end
+
 ---A function of its own, so that the rule captures no matrix.
 ---@param backward function
 ---@param context table
 ---@param places { owner: table, key: any }[]
 ---@param inputs oa.custom.Slot[]
 ---@param outputs oa.custom.Slot[]
+---@param effects oa.custom.Effects
 ---@return fun(arrived: oa.Matrix[], saved: oa.Matrix[]): oa.Matrix[]
-local function ruleFor(backward, context, places, inputs, outputs)
+local function ruleFor(backward, context, places, inputs, outputs, effects)
   return function(arrived, saved)
     for i, place in ipairs(places) do place.owner[place.key] = saved[i] end
     local incoming, gradients = {}, {}
@@ -112,7 +144,7 @@ local function ruleFor(backward, context, places, inputs, outputs)
       incoming[slot.position] = arrived[i] or state.makeOn(slot.device, native.zeros, slot.shape, slot.dtype)
     end
     local count = outputs[#outputs].position
-    local returned = table.pack(native.withGrad(backward, context, table.unpack(incoming, 1, count)))
+    local returned = runBackward(effects, backward, context, table.unpack(incoming, 1, count))
     for i, slot in ipairs(inputs) do
       if slot.position > returned.n then
         fail("backward returned %d value(s), but argument %d needs a gradient or nil", returned.n, slot.position)
@@ -134,12 +166,18 @@ local function customOp(definition)
     if not native.isRecording() then return settings.forward(context, ...) end
     refuseHiddenInputs(arguments)
     local inputs, inputSlots = pick(arguments, needsGradient)
-    local results = table.pack(native.noGrad(settings.forward, context, ...))
+    local watch, key, count = native.newWatch(inputs), native.progress()
+    local results = table.pack(native.watched(watch, settings.forward, context, ...))
+    local effects = { key = key, count = count, draws = select(2, native.progress()) - count }
+    effects.hidden = native.watchedShape(watch)
     local outputs, outputSlots = pick(results, isFloatMatrix)
+    if effects.hidden and #inputs == 0 and #outputs > 0 then -- A leaf of no use, so that backward is called at all.
+      inputs[1] = state.makeOn(outputs[1]:device(), native.zeros, { 1 }):requiresGrad(true)
+    end
     if #inputs > 0 then
       if #outputs == 0 then fail("forward must return a float matrix, got %s", options.show(results[1])) end
       local saved, places = takeSaved(context)
-      local rule = ruleFor(settings.backward, context, places, inputSlots, outputSlots)
+      local rule = ruleFor(settings.backward, context, places, inputSlots, outputSlots, effects)
       for i, output in ipairs(native.customOp(outputs, inputs, saved, rule)) do
         results[outputSlots[i].position] = output
       end
