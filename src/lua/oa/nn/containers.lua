@@ -38,10 +38,13 @@ function Sequential:init(...)
 end
 
 ---@param x any
+---@param extra? nil no layer would see a mask or a state
 ---@return any
-function Sequential:forward(x)
+function Sequential:forward(x, extra)
   local index, count = 1, #self
-  if rawget(self, count + 2) then
+  if extra ~= nil then
+    raise(("nn.Sequential: it takes one input, but also got %s"):format(options.show(extra)))
+  elseif rawget(self, count + 2) then
     raise(("nn.Sequential: layer %d is nil; take one out with table.remove"):format(count + 1))
   end
   while index <= count do
