@@ -26,6 +26,11 @@ describe("text from a file", function()
     assertFails(function() layer:loadStateDict(state) end, [[\u{9B}2J\xFF]])
   end)
 
+  it("is shown as text by the REPL, as a table's keys and values", function()
+    local shown = require "oa.binary.inspect" { ["\27a\u{9B}"] = "é\u{202E}\xFF" }
+    assert.equal([[{["\27a\u{9B}"] = "é\u{202E}\xFF"}]], shown)
+  end)
+
   it("stays valid where a long message is cut", function()
     local _, message = pcall(oa.load, ("\27é"):rep(400))
     assert.equal(native.printable(message), message)

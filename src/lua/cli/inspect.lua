@@ -1,5 +1,7 @@
 -- A value as the REPL prints it. Tables show their contents, within limits; the rest is as `tostring` gives it.
 
+local printable = require("oa.native").printable
+
 local MOST_DEPTH, LINE_WIDTH = 4, 100
 local MOST_ENTRIES = { 100, 20, 10, 6 } -- of one table, by its depth
 local MOST_STRING_BYTES = 200 -- inside a table
@@ -10,10 +12,7 @@ local MOST_NESTED_LINES = 6
 local function quote(text)
   local cut = #text > MOST_STRING_BYTES
   local shown = cut and text:sub(1, MOST_STRING_BYTES):gsub("[\xC0-\xFF][\x80-\xBF]*$", "") or text
-  local quoted = ("%q"):format(shown):gsub("\\\n", "\\n")
-  if not utf8.len(quoted) then
-    quoted = quoted:gsub("[\x80-\xFF]", function(byte) return ("\\x%02X"):format(byte:byte()) end)
-  end
+  local quoted = printable((("%q"):format(shown):gsub("\\\n", "\\n")))
   return cut and ("%s... (%d bytes)"):format(quoted, #text) or quoted
 end
 

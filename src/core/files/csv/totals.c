@@ -57,14 +57,15 @@ void oa_refuse_sums(const oa_csv_table *t, oa_matrix *values) {
   for (int i = 0; hint && !name && i < t->layout.width; i++, cell = oa_next_cell(cell)) {
     if (oa_matches(hint, cell)) name = cell;
   }
-  int numbers = 0, sums = 0;
+  int numbers = 0, sums = 0, hinted_sums = 0;
   cell = last_row;
   for (const oa_csv_column *column = t->columns; column < t->columns + t->layout.width;
        column++, cell = oa_next_cell(cell)) {
     if (column->place < 0 || column->has_labels || !*cell) continue;
     numbers++;
-    if (ends_in_sum(values, column->place, name != NULL) && sums++ == 0) summed = column->name;
+    if (ends_in_sum(values, column->place, false) && sums++ == 0) summed = column->name;
+    hinted_sums += name && ends_in_sum(values, column->place, true);
   }
-  if (!summed || sums * COLUMNS_PER_SUM < numbers) return;
-  refuse_last_row(t, name ? "its name" : "the sum of the column", name ? name : summed);
+  if (2 * hinted_sums > numbers) refuse_last_row(t, "its name", name);
+  if (summed && sums * COLUMNS_PER_SUM >= numbers) refuse_last_row(t, "the sum of the column", summed);
 }

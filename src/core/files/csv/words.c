@@ -51,7 +51,7 @@ oa_csv_pattern *oa_summary_pattern(oa_context *ctx) {
 }
 
 oa_csv_pattern *oa_summary_hint_pattern(oa_context *ctx) {
-  return compile(ctx, "(?i)\\b((sub)?totals?|sum|all|overall)\\b");
+  return compile(ctx, "(?i)^(all|overall|((sub)?total|sum)( \\S++){0,2}|(\\S++ ){1,2}total):?$");
 }
 
 bool oa_matches(const oa_csv_pattern *pattern, const char *cell) {
