@@ -1,5 +1,4 @@
 // Normalisation with one weight per channel: over the batch, and over the channels themselves.
-#include "core/ops/barred.h"
 #include "core/ops/norms.h"
 #include "core/ops/windows.h"
 
@@ -56,10 +55,6 @@ static oa_value batch_norm(oa_context *ctx, const oa_value *args) {
   oa_run(ctx, oa_kernel_batch_norm, (oa_matrices){results, 5}, (oa_matrices){inputs, 5}, OA_PARAMS(params));
   oa_record(ctx, batch_norm_gradient, OA_LIST(results[0]), OA_LIST(x, gamma, beta),
             OA_LIST(inputs[0], gamma, results[1], results[2]), OA_PARAMS(params));
-  if (params.training) {
-    oa_bar_gradient(ctx, OA_LIST(results[1], results[2]), x,
-                    "mean and var pass no gradient to x; compute them from x for one, or else detach them");
-  }
   return OA_FIELDS(ctx, {"out", oa_of(results[0])}, {"mean", oa_of(results[1])}, {"var", oa_of(results[2])},
                    {"runningMean", oa_of(results[3])}, {"runningVar", oa_of(results[4])});
 }

@@ -1,5 +1,4 @@
 // Vector quantisation: finding the nearest codes, and moving codes toward the vectors that chose them.
-#include "core/ops/barred.h"
 #include "core/ops/routing.h"
 
 static bool expect_codebook(oa_context *ctx, const oa_matrix *vectors, const oa_matrix *codebook) {
@@ -11,6 +10,13 @@ static bool expect_codebook(oa_context *ctx, const oa_matrix *vectors, const oa_
                   "shape %s or %s has rows beyond i32", OA_TEXT(vectors->shape), OA_TEXT(codebook->shape));
 }
 
+// The codes are constant in the vectors, but not in the codebook. A loss that uses them, such as the commitment loss,
+// seldom means to train it, so neither passing that gradient nor dropping it would be safe.
+static void refuse_codebook_gradient(oa_context *ctx, const oa_backward *pass) {
+  (void)pass;
+  oa_fail(ctx, "zq passes no gradient to the codebook; use gather(codebook, idx) for one, or else zq:detach()");
+}
+
 static oa_value assign_codes(oa_context *ctx, const oa_value *args) {
   oa_matrix *vectors = args[0].matrix, *codebook = args[1].matrix;
   if (!expect_codebook(ctx, vectors, codebook)) return oa_nil();
@@ -18,8 +24,7 @@ static oa_value assign_codes(oa_context *ctx, const oa_value *args) {
   oa_run(ctx, oa_kernel_nearest, OA_LIST(nearest), OA_LIST(oa_dense(ctx, oa_alias(ctx, vectors)), oa_dense(ctx, fixed)),
          OA_NO_PARAMS);
   oa_matrix *codes = oa_gather_rows(ctx, fixed, nearest);
-  oa_bar_gradient(ctx, OA_LIST(codes), codebook,
-                  "zq passes no gradient to the codebook; use gather(codebook, idx) for one, or else zq:detach()");
+  oa_record(ctx, refuse_codebook_gradient, OA_LIST(codes), OA_LIST(codebook), OA_NO_MATRICES, OA_NO_PARAMS);
   return OA_FIELDS(ctx, {"idx", oa_of(nearest)}, {"zq", oa_of(codes)});
 }
 

@@ -403,13 +403,14 @@ def softmax_cases(g):
     return [(g.f(r, c, scale=4), g.f(r, c, grad=False), 0.5),
             (g.f(2, s, s, scale=4), g.of(causal_mask(s)), 0.35),
             (g.f(2, 2, k, scale=2), edited(g, holes(g, 2, 1, k), 1, -math.inf), 1.0),
+            (g.f(2, r, c, scale=2), g.f(r, c), 0.7),
             (shifted(g, g.f(2, odd(g, 3, LONG), scale=2), 50), None, 2.0)]
 
 
 @op("softmaxScaledMasked", cases=softmax_cases,
     refuse=lambda g: [(g.f(2, 3), g.f(2, 2), 1.0), (g.f(1, 3), g.f(2, 3), 1.0)])
 def softmax_scaled_masked(scores, mask, scale):
-    z = scores * scale + (0 if mask is None else mask.detach())
+    z = scores * scale + (0 if mask is None else mask)
     dead = z.isneginf().all(-1, keepdim=True)
     return z.masked_fill(dead, 0).softmax(-1).masked_fill(dead, 0)
 
@@ -460,7 +461,8 @@ def attention_cases(g):
             (*qkv(1, 2, 1, 1, odd(g, 4, LONG), odd(g, 2, (3, 7))), dict(causal=True, scale=1.5)),
             (*qkv(2, 2, 1, sq, sk, odd(g, 1, (5, 17))), dict(mask=holes(g, 2, 1, 1, sk), scale=0.4)),
             (*qkv(1, 2, 1, s + 1, s, odd(g, 2, (5, 17))),
-             dict(causal=True, mask=edited(g, holes(g, 2, s + 1, s), (1, 2), -math.inf)))]
+             dict(causal=True, mask=edited(g, holes(g, 2, s + 1, s), (1, 2), -math.inf))),
+            (*qkv(2, 2, 1, sq, sk, odd(g, 2, (5, 17))), dict(causal=True, mask=g.f(2, sq, sk)))]
 
 
 @op("attention", cases=attention_cases,
@@ -471,7 +473,7 @@ def attention(q, k, v, options=None):
     mask = q.new_zeros(*q.shape[:3], sk) + options.get("mask", 0)
     if options.get("causal"):
         mask = mask.masked_fill(future(sq, sk, sk - sq), -math.inf)
-    return F.scaled_dot_product_attention(q, k, v, mask.detach(), scale=options.get("scale"), enable_gqa=True)
+    return F.scaled_dot_product_attention(q, k, v, mask, scale=options.get("scale"), enable_gqa=True)
 
 
 def rope_cases(g):

@@ -15,6 +15,7 @@ local NO_OPTIONS = {}
 ---@field private known? integer the same, until a captured step has used the cache
 ---@field private keys? oa.Matrix `[B, Hkv, capacity, D]`
 ---@field private values? oa.Matrix
+---@field private fingerprint? integer of the weights that computed them
 local KVCache = {}
 KVCache.__index = KVCache
 
@@ -51,13 +52,16 @@ end
 ---@type table<oa.nn.KVCache, oa.nn.Module>
 local owners = setmetatable({}, { __mode = "kv" })
 
----Private to the library. Two layers that shared a cache would each take the other's keys for earlier positions.
----@param layer oa.nn.Module
+---Private to the library. Refuses to go on from keys that another layer, or other weights, have computed.
+---@param layer oa.nn.MultiheadAttention
 function KVCache:serve(layer)
+  local fingerprint = native.fingerprint { layer.in_proj_weight, layer.in_proj_bias }
   if (owners[self] or layer) ~= layer then
     raise "nn.KVCache: it holds the positions of another layer; make one cache for each"
+  elseif (self.known or 0) > 0 and owners[self] and self.fingerprint ~= fingerprint then
+    raise "nn.KVCache: the layer's weights have changed since it computed these positions; call cache:reset()"
   end
-  owners[self] = layer
+  owners[self], self.fingerprint = layer, fingerprint
 end
 
 ---Forgets all positions and keeps the storage.

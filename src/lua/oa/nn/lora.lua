@@ -4,6 +4,7 @@ local oa = require "oa"
 local Dropout = require("oa.nn.dropout").Dropout
 local Linear = require("oa.nn.linear").Linear
 local Module = require("oa.nn.module").Module
+local fields = require "oa.nn.fields"
 local native = require "oa.native"
 local options = require "oa.options"
 local sources = require "oa.sources"
@@ -31,6 +32,7 @@ local LoRA = Module:extend "LoRA"
 
 local schema = { rank = options.count(8), alpha = options.positive(), dropout = options.fraction(0) }
 local applySchema = { rank = schema.rank, alpha = schema.alpha, dropout = schema.dropout, targets = options.array() }
+fields.declare(LoRA, { alpha = schema.alpha }, "rank scaling")
 
 ---@param Class table
 ---@param value any

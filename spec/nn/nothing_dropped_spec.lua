@@ -1,0 +1,212 @@
+-- No argument, option or field is dropped by a module: each takes effect or is refused.
+local oa = require "oa"
+local exact = require "oa.nn.exact"
+local options = require "oa.options"
+local samples = require "spec.nn.samples"
+local support = require "spec.matrix.support"
+local freeze = require("spec.nn.support").freeze
+local nn = oa.nn
+
+local assertClose, assertFails = support.assertClose, support.assertFails
+
+local UNKNOWN = { unheardOf = 1 }
+
+---Calls `fn` with the arguments, then nils, and at `position` a table of an unknown option.
+local function callWithUnknown(fn, arguments, position)
+  local all = { table.unpack(arguments) }
+  all[position] = UNKNOWN
+  return pcall(fn, table.unpack(all, 1, position))
+end
+
+---The names of a constructor's arguments and options, which it reveals by checking them, and of the instance's settings.
+local function settingsOf(sample)
+  local names, check, argument = {}, options.check, options.argument
+  function options.check(caller, given, schema)
+    for name in pairs(caller == sample.name and schema or {}) do names[name] = true end
+    return check(caller, given, schema)
+  end
+  function options.argument(caller, name, ...)
+    if caller == sample.name and not name:find "layer" then names[name:match "(%w+) dim$" or name:match "%w+$"] = true end
+    return argument(caller, name, ...)
+  end
+  local built, module = pcall(samples.build, sample)
+  options.check, options.argument = check, argument
+  assert(built, module)
+  for name, value in pairs(module) do
+    if type(value) ~= "table" and type(value) ~= "userdata" then names[name] = true end
+  end
+  names.maxPositions, names.endTokens, names.generation = nil, nil, nil -- They steer generation, not the logits.
+  return options.sortedKeys(names)
+end
+
+---All that two calls in training show: their results, and the state that they leave.
+local function behaviour(module, sample)
+  oa.setRngSeed(2)
+  local first = { module(sample.input(2)) }
+  return freeze { first, first[1]:shape(), { module(sample.input(2)) }, module:stateDict() }
+end
+
+local function otherValue(name, value)
+  if type(value) == "boolean" then return not value end
+  return ({ approximate = "tanh", mode = "bilinear", topK = 1, first = 2, dim = 0, deadThreshold = 9, padding = 2 })[name]
+    or (type(value) == "table" or math.type(value) == "integer") and not (name == "dropout" or name == "p") and 2 or 0.375
+end
+
+describe("every module", function()
+  for _, sample in ipairs(samples.all) do
+    it(sample.name .. " refuses a surplus argument or option to its constructor and its call", function()
+      for position = #sample.arguments + 1, 8 do
+        assert.is_false((callWithUnknown(sample.class, sample.arguments, position)), "constructor, " .. position)
+      end
+      local module, x = samples.build(sample), sample.input(2)
+      for position = 2, 8 do
+        assert.is_false((callWithUnknown(module, { x }, position)), "call, " .. position)
+        assert.is_false((callWithUnknown(module.forward, { module, x }, position + 1)), "forward, " .. position)
+      end
+      assert.is_true(oa.isMatrix((module(x, nil, nil, nil, nil, nil))))
+    end)
+
+    it(sample.name .. " refuses a surplus argument to each of its methods", function()
+      local module, class = samples.build(sample), sample.class
+      while class do
+        for name, method in pairs(class) do
+          local original = exact.originals[method] or method
+          if type(method) == "function" and not debug.getinfo(original, "u").isvararg then
+            local position = math.max(debug.getinfo(original, "u").nparams, 1) + 1
+            local _, problem = callWithUnknown(method, { module }, position)
+            assert.matches("it takes", tostring(problem), 1, true, name)
+          end
+        end
+        class = getmetatable(class).__index
+      end
+    end)
+
+    it(sample.name .. " honours or refuses an assignment to each of its settings", function()
+      local usual = behaviour(samples.build(sample), sample)
+      for _, name in ipairs(settingsOf(sample)) do
+        local module = samples.build(sample)
+        local old = module[name]
+        local value = otherValue(name, old)
+        local accepted, changed = pcall(function()
+          module[name] = value == old and 1 or value
+          return behaviour(module, sample)
+        end)
+        assert.is_false(accepted and pcall(assert.same, usual, changed), name)
+      end
+    end)
+
+    it(sample.name .. " refuses a plain matrix in the place of a parameter, and a changed config", function()
+      local module = samples.build(sample)
+      for name, value in pairs(module) do
+        if oa.isMatrix(value) and value:requiresGrad() then
+          assertFails(function() module[name] = value:detach() end, name .. " is a parameter", "nn.parameter(m)")
+        end
+      end
+      if module.config then
+        module.config.width = 99
+        assertFails(function() module(sample.input(2)) end, "changing config.width has no effect")
+      end
+    end)
+  end
+end)
+
+describe("a call of a module", function()
+  it("names the surplus argument, and how to drop a surplus result", function()
+    local gru, x = nn.GRU(2, 3), oa.ones { 2, 4, 2 }
+    assertFails(function() gru(x, nil, { lengths = { 4, 2 } }) end, "nn.GRU: it takes 2 arguments, but argument 3 is")
+    assertFails(function() nn.Linear(3, 1)(gru(x)) end, "nn.Linear: it takes one argument", "in parentheses")
+    assertFails(function() nn.parameter(x, false) end, "nn.parameter: it takes one argument, but argument 2 is false")
+    assertFails(function() nn.KVCache(4):reset(2) end, "reset: it takes no argument")
+    assertFails(function() nn.MultiheadAttention(2, 1)(x, { causal = true }, x) end, "argument 3")
+    assertFails(function() nn.MultiheadAttention(2, 1, { rotaryTheta = 500 }) end, "add rotary = true")
+  end)
+
+  it("is checked for a class of the user's too, unless it takes any number", function()
+    local Scale, x = nn.Module:extend "Scale", oa.ones { 1 }
+    function Scale:init(factor) self.factor = factor end
+    function Scale:forward(input) return input * self.factor end
+    assertFails(function() Scale(2, 3) end, "Scale: it takes one argument, but argument 2 is 3")
+    assertFails(function() Scale(2)(x, { mask = x }) end, "Scale: it takes one argument")
+    local patched = Scale(2)
+    function patched.forward(_, ...) return select("#", ...) end
+    assert.equal(3, patched(1, 2, 3))
+  end)
+end)
+
+support.onEveryDevice("an assigned field", function()
+  it("gives the layer that the constructor would have made", function()
+    local conv, strided, x = nn.Conv2d(1, 2, 3), nn.Conv2d(1, 2, 3, { stride = 2 }), oa.randN { 1, 1, 7, 7 }
+    strided:loadStateDict(conv:stateDict())
+    conv.stride = 2
+    assertClose(strided(x), conv(x), 0)
+    assertFails(function() conv.stride = 0 end, "nn.Conv2d: stride must be an integer of at least 1")
+    assertFails(function() conv.strides = 3 end, 'did you mean "stride"')
+    assertFails(function() conv.kernel_size = 5 end, "kernel_size = 5 would have no effect")
+    conv.note = "the first layer"
+    assert.equal("the first layer", conv.note)
+  end)
+
+  it("switches every level, if it is training", function()
+    local model, x = nn.Sequential { nn.Sequential { nn.Dropout(0.5) } }, oa.ones { 64 }
+    model.training = false
+    assertClose(x, model(x), 0)
+  end)
+
+  it("stays a buffer, or becomes a parameter where one is missing", function()
+    local norm, linear = nn.BatchNorm2d(1), nn.Linear(1, 1, { bias = false })
+    oa.scope(function() norm.running_mean = oa.matrix { 5 } end)
+    assertClose({ 5 }, norm:stateDict().running_mean)
+    assertFails(function() norm.running_mean = norm.weight * 2 end, "running_mean: a buffer passes no gradient")
+    assertFails(function() linear.bias = oa.ones { 1 } end, "bias must be a result of nn.parameter")
+    linear.bias = nn.parameter(oa.ones { 1 })
+    assert.equal(2, #linear:parameters())
+  end)
+end)
+
+describe("a module", function()
+  it("refuses to leave out a matrix that gathers a gradient", function()
+    local model = nn.Module()
+    model.last = support.leaf { 1 } * 2
+    assert.same({}, model:parameters())
+    model.gains = { support.leaf { 1 } }
+    assertFails(function() model:parameters() end, "gains.0 needs a gradient but is no parameter")
+    model.gains = nn.buffer(oa.ones { 1 }):requiresGrad(true)
+    assertFails(function() model:stateDict() end, "gains needs a gradient but is no parameter")
+    assertFails(function() nn.buffer(support.leaf { 1 }) end, "nn.buffer: a buffer passes no gradient")
+  end)
+
+  it("refuses a layer that a Sequential would not run", function()
+    local model = nn.Sequential { nn.ReLU() }
+    for _, key in ipairs { 0, -1, 3, "head" } do
+      assertFails(function() model[key] = nn.Tanh() end, "would never run")
+    end
+    model[2] = nn.Tanh()
+    assertClose({ 0.7615942 }, model(oa.ones { 1 }), 1e-6)
+  end)
+
+  it("refuses a cache or a state that another layer, or other weights, have filled", function()
+    local x, cache, config = oa.ones { 1, 2, 4 }, nn.KVCache(8), { dModel = 4, dState = 4, headDim = 4 }
+    local first, second, state = nn.MultiheadAttention(4, 2), nn.Mamba3(config), nn.Mamba3.newState()
+    oa.noGrad(function()
+      first(x, { cache = cache })
+      second(x, state)
+      assertFails(function() nn.MultiheadAttention(4, 2)(x, { cache = cache }) end, "another layer")
+      first.in_proj_weight:scaleInPlace(2)
+      assertFails(function() first(x, { cache = cache }) end, "weights have changed")
+      cache:reset()
+      assertClose(first(x), first(x, { cache = cache }), 1e-6)
+      assertFails(function() nn.Mamba3(config)(x, state) end, "another block")
+    end)
+  end)
+end)
+
+describe("a suggestion", function()
+  it("is another spelling of the name, and never another name", function()
+    for typed, meant in pairs { top_k = "topK", num_layers = "layers", casual = "causal", dilaton = "dilation" } do
+      assert.equal(meant, options.meant(typed, { "other", meant }))
+    end
+    for typed, other in pairs { topP = "topK", zlabel = "xlabel", dtMin = "dtMax", beta1 = "beta2", speed = "seed" } do
+      assert.is_nil(options.meant(typed, { other }))
+    end
+  end)
+end)
