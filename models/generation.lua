@@ -48,6 +48,8 @@ local function arrayOf(expected, accepts)
   end)()
 end
 
+local idsRule = arrayOf("token ids", options.natural().accepts)
+
 local idsSchema = {
   tokens = options.natural(100),
   temperature = options.nonNegative(1),
@@ -55,7 +57,7 @@ local idsSchema = {
   topP = options.probability(1),
   repetitionPenalty = options.positive(1),
   seed = options.natural(),
-  stopTokens = arrayOf("token ids", options.natural().accepts),
+  stopTokens = idsRule,
   session = options.kind("the result of newSession()", function(value) return getmetatable(value) == Session end)(),
   onToken = options.callback(),
 }
@@ -168,7 +170,8 @@ end
 ---@return oa.models.StopReason
 local function continue(caller, model, prompt, settings, hear)
   local session, stops, ids = sessionFor(caller, model, prompt, settings), {}, {}
-  for _, id in ipairs(settings.stopTokens or model.endTokens or {}) do
+  local ends = settings.stopTokens or options.argument(caller, "model.endTokens", model.endTokens or {}, idsRule)
+  for _, id in ipairs(ends) do
     stops[id] = true
   end
   local sequence = lastOf(prompt, session.capacity)

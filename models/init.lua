@@ -42,7 +42,10 @@ local models = setmetatable({}, {
   __index = function(_, name) return MODULES[name] and (require(MODULES[name])) end,
 })
 
-local architectureRule = options.oneOf(options.sortedKeys(ARCHITECTURES))
+local descriptionSchema = {
+  architecture = options.required(options.oneOf(options.sortedKeys(ARCHITECTURES))),
+  config = options.table(),
+}
 
 ---Builds a language model, with fresh weights, from the result of its `toTable`.
 ---@param description {architecture: string, config: table}
@@ -50,7 +53,7 @@ local architectureRule = options.oneOf(options.sortedKeys(ARCHITECTURES))
 function models.fromTable(description, ...)
   options.noMore("models.fromTable", 1, ...)
   options.argument("models.fromTable", "the description", description, options.table())
-  local name = options.argument("models.fromTable", "architecture", description.architecture, architectureRule)
+  local name = options.check("models.fromTable", description, descriptionSchema).architecture
   return models[ARCHITECTURES[name]](description.config)
 end
 

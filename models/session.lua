@@ -2,7 +2,9 @@
 
 local oa = require "oa"
 local Snapshot = require "oa.models.snapshot"
+local exact = require "oa.nn.exact"
 local infer = require "oa.models.infer"
+local raise = require("oa.native").raise
 
 ---A long prompt is read in pieces, which bounds the memory for its activations.
 local PIECE_LENGTH = 256
@@ -15,6 +17,7 @@ local PIECE_LENGTH = 256
 ---@field private seen integer how many of its tokens the state has seen; 0 if the state is of no use
 ---@field private snapshot oa.models.Snapshot of the model that computed the state
 ---@field private infer fun(fn: function, ...: any): any
+---@field private rereads boolean whether `forward` takes no state, and so must be shown the whole sequence each time
 ---@field private read fun(ids: oa.Matrix): oa.Matrix advances the state and gives the next logits
 ---@field private step fun(ids: oa.Matrix): oa.Matrix the same for a single token, recorded
 local Session = { __name = "session" }
@@ -31,9 +34,18 @@ end
 ---@private
 function Session:restart()
   local model = self.model
-  local state = model:newState(model.maxPositions and self.capacity)
+  if type(model.forward) ~= "function" or type(model.newState) ~= "function" then
+    raise "generate: a language model must define forward(ids, state) and newState()"
+  end
+  local forward, parameters = exact.unguard(model.forward)
   self.infer, self.snapshot = infer(model), Snapshot.of(model)
   self.device = model:parameters()[1]:device()
+  self.rereads = parameters < 3 and exact.isBuiltIn(model.nextLogits)
+  if self.rereads then
+    self.read = function(ids) return forward(model, ids):subscript { {}, -1 } end
+    return
+  end
+  local state = exact.unguard(model.newState)(model, model.maxPositions and self.capacity)
   self.read = function(ids) return model:nextLogits(ids, state) end
   self.step = model.capturable and oa.capture(self.read) or self.read
 end
@@ -83,8 +95,9 @@ function Session:logitsAfter(sequence)
   if known == 0 then
     self:restart()
   end
-  for first = known + 1, #sequence, PIECE_LENGTH do
-    logits = oa.scope(self.readPiece, self, sequence, first, math.min(first + PIECE_LENGTH - 1, #sequence))
+  local length = self.rereads and #sequence or PIECE_LENGTH
+  for first = self.rereads and 1 or known + 1, #sequence, length do
+    logits = oa.scope(self.readPiece, self, sequence, first, math.min(first + length - 1, #sequence))
   end
   self.sequence, self.seen = sequence, #sequence
   self.snapshot:acceptWrites()

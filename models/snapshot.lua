@@ -33,10 +33,16 @@ function Snapshot:descend(node, leads)
     return leads[node]
   end
   leads[node] = tree.records[node] ~= nil
-  for key, value in next, node do
+  for key, value in tree.fieldsOf(node) do
     if tree.roles[value] or (tree.records[value] or options.isPlainTable(value)) and self:descend(value, leads) then
       self:watch(node, key)
       self.matrices[#self.matrices + 1], leads[node] = tree.roles[value] and value, true
+    end
+  end
+  local record = tree.records[node]
+  for key, rule in pairs(record and record.rules or {}) do
+    if rule.accepts then -- a setting that `forward` reads, or a bias that may be added
+      self:watch(node, key)
     end
   end
   if leads[node] and rawget(node, 1) ~= nil then
@@ -59,7 +65,7 @@ function Snapshot:acceptWrites()
   self.fingerprint = fingerprint(self.matrices)
 end
 
----Whether no matrix has been written or moved, and no layer or matrix replaced.
+---Whether no matrix has been written or moved, and no layer, matrix or setting replaced.
 ---@return boolean
 function Snapshot:isCurrent()
   local keys, values = self.keys, self.values

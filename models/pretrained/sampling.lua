@@ -67,6 +67,7 @@ function sampling.fromJson(settings, isConfig)
   for key in OFF_WHEN_UNSET:gmatch "%S+" do
     settings:allow(key)
   end
+  settings:allow("cache_implementation", "dynamic", "static", "offloaded", "offloaded_static", "hybrid")
   settings:pass(WITHOUT_EFFECT)
   local defaults = {}
   for key, field in pairs(HONOURED) do

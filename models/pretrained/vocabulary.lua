@@ -18,12 +18,13 @@ local GPT2_ROLES = { bos_token = "<|endoftext|>", eos_token = "<|endoftext|>", u
 
 ---They concern only batches, offsets, slow tokenizers or parsing replies. Spaces are never cleaned up after BPE.
 local WITHOUT_EFFECT = [[clean_up_tokenization_spaces pad_token_type_id spaces_between_special_tokens
-  special_tokens_map_file chat_control_tokens sanitize_control_tokens]]
+  special_tokens_map_file chat_control_tokens sanitize_control_tokens bos_token_id eos_token_id pad_token_id]]
 
 ---The tokenizer's description while tokens are added to it.
 ---@class oa.models.Vocabulary
 ---@field description oa.tokenizer.Pretrained
 ---@field added table<string, oa.tokenizer.AddedToken> by their text
+---@field ids? table<string, integer> of the tokens in the vocabulary proper, once one is looked for
 local Vocabulary = {}
 Vocabulary.__index = Vocabulary
 
@@ -55,10 +56,13 @@ function Vocabulary:add(settings, key, text, properties)
   end
   local token, tokens = self.added[text], self.description.tokens
   if not token then
-    token = { text = text, id = #tokens }
-    for index = #tokens, 1, -1 do
-      token.id = tokens[index] == text and index - 1 or token.id
+    if not self.ids then
+      self.ids = {}
+      for index, spelled in ipairs(tokens) do
+        self.ids[spelled] = index - 1
+      end
     end
+    token = { text = text, id = self.ids[text] or #tokens }
     tokens[token.id + 1], self.added[text] = tokens[token.id + 1] or "", token
     table.insert(self.description.added, token)
   end

@@ -19,6 +19,15 @@ local function parameterCount(fn)
   return native.arity(fn) or info and not info.isvararg and info.nparams or nil
 end
 
+---For the library's calls of a user's method, which may leave out the parameters that it has no use for.
+---@param fn function
+---@return function unguarded
+---@return number parameters `math.huge` if it takes any number
+function exact.unguard(fn)
+  fn = exact.originals[fn] or fn
+  return fn, parameterCount(fn) or math.huge
+end
+
 ---Whether a function, or the one that it guards, is the library's.
 ---@param fn any
 ---@return boolean

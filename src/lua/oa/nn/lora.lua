@@ -226,6 +226,7 @@ end
 ---@return boolean
 local function isSameCorrection(one, other)
   return one.settings.alpha == other.settings.alpha
+    and one.settings.dropout == other.settings.dropout
     and one.a:copyToHost() == other.a:copyToHost()
     and one.b:copyToHost() == other.b:copyToHost()
 end
@@ -240,6 +241,11 @@ function LoRA.load(model, source, ...)
   local origin = sources.name(source)
   if not (metadata and metadata.format == FORMAT) then
     raise(("nn.LoRA.load: %s is not an adapter that nn.LoRA.save wrote"):format(origin))
+  end
+  for _, key in ipairs(options.sortedKeys(metadata)) do
+    if key ~= "format" then
+      raise(("nn.LoRA.load: %s has the setting %s, which is not supported"):format(origin, options.show(key)))
+    end
   end
   local corrections, byLayer = {}, {}
   for _, place in ipairs(linearLayers("nn.LoRA.load", model)) do
