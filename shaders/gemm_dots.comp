@@ -1,5 +1,5 @@
 #version 460
-// A product of very few rows, whose time is that of reading b: a team takes the dot product for one element.
+// A product of very few rows, whose time is that of reading b: a team takes one split of one dot product.
 #include "common.glsl"
 #include "gemm.glsl"
 #include "team.glsl"
@@ -8,15 +8,22 @@ const int TEAM = 32;
 
 void main() {
   int item = GROUP * (THREADS / TEAM) + THREAD / TEAM;
-  int i = item % args.m, j = item / args.m % args.n, batch = item / args.m / args.n;
-  bool present = batch < args.batches;
+  int i = item % args.m, j = item / args.m % args.n, plane = item / args.m / args.n;
+  int batch = plane % args.batches, split = plane / args.batches;
+  bool present = split < args.splits;
   float sum = 0;
   if (present) {
     int a = batch_offset(A, batch) + i * args.a_strides.x, b = batch_offset(B, batch) + j * args.b_strides.y;
-    for (int k = THREAD % TEAM; k < args.k; k += TEAM) {
+    int start = split * args.split_depth, stop = start + min(args.split_depth, args.k - start);
+    for (int k = start + THREAD % TEAM; k < stop; k += TEAM) {
       sum += load_float(args.a, a + k * args.a_strides.y, DTYPE) * load_float(args.b, b + k * args.b_strides.x, DTYPE);
     }
   }
   sum = team_sum(sum, TEAM);
-  if (present && THREAD % TEAM == 0) finish(batch, i, j, sum);
+  if (!present || THREAD % TEAM != 0) return;
+  if (args.splits > 1) {
+    f32_at(args.partials, (plane * args.m + i) * args.n + j) = sum;
+  } else {
+    finish(batch, i, j, sum);
+  }
 }

@@ -1,5 +1,5 @@
 #version 460
-// A grouped product with very few rows per group, as in decoding: a team takes the dot product for one element.
+// A grouped product with very few rows per group, as in decoding: a team takes one split of one dot product.
 #include "common.glsl"
 #include "grouped.glsl"
 #include "team.glsl"
@@ -7,13 +7,15 @@
 const int TEAM = 32;
 
 void main() {
-  int item = GROUP * (THREADS / TEAM) + THREAD / TEAM, row = item / args.n, column = item % args.n;
-  bool present = row < args.m;
+  int item = GROUP * (THREADS / TEAM) + THREAD / TEAM, column = item % args.n;
+  int row = item / args.n % args.m, split = item / args.n / args.m;
+  bool present = split < args.splits;
   int group = group_of(row, 1, 0), b = group * args.b_strides.x + column * args.b_strides.z;
   float sum = 0;
-  for (int k = present ? THREAD % TEAM : args.k; k < args.k; k += TEAM) {
+  int start = present ? split * args.split_depth : args.k, stop = start + min(args.split_depth, args.k - start);
+  for (int k = start + THREAD % TEAM; k < stop; k += TEAM) {
     sum += f32_at(args.a, row * args.k + k) * f32_at(args.b, b + k * args.b_strides.y);
   }
   sum = team_sum(sum, TEAM);
-  if (present && THREAD % TEAM == 0) f32_at(args.result, item) = sum + bias_of(group, column);
+  if (present && THREAD % TEAM == 0) f32_at(args.result, item) = split == 0 ? sum + bias_of(group, column) : sum;
 }

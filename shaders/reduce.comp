@@ -10,17 +10,51 @@ CONSTANT(0) int KIND = 0;
 CONSTANT(1) bool INTEGER = false;
 
 struct Arguments {
-  address x, x_positions, values, positions; // positions only for the extremes, and `x_positions` after the first pass
+  address x, x_notes, values, notes; // notes only where the kind has them, and `x_notes` after the first pass
   int x_dtype, out_dtype;
   int outer, extent, inner, pieces, piece_length, lanes, columns;
   float divisor;
 };
 PUSH_ARGUMENTS;
 
-// (word, position); an extreme has position -1 until it has met an element.
+// A running result is a word and a note, which keeps floats from overflowing on the way to a result that fits.
+// - An extreme's note is its position, and -1 until it has met an element.
+// - A float sum's note is the same sum of terms times SHRINK, for when the plain one is not finite.
+// - A float product is the word times 2 to the power of its note.
+const bool SHRUNK = KIND == SUM && !INTEGER, SPLIT = KIND == PRODUCT && !INTEGER;
+const float SHRINK = 1.0 / 4294967296.0;
+
+// Moves the exponent of a normal float into the note. Notes are bounded so that their sums cannot wrap.
+ivec2 normalized(int word, int note) {
+  int biased = word >> 23 & 255;
+  if (biased == 0 || biased == 255) return ivec2(word, 0);
+  return ivec2(word & ~(255 << 23) | 127 << 23, clamp(note + biased - 127, -(1 << 29), 1 << 29));
+}
+
+ivec2 first_result(int word, int position) {
+  if (KIND == SUM_SQUARES) return ivec2(multiply_words(word, word, INTEGER), 0);
+  if (SHRUNK) return ivec2(word, floatBitsToInt(intBitsToFloat(word) * SHRINK));
+  return SPLIT ? normalized(word, 0) : ivec2(word, position);
+}
+
+float final_float(ivec2 result) {
+  float value = intBitsToFloat(result.x);
+  if (SPLIT) {
+    int exponent = clamp(result.y, -200, 200);
+    precise float halfway = ldexp(value, exponent / 2), whole = halfway * ldexp(1.0, exponent - exponent / 2);
+    return whole;
+  }
+  if (SHRUNK && (result.x >> 23 & 255) == 255) {
+    precise float shrunk = intBitsToFloat(result.y) / args.divisor, whole = shrunk * (1 / SHRINK);
+    return whole;
+  }
+  return args.divisor == 1 ? value : value / args.divisor;
+}
+
 ivec2 combine(ivec2 a, ivec2 b) {
-  if (KIND == PRODUCT) return ivec2(multiply_words(a.x, b.x, INTEGER), 0);
-  if (KIND < PRODUCT) return ivec2(add_words(a.x, b.x, INTEGER), 0);
+  if (SPLIT) return normalized(multiply_words(a.x, b.x, false), a.y + b.y);
+  if (KIND == PRODUCT) return ivec2(a.x * b.x, 0);
+  if (KIND < PRODUCT) return ivec2(add_words(a.x, b.x, INTEGER), SHRUNK ? add_words(a.y, b.y, false) : 0);
   ivec2 merit = ivec2(order_of(a.x, INTEGER), order_of(b.x, INTEGER));
   if (KIND == MINIMUM || KIND == ARG_MINIMUM) { // NaNs stay on top
     merit = INTEGER ? ~merit : mix(~merit, merit, equal(merit, ivec2(0x7fffffff)));
@@ -36,19 +70,18 @@ void main() {
   bool present = outer < args.outer && column < args.inner;
   int start = piece % args.pieces * args.piece_length, stop = present ? min(start + args.piece_length, args.extent) : 0;
 
-  ivec2 result = ivec2(word_of(KIND == PRODUCT ? 1 : 0, INTEGER), -1);
+  ivec2 result = ivec2(word_of(KIND == PRODUCT ? 1 : 0, INTEGER), KIND >= MAXIMUM ? -1 : 0);
   for (int at = start + lane; at < stop; at += args.lanes) {
     int i = (outer * args.extent + at) * args.inner + column, word = load_word(args.x, i, args.x_dtype, INTEGER);
-    if (KIND == SUM_SQUARES) word = multiply_words(word, word, INTEGER);
-    int position = KIND >= ARG_MAXIMUM && args.x_positions != 0 ? i32_at(args.x_positions, i) : at;
-    result = combine(result, ivec2(word, position));
+    result = combine(result, args.x_notes != 0 ? ivec2(word, i32_at(args.x_notes, i)) : first_result(word, at));
   }
   for (int distance = args.columns; distance < team; distance *= 2) {
-    result = combine(result, ivec2(exchange(result.x, distance), KIND >= MAXIMUM ? exchange(result.y, distance) : 0));
+    int note = KIND >= MAXIMUM || SHRUNK || SPLIT ? exchange(result.y, distance) : 0;
+    result = combine(result, ivec2(exchange(result.x, distance), note));
   }
 
   if (!present || lane != 0) return;
-  if (!INTEGER && args.divisor != 1) result.x = floatBitsToInt(intBitsToFloat(result.x) / args.divisor);
+  if (!INTEGER && KIND <= PRODUCT && args.notes == 0) result.x = floatBitsToInt(final_float(result));
   if (args.values != 0) store_word(args.values, piece * args.inner + column, args.out_dtype, INTEGER, result.x);
-  if (args.positions != 0) i32_at(args.positions, piece * args.inner + column) = result.y;
+  if (args.notes != 0) i32_at(args.notes, piece * args.inner + column) = result.y;
 }

@@ -14,3 +14,19 @@ describe("a name that is far from all", function()
     assert.equal("train_gpt.lua: unknown flag --epochs; see --help\n", output)
   end)
 end)
+
+describe("a name of other mathematics", function()
+  it("is never suggested", function()
+    local hints, names = require "oa.binary.hints", require "oa.binary.names"
+    for owner, absent in pairs {
+      [oa] = "atan asin acosh rsqrt median quantile log10 log1p expm1 erfc cumprod nansum softmin selu glu conv3d relu_",
+      [oa.nn] = "PReLU ReLU6 SELU GLU Conv3d BatchNorm3d Softmin",
+      [oa.optim] = "Adamax NAdam RAdam ASGD",
+    } do
+      for name in absent:gmatch "%S+" do
+        assert.is_nil(hints.likely(name, names.of(owner)), name)
+      end
+    end
+    assert.equal("reduceMax", hints.likely("amax", names.of(oa)))
+  end)
+end)

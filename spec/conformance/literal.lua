@@ -4,7 +4,7 @@ local oa = require "oa"
 local literal = {}
 local Literal = {}
 
-local WORD = { f32 = "<f", f64 = "<d", i32 = "<i4", i64 = "<i8", u8 = "B" }
+local WORD = { f32 = "<f", f64 = "<d", i32 = "<i4", i64 = "<i8", u8 = "B", bool = "B" }
 
 function literal.new(dtype, shape, data, grad)
   return setmetatable({ dtype = dtype, shape = shape, data = data, grad = grad }, Literal)
@@ -53,7 +53,10 @@ function literal.map(root, replace)
     if type(value) ~= "table" then return value end
     local keys, copy = {}, {}
     for key in pairs(value) do keys[#keys + 1] = key end
-    table.sort(keys)
+    table.sort(keys, function(a, b)
+      if type(a) ~= type(b) then return type(a) < type(b) end
+      return a < b
+    end)
     for _, key in ipairs(keys) do copy[key] = visit(value[key]) end
     return copy
   end

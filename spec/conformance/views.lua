@@ -6,7 +6,7 @@ local literal = require "spec.conformance.literal"
 
 -- What lies around a view. As an index it is out of range, and as a float it spoils whatever reads it.
 local function filler(source)
-  return literal.isFloat(source) and 0 / 0 or source.dtype == "u8" and 255 or -12345
+  return literal.isFloat(source) and 0 / 0 or source.dtype == "u8" and 255 or source.dtype == "bool" and 1 or -12345
 end
 
 local function copyOf(array)

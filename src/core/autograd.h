@@ -24,6 +24,11 @@ typedef struct {
 
 typedef void oa_gradient_rule(oa_context *ctx, const oa_backward *pass);
 
+// The sum of the gradients that an input has received so far, if the rule may add into it, and else NULL. A rule that
+// touches a small part of a large input does that as its last act and leaves `dx` NULL, so that it costs only that
+// part.
+oa_matrix *oa_gradient_so_far(oa_context *ctx, const oa_backward *pass, int input);
+
 static inline bool oa_wanted(const oa_backward *pass, int input) { return pass->inputs[input].node != NULL; }
 
 struct oa_node {

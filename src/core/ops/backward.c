@@ -82,6 +82,17 @@ static void accumulate(oa_context *ctx, const oa_edge *edge, oa_matrix *gradient
   oa_leave(ctx, enclosing);
 }
 
+oa_matrix *oa_gradient_so_far(oa_context *ctx, const oa_backward *pass, int input) {
+  const oa_edge *edge = &pass->inputs[input];
+  bool leaf = !edge->node->rule;
+  if (ctx->recorder && leaf) oa_note_gradient(ctx, edge->node, false);
+  oa_matrix *sum = edge->node->gradients[edge->output];
+  if (!sum || ctx->detect_anomaly || !(leaf || is_exclusive(sum)) || oa_device_of(sum) != ctx->frame.device)
+    return NULL;
+  oa_count_write(sum->storage);
+  return sum;
+}
+
 // In the input's own shape and dtype.
 static oa_matrix *fitted(oa_context *ctx, oa_matrix *gradient, const oa_edge *edge) {
   if (!oa_same_shape(&gradient->shape, &edge->shape)) {

@@ -1,4 +1,6 @@
 // Runs a row of the op table: checks its arguments, fills in defaults and applies its flags.
+#include <stdio.h>
+
 #include "core/ops/ops.h"
 
 // What the arguments that have been read say about the call.
@@ -8,7 +10,8 @@ typedef struct {
   const char *operand_name; // the first operand; NULL while there is none
   oa_dtype dtype;           // the one that the operands have in common
   bool mixed;               // some operand has another dtype than that
-  const char *tracked_name; // the first operand that needs a gradient
+  const oa_matrix *tracked; // the first operand that needs a gradient
+  const char *tracked_name;
 } call_facts;
 
 static const char *const expectations[] = {
@@ -37,7 +40,10 @@ static bool admit(oa_context *ctx, const oa_argument *spec, const oa_matrix *m, 
   if (!facts->located) facts->located = m;
   if (!oa_check_device(ctx, m, oa_device_of(facts->located))) return false;
   if (spec->kind > OA_ARG_OPERANDS || m->quantization) return true;
-  if (m->node && !facts->tracked_name) facts->tracked_name = spec->name;
+  if (m->node && !facts->tracked) {
+    facts->tracked = m;
+    facts->tracked_name = spec->name;
+  }
   if (!facts->operand_name) {
     facts->operand_name = spec->name;
     facts->dtype = m->dtype;
@@ -128,30 +134,15 @@ static bool read_argument(oa_context *ctx, const oa_argument *spec, oa_value *va
                   OA_DESCRIBE(*value));
 }
 
-// Edit distance, on at most the first LONGEST characters.
-static int distance(const char *a, const char *b) {
-  enum { LONGEST = 32 };
-  int row[LONGEST + 1], width = (int)strnlen(b, LONGEST);
-  for (int j = 0; j <= LONGEST; j++) row[j] = j;
-  for (int i = 0; i < LONGEST && a[i]; i++) {
-    int diagonal = row[0]++;
-    for (int j = 1; j <= width; j++) {
-      int replaced = diagonal + (a[i] != b[j - 1]);
-      diagonal = row[j];
-      row[j] = (int)oa_min(replaced, oa_min(row[j], row[j - 1]) + 1);
-    }
-  }
-  return row[width];
-}
-
-// The position of an option; -1, with an error that suggests the nearest, for an unknown one.
+// The position of an option; -1, with an error that lists them all, for an unknown one.
 static int find_option(oa_context *ctx, const char *name, const oa_argument *options) {
-  const char *nearest = options[0].name;
   for (int i = 0; options[i].name; i++) {
     if (strcmp(name, options[i].name) == 0) return i;
-    if (distance(name, options[i].name) < distance(name, nearest)) nearest = options[i].name;
   }
-  oa_fail(ctx, "unknown option '%.40s'; did you mean '%s'?", name, nearest);
+  char known[256] = "";
+  for (size_t i = 0, used = 0; options[i].name && used < sizeof known; i++)
+    used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", options[i].name);
+  oa_fail(ctx, "unknown option '%.40s'; it takes %s", name, known);
   return -1;
 }
 
@@ -219,10 +210,13 @@ oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
   if (count > taken) return OA_REFUSE(ctx, "takes at most %d argument%s, got %d", taken, taken == 1 ? "" : "s", count);
 
   if (facts.located) ctx->frame.device = oa_device_of(facts.located);
-  if ((op->flags & OA_NO_GRADIENT) && facts.tracked_name && ctx->frame.recording) {
+  if ((op->flags & OA_NO_GRADIENT) && facts.tracked && oa_needs_record(ctx, OA_LIST((oa_matrix *)facts.tracked))) {
     return oa_of(oa_refuse_detaching(ctx, facts.tracked_name));
   }
-  if (op->flags & (OA_NO_GRADIENT | OA_CONSTANT)) ctx->frame.recording = false;
+  if (op->flags & (OA_NO_GRADIENT | OA_CONSTANT)) {
+    ctx->frame.recording = false;
+    ctx->frame.watch = NULL;
+  }
   ctx->frame.variant = op->variant;
   bool floats = !oa_is_float(facts.dtype) && op->arguments[0].kind == OA_ARG_FLOAT;
   bool widens = (op->flags & OA_WIDEN) && oa_is_half(facts.dtype);

@@ -52,7 +52,7 @@ static bool expect_dispatch_size(oa_context *ctx, oa_value sizes) {
 }
 
 static bool spells_shape(oa_value sizes, const oa_shape *shape) {
-  bool same = sizes.type == OA_TABLE && sizes.table->item_count == shape->rank;
+  bool same = sizes.type == OA_TABLE && sizes.table->item_count == shape->rank && sizes.table->field_count == 0;
   for (int axis = 0; same && axis < shape->rank; axis++) {
     int64_t size;
     same = oa_whole_number(sizes.table->items[axis], &size) && size == shape->size[axis];

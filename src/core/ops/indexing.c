@@ -35,8 +35,18 @@ typedef struct {
 
 static void gather_gradient(oa_context *ctx, const oa_backward *pass) {
   const gather_record *record = pass->params;
-  pass->dx[0] = oa_scatter_sum(ctx, pass->inputs[0].shape.size[record->axis], pass->saved[0], pass->dy[0], record->axis,
-                               record->params);
+  oa_matrix *indices = pass->saved[0], *dy = pass->dy[0];
+  int64_t length = pass->inputs[0].shape.size[record->axis];
+  // Many terms are summed apart, as adding them one by one to a large sum would lose their last bits.
+  bool few = oa_size(indices, record->axis) < length && !oa_is_half(dy->dtype);
+  oa_matrix *sum = few ? oa_gradient_so_far(ctx, pass, 0) : NULL;
+  oa_index_params adding = record->params;
+  adding.add = true;
+  if (sum && oa_is_dense(sum)) {
+    oa_scatter_into(ctx, sum, indices, dy, record->axis, adding);
+  } else {
+    pass->dx[0] = oa_scatter_sum(ctx, length, indices, dy, record->axis, adding);
+  }
 }
 
 oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis, oa_index_params params) {

@@ -3,9 +3,10 @@
 #include "core/ops/ops.h"
 
 static void cross_entropy_gradient(oa_context *ctx, const oa_backward *pass) {
-  oa_matrix *logits = pass->saved[0], *labels = pass->saved[1], *statistics = pass->saved[2], *count = pass->saved[3];
-  oa_matrix *factor = oa_binary(ctx, oa_formula_quotientOrZero, pass->dy[0], count),
-            *dlogits = oa_new_like(ctx, logits);
+  oa_matrix *logits = pass->saved[0], *labels = pass->saved[1], *statistics = pass->saved[2], *share = pass->saved[3];
+  oa_matrix *factor =
+      oa_evaluate(ctx, oa_formula_perCounted, oa_of(pass->dy[0]), oa_of(share), oa_integer(oa_size(logits, 0)));
+  oa_matrix *dlogits = oa_new_like(ctx, logits);
   oa_run(ctx, oa_kernel_cross_entropy_backward, OA_LIST(dlogits), OA_LIST(logits, labels, statistics, factor),
          (oa_params){pass->params, sizeof(oa_cross_entropy_params)});
   pass->dx[0] = dlogits;
@@ -27,11 +28,12 @@ static oa_value cross_entropy(oa_context *ctx, const oa_value *args) {
   oa_matrix *logits = oa_as_rows(ctx, args[0].matrix), *labels = oa_reshape(ctx, args[1].matrix, OA_SHAPE(rows));
   oa_matrix *terms = oa_new(ctx, dtype, OA_SHAPE(2, rows)), *statistics = oa_new(ctx, dtype, OA_SHAPE(rows, 2));
   oa_run(ctx, oa_kernel_cross_entropy, OA_LIST(terms, statistics), OA_LIST(logits, labels), OA_PARAMS(params));
-  oa_matrix *totals = oa_regroup(ctx, oa_reduce(ctx, OA_SUM, terms, 1U << 1), OA_SHAPE(2));
-  oa_matrix *count = oa_alias_range(ctx, totals, 0, 1, 1);
-  oa_matrix *loss = oa_binary(ctx, oa_formula_quotientOrZero, oa_alias_range(ctx, totals, 0, 0, 1), count);
+  // The rows' mean loss, over the share of them that is counted. Their sum might not fit.
+  oa_matrix *means = oa_regroup(ctx, (rows > 0 ? oa_mean : oa_sum)(ctx, terms, 1U << 1), OA_SHAPE(2));
+  oa_matrix *share = oa_alias_range(ctx, means, 0, 1, 1);
+  oa_matrix *loss = oa_binary(ctx, oa_formula_quotientOrZero, oa_alias_range(ctx, means, 0, 0, 1), share);
   return oa_of(oa_record(ctx, cross_entropy_gradient, OA_LIST(loss), OA_LIST(logits),
-                         OA_LIST(logits, labels, statistics, count), OA_PARAMS(params)));
+                         OA_LIST(logits, labels, statistics, share), OA_PARAMS(params)));
 }
 
 // The mean of the row's formula.

@@ -50,8 +50,41 @@ static scan_operands scan_backward(oa_context *ctx, const scan_sizes *s, oa_matr
   return d;
 }
 
+// Step `t` of `sequences [B, S, ...]`, which may be absent: a view, and a dense copy.
+static oa_matrix *step_of(oa_context *ctx, oa_matrix *sequences, int64_t t) {
+  return sequences ? oa_alias_range(ctx, sequences, 1, t, 1) : NULL;
+}
+static oa_matrix *copy_of_step(oa_context *ctx, oa_matrix *sequences, int64_t t) {
+  return oa_copy(ctx, step_of(ctx, sequences, t));
+}
+
+// The same with gradients of `h_prev` and `c_prev` too. The kernel takes none, so here it goes one step at a time, and
+// they join the gradients of the states in between.
+static scan_operands scan_backward_by_steps(oa_context *ctx, const scan_sizes *s, oa_matrix *const saved[SAVED],
+                                            oa_matrix *const dy[5]) {
+  scan_sizes one = {s->gates, s->batch, 1, s->width};
+  oa_matrix *dgates_i = oa_new_like(ctx, saved[GATES_I]), *dgates_h = oa_new_like(ctx, saved[GATES_I]);
+  oa_matrix *carried[] = {dy[1], dy[2]};
+  for (int64_t t = s->steps - 1; t >= 0 && !oa_failed(ctx); t--) {
+    oa_matrix *own[SAVED];
+    for (int i = 0; i < SAVED; i++) own[i] = i == WEIGHT ? saved[i] : copy_of_step(ctx, saved[i], t);
+    scan_operands d = scan_backward(ctx, &one, own, (oa_matrix *[3]){step_of(ctx, dy[0], t), carried[0], carried[1]});
+    oa_copy_into(ctx, step_of(ctx, dgates_i, t), oa_regroup(ctx, d.gates_i, gates_shape(&one)));
+    oa_copy_into(ctx, step_of(ctx, dgates_h, t), oa_regroup(ctx, d.bias, gates_shape(&one)));
+    carried[0] = d.h;
+    carried[1] = d.c;
+    for (int i = 0; i < 2; i++) {
+      if (!dy[3 + i]) continue;
+      oa_matrix *direct = oa_regroup(ctx, step_of(ctx, dy[3 + i], t), state_shape(s));
+      carried[i] = oa_binary(ctx, oa_formula_add, carried[i], direct);
+    }
+  }
+  return (scan_operands){.gates_i = dgates_i, .bias = oa_as_rows(ctx, dgates_h), .h = carried[0], .c = carried[1]};
+}
+
 static void scan_gradient(oa_context *ctx, const oa_backward *pass) {
-  scan_operands d = scan_backward(ctx, pass->params, pass->saved, pass->dy);
+  scan_operands d =
+      (pass->dy[3] || pass->dy[4] ? scan_backward_by_steps : scan_backward)(ctx, pass->params, pass->saved, pass->dy);
   if (oa_wanted(pass, 1)) d.weight = oa_matmul(ctx, oa_transposed(ctx, d.bias), oa_as_rows(ctx, pass->saved[H_PREV]));
   oa_matrix *gradients[] = {d.gates_i, d.weight, d.bias, d.h, d.c};
   memcpy(pass->dx, gradients, sizeof gradients);
@@ -86,14 +119,14 @@ static scan_results scan(oa_context *ctx, scan_sizes s, scan_operands x) {
   oa_recurrent_params params = {s.gates};
   oa_run(ctx, oa_kernel_recurrent, OA_LIST(y.out, y.h_prev, y.h_final, y.c_prev, y.c_final, gates_h),
          OA_LIST(x.gates_i, oa_dense(ctx, x.weight), x.bias), OA_PARAMS(params));
-  oa_record(ctx, scan_gradient, OA_LIST(y.out, y.h_final, y.c_final), inputs,
+  oa_record(ctx, scan_gradient, OA_LIST(y.out, y.h_final, y.c_final, y.h_prev, y.c_prev), inputs,
             OA_LIST(x.gates_i, x.weight, gates_h, y.h_prev, y.c_prev), OA_PARAMS(s));
   return y;
 }
 
 static bool expect_sizes(oa_context *ctx, const scan_sizes *s) {
   return oa_expect_at_least(ctx, "hiddenSize", s->width, 1) && oa_expect_at_least(ctx, "seqLen", s->steps, 1) &&
-         oa_expect_at_least(ctx, "batch", s->batch, 1) &&
+         oa_expect_at_least(ctx, "batch", s->batch, 0) &&
          oa_check_shape(ctx, &OA_SHAPE(s->batch, s->steps, s->gates, s->width));
 }
 

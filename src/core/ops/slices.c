@@ -38,7 +38,12 @@ static oa_matrix *spread(oa_context *ctx, oa_shape shape, const selection *chose
 }
 
 static void selection_gradient(oa_context *ctx, const oa_backward *pass) {
-  pass->dx[0] = spread(ctx, pass->inputs[0].shape, pass->params, pass->dy[0]);
+  oa_matrix *sum = oa_gradient_so_far(ctx, pass, 0), *part = sum ? selected(ctx, sum, pass->params) : NULL;
+  if (sum) {
+    oa_evaluate_into(ctx, part, oa_formula_add, oa_of(part), oa_of(pass->dy[0]), oa_nil());
+  } else {
+    pass->dx[0] = spread(ctx, pass->inputs[0].shape, pass->params, pass->dy[0]);
+  }
 }
 
 static oa_matrix *select_from(oa_context *ctx, oa_matrix *x, selection chosen) {

@@ -6,17 +6,29 @@
 extern const oa_gpu_shader oa_shader_gemm, oa_shader_gemm_dots, oa_shader_gemm_finish;
 
 enum { ALONG_DEPTH = 1, ALIGNED = 2 }; // an operand's layout, as in gemm_tiles.glsl
-enum { MOST_DOT_ROWS = 4 };
+
+// Dot products serve a few rows. They also serve long sums into a small output, which would leave a tile all but empty.
+enum { MOST_DOT_ROWS = 4, SMALL_OUTPUT = 256, LONG_SUM = 4096, DEEPEST_DOT = 1 << 16 };
 
 // Splits of the depth fill the device, and bound an invocation's loop.
 enum { SHALLOWEST_SPLIT = 128, DEEPEST_SPLIT = 16384, MOST_FILLING_SPLITS = 64 };
 
-void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles) {
-  int64_t filling = oa_min(oa_min(OA_GPU_RESIDENT_GROUPS / tiles, p->k / SHALLOWEST_SPLIT), MOST_FILLING_SPLITS);
-  int64_t splits = oa_max(oa_max(filling, oa_divide_up(p->k, DEEPEST_SPLIT)), 1);
-  p->split_depth = oa_round_up(oa_divide_up(oa_max(p->k, 1), splits), OA_GPU_SPLIT_STEP);
+static void split_depth(oa_gpu *gpu, oa_gpu_product *p, int64_t splits) {
+  p->split_depth = oa_round_up(oa_divide_up(oa_max(p->k, 1), oa_max(splits, 1)), OA_GPU_SPLIT_STEP);
   p->splits = oa_divide_up(oa_max(p->k, 1), p->split_depth);
   if (p->splits > 1) p->partials = oa_gpu_temporary(gpu, OA_F32, p->splits * oa_elements(p->out));
+}
+
+void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles) {
+  int64_t filling = oa_min(oa_min(OA_GPU_RESIDENT_GROUPS / tiles, p->k / SHALLOWEST_SPLIT), MOST_FILLING_SPLITS);
+  split_depth(gpu, p, oa_max(filling, oa_divide_up(p->k, DEEPEST_SPLIT)));
+}
+
+oa_gpu_dispatch oa_gpu_split_dots(oa_gpu *gpu, oa_gpu_product *p) {
+  split_depth(gpu, p, oa_divide_up(p->k, DEEPEST_DOT));
+  int64_t loops = p->split_depth / OA_GPU_DOT_TEAM + 10;
+  return (oa_gpu_dispatch){
+      .groups = oa_gpu_groups(p->splits * oa_elements(p->out) * OA_GPU_DOT_TEAM), .loops = loops, .work = 10 * loops};
 }
 
 bool oa_gpu_is_aligned_along(const oa_matrix *m, int axis) {
@@ -126,13 +138,10 @@ void oa_gpu_gemm(oa_gpu *gpu, const oa_launch *launch) {
                       .n = oa_size(out, 3),
                       .k = oa_size(a, 3),
                       .splits = 1};
-  if (p.m <= MOST_DOT_ROWS && b->stride[2] == 1 && p.k <= OA_GPU_MOST_DOT_DEPTH) {
-    int64_t loops = p.k / OA_GPU_DOT_TEAM + 10;
-    oa_gpu_run_product(gpu, &p,
-                       (oa_gpu_dispatch){.shader = &oa_shader_gemm_dots,
-                                         .groups = oa_gpu_groups(oa_elements(out) * OA_GPU_DOT_TEAM),
-                                         .loops = loops,
-                                         .work = 10 * loops});
+  if ((p.m <= MOST_DOT_ROWS && b->stride[2] == 1) || (p.m * p.n <= SMALL_OUTPUT && p.k >= LONG_SUM)) {
+    oa_gpu_dispatch dots = oa_gpu_split_dots(gpu, &p);
+    dots.shader = &oa_shader_gemm_dots;
+    oa_gpu_run_product(gpu, &p, dots);
   } else if (!oa_gpu_tensor_product(gpu, &p)) {
     multiply_tiles(gpu, &p);
   }

@@ -5,9 +5,9 @@
 #include "core/kernels/layers.h"
 #include "gpu/dispatch.h"
 
-enum { OA_GPU_SPLIT_STEP = 32 };                                // a split's depth is a multiple of this
-enum { OA_GPU_DOT_TEAM = 32, OA_GPU_MOST_DOT_DEPTH = 1 << 20 }; // of the products that go by dot products
-enum { OA_GPU_TILE_SIDE = 64 };                                 // times QUADS
+enum { OA_GPU_SPLIT_STEP = 32 }; // a split's depth is a multiple of this
+enum { OA_GPU_DOT_TEAM = 32 };   // the invocations that share a dot product
+enum { OA_GPU_TILE_SIDE = 64 };  // times QUADS
 
 typedef struct {
   const oa_gemm_params *params;
@@ -22,6 +22,8 @@ int64_t oa_gpu_count_tiles(const oa_gpu_product *p, uint32_t quads);
 
 // Decides how to split the depth of a product with that many output tiles.
 void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles);
+// The same for a product that goes by dot products. Returns the dispatch, but for its shader.
+oa_gpu_dispatch oa_gpu_split_dots(oa_gpu *gpu, oa_gpu_product *p);
 // Fills in the arguments of shaders/gemm.glsl and its two constants, runs the dispatch, and adds up the splits.
 // Up to eight ints of the dispatch's own table follow the batch strides.
 void oa_gpu_run_product(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch);

@@ -50,12 +50,11 @@ void oa_gpu_grouped_gemm(oa_gpu *gpu, const oa_launch *launch) {
   p.k = oa_size(a, 1);
   int64_t groups = oa_size(b, 0);
   if (groups == 0) return; // no offsets fit these rows, which their check reports
-  if (p.m <= MOST_DOT_ROWS_PER_GROUP * groups && b->stride[1] == 1 && p.k <= OA_GPU_MOST_DOT_DEPTH) {
-    run_grouped(gpu, launch, &p,
-                (oa_gpu_dispatch){.shader = &oa_shader_grouped_dots,
-                                  .groups = oa_gpu_groups(oa_elements(out) * OA_GPU_DOT_TEAM),
-                                  .loops = p.k / OA_GPU_DOT_TEAM + OTHER_LOOPS,
-                                  .work = 10 * p.k / OA_GPU_DOT_TEAM});
+  if (p.m <= MOST_DOT_ROWS_PER_GROUP * groups && b->stride[1] == 1) {
+    oa_gpu_dispatch dots = oa_gpu_split_dots(gpu, &p);
+    dots.shader = &oa_shader_grouped_dots;
+    dots.loops += OTHER_LOOPS;
+    run_grouped(gpu, launch, &p, dots);
     return;
   }
   oa_gpu_product typical = {.batches = groups, .m = oa_divide_up(p.m, groups), .n = p.n, .k = p.k};

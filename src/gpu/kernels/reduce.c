@@ -10,7 +10,7 @@ static oa_dtype word_dtype(const oa_matrix *x) { return oa_is_float(x->dtype) ? 
 
 void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
   const oa_reduce_params *params = launch->params.data;
-  const oa_matrix *out = launch->outputs.items[0], *x = launch->inputs.items[0], *x_positions = NULL;
+  const oa_matrix *out = launch->outputs.items[0], *x = launch->inputs.items[0], *x_notes = NULL;
   int64_t outer = oa_size(x, 0), length = oa_size(x, 1), inner = oa_size(x, 2);
   float divisor = params->mean ? (float)length : 1;
   bool seeks_position = params->kind >= OA_ARG_MAXIMUM;
@@ -21,17 +21,18 @@ void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
     const oa_matrix *values = !last            ? oa_gpu_temporary(gpu, word_dtype(x), outer * pieces * inner)
                               : seeks_position ? NULL
                                                : out;
-    const oa_matrix *positions = !seeks_position ? NULL
-                                 : last          ? out
-                                                 : oa_gpu_temporary(gpu, OA_I32, outer * pieces * inner);
+    bool has_notes = seeks_position || (oa_is_float(x->dtype) && (kind == OA_SUM || kind == OA_PRODUCT));
+    const oa_matrix *notes = has_notes && !last ? oa_gpu_temporary(gpu, OA_I32, outer * pieces * inner)
+                             : seeks_position   ? out
+                                                : NULL;
     struct {
-      oa_address x, x_positions, values, positions;
+      oa_address x, x_notes, values, notes;
       int32_t x_dtype, out_dtype, outer, length, inner, pieces, piece_length, lanes, columns;
       float divisor;
     } args = {oa_gpu_reads(gpu, x),
-              oa_gpu_reads(gpu, x_positions),
+              oa_gpu_reads(gpu, x_notes),
               oa_gpu_writes(gpu, values),
-              oa_gpu_writes(gpu, positions),
+              oa_gpu_writes(gpu, notes),
               x->dtype,
               values ? values->dtype : OA_I32,
               (int32_t)outer,
@@ -50,7 +51,7 @@ void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
                         .work = 10 * (int64_t)MOST_PER_LANE,
                     });
     x = last ? NULL : values;
-    x_positions = positions;
+    x_notes = notes;
     length = pieces;
   }
 }

@@ -11,21 +11,25 @@ local hints = {}
 local SYNONYMS = {
   tensor = "matrix", Tensor = "matrix", array = "matrix", item = "scalar", tolist = "toTable", clone = "copy",
   cat = "concat", view = "reshape", numel = "size", mm = "matmul", manual_seed = "setRngSeed",
+  amax = "reduceMax", amin = "reduceMin", prod = "reduceProd", maeLoss = "l1Loss",
   min = "reduceMin", argmin = "argMinAlong", dim = "shape",
   add_ = "addInPlace", sub_ = "subInPlace", mul_ = "mulInPlace", div_ = "divInPlace", fill_ = "fillInPlace",
   copy_ = "assign",
 }
 
-local MOST_SLIPS, LETTERS_PER_SLIP = 3, 3
+-- Names of things that we lack, which happen to be one slip from a name of ours.
+local LOOKALIKES = { quantile = true }
 
----The candidate that `name` is likely to be a misspelling of.
+---The candidate that `name` is another name or a misspelling of, and so means the same.
 ---@param name string
 ---@param candidates string[]
 ---@return string?
 function hints.likely(name, candidates)
-  local nearest, slips = require("oa.options").nearest(name, candidates)
-  if slips > 0 and SYNONYMS[name] then return hints.likely(SYNONYMS[name], candidates) end
-  return slips <= math.min(#name // LETTERS_PER_SLIP, MOST_SLIPS) and nearest or nil
+  local meant = require("oa.options").meant
+  local synonym = SYNONYMS[name] and meant(SYNONYMS[name], candidates)
+  -- PyTorch ends the name of an op that works in place with "_".
+  if synonym or LOOKALIKES[name] or name:find "_$" then return synonym end
+  return meant(name, candidates)
 end
 
 ---Mends the first name of a path such as `oa.nn.linear` that finds nothing.

@@ -29,6 +29,8 @@ def dtype_of(t):
 def converted(t, dtype):
     """The conversion rule of `cast`, with the gradient of the identity."""
     t, target = t.as_subclass(torch.Tensor), DTYPES[dtype]
+    if dtype == "bool":
+        return M((t != 0).long(), dtype)
     if not target.is_floating_point:
         lo, hi = torch.iinfo(target).min, torch.iinfo(target).max
         values = [0 if v != v else int(min(max(v, lo), hi)) for v in t.flatten().tolist()]
@@ -100,7 +102,7 @@ def stored(g, dtype, *shape):
     """A constant of any dtype, tagged."""
     if DTYPES[dtype].is_floating_point:
         return typed(g.f(*shape, grad=False, dtype=dtype))
-    return typed(g.i(*shape, hi={"u8": 256, "i32": 2**31, "i64": 2**62}[dtype], dtype=dtype))
+    return typed(g.i(*shape, hi={"bool": 2, "u8": 256, "i32": 2**31, "i64": 2**62}[dtype], dtype=dtype))
 
 
 # ---------------------------------------------------------------- creation, transfer, conversion
@@ -172,7 +174,9 @@ def cast_cases(g):
     return [(g.f(*wide(g)), "f16"), (g.f(*long(g)), "bf16"), (g.f(3), "f64"), (g.f(3, dtype="f64", grad=False), "f32"),
             (g.of(halfway), "f16"), (g.of(halfway), "bf16"), (g.of([65519, 65520, -1e30, NAN]), "f16"),
             (g.of([-2.7, -0.5, 0.9, 3.99, 3e9, -INF, NAN]), "i32"), (g.of([-5, 0, 255, 256], "i64"), "u8"),
-            (g.i(*long(g), hi=256, dtype="u8"), "f32"), (ints(g, *wide(g)), "i64")]
+            (g.i(*long(g), hi=256, dtype="u8"), "f32"), (ints(g, *wide(g)), "i64"),
+            (g.of([0, -0.0, 0.25, -3, NAN, INF]), "bool"), (g.of([0, 256, -1], "i32"), "bool"),
+            (stored(g, "bool", *long(g)), "f16")]
 
 
 op("cast", cases=cast_cases, refuse=lambda g: [(g.f(2), "f8")], tol=1e-7)(converted)
@@ -217,7 +221,7 @@ def binary(name, function, second):
     def in_place(a, b):
         a.copy_(function(a, b))
 
-    op(name, cases=cases, refuse=lambda g: [(g.f(2, 3), g.f(2)), (g.f(3), ints(g, 3))])(reference)
+    op(name, cases=cases, refuse=lambda g: [(g.f(2, 3), g.f(2))])(reference)
     op(name + "InPlace", cases=in_place_cases, mutates=(0,), diff=False,
        refuse=lambda g: [(g.f(3), g.f(2, 3)), (g.f(2, 3), g.f(2))])(in_place)
 
@@ -230,11 +234,9 @@ def with_scalar(name, function):
     def in_place(a, s):
         a.copy_(function(a, s))
 
-    def refuse(g):
-        return [(g.f(3), None), (ints(g, 3), 0.5)]
-
-    op(name, cases=cases, refuse=refuse)(lambda a, s: function(a, s))
-    op(name + "InPlace", cases=cases, refuse=refuse, mutates=(0,), diff=False)(in_place)
+    op(name, cases=cases, refuse=lambda g: [(g.f(3), None)])(lambda a, s: function(a, s))
+    op(name + "InPlace", cases=cases, refuse=lambda g: [(g.f(3), None), (ints(g, 3), 0.5)], mutates=(0,),
+       diff=False)(in_place)
 
 
 for name, scalar_name, function in [("add", "addScalar", torch.add), ("sub", "subScalar", torch.sub),
@@ -280,7 +282,7 @@ def unary(name, function, edge, draw=spread, whole=False):
     def cases(g):
         return [(draw(g, *wide(g)),), (draw(g, *long(g)),), (edge(g),)] + ([(ints(g, *wide(g)),)] if whole else [])
 
-    op(name, cases=cases, refuse=lambda g: [(None if whole else ints(g, 3),)])(lambda x: function(x))
+    op(name, cases=cases, refuse=lambda g: [(None,)])(lambda x: function(x))
 
 
 unary("abs", torch.abs, lambda g: values(g, -2, 0, 2), whole=True)
@@ -292,7 +294,7 @@ unary("reciprocal", torch.reciprocal, lambda g: g.of([0, INF, -4]), nonzero)
 unary("sin", torch.sin, lambda g: g.f(*long(g), lo=-50, hi=50))
 unary("cos", torch.cos, lambda g: g.f(*long(g), lo=-50, hi=50))
 
-op("pow", refuse=lambda g: [(ints(g, 3), 2)],
+op("pow", refuse=lambda g: [(ints(g, 3), -2)],
    cases=lambda g: [(positive(g, *wide(g)), 1.7), (spread(g, *long(g)), 3), (nonzero(g, 5), -2),
                     (values(g, -3, 0, 2), 2), (values(g, -3, 0, 2), 0), (g.of([-4, 0, 9]), 0.5)])(
     lambda x, exponent: x ** exponent)
@@ -409,19 +411,22 @@ op("mean", cases=reduction_cases, refuse=lambda g: bad_reduction(g) + [(g.f(0, 3
 
 
 def max_cases(g):
-    return [(distinct(g, *huge(g)),), (distinct(g, *cube(g)), 1), (tied(g, *wide(g)),), (values(g, -INF, -7, -3, -3),)]
+    return [(distinct(g, *huge(g)),), (distinct(g, *cube(g)), -1), (distinct(g, 1, *long(g)), 1),
+            (tied(g, *wide(g)),), (values(g, -INF, -7, -3, -3),)]
 
 
-@op("max", cases=max_cases, refuse=lambda g: [(g.f(0, 3),)])
+def bad_max(g):
+    return [(g.f(0, 3),), (g.f(2, 3), 1), (g.f(2, 3), 0), (g.f(3), 99)]
+
+
+@op("max", cases=max_cases, refuse=bad_max)
 def maximum(x, dim=-1):
-    """torch shares the gradient between tied maxima; here each receives all of it."""
-    top = x.max().reshape(1)
-    return top.detach() + (top - top.detach()) * (x == top).sum()
+    return x.max().reshape(1)
 
 
 op("maxBwd", cases=lambda g: [(x, g.of(maximum(x.t)), g.f(1)) for x, *_ in max_cases(g)[1:]], diff=False,
-   refuse=lambda g: [(g.f(2, 3), g.f(1), g.f(2))])(lambda x, top, d_out: vjp(maximum, x, d_out))
-op("argmax", cases=lambda g: max_cases(g) + [(values(g, -INF, -INF),)], refuse=lambda g: [(g.f(0, 3),)], diff=False)(
+   refuse=lambda g: [(g.f(2, 3), g.f(1), g.f(2))])(lambda x, top, d_out: (x == top) * d_out)
+op("argmax", cases=lambda g: max_cases(g) + [(values(g, -INF, -INF),)], refuse=bad_max, diff=False)(
     lambda x, dim=-1: int(x.argmax()))
 
 
@@ -506,7 +511,7 @@ def concat_cases(g):
             ([g.f(3)],)]
 
 
-op("concat", cases=concat_cases, refuse=lambda g: [([g.f(2, 3), g.f(2, 4)],), ([g.f(2), ints(g, 2)],), ([],)])(
+op("concat", cases=concat_cases, refuse=lambda g: [([g.f(2, 3), g.f(2, 4)],), ([],)])(
     lambda parts, dim=0: like(torch.cat(parts, dim), parts[0]))
 
 

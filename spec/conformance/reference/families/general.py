@@ -75,7 +75,7 @@ def any_of(g, dtype, *shape, **options):
     """Random values of `dtype` without a gradient; i64 ones do not fit a double."""
     if DTYPES[dtype].is_floating_point:
         return g.f(*shape, grad=False, dtype=dtype, **options)
-    lo, hi = {"u8": (0, 256), "i32": (-1000, 1000), "i64": (-2**60, 2**60)}[dtype]
+    lo, hi = {"bool": (0, 2), "u8": (0, 256), "i32": (-1000, 1000), "i64": (-2**60, 2**60)}[dtype]
     return g.i(*shape, lo=lo, hi=hi, dtype=dtype)
 
 
@@ -121,8 +121,8 @@ def gemm_cases(g):
     (plain(g, 2, 3), plain(g, 3, 4), None, 1, 1, True), (plain(g, 1, 2), plain(g, 2, 2), plain(g, 3, 2)),
     (plain(g, 2), plain(g, 2, 2))])
 def gemm(a, b, c=None, alpha=1, beta=1, trans_a=False, trans_b=False):
-    product = adopt(alpha) * ((a.mT if trans_a else a) @ (b.mT if trans_b else b))
-    return product if c is None or beta == 0 else product + adopt(beta) * c
+    product = alpha * ((a.mT if trans_a else a) @ (b.mT if trans_b else b))
+    return product if c is None or beta == 0 else product + beta * c
 
 
 @general("outer", refuse=lambda g: [(plain(g, 2, 2), plain(g, 2))], cases=lambda g: [
@@ -211,19 +211,19 @@ def assign_cases(g):
 
 
 @general("assign", cases=assign_cases, diff=False, mutates=(0,), refuse=lambda g: [
-    (plain(g, 3), plain(g, 2, 3)), (plain(g, 3), ints(g, 3)), (ints(g, 3), 0.5), (plain(g, 3), 0, [3])])
+    (plain(g, 3), plain(g, 2, 3)), (ints(g, 3), plain(g, 3)), (ints(g, 3), 0.5), (plain(g, 3), 0, [3])])
 def assign(dst, src, index=None):
     dst.view(-1)[pick(dst, index or [])] = adopt(src).to(dst.dtype)
 
 
 def stack_cases(g):
     m, n = few(g), row(g, 3)
-    return [([g.f(m, n), g.f(m, n)],), ([g.f(n) for _ in range(3)], -1), ([g.f(m, 2)], 1), ([g.f(1), g.f(1)],),
+    return [([g.f(m, n), g.f(m, n)],), ([g.f(n) for _ in range(3)], -1), ([g.f(m, 2)], 1), ([g.f(1), g.f(1)], 0),
             *[([any_of(g, d, m, n) for _ in range(2)], 1) for d in ("bf16", "u8")]]
 
 
 @general("stack", cases=stack_cases,
-         refuse=lambda g: [([],), ([plain(g, 2), plain(g, 3)],), ([plain(g, 2), ints(g, 2)],)])
+         refuse=lambda g: [([],), ([plain(g, 2), plain(g, 3)],), ([plain(g, 1), plain(g, 1)],)])
 def stack(inputs, axis=0):
     return torch.stack(inputs, axis)
 
@@ -261,7 +261,7 @@ def reduction(name, function, extra, refuse=lambda g: [], values=lambda g, *shap
         kept = [n for a, n in enumerate(x.shape) if a not in axes]
         rows = x.movedim(axes, list(range(len(kept), x.dim()))).reshape(*kept, math.prod(x.shape[a] for a in axes))
         out = function(rows, -1).reshape([1 if a in axes else n for a, n in enumerate(x.shape)] if keep_dims else kept)
-        return typed(out, "i32") if widen and CASE.dtype == "u8" else out
+        return typed(out, "i32") if widen and CASE.dtype in ("u8", "bool") else out
 
 
 def near_one(g, *shape, grad=True, dtype="f32"):
@@ -273,16 +273,19 @@ def near_one(g, *shape, grad=True, dtype="f32"):
 
 def extreme_cases(g):
     return [(tied(g, few(g), row(g), grad=True), 1), (g.of([[1, NAN, 2], [-INF, -INF, -INF], [INF, INF, INF]]), 1),
-            (g.of([[-3, -2], [2, 3]], "i32"), 1), (any_of(g, "i64", 2, row(g, 3)), 1), (any_of(g, "u8", row(g)),)]
+            (g.of([[-3, -2], [2, 3]], "i32"), 1), (any_of(g, "i64", 2, row(g, 3)), 1), (any_of(g, "u8", row(g)),),
+            (g.of([[0, 0], [0, 1], [1, 1]], "bool"), 1)]
 
 
-reduction("reduceSum", torch.sum, widen=True, extra=lambda g: [
+reduction("reduceSum", torch.sum, widen=True, refuse=lambda g: [(g.of([I32_MAX, 1], "i32"),)], extra=lambda g: [
     (g.of(torch.ones(g.n(300, (1025, 2500))), "bf16"),), (g.i(2, row(g), lo=100, hi=256, dtype="u8"), 1),
-    (g.of([I32_MAX, 2], "i32"),), (any_of(g, "i64", 3, row(g, 2)), 0), (plain(g, 2, 0), 1)])
-reduction("reduceMean", torch.mean, refuse=lambda g: [(ints(g, 2),)], extra=lambda g: [
+    (g.of([I32_MAX, 2, -2], "i32"),), (any_of(g, "bool", 2, long(g)), 1),
+    (any_of(g, "i64", 3, row(g, 2)), 0), (plain(g, 2, 0), 1)])
+reduction("reduceMean", torch.mean, extra=lambda g: [
     (g.f(2, row(g), lo=40000, hi=60000, dtype="f16", grad=False), -1), (any_of(g, "bf16", few(g), row(g)), None, True)])
-reduction("reduceProd", torch.prod, values=near_one, widen=True, extra=lambda g: [
-    (g.of([[2, 0, 3], [0, 5, 0]], grad=True), 1), (g.of([200, 3], "u8"),), (g.of([65536, -65537], "i32"),),
+reduction("reduceProd", torch.prod, values=near_one, widen=True,
+          refuse=lambda g: [(g.of([65536, 65536], "i32"),)], extra=lambda g: [
+    (g.of([[2, 0, 3], [0, 5, 0]], grad=True), 1), (g.of([200, 3], "u8"),), (g.of([65536, -32768], "i32"),),
     (plain(g, 0, 2), 0)])
 reduction("reduceMax", torch.amax, extreme_cases, lambda g: [(plain(g, 2, 0), 1)])
 reduction("reduceMin", torch.amin, extreme_cases, lambda g: [(plain(g, 2, 0), 1)])
@@ -301,18 +304,18 @@ position("argMaxAlong", torch.argmax)
 position("argMinAlong", torch.argmin)
 
 
-@general("cumsum", refuse=lambda g: [(plain(g, 2, 2), 2)], cases=lambda g: [
+@general("cumsum", refuse=lambda g: [(plain(g, 2, 2), 2), (g.of([I32_MIN, -1, 1], "i32"),)], cases=lambda g: [
     (g.f(few(g), long(g)),), (g.f(few(g), side(g), side(g, 2)), 1), (g.f(row(g), 1, dtype="f64"), 0),
     (g.of([256] + [1] * g.n(16, (100, 300)), "bf16"),), (g.i(row(g), lo=100, hi=256, dtype="u8"),),
-    (any_of(g, "i64", 3, row(g, 2)), -2)])
+    (any_of(g, "i64", 3, row(g, 2)), -2), (any_of(g, "bool", long(g)),)])
 def cumsum(x, axis=-1):
-    return typed(x.cumsum(axis), "i32" if CASE.dtype == "u8" else CASE.dtype)
+    return typed(x.cumsum(axis), "i32" if CASE.dtype in ("u8", "bool") else CASE.dtype)
 
 
 @general("sort", diff=("values",), refuse=lambda g: [(plain(g, 2, 2), 2)], cases=lambda g: [
     (g.f(2, long(g)),), (g.f(few(g), side(g), few(g)), 1, True), (tied(g, 2, row(g, 6), grad=True),),
     (tied(g, row(g, 6), dtype="u8"), 0, True), (g.of([NAN, 1, INF, NAN, -INF]),), (g.of([1, NAN, INF, NAN]), 0, True),
-    *[(any_of(g, d, row(g)),) for d in ("f64", "f16", "i64")]])
+    *[(any_of(g, d, row(g)),) for d in ("f64", "f16", "i64", "bool")]])
 def sort(x, axis=-1, descending=False):
     values, indices = x.sort(dim=axis, descending=descending, stable=True)
     return dict(values=values, indices=M(indices, "i32"))
@@ -322,7 +325,7 @@ def sort(x, axis=-1, descending=False):
 
 def binary(name, function, cases, refuse=lambda g: [], **options):
     @general(name, cases=cases, **options,
-             refuse=lambda g: [(ints(g, 2), ints(g, 3)), (ints(g, 2), g.of([1, 2], "i64")), *refuse(g)])
+             refuse=lambda g: [(ints(g, 2), ints(g, 3)), *refuse(g)])
     def reference(a, b):
         return function(adopt(a), adopt(b))
 
@@ -335,7 +338,7 @@ def extreme_pair_cases(g):
 
 
 binary("maximum", torch.maximum, extreme_pair_cases, lambda g: [(1, 2)])
-binary("minimum", torch.minimum, extreme_pair_cases, lambda g: [(ints(g, 2), 0.5)])
+binary("minimum", torch.minimum, extreme_pair_cases)
 
 
 def quotient_cases(g):
@@ -386,13 +389,14 @@ def comparison_cases(g):
 
 
 for comparison in ("lt", "le", "gt", "ge", "eq", "ne"):
-    binary(comparison, lambda a, b, f=getattr(torch, comparison): M(f(a, b).long(), "u8"), comparison_cases, diff=False)
+    binary(comparison, lambda a, b, f=getattr(torch, comparison): M(f(a, b).long(), "bool"), comparison_cases,
+           diff=False)
 
 
 def bitwise_cases(g):
     m, n, k = few(g), row(g, 3), long(g, 4)
     return [(g.i(k, lo=I32_MIN, hi=I32_MAX), g.i(k, lo=I32_MIN, hi=I32_MAX)), (any_of(g, "i32", n), -16),
-            *[(any_of(g, d, m, 1), any_of(g, d, n)) for d in ("i64", "u8")]]
+            *[(any_of(g, d, m, 1), any_of(g, d, n)) for d in ("i64", "u8", "bool")]]
 
 
 for word in ("And", "Or", "Xor"):
@@ -400,16 +404,22 @@ for word in ("And", "Or", "Xor"):
            lambda g: [(plain(g, 2), plain(g, 2))], diff=False)
 
 
+@general("bitwiseNot", diff=False, refuse=lambda g: [(plain(g, 2),)],
+         cases=lambda g: [(any_of(g, d, long(g)),) for d in ("bool", "u8", "i32", "i64")])
+def bitwise_not(x):
+    return ~x.to(DTYPES[CASE.dtype])
+
+
 def where_cases(g):
     m, n, k = few(g), row(g, 3), long(g, 4)
-    return [(tied(g, k, dtype="u8"), g.f(k), g.f(k)), (tied(g, m, n, dtype="i32"), g.f(m, 1), g.f(n)),
+    return [(any_of(g, "bool", k), g.f(k), g.f(k)), (tied(g, m, n, dtype="i32"), g.f(m, 1), g.f(n)),
             (g.of([0.5, 0, -1]), g.f(2, 3), -INF), (tied(g, n, dtype="u8"), 1, -2),
             (g.of([1, 0], "u8"), g.of([1, NAN], grad=True), g.of([INF, 2], grad=True)),
             *[(tied(g, n, dtype="u8"), 7, any_of(g, d, n)) for d in ("f16", "i64")]]
 
 
 @general("where", cases=where_cases, skip=1,
-         refuse=lambda g: [(ints(g, 2), plain(g, 3), 0), (ints(g, 2), plain(g, 2), ints(g, 2))])
+         refuse=lambda g: [(ints(g, 2), plain(g, 3), 0)])
 def where(condition, a, b):
     return torch.where(condition != 0, adopt(a), adopt(b))
 
@@ -439,7 +449,7 @@ def map_(function, *inputs):
 # One operand
 
 def smooth(name, function, lo, hi, edge):
-    general(name, refuse=lambda g: [(ints(g, 2),)], cases=lambda g: [
+    general(name, cases=lambda g: [
         (g.f(2, long(g, 3), lo=lo, hi=hi),), (g.of(edge),),
         *[(any_of(g, d, row(g, 3), lo=lo, hi=hi),) for d in ("f64", "f16", "bf16")]])(function)
 
@@ -474,7 +484,7 @@ def with_nans(g, dtype, *shape):
     (with_nans(g, "f32", 2, long(g, 3)),), *[(with_nans(g, d, row(g, 5)),) for d in ("f64", "f16", "bf16")],
     (g.of([-1, I32_MAX], "i32"),)])
 def isnan(x):
-    return M(x.isnan().long(), "u8")
+    return M(x.isnan().long(), "bool")
 
 
 # Indexing and structure
@@ -487,7 +497,8 @@ def gather_cases(g):
 
 
 @general("gatherAlong", cases=gather_cases, refuse=lambda g: [
-    (plain(g, 3), g.of([3], "i32"), 0), (plain(g, 3), g.of([-1], "i32"), 0), (plain(g, 2, 3), ints(g, 3, 1), 1),
+    (plain(g, 3), g.of([1, 0, 1], "bool"), 0), (plain(g, 3), g.of([3], "i32"), 0),
+    (plain(g, 3), g.of([-1], "i32"), 0), (plain(g, 2, 3), ints(g, 3, 1), 1),
     (plain(g, 3), plain(g, 1), 0)])
 def gather_along(x, indices, axis, ignore_index=None):
     live = torch.ones_like(indices, dtype=torch.bool) if ignore_index is None else indices != ignore_index
@@ -565,7 +576,7 @@ def linspace(start, stop, count, endpoint=True, dtype="f32"):
     return torch.from_numpy(np.linspace(start, stop, count, endpoint))
 
 
-@general("eye", diff=False, refuse=lambda g: [(-1,), (2, 2, "bool")],
+@general("eye", diff=False, refuse=lambda g: [(-1,), (2, 2, "f8")],
          cases=lambda g: [(side(g),), (side(g, 2), row(g)), (side(g), 2, "i64"), (1, None, "f16")])
 def eye(rows, columns=None, dtype="f32"):
     return torch.eye(rows, rows if columns is None else columns, dtype=torch.float64)

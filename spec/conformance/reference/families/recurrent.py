@@ -139,7 +139,7 @@ def scan(step, gates_i, weight_hh, size, length, batch, bias, initial, probe=Non
     tracks = [torch.stack(track, 1) for track in zip(*history)]
     result = dict(out=tracks[0][:, 1:])
     for name, track in zip("hc", tracks):
-        result |= {f"{name}Prev": track[:, :-1].detach(), f"{name}Final": track[:, -1]}
+        result |= {f"{name}Prev": track[:, :-1], f"{name}Final": track[:, -1]}
     return result
 
 
@@ -220,3 +220,8 @@ def rnn_scan_bwd(*args):
     diff=False)
 def gru_scan_bwd(*args):
     return scan_bwd(gru_step, *args)
+
+
+# The states before each step carry a gradient too, which takes another way through the product.
+for name, gates, forward in [("rnnScan", RNN, rnn_scan), ("gruScan", GRU, gru_scan), ("lstmScan", LSTM, lstm_scan)]:
+    op(name + ", earlier states", cases=lambda g, gates=gates: scan_cases(g, gates, (9, 13))[1::3])(forward)

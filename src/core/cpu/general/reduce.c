@@ -87,6 +87,27 @@ static void fold_along(oa_reduction kind, partial into, const real *x, int64_t c
   *into.value = result;
 }
 
+#if !defined(OA_COMPUTE_I64)
+// A sum or product may have left the range of floats on the way to a result that fits. This takes the elements of one
+// result again, with care: a sum scaled down by 2^64, a product with its exponent kept apart.
+static double second_pass(const reduce_job *job, int64_t result) {
+  bool multiplies = job->params->kind == OA_PRODUCT;
+  const oa_matrix *x = job->x;
+  int64_t first = result / job->inner * job->length * job->inner + result % job->inner, exponent = multiplies ? 0 : 64;
+  double running = multiplies;
+  for (int64_t at = 0; at < job->length; at++) {
+    double element = oa_read_float(oa_data(x), first + at * job->inner, x->dtype);
+    if (isnan(element)) return element;
+    int element_exponent = 0, running_exponent = 0;
+    running = multiplies ? frexp(running * frexp(element, &element_exponent), &running_exponent)
+                         : running + element * 0x1p-64;
+    exponent += element_exponent + running_exponent;
+  }
+  if (job->params->mean) running /= (double)job->length;
+  return ldexp(running, (int)oa_max(-4096, oa_min(exponent, 4096)));
+}
+#endif
+
 static void finish(const reduce_job *job, partial result, int64_t offset, int64_t columns, real *tile) {
   if (seeks_position(job->params->kind)) {
     for (int64_t c = 0; c < columns; c++)
@@ -95,6 +116,13 @@ static void finish(const reduce_job *job, partial result, int64_t offset, int64_
   }
   wide divisor = job->params->mean ? (wide)job->length : 1;
   for (int64_t c = 0; c < columns; c++) tile[c] = (real)(result.value[c] / divisor);
+#if !defined(OA_COMPUTE_I64)
+  bool multiplies = job->params->kind == OA_PRODUCT, doubtful = multiplies;
+  for (int64_t c = 0; c < columns; c++) doubtful |= tile[c] - tile[c] != 0;
+  for (int64_t c = 0; doubtful && (multiplies || job->params->kind == OA_SUM) && c < columns; c++) {
+    if (!isfinite(tile[c]) || (multiplies && tile[c] == 0)) tile[c] = (real)second_pass(job, offset + c);
+  }
+#endif
   VARIANT(oa_cpu_store)(job->out, offset, 1, tile, columns, false);
 }
 
