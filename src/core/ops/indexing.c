@@ -49,6 +49,37 @@ static void gather_gradient(oa_context *ctx, const oa_backward *pass) {
   }
 }
 
+// The kernel reads a dense source. Copying a whole view for a few of its rows would make a pass in batches quadratic,
+// so each element is read from the view's storage instead, at the offset sum over the axes of position * stride. Says
+// whether that applied: it costs more per element than a copy, and offsets are i32.
+static bool gather_by_offsets(oa_context *ctx, oa_matrix *y, oa_matrix *x, oa_matrix *indices, int axis) {
+  enum { COST_RATIO = 16, FIXED_COST = 1024 }; // of an element beside a copied one; of the launches, in elements
+  if (oa_is_dense(x) || oa_elements(y) == 0 || oa_elements(y) + FIXED_COST >= oa_elements(x) / COST_RATIO) return false;
+  int64_t first, end;
+  oa_extent(x, &first, &end);
+  if (end - first > INT32_MAX) return false;
+  oa_matrix *offsets = oa_fill(ctx, oa_new(ctx, OA_I32, y->shape), oa_integer(x->offset - first));
+  for (int along = 0; along < x->shape.rank; along++) {
+    int64_t size = oa_size(x, along);
+    if (along != axis && size == 1) continue;
+    oa_shape line = oa_shape_with((oa_shape){x->shape.rank, {1, 1, 1, 1, 1, 1, 1, 1}}, along, size);
+    oa_matrix *positions =
+        along == axis ? oa_checked_indices(ctx, "index", indices, size) : oa_regroup(ctx, oa_counting(ctx, size), line);
+    oa_matrix *steps = oa_with_integer(ctx, oa_formula_mul, positions, size > 1 ? x->stride[along] : 0);
+    oa_evaluate_into(ctx, offsets, oa_formula_add, oa_of(offsets), oa_of(steps), oa_nil());
+  }
+  oa_matrix *storage = oa_alias(ctx, x);
+  if (!storage) return true;
+  storage->shape = OA_SHAPE(1, end - first, 1);
+  storage->offset = first;
+  storage->stride[0] = storage->stride[1] = storage->stride[2] = 1;
+  oa_shape flat = OA_SHAPE(1, oa_elements(y), 1);
+  oa_index_params params = {0};
+  oa_run(ctx, oa_kernel_gather, OA_LIST(oa_regroup(ctx, y, flat)), OA_LIST(storage, oa_regroup(ctx, offsets, flat)),
+         OA_PARAMS(params));
+  return true;
+}
+
 oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis, oa_index_params params) {
   if (oa_failed(ctx)) return NULL;
   oa_shape shape = oa_shape_with(x->shape, axis, oa_size(indices, axis));
@@ -56,9 +87,11 @@ oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis
   if (!y) return NULL;
   bool unchecked = oa_elements(y) == 0 && oa_elements(indices) > 0 && !params.ignore; // as no gather will run
   if (unchecked) oa_checked_indices(ctx, "index", indices, oa_size(x, axis));
-  oa_matrix *source = oa_dense(ctx, in_three_parts(ctx, x, x->shape, axis));
-  oa_matrix *target = in_three_parts(ctx, y, shape, axis), *positions = in_three_parts(ctx, indices, shape, axis);
-  oa_run(ctx, oa_kernel_gather, OA_LIST(target), OA_LIST(source, positions), OA_PARAMS(params));
+  if (params.ignore || !gather_by_offsets(ctx, y, x, indices, axis)) {
+    oa_matrix *source = oa_dense(ctx, in_three_parts(ctx, x, x->shape, axis));
+    oa_matrix *target = in_three_parts(ctx, y, shape, axis), *positions = in_three_parts(ctx, indices, shape, axis);
+    oa_run(ctx, oa_kernel_gather, OA_LIST(target), OA_LIST(source, positions), OA_PARAMS(params));
+  }
   gather_record record = {axis, params};
   return oa_record(ctx, gather_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(record));
 }
