@@ -175,6 +175,25 @@ describe("a module", function()
     assertFails(function() nn.buffer(support.leaf { 1 }) end, "nn.buffer: a buffer passes no gradient")
   end)
 
+  it("refuses a layer under a key that no path can spell", function()
+    local model = nn.Module()
+    model.byScale = { [0.5] = nn.Linear(1, 1) }
+    assertFails(function() model:parameters() end, "the key 0.5 can be no part of a path")
+  end)
+
+  it("lets a child's own train keep a layer in evaluation", function()
+    local Backbone = nn.Module:extend "Backbone"
+    function Backbone:init() self.norm, self.dropout = nn.BatchNorm2d(1), nn.Dropout() end
+    function Backbone:train(mode)
+      self.training = mode
+      self.norm:eval()
+    end
+    local model = nn.Sequential { Backbone() }
+    model[1].owner = model
+    model:eval():train()
+    assert.same({ true, false, true }, { model.training, model[1].norm.training, model[1].dropout.training })
+  end)
+
   it("refuses a layer that a Sequential would not run", function()
     local model = nn.Sequential { nn.ReLU() }
     for _, key in ipairs { 0, -1, 3, "head" } do

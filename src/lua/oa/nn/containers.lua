@@ -8,8 +8,10 @@ local ReLU = require("oa.nn.activations").ReLU
 local fields = require "oa.nn.fields"
 local options = require "oa.options"
 local raise = require("oa.native").raise
+local shortcuts = require("oa.nn.exact").shortcuts
 local tree = require "oa.nn.tree"
 
+local linear, linearRelu, rawget, roles = oa.linear, oa.linearRelu, rawget, tree.roles
 local linearForward, reluForward, maxPoolForward = Linear.forward, ReLU.forward, MaxPool2d.forward
 
 ---Feeds each layer's result to the next. The layers are its array elements: `model[1]` to `model[#model]`.
@@ -50,14 +52,18 @@ function Sequential:forward(x, extra)
   while index <= count do
     local layer = self[index]
     local forward = layer.forward
-    local following = index < count and self[index + 1].forward
     ---@cast layer oa.nn.Linear
-    if forward == linearForward and following == reluForward and oa.isMatrix(layer.weight) then
-      x, index = oa.linearRelu(x, layer.weight, layer.bias), index + 2
-    elseif forward == reluForward and following == maxPoolForward then
+    local weight = forward == linearForward and layer.weight
+    if weight and roles[weight] == "parameter" then
+      if index < count and self[index + 1].forward == reluForward then
+        x, index = linearRelu(x, weight, layer.bias), index + 2
+      else
+        x, index = linear(x, weight, layer.bias), index + 1
+      end
+    elseif forward == reluForward and index < count and self[index + 1].forward == maxPoolForward then
       x, index = oa.relu(self[index + 1](x)), index + 2 -- They commute, and the pool shrinks x.
     else
-      x, index = forward(layer, x), index + 1
+      x, index = (shortcuts[forward] or forward)(layer, x), index + 1
     end
   end
   return x

@@ -12,6 +12,10 @@ local exact = {}
 ---@type table<function, function>
 exact.originals = setmetatable({}, { __mode = "kv" })
 
+---The same for the methods that take an argument, which a call with just one may go straight to.
+---@type table<function, function>
+exact.shortcuts = setmetatable({}, { __mode = "kv" })
+
 ---@param fn function
 ---@return integer? parameters nil if it takes any number
 local function parameterCount(fn)
@@ -58,7 +62,7 @@ function exact.guard(name, fn, key)
     end
     return fn(first, ...)
   end
-  exact.originals[guard] = fn
+  exact.originals[guard], exact.shortcuts[guard] = fn, count > 1 and fn or nil
   return guard
 end
 

@@ -123,7 +123,7 @@ end
 function fields.assign(module, key, value)
   local record = records[module]
   if key == "training" then
-    module:train(options.argument("nn.Module", "training", value, options.boolean(true)))
+    tree.train(module, options.argument("nn.Module", "training", value, options.boolean(true)))
     return
   elseif fields.checks[record.class] then
     fields.checks[record.class](module, key, value)
@@ -150,52 +150,33 @@ function fields.assign(module, key, value)
   rawset(holder, key, value)
 end
 
----@param a any
----@param b any
----@return any key at which two tables of plain values differ, or nil
-local function firstDifference(a, b)
-  for key, value in next, a do
-    local other = b[key]
-    if value ~= other and (type(value) ~= "table" or type(other) ~= "table" or firstDifference(value, other)) then
-      return key
-    end
-  end
-  for key in next, b do
-    if a[key] == nil then
-      return key
-    end
-  end
-end
-
----@param value any
----@return any
-local function copyOf(value)
-  if not options.isPlainTable(value) then
-    return value
-  end
-  local copy = {}
-  for key, inner in next, value do
-    copy[key] = copyOf(inner)
-  end
-  return copy
-end
-
 ---A built-in model's `config` says how it was built. Its keys become fixed fields, and a call refuses a changed one.
 ---@param model oa.nn.Module|table
 function fields.fixConfig(model)
-  local original, rules, metatable = copyOf(model.config), {}, getmetatable(model)
-  for _, source in ipairs { original, model.schema or {} } do
+  local config, rules, metatable = model.config, {}, getmetatable(model)
+  local watched = {}
+  local function watch(holder, key, name)
+    watched[#watched + 1] = { holder = holder, key = key, value = holder[key], name = name }
+  end
+  for _, source in ipairs { config, model.schema or {} } do
     for name in pairs(source) do
       rules[name] = model[name] == nil and FIXED or nil
+      watch(config, name, name)
+      for position = 1, type(config[name]) == "table" and #config[name] + 1 or 0 do
+        watch(config[name], position, name)
+      end
     end
   end
   records[model].rules = rules
+  local call = metatable.__call
   function metatable.__call(self, ...)
-    local key = firstDifference(original, self.config)
-    if key then
-      refuse(self, "changing config.%s has no effect; build a model with the new config, and load the state dict", key)
+    for index = 1, #watched do
+      local place = watched[index]
+      if place.holder[place.key] ~= place.value then
+        refuse(self, "changing config.%s has no effect; build a new model, and load this one's state dict", place.name)
+      end
     end
-    return self:forward(...)
+    return call(self, ...)
   end
 end
 

@@ -5,6 +5,7 @@ local adopt = require "oa.nn.adopt"
 local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
 local options = require "oa.options"
+local roles = require("oa.nn.tree").roles
 local uniformParameter = require "oa.nn.uniform"
 
 local linear, gather, isMatrix = oa.linear, oa.gather, oa.isMatrix
@@ -36,7 +37,7 @@ end
 ---@return oa.Matrix
 function Linear:forward(x)
   local weight, bias = self.weight, self.bias
-  if isMatrix(weight) then
+  if roles[weight] == "parameter" or isMatrix(weight) then
     return linear(x, weight, bias)
   end
   local product = oa.matMulNt(x, weight)

@@ -9,7 +9,7 @@ local stateDict = require "oa.nn.statedict"
 local summary = require "oa.nn.summary"
 local tree = require "oa.nn.tree"
 
-local roles, records = tree.roles, tree.records
+local roles, records, shortcuts, select = tree.roles, tree.records, exact.shortcuts, select
 
 ---@class oa.nn.Module
 ---@field training boolean true until `eval()`
@@ -17,7 +17,8 @@ local roles, records = tree.roles, tree.records
 local Module = { training = true }
 
 local function callForward(module, ...)
-  return module:forward(...)
+  local forward = module.forward
+  return (select("#", ...) == 1 and shortcuts[forward] or forward)(module, ...)
 end
 
 ---The `__newindex` of classes. It guards what calls reach: every `init` and `forward`, and all that the library defines.
@@ -39,7 +40,7 @@ end
 local function defineClass(class, name, parent)
   local inheriting = { __index = class }
   local function construct(_, ...)
-    local held, hasBuiltInInit = setmetatable({}, inheriting), exact.isBuiltIn(class.init)
+    local held, hasBuiltInInit = setmetatable({ training = class.training }, inheriting), exact.isBuiltIn(class.init)
     local module = setmetatable({}, {
       __name = name,
       __index = held,
@@ -164,13 +165,7 @@ end
 ---@return self
 function Module:train(training)
   tree.checkInstance(self)
-  training = options.argument("train", "the mode", training, options.boolean(true))
-  tree.setTraining(self, training)
-  tree.walk(self, function(_, value)
-    if records[value] then
-      tree.setTraining(value, training)
-    end
-  end)
+  tree.train(self, options.argument("train", "the mode", training, options.boolean(true)))
   return self
 end
 

@@ -131,6 +131,8 @@ local function orderedKeys(node)
     local mayLead = roles[value] or isBranch(value) or type(value) == "userdata" and native.isLeaf(value)
     if mayLead and (type(key) == "string" or math.type(key) == "integer") then
       keys[#keys + 1] = key
+    elseif (roles[value] or records[value]) and (type(key) == "number" or type(key) == "boolean") then
+      raise(("nn.Module: the key %s can be no part of a path; use a string or an integer"):format(tostring(key)))
     end
   end
   local ranks = records[node] and records[node].ranks or {}
@@ -180,6 +182,27 @@ function tree.walk(root, visit, strict)
   if strays[1] then
     raise(("nn.Module: %s needs a gradient but is no parameter, so it would not be trained or saved; store "
       .. "nn.parameter(m), or m:detach()"):format(strays[1]))
+  end
+end
+
+---The modules whose `tree.train` is under way, at which a reference back to an ancestor must stop.
+---@type table<oa.nn.Module, true>
+local switching = setmetatable({}, weakKeys)
+
+---Sets the mode of a module, and passes it to each child's `train`, which a class may override as in PyTorch.
+---@param module oa.nn.Module
+---@param training boolean
+function tree.train(module, training)
+  tree.setTraining(module, training)
+  switching[module] = true
+  local ok, problem = pcall(tree.walk, module, function(_, value, depth)
+    if depth == 1 and records[value] and not switching[value] then
+      value:train(training)
+    end
+  end)
+  switching[module] = nil
+  if not ok then
+    error(problem, 0)
   end
 end
 
