@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "core/cpu/cpu.h"
+#include "core/float_mode.h"
 #include "core/ops/ops.h"
 
 // The size of the first version of `oa_options`.
@@ -104,9 +105,11 @@ const char *oa_engine_stop(oa_engine *engine) {
 static const char *should_stop(void *engine) { return oa_engine_overdue(engine) ? oa_engine_stop(engine) : NULL; }
 
 void oa_engine_set_deadline(oa_engine *engine, double milliseconds) {
+  oa_float_mode displaced = oa_enter_float_mode();
   engine->deadline = oa_clock() + milliseconds / 1000;
   engine->ctx->host.data = engine;
   engine->ctx->host.should_stop = engine->deadline == INFINITY ? NULL : should_stop;
+  oa_leave_float_mode(displaced);
 }
 
 void oa_engine_set_recording(oa_engine *engine, bool recording) { engine->recording = recording; }

@@ -21,6 +21,7 @@ struct oa_engine {
   oa_options options;
   double deadline; // on `oa_clock`
   bool stopped;    // something has met the deadline
+  bool strict;     // a call into a script that ends after the deadline has failed, as in restricted mode
   oa_holding *holdings;
   size_t holding_count, holding_capacity;
   int depth;

@@ -9,8 +9,10 @@
 #include <time.h>
 
 #include "core/device.h"
+#include "core/float_mode.h"
 #include "core/matrix.h"
 #include "core/printable.h"
+#include "core/stopping.h"
 
 struct oa_scratch_block {
   oa_scratch_block *next;
@@ -33,8 +35,10 @@ oa_context *oa_context_new(void) {
 void oa_context_free(oa_context *ctx) {
   if (!ctx) return;
   oa_leave(ctx, (oa_frame){0});
+  oa_float_mode displaced = oa_enter_float_mode();
   oa_free_spare_matrices(ctx);
   oa_devices_close(ctx);
+  oa_leave_float_mode(displaced);
   free(ctx);
 }
 
@@ -42,6 +46,7 @@ oa_frame oa_enter(oa_context *ctx, const char *op) {
   oa_frame enclosing = ctx->frame;
   ctx->frame.op = op;
   ctx->frame.device = ctx->default_device;
+  enclosing.displaced_float_mode = oa_enter_float_mode();
   return enclosing;
 }
 
@@ -55,6 +60,8 @@ void oa_leave(oa_context *ctx, oa_frame enclosing) {
     oa_return_memory(ctx, block, block->size);
   }
   ctx->frame = enclosing;
+  ctx->frame.displaced_float_mode = 0;
+  oa_leave_float_mode(enclosing.displaced_float_mode);
 }
 
 void *oa_fail(oa_context *ctx, const char *format, ...) {
@@ -108,7 +115,13 @@ void *oa_scratch(oa_context *ctx, size_t count, size_t item_size) {
   block->size = sizeof *block + bytes;
   block->next = ctx->frame.scratch;
   ctx->frame.scratch = block;
-  return memset(block->bytes, 0, bytes);
+  enum { PIECE = 16 * OA_STRETCH };
+  char *zeros = (char *)block->bytes;
+  for (int64_t at = 0; at < (int64_t)bytes; at += PIECE) {
+    if (!oa_reaches(ctx, at)) return NULL;
+    memset(zeros + at, 0, (size_t)oa_min(PIECE, (int64_t)bytes - at));
+  }
+  return zeros;
 }
 
 double oa_clock(void) {

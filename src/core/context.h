@@ -34,6 +34,7 @@ typedef struct {
   oa_watch *watch;   // set in place of `recording` inside a custom op
   oa_matrix *temporaries;
   oa_scratch_block *scratch;
+  uint32_t displaced_float_mode; // only in what `oa_enter` returns: the host's, for `oa_leave` to restore
 } oa_frame;
 
 typedef struct {
@@ -66,7 +67,8 @@ struct oa_context {
 oa_context *oa_context_new(void);
 void oa_context_free(oa_context *ctx);
 
-// Opens a frame on the default device and returns the enclosing one, for `oa_leave`.
+// Opens a frame on the default device, in the default floating-point mode, and returns the enclosing one, for
+// `oa_leave`.
 oa_frame oa_enter(oa_context *ctx, const char *op);
 void oa_leave(oa_context *ctx, oa_frame enclosing);
 

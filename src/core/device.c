@@ -4,6 +4,7 @@
 
 #include "core/capture/capture.h"
 #include "core/cpu/cpu.h"
+#include "core/forks.h"
 #include "core/profile.h"
 #if defined(OA_VULKAN)
 #include "gpu/backend.h"
@@ -29,10 +30,13 @@ static oa_device *open_once(oa_context *ctx, const oa_backend *backend, int inde
   oa_device **link = &ctx->cpu;
   for (; *link; link = &(*link)->next) {
     bool named = index == OA_PREFERRED_DEVICE ? (*link)->preferred : (*link)->index == index;
-    if ((*link)->backend == backend && named) return *link;
+    if ((*link)->driver == backend && named) return *link;
   }
   *link = backend->open(ctx, index);
-  if (*link) (*link)->ctx = ctx;
+  if (!*link) return NULL;
+  (*link)->ctx = ctx;
+  (*link)->driver = backend;
+  if (backend != &oa_cpu_backend) oa_guard_against_forks(*link);
   return *link;
 }
 

@@ -32,7 +32,9 @@ typedef struct {
 
 // The first member of each backend's own device structure.
 struct oa_device {
-  const oa_backend *backend;
+  const oa_backend *backend; // what to call; it may be a guard (forks.h) in front of `driver`
+  const oa_backend *driver;  // the backend that opened the device
+  unsigned fork_depth;       // of the process that did so
   oa_context *ctx;
   int index;
   bool preferred;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/device.h"
+#include "core/float_mode.h"
 
 static bool fits(const oa_host *host, size_t bytes) {
   return host->memory_limit == 0 || (bytes <= host->memory_limit && host->memory_used <= host->memory_limit - bytes);
@@ -21,14 +22,18 @@ bool oa_host_charge(oa_context *ctx, size_t bytes) {
 void oa_host_refund(oa_context *ctx, size_t bytes) { ctx->host.memory_used -= bytes; }
 
 void *oa_host_allocate(oa_context *ctx, size_t bytes, size_t alignment) {
-  if (ctx->host.allocate) return ctx->host.allocate(ctx->host.data, bytes, alignment);
+  if (ctx->host.allocate) {
+    void *memory;
+    OA_IN_HOSTS_FLOAT_MODE(memory = ctx->host.allocate(ctx->host.data, bytes, alignment));
+    return memory;
+  }
   if (alignment <= alignof(max_align_t)) return malloc(bytes);
   return aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
 }
 
 void oa_host_free(oa_context *ctx, void *memory, size_t bytes) {
   if (ctx->host.free) {
-    ctx->host.free(ctx->host.data, memory, bytes);
+    OA_IN_HOSTS_FLOAT_MODE(ctx->host.free(ctx->host.data, memory, bytes));
   } else {
     free(memory);
   }

@@ -17,8 +17,8 @@ typedef struct {
   // Replaces the pool: calls `task` once for each index in [0, count), on any threads, and returns when all are done.
   // `count` is at most the context's number of threads.
   void (*parallel_for)(void *data, int count, void (*task)(void *job, int index), void *job);
-  // Asked before each chunk of a kernel, on any device, one call at a time, by the calling thread unless there is a
-  // `parallel_for`. A reason fails the op with OA_STOPPED. A write in place is never left half done.
+  // Asked before each chunk of a kernel, on any device, and within long chunks. The calls come one at a time, from any
+  // thread that computes. A reason fails the op with OA_STOPPED. A write in place is never left half done.
   const char *(*should_stop)(void *data);
   bool cpu_only; // no other device is listed or opened
 } oa_host;

@@ -11,4 +11,13 @@ static inline bool oa_may_go_on(oa_context *ctx) {
   return !oa_failed(ctx);
 }
 
+// Cheap element operations that a long loop does between two questions to the host.
+enum { OA_STRETCH = 1 << 16 };
+
+// The same for the condition of a loop that counts up from 0, by a power of two: it asks once per stretch, and never
+// stops a write in place.
+static inline bool oa_reaches(oa_context *ctx, int64_t i) {
+  return i % OA_STRETCH != 0 || i == 0 || ctx->frame.writing || oa_may_go_on(ctx);
+}
+
 #endif

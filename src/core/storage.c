@@ -4,6 +4,7 @@
 
 #include "core/capture/capture.h"
 #include "core/device.h"
+#include "core/float_mode.h"
 
 enum { SMALLEST_BLOCK = 64, CACHE_SLACK = 32 << 20 };
 
@@ -90,7 +91,7 @@ oa_storage *oa_storage_borrow(oa_context *ctx, void *memory, size_t bytes, void 
   if (!give_back) give_back = keep_lent;
   oa_storage *storage = oa_allocate(ctx, sizeof *storage);
   if (!storage) {
-    give_back(lender);
+    OA_IN_HOSTS_FLOAT_MODE(give_back(lender));
     return NULL;
   }
   *storage = (oa_storage){.device = ctx->cpu,
@@ -119,7 +120,7 @@ void oa_storage_release(oa_storage *storage) {
   if (!storage || --storage->references > 0) return;
   if (storage->slot) oa_note_released_storage(storage);
   if (storage->give_back) {
-    storage->give_back(storage->lender);
+    OA_IN_HOSTS_FLOAT_MODE(storage->give_back(storage->lender));
     free(storage);
     return;
   }

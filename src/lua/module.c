@@ -1,6 +1,7 @@
 // Opens the module: the private native tables and the built-in Lua library go into `package.preload`.
 #include <oa/oa_lua.h>
 
+#include "core/float_mode.h"
 #include "lua/binding.h"
 #include "lua/require.h"
 #include "lua/sources.h"
@@ -64,13 +65,23 @@ static int open_host_module(lua_State *L) {
   return 1;
 }
 
-static int load_source(lua_State *L) {
-  const oa_lua_source *source = lua_touserdata(L, lua_upvalueindex(1));
+static int run_source(lua_State *L) {
+  const oa_lua_source *source = lua_touserdata(L, 1);
   if (luaL_loadbufferx(L, source->text, source->size, source->chunk_name, "t") != LUA_OK) return lua_error(L);
   oa_lua_supply_require(L);
   lua_pushstring(L, source->module);
   lua_call(L, 1, 1);
   return 1;
+}
+
+// A module's numerals and constants must not depend on the host's floating-point mode.
+static int load_source(lua_State *L) {
+  lua_pushcfunction(L, run_source);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  oa_float_mode displaced = oa_enter_float_mode();
+  int status = lua_pcall(L, 1, 1, 0);
+  oa_leave_float_mode(displaced);
+  return status == LUA_OK ? 1 : lua_error(L);
 }
 
 int luaopen_oa(lua_State *L) {

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "core/float_mode.h"
 #include "core/slice.h"
 
 // Of the time left in a slice, what one wave of chunks should take at most: their costs vary.
@@ -50,38 +51,80 @@ typedef struct {
   int64_t count, grain;
   char *scratch;
   size_t scratch_bytes;
+  oa_cpu *cpu;
   const oa_host *stopper; // NULL if the job must run to its end
   _Atomic(const char *) stop_reason;
+  atomic_bool asking;               // one of the threads is asking the host
+  bool alone;                       // the caller has no helpers
+  bool pausable;                    // a range of this wave has had the chance to pause
   int64_t first_chunk, chunk_count; // what runs now
   _Atomic int64_t claimed;          // of those, by the host's threads
 } ranges;
 
-static void run_range(void *job, int64_t chunk, int thread) {
-  ranges *all = job;
-  if (all->stopper) {
-    if (atomic_load_explicit(&all->stop_reason, memory_order_relaxed)) return;
-    const char *reason = thread == 0 ? all->stopper->should_stop(all->stopper->data) : NULL;
-    if (reason) {
-      atomic_store(&all->stop_reason, reason);
-      return;
-    }
+// Whose range this thread has begun last. It is read only from within that range's task.
+static _Thread_local ranges *in_hand;
+
+// A function of its own, since a slice may be resumed on another thread, where the variable has another address.
+static __attribute__((noinline)) void take_in_hand(ranges *all) { in_hand = all; }
+
+static inline bool is_stopped(ranges *all) { return atomic_load_explicit(&all->stop_reason, memory_order_relaxed); }
+
+// A thread that finds another asking does not wait for the answer, but gets it next time.
+static inline void ask_host(ranges *all) {
+  if (!all->stopper || is_stopped(all)) return;
+  if (!all->alone && atomic_exchange(&all->asking, true)) return;
+  const char *reason = all->stopper->should_stop(all->stopper->data);
+  if (reason) atomic_store(&all->stop_reason, reason);
+  atomic_store_explicit(&all->asking, false, memory_order_release);
+}
+
+bool oa_cpu_may_go_on(void) {
+  ranges *all = in_hand;
+  oa_context *ctx = all->cpu->ctx;
+  // Other ops run during a pause. They may need the pool, and must not meet this launch's fault.
+  if (all->alone && oa_slice_may_pause(ctx) && !is_stopped(all) && !atomic_load(&all->cpu->faulted)) {
+    all->pausable = true;
+    oa_slice_make_time(ctx, 0);
+    take_in_hand(all);
   }
+  ask_host(all);
+  return !is_stopped(all);
+}
+
+void oa_cpu_clear(void *memory, size_t bytes) {
+  enum { PIECE = 4 * OA_STRETCH };
+  for (int64_t at = 0; at < (int64_t)bytes && oa_cpu_reaches(at); at += PIECE)
+    memset((char *)memory + at, 0, (size_t)oa_min(PIECE, (int64_t)bytes - at));
+}
+
+static inline void run_range(void *job, int64_t chunk, int thread) {
+  ranges *all = job;
+  if (thread == 0) ask_host(all);
+  if (is_stopped(all)) return;
+  take_in_hand(all);
   int64_t first = (all->first_chunk + chunk) * all->grain;
   all->task(all->job, first, oa_min(first + all->grain, all->count),
             all->scratch + all->scratch_bytes * (size_t)thread);
 }
 
+// On one of the host's threads. These may run one after the other, so each of them asks.
 static void claim_ranges(void *job, int thread) {
   ranges *all = job;
-  for (int64_t chunk; (chunk = atomic_fetch_add(&all->claimed, 1)) < all->chunk_count;) run_range(all, chunk, thread);
+  oa_float_mode displaced = oa_enter_float_mode();
+  for (int64_t chunk; (chunk = atomic_fetch_add(&all->claimed, 1)) < all->chunk_count;) {
+    if (thread > 0) ask_host(all);
+    run_range(all, chunk, thread);
+  }
+  oa_leave_float_mode(displaced);
 }
 
 static void run_ranges(oa_cpu *cpu, ranges *all, int threads) {
   const oa_host *host = &cpu->ctx->host;
   threads = (int)oa_min(threads, all->chunk_count);
+  all->alone = threads == 1;
   if (threads > 1 && host->parallel_for) {
     atomic_store(&all->claimed, 0);
-    host->parallel_for(host->data, threads, claim_ranges, all);
+    OA_IN_HOSTS_FLOAT_MODE(host->parallel_for(host->data, threads, claim_ranges, all));
     return;
   }
   if (threads > 1 && !cpu->threads) cpu->threads = oa_threads_new(cpu->thread_count);
@@ -92,18 +135,22 @@ static void run_ranges(oa_cpu *cpu, ranges *all, int threads) {
   for (int64_t chunk = 0; chunk < all->chunk_count; chunk++) run_range(all, chunk, 0);
 }
 
-// Times each wave to size the next, and pauses between two when not even one chunk for each thread would fit.
+// Times each wave to size the next, and pauses between two when not even one chunk for each thread would fit. Where
+// that would not fit a whole slice either, the caller goes on alone, as it can then pause within a chunk.
 static void run_ranges_in_waves(oa_cpu *cpu, ranges *all, int threads) {
   int64_t chunks = all->chunk_count, rounds = 1;
   double round_seconds = 0;
   while (all->first_chunk < chunks && !atomic_load(&all->stop_reason) && !atomic_load(&cpu->faulted)) {
     double left = oa_slice_make_time(cpu->ctx, round_seconds);
     if (threads != cpu->thread_count) threads = 1; // the scratch memory was sized before that changed
+    if (round_seconds > left) threads = 1;
     if (round_seconds > 0) rounds = (int64_t)fmax(1, fmin(8 * (double)rounds, WAVE_SHARE * left / round_seconds));
     all->chunk_count = oa_min(rounds * threads, chunks - all->first_chunk);
     double start = oa_clock();
+    all->pausable = false;
     run_ranges(cpu, all, threads);
-    round_seconds = (oa_clock() - start) / (double)rounds;
+    round_seconds = all->pausable ? 0 : (oa_clock() - start) / (double)rounds; // the clock runs during a pause
+    if (all->pausable) rounds = 1;
     all->first_chunk += all->chunk_count;
   }
 }
@@ -117,8 +164,13 @@ void oa_cpu_for(oa_cpu *cpu, int64_t count, int64_t grain, size_t scratch_bytes,
   char *scratch = reserve(cpu, &scratch_of(cpu)->per_thread, scratch_bytes * (size_t)threads);
   if (!scratch) return;
   const oa_host *stopper = ctx->host.should_stop && !ctx->frame.writing ? &ctx->host : NULL;
-  ranges all = {task, job, count, grain, scratch, scratch_bytes, stopper, .chunk_count = chunks};
-  (ctx->slice ? run_ranges_in_waves : run_ranges)(cpu, &all, threads);
+  ranges all = {task, job, count, grain, scratch, scratch_bytes, cpu, stopper, .chunk_count = chunks};
+  if (chunks == 1 && !ctx->slice) { // most ops of a small model
+    all.alone = true;
+    run_range(&all, 0, 0);
+  } else {
+    (ctx->slice ? run_ranges_in_waves : run_ranges)(cpu, &all, threads);
+  }
   const char *reason = atomic_load_explicit(&all.stop_reason, memory_order_relaxed);
   if (reason) oa_fail_stopped(ctx, reason);
 }

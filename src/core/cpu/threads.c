@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/context.h"
+#include "core/forks.h"
 
 enum { CACHE_LINE = 64, SPINS_PER_CHECK = 256 };
 
@@ -29,7 +29,8 @@ struct oa_threads {
   atomic_uint generation;
   atomic_int sleepers;
   atomic_bool stopping;
-  int count, started; // both include the caller
+  int count, started;  // both include the caller
+  unsigned fork_depth; // of the process whose threads the workers are
   alignas(CACHE_LINE) atomic_uint unfinished;
   pthread_mutex_t mutex;
   pthread_cond_t wake;
@@ -110,19 +111,30 @@ static void announce(oa_threads *pool) {
   pthread_mutex_unlock(&pool->mutex);
 }
 
-oa_threads *oa_threads_new(int count) {
-  size_t bytes = sizeof(oa_threads) + (size_t)count * sizeof(worker);
-  oa_threads *pool = aligned_alloc(CACHE_LINE, bytes);
-  if (!pool) return NULL;
-  memset(pool, 0, bytes);
+static size_t pool_bytes(int count) { return sizeof(oa_threads) + (size_t)count * sizeof(worker); }
+
+static void reset(oa_threads *pool, int count) {
+  memset(pool, 0, pool_bytes(count));
   pool->count = count;
+  pool->fork_depth = oa_fork_depth();
   pthread_mutex_init(&pool->mutex, NULL);
   pthread_cond_init(&pool->wake, NULL);
+}
+
+// In a forked child the workers are gone, yet the mutex and the condition still count them. It starts afresh.
+static void forget_parents_workers(oa_threads *pool) {
+  if (pool->fork_depth != oa_fork_depth()) reset(pool, pool->count);
+}
+
+oa_threads *oa_threads_new(int count) {
+  oa_threads *pool = aligned_alloc(CACHE_LINE, pool_bytes(count));
+  if (pool) reset(pool, count);
   return pool;
 }
 
 void oa_threads_free(oa_threads *pool) {
   if (!pool) return;
+  forget_parents_workers(pool);
   atomic_store(&pool->stopping, true);
   announce(pool);
   for (int i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
@@ -132,6 +144,7 @@ void oa_threads_free(oa_threads *pool) {
 }
 
 void oa_threads_run(oa_threads *pool, uint32_t chunks, oa_chunk_function *function, void *job) {
+  forget_parents_workers(pool);
   if (pool->started == 0) start_workers(pool);
   pool->function = function;
   pool->job = job;

@@ -3,6 +3,7 @@
 
 #include <oa/oa_lua.h>
 
+#include "core/float_mode.h"
 #include "lua/binding.h"
 
 typedef struct {
@@ -12,6 +13,8 @@ typedef struct {
 } lua_engine;
 
 static const char ENGINE_KEY = 0;
+
+static oa_result call_protected(lua_State *L, int arguments, int results, bool is_script);
 
 // Calls the third argument, a function of the binding, which needs the upvalues, with the first two.
 static int call_with_upvalues(lua_State *L) {
@@ -29,7 +32,7 @@ static void protect(lua_State *L, oa_context *ctx, lua_CFunction function, void 
   lua_pushlightuserdata(L, data);
   lua_rotate(L, -3, -1);
   lua_pushcfunction(L, function);
-  oa_result result = oa_lua_pcall(L, 3, 1);
+  oa_result result = call_protected(L, 3, 1, false);
   if (result == OA_SUCCESS) return;
   oa_fail(ctx, "%s", lua_tostring(L, -1));
   ctx->status = result == OA_ERROR_MEMORY ? OA_OUT_OF_MEMORY : result == OA_ERROR_DEADLINE ? OA_STOPPED : OA_REFUSED;
@@ -115,7 +118,8 @@ static int add_traceback(lua_State *L) {
 
 static int raise_overdue(lua_State *L) { return luaL_error(L, "%s", oa_engine_stop(oa_lua_engine(L))); }
 
-oa_result oa_lua_pcall(lua_State *L, int arguments, int results) {
+// What is no script passes values for the host, which must work after the deadline too.
+static oa_result call_protected(lua_State *L, int arguments, int results, bool is_script) {
   int base = lua_gettop(L) - arguments;
   lua_engine *self = push_engine(L);
   if (!self) {
@@ -128,11 +132,16 @@ oa_result oa_lua_pcall(lua_State *L, int arguments, int results) {
   lua_insert(L, base);
   bool stopped_earlier = self->engine.stopped; // for a call around this one
   self->engine.stopped = self->state->ran_out = false;
+  oa_float_mode displaced = oa_enter_float_mode();
   int status = lua_pcall(L, arguments, results, base);
+  if (status == LUA_OK && is_script && self->engine.strict && oa_engine_overdue(&self->engine)) {
+    oa_engine_stop(&self->engine);
+  }
+  oa_leave_float_mode(displaced);
   lua_remove(L, base);
   bool stopped = self->engine.stopped;
   self->engine.stopped |= stopped_earlier;
-  if (status == LUA_OK && stopped) { // the script caught the error, and got to its end
+  if (status == LUA_OK && stopped) { // the script caught the error, or got to its end before it met one
     lua_settop(L, base - 1);
     lua_pushcfunction(L, raise_overdue);
     status = lua_pcall(L, 0, 0, 0);
@@ -142,6 +151,8 @@ oa_result oa_lua_pcall(lua_State *L, int arguments, int results) {
   bool matrix_ran_out = self->state->ran_out && strstr(lua_tostring(L, -1), self->engine.ctx->message);
   return status == LUA_ERRMEM || matrix_ran_out ? OA_ERROR_MEMORY : OA_ERROR;
 }
+
+oa_result oa_lua_pcall(lua_State *L, int arguments, int results) { return call_protected(L, arguments, results, true); }
 
 // What Lua skips at the start of a file: a byte order mark, and a first line that starts with #.
 static size_t preamble_length(const char *source, size_t size) {
@@ -155,7 +166,9 @@ oa_result oa_lua_run(lua_State *L, const char *source, size_t size, const char *
   char chunk_name[256];
   snprintf(chunk_name, sizeof chunk_name, "@%s", name ? name : "script");
   size_t skipped = preamble_length(source, size);
+  oa_float_mode displaced = oa_enter_float_mode(); // numerals are rounded as they are read
   int status = luaL_loadbufferx(L, source + skipped, size - skipped, chunk_name, "t");
+  oa_leave_float_mode(displaced);
   if (status == LUA_OK) return oa_lua_pcall(L, 0, results);
   return status == LUA_ERRMEM ? OA_ERROR_MEMORY : OA_ERROR;
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/float_mode.h"
+
 // A cycle of Lua's collector frees about as much as stays alive, so that much is worth keeping, and a little more.
 enum { GRAIN = 16, SPARE_SLACK = 1 << 20 };
 
@@ -16,7 +18,7 @@ static void **spare_list(oa_lua_heap *heap, size_t bytes) {
 
 static void give_back(const oa_options *options, void *block, size_t bytes) {
   if (options->deallocate) {
-    options->deallocate(options->user, block, bytes);
+    OA_IN_HOSTS_FLOAT_MODE(options->deallocate(options->user, block, bytes));
   } else {
     free(block);
   }
@@ -55,7 +57,10 @@ static void *take_new(oa_lua_heap *heap, size_t bytes) {
   size_t limit = limit_of(heap);
   if (limit > 0 && bytes > limit - heap->live - heap->spare) drop_spares(heap);
   if (limit > 0 && bytes > limit - heap->live) return NULL;
-  return options->allocate ? options->allocate(options->user, bytes, alignof(max_align_t)) : malloc(bytes);
+  if (!options->allocate) return malloc(bytes);
+  void *block;
+  OA_IN_HOSTS_FLOAT_MODE(block = options->allocate(options->user, bytes, alignof(max_align_t)));
+  return block;
 }
 
 static void release(oa_lua_heap *heap, void *block, size_t bytes) {

@@ -3,6 +3,7 @@
 #include <oa/oa_lua.h>
 
 #include "api/engine.h"
+#include "core/float_mode.h"
 #include "lua/binding.h"
 #include "lua/host/heap.h"
 
@@ -19,7 +20,7 @@ static int print_to_log(lua_State *L) {
   }
   luaL_pushresult(&line);
   const oa_options *options = &oa_lua_heap_of(L)->options;
-  options->log(options->user, lua_tostring(L, -1), lua_rawlen(L, -1));
+  OA_IN_HOSTS_FLOAT_MODE(options->log(options->user, lua_tostring(L, -1), lua_rawlen(L, -1)));
   return 0;
 }
 
@@ -73,6 +74,7 @@ static void open_computing_libraries(lua_State *L) {
 
 static void restrict_state(lua_State *L) {
   oa_context *ctx = oa_lua_heap_of(L)->engine->ctx;
+  oa_lua_heap_of(L)->engine->strict = true;
   ctx->host.cpu_only = ctx->default_device == ctx->cpu; // starting a device loads its driver
   lua_getfield(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   lua_getfield(L, -1, "oa.restricted");
@@ -115,7 +117,10 @@ lua_State *oa_lua_newstate(const oa_options *options, oa_lua_mode mode) {
     lua_pushcfunction(L, prepare_state);
     lua_pushlightuserdata(L, (void *)options);
     lua_pushinteger(L, mode);
-    if (lua_pcall(L, 2, 0, 0) == LUA_OK) return L;
+    oa_float_mode displaced = oa_enter_float_mode();
+    int status = lua_pcall(L, 2, 0, 0);
+    oa_leave_float_mode(displaced);
+    if (status == LUA_OK) return L;
   }
   const char *problem = L ? lua_tostring(L, -1) : "not enough memory";
   if (known.log) known.log(known.user, problem, strlen(problem));

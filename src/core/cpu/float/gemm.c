@@ -7,6 +7,8 @@
 #if defined(OA_BLAS)
 #include <cblas.h>
 #include <limits.h>
+
+#include "core/cpu/blas_lock.h"
 #endif
 
 enum {
@@ -269,7 +271,8 @@ void VARIANT(oa_cpu_gemm)(oa_cpu *cpu, const oa_launch *launch) {
                               .beta = R(params->beta)};
   job.method = suits_dot_products(&job.whole) ? BY_DOTS : suits_rows(&job.whole) ? BY_ROWS : BY_TILES;
 #if defined(OA_BLAS)
-  if (suits_blas(&job.whole)) { // its sums may depend on the cut, which therefore ignores the threads
+  if (suits_blas(&job.whole) && oa_blas_is_usable()) {
+    // Its sums may depend on the cut, which therefore ignores the threads.
     job.method = BY_BLAS;
     job.piece_rows = job.piece_columns = BLAS_PIECE;
     job.pass_depth = BLOCK_DEPTH;
