@@ -1,5 +1,5 @@
 #version 460
-// Batch norm or its gradients, with a workgroup for each piece of each channel. A first dispatch leaves two sums per
+// Batch norm or its gradients, with a workgroup for each piece of each channel. A first dispatch leaves four sums per
 // piece; in the second, every workgroup combines its channel's, in the same order, and writes its piece of the result.
 #include "common.glsl"
 #include "functions.glsl"
@@ -33,69 +33,75 @@ int offset_of(int e) { return (e / args.plane * args.channels + CHANNEL) * args.
   for (int e = piece_start(PIECE) + THREAD, i = offset_of(e); e < piece_start(PIECE + 1); \
        e += THREADS, i = offset_of(e))
 
-float total(float value) { return team_sum(value, THREADS); }
+vec2 totals(vec2 values) { return team_sums(values, THREADS); }
 
-// Forward: the sum of x - pivot, and of the squares around the piece's own mean. Backward: of dy, and of dy (x - mean).
+// Forward: the sums of x - pivot, and of the squares around the piece's own mean, each at both scales. Backward: of dy,
+// of the shrunk (x - mean)^2, and of dy (x - mean) at both scales.
 void sum_piece() {
-  float first = 0, second = 0;
+  vec2 first = vec2(0), second = vec2(0);
   EACH_ELEMENT {
-    first += BACKWARD ? f32_at(DY, i) : centered(i);
-    if (BACKWARD) second += f32_at(DY, i) * centered(i);
+    vec2 x = centered_twice(i);
+    first += BACKWARD ? vec2(f32_at(DY, i), x.y * x.y) : x;
+    if (BACKWARD) second += f32_at(DY, i) * x;
   }
-  first = total(first);
+  first = totals(first);
   if (!BACKWARD) {
     rest = first / piece_size(PIECE);
-    EACH_ELEMENT second += centered(i) * centered(i);
+    EACH_ELEMENT second += centered_twice(i) * centered_twice(i);
   }
-  second = total(second);
-  if (THREAD > 0) return;
-  f32_at(args.partials, 2 * GROUP) = first;
-  f32_at(args.partials, 2 * GROUP + 1) = second;
+  second = totals(second);
+  if (THREAD == 0) vec4_at(args.partials, 4 * GROUP) = vec4(first, second);
 }
 
 // Of the piece that has this invocation's number.
-float partial(int which) {
-  return THREAD < args.pieces ? f32_at(args.partials, 2 * (CHANNEL * args.pieces + THREAD) + which) : 0;
-}
+vec4 partial() { return THREAD < args.pieces ? vec4_at(args.partials, 4 * (CHANNEL * args.pieces + THREAD)) : vec4(0); }
 
 void record(float variance) {
-  float mean = pivot + rest, kept = 1 - args.momentum, unbiased = variance * args.count / (args.count - 1);
+  float growth = 1 / chosen(BOTH_SCALES), kept = 1 - args.momentum;
+  precise float mean = chosen(pivot + rest) * growth, whole = variance * growth * growth;
+  precise float added = args.momentum * (variance * (args.count / (args.count - 1.0))) * growth * growth;
   of_channel(args.vectors[0]) = mean;
-  of_channel(args.vectors[1]) = variance;
+  of_channel(args.vectors[1]) = whole;
   if (args.vectors[2] == 0) return;
   of_channel(args.vectors[2]) = kept * of_channel(args.inputs[1]) + args.momentum * mean;
-  of_channel(args.vectors[3]) = kept * of_channel(args.inputs[2]) + args.momentum * unbiased;
+  of_channel(args.vectors[3]) = kept * of_channel(args.inputs[2]) + added;
 }
 
 void normalise() {
-  float variance;
+  vec2 variance;
   if (TRAINING) {
-    rest = total(partial(0)) / args.count;
+    rest = totals(partial().xy) / args.count;
     int size = THREAD < args.pieces ? piece_size(THREAD) : 0;
-    float distance = size > 0 ? partial(0) / size - rest : 0;
-    variance = total(partial(1) + size * distance * distance) / args.count;
-    if (PIECE == 0 && THREAD == 0) record(variance);
+    vec2 distance = size > 0 ? partial().xy / size - rest : vec2(0);
+    variance = totals(partial().zw + size * distance * distance) / args.count;
+    is_shrunk = overflowed(variance.x);
+    if (PIECE == 0 && THREAD == 0) record(chosen(variance));
   } else {
-    variance = of_channel(args.inputs[2]);
+    variance = vec2(of_channel(args.inputs[2]));
   }
-  float scale = of_channel(args.gamma) / real_sqrt(variance + args.eps), beta = of_channel(args.inputs[0]);
+  float scale = of_channel(args.gamma) * inverse_deviation_of(variance, args.eps), beta = of_channel(args.inputs[0]);
   EACH_ELEMENT f32_at(args.result, i) = centered(i) * scale + beta;
 }
 
+// A variance that did not fit where it was saved is taken from the shrunk squares.
 void differentiate() {
-  float inverse_deviation = 1 / real_sqrt(of_channel(args.inputs[1]) + args.eps);
-  float dbeta = total(partial(0)), dgamma = total(partial(1)) * inverse_deviation;
+  vec2 sums = totals(partial().xy), products = totals(partial().zw);
+  vec2 variance = vec2(of_channel(args.inputs[1]), sums.y / args.count);
+  is_shrunk = TRAINING && overflowed(variance.x);
+  float inverse_deviation = inverse_deviation_of(variance, args.eps), dbeta = sums.x;
+  precise float dgamma = !is_shrunk && overflowed(products.x) ? products.y * inverse_deviation / SHRINK
+                                                              : chosen(products) * inverse_deviation;
   if (PIECE == 0 && THREAD == 0) {
     of_channel(args.vectors[0]) = dgamma;
     of_channel(args.vectors[1]) = dbeta;
   }
-  float scale = of_channel(args.gamma) * inverse_deviation;
+  precise float scale = of_channel(args.gamma) * inverse_deviation * chosen(BOTH_SCALES);
   float shift = dbeta / args.count, slope = dgamma * inverse_deviation / args.count;
   EACH_ELEMENT f32_at(args.result, i) = scale * (f32_at(DY, i) - (TRAINING ? shift + centered(i) * slope : 0));
 }
 
 void main() {
-  pivot = BACKWARD ? of_channel(args.inputs[0]) : TRAINING ? f32_at(args.x, offset_of(0)) : of_channel(args.inputs[1]);
+  set_pivot(!BACKWARD && TRAINING ? f32_at(args.x, offset_of(0)) : of_channel(args.inputs[BACKWARD ? 0 : 1]));
   if (SUMMING) {
     sum_piece();
   } else if (BACKWARD) {

@@ -4,6 +4,7 @@
 #include "dtypes.glsl"
 #include "functions.glsl"
 #include "rows.glsl"
+#include "log_sum_exp.glsl"
 
 CONSTANT(0) bool BACKWARD = false;
 
@@ -25,32 +26,35 @@ int label_of_row() {
 }
 
 void forward(int label) {
-  float top = -INFINITY, total = 0, spread = 0;
+  float top = -INFINITY, spread = 0, share = args.smoothing / args.extent;
+  vec2 mass = vec2(0);
   EACH_ELEMENT top = larger(f32_at(args.logits, i), top);
   top = team_max(top, args.team);
   EACH_ELEMENT {
-    precise float shifted = f32_at(args.logits, i) - top;
-    total += quick_exp(shifted);
-    spread += shifted;
+    mass += mass_of(f32_at(args.logits, i), top);
+    precise float gap = (f32_at(args.logits, i) / 2 - top / 2) * (2 * share); // neither it nor the sum overflows
+    spread += gap;
   }
-  total = team_sum(total, args.team);
-  spread = args.smoothing > 0 ? args.smoothing * team_sum(spread, args.team) / args.extent : 0;
+  float others = others_mass(mass, args.team);
+  spread = args.smoothing > 0 ? team_sum(spread, args.team) : 0;
   if (!LEADS_ROW) return;
   precise float target = label >= 0 && args.smoothing < 1 ? f32_at(args.logits, ROW * args.extent + label) - top : 0;
-  f32_at(args.result, ROW) = label >= 0 ? real_log(total) - (1 - args.smoothing) * target - spread : 0;
+  f32_at(args.result, ROW) = label >= 0 ? log_of_total(others) - (1 - args.smoothing) * target - spread : 0;
   f32_at(args.result, args.rows + ROW) = float(label >= 0);
   f32_at(args.statistics, 2 * ROW) = top;
-  f32_at(args.statistics, 2 * ROW + 1) = total;
+  f32_at(args.statistics, 2 * ROW + 1) = others;
 }
 
 void backward(int label) {
   if (ROW >= args.rows) return;
-  float top = f32_at(args.statistics, 2 * ROW), scale = 1 / f32_at(args.statistics, 2 * ROW + 1);
-  float factor = f32_at(args.factor, 0);
+  float top = f32_at(args.statistics, 2 * ROW), others = f32_at(args.statistics, 2 * ROW + 1);
+  float factor = f32_at(args.factor, 0), scale = 1 / (1 + others), share = args.smoothing / args.extent;
   EACH_ELEMENT {
-    float wanted = args.smoothing / args.extent + (column == label ? 1 - args.smoothing : 0);
-    float probability = exp_of_difference(f32_at(args.logits, i), top) * scale;
-    f32_at(args.result, i) = label >= 0 ? factor * (probability - wanted) : 0;
+    float logit = f32_at(args.logits, i), wanted = share + (column == label ? 1 - args.smoothing : 0);
+    float excess = exp_of_difference(logit, top) * scale - wanted;
+    // The likeliest class's probability less 1 is minus that of the others, which does not cancel.
+    if (column == label && logit == top) excess = args.smoothing - share - others * scale;
+    f32_at(args.result, i) = label >= 0 ? factor * excess : 0;
   }
 }
 

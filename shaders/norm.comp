@@ -20,18 +20,20 @@ float weighted_dy(int i, int column) { return f32_at(args.dy, i) * f32_at(args.w
 
 void main() {
   if (CENTERED) {
-    float sum = 0;
-    pivot = ROW < args.rows ? f32_at(args.x, ROW * args.extent) : 0;
-    EACH_ELEMENT sum += centered(i);
-    rest = row_mean(sum);
+    vec2 sum = vec2(0);
+    set_pivot(ROW < args.rows ? f32_at(args.x, ROW * args.extent) : 0);
+    EACH_ELEMENT sum += centered_twice(i);
+    rest = team_sums(sum, args.team) / args.extent;
   }
-  float squares = 0;
-  EACH_ELEMENT squares += centered(i) * centered(i);
-  float scale = 1 / real_sqrt(row_mean(squares) + args.eps);
+  vec2 squares = vec2(0);
+  EACH_ELEMENT squares += centered_twice(i) * centered_twice(i);
+  vec2 variance = team_sums(squares, args.team) / args.extent;
+  is_shrunk = overflowed(variance.x);
+  float scale = inverse_deviation_of(variance, args.eps);
   if (!BACKWARD) {
     EACH_ELEMENT {
       float bias = args.bias != 0 ? f32_at(args.bias, column) : 0;
-      f32_at(args.result, i) = centered(i) * scale * f32_at(args.weight, column) + bias;
+      f32_at(args.result, i) = normalised(i, scale) * f32_at(args.weight, column) + bias;
     }
     return;
   }
@@ -39,10 +41,11 @@ void main() {
   EACH_ELEMENT {
     float g = weighted_dy(i, column);
     shift += g;
-    slope += g * centered(i) * scale;
+    slope += g * normalised(i, scale);
   }
   shift = CENTERED ? row_mean(shift) : 0;
   slope = row_mean(slope);
-  EACH_ELEMENT f32_at(args.result, i) = scale * (weighted_dy(i, column) - shift - centered(i) * scale * slope);
-  if (LEADS_ROW) vec4_at(args.statistics, 4 * ROW) = vec4(pivot, rest, scale, 0);
+  precise float factor = scale * chosen(BOTH_SCALES);
+  EACH_ELEMENT f32_at(args.result, i) = factor * (weighted_dy(i, column) - shift - normalised(i, scale) * slope);
+  if (LEADS_ROW) vec4_at(args.statistics, 4 * ROW) = vec4(chosen(pivot), chosen(rest), scale, is_shrunk);
 }

@@ -1,6 +1,7 @@
 #version 460
 // A norm's gradients to its weight and bias, summed over one piece of the rows: [pieces, width] each.
 #include "common.glsl"
+#include "functions.glsl"
 #include "team.glsl"
 
 const int COLUMNS = 32;
@@ -19,10 +20,11 @@ void main() {
   float dweight = 0, dbias = 0;
   for (int row = piece * args.piece_rows + THREAD / COLUMNS; row < stop; row += THREADS / COLUMNS) {
     vec4 statistics = vec4_at(args.statistics, 4 * row);
-    pivot = statistics.x;
-    rest = statistics.y;
+    pivot = statistics.xx;
+    rest = statistics.yy;
+    is_shrunk = statistics.w != 0;
     float dy = f32_at(args.dy, row * args.width + column);
-    dweight += dy * centered(row * args.width + column) * statistics.z;
+    dweight += dy * normalised(row * args.width + column, statistics.z);
     dbias += dy;
   }
   for (int distance = COLUMNS; distance < THREADS; distance *= 2) {

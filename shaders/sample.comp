@@ -6,7 +6,7 @@
 #include "team.glsl"
 
 struct Arguments {
-  address choices, logits, draws;
+  address choices, logits, draws, nan_fault, infinity_fault;
   int count;
   float temperature, top_p;
 };
@@ -45,7 +45,14 @@ int find(float target, bool reaching_suffices, int end, out float running) {
 
 void main() {
   top = -INFINITY;
-  for (int i = THREAD; i < args.count; i += THREADS) top = larger(f32_at(args.logits, GROUP * args.count + i), top);
+  float infinities = 0; // one defines a distribution, as all the mass is then its own
+  for (int i = THREAD; i < args.count; i += THREADS) {
+    float logit = f32_at(args.logits, GROUP * args.count + i);
+    if (isnan(logit)) report_fault(args.nan_fault, GROUP, 0);
+    if (logit == INFINITY) infinities++;
+    top = larger(logit, top);
+  }
+  if (team_sum(infinities, THREADS) > 1 && THREAD == 0) report_fault(args.infinity_fault, GROUP, 0);
   top = team_max(top, THREADS);
   chunk = divide_up(args.count, THREADS);
   float total = 0;

@@ -3,6 +3,8 @@
 #include "common.glsl"
 #include "functions.glsl"
 #include "rows.glsl"
+#include "log_sum_exp.glsl"
+#include "shrink.glsl"
 
 CONSTANT(0) bool BACKWARD = false;
 CONSTANT(1) bool LOGARITHM = false;
@@ -14,13 +16,19 @@ struct Arguments {
 PUSH_ARGUMENTS;
 
 void forward() {
-  float top = -INFINITY, total = 0;
+  float top = -INFINITY;
   EACH_ELEMENT top = larger(f32_at(args.x, i), top);
   top = team_max(top, args.team);
   if (top == -INFINITY && args.zero_if_masked != 0) top = 0;
-  EACH_ELEMENT total += exp_of_difference(f32_at(args.x, i), top);
-  total = team_sum(total, args.team);
-  float log_total = real_log(total), scale = total == 0 ? 0 : 1 / total;
+  vec2 mass = vec2(0);
+  EACH_ELEMENT mass += mass_of(f32_at(args.x, i), top);
+  float log_total = 0, scale = 0;
+  if (LOGARITHM) {
+    log_total = log_of_total(others_mass(mass, args.team));
+  } else {
+    float total = team_sum(mass.x + mass.y, args.team);
+    scale = total == 0 ? 0 : 1 / total;
+  }
   EACH_ELEMENT {
     precise float shifted = f32_at(args.x, i) - top;
     f32_at(args.result, i) = LOGARITHM ? shifted - log_total : quick_exp(shifted) * scale;
@@ -28,12 +36,20 @@ void forward() {
 }
 
 void backward() {
-  float total = 0;
-  EACH_ELEMENT total += f32_at(args.dy, i) * (LOGARITHM ? 1 : f32_at(args.x, i));
+  float total = 0, shrunk_total = 0, shrink = 1;
+  EACH_ELEMENT {
+    total += f32_at(args.dy, i) * (LOGARITHM ? 1 : f32_at(args.x, i));
+    shrunk_total += shrunk(f32_at(args.dy, i));
+  }
   total = team_sum(total, args.team);
+  if (LOGARITHM) {
+    shrunk_total = team_sum(shrunk_total, args.team);
+    if (overflowed(total)) total = shrunk_total, shrink = SHRINK;
+  }
   EACH_ELEMENT {
     float y = f32_at(args.x, i), dy = f32_at(args.dy, i);
-    f32_at(args.result, i) = LOGARITHM ? dy - quick_exp(y) * total : y * (dy - total);
+    precise float of_logarithm = (dy * shrink - quick_exp(y) * total) / shrink;
+    f32_at(args.result, i) = LOGARITHM ? of_logarithm : y * (dy - total);
   }
 }
 

@@ -104,6 +104,7 @@ describe("restricted mode", function()
       oa.matrix(nested)]],
     ["pcall"] = "while true do pcall(spin) end",
     ["pcall around a kernel"] = "while true do pcall(oa.matmul, square, square) end",
+    ["one plane of a pool"] = "oa.maxPool2d(oa.ones { 1, 1, 1000, 1000 }, 200, 1, 0)",
     ["a script that catches it and ends"] = "pcall(spin)",
     ["recursion under pcall"] = "local function twice() pcall(twice); pcall(twice) end twice()",
     ["a message handler"] = "xpcall(spin, spin)",

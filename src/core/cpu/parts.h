@@ -19,6 +19,22 @@
     }                                                                                                                  \
   } while (0)
 
+// The same for a row of any length, within a task: it ends early if the task is to stop.
+#define FOR_LONG_ROW(length, ...)                                                                                      \
+  do {                                                                                                                 \
+    int64_t i = 0, stop = oa_min(length, OA_STRETCH);                                                                  \
+    do {                                                                                                               \
+      for (const int64_t count = LANES; i + LANES <= stop; i += LANES) {                                               \
+        __VA_ARGS__;                                                                                                   \
+      }                                                                                                                \
+    } while (oa_cpu_extend(&stop, length));                                                                            \
+    const int64_t count = (length) % LANES;                                                                            \
+    i = (length)-count;                                                                                                \
+    if (count > 0) {                                                                                                   \
+      __VA_ARGS__;                                                                                                     \
+    }                                                                                                                  \
+  } while (0)
+
 // Keeps a loop from becoming a call to memcpy or memset, which costs more than a short row.
 #define KEEP_LOOP __asm__("")
 

@@ -37,6 +37,13 @@ FUNCTION real row_max(const real *x, int64_t length) {
   return largest_lane(best);
 }
 
+// The same for a row of any length, within a task.
+FUNCTION real long_row_max(const real *x, int64_t length) {
+  vector best = splat(-INFINITY);
+  FOR_LONG_ROW(length, best = larger(keep_part(load_part(x + i, count), count, -INFINITY), best));
+  return largest_lane(best);
+}
+
 typedef enum { TERM_PLAIN, TERM_PRODUCT, TERM_SQUARE, TERM_EXP } row_term;
 
 // Terms are summed in blocks, and then the blocks are, so that the error does not grow with the row.
@@ -68,7 +75,29 @@ FUNCTION vector sum_block(row_term term, const real *x, const real *y, real *out
 
 FUNCTION wide sum_terms(row_term term, const real *x, const real *y, real *out, int64_t length, real shift) {
   wide total = 0;
-  for (int64_t i = 0; i < length; i += SUM_BLOCK) total += sum_of_lanes(sum_block(term, x, y, out, i, length, shift));
+  for (int64_t i = 0;;) {
+    total += sum_of_lanes(sum_block(term, x, y, out, i, length, shift));
+    i += SUM_BLOCK;
+    if (i >= length || !oa_cpu_reaches(i)) return total;
+  }
+}
+
+// A sum that has overflowed is taken again over the elements times SHRINK. That power of two keeps their digits, and
+// makes even the largest number's square small enough to be added up.
+#if defined(OA_COMPUTE_F32)
+#define SHRINK 0x1p-72
+#else
+#define SHRINK 0x1p-561
+#endif
+
+// `sum_terms` of SHRINK x, with `y` and `shift` as they are, and not for exponentials. It is rare, and so plain.
+static inline __attribute__((cold)) wide sum_shrunk_terms(row_term term, const real *x, const real *y, int64_t length,
+                                                          wide shift) {
+  wide total = 0;
+  for (int64_t i = 0; i < length && oa_cpu_reaches(i); i++) {
+    wide v = x[i] * SHRINK - shift;
+    total += term == TERM_PRODUCT ? v * y[i] : term == TERM_SQUARE ? v * v : v;
+  }
   return total;
 }
 

@@ -21,7 +21,8 @@ typedef struct {
 } oa_softmax_params;
 
 // cross_entropy: terms [2, rows], statistics [rows, 2] <- logits [rows, classes], labels [rows].
-// `terms` holds each row's loss, then 1 for each counted row; `statistics` a row's maximum and its sum of exponentials.
+// `terms` holds each row's loss, then 1 for each counted row; `statistics` a row's maximum and its sum of
+// exponentials, less the 1 that the maximum gives.
 // cross_entropy_backward: dlogits <- logits, labels, statistics, factor [1] (the gradient of each row's loss).
 typedef struct {
   int64_t ignored;

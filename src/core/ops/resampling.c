@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/ops/windows.h"
+#include "core/stopping.h"
 
 typedef enum { AVERAGE, AVERAGE_WITH_PADDING, ADAPTIVE_AVERAGE, NEAREST, BILINEAR } resampling_method;
 
@@ -49,25 +50,28 @@ typedef struct {
 } table_row; // of the kernel's `spans`
 
 // Fills in the rows of the matrix or of its transpose, and gives the number of weights.
-static int64_t lay_out(const resampling_axis *axis, bool transposed, table_row *rows) {
-  for (int64_t i = 0; i < axis->count; i++) {
+static int64_t lay_out(oa_context *ctx, const resampling_axis *axis, bool transposed, table_row *rows) {
+  for (int64_t i = 0, done = 0; i < axis->count; i++) {
+    if (!oa_reaches(ctx, done++)) return 0;
     source_span span = sources_of(axis, i);
     if (!transposed) rows[i] = (table_row){(int32_t)span.first, (int32_t)(span.end - span.first), 0};
     for (int64_t j = span.first; transposed && j < span.end; j++) {
+      if (!oa_reaches(ctx, done++)) return 0;
       if (rows[j].taps++ == 0) rows[j].first = (int32_t)i;
     }
   }
   int64_t total = 0;
-  for (int64_t i = 0; i < (transposed ? axis->length : axis->count); total += rows[i++].taps)
+  for (int64_t i = 0; i < (transposed ? axis->length : axis->count) && oa_reaches(ctx, i); total += rows[i++].taps)
     rows[i].at = (int32_t)total;
   return total;
 }
 
-static void write_weights(const resampling_axis *axis, bool transposed, const table_row *rows, void *weights,
-                          oa_dtype dtype) {
-  for (int64_t i = 0; i < axis->count; i++) {
+static void write_weights(oa_context *ctx, const resampling_axis *axis, bool transposed, const table_row *rows,
+                          void *weights, oa_dtype dtype) {
+  for (int64_t i = 0, done = 0; i < axis->count; i++) {
     source_span span = sources_of(axis, i);
     for (int64_t j = span.first; j < span.end; j++) {
+      if (!oa_reaches(ctx, done++)) return;
       int64_t at = transposed ? rows[j].at + i - rows[j].first : rows[i].at + j - rows[i].first;
       oa_write_element(weights, at, dtype, oa_number(j == span.first ? span.first_weight : span.other_weight));
     }
@@ -82,12 +86,12 @@ static oa_matrix *resample_axis(oa_context *ctx, oa_matrix *x, int along, const 
   double most_weights = (double)(axis->count + axis->length) * 2 + (double)axis->count * (double)axis->window.taps;
   if (most_weights > INT32_MAX) return oa_fail(ctx, "an axis of shape %s is too long", OA_TEXT(y->shape));
   table_row *rows = oa_scratch(ctx, (size_t)count, sizeof *rows);
-  int64_t total = rows ? lay_out(axis, transposed, rows) : 0;
+  int64_t total = rows ? lay_out(ctx, axis, transposed, rows) : 0;
   void *weights = oa_scratch(ctx, (size_t)total, oa_dtype_size(x->dtype));
   if (!rows || !weights) return NULL;
-  write_weights(axis, transposed, rows, weights, x->dtype);
+  write_weights(ctx, axis, transposed, rows, weights, x->dtype);
   oa_resample_params params = {0};
-  for (int64_t i = 0; i < count; i++) params.most_taps = oa_max(params.most_taps, rows[i].taps);
+  for (int64_t i = 0; i < count && oa_reaches(ctx, i); i++) params.most_taps = oa_max(params.most_taps, rows[i].taps);
   oa_run(ctx, oa_kernel_resample, OA_LIST(oa_alias_reshaped(ctx, y, oa_shape_around(&y->shape, along))),
          OA_LIST(oa_reshape(ctx, oa_alias(ctx, x), oa_shape_around(&x->shape, along)),
                  oa_upload(ctx, OA_I32, OA_SHAPE(count, 3), rows), oa_upload(ctx, x->dtype, OA_SHAPE(total), weights)),

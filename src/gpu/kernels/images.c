@@ -158,7 +158,7 @@ static void run_batch_norm(oa_gpu *gpu, const oa_launch *launch, const oa_matrix
                            bool summing) {
   const oa_batch_norm_params *params = launch->params.data;
   const oa_matrix *x = launch->inputs.items[0];
-  int64_t count = oa_elements(x) / oa_size(x, 1), loops = 2 * oa_gpu_groups(oa_divide_up(count, pieces)) + 20;
+  int64_t count = oa_elements(x) / oa_size(x, 1), loops = 2 * oa_gpu_groups(oa_divide_up(count, pieces)) + 40;
   struct {
     oa_address outputs[5], inputs[5], partials;
     int32_t channels, plane, count, pieces;
@@ -186,7 +186,7 @@ static void batch_norm(oa_gpu *gpu, const oa_launch *launch, bool needs_sums) {
   const oa_matrix *x = launch->inputs.items[0];
   int64_t channels = oa_size(x, 1);
   int64_t pieces = oa_min(oa_divide_up(oa_elements(x) / channels, CHANNEL_PIECE), OA_GPU_THREADS);
-  oa_matrix *partials = needs_sums ? oa_gpu_temporary(gpu, OA_F32, 2 * channels * pieces) : NULL;
+  oa_matrix *partials = needs_sums ? oa_gpu_temporary(gpu, OA_F32, 4 * channels * pieces) : NULL;
   if (needs_sums) run_batch_norm(gpu, launch, partials, pieces, true);
   run_batch_norm(gpu, launch, partials, pieces, false);
 }

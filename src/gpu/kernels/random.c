@@ -34,12 +34,14 @@ void oa_gpu_sample(oa_gpu *gpu, const oa_launch *launch) {
   const oa_sample_params *params = launch->params.data;
   const oa_matrix *logits = launch->inputs.items[0];
   struct {
-    oa_address choices, logits, draws;
+    oa_address choices, logits, draws, nan_fault, infinity_fault;
     int32_t count;
     float temperature, top_p;
   } args = {oa_gpu_writes(gpu, launch->outputs.items[0]),
             oa_gpu_reads(gpu, logits),
             oa_gpu_reads(gpu, launch->inputs.items[1]),
+            oa_gpu_fault(gpu, "row %d of the logits holds NaN"),
+            oa_gpu_fault(gpu, "row %d of the logits holds +inf more than once"),
             (int32_t)oa_size(logits, 1),
             (float)params->temperature,
             (float)params->top_p};

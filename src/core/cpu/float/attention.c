@@ -46,6 +46,11 @@ static attention_job job_for(const oa_launch *launch) {
 // How many blocks, each with `work` multiply-adds, an item may take in one pass.
 static int64_t blocks_per_pass(int64_t work) { return oa_max(MOST_PIECE / work, 1); }
 
+// A pass takes one block of keys at least, which is long if the heads are very wide or very many share it.
+FUNCTION bool affords_block(const attention_job *job, int64_t *done) {
+  return affords_products(done, (int64_t)QUERIES * KEYS * job->width);
+}
+
 static size_t workspace_size(const attention_job *job) {
   return sizeof(workspace) + 2 * (size_t)job->width * sizeof(real[KEYS]);
 }
@@ -73,7 +78,7 @@ FUNCTION int64_t visible_keys(const attention_job *job, int64_t query, int64_t k
 static strided transpose_keys(const attention_job *job, strided rows, int64_t key, real *to) {
   if (job->by_dots) return strided_transpose(rows);
   int64_t count = oa_min(KEYS, job->keys - key);
-  if (count % LANES != 0) memset(to, 0, (size_t)job->width * sizeof(real[KEYS]));
+  if (count % LANES != 0) oa_cpu_clear(to, (size_t)job->width * sizeof(real[KEYS]));
   VARIANT(oa_cpu_pack)(to, KEYS, strided_transpose(rows), job->width, count);
   return (strided){to, KEYS, 1};
 }
@@ -146,7 +151,7 @@ static void attend(const void *context, int64_t first, int64_t end, void *scratc
   const attention_job *job = context;
   workspace *work = scratch;
   int64_t per_head = oa_divide_up(job->queries, QUERIES_PER_ITEM);
-  for (int64_t item = first; item < end; item++) {
+  for (int64_t item = first, done = 0; item < end; item++) {
     block b = {.batch = item / per_head / job->heads, .head = item / per_head % job->heads};
     int64_t start = item % per_head * QUERIES_PER_ITEM, stop = oa_min(start + QUERIES_PER_ITEM, job->queries);
     real(*statistics)[2] = (void *)row_of(job->launch->outputs.items[1], b.batch, b.head, 0);
@@ -158,6 +163,7 @@ static void attend(const void *context, int64_t first, int64_t end, void *scratc
       if (b.key > 0 && visible_keys(job, stop - 1, b.key) == 0) break;
       strided keys = transpose_keys(job, key_rows(job, job->launch->inputs.items[K], &b), b.key, work->transposed);
       for (b.query = start; b.query < stop; b.query += QUERIES) {
+        if (!affords_block(job, &done)) return;
         b.rows = oa_min(QUERIES, stop - b.query);
         b.columns = visible_keys(job, b.query + b.rows - 1, b.key);
         if (b.columns > 0 || b.key == 0) attend_block(job, &b, keys, work); // the first block also clears the output
@@ -180,7 +186,7 @@ static void attend_in_passes(oa_cpu *cpu, attention_job job) {
     job.end_key = job.first_key + keys;
     oa_cpu_for(cpu, items, oa_cpu_grain(key_cost * oa_min(keys, job.keys)), workspace_size(&job), attend, &job);
     job.first_key = job.end_key;
-  } while (job.first_key < job.keys);
+  } while (job.first_key < job.keys && !oa_failed(cpu->ctx));
 }
 
 // [B, H, 1, any] as [B, H / group, group, any].
@@ -240,7 +246,7 @@ static void differentiate(const void *context, int64_t first, int64_t end, void 
   oa_matrix *const *inputs = job->launch->inputs.items, *const *outputs = job->launch->outputs.items;
   workspace *work = scratch;
   int64_t key_heads = job->heads / job->group;
-  for (int64_t item = first; item < end; item++) {
+  for (int64_t item = first, done = 0; item < end; item++) {
     int64_t batch = item / key_heads, key_head = item % key_heads;
     for (int64_t key = job->first_key; key < job->end_key; key += KEYS) {
       if (job->first_query > 0 && key > 0 && visible_keys(job, job->end_query - 1, key) == 0) break;
@@ -253,6 +259,7 @@ static void differentiate(const void *context, int64_t first, int64_t end, void 
       strided values = transpose_keys(job, key_rows(job, inputs[V], &b), key, work->transposed + job->width * KEYS);
       for (; b.head < (key_head + 1) * job->group; b.head++) {
         for (b.query = job->first_query; b.query < job->end_query; b.query += QUERIES) {
+          if (!affords_block(job, &done)) return;
           b.rows = oa_min(QUERIES, job->queries - b.query);
           b.columns = visible_keys(job, b.query + b.rows - 1, key);
           if (b.columns > 0 || key == 0) differentiate_block(job, &b, keys, values, work);
@@ -270,7 +277,7 @@ void VARIANT(oa_cpu_attention_backward)(oa_cpu *cpu, const oa_launch *launch) {
   int64_t keys = oa_min(job.keys, KEYS * blocks_per_pass(16 * pair_cost * KEYS * oa_max(queries, TILE_ROWS)));
   for (; job.first_key < job.keys && !oa_failed(cpu->ctx); job.first_key = job.end_key) {
     job.end_key = oa_min(job.first_key + keys, job.keys);
-    for (job.first_query = 0; job.first_query < job.queries; job.first_query = job.end_query) {
+    for (job.first_query = 0; job.first_query < job.queries && !oa_failed(cpu->ctx); job.first_query = job.end_query) {
       job.end_query = oa_min(job.first_query + queries, job.queries);
       oa_cpu_for(cpu, items, oa_cpu_grain(pair_cost * queries * keys), workspace_size(&job), differentiate, &job);
     }

@@ -18,69 +18,102 @@ FUNCTION void set_output(const batch_job *job, int output, int64_t c, wide value
   ((real *)oa_cpu_output(job->launch, output))[c] = R(value);
 }
 
-static void measure(const batch_job *job, int64_t c, wide *mean, wide *variance) {
-  const real *x = oa_cpu_input(job->launch, 0);
-  real first = x[c * job->length];
-  wide sum = 0, squares = 0;
-  for (int64_t at = c * job->length; at < job->elements; at += job->step) sum += row_sum(x + at, job->length, first);
-  *mean = first + sum / job->count;
-  for (int64_t at = c * job->length; at < job->elements; at += job->step)
-    squares += row_sum_squares(x + at, job->length, R(*mean));
-  wide rest = *mean - R(*mean), excess = squares / job->count - rest * rest;
-  *variance = excess < 0 ? 0 : excess;
+// Runs over the channel's runs of `length` elements, each of which starts at `at`.
+#define FOR_RUNS(job, c)                                                                                               \
+  for (int64_t at = (c) * (job)->length, done = 0; at < (job)->elements && oa_cpu_affords(&done, (job)->length + 16);  \
+       at += (job)->step)
+
+// Over the channel, the sum of a term (rows.h) of x * shrink - shift.
+FUNCTION wide channel_sum(const batch_job *job, int64_t c, row_term term, const real *x, const real *y, wide shrink,
+                          real shift) {
+  wide sum = 0;
+  FOR_RUNS(job, c) {
+    const real *factors = term == TERM_PRODUCT ? y + at : NULL;
+    sum += shrink == 1 ? sum_terms(term, x + at, factors, NULL, job->length, shift)
+                       : sum_shrunk_terms(term, x + at, factors, job->length, shift);
+  }
+  return sum;
 }
 
-static void record(const batch_job *job, int64_t c, wide mean, wide variance) {
+// The mean and the variance of a channel times `shrink`, which is 1 unless their sums would overflow.
+typedef struct {
+  wide shrink, mean, variance;
+} moments;
+
+FUNCTION moments measure(const batch_job *job, int64_t c, const wide shrink) {
+  const real *x = oa_cpu_input(job->launch, 0);
+  real first = R(x[c * job->length] * shrink);
+  wide mean = first + channel_sum(job, c, TERM_PLAIN, x, NULL, shrink, first) / job->count, rest = mean - R(mean);
+  wide excess = channel_sum(job, c, TERM_SQUARE, x, NULL, shrink, R(mean)) / job->count - rest * rest;
+  return (moments){shrink, mean, excess < 0 ? 0 : excess};
+}
+
+static __attribute__((cold, noinline)) moments measure_shrunk(batch_job job, int64_t c) {
+  return measure(&job, c, SHRINK);
+}
+
+FUNCTION wide inverse_deviation_of(const batch_job *job, moments m) {
+  return 1 / sqrt(m.variance + job->params->eps * m.shrink * m.shrink);
+}
+
+FUNCTION void record(const batch_job *job, int64_t c, moments m) {
+  wide mean = m.mean / m.shrink, momentum = job->params->momentum;
   set_output(job, 1, c, mean);
-  set_output(job, 2, c, variance);
+  set_output(job, 2, c, m.variance / m.shrink / m.shrink);
   if (!job->launch->outputs.items[3]) return;
-  wide momentum = job->params->momentum;
+  wide added = momentum * m.variance * job->count / (job->count - 1) / m.shrink / m.shrink;
   set_output(job, 3, c, (1 - momentum) * input_at(job, 3, c) + momentum * mean);
-  set_output(job, 4, c, (1 - momentum) * input_at(job, 4, c) + momentum * variance * job->count / (job->count - 1));
+  set_output(job, 4, c, (1 - momentum) * input_at(job, 4, c) + added);
 }
 
 static void normalise_channels(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
-  const batch_job *job = context;
+  const batch_job copy = *(const batch_job *)context, *job = &copy; // which no call can be suspected of changing
   const real *x = oa_cpu_input(job->launch, 0);
   real *restrict y = oa_cpu_output(job->launch, 0);
   for (int64_t c = first; c < end; c++) {
-    wide mean, variance;
+    moments m;
     if (job->params->training) {
-      measure(job, c, &mean, &variance);
-      record(job, c, mean, variance);
+      m = measure(job, c, 1);
+      if (!isfinite(m.variance)) m = measure_shrunk(copy, c);
+      record(job, c, m);
     } else {
-      mean = input_at(job, 3, c);
-      variance = input_at(job, 4, c);
+      m = (moments){1, input_at(job, 3, c), input_at(job, 4, c)};
     }
-    real centre = R(mean), scale = R(input_at(job, 1, c) / sqrt(variance + job->params->eps));
-    real shift = R(input_at(job, 2, c) - (mean - centre) * scale); // with what rounding the mean lost
-    for (int64_t at = c * job->length; at < job->elements; at += job->step) {
-      for (int64_t i = at; i < at + job->length; i++) y[i] = (x[i] - centre) * scale + shift;
-    }
+    real shrink = R(m.shrink), centre = R(m.mean), scale = R(input_at(job, 1, c) * inverse_deviation_of(job, m));
+    real shift = R(input_at(job, 2, c) - (m.mean - centre) * scale); // with what rounding the mean lost
+    FOR_RUNS(job, c) { OA_FOR_LONG(i, job->length) y[at + i] = (x[at + i] * shrink - centre) * scale + shift; }
   }
 }
 
+// With u the normalised x: dbeta = sum(dy), dgamma = sum(dy u), and dx = gamma / deviation * dy, from which training
+// takes mean(dy) + u mean(dy u), as x also moves the statistics.
 static void backward_channels(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
-  const batch_job *job = context;
+  const batch_job copy = *(const batch_job *)context, *job = &copy; // which no call can be suspected of changing
   const real *x = oa_cpu_input(job->launch, 0), *dy = oa_cpu_input(job->launch, 4);
   real *restrict dx = oa_cpu_output(job->launch, 0);
+  const bool training = job->params->training;
   for (int64_t c = first; c < end; c++) {
-    real mean = input_at(job, 2, c);
-    wide inverse_deviation = 1 / sqrt(input_at(job, 3, c) + job->params->eps), dbeta = 0, dgamma = 0;
-    for (int64_t at = c * job->length; at < job->elements; at += job->step) {
+    moments m = {1, input_at(job, 2, c), input_at(job, 3, c)};
+    wide dbeta = 0, products = 0;
+    FOR_RUNS(job, c) {
       dbeta += row_sum(dy + at, job->length, 0);
-      dgamma += sum_terms(TERM_PRODUCT, x + at, dy + at, NULL, job->length, mean) * inverse_deviation;
+      products += sum_terms(TERM_PRODUCT, x + at, dy + at, NULL, job->length, R(m.mean));
+    }
+    if (training && !isfinite(m.variance)) m = measure_shrunk(copy, c); // it did not fit where it was saved
+    wide inverse_deviation = inverse_deviation_of(job, m), dgamma = products * inverse_deviation;
+    if (m.shrink != 1 || !isfinite(products)) {
+      wide further = SHRINK / m.shrink;
+      dgamma = channel_sum(job, c, TERM_PRODUCT, x, dy, SHRINK, R(m.mean * further)) * inverse_deviation / further;
     }
     set_output(job, 1, c, dgamma);
     set_output(job, 2, c, dbeta);
-    real scale = R(input_at(job, 1, c) * inverse_deviation);
+    real shrink = R(m.shrink), mean = R(m.mean), scale = R(input_at(job, 1, c) * inverse_deviation * m.shrink);
     real shift = R(dbeta / job->count), slope = R(dgamma * inverse_deviation / job->count);
-    const bool training = job->params->training;
-    for (int64_t at = c * job->length; at < job->elements; at += job->step) {
-      for (int64_t i = at; i < at + job->length; i++)
-        dx[i] = scale * (training ? dy[i] - shift - (x[i] - mean) * slope : dy[i]);
+    FOR_RUNS(job, c) {
+      OA_FOR_LONG(i, job->length)
+      dx[at + i] = scale * (training ? dy[at + i] - shift - (x[at + i] * shrink - mean) * slope : dy[at + i]);
     }
   }
 }

@@ -8,12 +8,13 @@ static void combine_rows(const void *context, int64_t first, int64_t end, void *
   const int32_t *map = oa_cpu_input(launch, 1);
   int64_t width = oa_size(launch->outputs.items[0], 1), choices = oa_size(launch->inputs.items[1], 1);
   real *restrict out = (real *)oa_cpu_output(launch, 0) + first * width;
-  if (choices == 0) memset(out, 0, (size_t)((end - first) * width) * sizeof(real));
-  for (int64_t t = first, slot = first * choices; t < end; t++, out += width) {
+  if (choices == 0) oa_cpu_clear(out, (size_t)((end - first) * width) * sizeof(real));
+  for (int64_t t = first, slot = first * choices, done = 0; t < end; t++, out += width) {
     for (int64_t k = 0; k < choices; k++, slot++) {
+      if (!oa_cpu_affords(&done, width + 16)) return;
       const real *row = rows + map[slot] * width;
       real weight = gate ? gate[slot] : 1;
-      for (int64_t i = 0; i < width; i++) out[i] = k == 0 ? weight * row[i] : out[i] + weight * row[i];
+      OA_FOR_LONG(i, width) out[i] = k == 0 ? weight * row[i] : out[i] + weight * row[i];
     }
   }
 }
@@ -37,7 +38,7 @@ static void differentiate_slots(const void *context, int64_t first, int64_t end,
     dgate[i] = R(row_dot(dy + i / choices * width, rows + map[i] * width, width));
     const real *source = dy + slots[i] / choices * width;
     real weight = gate[slots[i]];
-    for (int64_t j = 0; j < width; j++) drow[j] = weight * source[j];
+    OA_FOR_LONG(j, width) drow[j] = weight * source[j];
   }
 }
 

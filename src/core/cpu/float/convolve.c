@@ -12,6 +12,7 @@ enum {
   DEPTH_BLOCK = 320,
   CACHE_LINE = OA_CPU_ALIGNMENT / sizeof(real),
   WEIGHT_PIECES = 16,
+  MOST_WEIGHT_ROWS = 128 * TILE_ROWS, // of a weight's gradient, between two chances to stop
 };
 
 // The product
@@ -150,8 +151,10 @@ static bool reserve_shared(oa_cpu *cpu, convolution_job *job) {
   int64_t *offset = job->tap_offsets = (int64_t *)(job->panels + elements);
   for (int64_t c = 0; c < job->channels; c++) {
     for (int64_t u = 0; u < job->down.window.taps; u++) {
-      for (int64_t v = 0; v < job->across.window.taps; v++)
+      for (int64_t v = 0; v < job->across.window.taps; v++) {
+        if (!oa_reaches(cpu->ctx, offset - job->tap_offsets)) return false;
         *offset++ = c * job->patch_plane + u * job->down.tap_step * job->patch_row + v * job->across.tap_step;
+      }
     }
   }
   return true;
@@ -203,8 +206,12 @@ static void copy_runs(const convolution_job *job, real *to, const real *planes, 
                               left + first * job->across.source_step);
   from.row *= job->down.source_step;
   from.column = job->across.source_step;
-  for (int64_t c = 0; c < channels; c++, to += job->patch_plane, from.data += job->down.length * width)
+  int64_t done = 0, work = (end_row - first_row) * (end - first) / 4 + 8;
+  for (int64_t c = 0; c < channels && oa_cpu_affords(&done, work); c++) {
     VARIANT(oa_cpu_pack)(to, job->patch_row, from, end_row - first_row, end - first);
+    to += job->patch_plane;
+    from.data += job->down.length * width;
+  }
 }
 
 static void load_patch(const convolution_job *job, patch *p, int64_t index, int64_t first_channel, int64_t channels) {
@@ -222,9 +229,10 @@ static void load_patch(const convolution_job *job, patch *p, int64_t index, int6
   p->count = offset - p->window_offsets;
   const real *planes =
       (const real *)oa_data(job->x) + (p->image * oa_size(job->x, 1) + first_channel) * down->length * across->length;
-  memset(p->elements, 0, (size_t)(channels * job->patch_plane) * sizeof(real));
-  for (int64_t u = 0; u < down->runs; u++) {
+  oa_cpu_clear(p->elements, (size_t)(channels * job->patch_plane) * sizeof(real));
+  for (int64_t u = 0, done = 0; u < down->runs; u++) {
     for (int64_t v = 0; v < across->runs; v++) {
+      if (!oa_cpu_affords(&done, channels * (down->run_length * across->run_length / 4 + 8))) return;
       copy_runs(job, p->elements + u * down->run_length * job->patch_row + v * across->run_length, planes, channels,
                 run_origin(down, p->top, u), run_origin(across, p->left, v));
     }
@@ -255,10 +263,11 @@ static void pack_weights(const void *context, int64_t first, int64_t end, void *
     const real *w = (const real *)oa_data(job->w) + group * stride[0] + panel * job->panel_outputs * stride[1];
     int64_t step = job->by_rows ? 0 : stride[1];
     real *to = panel_of(job, 0, group, panel);
-    if (width < TILE_COLUMNS) memset(to, 0, (size_t)job->depth * sizeof(real[TILE_COLUMNS]));
-    for (int64_t c = 0; c < job->channels; c++) {
+    if (width < TILE_COLUMNS) oa_cpu_clear(to, (size_t)job->depth * sizeof(real[TILE_COLUMNS]));
+    for (int64_t c = 0, done = 0; c < job->channels; c++) {
       for (int64_t u = 0; u < job->down.window.taps; u++) {
         for (int64_t v = 0; v < job->across.window.taps; v++, to += TILE_COLUMNS) {
+          if (!oa_cpu_affords(&done, TILE_COLUMNS)) return;
           const real *from = w + c * stride[2] + u * stride[3] + v * stride[4];
           for (int64_t o = 0; o < width; o++) to[o] = from[o * step];
         }
@@ -299,7 +308,8 @@ static void convolve_panel(const convolution_job *job, patch *p, int64_t group, 
   int64_t width = panel_width(job, panel), step = oa_cpu_even_share(job->depth, DEPTH_BLOCK);
   real start[TILE_COLUMNS] = {0};
   for (int64_t o = 0; bias && o < width; o++) start[o] = bias[first_output(job, group, panel) + (job->by_rows ? 0 : o)];
-  for (int64_t k = 0; k < job->depth; k += step) {
+  for (int64_t k = 0, done = 0; k < job->depth; k += step) {
+    if (!affords_products(&done, oa_max(p->count, TILE_ROWS) * step * TILE_COLUMNS)) return;
     multiply_patch(&(patch_product){p->elements, panel_of(job, 0, group, panel) + k * TILE_COLUMNS, p->window_offsets,
                                     job->tap_offsets + k, p->panel, p->count, oa_min(step, job->depth - k), width,
                                     k == 0 ? start : NULL, job->by_rows});
@@ -362,12 +372,24 @@ static void load_gradient_rows(const convolution_job *job, patch *p, const real 
   }
 }
 
+// Adds a patch to the sums of one panel. False if the task is to stop.
+static bool sum_patch(patch_product p, int64_t *done) {
+  for (int64_t left = p.rows; left > 0; left -= p.rows) {
+    p.rows = oa_min(left, MOST_WEIGHT_ROWS);
+    if (!affords_products(done, (p.rows + 16) * (p.depth + 8) * TILE_COLUMNS)) return false;
+    multiply_patch(&p);
+    p.row_offsets += p.rows;
+    p.sums += p.rows * TILE_COLUMNS;
+  }
+  return true;
+}
+
 // An item is one block of one group's channels, over one piece of the batch.
 static void sum_pieces(const void *context, int64_t first, int64_t end, void *scratch) {
   static const real zeros[TILE_COLUMNS];
   const convolution_job *job = context;
   patch *p = scratch;
-  for (int64_t item = first; item < end; item++) {
+  for (int64_t item = first, done = 0; item < end; item++) {
     int64_t channel = item % job->blocks * job->block, channels = oa_min(job->block, job->channels - channel);
     int64_t group = item / job->blocks % job->groups, piece = item / job->blocks / job->groups;
     int64_t first_patch = piece * job->patches / job->pieces, end_patch = (piece + 1) * job->patches / job->pieces;
@@ -381,9 +403,17 @@ static void sum_pieces(const void *context, int64_t first, int64_t end, void *sc
         } else {
           load_gradients(job, p, results_of(job, p, group, panel), panel_width(job, panel));
         }
-        multiply_patch(&(patch_product){p->elements, p->panel, job->tap_offsets, p->window_offsets, sums,
-                                        channels * job->taps, p->count, panel_width(job, panel),
-                                        index == first_patch ? zeros : NULL, job->by_rows});
+        patch_product product = {p->elements,
+                                 p->panel,
+                                 job->tap_offsets,
+                                 p->window_offsets,
+                                 sums,
+                                 channels * job->taps,
+                                 p->count,
+                                 panel_width(job, panel),
+                                 index == first_patch ? zeros : NULL,
+                                 job->by_rows};
+        if (!sum_patch(product, &done)) return;
       }
     }
   }
@@ -398,12 +428,13 @@ static void combine_pieces(const void *context, int64_t first, int64_t end, void
     real *total = panel_of(job, 0, group, panel);
     for (int64_t piece = 1; piece < job->pieces; piece++) {
       const real *sums = panel_of(job, piece, group, panel);
-      for (int64_t k = 0; k < job->depth * TILE_COLUMNS; k += TILE_COLUMNS) {
+      for (int64_t k = 0; k < job->depth * TILE_COLUMNS && oa_cpu_reaches(k); k += TILE_COLUMNS) {
         for (int64_t i = k; i < k + width; i += LANES) store(total + i, load(total + i) + load(sums + i));
       }
     }
     real *dw = (real *)oa_data(job->w) + first_output(job, group, panel) * job->depth;
-    for (int64_t k = 0; job->by_rows && k < job->depth; k++) dw[k] = sum_of_lanes(load(total + k * TILE_COLUMNS));
+    for (int64_t k = 0; job->by_rows && k < job->depth && oa_cpu_reaches(k); k++)
+      dw[k] = sum_of_lanes(load(total + k * TILE_COLUMNS));
     if (!job->by_rows) VARIANT(oa_cpu_pack)(dw, job->depth, (strided){total, 1, TILE_COLUMNS}, width, job->depth);
   }
 }
@@ -419,7 +450,7 @@ void VARIANT(oa_cpu_convolve_weight_backward)(oa_cpu *cpu, const oa_launch *laun
   if (!reserve_shared(cpu, &job)) return;
   int64_t piece_patches = oa_divide_up(job.patches, job.pieces);
   job.pass_patches = oa_cpu_even_share(piece_patches, oa_divide_up(MOST_PIECE, work));
-  for (; job.pass_start < piece_patches; job.pass_start += job.pass_patches) {
+  for (; job.pass_start < piece_patches && !oa_failed(cpu->ctx); job.pass_start += job.pass_patches) {
     oa_cpu_for(cpu, job.pieces * job.groups * job.blocks, oa_divide_up(LEAST_PIECE, work * job.pass_patches),
                patch_bytes(&job, job.block), sum_pieces, &job);
   }

@@ -28,7 +28,7 @@ FUNCTION void dot_columns(const block_product *p, const real *a, int64_t j, vect
 }
 
 void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p) {
-  for (int64_t j = 0; j < p->n; j += LANES) {
+  for (int64_t j = 0, done = 0; j < p->n && oa_cpu_affords(&done, p->k); j += LANES) {
     int64_t count = oa_min(LANES, p->n - j);
     for (int64_t i = 0; i < p->m; i++) {
       vector sums[LANES];
@@ -57,7 +57,8 @@ void VARIANT(oa_cpu_multiply_by_rows)(const block_product *p) {
   for (int64_t row = 0; row < p->m; row++)
     FOR_VECTORS(p->n, store_part(p->out + row * p->out_row + i, addend_at(p, row, i, count), count));
   int64_t k = 0;
-  for (; k + TERMS <= p->k; k += TERMS) {
+  for (int64_t done = 0; k + TERMS <= p->k; k += TERMS) {
+    if (!oa_cpu_affords(&done, p->n)) return;
     for (int64_t row = 0; row < p->m; row++) add_rows(p, row, k, TERMS);
   }
   for (; k < p->k; k++) {

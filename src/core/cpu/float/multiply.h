@@ -30,6 +30,11 @@ enum {
 // In multiply-adds: the least that repays waking a thread, and the most between two chances to stop or pause.
 enum { LEAST_PIECE = 1 << 17, MOST_PIECE = LANES << (VECTOR_BYTES == 16 ? 19 : 20) };
 
+// `oa_cpu_affords`, in multiply-adds. A stretch of them is the largest piece.
+FUNCTION bool affords_products(int64_t *done, int64_t work) {
+  return oa_cpu_affords(done, work / (MOST_PIECE / OA_STRETCH) + 1);
+}
+
 // Element (i, j) is data[i * row + j * column].
 typedef struct {
   const real *data;
@@ -81,7 +86,8 @@ FUNCTION vector addend_at(const block_product *p, int64_t i, int64_t j, int64_t 
   return p->beta * (p->addend.column ? load_part(from, count) : splat(*from));
 }
 
-// Each of these sums an element in the same order however the output is cut into parts.
+// Each of these sums an element in the same order however the output is cut into parts. They are for tasks, and end
+// early if theirs is to stop.
 
 // The same holds for parts of the depth that are multiples of BLOCK_DEPTH. `scratch` is aligned.
 void VARIANT(oa_cpu_multiply)(const block_product *p, real *scratch);

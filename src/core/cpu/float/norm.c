@@ -5,15 +5,16 @@
 
 enum { AMPLE_PARTIALS = 64, LARGEST_RANGE = 1 << 18 };
 
-// A normalised element is (x - mean - rest) * scale; `rest` is what rounding the mean lost.
+// A normalised element is (x * shrink - mean - rest) * scale. `rest` is what rounding the mean lost, and `shrink` is 1
+// unless the row's sums would overflow.
 typedef struct {
-  vector mean, rest, scale;
+  vector shrink, mean, rest, scale;
 } statistics;
 
 // Lane r is the mean of the terms of row r. The last row stands in for any after it.
 FUNCTION vector mean_terms(row_term term, const real *x, int64_t rows, int64_t width, vector shifts) {
   vector total = {0};
-  for (int64_t start = 0; start < width; start += SUM_BLOCK) {
+  for (int64_t start = 0; start < width && oa_cpu_reaches(start); start += SUM_BLOCK) {
     vector sums[LANES];
 #pragma GCC unroll 16
     for (int r = 0; r < LANES; r++) sums[r] = splat(0);
@@ -26,8 +27,20 @@ FUNCTION vector mean_terms(row_term term, const real *x, int64_t rows, int64_t w
   return total / R(width);
 }
 
+// Replaces the statistics of row r, which starts at `x`, with those of the row times SHRINK.
+static __attribute__((cold, noinline)) void shrink_row(statistics *s, int64_t r, const oa_norm_params *params,
+                                                       const real *x, int64_t width) {
+  wide origin = params->centered ? x[0] * SHRINK : 0;
+  wide distance = params->centered ? sum_shrunk_terms(TERM_PLAIN, x, NULL, width, origin) / (wide)width : 0;
+  wide variance = sum_shrunk_terms(TERM_SQUARE, x, NULL, width, origin + distance) / (wide)width;
+  s->shrink[r] = R(SHRINK);
+  s->mean[r] = R(origin + distance);
+  s->rest[r] = R(origin - s->mean[r] + distance);
+  s->scale[r] = R(1 / sqrt(variance + params->eps * SHRINK * SHRINK));
+}
+
 static statistics statistics_of(const oa_norm_params *params, const real *x, int64_t rows, int64_t width) {
-  statistics s = {.mean = {0}};
+  statistics s = {.shrink = splat(1)};
   if (params->centered) {
     vector origin = {0};
 #pragma GCC unroll 16
@@ -38,20 +51,24 @@ static statistics statistics_of(const oa_norm_params *params, const real *x, int
   }
   vector variance = larger(splat(0), mean_terms(TERM_SQUARE, x, rows, width, s.mean) - s.rest * s.rest);
   for (int r = 0; r < LANES; r++) s.scale[r] = 1 / real_sqrt(variance[r] + R(params->eps));
+  if (isfinite(sum_of_lanes(variance))) return s;
+  for (int64_t r = 0; r < rows; r++) {
+    if (!isfinite(variance[r])) shrink_row(&s, r, params, x + r * width, width);
+  }
   return s;
 }
 
 typedef struct {
   const real *x;
-  real mean, rest, scale;
+  real shrink, mean, rest, scale;
 } normal_row;
 
 FUNCTION normal_row row_of(const statistics *s, const real *x, int64_t r, int64_t width) {
-  return (normal_row){x + r * width, s->mean[r], s->rest[r], s->scale[r]};
+  return (normal_row){x + r * width, s->shrink[r], s->mean[r], s->rest[r], s->scale[r]};
 }
 
 FUNCTION vector normalised(normal_row row, int64_t i, int64_t count) {
-  return keep_part((load_part(row.x + i, count) - row.mean - row.rest) * row.scale, count, 0);
+  return keep_part((load_part(row.x + i, count) * row.shrink - row.mean - row.rest) * row.scale, count, 0);
 }
 
 static void norm_rows(const void *context, int64_t first, int64_t end, void *scratch) {
@@ -66,7 +83,7 @@ static void norm_rows(const void *context, int64_t first, int64_t end, void *scr
     statistics s = statistics_of(launch->params.data, x, rows, width);
     for (int64_t r = 0; r < rows; r++, y += width) {
       normal_row row = row_of(&s, x, r, width);
-      FOR_VECTORS(width, {
+      FOR_LONG_ROW(width, {
         vector shift = bias ? load_part(bias + i, count) : splat(0);
         store_part(y + i, normalised(row, i, count) * load_part(weight + i, count) + shift, count);
       });
@@ -95,7 +112,7 @@ static void differentiate_rows(const backward_job *job, int64_t first, int64_t r
   real *dx = (real *)oa_data(job->launch->outputs.items[0]) + first * width;
   statistics s = statistics_of(params, x, rows, width);
   vector shifts[LANES] = {{0}}, slopes[LANES] = {{0}};
-  for (int64_t start = 0; start < width; start += SUM_BLOCK) {
+  for (int64_t start = 0; start < width && oa_cpu_reaches(start); start += SUM_BLOCK) {
     for (int64_t r = 0; r < rows; r++) {
       normal_row row = row_of(&s, x, r, width);
       vector shift = {0}, slope = {0};
@@ -116,10 +133,10 @@ static void differentiate_rows(const backward_job *job, int64_t first, int64_t r
   vector mean_slopes = sum_each(slopes) / R(width);
   for (int64_t r = 0; r < rows; r++, dy += width, dx += width) {
     normal_row row = row_of(&s, x, r, width);
-    real shift = mean_shifts[r], slope = mean_slopes[r];
-    FOR_VECTORS(width, {
+    real shift = mean_shifts[r], slope = mean_slopes[r], scale = row.scale * row.shrink;
+    FOR_LONG_ROW(width, {
       vector g = load_part(dy + i, count) * load_part(weight + i, count);
-      store_part(dx + i, row.scale * (g - shift - normalised(row, i, count) * slope), count);
+      store_part(dx + i, scale * (g - shift - normalised(row, i, count) * slope), count);
     });
   }
 }
@@ -128,7 +145,7 @@ static void norm_backward_rows(const void *context, int64_t first, int64_t end, 
   (void)scratch;
   const backward_job *job = context;
   real *sums = job->partials + first / job->grain * 2 * job->padded_width;
-  memset(sums, 0, 2 * (size_t)job->padded_width * sizeof(real));
+  oa_cpu_clear(sums, 2 * (size_t)job->padded_width * sizeof(real));
   for (; first < end; first += LANES)
     differentiate_rows(job, first, oa_min(LANES, end - first), sums, sums + job->padded_width);
 }

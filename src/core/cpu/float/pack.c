@@ -39,9 +39,25 @@ static void copy_elements(real *to, strided into, strided from, int64_t rows, in
   }
 }
 
+enum { MOST_AT_ONCE = 4 * OA_STRETCH };
+
+// Halves the longer side until the parts are short. False if the task is to stop.
+static __attribute__((cold, noinline)) bool pack_in_parts(real *to, int64_t to_row, strided from, int64_t rows,
+                                                          int64_t columns) {
+  if (rows * columns <= MOST_AT_ONCE) {
+    VARIANT(oa_cpu_pack)(to, to_row, from, rows, columns);
+    return oa_cpu_may_go_on();
+  }
+  int64_t i = rows > columns ? rows / 2 : 0, j = rows > columns ? 0 : columns / 2; // where the second half starts
+  return pack_in_parts(to, to_row, from, i ? i : rows, j ? j : columns) &&
+         pack_in_parts(to + i * to_row + j, to_row, strided_from(from, i, j), rows - i, columns - j);
+}
+
 void VARIANT(oa_cpu_pack)(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns) {
   strided into = {to, to_row, 1};
-  if (from.column == 1 && columns >= LANES) {
+  if (rows * columns > MOST_AT_ONCE) {
+    pack_in_parts(to, to_row, from, rows, columns);
+  } else if (from.column == 1 && columns >= LANES) {
     copy_rows(to, to_row, from, rows, columns, LANES);
   } else if (from.column == 1 && columns >= LANES / 2) {
     copy_rows(to, to_row, from, rows, columns, LANES / 2);

@@ -10,7 +10,8 @@ typedef struct {
   real *y;
   int32_t *indices;
   int64_t elements, height, width, rows, columns;
-  real sign; // a minimum is the maximum of the negated elements
+  int64_t window_work; // for a vector of them
+  real sign;           // a minimum is the maximum of the negated elements
 } pool_job;
 
 // Lane l is x[at + l * stride]. Lanes that leave the row get anything, which the caller masks.
@@ -38,13 +39,16 @@ FUNCTION void store_windows(const pool_job *job, int64_t at, int64_t room, vecto
 
 // A strip of windows, from column `j`, down one plane. Lanes past the last column spill into the rows below, as far
 // as result `stop`. With a known stride, whole vectors are read, which may reach into the neighbouring planes.
-FUNCTION void pool_strip(const pool_job *job, int64_t plane, int64_t j, int64_t stop, const int known_stride) {
+// False if the task is to stop. Only without a known stride can it stop within a window.
+FUNCTION bool pool_strip(const pool_job *job, int64_t plane, int64_t j, int64_t stop, int64_t *done,
+                         const int known_stride) {
   const oa_window_axis down = job->window.down, across = job->window.across;
   int64_t left = j * across.stride - across.before, width = job->width;
   int64_t last = left + (oa_min(LANES, job->columns - j) - 1) * across.stride;
   int64_t first_tap = oa_max(-last, 0), end_tap = oa_min(across.taps, width - left);
   vector_bits columns = lane_numbers() * (real_bits)across.stride + (real_bits)left;
   for (int64_t i = 0, top = -down.before; i < job->rows; i++, top += down.stride) {
+    if (known_stride > 0 && !oa_cpu_affords(done, job->window_work)) return false;
     int64_t row = (plane * job->height + oa_max(top, 0)) * width;
     int64_t end_row = (plane * job->height + oa_min(top + down.taps, job->height)) * width;
     vector best = splat(-INFINITY);
@@ -52,6 +56,7 @@ FUNCTION void pool_strip(const pool_job *job, int64_t plane, int64_t j, int64_t 
     for (; row < end_row; row += width) {
       vector_bits column = columns + (real_bits)first_tap, row_offset = (real_bits)row - (vector_bits){0};
       for (int64_t tap = first_tap; tap < end_tap; tap++, column += 1) {
+        if (known_stride == 0 && !oa_cpu_affords(done, LANES)) return false;
         vector v = load_every(job, row + left + tap, known_stride) * job->sign;
         // A NaN fails both comparisons: it beats any number, and nothing beats it.
         vector_bits wins = ~(v <= best) & (best <= INFINITY) & (column >= 0) & (column < (real_bits)width);
@@ -62,6 +67,7 @@ FUNCTION void pool_strip(const pool_job *job, int64_t plane, int64_t j, int64_t 
     int64_t at = (plane * job->rows + i) * job->columns + j;
     store_windows(job, at, stop - at, best * job->sign, offsets);
   }
+  return true;
 }
 
 // The strips go from right to left, so that each overwrites what the last one spilt.
@@ -69,16 +75,15 @@ static void pool_planes(const void *context, int64_t first, int64_t end, void *s
   (void)scratch;
   const pool_job job = *(const pool_job *)context; // a copy, which no store can be suspected of changing
   int64_t size = job.height * job.width, stop = end * job.rows * job.columns, stride = job.window.across.stride;
+  int64_t done = 0;
+  if (job.window_work > 64 * (int64_t)OA_STRETCH) stride = 0;
   for (int64_t plane = first; plane < end; plane++) {
     bool surrounded = oa_min(plane * size, job.elements - (plane + 1) * size) >= 2 * LANES;
     for (int64_t j = (job.columns - 1) / LANES * LANES; j >= 0; j -= LANES) {
-      if (surrounded && stride == 1) {
-        pool_strip(&job, plane, j, stop, 1);
-      } else if (surrounded && stride == 2) {
-        pool_strip(&job, plane, j, stop, 2);
-      } else {
-        pool_strip(&job, plane, j, stop, 0);
-      }
+      bool whole = surrounded && stride == 1   ? pool_strip(&job, plane, j, stop, &done, 1)
+                   : surrounded && stride == 2 ? pool_strip(&job, plane, j, stop, &done, 2)
+                                               : pool_strip(&job, plane, j, stop, &done, 0);
+      if (!whole) return;
     }
   }
 }
@@ -96,6 +101,7 @@ void VARIANT(oa_cpu_pool)(oa_cpu *cpu, const oa_launch *launch) {
                   .rows = oa_size(y, 2),
                   .columns = oa_size(y, 3),
                   .sign = params->minimum ? -1 : 1};
+  job.window_work = 4 * oa_min(job.window.down.taps, job.height) * oa_min(job.window.across.taps, job.width + LANES);
   oa_cpu_for(cpu, oa_size(x, 0) * oa_size(x, 1), oa_cpu_grain(job.height * job.width), 0, pool_planes, &job);
 }
 
@@ -107,8 +113,9 @@ static void unpool_planes(const void *context, int64_t first, int64_t end, void 
   const int32_t *indices = oa_cpu_input(launch, 0);
   const real *dy = oa_cpu_input(launch, 1);
   real *dx = oa_cpu_output(launch, 0);
-  memset(dx + first * sources, 0, (size_t)((end - first) * sources) * sizeof(real));
-  for (int64_t i = first * results; i < end * results; i++) dx[indices[i]] += dy[i];
+  oa_cpu_clear(dx + first * sources, (size_t)((end - first) * sources) * sizeof(real));
+  indices += first * results, dy += first * results;
+  OA_FOR_LONG(i, (end - first) * results) dx[indices[i]] += dy[i];
 }
 
 void VARIANT(oa_cpu_pool_backward)(oa_cpu *cpu, const oa_launch *launch) {

@@ -181,7 +181,8 @@ typedef struct {
 FUNCTION void multiply_item(const panels_job *all, const oa_quantization format, int64_t item, __m256i *scratch) {
   const quantized_job job = all->product;
   int64_t first_row = item / all->panels * all->band_rows, end_row = oa_min(first_row + all->band_rows, job.rows);
-  for (int64_t block = 0; block < job.blocks; block += all->panel_blocks) {
+  for (int64_t block = 0, done = 0; block < job.blocks; block += all->panel_blocks) {
+    if (!oa_cpu_affords(&done, (end_row - first_row) * all->panel_blocks * 8)) return;
     panel p = {scratch, item % all->panels * PANEL_COLUMNS, block, oa_min(block + all->panel_blocks, job.blocks)};
     unpack(&job, format, &p);
     int64_t row = first_row;

@@ -84,7 +84,8 @@ FUNCTION void multiply_tile(const streams_job *all, const oa_quantization format
 // A range's weights stay in cache while the rows of x pass by.
 FUNCTION void multiply_tiles(const streams_job *all, const oa_quantization format, int64_t first, int64_t end) {
   int64_t row = 0;
-  for (; row + TILE_ROWS <= all->product.rows; row += TILE_ROWS) {
+  for (int64_t done = 0; row + TILE_ROWS <= all->product.rows; row += TILE_ROWS) {
+    if (!oa_cpu_affords(&done, (end - first) * all->product.blocks * LENGTH)) return;
     for (int64_t item = first; item < end; item++) multiply_tile(all, format, TILE_ROWS, row, item);
   }
   for (; row < all->product.rows; row++) {

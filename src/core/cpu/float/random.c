@@ -1,5 +1,8 @@
 // Philox draws, dropout, and sampling a class from logits.
 #include "core/kernels/random.h"
+
+#include <inttypes.h>
+
 #include "core/cpu/rows.h"
 
 enum { BLOCKS = 64, WORDS = 4 * BLOCKS };
@@ -66,10 +69,27 @@ void VARIANT(oa_cpu_random)(oa_cpu *cpu, const oa_launch *launch) {
              launch);
 }
 
+typedef struct {
+  oa_cpu *cpu;
+  const oa_launch *launch;
+} sample_job;
+
+// Whether the logits define a distribution. One infinity does, as all the mass is then its own.
+static bool check_logits(oa_cpu *cpu, const real *logits, int64_t count, int64_t row) {
+  int64_t nans = 0, infinities = 0;
+  OA_FOR_LONG(i, count) {
+    nans += is_nan(logits[i]);
+    infinities += logits[i] == INFINITY;
+  }
+  if (nans == 0 && infinities <= 1) return true;
+  oa_cpu_fault(cpu, "row %" PRId64 " of the logits holds %s", row, nans > 0 ? "NaN" : "+inf more than once");
+  return false;
+}
+
 static int32_t choose_candidate(const oa_sample_params *params, const real *logits, int64_t count, real draw,
                                 real *weights) {
-  real top = row_max(logits, count), temperature = R(params->temperature);
-  for (int64_t i = 0; i < count; i++) {
+  real top = long_row_max(logits, count), temperature = R(params->temperature);
+  OA_FOR_LONG(i, count) {
     real weight = logits[i] == top ? 1 : real_exp((logits[i] - top) / temperature);
     weights[i] = weight > 0 && logits[i] > -INFINITY ? weight : 0;
   }
@@ -77,12 +97,12 @@ static int32_t choose_candidate(const oa_sample_params *params, const real *logi
   if (params->top_p < 1) {
     wide needed = params->top_p * total;
     int64_t kept = 1;
-    for (total = weights[0]; kept < count && total < needed; kept++) total += weights[kept];
+    for (total = weights[0]; kept < count && total < needed && oa_cpu_reaches(kept); kept++) total += weights[kept];
     count = kept;
   }
   wide running = 0, target = draw * total;
   int32_t choice = 0;
-  for (int64_t i = 0; i < count && running <= target; i++) {
+  for (int64_t i = 0; i < count && running <= target && oa_cpu_reaches(i); i++) {
     running += weights[i];
     if (weights[i] > 0) choice = (int32_t)i;
   }
@@ -90,11 +110,12 @@ static int32_t choose_candidate(const oa_sample_params *params, const real *logi
 }
 
 static void sample_rows(const void *context, int64_t first, int64_t end, void *scratch) {
-  const oa_launch *launch = context;
+  const sample_job *job = context;
+  const oa_launch *launch = job->launch;
   const real *logits = oa_cpu_input(launch, 0), *draws = oa_cpu_input(launch, 1);
   int32_t *choices = oa_cpu_output(launch, 0);
   int64_t count = oa_size(launch->inputs.items[0], 1);
-  for (int64_t row = first; row < end; row++) {
+  for (int64_t row = first; row < end && check_logits(job->cpu, logits + row * count, count, row); row++) {
     choices[row] = choose_candidate(launch->params.data, logits + row * count, count, draws[row], scratch);
   }
 }
@@ -102,5 +123,6 @@ static void sample_rows(const void *context, int64_t first, int64_t end, void *s
 void VARIANT(oa_cpu_sample)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_matrix *logits = launch->inputs.items[0];
   int64_t count = oa_size(logits, 1);
-  oa_cpu_for(cpu, oa_size(logits, 0), oa_cpu_grain(8 * count), (size_t)count * sizeof(real), sample_rows, launch);
+  oa_cpu_for(cpu, oa_size(logits, 0), oa_cpu_grain(8 * count), (size_t)count * sizeof(real), sample_rows,
+             &(sample_job){cpu, launch});
 }

@@ -95,7 +95,7 @@ static void scan_rows(const void *context, int64_t first, int64_t end, void *scr
   const scan_job *job = context;
   block b = {.pass = job->pass, .row = first, .rows = end - first};
   for (; b.pass < job->end_pass; b.pass++) {
-    for (b.unit = 0; b.unit < job->width; b.unit += UNITS) {
+    for (b.unit = 0; b.unit < job->width && oa_cpu_reaches(16 * b.unit); b.unit += UNITS) {
       b.units = oa_min(UNITS, job->width - b.unit);
       job->advance(job, &b, scratch);
     }

@@ -6,6 +6,31 @@ static void for_rows(oa_cpu *cpu, const oa_matrix *x, oa_cpu_task *task, const v
   oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(3 * oa_size(x, 1) + 64), 0, task, job);
 }
 
+// The sum of e^(x - top), less the 1 that the largest element gives. Adding that 1 would round away the others where
+// they are tiny, and the logarithm of the whole is then made of nothing else. NaN unless `top` is finite.
+FUNCTION wide others_mass(const real *x, int64_t length, real top) {
+  wide mass = 0;
+  vector_bits tops = {0};
+  for (int64_t start = 0;;) {
+    vector sums = {0};
+    FOR_VECTORS(oa_min(SUM_BLOCK, length - start), {
+      vector shifted = keep_part(load_part(x + start + i, count) - top, count, -INFINITY);
+      vector_bits is_top = shifted == 0; // -1 where it is
+      sums += (vector)((vector_bits)exp_nonpositive(shifted) & ~is_top);
+      tops -= is_top;
+    });
+    mass += sum_of_lanes(sums);
+    start += SUM_BLOCK;
+    if (start >= length || !oa_cpu_reaches(start)) break;
+  }
+  return mass + (sum_of_lanes(__builtin_convertvector(tops, vector)) - 1);
+}
+
+// log(1 + others). The logarithm is the faster function, and in `wide` has digits to spare for all but tiny f32 sums.
+FUNCTION wide log_total_of(wide others) {
+  return others < (sizeof(real) < sizeof(wide) ? 0x1p-20 : 1) ? log1p(others) : log(1 + others);
+}
+
 static void softmax_rows(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const oa_launch *launch = context;
@@ -14,20 +39,31 @@ static void softmax_rows(const void *context, int64_t first, int64_t end, void *
   for (int64_t row = first; row < end; row++) {
     const real *x = (const real *)oa_cpu_input(launch, 0) + row * length;
     real *y = (real *)oa_cpu_output(launch, 0) + row * length;
-    real top = row_max(x, length);
-    if (top == -INFINITY && params->zero_if_masked) top = 0;
-    wide total = row_exp(y, x, length, top);
+    real top = long_row_max(x, length);
     if (params->logarithm) {
-      real log_total = R(log(total));
-      for (int64_t i = 0; i < length; i++) y[i] = x[i] - top - log_total;
-    } else if (total != 0) {
-      row_scale(y, length, R(1 / total));
+      real log_total = R(log_total_of(others_mass(x, length, top)));
+      FOR_LONG_ROW(length, store_part(y + i, load_part(x + i, count) - top - log_total, count));
+      continue;
     }
+    wide total = row_exp(y, x, length, top == -INFINITY && params->zero_if_masked ? 0 : top);
+    real factor = total == 0 ? 0 : R(1 / total);
+    FOR_LONG_ROW(length, store_part(y + i, load_part(y + i, count) * factor, count));
   }
 }
 
 void VARIANT(oa_cpu_softmax)(oa_cpu *cpu, const oa_launch *launch) {
   for_rows(cpu, launch->inputs.items[0], softmax_rows, launch);
+}
+
+// dx = dy - e^y sum(dy).
+static void differentiate_logarithms(real *restrict dx, const real *y, const real *dy, int64_t length) {
+  real total = R(row_sum(dy, length, 0));
+  if (isfinite(total)) {
+    OA_FOR_LONG(i, length) dx[i] = dy[i] - quick_exp(y[i]) * total;
+    return;
+  }
+  wide shrunk = sum_shrunk_terms(TERM_PLAIN, dy, NULL, length, 0);
+  OA_FOR_LONG(i, length) dx[i] = R((dy[i] * SHRINK - exp(y[i]) * shrunk) / SHRINK);
 }
 
 static void softmax_backward_rows(const void *context, int64_t first, int64_t end, void *scratch) {
@@ -39,11 +75,10 @@ static void softmax_backward_rows(const void *context, int64_t first, int64_t en
     const real *dy = (const real *)oa_cpu_input(launch, 1) + row * length;
     real *restrict dx = (real *)oa_cpu_output(launch, 0) + row * length;
     if (((const oa_softmax_params *)launch->params.data)->logarithm) {
-      real total = R(row_sum(dy, length, 0));
-      for (int64_t i = 0; i < length; i++) dx[i] = dy[i] - quick_exp(y[i]) * total;
+      differentiate_logarithms(dx, y, dy, length);
     } else {
       real expected = R(row_dot(dy, y, length));
-      for (int64_t i = 0; i < length; i++) dx[i] = y[i] * (dy[i] - expected);
+      OA_FOR_LONG(i, length) dx[i] = y[i] * (dy[i] - expected);
     }
   }
 }
@@ -70,6 +105,13 @@ static int64_t label_of(const loss_job *job, int64_t row) {
   return NOT_COUNTED;
 }
 
+// The mean of x - top over the row, times `weight`. Masks of the lowest float make the sum overflow.
+static wide weighted_mean_gap(const real *x, int64_t classes, real top, wide weight) {
+  wide sum = row_sum(x, classes, top);
+  if (isfinite(sum)) return weight * sum / (wide)classes;
+  return weight * sum_shrunk_terms(TERM_PLAIN, x, NULL, classes, top * SHRINK) / (wide)classes / SHRINK;
+}
+
 static void cross_entropy_rows(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const loss_job *job = context;
@@ -82,16 +124,18 @@ static void cross_entropy_rows(const void *context, int64_t first, int64_t end, 
     losses[row] = 0;
     if (label == NOT_COUNTED) continue;
     const real *x = (const real *)oa_cpu_input(job->launch, 0) + row * job->classes;
-    real top = row_max(x, job->classes), total = R(row_exp(NULL, x, job->classes, top));
-    wide target = smoothing < 1 ? (1 - smoothing) * (x[label] - top) : 0;
-    if (smoothing > 0) target += smoothing * row_sum(x, job->classes, top) / (wide)job->classes;
-    losses[row] = R(log(total) - target);
+    real top = long_row_max(x, job->classes);
+    wide others = others_mass(x, job->classes, top),
+         target = smoothing < 1 ? (1 - smoothing) * ((wide)x[label] - top) : 0;
+    if (smoothing > 0) target += weighted_mean_gap(x, job->classes, top, smoothing);
+    losses[row] = R(log_total_of(others) - target);
     statistics[2 * row] = top;
-    statistics[2 * row + 1] = total;
+    statistics[2 * row + 1] = R(others);
   }
 }
 
-// dlogits = factor * (softmax - the smoothed one-hot label).
+// dlogits = factor * (softmax - the smoothed one-hot label). Where the label is the likeliest class, its probability
+// less 1 is minus that of the others, which does not cancel.
 static void cross_entropy_backward_rows(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const loss_job *job = context;
@@ -103,12 +147,13 @@ static void cross_entropy_backward_rows(const void *context, int64_t first, int6
     real *restrict dx = (real *)oa_cpu_output(job->launch, 0) + row * classes;
     int64_t label = label_of(job, row);
     if (label == NOT_COUNTED) {
-      memset(dx, 0, (size_t)classes * sizeof(real));
+      oa_cpu_clear(dx, (size_t)classes * sizeof(real));
       continue;
     }
-    real top = statistics[2 * row], weight = factor / statistics[2 * row + 1], spread = factor * smoothing / R(classes);
-    FOR_VECTORS(classes, store_part(dx + i, exp_nonpositive(load_part(x + i, count) - top) * weight - spread, count));
-    dx[label] -= factor * (1 - smoothing);
+    real top = statistics[2 * row], others = statistics[2 * row + 1];
+    real weight = factor / (1 + others), spread = factor * smoothing / R(classes);
+    FOR_LONG_ROW(classes, store_part(dx + i, exp_nonpositive(load_part(x + i, count) - top) * weight - spread, count));
+    dx[label] = x[label] == top ? factor * smoothing - spread - weight * others : dx[label] - factor * (1 - smoothing);
   }
 }
 

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
   const scan_job *job;
   int64_t batch, head, start, tokens, rows;
+  int64_t done; // for `oa_cpu_affords`
   real *multiply;
   real *theta;               // [A], after the last token whose sines were taken
   real *cosines, *sines;     // [tokens, A]
@@ -83,6 +84,13 @@ FUNCTION void seek(chunk *c, int64_t index) {
   c->start = index * c->job->most_tokens;
   c->tokens = oa_min(c->job->most_tokens, c->job->sizes.length - c->start);
   c->rows = c->tokens * c->job->sizes.rank;
+}
+
+// Whether the task may go on to another chunk.
+FUNCTION bool affords_chunk(chunk *c) {
+  const oa_ssm_params *sizes = &c->job->sizes;
+  int64_t rows = c->job->most_tokens * sizes->rank;
+  return oa_cpu_affords(&c->done, rows * (sizes->head_size / 8 + 4) * (sizes->state_size + rows) / 8);
 }
 
 // The place of one of the chunk's tokens in [B, L], and in [B, L, H].
@@ -209,7 +217,8 @@ static void load_chunk(chunk *c, int64_t index) {
 static void apply_weights(const chunk *c, real *to, const real *from) {
   for (int64_t t = 0; t < c->tokens; t++) {
     const real *weights = c->weights + t * c->rows;
-    for (int64_t r = 0; r < c->job->sizes.rank; r++, to += c->rows, from += c->rows) {
+    for (int64_t r = 0, done = 0; r < c->job->sizes.rank; r++, to += c->rows, from += c->rows) {
+      if (!oa_cpu_affords(&done, c->rows)) return; // a rank may be large, and a chunk has its square of weights
       INDEPENDENT_ITERATIONS
       for (int64_t j = 0; j < c->rows; j++) to[j] = from[j] * weights[j];
     }
@@ -276,6 +285,7 @@ static void scan_head(chunk *c, int64_t item) {
   real *state = carried ? final_state(c, OA_SSM_STATE, item, job->sizes.head_size * job->sizes.state_size) : c->states;
   if (carried) resume(c, item, state);
   for (int64_t index = 0; index < job->chunks; index++) {
+    if (!affords_chunk(c)) return;
     const real *before = carried || index > 0 ? state : NULL;
     load_chunk(c, index);
     find_mixing(c);
@@ -311,7 +321,7 @@ static void differentiate_weights(const chunk *c, real crossing) {
     int64_t first = t * rank, end = first + rank;
     const real *decays = c->decays + t * rows;
     real dinflow = 0, dcurrent = 0, trace = 0;
-    for (int64_t i = first; i < end; i++) {
+    for (int64_t i = first, done = 0; i < end && oa_cpu_affords(&done, rows); i++) {
       const real *scores = c->scores + i * rows, *dmixing = c->dscores + i * rows;
       INDEPENDENT_ITERATIONS
       for (int64_t j = 0; j < rows; j++) dinflows[j] += dmixing[j] * scores[j] * decays[j];
@@ -377,6 +387,7 @@ static void differentiate_head(chunk *c) {
   int64_t last = c->job->chunks - 1, angles = c->job->sizes.angles;
   int64_t elements = c->job->sizes.head_size * c->job->sizes.state_size;
   for (int64_t index = 0; index <= last; index++) {
+    if (!affords_chunk(c)) return;
     real *after = c->states + index * elements;
     copy(c->thetas + index * angles, c->theta, angles);
     load_chunk(c, index);
@@ -384,6 +395,7 @@ static void differentiate_head(chunk *c) {
   }
   clear(c->dtheta, angles);
   for (int64_t index = last; index >= 0; index--) {
+    if (!affords_chunk(c)) return;
     const real *dstate = index < last ? c->dstate : NULL;
     copy(c->theta, c->thetas + index * angles, angles);
     if (index < last) load_chunk(c, index);

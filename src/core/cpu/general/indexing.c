@@ -39,23 +39,31 @@ FUNCTION int64_t checked_index(const index_job *job, int64_t outer, int64_t k, i
   return SKIPPED;
 }
 
+// Columns [first, end) of one (outer, k), whose row of the output starts at `out`.
+FUNCTION void gather_columns(const index_job *job, char *out, int64_t item, int64_t first, int64_t end) {
+  int64_t size = (int64_t)oa_dtype_size(job->out->dtype), run = job->whole_runs ? end - first : 1;
+  int64_t outer = item / job->count, k = item % job->count;
+  const char *source = oa_data(job->source);
+  for (int64_t column = first; column < end; column += run) {
+    int64_t index = checked_index(job, outer, k, column);
+    if (index == SKIPPED) {
+      memset(out + column * size, 0, (size_t)(run * size));
+    } else {
+      memcpy(out + column * size, source + ((outer * job->length + index) * job->inner + column) * size,
+             (size_t)(run * size));
+    }
+  }
+}
+
 // An item is one (outer, k).
 static void gather_items(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
-  const index_job *job = context;
-  int64_t size = (int64_t)oa_dtype_size(job->out->dtype), run = job->whole_runs ? job->inner : 1;
-  const char *source = oa_data(job->source);
-  char *out = (char *)oa_data(job->out) + first * job->inner * size;
+  const index_job job = *(const index_job *)context; // a copy, which no store can be suspected of changing
+  int64_t row_bytes = job.inner * (int64_t)oa_dtype_size(job.out->dtype);
+  char *out = oa_data(job.out);
   for (int64_t item = first; item < end; item++) {
-    int64_t outer = item / job->count, k = item % job->count;
-    for (int64_t column = 0; column < job->inner; column += run, out += run * size) {
-      int64_t index = checked_index(job, outer, k, column);
-      if (index == SKIPPED) {
-        memset(out, 0, (size_t)(run * size));
-      } else {
-        memcpy(out, source + ((outer * job->length + index) * job->inner + column) * size, (size_t)(run * size));
-      }
-    }
+    for (int64_t column = 0; column < job.inner && oa_cpu_reaches(column); column += OA_STRETCH)
+      gather_columns(&job, out + item * row_bytes, item, column, oa_min(column + OA_STRETCH, job.inner));
   }
 }
 
@@ -104,7 +112,7 @@ void VARIANT(oa_cpu_scatter)(oa_cpu *cpu, const oa_launch *launch) {
   int64_t items = oa_size(job.out, 0) * oa_divide_up(job.inner, SCATTER_COLUMNS);
   int64_t columns = oa_min(job.inner, SCATTER_COLUMNS), cost = job.whole_runs ? columns + 32 : columns * 16 + 32;
   int64_t per_pass = oa_min(job.count, MOST_WORK / cost);
-  for (; job.first_index < job.count; job.first_index = job.end_index) {
+  for (; job.first_index < job.count && !oa_failed(cpu->ctx); job.first_index = job.end_index) {
     job.end_index = oa_min(job.first_index + per_pass, job.count);
     oa_cpu_for(cpu, items, oa_cpu_grain(per_pass * cost), sizeof(real[2][SCATTER_COLUMNS]), scatter_items, &job);
   }
