@@ -20,6 +20,13 @@ local function recomputing(fn)
   }
 end
 
+local function opOf(forward, backward)
+  return oa.customOp {
+    forward = function(_, x) return forward(x) end,
+    backward = function(_, dy) return backward(dy) end,
+  }
+end
+
 local function dropped(x) return oa.dropout(x, 0.5) end
 
 support.onEveryDevice("a custom op that computes again", function()
@@ -62,7 +69,7 @@ end)
 describe("a custom op", function()
   it("refuses a backward function that repeats only some draws, but lets it draw for a forward that did not", function()
     local function op(forward)
-      return oa.customOp { forward = function(_, x) return forward(x) end, backward = function(_, dy) return dropped(dy) end }
+      return opOf(forward, dropped)
     end
     local y = op(function(x) return dropped(dropped(x)) end)(leaf { 1 })
     assertFails(function() y:backward() end, "forward made 2 random draw(s) and backward 1")
@@ -74,8 +81,7 @@ describe("a custom op", function()
   it("refuses to leave a parameter that it uses without a gradient, unless told that it is constant", function()
     local w = nn.parameter(oa.matrix { 3 })
     local function scaled(forward, x)
-      local definition = { forward = function(_, input) return forward(input) end, backward = function(_, dy) return dy * 3 end }
-      return oa.customOp(definition)(x)
+      return opOf(forward, function(dy) return dy * 3 end)(x)
     end
     for _, x in ipairs { oa.ones { 1 }, leaf { 1 } } do
       assertFails(function() scaled(function(input) return input * w end, x):backward() end, "shape [1] that needs a")

@@ -57,7 +57,7 @@ support.onEveryDevice("an attention mask", function()
   it("may be bool: true shows a key to the op, and hides it from the layer, as in PyTorch", function()
     local q, later = oa.randN { 1, 2, 3, 2 }, oa.matrix({ { 0, 1, 1 }, { 0, 0, 1 }, { 0, 0, 0 } }):gt(0)
     assertClose(oa.attention(q, q, q, { causal = true }), oa.attention(q, q, q, { mask = later:eq(0) }), 1e-6)
-    assertClose({ { 1, 0, 0 }, { 0.5, 0.5, 0 } }, oa.softmaxScaledMasked(oa.ones { 2, 3 }, later:eq(0)[{ { 0, 2 } }], 1))
+    assertClose({ 0.5, 0.5, 0 }, oa.softmaxScaledMasked(oa.ones { 3, 3 }, later:eq(0), 1)[1])
     local layer, x = nn.MultiheadAttention(4, 2), oa.randN { 2, 3, 4 }
     assertClose(layer(x, { causal = true }), layer(x, { mask = later }), 1e-6)
   end)

@@ -18,7 +18,7 @@ local function callWithUnknown(fn, arguments, position)
   return pcall(fn, table.unpack(all, 1, position))
 end
 
----The names of a constructor's arguments and options, which it reveals by checking them, and of the instance's settings.
+---The names of an instance's settings, and of the arguments and options that its constructor checks.
 local function settingsOf(sample)
   local names, check, argument = {}, options.check, options.argument
   function options.check(caller, given, schema)
@@ -26,7 +26,9 @@ local function settingsOf(sample)
     return check(caller, given, schema)
   end
   function options.argument(caller, name, ...)
-    if caller == sample.name and not name:find "layer" then names[name:match "(%w+) dim$" or name:match "%w+$"] = true end
+    if caller == sample.name and not name:find "layer" then
+      names[name:match "(%w+) dim$" or name:match "%w+$"] = true
+    end
     return argument(caller, name, ...)
   end
   local built, module = pcall(samples.build, sample)
@@ -46,10 +48,11 @@ local function behaviour(module, sample)
   return freeze { first, first[1]:shape(), { module(sample.input(2)) }, module:stateDict() }
 end
 
+local OTHERS = { approximate = "tanh", mode = "bilinear", topK = 1, dim = 0, deadThreshold = 9, dropout = 0.375 }
+
 local function otherValue(name, value)
   if type(value) == "boolean" then return not value end
-  return ({ approximate = "tanh", mode = "bilinear", topK = 1, first = 2, dim = 0, deadThreshold = 9, padding = 2 })[name]
-    or (type(value) == "table" or math.type(value) == "integer") and not (name == "dropout" or name == "p") and 2 or 0.375
+  return OTHERS[name] or (type(value) == "table" or math.type(value) == "integer") and 2 or 0.375
 end
 
 describe("every module", function()
@@ -71,8 +74,9 @@ describe("every module", function()
       while class do
         for name, method in pairs(class) do
           local original = exact.originals[method] or method
-          if type(method) == "function" and not debug.getinfo(original, "u").isvararg then
-            local position = math.max(debug.getinfo(original, "u").nparams, 1) + 1
+          local info = type(method) == "function" and method ~= nn.Module.forward and debug.getinfo(original, "u")
+          if info and not info.isvararg then
+            local position = math.max(info.nparams, 1) + 1
             local _, problem = callWithUnknown(method, { module }, position)
             assert.matches("it takes", tostring(problem), 1, true, name)
           end
@@ -103,8 +107,9 @@ describe("every module", function()
         end
       end
       if module.config then
-        module.config.width = 99
-        assertFails(function() module(sample.input(2)) end, "changing config.width has no effect")
+        local name = options.sortedKeys(module.config)[1]
+        module.config[name] = 99
+        assertFails(function() module(sample.input(2)) end, "changing config." .. name .. " has no effect")
       end
     end)
   end

@@ -61,14 +61,15 @@ local RECIPES = {
 
 local ABSTRACT = { ["nn.Module"] = true, ["models.LanguageModel"] = true }
 
----An array of `{name, class, input, arguments}`. A class without a recipe is built with no argument, or fails the specs.
+---An array of `{name, class, input, arguments}`. A class without a recipe must do without arguments.
 samples.all = {}
 for prefix, names in pairs { nn = nn, models = getmetatable(oa.models).lazyNames } do
   for key in pairs(names) do
     local name, class = prefix .. "." .. key, oa[prefix][key]
     if type(class) == "table" and not ABSTRACT[name] then
       local recipe = RECIPES[name] or { sequences }
-      table.insert(samples.all, { name = name, class = class, input = recipe[1], arguments = { table.unpack(recipe, 2) } })
+      local arguments = { table.unpack(recipe, 2) }
+      table.insert(samples.all, { name = name, class = class, input = recipe[1], arguments = arguments })
     end
   end
 end
@@ -77,7 +78,7 @@ table.sort(samples.all, function(a, b) return a.name < b.name end)
 ---The same instance at each call, with no parameter left at 0 or 1.
 function samples.build(sample)
   oa.setRngSeed(1)
-  if sample.name == "nn.LoRA" then sample.arguments[1] = nn.Linear(4, 3) end -- It takes over the layer that it is given.
+  if sample.name == "nn.LoRA" then sample.arguments[1] = nn.Linear(4, 3) end -- It freezes its layer.
   local module = sample.class(table.unpack(sample.arguments))
   require("spec.nn.support").scramble(module:parameters())
   return module

@@ -47,7 +47,7 @@ end
 ---@return F
 function exact.guard(name, fn, key)
   local count = parameterCount(fn)
-  if not count then
+  if not count or (key == "forward" and count <= 1) then -- A module without an input plainly means to ignore it.
     return fn
   end
   local afterFirst = math.max(count - 1, 0)

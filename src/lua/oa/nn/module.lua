@@ -21,7 +21,7 @@ local function callForward(module, ...)
   return (select("#", ...) == 1 and shortcuts[forward] or forward)(module, ...)
 end
 
----The `__newindex` of classes. It guards what calls reach: every `init` and `forward`, and all that the library defines.
+---The `__newindex` of classes. It guards every `init` and `forward`, and all functions that the library defines.
 ---@param class table
 ---@param key any
 ---@param value any
@@ -54,7 +54,7 @@ local function defineClass(class, name, parent)
     records[module], record.building = record, true
     module:init(...)
     record.building = nil
-    if hasBuiltInInit and options.isPlainTable(module.config) and not rawequal(module.config, (...)) then
+    if hasBuiltInInit and rawget(module, "config") and not rawequal(module.config, (...)) then
       fields.fixConfig(module) -- A part of a model, which is handed the model's own table, leaves that to the model.
     end
     return module
@@ -78,7 +78,7 @@ Module.init = function() end
 
 ---Runs when the module is called.
 ---@type fun(self: oa.nn.Module, ...: any): any
-Module.forward = function(self, ...) -- luacheck: no unused args
+Module.forward = function(self)
   raise(records[self].label .. " has no forward method")
 end
 
