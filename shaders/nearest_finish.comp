@@ -2,6 +2,22 @@
 // One invocation picks the best of a point's candidates.
 #include "common.glsl"
 #include "nearest.glsl"
+#include "shrink.glsl"
+
+// For a point whose every distance has overflowed.
+Match nearest_from_afar() {
+  Match best = NO_MATCH;
+  for (int code = 0; code < args.code_count; code++) {
+    float squared = 0;
+    for (int i = 0; i < args.width; i++) {
+      precise float difference =
+          shrunk(f32_at(args.points, INVOCATION * args.width + i)) - shrunk(f32_at(args.codes, code * args.width + i));
+      squared += difference * difference;
+    }
+    best = nearer(best, Match(squared, code));
+  }
+  return best;
+}
 
 void main() {
   if (INVOCATION >= args.count) return;
@@ -10,5 +26,5 @@ void main() {
     int at = tile * args.count + INVOCATION;
     best = nearer(best, Match(f32_at(args.distances, at), i32_at(args.candidates, at)));
   }
-  i32_at(args.result, INVOCATION) = best.code;
+  i32_at(args.result, INVOCATION) = (best.squared < INFINITY ? best : nearest_from_afar()).code;
 }

@@ -96,6 +96,11 @@ support.onEveryDevice("where a sum overflows,", function(device)
     assertRelative({ -1e38, 5e37, 5e37 }, oa.logSoftmaxBwd(y, oa.full({ 3 }, 2e38)))
   end)
 
+  it("vqAssign finds the nearest code", function()
+    local codes = oa.matrix { { 1e30, 0 }, { 0, 2e30 }, { 0, 4e30 } }
+    assert.same({ 2, 1 }, oa.vqAssign(oa.matrix { { 0, 5e30 }, { 1e29, 2.5e30 } }, codes).idx:toTable())
+  end)
+
   it("an average pool is right", function()
     assertRelative({ 1e38 }, oa.avgPool2d(oa.full({ 1, 1, 30, 30 }, 1e38), 30, 1, 0))
   end)
@@ -105,7 +110,7 @@ support.onEveryDevice("sampleLogits", function()
   local function sample(logits, ...) return oa.sampleLogits(oa.matrix(logits), ...):toTable() end
 
   it("refuses a row with a NaN, however it chooses", function()
-    for _, settings in ipairs { { 1 }, { 1, 1 }, { 1, 2 }, { 0.5, 0, 0.1 } } do
+    for _, settings in ipairs { { 0 }, { 1 }, { 1, 1 }, { 1, 2 }, { 0.5, 0, 0.1 } } do
       support.assertFails(function() sample({ { 1, 2, 3 }, { 1, 0 / 0, 5 } }, table.unpack(settings)) end,
         "sampleLogits", "row 1 of the logits holds NaN")
     end

@@ -1,5 +1,6 @@
 // oa.map, the one op that calls Lua for each element.
 #include "core/ops/ops.h"
+#include "core/stopping.h"
 #include "lua/binding.h"
 
 // The shape to which arguments 2 and up broadcast.
@@ -43,6 +44,7 @@ static int map(lua_State *L) {
   bool detecting = ctx->detect_anomaly; // another coroutine's call would change it
   ctx->write_count++;                   // `f` must not be called twice
   for (int64_t element = 0; element < oa_elements(out); element++) {
+    if (!oa_reaches(ctx, element)) oa_lua_check(L);
     lua_pushvalue(L, 1);
     for (int i = 0; i < count; i++) oa_lua_push_value(L, oa_read_element(oa_data(operands[i]), element, out->dtype));
     lua_call(L, count, 1);

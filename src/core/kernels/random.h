@@ -14,6 +14,7 @@ typedef struct {
 } oa_random_params;
 
 // sample: i32 choice [rows] <- logits [rows, candidates], uniform [rows]. With `top_p` below 1 the logits descend.
+// A NaN is a fault, and so are two candidates of +inf.
 typedef struct {
   double temperature, top_p;
 } oa_sample_params;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "core/ops/ops.h"
+#include "core/stopping.h"
 
 static oa_value weight_dtype(oa_context *ctx, const oa_value *args) {
   (void)ctx, (void)args;
@@ -55,7 +56,7 @@ static oa_value integer_range(oa_context *ctx, const oa_value *bounds, oa_dtype 
     oa_adopt(ctx, oa_integer((int64_t)((uint64_t)start + (count - 1) * (uint64_t)step)), dtype);
   }
   oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count > INT64_MAX ? INT64_MAX : (int64_t)count));
-  for (uint64_t i = 0; m && i < count; i++) {
+  for (uint64_t i = 0; m && i < count && oa_reaches(ctx, (int64_t)i); i++) {
     oa_write_integer(oa_data(m), (int64_t)i, dtype, (int64_t)((uint64_t)start + i * (uint64_t)step));
   }
   return deliver(ctx, m);
@@ -77,7 +78,8 @@ static oa_value arange(oa_context *ctx, const oa_value *args) {
   if (!oa_is_float(dtype)) return integer_range(ctx, bounds, dtype);
   int64_t count = oa_max(0, oa_truncate(ceil((bounds[1].number - start) / step)));
   oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count));
-  for (int64_t i = 0; m && i < count; i++) oa_write_float(oa_data(m), i, dtype, start + (double)i * step);
+  for (int64_t i = 0; m && i < count && oa_reaches(ctx, i); i++)
+    oa_write_float(oa_data(m), i, dtype, start + (double)i * step);
   return deliver(ctx, m);
 }
 
@@ -88,7 +90,7 @@ static oa_value linspace(oa_context *ctx, const oa_value *args) {
   if (!oa_expect_at_least(ctx, "count", count, 0)) return oa_nil();
   double start = args[0].number, stop = args[1].number, span = stop - start, steps = (double)(count - args[3].boolean);
   oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count));
-  for (int64_t i = 0; m && i < count; i++) {
+  for (int64_t i = 0; m && i < count && oa_reaches(ctx, i); i++) {
     double share = (double)i / steps, between = start + (double)i * span / steps;
     if (!isfinite(between)) between = start * (1 - share) + stop * share; // the span may have overflowed
     oa_write_float(oa_data(m), i, dtype, i == 0 ? start : share == 1 ? stop : between);

@@ -122,11 +122,12 @@ static oa_value sample_logits(oa_context *ctx, const oa_value *args) {
   if (!oa_expect_at_least(ctx, "the number of classes", classes, 1)) return oa_nil();
   oa_shape column = OA_SHAPE(oa_size(logits, 0), 1);
   oa_matrix *draws = draw(ctx, logits->dtype, column, uniform_between(0, 1), args[4].integer), *order = NULL;
-  if (params.temperature <= 0) return oa_of(oa_regroup(ctx, oa_reduce(ctx, OA_ARG_MAXIMUM, logits, 1U << 1), shape));
-  if (top_k > 0 || params.top_p < 1) {
+  if (params.temperature <= 0) { // a NaN counts as the largest, so the kernel meets it as its one candidate
+    order = oa_regroup(ctx, oa_reduce(ctx, OA_ARG_MAXIMUM, logits, 1U << 1), column);
+  } else if (top_k > 0 || params.top_p < 1) {
     order = oa_sort_order(ctx, logits, 1, top_k > 0 ? oa_min(top_k, classes) : classes, true);
-    logits = oa_gather(ctx, logits, order, 1, (oa_index_params){0});
   }
+  if (order) logits = oa_gather(ctx, logits, order, 1, (oa_index_params){0});
   oa_matrix *choices = oa_new(ctx, OA_I32, column);
   oa_run(ctx, oa_kernel_sample, OA_LIST(choices), OA_LIST(logits, draws), OA_PARAMS(params));
   return oa_of(oa_regroup(ctx, order ? oa_gather(ctx, order, choices, 1, (oa_index_params){0}) : choices, shape));

@@ -94,7 +94,7 @@ void oa_gpu_nearest(oa_gpu *gpu, const oa_launch *launch) {
   uint32_t quads = oa_gpu_tile_quads(&p);
   int64_t tiles = oa_divide_up(p.n, (int64_t)OA_GPU_TILE_SIDE * quads);
   const oa_matrix *distances = oa_gpu_temporary(gpu, OA_F32, tiles * p.m);
-  const oa_matrix *candidates = tiles == 1 ? out : oa_gpu_temporary(gpu, OA_I32, tiles * p.m);
+  const oa_matrix *candidates = oa_gpu_temporary(gpu, OA_I32, tiles * p.m);
   oa_gpu_dispatch search = {.shader = &oa_shader_nearest,
                             .groups = oa_gpu_count_tiles(&p, quads),
                             .constants = {[2] = layout_of(gpu, points, -1), layout_of(gpu, codes, -1), quads},
@@ -114,10 +114,11 @@ void oa_gpu_nearest(oa_gpu *gpu, const oa_launch *launch) {
             (int32_t)tiles};
   search.arguments = OA_PARAMS(args);
   oa_gpu_run(gpu, &search);
-  if (tiles == 1) return;
   args.out = oa_gpu_writes(gpu, out);
   args.distances = oa_gpu_reads(gpu, distances);
   args.candidates = oa_gpu_reads(gpu, candidates);
+  args.points = oa_gpu_reads(gpu, points);
+  args.codes = oa_gpu_reads(gpu, codes);
   oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_nearest_finish,
                                      .groups = oa_gpu_groups(p.m),
                                      .arguments = OA_PARAMS(args),

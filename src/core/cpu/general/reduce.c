@@ -90,12 +90,12 @@ static void fold_along(oa_reduction kind, partial into, const real *x, int64_t c
 #if !defined(OA_COMPUTE_I64)
 // A sum or product may have left the range of floats on the way to a result that fits. This takes the elements of one
 // result again, with care: a sum scaled down by 2^64, a product with its exponent kept apart.
-static double second_pass(const reduce_job *job, int64_t result) {
+static double second_pass(const reduce_job *job, int64_t result, int64_t *done) {
   bool multiplies = job->params->kind == OA_PRODUCT;
   const oa_matrix *x = job->x;
   int64_t first = result / job->inner * job->length * job->inner + result % job->inner, exponent = multiplies ? 0 : 64;
   double running = multiplies;
-  for (int64_t at = 0; at < job->length; at++) {
+  for (int64_t at = 0; at < job->length && oa_cpu_affords(done, 8); at++) {
     double element = oa_read_float(oa_data(x), first + at * job->inner, x->dtype);
     if (isnan(element)) return element;
     int element_exponent = 0, running_exponent = 0;
@@ -119,8 +119,8 @@ static void finish(const reduce_job *job, partial result, int64_t offset, int64_
 #if !defined(OA_COMPUTE_I64)
   bool multiplies = job->params->kind == OA_PRODUCT, doubtful = multiplies;
   for (int64_t c = 0; c < columns; c++) doubtful |= tile[c] - tile[c] != 0;
-  for (int64_t c = 0; doubtful && (multiplies || job->params->kind == OA_SUM) && c < columns; c++) {
-    if (!isfinite(tile[c]) || (multiplies && tile[c] == 0)) tile[c] = (real)second_pass(job, offset + c);
+  for (int64_t c = 0, done = 0; doubtful && (multiplies || job->params->kind == OA_SUM) && c < columns; c++) {
+    if (!isfinite(tile[c]) || (multiplies && tile[c] == 0)) tile[c] = (real)second_pass(job, offset + c, &done);
   }
 #endif
   VARIANT(oa_cpu_store)(job->out, offset, 1, tile, columns, false);
