@@ -2,7 +2,7 @@ local oa = require "oa"
 local support = require "spec.support"
 
 local assertFails = support.assertFails
-local DTYPES = { "f32", "f64", "f16", "bf16", "i32", "i64", "u8" }
+local DTYPES = { "f32", "f64", "f16", "bf16", "i32", "i64", "u8", "bool" }
 
 local function assertMatrix(dtype, shape, values, matrix)
   assert.same({ dtype, shape, values }, { matrix:dtype(), matrix:shape(), matrix:toTable() })
@@ -36,7 +36,7 @@ describe("safetensors", function()
     assertMatrix("i32", { 2 }, { -(1 << 31), (1 << 31) - 1 }, loaded.i32)
     assertMatrix("i64", { 1 }, { (1 << 53) + 1 }, loaded.i64)
     assertMatrix("u8", { 3 }, { 0, 255, 7 }, loaded.u8)
-    assertMatrix("u8", { 3 }, { 1, 0, 1 }, loaded.bool)
+    assertMatrix("bool", { 3 }, { 1, 0, 1 }, loaded.bool)
     assertMatrix("i32", { 3 }, { -128, 127, -1 }, loaded.i8)
     assertMatrix("i32", { 2 }, { -32768, 32767 }, loaded.i16)
     assertMatrix("i32", { 2 }, { 65535, 1 }, loaded.u16)

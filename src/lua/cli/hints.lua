@@ -29,6 +29,9 @@ function hints.likely(name, candidates)
   local synonym = SYNONYMS[name] and meant(SYNONYMS[name], candidates)
   -- PyTorch ends the name of an op that works in place with "_".
   if synonym or LOOKALIKES[name] or name:find "_$" then return synonym end
+  for _, candidate in ipairs(meant(name, candidates) == nil and name:find "%l%l%l%l%l$" and candidates or {}) do
+    if candidate:sub(1, -2) == name:sub(1, -2) then return candidate end -- a slip in the last letter of a word
+  end
   return meant(name, candidates)
 end
 
