@@ -41,9 +41,33 @@ describe("oa.dist without mpirun", function()
   it("refuses to communicate in a captured function, but shards there", function()
     local values = oa.ones { 2 }
     for _, name in ipairs { "barrier", "broadcast", "allReduce", "averageGradients" } do
-      assertFails(oa.capture(function() dist[name](name ~= "barrier" and { values } or nil) end), "dist." .. name, "inside oa.capture")
+      local argument = name ~= "barrier" and { values } or nil
+      assertFails(oa.capture(function() dist[name](argument) end), "dist." .. name, "inside oa.capture")
     end
     assert.same({ 2, 2 }, oa.capture(function(x) return dist.shard(x) * 2 end)(values):toTable())
+  end)
+
+  it("refuses to be alone in a job that it cannot join", function()
+    local function sizeUnder(variables)
+      return (support.run(("%s %s -e 'print(require(\"oa\").dist.size())'"):format(variables, support.binary)))
+    end
+    for _, variables in ipairs {
+      "PMI_SIZE=2 PMI_RANK=0", "PMI_RANK=1", "SLURM_STEP_NUM_TASKS=4 SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID=0",
+      "SLURM_PROCID=3", "SLURM_NTASKS=2 SLURM_PROCID=0", "WORLD_SIZE=2 RANK=0",
+    } do
+      assert.matches(variables:match "^%S+" .. " makes this process one of several.*mpirun", sizeUnder(variables))
+    end
+    assert.equal("1\n", sizeUnder "PMI_SIZE=1 PMI_RANK=0")
+    assert.equal("1\n", sizeUnder "SLURM_JOB_ID=7 SLURM_NTASKS=8 SLURM_PROCID=0") -- a batch script
+  end)
+
+  it("refuses an argument too many, and the sum of a mask", function()
+    local ones = oa.ones { 2 }
+    assertFails(function() dist.rank(0) end, "dist.rank", "no argument")
+    assertFails(function() dist.averageGradients({ ones }, { op = "sum" }) end, "dist.averageGradients", "argument 2")
+    assertFails(function() dist.allReduce(ones, nil, 0) end, "dist.allReduce", "argument 3")
+    assertFails(function() dist.loader({ ones }, 1):next(2) end, "loader:next")
+    assertFails(function() dist.allReduce(ones:gt(0)) end, "bool", '"i32"')
   end)
 
   it("never loads MPI", function()

@@ -75,6 +75,20 @@ function checks.moduleWithBuffers()
   end
 end
 
+function checks.buffersStayEqualInTraining()
+  local model = dist.broadcast(nn.Sequential { nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2) })
+  model(oa.randN { 2, 1, 2, 2 } + rank):sum():backward()
+  dist.averageGradients(model)
+  assertSameOnAllRanks(model:stateDict()["1.running_mean"])
+end
+
+function checks.masks()
+  local function own() return oa.matrix({ rank, 1, 0 }):gt(0) end
+  assertClose({ 1, 1, 0 }, dist.allReduce(own(), { op = "max" }):cast "i32", 0)
+  assertClose({ 0, 1, 0 }, dist.allReduce(own(), { op = "min" }):cast "i32", 0)
+  assertClose({ 1, 1, 0 }, dist.broadcast(own(), { root = 2 }):cast "i32", 0)
+end
+
 function checks.gradientsOfTheJoinedBatch()
   oa.setRngSeed(1)
   local model = nn.Sequential { nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 2) }
@@ -143,7 +157,7 @@ function checks.disagreementRaisesOnEveryRank()
   assertFails(function() dist.allReduce(oa.ones { rank == 2 and 4 or 3 }) end, "f32 [3]", "f32 [4]")
   assertFails(function() dist.allReduce(1, { op = rank == 0 and "max" or "sum" }) end, "(max)", "(sum)")
   assertFails(function() dist.broadcast(oa.ones { 1 }, { root = rank }) end, "from rank " .. rank)
-  assertFails(function() dist[rank == 1 and "barrier" or "allReduce"](1) end, "dist.barrier", "dist.allReduce")
+  assertFails(rank == 1 and dist.barrier or function() dist.allReduce(1) end, "dist.barrier", "dist.allReduce")
   assertFails(function() dist.allReduce { oa.ones { 1 + rank }, oa.ones { 3 - rank } } end, "2 matrices of 4 elements")
   assert(dist.allReduce(1) == 3)
 end

@@ -5,6 +5,7 @@ local buckets = require "oa.dist.buckets"
 local job = require "oa.dist.job"
 local native = require "oa.native"
 local options = require "oa.options"
+local tree = require "oa.nn.tree"
 
 local raise = native.raise
 
@@ -137,7 +138,16 @@ local function gradientsOf(parameters)
   return gradients
 end
 
+---@param module oa.nn.Module
+---@return oa.Matrix[]
+local function buffersOf(module)
+  local buffers = {}
+  tree.walk(module, function(_, value) buffers[#buffers + 1] = tree.roles[value] == "buffer" and value or nil end)
+  return buffers
+end
+
 ---Replaces each parameter's gradient by its mean over the ranks. Call it after `backward`, before clipping and `step`.
+---A module also gets the buffers of rank 0, since what each rank learns from its own rows would make the models differ.
 ---@param parameters oa.Matrix[]|oa.nn.Module
 function dist.averageGradients(parameters, ...)
   options.noMore("dist.averageGradients", 1, ...)
@@ -148,6 +158,10 @@ function dist.averageGradients(parameters, ...)
     buckets.reduce(caller, gradients, "mean")
     for _, gradient in ipairs(gradients) do
       gradient:free() -- its handle outlives scopes, and would hold the memory until a collection
+    end
+    local buffers = isModule(parameters) and buffersOf(parameters --[[@as oa.nn.Module]]) or {}
+    if buffers[1] then
+      buckets.broadcast(caller, buffers, 0)
     end
   end
 end
