@@ -27,6 +27,9 @@ oa.cli.run(command, function(flags, given)
   for start = 0, count - 1, context do
     local stop = math.min(start + context, count)
     total = total + pretrained.meanLoss(model, tokenizer, tokens[{ { start, stop + 1 } }], 1, context) * (stop - start)
+    if total - total ~= 0 then
+      oa.cli.fail("the loss is %s within the first %d tokens; the weights or the adapter are damaged", total, stop)
+    end
     progress:update(stop, ("perplexity %.2f"):format(math.exp(total / stop)))
   end
   progress:log(("perplexity %.3f, loss %.4f over %d tokens"):format(math.exp(total / count), total / count, count))

@@ -152,10 +152,10 @@ local function draw(caller, session, sequence, settings, seed)
     logits = penalize(logits, sequence, settings.repetitionPenalty)
   end
   local id = oa.sampleLogits(logits, settings.temperature, settings.topK, settings.topP, seed):scalar()
-  -- A row of NaN gives 0, so no other token pays for this second read.
+  -- A row that has no finite logit gives 0, so no other token pays for this second read.
   local logit = id == 0 and logits:at(0, 0)
-  if logit ~= logit then
-    raise(caller .. ": the model's logits are NaN; its training may have diverged")
+  if logit ~= logit or logit == -math.huge then
+    raise(caller .. ": the model's logits are NaN or -inf; its training may have diverged")
   end
   return id
 end

@@ -1,10 +1,14 @@
 -- A conversation as token ids, in the format that the model was tuned on.
 
 local oa = require "oa"
+local recognize = dofile(debug.getinfo(1, "S").source:match "^@(.-)[^/]*$" .. "chatml.lua")
+
+local OPEN, CLOSE = "<|im_start|>", "<|im_end|>"
 
 ---Text is tokenized as plain text, so that no message can pose as the end of a turn.
 ---@class Format
----@field system? string the default system message
+---@field start integer[] what precedes everything
+---@field system integer[] the default system message
 ---@field message fun(role: string, text: string): integer[] a whole message
 ---@field reply integer[] the start of the model's turn
 ---@field replyEnd integer[]
@@ -21,16 +25,39 @@ local function join(arrays)
   return joined
 end
 
+---Some vocabularies do not declare the marks of a turn special, so the text is cut inside each.
+---@param tokenizer oa.Tokenizer
+---@param text string
+---@return integer[]
+local function encodePlain(tokenizer, text)
+  local ids, start = tokenizer:encode(text, { special = false }), 1
+  local marks, hasMark = { [tokenizer:tokenId(OPEN)] = true, [tokenizer:tokenId(CLOSE)] = true }, false
+  for _, id in ipairs(ids) do
+    hasMark = hasMark or marks[id]
+  end
+  if not hasMark then
+    return ids
+  end
+  local parts = {}
+  for cut in text:gmatch "<()|im_" do
+    parts[#parts + 1], start = tokenizer:encode(text:sub(start, cut - 1), { special = false }), cut
+  end
+  return join { join(parts), tokenizer:encode(text:sub(start), { special = false }) }
+end
+
 ---@param tokenizer oa.Tokenizer
 ---@return Format
 local function chatMl(tokenizer)
-  local open, close = tokenizer:encode "<|im_start|>", tokenizer:encode "<|im_end|>\n"
+  local template = recognize(tokenizer.chatTemplate)
+  local open, close = tokenizer:encode(OPEN), tokenizer:encode(CLOSE .. "\n")
+  if not (template and #open == 1 and #tokenizer:encode(CLOSE) == 1) then
+    oa.cli.fail "the model's chat template is not plain ChatML, the only one known here; --raw sends text as it is"
+  end
   return {
-    system = tokenizer.chatTemplate:gsub("\\n", "\n"):match "<|im_start|>system\n([^'\"{}]+)<|im_end|>",
-    message = function(role, text)
-      return join { open, tokenizer:encode(role .. "\n" .. text, { special = false }), close }
-    end,
-    reply = tokenizer:encode "<|im_start|>assistant\n",
+    start = template.startsWithBos and tokenizer:encode(tokenizer.bosToken or "") or {},
+    system = tokenizer:encode(template.opening),
+    message = function(role, text) return join { open, encodePlain(tokenizer, role .. "\n" .. text), close } end,
+    reply = tokenizer:encode(OPEN .. "assistant\n"),
     replyEnd = close,
     stopTokens = { close[1], open[1] },
   }
@@ -41,6 +68,8 @@ end
 ---@return Format
 local function transcript(tokenizer)
   return {
+    start = {},
+    system = {},
     message = function(role, text)
       return tokenizer:encode((role == "user" and "User: " or "") .. text .. "\n", { special = false })
     end,
@@ -61,13 +90,12 @@ Conversation.__index = Conversation
 ---@param system? string
 ---@return Conversation
 function Conversation.new(tokenizer, system)
-  local template = tokenizer.chatTemplate
-  if template and not template:find("<|im_start|>", 1, true) then
-    oa.cli.fail "the model's chat template is not ChatML, the only one known here; --raw sends text as it is"
+  local format = tokenizer.chatTemplate and chatMl(tokenizer) or transcript(tokenizer)
+  local opening = join { format.start, system and format.message("system", system) or format.system }
+  -- The model gets its start token once, whether or not the template writes it.
+  if tokenizer.startTokens[1] ~= (opening[1] or format.message("user", "")[1]) then
+    opening = join { tokenizer.startTokens, opening }
   end
-  local format = template and chatMl(tokenizer) or transcript(tokenizer)
-  system = system or format.system
-  local opening = system and format.message("system", system) or {}
   return setmetatable({ format = format, opening = opening, exchanges = {} }, Conversation)
 end
 

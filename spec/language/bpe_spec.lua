@@ -64,6 +64,19 @@ describe("the BPE tokenizer", function()
     assert.same(ids, tokenizer:encode(text))
   end)
 
+  it("learns and encodes a text without spaces in a small multiple of its size", function()
+    local text = randomText(200000, { "a", "c", "g", "t" })
+    collectgarbage()
+    collectgarbage "stop"
+    finally(function() collectgarbage "restart" end)
+    local before = collectgarbage "count"
+    local tokenizer = oa.tokenizer.bpe(text, { vocabulary = 500 })
+    local ids = tokenizer:encodeMatrix(text)
+    assert.is_true((collectgarbage "count" - before) * 1024 < 10 * #text)
+    assert.is_true(#ids < #text / 3)
+    assert.equal(text, tokenizer:decode(ids))
+  end)
+
   it("merges within words only, and stops when no pair occurs twice", function()
     local line = "It's  2024... naïve\t世界 \n\n end"
     local tokenizer = oa.tokenizer.bpe(line .. "." .. line .. ".xyz")

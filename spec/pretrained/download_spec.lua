@@ -28,6 +28,8 @@ describe("fromPretrained with a name", function()
     set("fault", "")
     set("log", "")
     set("version", "1")
+    os.remove(root .. "/commit")
+    os.remove(root .. "/deleted")
   end)
 
   local function command(name, token, prelude)
@@ -85,6 +87,97 @@ describe("fromPretrained with a name", function()
       set("fault", "ignore ranges")
       assertLoadsWhole()
     end)
+  end)
+
+  describe("while the branch moves", function()
+    local function cachedConfig() return support.readFile(cached "config.json") end
+    local config = support.readFile(FIXTURES .. "gpt2/config.json")
+    local newConfig, newWeights = config:gsub("0%.001", "0.002"), weights:sub(1, -3) .. "\0\0"
+
+    before_each(function()
+      support.run(("mkdir -p %s/second/gpt2"):format(quote(root)))
+      set("second/gpt2/config.json", newConfig)
+      set("second/gpt2/model.safetensors", newWeights)
+      set("commit", "first")
+      set("fault", "stall")
+      assert.matches("broke off", load "tiny/gpt2")
+      set("commit", "second")
+      set("fault", "")
+    end)
+
+    local function assertLoadsSecond()
+      assert.equal("gpt2\n", load "tiny/gpt2")
+      assert.is_true(newConfig == cachedConfig() and newWeights == support.readFile(cached "model.safetensors"))
+    end
+
+    it("finishes with the commit that it began with", function()
+      assertLoadsWhole()
+      assert.equal(config, cachedConfig())
+    end)
+
+    it("takes everything from the new commit if the old one is deleted", function()
+      set("deleted", "first")
+      assert.matches("no longer has the commit first.*run again", load "tiny/gpt2")
+      assertLoadsSecond()
+    end)
+
+    it("does not complete files of no known commit", function()
+      support.run(("cd %s && rm *.commit *.part"):format(quote(cached "")))
+      assertLoadsSecond()
+    end)
+  end)
+
+  describe("with files of no known commit", function()
+    before_each(function()
+      set("commit", "first")
+      support.run(("mkdir -p %s && cp %sgpt2/* %s"):format(quote(cached ""), FIXTURES, quote(cached "")))
+    end)
+
+    it("asks nothing if they are a whole model", function()
+      assertLoadsWhole()
+      assert.equal("", log())
+    end)
+
+    it("replaces one that is damaged, and keeps those that match the hub's", function()
+      local inode = require("lfs").attributes(cached "model.safetensors", "ino")
+      support.writeFile(cached "tokenizer.json", "<html>")
+      assertLoadsWhole()
+      assert.equal(inode, require("lfs").attributes(cached "model.safetensors", "ino"))
+    end)
+  end)
+
+  for _, case in ipairs {
+    { "flipped model.safetensors", "contradicts the hub's checksum", "first" },
+    { "flipped generation_config.json", "contradicts the hub's checksum", "first" },
+    { "short model.safetensors", "but the hub announced", "first" },
+    { "lost generation_config.json", "status 404", "first" },
+    { "page config.json", "is not such a file" },
+    { "page model.safetensors", "is not such a file" },
+    { "short model.safetensors", "is not such a file" },
+    { "lost model.safetensors", "has no model.safetensors" },
+    { "empty tokenizer.json", "the model must be a table" },
+  } do
+    it(("caches nothing of a %s from a hub %s checksums"):format(case[1], case[3] and "with" or "without"), function()
+      if case[3] then set("commit", case[3]) end
+      set("fault", case[1])
+      assert.matches(case[2], load "tiny/gpt2", 1, true)
+      assert.is_nil(io.open(cached(case[1]:match " (.*)")))
+      set("fault", "")
+      assertLoadsWhole()
+      assert.is_truthy(io.open(cached "generation_config.json"))
+    end)
+  end
+
+  it("computes the checksums of the system's tools, wherever a block ends", function()
+    for _, algorithm in ipairs { "sha1", "sha256" } do
+      for _, length in ipairs { 0, 55, 56, 64, 1000 } do
+        local digest, bytes = require("oa.native.http").newDigest(algorithm), weights:sub(-length - 1, -2)
+        digest:add(bytes:sub(1, 7))
+        digest:add(bytes:sub(8))
+        local path = support.writeFile(root .. "/bytes", bytes)
+        assert.equal(support.run(("%ssum %s"):format(algorithm, quote(path))):match "%x+", digest:hex())
+      end
+    end
   end)
 
   it("lets two processes fetch one model at once", function()

@@ -1,6 +1,7 @@
 -- A model hub on the loopback interface, for download_spec.lua. It prints its port, and serves the files below the
 -- folder arg[1] as those of "tiny/<subfolder>", each behind a redirection. The file `fault` there changes how it
--- answers, and `log` lists what it was asked.
+-- answers, and `log` lists what it was asked. If there is a file `commit`, "main" is that commit, whose own files are
+-- in a folder of its name, and the redirections carry the hub's headers.
 local socket = require "socket"
 
 local root = arg[1]
@@ -16,8 +17,43 @@ local function reply(client, status, headers, body, sent)
   client:send(head .. body:sub(1, sent))
 end
 
+-- A large file is tagged with its SHA-256, and a small one with its name in Git.
+local function describeFile(name)
+  local size = #read(name)
+  local command = name:find "json$" and ("(printf 'blob %d\\0'; cat) | sha1sum"):format(size) or "sha256sum"
+  local pipe <close> = assert(io.popen(("cat '%s/%s' | %s"):format(root, name, command)))
+  return ('X-Linked-Size: %d\r\nX-Linked-Etag: "%s"\r\n'):format(size, pipe:read("a"):match "%x+")
+end
+
+local function redirect(client, revision, name)
+  local commit, headers = revision == "main" and read "commit" or read "commit" and revision, ""
+  if commit then
+    name, headers = read(commit .. "/" .. name) and commit .. "/" .. name or name, "X-Repo-Commit: " .. commit .. "\r\n"
+    if commit == read "deleted" then
+      return reply(client, "404 Not Found", "X-Error-Code: RevisionNotFound\r\n", "")
+    elseif not read(name) then
+      return reply(client, "404 Not Found", headers .. "X-Error-Code: EntryNotFound\r\n", "")
+    end
+    headers = headers .. describeFile(name)
+  end
+  reply(client, "302 Found", ("%sLocation: /files/%s\r\n"):format(headers, name), "moved")
+end
+
+-- What a fault such as "page config.json" makes of that file.
+local SPOILERS = {
+  page = function() return "<!DOCTYPE html><title>Sign in</title>" end,
+  short = function(body) return body:sub(1, -2) end,
+  flipped = function(body) return body:sub(1, -9) .. string.char(body:byte(-8) ~ 1) .. body:sub(-7) end,
+  lost = function() return nil end,
+  empty = function() return "{}" end,
+}
+
 local function serveFile(client, name, fields)
   local body, fault = read(name), read "fault"
+  local spoiler, victim = fault:match "^(%a+) (.*%..*)$"
+  if victim == name:match "[^/]*$" then
+    body = SPOILERS[spoiler](body)
+  end
   local first = fault ~= "ignore ranges" and tonumber((fields.range or ""):match "^bytes=(%d+)%-$") or 0
   local headers = ('ETag: "%s"\r\n'):format(read "version" or "1")
   local log <close> = assert(io.open(root .. "/log", "a"))
@@ -43,11 +79,11 @@ for client in function() return server:accept() end do
   for line in function() return client:receive():match "^.+$" end do
     fields[line:match("^[^:]*"):lower()] = line:match ": (.*)$"
   end
-  local model, file = path:match "^/tiny/([^/]+)/resolve/[^/]+/(.*)$"
+  local model, revision, file = path:match "^/tiny/([^/]+)/resolve/([^/]+)/(.*)$"
   if path == "/quit" then
     break
   elseif model then
-    reply(client, "302 Found", ("Location: /files/%s/%s\r\n"):format(model, file), "moved")
+    redirect(client, revision, model .. "/" .. file)
   else
     serveFile(client, path:match "^/files/(.*)$" or "nothing", fields)
   end

@@ -17,4 +17,26 @@ function pretrained.copy(name, changes)
   return folder
 end
 
+---Copies a model's folder, with changes to some of its JSON files, each named without its suffix. `false` removes one.
+function pretrained.amend(name, changesByFile)
+  local folder = pretrained.copy(name)
+  for file, changes in pairs(changesByFile) do
+    local path = ("%s/%s.json"):format(folder, file)
+    local values = files.kind(path) and files.decodeJson(support.readFile(path)) or {}
+    for key, value in pairs(changes or {}) do
+      values[key] = value
+    end
+    assert(changes and support.writeFile(path, files.encodeJson(values)) or os.remove(path))
+  end
+  return folder
+end
+
+---A post-processor that puts ids before a text, and perhaps after it.
+function pretrained.framing(before, after)
+  local single = { { SpecialToken = { id = "before" } }, { Sequence = { id = "A" } } }
+  single[3] = after and { SpecialToken = { id = "after" } }
+  local tokens = { before = { ids = before }, after = after and { ids = after } }
+  return { type = "TemplateProcessing", single = single, special_tokens = tokens }
+end
+
 return pretrained

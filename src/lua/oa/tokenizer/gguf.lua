@@ -21,6 +21,7 @@ local CUTTINGS = {
 
 -- The token types "unknown", "control" and "user-defined" are added tokens; this says whether they are special.
 local IS_SPECIAL = { [2] = true, [3] = true, [4] = false }
+local UNUSED = 5 -- It pads the vocabulary, and stands for no text.
 
 ---The keys of the tokens that end a text, a turn and a message, and of those that end the gap in a source file.
 local END_KEYS = { "eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep" }
@@ -70,7 +71,9 @@ function gguf.describe(metadata)
   for _, role in ipairs(END_KEYS) do
     addEnd(idOf(role))
   end
+  local spellings = {}
   for index, text in ipairs(tokens) do
+    spellings[index] = types[index] == UNUSED and "" or text
     local special = END_TEXTS[text] or IS_SPECIAL[types[index]]
     if special ~= nil then
       added[#added + 1] = { text = text, id = index - 1, special = special, late = false }
@@ -81,7 +84,7 @@ function gguf.describe(metadata)
   local starts = read("add_bos_token", options.boolean(bos ~= nil and cutting.starts == true))
   return {
     kind = "pretrained",
-    tokens = tokens,
+    tokens = spellings,
     merges = read("merges", options.array()),
     added = added,
     patterns = { cutting.pattern },
