@@ -70,7 +70,8 @@ local function respell(template)
   template = template:gsub("\r\n?", "\n"):gsub("\n$", "")
   local parts, position = {}, 1
   for start, opening, sign in function() return template:match("()({[{%%#])([-+]?)", position) end do
-    local text, words, stop = template:sub(position, start - 1), {}, template:find("#}", start + 2, true)
+    local text, stop = template:sub(position, start - 1), template:find("#}", start + 2, true)
+    local words = {} ---@type table?
     if sign == "-" then
       text = text:match "^.*%S" or ""
     elseif sign == "" and opening ~= "{{" then

@@ -39,7 +39,7 @@ local function encodePlain(tokenizer, text)
     return ids
   end
   local parts = {}
-  for cut in text:gmatch "<()|im_" do
+  for cut in text:gmatch "<()|im_" --[[@as fun(): integer]] do
     parts[#parts + 1], start = tokenizer:encode(text:sub(start, cut - 1), { special = false }), cut
   end
   return join { join(parts), tokenizer:encode(text:sub(start), { special = false }) }

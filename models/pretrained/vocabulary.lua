@@ -62,7 +62,7 @@ function Vocabulary:add(settings, key, text, properties)
         self.ids[spelled] = index - 1
       end
     end
-    token = { text = text, id = self.ids[text] or #tokens }
+    token = { text = text, id = self.ids[text] or #tokens, special = false, late = false }
     tokens[token.id + 1], self.added[text] = tokens[token.id + 1] or "", token
     table.insert(self.description.added, token)
   end

@@ -175,7 +175,7 @@ local function isOfItsKind(path, name)
     -- Its reader parses it next, and a file that fails there is forgotten.
     return text:find "^[\239\187\191%s]*{.*}%s*$" ~= nil and not text:find '^%s*{%s*"error"'
   end
-  return text ~= "" and not (text:lower():find "^%s*<!doctype" or text:lower():find "^%s*<html")
+  return text:find "{[{%%]" ~= nil and not (text:lower():find "^%s*<!doctype" or text:lower():find "^%s*<html")
 end
 
 ---What makes an answer no part of the file, if anything.
@@ -281,7 +281,7 @@ function Download:run()
   end
   os.remove(self.path .. ".part")
   os.remove(self.path .. ".version")
-  return outcome
+  return outcome --[[@as "whole"|"kept"|"absent"|"gone"]]
 end
 
 return Download

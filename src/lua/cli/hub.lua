@@ -135,7 +135,7 @@ function hub.read(model, read)
   local ok, result = pcall(read, function(name) return model:locate(name) end)
   if not ok then
     -- What made the model fail may be a passing fault of the hub, or be mended by a later commit.
-    for _, path in ipairs(model.fetching and {} or model.learned) do
+    for _, path in ipairs(not model.fetching and model.learned or {}) do
       os.remove(path)
     end
     error(result, 0)

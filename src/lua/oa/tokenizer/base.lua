@@ -136,7 +136,7 @@ end
 
 ---Returns a function from the next id to the next text, which is always valid UTF-8: the start of a character waits for
 ---its end, and a byte that belongs to none becomes U+FFFD. Call it without an id at the end, for what still waits.
----@return fun(id?: integer): string
+---@return fun(id?: integer, ...: nil): string
 function Tokenizer:stream(...)
   options.noMore("stream", 0, ...)
   local waiting = ""
