@@ -62,13 +62,13 @@ end
 local function alternatives(value, declaration)
   if value == nil then value = declaration and declaration.default end
   if literal.is(value) then
-    local data = value.data
+    local data, isFloat = value.data, literal.isFloat(value)
     return {
-      changedValues(value, function(x, i) return literal.isFloat(value) and x * 0.5 + i % 2 * 0.25 or data[#data + 1 - i] end),
+      changedValues(value, function(x, i) return isFloat and x * 0.5 + i % 2 * 0.25 or data[#data + 1 - i] end),
       changedValues(value, function() return 0 end),
       changedValues(value, function(x, i) return i < #data and 0 or x end), -- offsets end at the number of rows
-      changedValues(value, function() return literal.isFloat(value) and -1 or 1 end),
-      changedValues(value, function(x) return literal.isFloat(value) and 0 / 0 or x end),
+      changedValues(value, function() return isFloat and -1 or 1 end),
+      changedValues(value, function(x) return isFloat and 0 / 0 or x end),
     }
   elseif type(value) == "table" then
     local found = {}

@@ -7,7 +7,10 @@ local sweep = require "spec.matrix.sweep"
 local assertFails, assertClose, leaf = support.assertFails, support.assertClose, support.leaf
 
 -- Results that follow their operands and yet have no gradient, by design.
-local DETACHED = { ["detach."] = true, ["batchNorm2d.runningMean"] = true, ["batchNorm2d.runningVar"] = true }
+local DETACHED = { ["detach."] = true }
+for _, field in ipairs { "mean", "var", "runningMean", "runningVar" } do
+  DETACHED["batchNorm2d." .. field] = true -- statistics to be stored, as in PyTorch
+end
 
 local function isFloat(value) return oa.isMatrix(value) and value:dtype():find "f" ~= nil end
 
@@ -79,6 +82,12 @@ describe("every op", function()
   end)
 end)
 
+local function bytesOf(...)
+  local bytes = 0
+  for _, row in ipairs((oa.profile(...))) do bytes = bytes + row.bytes end
+  return bytes
+end
+
 support.onEveryDevice("the gradient", function()
   it("of tied maxima is shared", function()
     local x, single = leaf { 2, 2, 1 }, leaf({ 3 }, "bf16")
@@ -93,6 +102,20 @@ support.onEveryDevice("the gradient", function()
       local x = leaf { 1, 0 / 0, 3 }
       oa[name](x):backward()
       assertClose({ 0, 0 / 0, 0 }, x:grad())
+    end
+  end)
+
+  it("of a recurrent cell's steps costs linear time, in half precision too", function()
+    for _, dtype in ipairs { "f32", "f16" } do
+      local function bytesMoved(steps)
+        local gates, weight = oa.zeros({ steps, 24 }, dtype):requiresGrad(true), oa.zeros({ 24, 8 }, dtype)
+        return bytesOf(function()
+          local hidden = oa.zeros({ 1, 8 }, dtype)
+          for t = 0, steps - 1 do hidden = oa.gruCellLinear(gates, hidden, weight, 8, t, steps) end
+          hidden:sum():backward()
+        end)
+      end
+      assert.is_true(bytesMoved(40) < 4.4 * bytesMoved(10))
     end
   end)
 
@@ -111,8 +134,7 @@ support.onEveryDevice("the gradient", function()
       end
       local x = oa.zeros({ steps, width }):requiresGrad(true)
       local expected = (oa.arange(steps) * 4 + 1):reshape({ steps, 1 }):expand { steps, width }
-      local bytes = 0
-      for _, row in ipairs((oa.profile(differentiate, x))) do bytes = bytes + row.bytes end
+      local bytes = bytesOf(differentiate, x)
       assertClose(expected, x:grad())
       assert.is_true(bytes < 60 * 4 * x:size(), bytes) -- A whole gradient for each part would be 320 times x.
       local step = oa.capture(function() differentiate(x) end)

@@ -7,15 +7,15 @@ local reference = require "oa.native.reference"
 
 local sweep = {}
 
--- Calls that no case can state, as their results are opaque or their contents unspecified.
+-- A call that no case can state, as its result is opaque.
 local ROW = literal.new("f32", { 1, 2 }, { 1, -3 })
-local EXTRA = { quantize = { { args = { ROW, "q8" }, n = 2 } }, dequantize = {} }
+local EXTRA = { quantize = { args = { ROW, "q8" }, n = 2 } }
 
 ---An array of `{name, arguments, cases}`, by name.
 function sweep.ops()
   local byName, ops = {}, {}
   for name in pairs(native.ops) do
-    byName[name] = { name = name, arguments = reference.op(name).arguments, cases = { table.unpack(EXTRA[name] or {}) } }
+    byName[name] = { name = name, arguments = reference.op(name).arguments, cases = { EXTRA[name] } }
     ops[#ops + 1] = byName[name]
   end
   for _, file in ipairs(conformance.files()) do

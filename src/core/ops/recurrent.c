@@ -206,6 +206,15 @@ static oa_matrix *rows_of_step(oa_context *ctx, const scan_sizes *s, oa_matrix *
   return oa_subscript(ctx, gates, &(oa_table){.items = &range, .item_count = 1});
 }
 
+// The same rows for a forward step. Halves are widened only here, since widening all of `gates` at each step would make
+// a sequence take quadratic time.
+static oa_matrix *gates_of_step(oa_context *ctx, const scan_sizes *s, oa_matrix *gates, const oa_matrix *hidden,
+                                const oa_value *place) {
+  if (oa_widened(gates->dtype) != hidden->dtype)
+    return oa_fail(ctx, "the dtypes differ: gatesI is %s; cast it first", oa_dtype_name(gates->dtype));
+  return oa_as(ctx, rows_of_step(ctx, s, gates, place), hidden->dtype);
+}
+
 static bool expect_projection(oa_context *ctx, const scan_sizes *s, const oa_matrix *gates_h) {
   return oa_expect_shape(ctx, "gatesH", gates_h, OA_SHAPE(s->batch, s->gates * s->width));
 }
@@ -219,7 +228,7 @@ static oa_value gru_pointwise(oa_context *ctx, const oa_value *args) {
   scan_sizes s;
   oa_matrix *gates_h = args[1].matrix, *hidden = args[2].matrix;
   if (!read_step(ctx, "hidden", hidden, args[3].integer, &s) || !expect_projection(ctx, &s, gates_h)) return oa_nil();
-  oa_matrix *gates_i = rows_of_step(ctx, &s, args[0].matrix, args + 4);
+  oa_matrix *gates_i = gates_of_step(ctx, &s, args[0].matrix, hidden, args + 4);
   return oa_of(scan(ctx, s, (scan_operands){.gates_i = gates_i, .bias = gates_h, .h = hidden}).h_final);
 }
 
@@ -233,7 +242,7 @@ static oa_value step_linear(oa_context *ctx, const oa_value *args) {
       !expect_weights(ctx, &s, x.weight, x.bias)) {
     return oa_nil();
   }
-  x.gates_i = rows_of_step(ctx, &s, args[0].matrix, place);
+  x.gates_i = gates_of_step(ctx, &s, args[0].matrix, x.h, place);
   return oa_of(scan(ctx, s, x).h_final);
 }
 
@@ -256,7 +265,7 @@ static oa_value step_backward(oa_context *ctx, const oa_value *args) {
 }
 
 #define GATES OA_ARG(FLOAT, gatesI), OA_ARG(FLOAT, gatesH)
-#define WEIGHTED OA_ARG(FLOAT, gatesI), OA_ARG(FLOAT, hidden), OA_ARG(FLOAT, weightHh)
+#define WEIGHTED OA_ARG(MATRIX, gatesI), OA_ARG(FLOAT, hidden), OA_ARG(FLOAT, weightHh)
 #define PLACE OA_INTEGER_OR(timeOffset, 0), OA_INTEGER_OR(batchStride, 1)
 #define LAYER                                                                                                          \
   OA_ARG(FLOAT, weightHh), OA_ARG(INTEGER, hiddenSize), OA_ARG(INTEGER, seqLen), OA_ARG(INTEGER, batch),               \
@@ -271,8 +280,8 @@ const oa_op oa_recurrent_ops[] = {
     OA_OP("rnnCellPointwiseBwd", step_backward, RNN_GATES, OA_WIDEN | OA_NO_GRADIENT,
           "The gradients {dGatesI, dGatesH} of one RNN step.", GATES, OA_ARG(FLOAT, gradOutput),
           OA_ARG(INTEGER, hiddenSize), PLACE),
-    OA_OP("gruCellPointwise", gru_pointwise, GRU_GATES, OA_WIDEN, "One GRU step from both projections.", GATES,
-          OA_ARG(FLOAT, hidden), OA_ARG(INTEGER, hiddenSize), PLACE),
+    OA_OP("gruCellPointwise", gru_pointwise, GRU_GATES, OA_WIDEN, "One GRU step from both projections.",
+          OA_ARG(MATRIX, gatesI), OA_ARG(FLOAT, gatesH), OA_ARG(FLOAT, hidden), OA_ARG(INTEGER, hiddenSize), PLACE),
     OA_OP("gruCellLinear", step_linear, GRU_GATES, OA_WIDEN, "One GRU step from the hidden state.", WEIGHTED,
           OA_ARG(INTEGER, hiddenSize), OA_ARG(INTEGER, timeOffset), OA_ARG(INTEGER, batchStride),
           OA_OPTIONAL(FLOAT, biasHh)),
