@@ -62,6 +62,12 @@ support.onEveryDevice("a custom op that computes again", function()
       layer:zeroGrad()
       recomputing(layer)(x):sin():sum():backward()
       assertClose(expected, layer.weight:grad(), 1e-6)
+      local step = oa.capture(function(input)
+        layer:zeroGrad()
+        recomputing(layer)(input):sin():sum():backward()
+      end)
+      for _ = 1, 3 do step(x) end
+      assertClose(expected, layer.weight:grad(), 1e-6)
     end
   end)
 end)

@@ -145,6 +145,7 @@ support.onEveryDevice("an assigned field", function()
     conv.stride = 2
     assertClose(strided(x), conv(x), 0)
     assertFails(function() conv.stride = 0 end, "nn.Conv2d: stride must be an integer of at least 1")
+    assertFails(function() conv.stride = { 1, 1, depth = 2 } end, "or an array of two")
     assertFails(function() conv.strides = 3 end, 'did you mean "stride"')
     assertFails(function() conv.kernel_size = 5 end, "kernel_size = 5 would have no effect")
     conv.note = "the first layer"

@@ -4,6 +4,7 @@
 #include "core/kernels/layers.h"
 #include "core/ops/ops.h"
 #include "core/ops/routing.h"
+#include "core/stopping.h"
 
 oa_matrix *oa_score_mask(oa_context *ctx, oa_matrix *mask, oa_dtype dtype, oa_shape scores) {
   if (!mask || !oa_check_device(ctx, mask, ctx->frame.device) || !oa_expect_broadcast(ctx, "mask", mask, scores))
@@ -204,7 +205,7 @@ static oa_value rope(oa_context *ctx, const oa_value *args) {
   }
   if (!(theta > 0 && isnormal(theta))) return OA_REFUSE(ctx, "theta must be positive and finite, got %g", theta);
   uint64_t *fractions = oa_scratch(ctx, (size_t)width / 2, sizeof *fractions);
-  for (int64_t i = 0; fractions && i < width / 2; i++) {
+  for (int64_t i = 0; fractions && i < width / 2 && oa_reaches(ctx, i); i++) {
     double per_position = pow(theta, -2 * (double)i / (double)width) / (2 * M_PI);
     fractions[i] = (uint64_t)((per_position - floor(per_position)) * 0x1p64);
   }

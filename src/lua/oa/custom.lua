@@ -159,7 +159,8 @@ end
 ---Defines an op from `forward(context, ...)` and `backward(context, ...)`. docs/matrices.md has the rules.
 ---@param definition { forward: function, backward: function }
 ---@return function op
-local function customOp(definition)
+local function customOp(definition, ...)
+  options.noMore("customOp", 1, ...)
   local settings = options.check("customOp", definition, DEFINITION)
   return function(...)
     local arguments, context = table.pack(...), {}

@@ -244,7 +244,7 @@ end
 ---@return oa.options.Rule
 function options.tuple(length, element, default)
   local function accepts(value)
-    if type(value) ~= "table" or #value ~= length then
+    if not isArray(value) or #value ~= length then
       return false
     end
     for index = 1, length do

@@ -46,7 +46,9 @@ function catalogue.signatureOf(fn, isMethod)
     local name = debug.getlocal(fn, position):gsub("^given$", "options")
     parameters[#parameters + 1] = { name = name, type = "any", optional = name == "options" }
   end
-  parameters[#parameters + 1] = info.isvararg and { name = "...", type = "any" } or nil
+  -- The library's functions describe a `...` that they use; any other is there to be refused.
+  local takesMore = info.isvararg and not exact.isBuiltIn(fn)
+  parameters[#parameters + 1] = takesMore and { name = "...", type = "any" } or nil
   return #comment.parameters >= #parameters and comment
     or { summary = comment.summary, parameters = parameters, results = comment.results }
 end
@@ -129,7 +131,7 @@ catalogue.root = add("oa", oa)
 catalogue.matrixMethods = {}
 for position, key in ipairs(names.of(native.methods)) do
   local method = native.methods[key]
-  catalogue.matrixMethods[position] = catalogue.byValue[method] or add("m:" .. key, method)
+  catalogue.matrixMethods[position] = catalogue.byValue[native.ops[key] or method] or add("m:" .. key, method)
 end
 
 return catalogue
