@@ -250,7 +250,7 @@ describe("safetensors", function()
         assert.is_false((select(2, saveWithLimit(limit, ""))))
         assert.equal("earlier", support.readFile(path))
       end
-      assert.equal(4, #support.listFolder(folder)) -- each died with its temporary file open
+      assert.equal(2, #support.listFolder(folder)) -- each removed the temporary file of the one before
     end)
   end)
 end)

@@ -1,5 +1,6 @@
 #include "core/files/sink.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -8,8 +9,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { TAG_DIGITS = 8, SUFFIX_SIZE = sizeof ".1a2b3c4d.tmp" };
 
 // Takes the outcome of a system call.
 static bool succeeded(oa_context *ctx, const oa_sink *sink, bool outcome) {
@@ -18,7 +22,6 @@ static bool succeeded(oa_context *ctx, const oa_sink *sink, bool outcome) {
 
 // "TARGET.1a2b3c4d.tmp", with the file's name shortened if need be.
 static char *name_temporary(oa_context *ctx, const oa_sink *sink) {
-  enum { SUFFIX_SIZE = sizeof ".1a2b3c4d.tmp" };
   const char *slash = strrchr(sink->target, '/');
   int64_t folder_length = slash ? slash + 1 - sink->target : 0;
   int length = (int)oa_min((int64_t)strlen(sink->target), folder_length + NAME_MAX - SUFFIX_SIZE);
@@ -29,7 +32,56 @@ static char *name_temporary(oa_context *ctx, const oa_sink *sink) {
   return name;
 }
 
-static void begin_file(oa_context *ctx, oa_sink *sink) {
+// A writer locks its temporary file until the rename, so one that can be locked was left by a process that died.
+static void remove_if_abandoned(int folder, const char *name) {
+  int descriptor = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+  if (descriptor < 0) return;
+  if (flock(descriptor, LOCK_SH | LOCK_NB) == 0) unlinkat(folder, name, 0);
+  close(descriptor);
+}
+
+// Removes the abandoned files whose names differ from `temporary` only in the tag. The search is kept in proportion to
+// the bytes to be written, or else saving many small files into one folder would take quadratic time.
+static void sweep(const char *temporary, size_t size) {
+  enum { LEAST_ENTRIES = 4096, BYTES_PER_ENTRY = 1024 };
+  const char *slash = strrchr(temporary, '/'), *own = slash ? slash + 1 : temporary;
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%.*s.", (int)(own - temporary), temporary);
+  DIR *folder = opendir(path);
+  if (!folder) return;
+  size_t tag_at = strlen(own) - (SUFFIX_SIZE - 2);
+  const struct dirent *entry;
+  for (size_t left = LEAST_ENTRIES + size / BYTES_PER_ENTRY; left > 0 && (entry = readdir(folder)); left--) {
+    const char *name = entry->d_name;
+    if (strncmp(name, own, tag_at) == 0 && strspn(name + tag_at, "0123456789abcdef") == TAG_DIGITS &&
+        strcmp(name + tag_at + TAG_DIGITS, ".tmp") == 0) {
+      remove_if_abandoned(dirfd(folder), name);
+    }
+  }
+  closedir(folder);
+}
+
+// False if another save's sweep came between the file's creation and this. Without locks nothing is ever swept.
+static bool hold(int descriptor) {
+  struct stat status;
+  if (flock(descriptor, LOCK_EX | LOCK_NB) != 0) return errno != EWOULDBLOCK;
+  return fstat(descriptor, &status) != 0 || status.st_nlink > 0;
+}
+
+static void create_temporary(oa_context *ctx, oa_sink *sink, mode_t mode, size_t size) {
+  for (char *temporary; (temporary = name_temporary(ctx, sink));) {
+    sweep(temporary, size);
+    sink->descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (!succeeded(ctx, sink, sink->descriptor >= 0)) return;
+    if (hold(sink->descriptor)) {
+      sink->temporary = temporary;
+      return;
+    }
+    close(sink->descriptor);
+  }
+}
+
+static void begin_file(oa_context *ctx, oa_sink *sink, size_t size) {
   sink->target = oa_scratch(ctx, PATH_MAX, 1);
   if (!sink->target) return;
   struct stat old;
@@ -44,18 +96,15 @@ static void begin_file(oa_context *ctx, oa_sink *sink) {
     succeeded(ctx, sink, realpath(sink->path, sink->target) && access(sink->target, W_OK) == 0);
   }
 
-  char *temporary = name_temporary(ctx, sink);
-  if (!temporary) return;
   mode_t mode = replaces ? old.st_mode & ACCESSPERMS : DEFFILEMODE;
-  sink->descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  if (!succeeded(ctx, sink, sink->descriptor >= 0)) return;
-  sink->temporary = temporary;
-  if (replaces) fchmod(sink->descriptor, mode); // undoes the umask; not every file system has permissions
+  create_temporary(ctx, sink, mode, size);
+  // This undoes the umask. Not every file system has permissions.
+  if (replaces && sink->temporary) fchmod(sink->descriptor, mode);
 }
 
 void oa_sink_begin(oa_context *ctx, oa_sink *sink, size_t size) {
   if (sink->path) {
-    begin_file(ctx, sink);
+    begin_file(ctx, sink, size);
   } else {
     sink->bytes = oa_scratch(ctx, size, 1);
   }
@@ -87,12 +136,12 @@ static void sync_folder(const char *folder) {
 void oa_sink_finish(oa_context *ctx, oa_sink *sink) {
   if (!sink->temporary) return;
   if (!oa_failed(ctx)) succeeded(ctx, sink, fsync(sink->descriptor) == 0);
-  succeeded(ctx, sink, close(sink->descriptor) == 0);
   if (!oa_failed(ctx) && succeeded(ctx, sink, rename(sink->temporary, sink->target) == 0)) {
     sync_folder(dirname(sink->temporary));
   } else {
     unlink(sink->temporary);
   }
+  close(sink->descriptor); // last, since it holds the lock; fsync has reported what closing could
   sink->temporary = NULL;
 }
 

@@ -1,5 +1,5 @@
 // Bytes to write, to a file or to memory. A file is replaced whole or not at all: the bytes go to a temporary file
-// beside it, which is flushed to the disk and then renamed.
+// beside it, which is flushed to the disk and then renamed. The next save removes one that a killed process has left.
 #ifndef OA_SINK_H
 #define OA_SINK_H
 
