@@ -184,10 +184,16 @@ oa_npy_prefix oa_format_npy_prefix(const char *type, oa_shape shape) {
   return prefix;
 }
 
-void oa_write_npy(oa_context *ctx, oa_sink *sink, oa_matrix *m) {
+bool oa_npy_prefix_of(oa_context *ctx, const oa_matrix *m, oa_npy_prefix *prefix) {
   const char *type = stored_types[m->dtype].name;
-  if (!OA_CHECK(ctx, type, "NumPy has no %s; cast to f32 first", oa_dtype_name(m->dtype))) return;
-  oa_npy_prefix prefix = oa_format_npy_prefix(type, m->shape);
+  if (!OA_CHECK(ctx, type, "NumPy has no %s; cast to f32 first", oa_dtype_name(m->dtype))) return false;
+  *prefix = oa_format_npy_prefix(type, m->shape);
+  return true;
+}
+
+void oa_write_npy(oa_context *ctx, oa_sink *sink, oa_matrix *m) {
+  oa_npy_prefix prefix;
+  if (!oa_npy_prefix_of(ctx, m, &prefix)) return;
   oa_sink_begin(ctx, sink, prefix.size + oa_bytes(m));
   oa_sink_write(ctx, sink, prefix.bytes, prefix.size);
   oa_write_elements(ctx, sink, m);

@@ -26,6 +26,8 @@ typedef struct {
 
 // All that comes before the elements. `type` is NumPy's code without a byte order, such as "f4".
 oa_npy_prefix oa_format_npy_prefix(const char *type, oa_shape shape);
+// The same for a matrix, or an error if NumPy lacks its dtype.
+bool oa_npy_prefix_of(oa_context *ctx, const oa_matrix *m, oa_npy_prefix *prefix);
 // Begins and finishes the sink.
 void oa_write_npy(oa_context *ctx, oa_sink *sink, oa_matrix *m);
 

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 #include <zip.h>
+#include <zlib.h>
 
+#include "core/files/json.h"
 #include "core/files/npy.h"
 
 #define SUFFIX ".npy"
@@ -105,62 +107,130 @@ oa_archive oa_read_npz(oa_context *ctx, const oa_source *source) {
   return oa_failed(ctx) ? oa_no_archive() : archive;
 }
 
-// Writing
+// Writing. libzip would put the archive together in memory, so the members are stored here, one at a time: each is a
+// header and an .npy file, and a directory at the end repeats the headers with their places.
 
-static void add_member(oa_context *ctx, zip_t *zip, const oa_field *field) {
-  enum { FIRST_DOS_DATE = 1 << 5 | 1 }; // 1 January 1980, as NumPy writes
-  oa_sink npy = {.path = NULL};
-  oa_write_npy(ctx, &npy, field->value.matrix);
-  size_t name_size = strlen(field->name) + sizeof SUFFIX;
-  if (strlen(field->name) > LONGEST_NAME) { // libzip would cut it short
-    oa_fail(ctx, "the name \"%.80s\" is beyond the limit of %d bytes", field->name, LONGEST_NAME);
-  }
-  char *name = oa_scratch(ctx, name_size, 1);
-  if (!name) return;
-  snprintf(name, name_size, "%s" SUFFIX, field->name);
-  zip_source_t *contents = zip_source_buffer(zip, npy.bytes, npy.size, 0);
-  zip_int64_t index = contents ? zip_file_add(zip, name, contents, ZIP_FL_ENC_UTF_8) : -1;
-  if (index < 0) zip_source_free(contents);
-  if (index < 0 || zip_set_file_compression(zip, index, ZIP_CM_STORE, 0) != 0 ||
-      zip_file_set_dostime(zip, index, 0, FIRST_DOS_DATE, 0) != 0) {
-    oa_fail(ctx, "cannot store \"%.80s\", whose name must be UTF-8: %s", field->name, zip_strerror(zip));
-  }
+typedef struct {
+  const char *name;
+  uint64_t offset, size;
+  uint32_t crc;
+} member_entry;
+
+// Little-endian fields, which are gathered to be written at once.
+typedef struct {
+  char bytes[128];
+  size_t size;
+} record;
+
+static void put(record *r, uint64_t value, size_t size) {
+  memcpy(r->bytes + r->size, &value, size);
+  r->size += size;
 }
 
-static void copy_to_sink(oa_context *ctx, zip_source_t *packed, oa_sink *sink) {
-  enum { CHUNK = 1 << 20 };
-  zip_stat_t status;
-  char *chunk = oa_scratch(ctx, CHUNK, 1);
-  if (!chunk) return;
-  if (zip_source_stat(packed, &status) != 0 || zip_source_open(packed) != 0) {
-    oa_fail_memory(ctx, CHUNK, "cpu");
-    return;
-  }
-  oa_sink_begin(ctx, sink, status.size);
-  while (!oa_failed(ctx) && sink->size < status.size) {
-    zip_int64_t count = zip_source_read(packed, chunk, CHUNK);
-    if (count <= 0) oa_fail_memory(ctx, CHUNK, "cpu");
-    oa_sink_write(ctx, sink, chunk, count);
-  }
-  oa_sink_finish(ctx, sink);
-  zip_source_close(packed);
+// In a wide archive, which is ZIP64, all ones stand for a value that follows in 8 bytes.
+static void put_narrow(record *r, uint64_t value, size_t size, bool is_wide) {
+  put(r, is_wide ? UINT64_MAX : value, size);
 }
 
-// The archive is put together in memory, since only the sink replaces a file safely.
+enum { PLAIN_VERSION = 20, WIDE_VERSION = 45 };
+
+static void write_header(oa_context *ctx, oa_sink *sink, const member_entry *member, bool is_wide, bool in_directory) {
+  enum { UTF8_NAME = 1 << 11, FIRST_DOS_DATE = 1 << 5 | 1 }; // 1 January 1980, as NumPy writes
+  record wide = {0}, r = {0};
+  if (is_wide) {
+    put(&wide, 1, 2); // the tag of ZIP64's values, and their size
+    put(&wide, in_directory ? 24 : 16, 2);
+    put(&wide, member->size, 8);
+    put(&wide, member->size, 8);
+    if (in_directory) put(&wide, member->offset, 8);
+  }
+  put(&r, in_directory ? 0x02014B50 : 0x04034B50, 4);
+  if (in_directory) put(&r, WIDE_VERSION, 2); // the writer's
+  put(&r, is_wide ? WIDE_VERSION : PLAIN_VERSION, 2);
+  put(&r, UTF8_NAME, 2);
+  put(&r, 0, 4); // no compression, and midnight
+  put(&r, FIRST_DOS_DATE, 2);
+  put(&r, member->crc, 4);
+  put_narrow(&r, member->size, 4, is_wide); // packed
+  put_narrow(&r, member->size, 4, is_wide);
+  put(&r, strlen(member->name) + SUFFIX_LENGTH, 2);
+  put(&r, wide.size, 2);
+  if (in_directory) {
+    r.size += 10; // no comment, the first disk, and no attributes
+    put_narrow(&r, member->offset, 4, is_wide);
+  }
+  oa_sink_write(ctx, sink, r.bytes, r.size);
+  oa_sink_write(ctx, sink, member->name, strlen(member->name));
+  oa_sink_write(ctx, sink, SUFFIX, SUFFIX_LENGTH);
+  oa_sink_write(ctx, sink, wide.bytes, wide.size);
+}
+
+static void write_end(oa_context *ctx, oa_sink *sink, uint64_t count, uint64_t directory_start, bool is_wide) {
+  uint64_t end = sink->size, directory_size = end - directory_start;
+  record r = {0};
+  if (is_wide) {
+    put(&r, 0x06064B50, 4);
+    put(&r, 44, 8); // the size of what follows in this record
+    put(&r, WIDE_VERSION << 16 | WIDE_VERSION, 4);
+    put(&r, 0, 8);     // the numbers of two disks
+    put(&r, count, 8); // on this disk
+    put(&r, count, 8);
+    put(&r, directory_size, 8);
+    put(&r, directory_start, 8);
+    put(&r, 0x07064B50, 8); // where that record is: on disk 0, at `end`, of one disk in all
+    put(&r, end, 8);
+    put(&r, 1, 4);
+  }
+  put(&r, 0x06054B50, 8); // and the numbers of two disks
+  put_narrow(&r, count, 2, is_wide);
+  put_narrow(&r, count, 2, is_wide);
+  put_narrow(&r, directory_size, 4, is_wide);
+  put_narrow(&r, directory_start, 4, is_wide);
+  put(&r, 0, 2); // no comment
+  oa_sink_write(ctx, sink, r.bytes, r.size);
+}
+
+static member_entry write_member(oa_context *ctx, oa_sink *sink, const oa_field *field, bool is_wide) {
+  member_entry member = {.name = field->name, .offset = sink->size};
+  oa_frame enclosing = oa_enter(ctx, ctx->frame.op); // so that one copy at most is alive
+  size_t size = oa_bytes(field->value.matrix);
+  const void *elements = oa_host_elements(ctx, field->value.matrix);
+  oa_npy_prefix prefix;
+  if (!oa_failed(ctx) && oa_npy_prefix_of(ctx, field->value.matrix, &prefix)) {
+    member.size = prefix.size + size;
+    member.crc = (uint32_t)crc32_z(0, (const Bytef *)prefix.bytes, prefix.size);
+    if (size > 0) member.crc = (uint32_t)crc32_z(member.crc, elements, size);
+    write_header(ctx, sink, &member, is_wide, false);
+    oa_sink_write(ctx, sink, prefix.bytes, prefix.size);
+    oa_sink_write(ctx, sink, elements, size);
+  }
+  oa_leave(ctx, enclosing);
+  return member;
+}
+
 void oa_write_npz(oa_context *ctx, oa_sink *sink, oa_value matrices) {
   oa_table *ordered = oa_order_matrices(ctx, matrices, oa_compare_names);
-  if (!ordered || !OA_CHECK(ctx, ordered->field_count > 0, "an .npz file needs at least one matrix")) return;
-  zip_source_t *packed = zip_source_buffer_create(NULL, 0, 0, NULL);
-  zip_t *zip = packed ? zip_open_from_source(packed, ZIP_TRUNCATE, NULL) : NULL;
-  if (zip) {
-    zip_source_keep(packed);
-    for (int i = 0; i < ordered->field_count; i++) add_member(ctx, zip, &ordered->fields[i]);
-    if (oa_failed(ctx) || !OA_CHECK(ctx, zip_close(zip) == 0, "cannot pack the matrices: %s", zip_strerror(zip))) {
-      zip_discard(zip);
-    }
-    copy_to_sink(ctx, packed, sink);
-  } else {
-    oa_fail_memory(ctx, sizeof(void *), "cpu");
+  int count = ordered ? ordered->field_count : 0;
+  if (!OA_CHECK(ctx, count > 0, "an .npz file needs at least one matrix") ||
+      !OA_CHECK(ctx, count <= MOST_ARRAYS, "an .npz file holds %d arrays at most, got %d", MOST_ARRAYS, count)) {
+    return;
   }
-  zip_source_free(packed);
+  size_t most_bytes = 0;
+  for (int i = 0; i < count && !oa_failed(ctx); i++) {
+    const char *name = ordered->fields[i].name;
+    size_t length = strlen(name);
+    if (length > LONGEST_NAME) oa_fail(ctx, "the name \"%.80s\" is beyond the limit of %d bytes", name, LONGEST_NAME);
+    oa_json_encode(ctx, oa_string(name, length)); // which refuses all but UTF-8
+    most_bytes += 2 * (sizeof(record) + length) + sizeof(oa_npy_prefix) + oa_bytes(ordered->fields[i].value.matrix);
+  }
+  bool is_wide = most_bytes >= INT32_MAX || count >= UINT16_MAX;
+  member_entry *members = oa_scratch(ctx, count, sizeof *members);
+  if (!members) return;
+
+  oa_sink_begin(ctx, sink, most_bytes);
+  for (int i = 0; i < count; i++) members[i] = write_member(ctx, sink, &ordered->fields[i], is_wide);
+  uint64_t directory_start = sink->size;
+  for (int i = 0; i < count; i++) write_header(ctx, sink, &members[i], is_wide, true);
+  write_end(ctx, sink, count, directory_start, is_wide);
+  oa_sink_finish(ctx, sink);
 }
