@@ -44,6 +44,7 @@ void oa_context_free(oa_context *ctx) {
 
 oa_frame oa_enter(oa_context *ctx, const char *op) {
   oa_frame enclosing = ctx->frame;
+  ctx->call_count += !enclosing.op;
   ctx->frame.op = op;
   ctx->frame.device = ctx->default_device;
   enclosing.displaced_float_mode = oa_enter_float_mode();

@@ -55,8 +55,11 @@ struct oa_context {
   oa_profile *profile;      // while it is set, launches are timed
   oa_generator generator;
   bool detect_anomaly;
-  bool rounds_products; // f32 and bf16 products may use tensor cores
-  uint64_t write_count; // writes into existing matrices; a call that made none can be tried again
+  bool rounds_products;   // f32 and bf16 products may use tensor cores
+  uint64_t write_count;   // writes into existing matrices; a call that made none can be tried again
+  uint64_t call_count;    // outermost frames
+  bool has_mapped;        // whether any file has been mapped
+  _Atomic int lost_pages; // of mapped files, for which the process's own handler of SIGBUS has put in zeros
   oa_matrix *spare_matrices;
   int spare_matrix_count;
   int64_t live_objects;      // matrices and graph nodes, for leak tests

@@ -5,6 +5,7 @@
 #include "core/capture/capture.h"
 #include "core/cpu/cpu.h"
 #include "core/forks.h"
+#include "core/mapping.h"
 #include "core/profile.h"
 #if defined(OA_VULKAN)
 #include "gpu/backend.h"
@@ -76,6 +77,7 @@ size_t oa_live_bytes(const oa_context *ctx) {
 }
 
 void oa_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *source) {
+  if (!oa_check_mapping(ctx, source->storage)) return;
   if (oa_device_of(source) == ctx->cpu) {
     oa_device_of(out)->backend->upload(ctx, out->storage, 0, oa_data(source), oa_bytes(out));
     return;
@@ -103,7 +105,15 @@ void oa_run(oa_context *ctx, oa_kernel kernel, oa_matrices outputs, oa_matrices 
   }
 }
 
+static bool check_mappings(oa_context *ctx, oa_matrices operands) {
+  for (int i = 0; i < operands.count; i++) {
+    if (operands.items[i] && !oa_check_mapping(ctx, operands.items[i]->storage)) return false;
+  }
+  return true;
+}
+
 void oa_launch_on(oa_context *ctx, oa_device *device, const oa_launch *launch) {
+  if (ctx->has_mapped && !(check_mappings(ctx, launch->outputs) && check_mappings(ctx, launch->inputs))) return;
   if (ctx->profile && !ctx->slice) {
     oa_profile_launch(ctx, device, launch);
   } else {

@@ -75,6 +75,7 @@ static void write_any(oa_context *ctx, oa_sink *sink, oa_archive archive) {
 
 // Writes the matrices at `index` and the metadata after them.
 static void write_archive(lua_State *L, int index, oa_sink *sink) {
+  oa_lua_check_count(L, oa_lua_context(L)->frame.op, index + 1);
   oa_value matrices = to_document(L, index);
   write_any(oa_lua_context(L), sink, (oa_archive){matrices, to_document(L, index + 1)});
   oa_lua_check(L);
@@ -105,6 +106,7 @@ static int serialize(lua_State *L) {
 static int load(lua_State *L) {
   static const oa_argument options[] = {OA_BOOLEAN_OR(mmap, false), {0}};
   const char *path = oa_lua_check_path(L, 1);
+  oa_lua_check_count(L, "load", 2);
   oa_value maps;
   oa_lua_check_options(L, 2, options, &maps);
   oa_source source = oa_source_open(oa_lua_context(L), path);
@@ -114,6 +116,7 @@ static int load(lua_State *L) {
 
 static int deserialize(lua_State *L) {
   oa_value bytes = check_string(L, 1, "the bytes");
+  oa_lua_check_count(L, "deserialize", 1);
   return read_archive(L, oa_source_of_bytes(bytes.text, bytes.length));
 }
 
@@ -126,6 +129,24 @@ static int write_bytes(lua_State *L) {
   oa_sink sink = {.path = oa_lua_check_path(L, 1)};
   oa_value bytes = check_string(L, 2, "the bytes");
   oa_sink_put(oa_lua_context(L), &sink, bytes.text, bytes.length);
+  return 0;
+}
+
+// copy(from, to), which replaces `to` as a save does.
+static int copy_file(lua_State *L) {
+  enum { PIECE = 1 << 18 };
+  oa_context *ctx = oa_lua_context(L);
+  oa_sink sink = {.path = oa_lua_check_path(L, 2)};
+  oa_source source = oa_source_open(ctx, oa_lua_check_path(L, 1));
+  char *piece = oa_scratch(ctx, PIECE, 1);
+  oa_sink_begin(ctx, &sink, source.size);
+  for (int64_t done = 0, size; done < source.size && !oa_failed(ctx); done += size) {
+    size = oa_min(source.size - done, PIECE);
+    oa_source_read(ctx, &source, done, piece, size);
+    oa_sink_write(ctx, &sink, piece, size);
+  }
+  oa_sink_finish(ctx, &sink);
+  oa_source_close(&source);
   return 0;
 }
 
@@ -168,6 +189,7 @@ int oa_lua_open_files(lua_State *L) {
       {"serialize", serialize},
       {"deserialize", deserialize},
       {"writeBytes", write_bytes},
+      {"copy", copy_file},
       {"kind", kind_of_path},
       {"encodeJson", encode_json},
       {"decodeJson", decode_json},
@@ -177,5 +199,6 @@ int oa_lua_open_files(lua_State *L) {
   luaL_newlibtable(L, functions);
   oa_lua_set_functions(L, functions);
   oa_lua_add_data_functions(L);
+  oa_lua_add_stored_functions(L);
   return 1;
 }

@@ -15,5 +15,7 @@ void oa_lua_check_options(lua_State *L, int index, const oa_argument *options, o
 
 // Adds the readers of text, CSV and token files to the table on top of the stack.
 void oa_lua_add_data_functions(lua_State *L);
+// And the functions that read a checkpoint in pieces.
+void oa_lua_add_stored_functions(lua_State *L);
 
 #endif

@@ -24,6 +24,7 @@ static int64_t check_integer(lua_State *L, int index, const char *what) {
 static oa_value text(const char *string) { return oa_string(string, strlen(string)); }
 
 static int devices(lua_State *L) {
+  oa_lua_check_count(L, "devices", 0);
   oa_context *ctx = oa_lua_context(L);
   oa_device_info infos[17];
   int count = oa_devices_list(ctx, infos, OA_COUNT(infos));
@@ -36,31 +37,37 @@ static int devices(lua_State *L) {
 }
 
 static int set_device(lua_State *L) {
+  oa_lua_check_count(L, "setDevice", 1);
   oa_lua_context(L)->default_device = oa_lua_check_device(L, 1);
   return 0;
 }
 
 static int default_device(lua_State *L) {
+  oa_lua_check_count(L, "device", 0);
   lua_pushstring(L, oa_lua_context(L)->default_device->name);
   return 1;
 }
 
 static int sync_devices(lua_State *L) {
+  oa_lua_check_count(L, "sync", 0);
   oa_devices_sync(oa_lua_context(L));
   return 0;
 }
 
 static int set_threads(lua_State *L) {
+  oa_lua_check_count(L, "setThreads", 1);
   oa_cpu_set_thread_count(oa_lua_context(L), check_integer(L, 1, "the number of threads"));
   return 0;
 }
 
 static int threads(lua_State *L) {
+  oa_lua_check_count(L, "threads", 0);
   lua_pushinteger(L, oa_cpu_thread_count(oa_lua_context(L)));
   return 1;
 }
 
 static int set_matmul_precision(lua_State *L) {
+  oa_lua_check_count(L, "setMatmulPrecision", 1);
   oa_context *ctx = oa_lua_context(L);
   oa_value name = oa_lua_to_value(L, 1);
   bool rounds = name.type == OA_STRING && strcmp(name.text, "f16") == 0;
@@ -71,6 +78,7 @@ static int set_matmul_precision(lua_State *L) {
 }
 
 static int memory(lua_State *L) {
+  oa_lua_check_count(L, "memory", 0);
   oa_context *ctx = oa_lua_context(L);
   const oa_storage_pool *pool = &ctx->default_device->pool;
   oa_lua_push_value(L, OA_FIELDS(ctx, {"live", oa_integer((int64_t)pool->live)},
@@ -144,6 +152,7 @@ static int live_objects(lua_State *L) {
 }
 
 static int clock_seconds(lua_State *L) {
+  oa_lua_check_count(L, "clock", 0);
   lua_pushnumber(L, oa_clock());
   return 1;
 }

@@ -1,5 +1,6 @@
 // Elements between matrices and Lua arrays.
 #include "core/capture/capture.h"
+#include "core/mapping.h"
 #include "core/ops/ops.h"
 #include "core/stopping.h"
 #include "lua/binding.h"
@@ -95,6 +96,7 @@ static const void *download(lua_State *L, oa_matrix *m) {
   oa_expect_not_recording(ctx);
   ctx->frame.device = ctx->cpu;
   const oa_matrix *packed = oa_dense(ctx, oa_to_device(ctx, oa_alias(ctx, m), ctx->cpu));
+  if (packed) oa_check_mapping(ctx, packed->storage);
   oa_lua_check(L);
   return oa_data(packed);
 }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "core/cpu/runtime.h"
+#include "core/mapping.h"
 
 enum { CACHE_LIMIT = 1 << 30, MOST_DEFAULT_THREADS = 16 };
 
@@ -111,8 +112,7 @@ static void upload(oa_context *ctx, oa_storage *storage, size_t offset, const vo
 }
 
 static void download(oa_context *ctx, const oa_storage *storage, size_t offset, void *bytes, size_t size) {
-  (void)ctx;
-  memcpy(bytes, (const char *)storage->memory + offset, size);
+  if (oa_check_mapping(ctx, storage)) memcpy(bytes, (const char *)storage->memory + offset, size);
 }
 
 static void launch_kernel(oa_context *ctx, oa_device *device, const oa_launch *launch) {

@@ -15,8 +15,10 @@ int64_t oa_stored_size(const oa_shape *shape, int element_size) {
   return bytes;
 }
 
+// A file may spell true with any byte but 0, and the kernels count on 1.
 static bool needs_decoding(oa_stored_type type) {
-  return (size_t)type.size < oa_dtype_size(type.dtype) || (type.is_big_endian && type.size > 1);
+  return type.dtype == OA_BOOL || (size_t)type.size < oa_dtype_size(type.dtype) ||
+         (type.is_big_endian && type.size > 1);
 }
 
 // From the last, so that no element is overwritten before it is read.
@@ -29,7 +31,7 @@ void oa_decode_elements(oa_matrix *m, oa_stored_type type) {
     const uint8_t *stored = elements + i * type.size;
     uint64_t bits = 0;
     for (int j = 0; j < type.size; j++) bits = bits << 8 | stored[type.is_big_endian ? j : type.size - 1 - j];
-    bits = (bits ^ sign_bit) - sign_bit;
+    bits = type.dtype == OA_BOOL ? bits != 0 : (bits ^ sign_bit) - sign_bit;
     memcpy(elements + i * wide_size, &bits, wide_size);
   }
 }
@@ -46,7 +48,7 @@ oa_matrix *oa_read_elements(oa_context *ctx, const oa_source *source, int64_t of
 }
 
 const void *oa_host_elements(oa_context *ctx, oa_matrix *m) {
-  if (oa_device_of(m) == ctx->cpu && oa_is_dense(m)) return oa_data(m);
+  if (oa_device_of(m) == ctx->cpu && oa_is_dense(m)) return oa_check_mapping(ctx, m->storage) ? oa_data(m) : NULL;
   void *copy = oa_scratch(ctx, oa_bytes(m), 1);
   return copy && oa_download(ctx, m, copy) ? copy : NULL;
 }

@@ -192,6 +192,15 @@ static oa_value parse_metadata(oa_context *ctx, const char *file, oa_value heade
   return OA_REFUSE(ctx, "%s is damaged: its metadata are not strings by name", file);
 }
 
+static oa_value read_tensor(oa_context *ctx, const oa_source *source, int64_t data_start, const tensor_entry *entry) {
+  int64_t offset = data_start + entry->begin;
+  if (!source->lists) return oa_of(oa_read_elements(ctx, source, offset, *entry->type, entry->shape));
+  const char *dtype = oa_dtype_name(entry->type->dtype);
+  return OA_FIELDS(ctx, {"dtype", oa_string(dtype, strlen(dtype))},
+                   {"shape", integer_array(ctx, entry->shape.size, entry->shape.rank)}, {"offset", oa_integer(offset)},
+                   {"size", oa_integer(entry->end - entry->begin)});
+}
+
 oa_archive oa_read_safetensors(oa_context *ctx, const oa_source *source) {
   int64_t data_start = 0;
   oa_value header = read_header(ctx, source, &data_start);
@@ -211,8 +220,7 @@ oa_archive oa_read_safetensors(oa_context *ctx, const oa_source *source) {
 
   oa_value matrices = oa_new_table(ctx, 0, count);
   for (int i = 0; !oa_failed(ctx) && i < count; i++) {
-    oa_matrix *m = oa_read_elements(ctx, source, data_start + entries[i].begin, *entries[i].type, entries[i].shape);
-    matrices.table->fields[i] = (oa_field){entries[i].name, oa_of(m)};
+    matrices.table->fields[i] = (oa_field){entries[i].name, read_tensor(ctx, source, data_start, &entries[i])};
   }
   return oa_failed(ctx) ? oa_no_archive() : (oa_archive){matrices, metadata};
 }

@@ -82,6 +82,8 @@ oa_source oa_source_of_bytes(const char *bytes, size_t size) {
 void oa_source_close(oa_source *source) {
   if (source->descriptor >= 0) close(source->descriptor);
   source->descriptor = -1;
+  oa_mapped_file_release(source->mapped);
+  source->mapped = NULL;
 }
 
 static bool fail_truncated(oa_context *ctx, const oa_source *source, int64_t end) {
@@ -111,33 +113,11 @@ bool oa_source_read(oa_context *ctx, const oa_source *source, int64_t offset, vo
   return true;
 }
 
-typedef struct {
-  void *start;
-  size_t size;
-} mapping;
-
-static void unmap(void *lender) {
-  mapping *pages = lender;
-  munmap(pages->start, pages->size);
-  free(pages);
-}
-
-// Each matrix has a mapping of its own, which goes with it. Without MAP_NORESERVE, the system would refuse one that is
-// larger than its memory, in case every page were written.
 static oa_matrix *map_matrix(oa_context *ctx, const oa_source *source, int64_t offset, int64_t size, oa_dtype dtype,
                              oa_shape shape) {
-  mapping *pages = oa_allocate(ctx, sizeof *pages);
-  if (!pages) return NULL;
-  int64_t lead = offset % sysconf(_SC_PAGESIZE);
-  pages->size = lead + size;
-  pages->start =
-      mmap(NULL, pages->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, source->descriptor, offset - lead);
-  if (pages->start == MAP_FAILED) {
-    oa_fail(ctx, "cannot map %s: %s", source->name, strerror(errno));
-    free(pages);
-    return NULL;
-  }
-  return oa_borrow(ctx, dtype, shape, (char *)pages->start + lead, unmap, pages);
+  oa_mapped_file **file = (oa_mapped_file **)&source->mapped; // made on first use, which no reader of the source sees
+  if (!*file) *file = oa_mapped_file_new(ctx, source->descriptor, source->name);
+  return *file ? oa_map_matrix(ctx, *file, source->descriptor, offset, size, dtype, shape) : NULL;
 }
 
 bool oa_source_check_shape(oa_context *ctx, const oa_source *source, const oa_shape *shape) {

@@ -2,14 +2,16 @@
 #ifndef OA_SOURCE_H
 #define OA_SOURCE_H
 
-#include "core/matrix.h"
+#include "core/mapping.h"
 
 typedef struct {
   const char *name;  // for errors: the path, or "the string"
   int descriptor;    // -1 for memory
   const char *bytes; // borrowed
   int64_t size;
-  bool maps; // the caller sets this to have matrices mapped from the file
+  bool maps;  // the caller sets this to have matrices mapped from the file
+  bool lists; // or this, to have a safetensors file give {dtype, shape, offset, size} in the place of each matrix
+  oa_mapped_file *mapped;
 } oa_source;
 
 // A regular file. It may be closed whether or not this failed.

@@ -37,7 +37,7 @@ static oa_matrix *open_npy(oa_context *ctx, const oa_source *source) {
   oa_npy_header header;
   if (!oa_read_npy_header(ctx, source, &header)) return NULL;
   oa_stored_type type = header.type;
-  if (header.shape.rank != 1 || oa_is_float(type.dtype) || type.is_signed || type.is_big_endian) {
+  if (header.shape.rank != 1 || !oa_is_integer(type.dtype) || type.is_signed || type.is_big_endian) {
     return oa_fail(ctx, "%s holds %s'%s' %s, but ids are one axis of little-endian u1, u2, u4, i4 or i8", source->name,
                    type.is_big_endian ? "big-endian " : "", type.name, OA_TEXT(header.shape));
   }
@@ -76,6 +76,7 @@ oa_matrix *oa_read_tokens(oa_context *ctx, const oa_matrix *bytes, const oa_tabl
       oa_size(bytes, 1) > (int64_t)sizeof(int64_t)) {
     return oa_fail(ctx, "the matrix does not hold the bytes of a token file");
   }
+  if (!oa_check_mapping(ctx, bytes->storage)) return NULL;
   int64_t count = oa_size(bytes, 0);
   oa_matrix *ids = oa_new_on_host(ctx, OA_I32, OA_SHAPE(starts->item_count, length));
   for (int row = 0; ids && row < starts->item_count; row++) {
@@ -103,7 +104,7 @@ void oa_append_tokens(oa_context *ctx, oa_token_writer *writer, oa_value ids) {
   const token_type *type = writer->type;
   oa_matrix *m = oa_matrix_in(ids);
   bool is_array = ids.type == OA_TABLE && ids.table->field_count == 0;
-  if (!OA_CHECK(ctx, is_array || (m && m->shape.rank == 1 && !oa_is_float(m->dtype)),
+  if (!OA_CHECK(ctx, is_array || (m && m->shape.rank == 1 && oa_is_integer(m->dtype)),
                 "ids must be an array of integers or an integer matrix of one dim, got %s", OA_DESCRIBE(ids))) {
     return;
   }

@@ -105,7 +105,7 @@ function Encoder:encode(value, path, depth)
   return "{" .. table.concat(members, ",") .. "}"
 end
 
----@type table<string, fun(text: string, matrices: table<string, oa.Matrix>): any>
+---@type table<string, fun(text: string, matrices: table<string, any>): any>
 local decoders = {
   b = function(text) return text == "true" end,
   i = function(text) return tonumber(text, 10) end,
@@ -117,7 +117,7 @@ local decoders = {
 
 ---The value of a parsed result of `Encoder:encode`. Raises on anything that it cannot have written.
 ---@param tree string|table
----@param matrices table<string, oa.Matrix>
+---@param matrices table<string, any> what each name stands for
 ---@return any
 function codec.decode(tree, matrices)
   if type(tree) == "table" then

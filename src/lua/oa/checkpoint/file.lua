@@ -1,10 +1,13 @@
--- The checkpoint as a safetensors file: its version and its checksum. Private to the library.
+-- The checkpoint as a safetensors file: its version, its checksum, and reading it a matrix at a time.
+-- Private to the library.
 
+local oa = require "oa"
 local codec = require "oa.checkpoint.codec"
 local files = require "oa.native.files"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local sources = require "oa.sources"
+local state = require "oa.state"
 
 local file = {}
 
@@ -16,16 +19,30 @@ local SECTIONS = { "objects", "values", "random" }
 ---@field values table<string, any>
 ---@field random {key: integer, count: integer}
 
+---A matrix that is still in the file.
+---@class oa.checkpoint.Tensor
+---@field dtype string
+---@field shape integer[]
+local Tensor = {}
+
+---@param value any
+---@return boolean
+function file.isTensor(value)
+  return getmetatable(value) == Tensor
+end
+
 ---Covers the encoded contents and every matrix's name, dtype, shape and elements.
 ---@param json string
----@param matrices table<string, oa.Matrix>
+---@param matrices table<string, any> matrices or, with `handle`, the tensors of that open file
+---@param handle? userdata
 ---@return string
-local function checksum(json, matrices)
+local function checksum(json, matrices, handle)
   local crc = files.crc32(json)
-  for name, matrix in pairs(matrices) do
-    local heading = ("%s %s %s"):format(name, matrix:dtype(), options.showShape(matrix:shape()))
+  for name, m in pairs(matrices) do
+    local dtype, shape = handle and m.dtype or m:dtype(), handle and m.shape or m:shape()
+    local heading = files.crc32(("%s %s %s"):format(name, dtype, options.showShape(shape)))
     -- Summed, so that the order of the matrices does not matter.
-    crc = crc + files.crc32(matrix, files.crc32(heading))
+    crc = crc + (handle and files.storedCrc32(handle, m, heading) or files.crc32(m, heading))
   end
   return ("%08x"):format(crc % 0x100000000)
 end
@@ -48,36 +65,112 @@ function file.encode(subject, contents)
 end
 
 ---@param json string
----@param matrices table<string, oa.Matrix>
+---@param tensors table<string, oa.checkpoint.Tensor>
 ---@return oa.checkpoint.Contents
-local function decodeContents(json, matrices)
+local function decodeContents(json, tensors)
   local tree, contents = files.decodeJson(json), {}
   for _, section in ipairs(SECTIONS) do
-    contents[section] = codec.decode(tree[section], matrices)
+    contents[section] = codec.decode(tree[section], tensors)
   end
   return contents
 end
 
----@param caller string
----@param source oa.data.Source
+---@param subject string starts an error
+---@param handle userdata
+---@param tensors table<string, oa.checkpoint.Tensor>
+---@param metadata? table<string, string>
 ---@return oa.checkpoint.Contents
-function file.read(caller, source)
+local function verify(subject, handle, tensors, metadata)
   local function refuse(reason)
-    raise(("%s: %s %s"):format(caller, sources.name(source), reason))
+    raise(("%s %s"):format(subject, reason))
   end
-  local matrices, metadata = sources.load(caller, source)
-  if not (metadata and metadata.oaCheckpoint) then
-    refuse "is not a checkpoint; read plain weights with oa.load"
+  local _, any = next(metadata and tensors or {})
+  if not (metadata and metadata.oaCheckpoint) or type(any) == "userdata" then -- GGUF has metadata too.
+    return refuse "is not a checkpoint; a Lua program reads plain weights with oa.load"
   elseif metadata.oaCheckpoint ~= VERSION then
     refuse(("has format version %s, but this build reads %s"):format(options.show(metadata.oaCheckpoint), VERSION))
-  elseif not metadata.contents or metadata.checksum ~= checksum(metadata.contents, matrices) then
+  elseif not metadata.contents or metadata.checksum ~= checksum(metadata.contents, tensors, handle) then
     refuse "is damaged: its checksum does not match its contents"
   end
-  local ok, contents = pcall(decodeContents, metadata.contents, matrices)
+  for _, tensor in pairs(tensors) do
+    setmetatable(tensor, Tensor)
+  end
+  local ok, contents = pcall(decodeContents, metadata.contents, tensors)
   if not ok then
+    file.passOnInterrupt(contents)
     refuse("is damaged: " .. tostring(contents))
   end
   return contents
+end
+
+---Ctrl-C is no fault of the file.
+---@param problem any
+function file.passOnInterrupt(problem)
+  if problem == "interrupted" then
+    error(problem, 0)
+  end
+end
+
+---Checks the whole file, and returns what `use` makes of it. The contents have tensors in the place of matrices. The
+---file stays open meanwhile, so a save that replaces it goes unnoticed.
+---@generic T
+---@param caller string
+---@param source oa.data.Source
+---@param use fun(contents: oa.checkpoint.Contents, handle: userdata): T
+---@return T
+function file.open(caller, source, use)
+  sources.check(caller, source)
+  local origin = sources.name(source)
+  local bytes = type(source) == "table" and source.bytes or nil
+  local handle, tensors, metadata = files.openStored { caller, origin, bytes = bytes }
+  local ok, result = pcall(function()
+    return use(verify(caller .. ": " .. origin, handle, tensors, metadata), handle)
+  end)
+  files.closeStored(handle)
+  if not ok then
+    error(result, 0)
+  end
+  return result
+end
+
+---A copy of a part of the contents, with its tensors read into new matrices on the CPU.
+---@param handle userdata
+---@param value any
+---@param matrices table<oa.checkpoint.Tensor, oa.Matrix> those that were read before, which this adds to
+---@return any
+function file.fetch(handle, value, matrices)
+  if file.isTensor(value) then
+    if not matrices[value] then
+      matrices[value] = state.makeOn("cpu", oa.zeros, value.shape, value.dtype)
+      files.fillFromStored(handle, { matrices[value] }, { value }, {})
+    end
+    return matrices[value]
+  elseif not options.isPlainTable(value) then
+    return value
+  end
+  local copy = {}
+  for key, field in pairs(value) do
+    copy[key] = file.fetch(handle, field, matrices)
+  end
+  return copy
+end
+
+---The contents with their matrices.
+---@param caller string
+---@param source oa.data.Source
+---@param wanted? string[] the only objects to read
+---@return oa.checkpoint.Contents
+function file.read(caller, source, wanted)
+  return file.open(caller, source, function(contents, handle)
+    if wanted then
+      local objects = {}
+      for _, name in ipairs(wanted) do
+        objects[name] = contents.objects[name]
+      end
+      contents.objects = objects
+    end
+    return file.fetch(handle, contents, {})
+  end)
 end
 
 return file

@@ -2,8 +2,10 @@
 
 local oa = require "oa"
 local file = require "oa.checkpoint.file"
+local names = require "oa.checkpoint.names"
 local native = require "oa.native"
 local options = require "oa.options"
+local restore = require "oa.checkpoint.restore"
 local sources = require "oa.sources"
 
 local checkpoint = {}
@@ -41,6 +43,7 @@ local function gather(entries)
       contents.values[name] = entry
     end
   end
+  names.add(entries, contents.objects)
   return contents
 end
 
@@ -48,7 +51,8 @@ end
 ---other is a plain value: a boolean, number, string or matrix, or a table of those.
 ---@param path string
 ---@param entries table<string, any>
-function checkpoint.saveCheckpoint(path, entries)
+function checkpoint.saveCheckpoint(path, entries, ...)
+  options.noMore("saveCheckpoint", 2, ...)
   options.argument("saveCheckpoint", "the path", path, options.string())
   checkEntries("saveCheckpoint", entries)
   oa.noGrad(oa.scope, function() oa.save(path, file.encode("saveCheckpoint: " .. path, gather(entries))) end)
@@ -57,48 +61,10 @@ end
 ---The bytes that `saveCheckpoint` would write.
 ---@param entries table<string, any>
 ---@return string
-function checkpoint.serializeCheckpoint(entries)
+function checkpoint.serializeCheckpoint(entries, ...)
+  options.noMore("serializeCheckpoint", 1, ...)
   checkEntries("serializeCheckpoint", entries)
   return oa.noGrad(oa.scope, function() return oa.serialize(file.encode("serializeCheckpoint", gather(entries))) end)
-end
-
----A copy that later writes to the original do not reach. What is shared in the original is shared in the copy.
----@param value any
----@param copies table
----@return any
-local function snapshot(value, copies)
-  if copies[value] then
-    return copies[value]
-  elseif oa.isMatrix(value) then
-    copies[value] = value:copy()
-  elseif options.isPlainTable(value) then
-    copies[value] = {}
-    for key, field in pairs(value) do
-      copies[value][key] = snapshot(field, copies)
-    end
-  end
-  return copies[value] or value
-end
-
----Loads every object or, if one refuses its state, puts back those that were loaded.
----@param origin string the source's name
----@param objects table<string, oa.Stateful>
----@param states table<string, any>
-local function loadAll(origin, objects, states)
-  local names, earlier = options.sortedKeys(objects), {}
-  for index, name in ipairs(names) do -- All before the first load, as two objects may share a matrix.
-    earlier[index] = snapshot(objects[name]:stateDict(), {})
-  end
-  for index, name in ipairs(names) do
-    local ok, problem = pcall(objects[name].loadStateDict, objects[name], states[name])
-    if not ok then
-      for touched = 1, index do
-        objects[names[touched]]:loadStateDict(earlier[touched])
-      end
-      local reason = tostring(problem):gsub("^.-loadStateDict: ", "")
-      native.raise(("loadCheckpoint: %s does not fit %s: %s"):format(origin, options.show(name), reason))
-    end
-  end
 end
 
 ---Restores the objects and the random generator, and returns the plain values. A failure changes nothing.
@@ -106,24 +72,27 @@ end
 ---@param source oa.data.Source
 ---@param objects? table<string, table> models, optimizers and whatever else has `loadStateDict`
 ---@return table<string, any> values
-function checkpoint.loadCheckpoint(source, objects)
+function checkpoint.loadCheckpoint(source, objects, ...)
+  options.noMore("loadCheckpoint", 2, ...)
   if objects == nil then
-    return oa.scope(function() return file.read("loadCheckpoint", source).values end)
+    return oa.scope(function() return file.read("loadCheckpoint", source, {}).values end)
   end
   checkEntries("loadCheckpoint", objects)
   -- No scope here: an object may hold on to the matrices that it is given.
-  local contents, origin = file.read("loadCheckpoint", source), sources.name(source)
-  for name, object in pairs(objects) do
-    if not isStateful(object) then
-      native.raise(("loadCheckpoint: %q has no loadStateDict method; plain values are returned"):format(name))
-    elseif contents.objects[name] == nil then
-      local held = table.concat(options.sortedKeys(contents.objects), ", ")
-      native.raise(("loadCheckpoint: %s has no object %q; it has {%s}"):format(origin, name, held))
+  return file.open("loadCheckpoint", source, function(contents, handle)
+    local origin = sources.name(source)
+    for name, object in pairs(objects) do
+      if not isStateful(object) then
+        native.raise(("loadCheckpoint: %q has no loadStateDict method; plain values are returned"):format(name))
+      elseif contents.objects[name] == nil then
+        local held = table.concat(options.sortedKeys(contents.objects), ", ")
+        native.raise(("loadCheckpoint: %s has no object %q; it has {%s}"):format(origin, name, held))
+      end
     end
-  end
-  oa.noGrad(loadAll, origin, objects, contents.objects)
-  native.setRngState(contents.random.key, contents.random.count)
-  return contents.values
+    local values = file.fetch(handle, contents.values, {})
+    oa.noGrad(restore, origin, handle, objects, contents)
+    return values
+  end)
 end
 
 return checkpoint

@@ -14,16 +14,21 @@ TokenFile.__index = TokenFile
 
 ---The number of tokens.
 ---@return integer
-function TokenFile:size()
+function TokenFile:size(...)
+  options.noMore("tokens:size", 0, ...)
   return #self.bytes
 end
-TokenFile.__len = TokenFile.size
+
+function TokenFile:__len()
+  return #self.bytes
+end
 
 ---The ids from position `start` on, as "i32" `[count]` on the current device.
 ---@param start integer from 0
 ---@param count integer
 ---@return oa.Matrix
-function TokenFile:read(start, count)
+function TokenFile:read(start, count, ...)
+  options.noMore("tokens:read", 2, ...)
   start = options.argument("tokens:read", "the start", start, naturalRule)
   count = options.argument("tokens:read", "the count", count, naturalRule)
   return tokens.readRows(self, { start }, count)[0]
@@ -47,7 +52,8 @@ end
 ---@param source oa.data.Source
 ---@param given? {dtype?: "u8"|"u16"|"i32", offset?: integer}
 ---@return oa.data.TokenFile
-function tokens.open(source, given)
+function tokens.open(source, given, ...)
+  options.noMore("data.tokens", 2, ...)
   return setmetatable({ bytes = files["data.tokens"](source, given):keep() }, TokenFile)
 end
 
@@ -56,7 +62,8 @@ end
 ---@param ids integer[]|oa.Matrix|fun(): integer[]|oa.Matrix|nil a function gives them in parts, and then nil
 ---@param given? {dtype?: "u8"|"u16"|"i32"} "u16" by default
 ---@return integer count
-function tokens.save(path, ids, given)
+function tokens.save(path, ids, given, ...)
+  options.noMore("data.saveTokens", 3, ...)
   return files["data.saveTokens"](path, ids, given)
 end
 

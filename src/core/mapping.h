@@ -1,0 +1,25 @@
+// Matrices that are windows on a file. Touching a page that the file no longer has would end the process with SIGBUS,
+// and a page that was rewritten would change the matrix, so whatever reads elements first asks if the file is the same.
+#ifndef OA_MAPPING_H
+#define OA_MAPPING_H
+
+#include "core/matrix.h"
+
+// What the windows on one file share.
+typedef struct oa_mapped_file oa_mapped_file;
+
+// Notes the state of the open file at `path`. The caller releases the result, which may be NULL.
+oa_mapped_file *oa_mapped_file_new(oa_context *ctx, int descriptor, const char *path);
+void oa_mapped_file_release(oa_mapped_file *file);
+
+// A dense CPU matrix of the `size` bytes at `offset`. Pages are read on first use, and writes never reach the file.
+oa_matrix *oa_map_matrix(oa_context *ctx, oa_mapped_file *file, int descriptor, int64_t offset, int64_t size,
+                         oa_dtype dtype, oa_shape shape);
+
+bool oa_check_mapped_storage(oa_context *ctx, const oa_storage *storage);
+// Whether the elements may be touched, or an error.
+static inline bool oa_check_mapping(oa_context *ctx, const oa_storage *storage) {
+  return !ctx->has_mapped || oa_check_mapped_storage(ctx, storage);
+}
+
+#endif
