@@ -10,10 +10,10 @@ SMALL := $(filter 00,$(BLAS)$(VULKAN))
 
 # Libraries
 
-# Lua is linked whole and exported, so that C modules load. The binary follows lua_resume to know which coroutine
-# Ctrl-C must stop (src/lua/cli/process.c).
+# Lua is linked whole and exported, so that C modules load. The binary follows lua_resume and lua_error to know which
+# coroutine Ctrl-C must stop, and when it has (src/lua/cli/process.c).
 LUA_LIBRARY ?= $(call pkg_config,--variable=libdir lua5.4)/liblua5.4.a
-LUA_LINK := -Wl,--export-dynamic,--wrap=lua_resume,--whole-archive $(LUA_LIBRARY) -Wl,--no-whole-archive
+LUA_LINK := -Wl,--export-dynamic,--wrap=lua_resume,--wrap=lua_error,--whole-archive $(LUA_LIBRARY) -Wl,--no-whole-archive
 
 # The serial OpenBLAS starts no threads of its own, and its symbols stay local. Ours may call it at once
 # thanks to src/core/cpu/blas_lock.c.

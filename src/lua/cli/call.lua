@@ -6,8 +6,11 @@ local process = require "oa.native.process"
 ---@return string
 local function describe(problem)
   local message = tostring(problem)
-  local hinted, longer = pcall(function() return require("oa.binary.hints").explain(message) end)
-  local traceback = debug.traceback("", 3):gsub("\n\t%[C%]: in function 'oa%.native%.process%.run'.*", "")
+  local hinted, longer = pcall(function()
+    require "oa"
+    return require("oa.native").printable(require("oa.binary.hints").explain(message), true)
+  end)
+  local traceback = debug.traceback("", 3):gsub("\n\t%[C%]: in function 'oa%.%l+%.process%.run'.*", "")
   return (hinted and longer or message) .. traceback:gsub("\nstack traceback:$", "")
 end
 

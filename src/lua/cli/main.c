@@ -1,5 +1,6 @@
 // The oa-lua binary: makes a Lua state with the library preloaded and hands the command line to main.lua.
 #include "lua/cli/modules.h"
+#include "lua/cli/process.h"
 #include "lua/sources.h"
 
 #include <lauxlib.h>
@@ -70,6 +71,7 @@ static int protected_main(lua_State *L) {
 
 int main(int argc, char **argv) {
   (void)argc;
+  oa_watch_streams();
   lua_State *L = luaL_newstate();
   if (!L) {
     fputs("oa-lua: not enough memory\n", stderr);

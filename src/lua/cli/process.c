@@ -1,76 +1,97 @@
 // Ctrl-C and terminals. A signal handler may do nothing to Lua but set a hook, so the hook raises the error.
-#include "lua/binding.h"
-#include "lua/cli/modules.h"
+#include "lua/cli/process.h"
 
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-static const char INTERRUPTED[] = "interrupted";
+#include "lua/binding.h"
+#include "lua/cli/modules.h"
 
-// Two presses of Ctrl-C within this time insist. One that has had no effect for so long never will.
-static const double PATIENCE_SECONDS = 2;
+static const char INTERRUPTED[] = "interrupted";
+static const char PAGE_LOST[] = "a mapped file was truncated, or could not be read, while it was in use";
 
 static lua_State *volatile running;     // the coroutine that Ctrl-C stops
-static atomic_bool pending;             // Ctrl-C came and is not raised yet
+static _Atomic(const char *) pending;   // the error that a signal has asked for, until it is raised
 static volatile sig_atomic_t insisting; // it is raised again and again, so that no pcall can hold it
-static volatile sig_atomic_t trapped;   // a signal came after trapInterrupt()
-static volatile double pressed_at;      // when `pending` was last set during this run, or 0
+static volatile double pressed_at;      // when Ctrl-C last set `pending` during this run, or 0
+static oa_context *context;
+static size_t page_size;
 
-static void handle(int number, void (*handler)(int), int flags) {
+void oa_handle_signal(int number, void (*handler)(int), int flags) {
   struct sigaction action = {.sa_handler = handler, .sa_flags = flags};
   sigemptyset(&action.sa_mask);
   sigaction(number, &action, NULL);
 }
 
-static void raise_interrupt(lua_State *L, lua_Debug *where) {
+// C code that a press has cut short, such as an op or a read, fails before the hook can run. So the linker sends every
+// error through here, and the first one after a press stands for it: one press raises once.
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap chooses these names
+int __real_lua_error(lua_State *L);
+int __wrap_lua_error(lua_State *L) {
+  const char *reason = insisting ? pending : atomic_exchange(&pending, NULL);
+  if (reason) {
+    lua_pop(L, 1);
+    lua_pushstring(L, reason);
+  }
+  return __real_lua_error(L);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+static void raise_pending(lua_State *L, lua_Debug *where) {
   (void)where;
   if (!pending || !insisting) lua_sethook(L, NULL, 0, 0);
-  if (!atomic_exchange(&pending, pending && insisting)) return;
-  lua_pushstring(L, INTERRUPTED);
-  lua_error(L);
+  if (!pending) return;
+  lua_pushnil(L);
+  __wrap_lua_error(L);
 }
 
 static void set_running(lua_State *L) {
   running = L;
-  if (pending && L) lua_sethook(L, raise_interrupt, LUA_MASKCOUNT, 1);
+  if (pending && L) lua_sethook(L, raise_pending, LUA_MASKCOUNT, 1);
 }
 
-static void on_interrupt(int number) {
+void oa_on_interrupt(int number) {
   double now = oa_clock();
-  bool recent = pressed_at > 0 && now - pressed_at < PATIENCE_SECONDS;
+  bool recent = pressed_at > 0 && now - pressed_at < OA_PATIENCE_SECONDS;
   if (pending && !recent) { // stuck in C, and the user wants out
-    handle(number, SIG_DFL, 0);
+    oa_handle_signal(number, SIG_DFL, 0);
     raise(number);
   }
   if (!pending) pressed_at = now;
   insisting = recent;
-  pending = true;
+  pending = INTERRUPTED;
+  set_running(running);
+}
+
+// The core checks a mapped file before each use, which leaves one that is truncated in the middle of an op. A page of
+// zeros lets that op reach its next chunk, where it stops; what it has computed is never seen.
+static void on_lost_page(int number, siginfo_t *fault, void *unused) {
+  (void)unused;
+  char *page = (char *)fault->si_addr - (uintptr_t)fault->si_addr % page_size;
+  if (fault->si_code != BUS_ADRERR || !running ||
+      mmap(page, page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
+    oa_handle_signal(number, SIG_DFL, 0);
+    raise(number);
+    return;
+  }
+  context->lost_pages++;
+  pending = PAGE_LOST;
   set_running(running);
 }
 
 static const char *reason_to_stop(void *unused) {
   (void)unused;
-  return pending ? INTERRUPTED : NULL;
+  return pending;
 }
 
-static void forget_interrupt(void) {
-  pending = false;
+static void start_afresh(void) {
+  oa_release_trap();
+  pending = NULL;
   insisting = false;
   pressed_at = 0;
-}
-
-// Without SA_RESTART, so that Ctrl-C also ends a wait for input.
-static void handle_as_usual(void) {
-  handle(SIGINT, on_interrupt, 0);
-  handle(SIGTERM, SIG_DFL, 0);
-}
-
-static void on_trapped_signal(int number) {
-  (void)number;
-  trapped = 1;
-  handle_as_usual();
 }
 
 // Hooks belong to one coroutine and Lua does not say which is running, so the linker sends every resume through here.
@@ -83,15 +104,15 @@ int __wrap_lua_resume(lua_State *L, lua_State *from, int arguments, int *results
   set_running(L);
   int status = __real_lua_resume(L, from, arguments, results);
   // A scheduler would carry on after the coroutine that Ctrl-C has killed, so the resumer is stopped too.
-  if (status == LUA_ERRRUN && pressed_at != earlier_press) pending = true;
+  if (status == LUA_ERRRUN && pressed_at != earlier_press) pending = INTERRUPTED;
   set_running(resumer);
   return status;
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-// An op that Ctrl-C stopped raises before the hook can, and in its own words.
+// An error that nothing catches ends the insisting, which would else stop the function that describes it.
 static int describe_error(lua_State *L) {
-  if (atomic_exchange(&pending, false)) lua_pushstring(L, INTERRUPTED);
+  pending = NULL;
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_insert(L, -2);
   lua_call(L, 1, 1);
@@ -106,33 +127,16 @@ static int run(lua_State *L) {
   lua_pushcclosure(L, describe_error, 1);
   lua_replace(L, 1);
 
-  trapped = 0;
-  forget_interrupt();
+  start_afresh();
   set_running(L);
-  handle_as_usual();
   int status = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 1);
   set_running(NULL);
-  handle_as_usual();
-  forget_interrupt();
+  start_afresh();
 
   luaL_checkstack(L, 1, "too many results");
   lua_pushboolean(L, status == LUA_OK);
   lua_replace(L, 1);
   return lua_gettop(L);
-}
-
-// trapInterrupt(): the next Ctrl-C or SIGTERM only makes interrupted() true; a further one acts as usual.
-static int trap_interrupt(lua_State *L) {
-  (void)L;
-  trapped = 0;
-  handle(SIGINT, on_trapped_signal, SA_RESTART);
-  handle(SIGTERM, on_trapped_signal, SA_RESTART);
-  return 0;
-}
-
-static int interrupted(lua_State *L) {
-  lua_pushboolean(L, trapped);
-  return 1;
 }
 
 static int is_terminal(lua_State *L) {
@@ -151,15 +155,19 @@ static int columns(lua_State *L) {
 int oa_lua_open_process(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"run", run},
-      {"trapInterrupt", trap_interrupt},
-      {"interrupted", interrupted},
+      {"trapInterrupt", oa_lua_trap_interrupt},
+      {"interrupted", oa_lua_interrupted},
+      {"claim", oa_lua_claim},
       {"isTerminal", is_terminal},
       {"columns", columns},
       {0},
   };
   oa_lua_push_upvalues(L);
   const oa_lua_state *state = lua_touserdata(L, -OA_LUA_UPVALUES);
-  state->ctx->host.should_stop = reason_to_stop;
+  context = state->ctx;
+  context->host.should_stop = reason_to_stop;
+  page_size = (size_t)sysconf(_SC_PAGESIZE);
+  sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_lost_page, .sa_flags = SA_SIGINFO}, NULL);
 
   luaL_newlib(L, functions);
   // For `-E`: where modules are sought when the environment is ignored.

@@ -11,6 +11,7 @@ local natives = {}
 ---The C functions that are no ops. `m` stands for a matrix.
 natives.functions = {
   ["oa.cli.interrupted"] = "fun(): boolean",
+  ["oa.cli.printable"] = "fun(text: string, keepsLines?: boolean): string",
   ["oa.cli.trapInterrupt"] = "fun()",
   ["oa.clock"] = "fun(): number",
   ["oa.deserialize"] = "fun(bytes: string): any, table",

@@ -1,6 +1,7 @@
 -- Parsing `--name value` and `--name=value`, and the text of `--help`. Private to the library.
 
 local options = require "oa.options"
+local raise = require("oa.native").raise
 
 local flags = {}
 
@@ -60,16 +61,52 @@ function flags.spell(name)
   return "--" .. name:gsub("%u", "-%0"):lower()
 end
 
+local commandSchema = { summary = options.string(), flags = options.required(options.array()) }
+
+---@param flag oa.cli.Flag
+---@return oa.options.Rule
+local function ruleOf(flag)
+  return flag.choices and options.oneOf(flag.choices) or options[flag.type]()
+end
+
 ---The command's flags, checked, and `--help`.
 ---@param command oa.cli.Command
 ---@return oa.cli.Flag[]
 local function allFlags(command)
-  local all = {}
-  for index, flag in ipairs(command.flags) do
-    all[index] = options.check("cli.run: flag " .. index, flag, flagSchema)
+  local all, seen = {}, { help = true }
+  for index, given in ipairs(options.check("cli.run", command, commandSchema).flags) do
+    local flag = options.check("cli.run: flag " .. index, given, flagSchema)
+    if seen[flag.name] then
+      raise(("cli.run: two flags are named %s"):format(flags.spell(flag.name)))
+    elseif flag.choices and flag.type == "boolean" then
+      raise(("cli.run: %s is a boolean, which takes no value and so has no choices"):format(flags.spell(flag.name)))
+    end
+    all[index], seen[flag.name] = flag, true
   end
   all[#all + 1] = HELP
   return all
+end
+
+---Raises unless the command is well formed.
+---@param command oa.cli.Command
+function flags.check(command)
+  allFlags(command)
+end
+
+---The library advises an option as `{encoding = "UTF-16"}`. Where a flag has that name, a user needs its spelling.
+---@param command oa.cli.Command
+---@param message string
+---@return string
+function flags.respell(command, message)
+  local takesValue = {}
+  for _, flag in ipairs(command.flags) do
+    takesValue[flag.name] = flag.type ~= "boolean"
+  end
+  return (message:gsub('{ ?(%a+) = "?([%w.-]+)"? ?}', function(name, value)
+    if takesValue[name] and value ~= "true" and value ~= "false" then
+      return flags.spell(name) .. " " .. value
+    end
+  end))
 end
 
 ---@param flag oa.cli.Flag
@@ -77,7 +114,7 @@ end
 ---@param fail fun(message: string, ...: any)
 ---@return any
 local function readValue(flag, text, fail)
-  local rule = flag.choices and options.oneOf(flag.choices) or options[flag.type]()
+  local rule = ruleOf(flag)
   local value = flag.type == "string" and text or tonumber(text)
   if not rule.accepts(value) then
     fail("%s must be %s, got %s", flags.spell(flag.name), rule.expected, options.show(text))
@@ -149,7 +186,7 @@ function flags.help(command, program)
     usages[index] = flags.spell(flag.name) .. " " .. placeholder
     widest = math.max(widest, #usages[index])
   end
-  local lines = { ("usage: oa-lua %s [flags]"):format(program), "", command.summary, "" }
+  local lines = { ("usage: oa-lua %s [flags]"):format(program), "", command.summary or "", "" }
   for index, flag in ipairs(all) do
     local default = flag.default ~= nil and (" (default: %s)"):format(flag.default) or ""
     lines[#lines + 1] = ("  %s%s  %s%s"):format(usages[index], (" "):rep(widest - #usages[index]), flag.help, default)

@@ -10,4 +10,4 @@ local function never(_)
   return false
 end
 
-return { isTerminal = never, trapInterrupt = never, interrupted = never }
+return { isTerminal = never, trapInterrupt = never, interrupted = never, claim = function(_) return true end }

@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local options = require "oa.options"
+local printable = require("oa.native").printable
 local process = require "oa.cli.process"
 
 local BAR_WIDTH = 16
@@ -45,13 +46,14 @@ function Progress:status(done, note, elapsed)
     parts[#parts + 1] = (perSecond < 100 and "%.2f %s/s" or "%.0f %s/s"):format(perSecond, self.settings.unit)
     parts[#parts + 1] = showDuration(math.max(0, self.total - done) / rate) .. " left"
   end
-  return table.concat(parts, "  ")
+  return printable(table.concat(parts, "  "))
 end
 
 ---Reports that `done` steps are complete. Cheap enough to call at every step.
 ---@param done integer
 ---@param note? string such as the current loss
-function Progress:update(done, note)
+function Progress:update(done, note, ...)
+  options.noMore("progress:update", 2, ...)
   options.argument("progress:update", "the steps done", done, doneRule)
   local now = oa.clock()
   if now - self.shownAt < (self.onTerminal and REDRAW_SECONDS or LINE_SECONDS) and done < self.total then
@@ -69,7 +71,8 @@ function Progress:update(done, note)
 end
 
 ---Erases the bar until the next update.
-function Progress:clear()
+function Progress:clear(...)
+  options.noMore("progress:clear", 0, ...)
   if self.onTerminal then
     io.stderr:write(ERASE_LINE)
     self.shownAt = -math.huge
@@ -78,9 +81,10 @@ end
 
 ---Prints a line on standard output, above the bar.
 ---@param line string
-function Progress:log(line)
+function Progress:log(line, ...)
+  options.noMore("progress:log", 1, ...)
   self:clear()
-  io.stdout:write(line, "\n")
+  io.stdout:write(printable(line, true), "\n")
   io.stdout:flush()
 end
 
@@ -89,7 +93,8 @@ local schema = { from = options.natural(0), unit = options.string "steps", perSt
 ---@param total integer the last step
 ---@param given? {from?: integer, unit?: string, perStep?: number} the steps already done, and how to state the speed
 ---@return oa.cli.Progress
-return function(total, given)
+return function(total, given, ...)
+  options.noMore("cli.progress", 2, ...)
   local now = oa.clock()
   return setmetatable({
     total = options.argument("cli.progress", "the total", total, options.count()),
