@@ -5,14 +5,15 @@
 
 local oa = require "oa"
 local folder = arg[0]:match "^(.-)[^/]*$"
-local pictures, protect = dofile(folder .. "common/pictures.lua"), dofile(folder .. "common/protect.lua")
-local pretrained = dofile(folder .. "language/pretrained.lua")
+local Keeper, stop = dofile(folder .. "common/keeper.lua"), dofile(folder .. "common/stop.lua")
+local pictures, pretrained = dofile(folder .. "common/pictures.lua"), dofile(folder .. "language/pretrained.lua")
 local cli, nn, optim = oa.cli, oa.nn, oa.optim
 
 local command = {
   summary = "Trains a LoRA adapter on a UTF-8 text file, holding out its last tenth. Ctrl-C saves before it stops.",
   flags = pretrained.flags {
     { name = "data", placeholder = "FILE", help = "the text to learn" },
+    { name = "encoding", placeholder = "NAME", help = "of the text, such as UTF-16 or Windows-1252 (default: UTF-8)" },
     { name = "out", placeholder = "FILE", default = "adapter.safetensors", help = "the adapter to write" },
     { name = "overwrite", type = "boolean", help = "replace an adapter at --out" },
     pictures.flag,
@@ -26,6 +27,8 @@ local command = {
     { name = "seed", type = "integer", default = 1337, help = "for the adapter's start and the batches" },
   },
 }
+
+local PROBE_TOKENS = 256
 
 ---@type SavedKind
 local ADAPTER = {
@@ -57,18 +60,21 @@ cli.run(command, function(flags, given)
     cli.fail "--adapter brings its own rank"
   end
   pictures.check(flags, "plot")
-  protect(flags, ADAPTER)
+  local keeper = Keeper.claim(flags, ADAPTER)
   local text = pretrained.text(flags)
   local model, tokenizer, parameters = pretrained.load(flags)
-  local training, heldOut = split(flags, tokenizer:encodeMatrix(text))
+  local training, heldOut = split(flags, tokenizer:encodeMatrix(text, { framed = true }))
   local context = math.min(pretrained.context(flags, given, model), #training - 1)
+  if given.context and context < flags.context then
+    cli.fail("%s has too few tokens for --context %d; the most is %d", flags.data, flags.context, context)
+  end
   oa.setRngSeed(flags.seed)
   parameters = parameters or nn.LoRA.apply(model, { rank = flags.rank, targets = TARGETS[model.architecture] })
   local optimizer = optim.AdamW(parameters, { lr = flags.lr })
   local schedule = optim.cosineSchedule(flags.lr, flags.steps, { warmup = flags.steps // 10, finalLr = flags.lr / 10 })
 
   local function update()
-    local inputs, targets = oa.data.randomWindows(training, flags.batch, context)
+    local inputs, targets = pretrained.randomWindows(tokenizer, training, flags.batch, context)
     optimizer:zeroGrad()
     local loss = oa.crossEntropy(model(inputs), targets)
     loss:backward()
@@ -77,37 +83,45 @@ cli.run(command, function(flags, given)
     return loss:scalar()
   end
 
-  local losses, validatedSteps, heldOutLosses = {}, {}, {}
-  local function validate(step)
-    table.insert(validatedSteps, step)
-    table.insert(heldOutLosses, model:meanLoss(heldOut, flags.batch, context))
-    return ("step %d: held-out loss %.4f"):format(step, heldOutLosses[#heldOutLosses])
+  ---@param tokens oa.Matrix
+  ---@param isRough? boolean whether to take only their start
+  local function lossOn(tokens, isRough)
+    local part = isRough and tokens[{ { 0, math.min(math.max(PROBE_TOKENS, context) + 1, #tokens) } }] or tokens
+    return pretrained.meanLoss(model, tokenizer, part, flags.batch, context)
   end
 
   print(("%d tokens to train on, %d to validate on"):format(#training, #heldOut - 1))
-  print(validate(0))
+  local startedAt = oa.clock()
+  local losses, validatedSteps, heldOutLosses = {}, { 0 }, { lossOn(heldOut) }
+  local isQuick = stop.hasTimeFor(oa.clock() - startedAt)
+  print(("step 0: held-out loss %.4f"):format(heldOutLosses[1]))
+  keeper:begin {
+    validationAtStart = heldOutLosses[1],
+    trainingAtStart = lossOn(training, true),
+    trainingLoss = function() return lossOn(training, true) end,
+    write = function() nn.LoRA.save(model, flags.out) end,
+  }
   local progress = cli.progress(flags.steps, { unit = "tokens", perStep = flags.batch * context })
-  cli.trapInterrupt()
   for step = 1, flags.steps do
     optimizer:setLr(schedule(step))
-    local loss = oa.scope(update)
-    if loss ~= loss or loss == math.huge then
-      cli.fail("the loss is no longer finite at step %d; try a lower --lr", step)
+    losses[step] = keeper:check(step, oa.scope(update))
+    if step < flags.steps and stop.isRequested() then
+      keeper:offer(step, lossOn(heldOut, not isQuick), { isLast = true, isRough = not isQuick })
+      progress:clear()
+      stop.exit("stopped at step %d and saved %s; --adapter with --overwrite trains it further", step, flags.out)
     end
-    losses[step] = loss
-    local interrupted, due = cli.interrupted(), step % flags.saveEvery == 0 or step == flags.steps
-    if interrupted or due or step == 1 then -- An early save finds out whether --out can be written.
-      nn.LoRA.save(model, flags.out)
-    end
-    if interrupted then
-      cli.fail("stopped at step %d and saved %s; --adapter trains it further", step, flags.out)
-    end
-    progress:update(step, ("loss %.3f"):format(loss))
-    if due then
-      progress:log(validate(step))
+    progress:update(step, ("loss %.3f"):format(losses[step]))
+    if step % flags.saveEvery == 0 or step == flags.steps then
+      local loss = lossOn(heldOut)
+      table.insert(validatedSteps, step)
+      table.insert(heldOutLosses, loss)
+      local isSaved = keeper:offer(step, loss, { isLast = step == flags.steps })
+      local remark = isSaved and "" or "; far worse than before, so not saved"
+      progress:log(("step %d: held-out loss %.4f%s"):format(step, loss, remark))
     end
   end
   local curve = oa.plot.line(losses, { label = "training", xLabel = "step", yLabel = "loss" })
   pictures.show(curve:scatter(validatedSteps, heldOutLosses, { label = "held out" }), flags)
-  print("saved " .. flags.out)
+  keeper:finish()
+  print("saved " .. cli.printable(flags.out))
 end)

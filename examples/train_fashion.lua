@@ -7,6 +7,7 @@ local cli, data, models, nn, optim = oa.cli, oa.data, oa.models, oa.nn, oa.optim
 local folder = arg[0]:match "^(.-)[^/]*$"
 local dataset, runEpochs = dofile(folder .. "fashion/dataset.lua"), dofile(folder .. "fashion/epochs.lua")
 local device, pictures = dofile(folder .. "common/device.lua"), dofile(folder .. "common/pictures.lua")
+local stop = dofile(folder .. "common/stop.lua")
 
 local CLASSES = 10
 
@@ -46,7 +47,11 @@ local architectures = {
 ---@return integer
 local function countCorrect(model, set, batch)
   local function countIn(images, labels)
-    return oa.categoricalAccuracyCount(model(dataset.prepare(images)), labels):scalar()
+    local logits = model(dataset.prepare(images))
+    if (logits * 0):sum():scalar() ~= 0 then -- The last update came after the last loss.
+      cli.fail "the model's outputs are not finite; try a lower --lr"
+    end
+    return oa.categoricalAccuracyCount(logits, labels):scalar()
   end
   local correct = 0
   for images, labels in data.batches(set, batch) do
@@ -65,7 +70,7 @@ cli.run(command, function(flags)
   print(("%s: %d parameters on %s, %d images"):format(flags.model, model:parameterCount(), oa.device(), #training[1]))
 
   local optimizer = optim.AdamW(model:parameters(), { lr = flags.lr, weightDecay = flags.weightDecay })
-  local curve = runEpochs(optimizer, training, flags, "training loss", function(images, labels)
+  local curve, stoppedAt = runEpochs(optimizer, training, flags, "training loss", function(images, labels)
     return oa.crossEntropy(model(dataset.prepare(images)), labels)
   end)
   pictures.show(curve, flags)
@@ -73,4 +78,7 @@ cli.run(command, function(flags)
   local correct, count = countCorrect(model, test, flags.batch), #test[1]
   local seconds = oa.clock() - startedAt
   print(("Test accuracy %.2f%% (%d of %d) after %.0f s"):format(100 * correct / count, correct, count, seconds))
+  if stoppedAt then
+    stop.exit("Stopped at step %d", stoppedAt)
+  end
 end)

@@ -7,6 +7,7 @@ local cli, data, optim = oa.cli, oa.data, oa.optim
 local folder = arg[0]:match "^(.-)[^/]*$"
 local dataset, train = dofile(folder .. "fashion/dataset.lua"), dofile(folder .. "fashion/epochs.lua")
 local device, pictures = dofile(folder .. "common/device.lua"), dofile(folder .. "common/pictures.lua")
+local divergence, stop = dofile(folder .. "common/divergence.lua"), dofile(folder .. "common/stop.lua")
 
 local PICTURE_ROWS, PAIRS_PER_ROW = 8, 6
 
@@ -63,12 +64,23 @@ cli.run(command, function(flags)
   local model = oa.models.VQVAE { codes = flags.codes }
   print(("VQ-VAE: %d parameters on %s, %d images"):format(model:parameterCount(), oa.device(), #training[1]))
 
-  local curve = train(optim.Adam(model:parameters()), { training[1] }, flags, "squared error", function(images)
+  local optimizer = optim.Adam(model:parameters())
+  local function errorOnPicture()
+    return (oa.noGrad(evaluate, model:eval(), test:subscript { { 0, PICTURE_ROWS * PAIRS_PER_ROW } }, flags.batch))
+  end
+  local atStart = errorOnPicture()
+  model:train()
+  local curve, stoppedAt = train(optimizer, { training[1] }, flags, "squared error", function(images)
     return model:loss(dataset.prepare(images))
   end)
-  pictures.show(curve, flags)
-  local squaredError, codesUsed = oa.noGrad(evaluate, model:eval(), test, flags.batch)
-  print(("Test squared error %.4f, with %d of %d codes in use"):format(squaredError, codesUsed, flags.codes))
+  local lastStep = stoppedAt or flags.epochs * math.ceil(#training[1] / flags.batch)
+  divergence.check(lastStep, errorOnPicture(), atStart, true)
   oa.noGrad(drawPairs, model, test):save(flags.out)
-  print("Wrote " .. flags.out)
+  pictures.show(curve, flags)
+  local squaredError, codesUsed = oa.noGrad(evaluate, model, test, flags.batch)
+  print(("Test squared error %.4f, with %d of %d codes in use"):format(squaredError, codesUsed, flags.codes))
+  if stoppedAt then
+    stop.exit("Stopped at step %d and wrote %s", stoppedAt, flags.out)
+  end
+  print("Wrote " .. cli.printable(flags.out))
 end)

@@ -7,7 +7,8 @@ local pictures = {}
 ---@type oa.cli.Flag
 pictures.flag = { name = "plot", placeholder = "FILE", help = "also write the loss curve, as .svg or .png" }
 
----Fails now rather than after the training if the picture that a flag names cannot be written. Leaves no trace.
+---Fails now rather than after the training if the picture that a flag names cannot be written, or if another run
+---is going to write it.
 ---@param flags table<string, any>
 ---@param name string
 function pictures.check(flags, name)
@@ -22,6 +23,7 @@ function pictures.check(flags, name)
       cli.fail("%s and %s both name %s", cli.flagName(name), cli.flagName(other), path)
     end
   end
+  cli.claim(path)
   local earlier = io.open(path, "rb")
   local file, problem = io.open(path, "ab")
   if not file then
@@ -39,10 +41,10 @@ end
 ---@param figure oa.plot.Figure
 ---@param flags table<string, any>
 function pictures.show(figure, flags)
-  figure:show { height = 12 }
   if flags.plot then
-    figure:save(flags.plot)
+    figure:save(flags.plot) -- First, since printing ends a process whose reader has left.
   end
+  figure:show { height = 12 }
 end
 
 return pictures

@@ -4,12 +4,14 @@ local oa = require "oa"
 local cli, data, optim = oa.cli, oa.data, oa.optim
 local folder = arg[0]:match "^(.-)[^/]*$"
 local device = dofile(folder .. "common/device.lua")
-local pictures, protect = dofile(folder .. "common/pictures.lua"), dofile(folder .. "common/protect.lua")
+local Keeper, stop = dofile(folder .. "common/keeper.lua"), dofile(folder .. "common/stop.lua")
+local pictures = dofile(folder .. "common/pictures.lua")
 
 local trainer = {}
 
 trainer.flags = {
   { name = "data", placeholder = "FILE", help = "the text to learn" },
+  { name = "encoding", placeholder = "NAME", help = "of the text, such as UTF-16 or Windows-1252 (default: UTF-8)" },
   { name = "out", placeholder = "FILE", default = "gpt.safetensors", help = "the checkpoint to write" },
   { name = "resume", type = "boolean", help = "continue the run in --out, with its settings" },
   { name = "overwrite", type = "boolean", help = "start anew although --out exists" },
@@ -38,11 +40,11 @@ trainer.flags = {
 local NOT_SAVED = {
   out = true, resume = true, overwrite = true, plot = true, device = true, precision = true, threads = true,
 }
-local CHANGEABLE = { data = true, steps = true, saveEvery = true }
+local CHANGEABLE = { data = true, encoding = true, steps = true, saveEvery = true }
 -- The flags that go into every model's config, and those that only some take.
 local SIZES = { "width", "blocks", "dropout" }
 local OWN_SIZES = { gpt = { context = true, heads = true }, moe = { context = true, heads = true, experts = true } }
-local ESTIMATE_BATCHES = 20
+local ESTIMATE_BATCHES, PROBE_TOKENS = 20, 256
 
 ---@type SavedKind
 local CHECKPOINT = {
@@ -60,18 +62,19 @@ local CHECKPOINT = {
 ---@field tokenizer oa.Tokenizer
 ---@field training oa.Matrix
 ---@field validation oa.Matrix
+---@field atStart {validation: number, training: number} the losses of the untrained model
 ---@field model oa.models.LanguageModel
 ---@field optimizer oa.optim.Optimizer
 
----@param flags table<string, any>
+---@param settings table<string, any>
 ---@param given table<string, true>
-local function refuseIdleFlags(flags, given)
+local function refuseIdleFlags(settings, given)
   for _, name in ipairs { "heads", "experts" } do
-    if given[name] and not (OWN_SIZES[flags.model] or {})[name] then
-      cli.fail("%s does not apply to --model %s", cli.flagName(name), flags.model)
+    if given[name] and not (OWN_SIZES[settings.model] or {})[name] then
+      cli.fail("%s does not apply to --model %s", cli.flagName(name), settings.model)
     end
   end
-  if given.vocabulary and flags.tokenizer ~= "bpe" then
+  if given.vocabulary and settings.tokenizer ~= "bpe" then
     cli.fail "--vocabulary applies to --tokenizer bpe only"
   end
 end
@@ -84,7 +87,6 @@ local function newSettings(flags, given)
   if not flags.data then
     cli.fail "name the text to learn with --data FILE; see --help"
   end
-  protect(flags, CHECKPOINT)
   local settings = {}
   for name, value in pairs(flags) do
     settings[name] = not NOT_SAVED[name] and value or nil
@@ -98,9 +100,7 @@ end
 ---@return table<string, any>
 local function resumedSettings(flags, given, saved)
   local settings = saved.settings
-  if flags.overwrite then
-    cli.fail "--resume and --overwrite exclude each other"
-  elseif not (settings and saved.step and saved.checksum) then
+  if not (settings and saved.step and saved.checksum) then
     cli.fail("%s was not written by this script", flags.out)
   end
   for name in pairs(given) do
@@ -112,6 +112,7 @@ local function resumedSettings(flags, given, saved)
       cli.fail("%s was trained with %s %s, which --resume cannot change", flags.out, cli.flagName(name), settings[name])
     end
   end
+  refuseIdleFlags(settings, given)
   if settings.steps < saved.step then
     cli.fail("%s is already at step %d, past --steps %d", flags.out, saved.step, settings.steps)
   end
@@ -146,6 +147,24 @@ local function newModel(settings, vocabulary)
   return oa.models.fromTable { architecture = settings.model, config = config }
 end
 
+---The loss on the start of a text, which is quick to take.
+---@param run Run
+---@param tokens oa.Matrix
+---@param batches integer
+---@return number
+local function estimateLoss(run, tokens, batches)
+  local batch, context = run.settings.batch, run.settings.context
+  return run.model:meanLoss(tokens:subscript { { 0, batches * batch * context + 1 } }, batch, context)
+end
+
+---The same on the few batches that tell a diverging run from a sound one.
+---@param run Run
+---@param tokens oa.Matrix
+---@return number
+local function probeLoss(run, tokens)
+  return estimateLoss(run, tokens, math.ceil(PROBE_TOKENS / run.settings.batch / run.settings.context))
+end
+
 ---@param settings table<string, any>
 ---@param text string
 ---@param tokenizer oa.Tokenizer
@@ -160,7 +179,7 @@ local function newRun(settings, text, tokenizer)
   end
 
   local model = newModel(settings, tokenizer.size)
-  return {
+  local run = {
     settings = settings,
     step = 0,
     losses = {},
@@ -172,19 +191,20 @@ local function newRun(settings, text, tokenizer)
     model = model,
     optimizer = newOptimizer(model, settings),
   }
+  run.atStart = { validation = probeLoss(run, run.validation), training = probeLoss(run, run.training) }
+  return run
 end
 
----@param flags table<string, any>
----@param given table<string, true>
+---@param settings table<string, any>
 ---@return Run
-local function startRun(flags, given)
-  local settings = newSettings(flags, given)
-  local text = data.text(settings.data)
+local function startRun(settings)
+  local text = data.text(settings.data, { encoding = settings.encoding })
   if text == "" then
     cli.fail("%s is empty", settings.data)
   end
   local tokenizer = settings.tokenizer == "bpe" and oa.tokenizer.bpe(text, { vocabulary = settings.vocabulary })
-    or oa.tokenizer[settings.tokenizer](text)
+    or settings.tokenizer == "character" and oa.tokenizer.character(text)
+    or oa.tokenizer.byte()
   return newRun(settings, text, tokenizer)
 end
 
@@ -194,7 +214,7 @@ end
 local function resumeRun(flags, given)
   local saved = oa.loadCheckpoint(flags.out)
   local settings = resumedSettings(flags, given, saved)
-  local readable, text = pcall(data.text, settings.data)
+  local readable, text = pcall(data.text, settings.data, { encoding = settings.encoding })
   if not readable then
     error(text .. "; if the corpus has moved, name it with --data", 0)
   elseif data.checksum(text) ~= saved.checksum then
@@ -210,7 +230,8 @@ end
 
 ---@param run Run
 ---@param path string
-local function save(run, path)
+---@param validationLoss? number
+local function save(run, path, validationLoss)
   oa.saveCheckpoint(path, {
     model = run.model,
     optimizer = run.optimizer,
@@ -220,8 +241,21 @@ local function save(run, path)
     step = run.step,
     losses = oa.matrix(run.losses),
     estimates = run.estimates,
+    validationLoss = validationLoss,
     checksum = run.checksum,
   })
+end
+
+---The validation loss of a checkpoint, if it is per token of the same kind and of the same text.
+---@param run Run
+---@param path string
+---@return number?
+local function savedLoss(run, path)
+  local isRead, saved = pcall(oa.loadCheckpoint, path)
+  local settings = isRead and saved.checksum == run.checksum and saved.settings
+  if settings and settings.tokenizer == run.settings.tokenizer and settings.vocabulary == run.settings.vocabulary then
+    return saved.validationLoss or saved.estimates and saved.estimates.losses[#saved.estimates.losses]
+  end
 end
 
 ---A function that makes one update and returns its loss. Every replay draws new windows and dropout masks.
@@ -240,31 +274,11 @@ local function captureTrainStep(run)
   return function() return step():scalar() end
 end
 
----The loss on the start of the held-out text, which is quick to take.
 ---@param run Run
----@param batches integer
----@return number
-local function estimateValidationLoss(run, batches)
-  local batch, context = run.settings.batch, run.settings.context
-  return run.model:meanLoss(run.validation:subscript { { 0, batches * batch * context + 1 } }, batch, context)
-end
-
----Stops a run whose numbers have overflowed, before it saves them over good ones.
----@param loss number
----@param run Run
----@param path string
----@return number loss
-local function checkFinite(loss, run, path)
-  if loss - loss ~= 0 then
-    cli.fail("the loss is not finite at step %d, so %s stays as it was; try a lower --lr", run.step, path)
-  end
-  return loss
-end
-
----@param run Run
----@param path string
+---@param keeper Keeper
+---@param estimateSeconds number how long an estimate of the validation loss took, or 0
 ---@return boolean finished
-local function train(run, path)
+local function train(run, keeper, estimateSeconds)
   local settings = run.settings
   local decay = { warmup = settings.warmup, finalLr = settings.lr / 10 }
   local schedule = optim.cosineSchedule(settings.lr, settings.steps, decay)
@@ -275,23 +289,32 @@ local function train(run, path)
   while run.step < settings.steps do
     run.step = run.step + 1
     run.optimizer:setLr(schedule(run.step))
-    local loss = checkFinite(oa.scope(trainStep), run, path)
+    local loss = keeper:check(run.step, oa.scope(trainStep))
     table.insert(run.losses, loss)
-    if cli.interrupted() then
-      -- At once, before a second Ctrl-C, and before any write: the first may have ended the reader of a pipe.
-      checkFinite(estimateValidationLoss(run, 1), run, path)
-      save(run, path)
+    local isEnd = run.step == settings.steps
+    local stops = not isEnd and stop.isRequested()
+    -- The first save shows that the file can be written, but only once the settings have proved to work.
+    local isDue = run.step == 1 or run.step % settings.saveEvery == 0 or isEnd
+    local line
+    if isDue or stops then
+      local isRough, startedAt = not (isDue or stop.hasTimeFor(estimateSeconds)), oa.clock()
+      local estimate = estimateLoss(run, run.validation, isRough and 1 or ESTIMATE_BATCHES)
+      estimateSeconds = oa.clock() - startedAt
+      if isDue then -- A stop leaves no trace in the run, which so resumes to the same bytes.
+        table.insert(run.estimates.steps, run.step)
+        table.insert(run.estimates.losses, estimate)
+      end
+      local isSaved = keeper:offer(run.step, estimate, { isLast = isEnd or stops, isRough = isRough })
+      line = ("step %d: training loss %.4f, validation estimate %.4f"):format(run.step, loss, estimate)
+      line = isSaved and line or line .. "; far worse than before, so not saved"
+    end
+    if stops then
       progress:clear()
       return false
     end
     progress:update(run.step, ("loss %.4f"):format(loss))
-    -- The first save claims the name and shows that it can be written, but only once the settings have proved to work.
-    if run.step == 1 or run.step % settings.saveEvery == 0 or run.step == settings.steps then
-      local estimate = checkFinite(estimateValidationLoss(run, ESTIMATE_BATCHES), run, path)
-      table.insert(run.estimates.steps, run.step)
-      table.insert(run.estimates.losses, estimate)
-      save(run, path)
-      progress:log(("step %d: training loss %.4f, validation estimate %.4f"):format(run.step, loss, estimate))
+    if line then
+      progress:log(line)
     end
   end
   return true
@@ -310,7 +333,8 @@ end
 ---@param given table<string, true>
 ---@return string
 local function resumingFlags(flags, given)
-  local words = { "--resume --out", flags.out }
+  local quoted = "'" .. flags.out:gsub("'", [['\'']]) .. "'"
+  local words = { "--resume --out", flags.out:find "[^%w/._+\128-\255-]" and quoted or flags.out }
   for _, name in ipairs { "device", "precision" } do
     words[#words + 1] = given[name] and cli.flagName(name) .. " " .. flags[name] or nil
   end
@@ -321,22 +345,37 @@ end
 ---@param given table<string, true>
 function trainer.main(flags, given)
   pictures.check(flags, "plot")
+  local settings = not flags.resume and newSettings(flags, given)
   device.select(flags)
+  if flags.precision ~= "f32" and oa.device() == "cpu" then
+    cli.fail("--precision %s needs a GPU; name one with --device", flags.precision)
+  end
   oa.setMatmulPrecision(flags.precision)
-  local run = flags.resume and resumeRun(flags, given) or startRun(flags, given)
-  cli.trapInterrupt()
+  local keeper = Keeper.claim(flags, CHECKPOINT)
+  local run = settings and startRun(settings) or resumeRun(flags, given)
+  local startedAt = oa.clock()
+  local resumedLoss = flags.resume and estimateLoss(run, run.validation, ESTIMATE_BATCHES) or nil
+  local estimateSeconds = oa.clock() - startedAt
+  keeper:begin {
+    validationAtStart = run.atStart.validation,
+    trainingAtStart = run.atStart.training,
+    trainingLoss = function() return probeLoss(run, run.training) end,
+    write = function(loss) save(run, flags.out, loss) end,
+    lossOf = function(path) return savedLoss(run, path) end,
+    resumedLoss = resumedLoss,
+  }
   local sizes = "%s: %d tokens to train on, %d held out, %d in the vocabulary"
-  print(sizes:format(run.settings.data, #run.training, #run.validation, run.tokenizer.size))
+  print(sizes:format(cli.printable(run.settings.data), #run.training, #run.validation, run.tokenizer.size))
   local start = "%s: %d parameters on %s, from step %d"
   print(start:format(run.settings.model:upper(), run.model:parameterCount(), oa.device(), run.step))
 
-  if not train(run, flags.out) then
-    print(("Stopped at step %d and saved. Continue with: %s"):format(run.step, resumingFlags(flags, given)))
-    os.exit(130, true)
+  if not train(run, keeper, estimateSeconds) then
+    stop.exit("Stopped at step %d and saved. Continue with: %s", run.step, resumingFlags(flags, given))
   end
   pictures.show(lossCurve(run), flags)
+  keeper:finish()
   local loss = run.model:meanLoss(run.validation, run.settings.batch, run.settings.context)
-  print(("Saved %s at step %d; validation loss %.4f"):format(flags.out, run.step, loss))
+  print(("Saved %s at step %d; validation loss %.4f"):format(cli.printable(flags.out), run.step, loss))
 end
 
 return trainer
