@@ -1,5 +1,8 @@
--- For questions.c. Within one long item a kernel keeps asking for the deadline, stops soon after it wherever that falls,
--- and leaves nothing behind that changes the next call.
+-- For questions.c. Within one long item a kernel keeps asking for the deadline, stops at the first refusal wherever
+-- that falls, and leaves nothing behind that changes the next call.
+local oa = require "oa"
+local questions = require "questions"
+
 local SIZE = 1 << 20
 local STRETCH = 1 << 16
 

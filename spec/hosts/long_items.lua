@@ -76,6 +76,16 @@ return {
     local depth = n // 8
     return call("groupedGemmM", oa.rand { 96, depth }, oa.rand { 1, 16, depth }, oa.matrix({ 0, 96 }, "i32"))
   end,
+  deepExpertOfOneRow = function(n)
+    return call("groupedGemmM", row(2 * n), oa.rand { 1, 1, 2 * n }, oa.matrix({ 0, 1 }, "i32"))
+  end,
+  manyExperts = function(n)
+    return call("groupedGemmM", oa.rand { n // 32, 1 }, oa.rand { n // 32, 1, 1 }, oa.arange(n // 32 + 1))
+  end,
+  moeCombine = function(n) return call("moeCombine", row(n), row(1), index(0), index(0)) end,
+  overflowingSum = function(n) return call("sum", row(n) * 1e38) end,
+  arange = function(n) return call("arange", n) end,
+  linspace = function(n) return call("linspace", 0, 1, n) end,
   wideAttention = function(n)
     local q, k = oa.rand { 1, 1, 240, n // 128 }, oa.rand { 1, 1, 128, n // 128 }
     return call("attention", q, k, k)

@@ -56,7 +56,9 @@ int main(int argc, char **argv) {
   options.threads = 1; // workers read the clock too
   last_in_time = -1;
   lua_State *L = oa_lua_newstate(&options, OA_LUA_TRUSTED);
-  lua_register(L, "questions", questions);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  lua_pushcfunction(L, questions);
+  lua_setfield(L, -2, "questions");
   if (luaL_dofile(L, argv[1])) fail(__FILE__, __LINE__, lua_tostring(L, -1));
   lua_close(L);
   check_late_return(&options);

@@ -69,8 +69,8 @@ describe("restricted mode", function()
     ["a file that the library would read"] = "nn.LoRA.load(nn.Linear(1, 1), 'adapters.safetensors')",
     ["finalizers"] = "setmetatable({}, { __gc = print })",
     ["finalizers on the library's objects"] = [[
-      getmetatable(nn.ReLU()).__gc = print
-      nn.ReLU()]],
+      getmetatable(nn.KVCache(1)).__gc = print
+      nn.KVCache(1)]],
     ["an endless row"] = "oa.ones { 1 }:expand { 1 << 40 }",
     ["stopping the collector"] = "collectgarbage 'stop'",
   })
@@ -105,6 +105,7 @@ describe("restricted mode", function()
     ["pcall"] = "while true do pcall(spin) end",
     ["pcall around a kernel"] = "while true do pcall(oa.matmul, square, square) end",
     ["one plane of a pool"] = "oa.maxPool2d(oa.ones { 1, 1, 1000, 1000 }, 200, 1, 0)",
+    ["a long plane on each thread"] = "oa.maxPool2d(oa.ones { 1, 2, 1000, 1000 }, 400, 1, 0)",
     ["a script that catches it and ends"] = "pcall(spin)",
     ["recursion under pcall"] = "local function twice() pcall(twice); pcall(twice) end twice()",
     ["a message handler"] = "xpcall(spin, spin)",

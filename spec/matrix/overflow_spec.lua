@@ -9,7 +9,7 @@ local function assertRelative(expected, actual, tolerance)
   actual = actual:reshape { -1 }:toTable()
   assert.equal(#expected, #actual)
   for i, value in ipairs(expected) do
-    assert(math.abs(actual[i] - value) <= (tolerance or 1e-5) * math.abs(value), ("%g is not %g"):format(actual[i], value))
+    assert.near(value, actual[i], (tolerance or 1e-5) * math.abs(value))
   end
 end
 

@@ -49,7 +49,8 @@ static void multiply_group(const grouped_job *job, int64_t group, int64_t row, i
                      .alpha = 1,
                      .beta = 1};
   p.addend.row = 0;
-  bool by_dots = suits_dot_products(&p); // judged by the whole group, so that the cut does not change the sums
+  // Judged by the whole group, so that the cut does not change the sums. A dot product cannot stop within its depth.
+  bool by_dots = suits_dot_products(&p) && depth <= OA_STRETCH;
   p.m = end - row;
   if (by_dots) {
     VARIANT(oa_cpu_multiply_by_dots)(&p);
@@ -60,9 +61,10 @@ static void multiply_group(const grouped_job *job, int64_t group, int64_t row, i
 
 static void multiply_pieces(const void *context, int64_t first, int64_t end, void *scratch) {
   const grouped_job *job = context;
+  int64_t done = 0, group_work = oa_size(job->launch->inputs.items[1], 1) * job->piece_columns / LANES + 64;
   for (int64_t piece = first; piece < end; piece++) {
     int64_t row = piece / job->column_pieces * job->piece_rows, piece_end = oa_min(row + job->piece_rows, job->rows);
-    while (row < piece_end) {
+    while (row < piece_end && oa_cpu_affords(&done, group_work)) {
       int64_t group = group_of(job, row), stop = oa_min(job->offsets[group + 1], piece_end);
       multiply_group(job, group, row, stop, piece % job->column_pieces * job->piece_columns, scratch);
       row = stop;

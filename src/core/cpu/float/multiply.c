@@ -169,7 +169,7 @@ void VARIANT(oa_cpu_multiply)(const block_product *p, real *scratch) {
   for (int64_t j = 0, done = 0; j < p->n; j += BLOCK_COLUMNS) {
     for (int64_t k = 0; k == 0 || k < p->k; k += BLOCK_DEPTH) {
       block_product block = part_of_depth(part_of_output(*p, 0, j, p->m, BLOCK_COLUMNS), k, BLOCK_DEPTH);
-      if (!affords_products(&done, oa_max(block.m, TILE_ROWS) * block.n * (block.k + 8))) return;
+      if (!affords_products(&done, oa_max(block.m, TILE_ROWS) * oa_max(block.n, TILE_COLUMNS) * (block.k + 8))) return;
       multiply_block(&block, scratch);
     }
   }

@@ -50,7 +50,8 @@ local function guardNatives(preload)
   end
 end
 
----Some kernels cannot be stopped within a row, and a stretched row could be of any length at no cost in memory.
+---What cannot be stopped takes time in proportion to its operands, and a stretched one could be of any size at no cost
+---in memory.
 ---@param most integer elements
 local function guardStretching(most)
   local expand = native.expand
