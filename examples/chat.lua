@@ -9,7 +9,8 @@ local Conversation = dofile(here .. "language/conversation.lua")
 local pretrained = dofile(here .. "language/pretrained.lua")
 
 local command = {
-  summary = "Answers each line that you type. Ctrl-C abandons a reply, and Ctrl-D leaves.",
+  summary = "Answers each line that you type. Ctrl-C abandons a reply, and Ctrl-D leaves."
+    .. " A model's own temperature, top-k and top-p replace the defaults.",
   flags = pretrained.flags {
     { name = "prompt", help = "answer this and leave" },
     { name = "system", help = "the system message (default: the model's own)" },
@@ -24,10 +25,16 @@ local command = {
   },
 }
 
+local writeFailed = false
+
+---Unlike a reply that fails, an output that fails ends the conversation.
 ---@param text string
 local function show(text)
-  io.write(text)
-  io.flush()
+  local ok, problem = pcall(oa.cli.write, text)
+  if not ok then
+    writeFailed = not tostring(problem):find "interrupted"
+    error(problem, 0)
+  end
 end
 
 ---@param flags table<string, any>
@@ -38,29 +45,32 @@ local function newAnswerer(flags, given)
   local context = pretrained.context(flags, given, model)
   local conversation = not flags.raw and Conversation.new(tokenizer, flags.system) or nil
   local format = conversation and conversation.format or {}
+  local published = model.generation or {}
+  local function choose(name) return not given[name] and published[name] or flags[name] end
   local settings = {
     session = model:newSession(context),
     tokens = flags.tokens,
-    temperature = flags.temperature,
-    topK = flags.topK,
-    topP = flags.topP,
-    stop = { table.unpack(format.stop or {}) },
+    temperature = choose "temperature",
+    topK = choose "topK",
+    topP = choose "topP",
+    stop = { table.unpack(published.stop or {}) },
     stopTokens = { table.unpack(model.endTokens or {}) },
     onText = show,
   }
   settings.stop[#settings.stop + 1] = flags.stop
+  table.move(format.stop or {}, 1, #(format.stop or {}), #settings.stop + 1, settings.stop)
   table.move(format.stopTokens or {}, 1, #(format.stopTokens or {}), #settings.stopTokens + 1, settings.stopTokens)
 
   return function(text)
     local limit = context - math.min(flags.tokens, context // 2)
     local prompt = conversation and conversation:prompt(text, limit) or text
     local reply, reason, ids = model:generateText(tokenizer, prompt, settings)
-    print()
+    show "\n"
     if reason == "context" then
       io.stderr:write(("[the context of %d tokens is full]\n"):format(context))
     end
     if conversation then
-      conversation:add(text, reason == "stop" and tokenizer:encode(reply) or ids)
+      conversation:add(text, reason == "stop" and tokenizer:encode(reply, { special = false }) or ids)
     end
   end
 end
@@ -80,6 +90,9 @@ oa.cli.run(command, function(flags, given)
   for line in io.lines() do
     if line:find "%S" then
       local ok, problem = pcall(answer, (line:gsub("\r$", "")))
+      if writeFailed then
+        error(problem, 0)
+      end
       io.stderr:write(ok and "" or ("[%s]\n"):format(problem))
     end
     io.stderr:write "> "

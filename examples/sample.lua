@@ -23,7 +23,7 @@ local command = {
 ---@param tokenizer oa.Tokenizer
 ---@return integer[]
 local function startOfLine(tokenizer)
-  local known, ids = pcall(tokenizer.encode, tokenizer, "\n")
+  local known, ids = pcall(tokenizer.encode, tokenizer, "\n", { framed = true })
   return known and ids or { 0 }
 end
 
@@ -31,24 +31,20 @@ oa.cli.run(command, function(flags)
   device.select(flags)
   local model, tokenizer = oa.models.fromCheckpoint(flags.checkpoint)
   local prompt = flags.prompt or ""
-  local ids = prompt == "" and startOfLine(tokenizer) or tokenizer:encode(prompt)
+  local ids = prompt == "" and startOfLine(tokenizer) or tokenizer:encode(prompt, { framed = true })
   if flags.seed then
     oa.setRngSeed(flags.seed)
   end
 
-  local nextText = tokenizer:stream()
   oa.cli.trapInterrupt()
-  io.write(prompt)
-  model:generate(ids, {
+  oa.cli.write(prompt)
+  model:generateText(tokenizer, ids, {
     tokens = flags.tokens,
     temperature = flags.temperature,
     topK = flags.topK,
     topP = flags.topP,
-    onToken = function(id)
-      io.write(nextText(id))
-      io.flush()
-      return oa.cli.interrupted()
-    end,
+    onToken = function() return oa.cli.interrupted() end,
+    onText = oa.cli.write,
   })
-  print(nextText())
+  oa.cli.write "\n"
 end)

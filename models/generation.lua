@@ -140,6 +140,14 @@ local function penalize(logits, sequence, penalty)
   return logits:scatterAlong(ids, oa.where(seen:lt(0), seen * penalty, seen / penalty), 1)
 end
 
+---@param logits oa.Matrix
+---@param settings table<string, any>
+---@param seed integer
+---@return integer
+local function sample(logits, settings, seed)
+  return oa.sampleLogits(logits, settings.temperature, settings.topK, settings.topP, seed):scalar()
+end
+
 ---@param caller string
 ---@param session oa.models.Session
 ---@param sequence integer[]
@@ -151,11 +159,11 @@ local function draw(caller, session, sequence, settings, seed)
   if settings.repetitionPenalty ~= 1 then
     logits = penalize(logits, sequence, settings.repetitionPenalty)
   end
-  local id = oa.sampleLogits(logits, settings.temperature, settings.topK, settings.topP, seed):scalar()
-  -- A row that has no finite logit gives 0, so no other token pays for this second read.
-  local logit = id == 0 and logits:at(0, 0)
-  if logit ~= logit or logit == -math.huge then
-    raise(caller .. ": the model's logits are NaN or -inf; its training may have diverged")
+  local ok, id = pcall(sample, logits, settings, seed)
+  if not ok and not tostring(id):find "sampleLogits.*NaN" then
+    error(id, 0)
+  elseif not ok or id == 0 and logits:at(0, 0) == -math.huge then -- Only a row of nothing but -inf gives such a 0.
+    raise(caller .. ": the model's logits hold NaN, or are all -inf; its training may have diverged")
   end
   return id
 end

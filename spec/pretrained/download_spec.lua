@@ -115,6 +115,13 @@ describe("fromPretrained with a name", function()
       assert.equal(config, cachedConfig())
     end)
 
+    it("does not fetch again what had all arrived", function()
+      support.writeFile(cached "model.safetensors.part", weights)
+      set("log", "")
+      assertLoadsWhole()
+      assert.equal(("gpt2/model.safetensors from %d\n"):format(#weights), log())
+    end)
+
     it("takes everything from the new commit if the old one is deleted", function()
       set("deleted", "first")
       assert.matches("no longer has the commit first.*run again", load "tiny/gpt2")

@@ -62,6 +62,8 @@ local function serveFile(client, name, fields)
     return reply(client, "404 Not Found", "", "no such file")
   elseif fault == "gated" and fields.authorization ~= "Bearer secret" then
     return reply(client, "401 Unauthorized", "", "who are you?")
+  elseif first > 0 and first >= #body then
+    return reply(client, "416 Range Not Satisfiable", "", "")
   elseif first > 0 then
     headers = headers .. ("Content-Range: bytes %d-%d/%d\r\n"):format(first, #body - 1, #body)
   end

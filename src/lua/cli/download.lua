@@ -168,6 +168,9 @@ end
 local function isOfItsKind(path, name)
   if name:find "%.safetensors$" or name:find "%.gguf$" then
     local ok, problem = pcall(oa.scope, function() oa.load(path, { mmap = true }) end)
+    if not ok and (tostring(problem):find "interrupted" or tostring(problem):find "memory") then
+      error(problem, 0) -- That says nothing about the file.
+    end
     return ok or tostring(problem):find "supported" ~= nil
   end
   local text = Download.readSmall(path) or ""
@@ -223,6 +226,8 @@ function Download:attempt(part)
     self.fail("cannot download %s: %s", self.url, fault)
   elseif isAnnounced(self.path, response) then
     return "kept", self.commit or commit
+  elseif status == BAD_RANGE and isAnnounced(self.path .. ".part", response) then
+    return "whole", self.commit or commit -- An earlier run was stopped after the last byte.
   end
   local continues = status == PARTIAL and response.first == held
     and response.version == Download.readSmall(self.path .. ".version")
