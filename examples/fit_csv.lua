@@ -6,8 +6,9 @@ local oa = require "oa"
 local cli, data, models, optim, plot = oa.cli, oa.data, oa.models, oa.optim, oa.plot
 local folder = arg[0]:match "^(.-)[^/]*$"
 local pictures, readDataset = dofile(folder .. "common/pictures.lua"), dofile(folder .. "csv/dataset.lua")
+local divergence, stop = dofile(folder .. "common/divergence.lua"), dofile(folder .. "common/stop.lua")
 
-local CURVE_POINTS, LISTED_CLASSES = 50, 20
+local CURVE_POINTS, LISTED_NAMES = 50, 20
 local HIDDEN = { mlp = { 64, 64 }, linear = {} }
 
 local command = {
@@ -34,10 +35,18 @@ local command = {
   },
 }
 
+---@param names string[] from the file
+---@return string
+local function list(names)
+  local rest = #names > LISTED_NAMES and (" and %d more"):format(#names - LISTED_NAMES) or ""
+  return cli.printable(table.concat(names, ", ", 1, math.min(#names, LISTED_NAMES))) .. rest
+end
+
 ---@param model oa.nn.Module
 ---@param set csv.Dataset
 ---@param flags table<string, any>
 ---@return oa.plot.Chart curves
+---@return integer? stoppedAt the last step, if the run was asked to stop early
 local function train(model, set, flags)
   local lossOf = set.classes and oa.crossEntropy or oa.mseLoss
   local optimizer = optim.AdamW(model:parameters(), { lr = flags.lr, weightDecay = flags.weightDecay })
@@ -54,21 +63,28 @@ local function train(model, set, flags)
     return oa.noGrad(oa.scope, function() return lossOf(model(rows[1]), rows[2]):scalar() end)
   end
 
-  local steps, training, heldOut = {}, {}, {}
+  local steps, training, heldOut, atStart, stoppedAt = {}, {}, {}, measure(set.training), nil
+  cli.trapInterrupt()
   for step = 1, flags.steps do
     optimizer:setLr(schedule(step))
     oa.scope(trainStep)
-    if step % math.ceil(flags.steps / CURVE_POINTS) == 0 or step == flags.steps then
+    stoppedAt = step < flags.steps and stop.isRequested() and step or nil
+    local isLast = step == flags.steps or stoppedAt ~= nil
+    if step % math.ceil(flags.steps / CURVE_POINTS) == 0 or isLast then
       local point = #steps + 1
       steps[point], training[point], heldOut[point] = step, measure(set.training), measure(set.heldOut)
-      if training[point] - training[point] ~= 0 then
-        cli.fail("the loss is not finite at step %d; try a lower --lr", step)
+      -- A wide table's loss may soar in the first steps and recover, and a fit is short: only the end is judged.
+      if isLast or training[point] - training[point] ~= 0 then
+        divergence.check(step, training[point], atStart, true)
       end
+    end
+    if isLast then
+      break
     end
   end
   local yLabel = set.classes and "cross-entropy" or "squared error / variance"
   return plot.line(steps, training, { title = "Loss", xLabel = "step", yLabel = yLabel, label = "training" })
-    :line(steps, heldOut, { label = "held out" })
+    :line(steps, heldOut, { label = "held out" }), stoppedAt
 end
 
 ---@param logits oa.Matrix of the held-out rows
@@ -79,7 +95,7 @@ local function scoreClassifier(logits, set)
   local commonest = oa.oneHot(set.training[2], #set.classes):sum(0):argmax()
   local baseline = labels:eq(commonest):cast("f32"):mean():scalar()
   print(("Held-out accuracy %.1f%% (%d of %d)"):format(100 * correct / #labels, correct, #labels))
-  print(("Always answering %s gives %.1f%%"):format(set.classes[commonest + 1], 100 * baseline))
+  print(("Always answering %s gives %.1f%%"):format(cli.printable(set.classes[commonest + 1]), 100 * baseline))
 end
 
 ---@param predictions oa.Matrix of the held-out rows, standardized
@@ -104,15 +120,19 @@ cli.run(command, function(flags)
   oa.setRngSeed(flags.seed)
   local set = readDataset(flags)
   local task = set.classes and ("%d classes"):format(#set.classes) or "a number; for classes, name it in --labels"
-  print(("Predicting %s (%s) from %s"):format(set.target, task, table.concat(set.inputs, ", ")))
-  if set.classes and #set.classes <= LISTED_CLASSES then
-    print("The classes are " .. table.concat(set.classes, ", "))
+  print(("Predicting %s (%s) from %s"):format(cli.printable(set.target), task, list(set.inputs)))
+  if set.classes then
+    print("The classes are " .. list(set.classes))
   end
   print(("%d rows to train on, %d held out"):format(#set.training[1], #set.heldOut[1]))
 
   local outputs = set.classes and #set.classes or 1
   local model = models.MLP { inputs = set.training[1]:size(1), hidden = HIDDEN[flags.model], outputs = outputs }
-  pictures.show(train(model, set, flags), flags)
+  local curves, stoppedAt = train(model, set, flags)
+  pictures.show(curves, flags)
   local score = set.classes and scoreClassifier or scoreRegression
   score(oa.noGrad(model, set.heldOut[1]), set)
+  if stoppedAt then
+    stop.exit("Stopped at step %d of %d; the scores are those of that step", stoppedAt, flags.steps)
+  end
 end)

@@ -4,7 +4,9 @@ local oa = require "oa"
 local cli, data = oa.cli, oa.data
 
 local MOST_CLASSES, LEAST_ROWS, MOST_TOTALS = 256, 10, 4
+local LARGEST_VALUE = 1e145 -- The squares of larger ones may not add up in "f64".
 local NAN = 0 / 0
+local FLAG_VALUES = { ["true"] = "yes", ["false"] = "no", ["{..."] = "NAME" } -- for those that errors advise
 
 ---@class csv.Dataset
 ---@field training oa.Matrix[] inputs `[rows, features]`, and class ids `[rows]` or standardized values `[rows, 1]`
@@ -24,11 +26,14 @@ local function addNames(list, names)
   return names
 end
 
+---Fails with a reader's error, in which options are spelled as flags.
 ---@param flags table<string, any>
----@param problem any a reader's error
+---@param problem any
 local function failToRead(flags, problem)
   problem = tostring(problem):gsub("^.-data%.%a+: ", "", 1):gsub("^the string", { ["the string"] = flags.data })
-  cli.fail("%s%s", problem, problem:find "{%a+ = " and "; here those options are flags, which --help lists" or "")
+  cli.fail("%s", problem:gsub("{(%a+) = (.-)}+", function(name, value)
+    return cli.flagName(name) .. " " .. (FLAG_VALUES[value] or value)
+  end))
 end
 
 ---@param flags table<string, any>
@@ -52,11 +57,12 @@ local function readTable(flags)
     if ok then
       return values, names, classes
     end
-    local line, evidence = tostring(values):match "line (%d+): this looks like a row of totals, (.*); {footer = N}"
-    if not line or flags.footer or footer == MOST_TOTALS then
+    local evidence, name = tostring(values):match 'a row of totals, going by (.-) "(.*)"; {footer = N}'
+    if not evidence or flags.footer or footer == MOST_TOTALS then
       failToRead(flags, values)
     end
-    print(("Line %s is left out as a row of totals, %s; --footer 0 keeps it"):format(line, evidence))
+    local reason = evidence == "its name" and 'it is named "%s"' or "its %s is the total of the others"
+    print((footer and "The row above it" or "The last row") .. " is left out: " .. reason:format(name))
     footer = (footer or 0) + 1
     return read(labels, drop)
   end
@@ -75,8 +81,11 @@ end
 ---@param wanted? string
 ---@return integer position from 0
 local function findTarget(names, wanted)
+  -- Read as a header, the name gets the Unicode spelling that the others have.
+  local header = '"' .. (wanted or ""):gsub('"', '""') .. '"\n0'
+  local isName, _, spelled = pcall(data.csv, { bytes = header }, { header = true })
   for index, name in ipairs(names) do
-    if name == wanted then
+    if isName and name == spelled[1] then
       return index - 1
     end
   end
@@ -151,10 +160,11 @@ local function checkColumn(name, column, classes)
   local missing = math.floor(column:ne(column):cast("f64"):sum():scalar())
   if classes and #classes > MOST_CLASSES then
     cli.fail("%q has %d labels, and the limit is %d; leave it out with --drop", name, #classes, MOST_CLASSES)
-  elseif column:abs():eq(math.huge):reduceMax():scalar() > 0 then
-    cli.fail("%q holds an infinity; leave it out with --drop", name)
+  elseif column:abs():gt(LARGEST_VALUE):reduceMax():scalar() > 0 then
+    cli.fail('"%s" holds an infinity, or a number above %g; leave it out with --drop', name, LARGEST_VALUE)
   elseif missing > 0 then
-    print(("Missing values in %s, taken as %s: %d"):format(name, classes and "no label" or "its mean", missing))
+    local taken = classes and "no label" or "its mean"
+    print(("Missing values in %s, taken as %s: %d"):format(cli.printable(name), taken, missing))
   end
 end
 

@@ -52,8 +52,7 @@ describe("examples/fit_csv.lua", function()
 
   it("leaves out a row of totals", function()
     local rows = "area,price\n" .. ("1,2.5\n3,7\n2,\n"):rep(10)
-    local note =
-      'Line 32 is left out as a row of totals, going by the sum of the column "price"; --footer 0 keeps it\n'
+    local note = "The last row is left out: its price is the total of the others\n"
     assert.equal(note .. runOn(rows), runOn(rows .. ",95\n"))
     assert.matches("16 rows to train on, 5 held out", runOn(rows .. "4,94\n"))
   end)
@@ -61,7 +60,8 @@ describe("examples/fit_csv.lua", function()
   it("leaves out rows named Total and Average, whose names then are no classes", function()
     local rows = "shop,sales,size\n" .. ("a,1,big\nb,-3,small\n"):rep(6)
     local output = runOn(rows .. "Total,-12,\nAverage,-1,\n")
-    assert.equal(runOn(rows), output:match '^Line 15 [^\n]*"Average"[^\n]*\nLine 14 [^\n]*"Total"[^\n]*\n(.*)')
+    local notes = 'The last row is left out: it is named "Average"\nThe row above it is left out: it is named "Total"\n'
+    assert.equal(notes .. runOn(rows), output)
     assert.equal(runOn(rows), runOn(rows .. "Source: a survey\n", "--footer 1"))
     assert.matches("10 rows to train on, 3 held out", runOn(rows .. "Total,2,big\n", "--footer 0"))
   end)
@@ -72,6 +72,47 @@ describe("examples/fit_csv.lua", function()
       assert.matches('line 2, column "a": "' .. cell .. '" is not a number', runOn(rows), 1, true)
       assert.matches("Held-out RMSE", runOn(rows, "--labels a"), 1, true)
     end
+  end)
+
+  it("shows the escape codes in names and cells as text", function()
+    local rows = "a\27[H,b\u{9B}H\n" .. ("1,x\27]y\n,z\7\n"):rep(6)
+    for _, flags in ipairs { "", "--target c", "--labels c" } do
+      local output = runOn(rows, flags)
+      assert.matches([[a\u{1B}[H]], output, 1, true)
+      assert.is_nil(output:find "[\7\27]" or output:find "\u{9B}")
+    end
+  end)
+
+  it("finds the target in either Unicode spelling", function()
+    local rows = "Gro\u{308}sse,b\n" .. ("1,2\n3,5\n"):rep(6)
+    for _, name in ipairs { "Gro\u{308}sse", "Gr\u{F6}sse" } do
+      assert.matches("Predicting Gr\u{F6}sse", runOn(rows, "--target " .. name))
+    end
+  end)
+
+  it("fails when the loss has diverged, and leaves an earlier picture", function()
+    local picture = support.writeFile(folder .. "/earlier.svg", "earlier")
+    local output = run("--target price --drop id --model linear --steps 2 --lr 50 --plot " .. picture)
+    assert.matches("the loss has diverged from .* try a lower %-%-lr\n$", output)
+    assert.equal("earlier", support.readFile(picture))
+  end)
+
+  it("scores and draws what it has fitted when it is told to stop", function()
+    local signal = [[require("oa").optim.linearSchedule = function()
+      return function(step)
+        if step == 3 then io.popen("kill -TERM $PPID"):close() end
+        return 0.01
+      end
+    end]]
+    local command = "%s -e %s examples/fit_csv.lua --data %s --drop id --plot %s/stopped.svg"
+    local output = support.run(command:format(support.binary, support.quote(signal), path, folder))
+    assert.matches("Held%-out accuracy.*Stopped at step 3 of 1000", output)
+    assert.matches("held out", support.readFile(folder .. "/stopped.svg"))
+  end)
+
+  it("advises flags, not options", function()
+    assert.matches("pass --header yes or --header no, and --skip N", runOn "a,2019\n1,2\n", 1, true)
+    assert.matches("in --labels NAME for class ids, or in --drop NAME", runOn "a,b\n1,$2\n", 1, true)
   end)
 
   it("takes \\t for a tab", function()
