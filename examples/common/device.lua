@@ -12,7 +12,10 @@ device.threadsFlag = { name = "threads", type = "count", help = "CPU threads (de
 
 ---@param flags table<string, any>
 function device.select(flags)
-  oa.setDevice(flags.device)
+  local ok, problem = pcall(oa.setDevice, flags.device)
+  if not ok then
+    oa.cli.fail("%s", (tostring(problem):gsub("^.-setDevice: ", ""):gsub("oa%.devices%(%)", "`oa-lua --devices`")))
+  end
   if flags.threads then
     oa.setThreads(flags.threads)
   end

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 // It holds a path and no descriptor, of which a process has too few for a corpus of many shards.
@@ -65,25 +66,48 @@ oa_matrix *oa_map_matrix(oa_context *ctx, oa_mapped_file *file, int descriptor, 
   return oa_borrow(ctx, dtype, shape, (char *)pages->start + lead, unmap, pages);
 }
 
+bool oa_is_same_contents(const struct stat *then, const struct stat *now) {
+  return now->st_size == then->st_size && now->st_mtim.tv_sec == then->st_mtim.tv_sec &&
+         now->st_mtim.tv_nsec == then->st_mtim.tv_nsec;
+}
+
 // A file that was deleted, or replaced by a rename, lives on for its windows. Only a lost page can tell against it.
 static bool is_unchanged(const oa_context *ctx, const oa_mapped_file *file) {
-  const struct stat *then = &file->opened;
   struct stat now;
-  if (stat(file->path, &now) != 0 || now.st_ino != then->st_ino || now.st_dev != then->st_dev) {
-    return ctx->lost_pages == file->lost_pages;
-  }
-  return now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
-         now.st_mtim.tv_nsec == then->st_mtim.tv_nsec;
+  bool is_there = stat(file->path, &now) == 0 && now.st_ino == file->opened.st_ino && now.st_dev == file->opened.st_dev;
+  return is_there ? oa_is_same_contents(&file->opened, &now) : ctx->lost_pages == file->lost_pages;
+}
+
+// NULL for other memory, and for a recording's proxy, which has no original.
+static oa_mapped_file *file_of(const oa_storage *storage) {
+  const oa_storage *original = storage->original;
+  return original && original->give_back == unmap ? ((const window *)original->lender)->file : NULL;
+}
+
+static bool fail_changed(oa_context *ctx, const oa_mapped_file *file) {
+  oa_fail(ctx, "%s was truncated or changed in place while it was open; open it again", file->path);
+  return false;
 }
 
 // Once a call, so that a replay of hundreds of launches asks the system once.
 bool oa_check_mapped_storage(oa_context *ctx, const oa_storage *storage) {
-  if (!storage->original || storage->original->give_back != unmap) return true; // a recording's proxy has no original
-  oa_mapped_file *file = ((const window *)storage->original->lender)->file;
-  if (file->checked_in != ctx->call_count && !is_unchanged(ctx, file)) {
-    oa_fail(ctx, "%s was truncated or changed in place while it was open; open it again", file->path);
-    return false;
-  }
+  oa_mapped_file *file = file_of(storage);
+  if (!file) return true;
+  if (file->checked_in != ctx->call_count && !is_unchanged(ctx, file)) return fail_changed(ctx, file);
   file->checked_in = ctx->call_count;
+  return true;
+}
+
+// A page that is lost while the system copies it is an error of that call and no signal. A sandbox may forbid the call.
+bool oa_copy_mapped(oa_context *ctx, const oa_storage *storage, void *bytes, const void *start, size_t size) {
+  if (!oa_check_mapping(ctx, storage)) return false;
+  const oa_mapped_file *file = file_of(storage);
+  if (file) {
+    ssize_t count =
+        process_vm_readv(getpid(), &(struct iovec){bytes, size}, 1, &(struct iovec){(void *)start, size}, 1, 0);
+    if (count == (ssize_t)size) return true;
+    if (count >= 0 || errno == EFAULT) return fail_changed(ctx, file);
+  }
+  memcpy(bytes, start, size);
   return true;
 }

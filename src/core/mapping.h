@@ -3,6 +3,8 @@
 #ifndef OA_MAPPING_H
 #define OA_MAPPING_H
 
+#include <sys/stat.h>
+
 #include "core/matrix.h"
 
 // What the windows on one file share.
@@ -21,5 +23,11 @@ bool oa_check_mapped_storage(oa_context *ctx, const oa_storage *storage);
 static inline bool oa_check_mapping(oa_context *ctx, const oa_storage *storage) {
   return !ctx->has_mapped || oa_check_mapped_storage(ctx, storage);
 }
+// Copies a few pages of a CPU storage. If it is mapped, even a file that is truncated at this very moment is only an
+// error.
+bool oa_copy_mapped(oa_context *ctx, const oa_storage *storage, void *bytes, const void *start, size_t size);
+
+// Whether nothing was written to a file between two looks at it.
+bool oa_is_same_contents(const struct stat *then, const struct stat *now);
 
 #endif

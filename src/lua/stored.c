@@ -95,11 +95,8 @@ static int is_fillable(lua_State *L) {
 }
 
 static bool is_unchanged(const stored_file *file) {
-  const struct stat *then = &file->opened;
   struct stat now;
-  return fstat(file->source.descriptor, &now) != 0 ||
-         (now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
-          now.st_mtim.tv_nsec == then->st_mtim.tv_nsec);
+  return fstat(file->source.descriptor, &now) != 0 || oa_is_same_contents(&file->opened, &now);
 }
 
 static void fill(oa_context *ctx, const oa_source *source, extent tensor, const oa_matrix *m, char *piece) {

@@ -59,10 +59,16 @@ oa_matrix *oa_open_tokens(oa_context *ctx, const oa_source *source, const char *
 }
 
 static bool read_window(oa_context *ctx, const oa_matrix *bytes, int64_t start, int64_t length, int32_t *ids) {
+  enum { PIECE = 1024 }; // ids
+  char piece[PIECE * sizeof(int64_t)];
   int64_t size = oa_size(bytes, 1);
   for (int64_t i = start; i < start + length; i++) {
-    int64_t id = 0;
-    memcpy(&id, (const char *)oa_data(bytes) + i * size, size);
+    int64_t id = 0, place = (i - start) % PIECE;
+    if (place == 0 && !oa_copy_mapped(ctx, bytes->storage, piece, (const char *)oa_data(bytes) + i * size,
+                                      oa_min(PIECE, start + length - i) * size)) {
+      return false;
+    }
+    memcpy(&id, piece + place * size, size);
     if (!OA_CHECK(ctx, id >= 0 && id <= INT32_MAX, "token %" PRId64 " is outside [0, 2^31); is the dtype right?", i)) {
       return false;
     }
@@ -76,7 +82,6 @@ oa_matrix *oa_read_tokens(oa_context *ctx, const oa_matrix *bytes, const oa_tabl
       oa_size(bytes, 1) > (int64_t)sizeof(int64_t)) {
     return oa_fail(ctx, "the matrix does not hold the bytes of a token file");
   }
-  if (!oa_check_mapping(ctx, bytes->storage)) return NULL;
   int64_t count = oa_size(bytes, 0);
   oa_matrix *ids = oa_new_on_host(ctx, OA_I32, OA_SHAPE(starts->item_count, length));
   for (int row = 0; ids && row < starts->item_count; row++) {

@@ -31,7 +31,8 @@ void oa_handle_signal(int number, void (*handler)(int), int flags) {
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap chooses these names
 int __real_lua_error(lua_State *L);
 int __wrap_lua_error(lua_State *L) {
-  const char *reason = insisting ? pending : atomic_exchange(&pending, NULL);
+  bool is_in_finalizer = pending && lua_gc(L, LUA_GCISRUNNING) < 0; // whose errors go nowhere
+  const char *reason = insisting || is_in_finalizer ? pending : atomic_exchange(&pending, NULL);
   if (reason) {
     lua_pop(L, 1);
     lua_pushstring(L, reason);
