@@ -68,6 +68,8 @@ end
 function Keeper.claim(flags, kind)
   if flags.resume and flags.overwrite then
     cli.fail "--resume and --overwrite exclude each other"
+  elseif flags.out == "" or flags.out:lower():find "%.np[yz]$" or flags.out:lower():find "%.gguf$" then
+    cli.fail('--out must name a safetensors file, got "%s"', flags.out)
   end
   cli.claim(flags.out)
   if not flags.resume then

@@ -208,6 +208,8 @@ describe("a trainer's flags", function()
 
   it("are refused where they would have no effect", function()
     assertHolds(train(1, "--precision f16"), "--precision f16 needs a GPU")
+    assertHolds(train(1, ("--out %s/run.gguf"):format(folder)), "--out must name a safetensors file")
+    assertHolds(train(1, "--device abacus"), "`oa-lua --devices`")
     expect(0, command("train_lm", gptFlags "--model gru --steps 1"))
     assertHolds(resume(1, "--heads 4"), "--heads does not apply to --model gru")
     assertHolds(resume(1, "--vocabulary 1024"), "--tokenizer bpe only")
