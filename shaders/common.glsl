@@ -63,4 +63,5 @@ int divide_up(int a, int b) { return (a + b - 1) / b; }
 void report_fault(address site, int value, int limit) {
   U64Cell(site).value = packUint2x32(uvec2(value, limit));
   i32_at(site, 2) = 1;
+  i32_at(u64_at(site, 4), 0) = 1;
 }

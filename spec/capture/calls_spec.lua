@@ -158,14 +158,14 @@ support.onEveryDevice("oa.capture", function(device)
     end
   end)
 
-  it("replays a function that leaves a matrix behind, and does not touch that one", function()
+  it("replays a function that leaves a matrix behind, and leaves each call's own", function()
     local last
     local step, runs = counted(function(x)
       last = x + 1
       return last
     end)
     for index = 1, 5 do assert.same({ index + 1 }, values(step(oa.matrix { index }))) end
-    assert.same({ { 3 }, 2 }, { values(last), runs() })
+    assert.same({ { 6 }, 2 }, { values(last), runs() })
   end)
 
   it("calls other captured functions, and moves matrices between devices", function()

@@ -108,7 +108,7 @@ describe("a finalizer", function()
       return x + 1
     end)
     for index = 1, 4 do assert.same({ index + 1 }, values(step(oa.matrix { index }))) end
-    assert.same({ { 1 }, 2 }, { values(finalized), runs() })
+    assert.same({ { 1 }, 3 }, { values(finalized), runs() }) -- The first call changes `action`.
   end)
 
   it("cannot drop a gradient that the recording is about to use", function()

@@ -86,8 +86,8 @@ static void refuses_bad_calls(oa_engine *engine) {
   CHECK(OA_APPLY(engine, "relu", OA_APPLY(engine, "matmul", x, x)).kind == OA_ANY_NIL &&
         !filled(engine, 1, 1, 0).matrix);
   CHECK_ERROR(engine, OA_ERROR, "matmul: ");
-  OA_APPLY(engine, "adamStep", x);
-  CHECK_ERROR(engine, OA_ERROR, "there is no op 'adamStep'");
+  OA_APPLY(engine, "update", x);
+  CHECK_ERROR(engine, OA_ERROR, "there is no op 'update'");
   oa_matrix_new(engine, "f32", SHAPE(1, 1, 1, 1, 1, 1, 1, 1, 1), NULL);
   CHECK_ERROR(engine, OA_ERROR, "1 to 8 sizes, got 9");
   oa_matrix_new(engine, "f32", SHAPE(-1), NULL);

@@ -108,7 +108,7 @@ describe("an optimizer", function()
       moved[call.refs[1]] = call.refs[2]
     end
     assert.equal(5, #moveTo.calls) -- The weight, two moments, the step count and the rate.
-    assert.equal("elsewhere", moved[optimizer.groups[1].rate])
+    assert.equal("elsewhere", moved[optimizer.groups[1].pace.matrix])
   end)
 
   it("refuses a parameter that was computed from another", function()

@@ -60,6 +60,7 @@ struct oa_context {
   uint64_t call_count;    // outermost frames
   bool has_mapped;        // whether any file has been mapped
   _Atomic int lost_pages; // of mapped files, for which the process's own handler of SIGBUS has put in zeros
+  uint64_t late_faults;   // the faults that a queued device has reported
   oa_matrix *spare_matrices;
   int spare_matrix_count;
   int64_t live_objects;      // matrices and graph nodes, for leak tests

@@ -34,7 +34,7 @@ static double traffic(const oa_launch *launch) {
   const oa_matrix *out = launch->outputs.items[0];
   if (launch->kernel == oa_kernel_gather) return 2 * (double)oa_bytes(out);
   if (launch->kernel == oa_kernel_scatter) return 2 * (double)oa_bytes(launch->inputs.items[0]);
-  return bytes_of(launch->outputs) * (launch->kernel == oa_kernel_adam ? 2 : 1) + bytes_of(launch->inputs);
+  return bytes_of(launch->outputs) * (launch->kernel == oa_kernel_update ? 2 : 1) + bytes_of(launch->inputs);
 }
 
 // Of one product of queries and keys.

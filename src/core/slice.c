@@ -77,6 +77,8 @@ bool oa_slice_resume(oa_context *ctx, oa_slice *slice, double seconds) {
   return !slice->paused;
 }
 
+bool oa_slice_is_paused(const oa_slice *slice) { return slice->paused; }
+
 void oa_slice_abandon(oa_context *ctx, oa_slice *slice) {
   if (!slice->paused) return;
 #if defined(__SANITIZE_ADDRESS__)

@@ -12,6 +12,7 @@ void oa_slice_free(oa_context *ctx, oa_slice *slice);
 
 // Starts or continues the work as `ctx->slice`, and says whether it has returned.
 bool oa_slice_resume(oa_context *ctx, oa_slice *slice, double seconds);
+bool oa_slice_is_paused(const oa_slice *slice);
 // Drops paused work, which holds nothing but its frames. The next resume starts afresh.
 void oa_slice_abandon(oa_context *ctx, oa_slice *slice);
 

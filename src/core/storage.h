@@ -16,10 +16,11 @@ typedef struct oa_storage {
   uint64_t version;                // of an original: counts writes, so that autograd notices a saved value change
   void (*give_back)(void *lender); // set for borrowed memory, which is in no pool
   void *lender;
-  int pins;          // recordings that use it on every replay
-  uint64_t survived; // the serial number of the recording that made it and left it behind, or 0
-  bool unfinished;   // left behind by a recording, whose first replay has not computed it
-  int slot;          // its number in the recording that is being made or matched with a call, or 0
+  int pins;              // recordings that use it on every replay
+  uint64_t survived;     // the serial number of the recording that made it and left it behind, or 0
+  bool unfinished;       // left behind by a recording, whose first replay has not computed it
+  oa_recording *updater; // the sliced replay that has paused halfway through updating it; it is then also `unfinished`
+  int slot;              // its number in the recording that is being made or matched with a call, or 0
   struct oa_storage *next;
 } oa_storage;
 

@@ -119,7 +119,8 @@ static void launch_kernel(oa_context *ctx, oa_device *device, const oa_launch *l
   oa_frame enclosing = ctx->frame;
   ctx->frame.device = device;
   kernels[launch->kernel]((oa_gpu *)device, launch);
-  ((oa_vulkan *)device)->declared_count = 0; // a launcher that failed may have left some
+  oa_vulkan *v = (oa_vulkan *)device;
+  v->declared_count = v->declared_roles = 0; // a launcher that failed may have left some
   oa_leave(ctx, enclosing);
 }
 

@@ -40,6 +40,7 @@ oa_address oa_gpu_reads(oa_gpu *gpu, const oa_matrix *m) { return declare_matrix
 oa_address oa_gpu_writes(oa_gpu *gpu, const oa_matrix *m) { return declare_matrix(gpu, m, true); }
 
 static bool conflicts(const oa_vulkan *v) {
+  if ((v->declared_roles | v->touched_roles) == (OA_GPU_MAY_FAULT | OA_GPU_HEEDS_FAULTS)) return true;
   for (const oa_gpu_access *next = v->declared; next < v->declared + v->declared_count; next++) {
     for (const oa_gpu_access *earlier = v->touched; earlier < v->touched + v->touched_count; earlier++) {
       if ((next->written || earlier->written) && next->first < earlier->end && earlier->first < next->end) return true;
@@ -54,6 +55,7 @@ static void admit_declared(oa_vulkan *v) {
   if (full || (conflicts(v) && !v->switches.no_barriers)) oa_gpu_barrier(v);
   memcpy(v->touched + v->touched_count, v->declared, (size_t)v->declared_count * sizeof *v->declared);
   v->touched_count += v->declared_count;
+  v->touched_roles |= v->declared_roles;
 }
 
 // Ctrl-C and a host's deadline cannot take back what is queued, but keep the rest of a long kernel from joining it.
@@ -92,7 +94,7 @@ void oa_gpu_run(oa_gpu *gpu, const oa_gpu_dispatch *dispatch) {
   }
   VkPipeline pipeline = oa_failed(ctx) || dispatch->groups == 0 ? VK_NULL_HANDLE : oa_gpu_find_pipeline(v, dispatch);
   if (pipeline) queue_groups(v, dispatch, pipeline);
-  v->declared_count = 0;
+  v->declared_count = v->declared_roles = 0;
 }
 
 static oa_address fault_site(oa_gpu *gpu, const char *noun, const char *format) {
@@ -107,11 +109,18 @@ static oa_address fault_site(oa_gpu *gpu, const char *noun, const char *format) 
   v->fault_sites[site].op = op;
   v->fault_sites[site].noun = noun;
   v->fault_sites[site].format = format;
+  v->declared_roles |= OA_GPU_MAY_FAULT;
   return v->faults.address + (oa_address)site * sizeof(oa_gpu_fault_record);
 }
 
 oa_address oa_gpu_fault(oa_gpu *gpu, const char *format) { return fault_site(gpu, "", format); }
 oa_address oa_gpu_bad_index(oa_gpu *gpu, const char *noun) { return fault_site(gpu, noun, " %d is outside [0, %d)"); }
+
+oa_address oa_gpu_fault_flag(oa_gpu *gpu) {
+  oa_vulkan *v = (oa_vulkan *)gpu;
+  v->declared_roles |= OA_GPU_HEEDS_FAULTS;
+  return v->fault_flag;
+}
 
 void oa_gpu_sync(oa_context *ctx, oa_device *device) {
   oa_vulkan *v = (oa_vulkan *)device;
@@ -121,6 +130,9 @@ void oa_gpu_sync(oa_context *ctx, oa_device *device) {
   oa_gpu_fault_record *records = (oa_gpu_fault_record *)v->faults.mapped;
   for (int site = 0; site < v->fault_site_count; site++) {
     if (!records[site].raised) continue;
+    oa_gpu_drain(v); // of what others queued while sliced work paused, so that the flag is cleared before any more
+    v->clears_flag = true;
+    ctx->late_faults++;
     char text[200];
     snprintf(text, sizeof text, v->fault_sites[site].format, records[site].value, records[site].limit);
     oa_fail(ctx, "an earlier %s failed on %s: %s%s", v->fault_sites[site].op, device->name, v->fault_sites[site].noun,

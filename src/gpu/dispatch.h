@@ -35,6 +35,8 @@ oa_address oa_gpu_writes(oa_gpu *gpu, const oa_matrix *m);
 oa_address oa_gpu_fault(oa_gpu *gpu, const char *format);
 // The same for an index and its limit.
 oa_address oa_gpu_bad_index(oa_gpu *gpu, const char *noun);
+// An int that is not 0 from a fault until the wait that reports it.
+oa_address oa_gpu_fault_flag(oa_gpu *gpu);
 
 typedef struct {
   const oa_gpu_shader *shader;

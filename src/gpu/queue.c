@@ -5,6 +5,7 @@
 #include "gpu/vulkan.h"
 
 enum { COMMANDS_PER_BATCH = 48, TABLES_PER_BATCH = 64 << 10, SHARE = OA_GPU_STAGING_BYTES + TABLES_PER_BATCH };
+enum { FLAG_OFFSET = OA_GPU_BATCHES * TABLES_PER_BATCH };
 
 // In invocation operations: a tenth of a second on a weak integrated GPU, far from any driver's watchdog.
 double oa_gpu_work_per_submission(const oa_vulkan *v) {
@@ -32,13 +33,16 @@ static bool create_batch(oa_vulkan *v, oa_gpu_batch *batch) {
 bool oa_gpu_create_queue(oa_vulkan *v) {
   bool created =
       succeeds(v, oa_gpu_create_buffer(v, &v->staging, (VkDeviceSize)OA_GPU_BATCHES * SHARE, OA_HOST_WRITES)) &&
-      succeeds(v,
-               oa_gpu_create_buffer(v, &v->tables, (VkDeviceSize)OA_GPU_BATCHES * TABLES_PER_BATCH, OA_DEVICE_LOCAL)) &&
+      succeeds(v, oa_gpu_create_buffer(v, &v->tables, FLAG_OFFSET + sizeof(int32_t), OA_DEVICE_LOCAL)) &&
       succeeds(v, oa_gpu_create_buffer(v, &v->readback, OA_GPU_READBACK_BYTES, OA_HOST_READS)) &&
       succeeds(v, oa_gpu_create_buffer(v, &v->faults, sizeof(oa_gpu_fault_record[OA_GPU_FAULTS]), OA_HOST_READS)) &&
       succeeds(v, oa_gpu_create_buffer(v, &v->receipts, sizeof(uint32_t[OA_GPU_BATCHES]), OA_HOST_READS));
   for (int i = 0; i < OA_GPU_BATCHES; i++) created = created && create_batch(v, &v->batches[i]);
-  if (created) memset(v->faults.mapped, 0, v->faults.size);
+  v->fault_flag = v->tables.address + FLAG_OFFSET;
+  v->clears_flag = true;
+  for (int i = 0; created && i < OA_GPU_FAULTS; i++) {
+    ((oa_gpu_fault_record *)v->faults.mapped)[i] = (oa_gpu_fault_record){.flag = v->fault_flag};
+  }
   return oa_gpu_check(v->gpu.ctx, v->failure, "opening the device");
 }
 
@@ -102,7 +106,7 @@ static void record_phase(oa_vulkan *v) {
 void oa_gpu_barrier(oa_vulkan *v) {
   record_phase(v);
   record_barrier(v, v->batches[v->current].commands, false);
-  v->touched_count = 0;
+  v->touched_count = v->touched_roles = 0;
 }
 
 static bool record_prologue(oa_vulkan *v, VkCommandBuffer prologue) {
@@ -144,12 +148,13 @@ static bool paused_for(oa_vulkan *v, const oa_gpu_batch *batch) {
   if (!oa_slice_may_pause(v->gpu.ctx) || !batch->in_flight) return false;
   if (v->vk.vkGetFenceStatus(v->handle, batch->finished) != VK_NOT_READY) return false;
   oa_gpu_access declared[OA_GPU_ACCESSES];
-  int count = v->declared_count;
+  int count = v->declared_count, roles = v->declared_roles;
   memcpy(declared, v->declared, sizeof declared);
-  v->declared_count = 0;
+  v->declared_count = v->declared_roles = 0;
   oa_slice_pause(v->gpu.ctx);
   memcpy(v->declared, declared, sizeof declared);
   v->declared_count = count;
+  v->declared_roles = roles;
   return true;
 }
 
@@ -165,6 +170,11 @@ bool oa_gpu_reserve(oa_vulkan *v, size_t staging_bytes, size_t table_bytes) {
     v->staged = v->tabled = 0;
     v->command_count = 0;
     v->work = 0;
+    if (v->recording && v->clears_flag) {
+      v->vk.vkCmdFillBuffer(batch->commands, v->tables.handle, FLAG_OFFSET, sizeof(int32_t), 0);
+      oa_gpu_barrier(v);
+      v->clears_flag = false;
+    }
   }
   return oa_gpu_check(v->gpu.ctx, v->failure, "queueing work");
 }

@@ -74,7 +74,12 @@ typedef struct {
 // Written by shaders, and read by the host after a wait.
 typedef struct {
   int32_t value, limit, raised, unused;
+  oa_address flag; // of the device's own note that some fault is raised, which is quicker for shaders to read
 } oa_gpu_fault_record;
+
+// Commands of these two kinds never share a phase, so that the second kind sees the faults queued before it and no
+// others.
+typedef enum { OA_GPU_MAY_FAULT = 1, OA_GPU_HEEDS_FAULTS = 2 } oa_gpu_fault_role;
 
 typedef struct oa_gpu_pipeline oa_gpu_pipeline;
 
@@ -99,6 +104,8 @@ typedef struct {
     const char *op, *noun, *format;
   } fault_sites[OA_GPU_FAULTS];
   int fault_site_count;
+  oa_address fault_flag; // an int at the end of `tables`
+  bool clears_flag;      // the next batch does so first
 
   // The batch being recorded.
   oa_gpu_batch batches[OA_GPU_BATCHES];
@@ -114,6 +121,7 @@ typedef struct {
   int phase_length;
   oa_gpu_access declared[OA_GPU_ACCESSES], touched[8 * OA_GPU_ACCESSES];
   int declared_count, touched_count;
+  int declared_roles, touched_roles; // of oa_gpu_fault_role
 } oa_vulkan;
 
 // instance.c. `oa_gpu_instance` is NULL, with an error if there is a context, when Vulkan cannot start.

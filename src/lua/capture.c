@@ -1,9 +1,12 @@
-// The private functions behind oa/capture.lua. An entry is a userdata with a call's signature and its recording.
+// The private functions behind oa/capture/. An entry is a userdata with a call's signature, its guards and its
+// recording.
 #include "core/capture/capture.h"
 
+#include "lua/guards.h"
 #include "lua/signature.h"
 
-static const char ENTRY_TYPE[] = "oa.Recording";
+static const char ENTRY_TYPE[] = "oa.Recording", OBSTACLE_KEY[] = "oa.obstacle";
+enum { ANCHORS = 1, GUARDS }; // an entry's user values
 
 typedef struct {
   oa_recording *recording;  // NULL once it cannot be replayed again
@@ -56,6 +59,17 @@ static entry *entry_at(lua_State *L, int list, lua_Integer position) {
   return e;
 }
 
+static bool is_repeatable(lua_State *L, const entry *e) {
+  return e->recording && oa_recording_is_repeatable(oa_lua_context(L), e->recording);
+}
+
+// For the entry on top of the stack, as `oa_lua_find_change`.
+static int find_change(lua_State *L, bool *ran_lua) {
+  if (lua_getiuservalue(L, -1, GUARDS) == LUA_TUSERDATA) return oa_lua_find_change(L, ran_lua);
+  lua_pop(L, 1);
+  return -1;
+}
+
 // beginReplay(entries, ...) gives the entry whose replay it began, nil if none fits, or false if the function must
 // simply be called: within another recording, and where anomalies are detected.
 static int find_and_begin(lua_State *L) {
@@ -69,28 +83,55 @@ static int find_and_begin(lua_State *L) {
   int last = lua_gettop(L);
   entry *e;
   for (lua_Integer position = 1; (e = entry_at(L, 1, position)); position++) {
-    if (!e->recording || !oa_recording_is_repeatable(ctx, e->recording) ||
-        !oa_lua_match_signature(L, 2, last, &e->signature) || !oa_replay_fits(e->recording, e->signature.matrices)) {
+    lua_settop(L, last);
+    if (!is_repeatable(L, e) || !oa_lua_match_signature(L, 2, last, &e->signature)) continue;
+    bool ran_lua = false; // which may have called this very step
+    (void)lua_rawgeti(L, 1, position);
+    if (find_change(L, &ran_lua) != 0 ||
+        (ran_lua && !(is_repeatable(L, e) && oa_lua_match_signature(L, 2, last, &e->signature))) ||
+        !oa_replay_fits(e->recording, e->signature.matrices)) {
       continue;
     }
     begin_replay(L, e, true);
     oa_lua_check(L);
-    lua_rawgeti(L, 1, position);
     return 1;
   }
   return 0;
 }
 
+// findNearest(entries, ...) gives the newest entry with this call's signature, if any; whether it can be repeated; and
+// the number of its first place that has changed, or 0. It raises for arguments that can have no signature.
+static int find_nearest(lua_State *L) {
+  int last = lua_gettop(L);
+  oa_lua_measure_signature(L, 2, last);
+  entry *e;
+  for (lua_Integer position = 1; (e = entry_at(L, 1, position)); position++) {
+    if (!oa_lua_match_signature(L, 2, last, &e->signature)) continue;
+    (void)lua_rawgeti(L, 1, position);
+    int change = find_change(L, &(bool){false});
+    lua_pushboolean(L, is_repeatable(L, e));
+    lua_pushinteger(L, change);
+    return 3;
+  }
+  return 0;
+}
+
+static int set_guards(lua_State *L) {
+  luaL_checkudata(L, 1, ENTRY_TYPE);
+  lua_setiuservalue(L, 1, GUARDS);
+  return 0;
+}
+
 static entry *push_entry(lua_State *L, int first, int last) {
   oa_lua_signature signature = oa_lua_measure_signature(L, first, last);
-  entry *e = lua_newuserdatauv(L, sizeof *e + (size_t)signature.matrix_count * sizeof(oa_matrix *) + signature.size, 1);
+  entry *e = lua_newuserdatauv(L, sizeof *e + (size_t)signature.matrix_count * sizeof(oa_matrix *) + signature.size, 2);
   signature.matrices = (oa_matrix **)(e + 1);
   signature.bytes = (char *)(signature.matrices + signature.matrix_count);
   *e = (entry){.signature = signature};
   luaL_setmetatable(L, ENTRY_TYPE);
   lua_newtable(L);
   oa_lua_write_signature(L, first, last, &e->signature, lua_gettop(L));
-  lua_setiuservalue(L, -2, 1);
+  lua_setiuservalue(L, -2, ANCHORS);
   return e;
 }
 
@@ -117,14 +158,17 @@ static void end_recording(lua_State *L, entry *e, oa_recording_trace earlier) {
 }
 
 // record(entries, body, ...) records body(entry, ...) and begins the first replay. It gives the new entry, and the
-// position of one that it supersedes or 0. If `body` raises, what it did until then is carried out, as it would have
-// been. If it returns true, the matrices that outlive it may be among its results, and so are no mere notes.
+// position of one that it supersedes or 0, and why it cannot be repeated, if so. If `body` raises, what it did until
+// then is carried out, as it would have been. If it returns true, the matrices that outlive it may be among its
+// results, and so are no mere notes.
 static int record(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
   int last = lua_gettop(L);
   luaL_checkstack(L, last + LUA_MINSTACK, NULL);
   lua_Integer spent = find_spent(L, 1, 3, last);
   oa_recording_trace earlier = spent ? entry_at(L, 1, spent)->trace : (oa_recording_trace){0};
+  lua_pushboolean(L, false);
+  lua_setfield(L, LUA_REGISTRYINDEX, OBSTACLE_KEY);
   entry *e = push_entry(L, 3, last);
   oa_frame enclosing = oa_enter(ctx, "capture");
   if (OA_CHECK(ctx, !ctx->recorder, "a recording is already being made")) e->recording = oa_recording_begin(ctx);
@@ -154,7 +198,12 @@ static int record(lua_State *L) {
   if (oa_failed(ctx)) discard(ctx, e);
   oa_lua_check(L);
   lua_pushinteger(L, spent);
-  return 2;
+  if (is_repeatable(L, e)) return 2;
+  const char *op = oa_recording_obstacle(e->recording);
+  if (lua_getfield(L, LUA_REGISTRYINDEX, OBSTACLE_KEY) == LUA_TSTRING) return 3;
+  lua_pop(L, 1);
+  op ? lua_pushfstring(L, "a replay could not repeat its %s", op) : lua_pushstring(L, "it kept a matrix that it made");
+  return 3;
 }
 
 // isUnchanged(entry, ...) says whether the modes and these arguments are as they were when the recording began.
@@ -245,8 +294,23 @@ static int is_capturing(lua_State *L) {
   return 1;
 }
 
+// useOf(m), while recording, says whether the call uses those elements and whether they are its own: made by it, or an
+// argument's. A released matrix is unused and its own. Any other value gives nothing.
+static int use_of(lua_State *L) {
+  const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
+  if (!handle || !oa_lua_context(L)->recorder) return 0;
+  lua_pushboolean(L, handle->matrix && oa_recording_uses(handle->matrix));
+  lua_pushboolean(L, !handle->matrix || oa_recording_owns(handle->matrix));
+  return 2;
+}
+
+// forbidRepeat(why?), where the reason completes "the step records anew because".
 static int forbid_repeat(lua_State *L) {
-  oa_forbid_repeat(oa_lua_context(L));
+  oa_context *ctx = oa_lua_context(L);
+  if (!ctx->recorder || oa_recording_obstacle(ctx->recorder)) return 0;
+  oa_forbid_repeat(ctx);
+  lua_pushstring(L, luaL_optstring(L, 1, "it changed something in Lua, such as a loader's position or a new cache"));
+  lua_setfield(L, LUA_REGISTRYINDEX, OBSTACLE_KEY);
   return 0;
 }
 
@@ -264,13 +328,36 @@ static int switch_mode(lua_State *L) {
   return 0;
 }
 
+// callThenSet(assignments, fn, ...) calls a C function and then, before any hook can raise, sets the fields that
+// `assignments` lists as table, key, value. They must exist.
+static int call_then_set(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_call(L, lua_gettop(L) - 2, 0);
+  for (lua_Integer position = 1; lua_rawgeti(L, 1, position) == LUA_TTABLE; position += 3) {
+    (void)lua_rawgeti(L, 1, position + 1);
+    (void)lua_rawgeti(L, 1, position + 2);
+    lua_rawset(L, -3);
+    lua_pop(L, 1);
+  }
+  return 0;
+}
+
 void oa_lua_add_capture_functions(lua_State *L) {
   static const luaL_Reg plain[] = {
-      {"beginReplay", find_and_begin}, {"record", record},
-      {"isUnchanged", is_unchanged},   {"finishReplay", finish_replay},
-      {"watchReplay", watch_replay},   {"resumeReplay", resume_replay},
-      {"isRunning", is_running},       {"isCapturing", is_capturing},
-      {"switchMode", switch_mode},     {NULL, NULL},
+      {"beginReplay", find_and_begin},
+      {"record", record},
+      {"isUnchanged", is_unchanged},
+      {"finishReplay", finish_replay},
+      {"watchReplay", watch_replay},
+      {"resumeReplay", resume_replay},
+      {"isRunning", is_running},
+      {"isCapturing", is_capturing},
+      {"switchMode", switch_mode},
+      {"callThenSet", call_then_set},
+      {"findNearest", find_nearest},
+      {"setGuards", set_guards},
+      {"useOf", use_of},
+      {NULL, NULL},
   };
   static const luaL_Reg guarded[] = {
       {"addArgument", add_argument},
@@ -279,6 +366,7 @@ void oa_lua_add_capture_functions(lua_State *L) {
       {"outdateRecordings", outdate_recordings},
       {NULL, NULL},
   };
+  oa_lua_add_guard_functions(L);
   oa_lua_set_plain_functions(L, plain);
   oa_lua_set_functions(L, guarded);
   luaL_newmetatable(L, ENTRY_TYPE);

@@ -28,6 +28,11 @@ void oa_recording_free(oa_context *ctx, oa_recording *recording);
 int oa_recording_result_count(const oa_recording *recording);
 // False if another call would not do the same, or if the model has changed since.
 bool oa_recording_is_repeatable(const oa_context *ctx, const oa_recording *recording);
+// The op that first forbade a repeat, or NULL.
+const char *oa_recording_obstacle(const oa_recording *recording);
+// While recording: whether the call has made the elements of `m` or got them as an argument, and whether it uses them.
+bool oa_recording_owns(const oa_matrix *m);
+bool oa_recording_uses(const oa_matrix *m);
 
 // Replaying. The arguments have the layout of the recorded ones.
 
@@ -63,6 +68,13 @@ void oa_note_dependence(oa_context *ctx, const oa_matrix *m);
 // A leaf's gradient is about to be read or added to, or else dropped.
 void oa_note_gradient(oa_context *ctx, oa_node *leaf, bool dropping);
 
+// The launches between these two are recorded, and replayed, all or none. They are writes, and take no memory. Sliced
+// work may pause among them, but finishes them before anything else uses their matrices, and if it is dropped.
+void oa_begin_indivisible(oa_context *ctx);
+void oa_end_indivisible(oa_context *ctx);
+// Finishes those that have paused with this storage, if any.
+void oa_finish_update_of(oa_context *ctx, const oa_storage *storage);
+
 // For what a replay could not do again: the call is then recorded anew each time.
 void oa_forbid_repeat(oa_context *ctx);
 // Where `m` lives, or whether it needs a gradient, is changing: recordings that use it are out of date.
@@ -74,6 +86,7 @@ bool oa_expect_no_argument(oa_context *ctx, const oa_matrix *m);
 
 // Must precede every use of a script's matrix, which a recorded call may have stored before its first replay.
 static inline bool oa_expect_computed(oa_context *ctx, const oa_matrix *m) {
+  if (m->storage->updater) oa_finish_update_of(ctx, m->storage);
   return OA_CHECK(ctx, !m->storage->unfinished,
                   "a matrix was made by a captured step that failed or has not finished, and holds no values; finish "
                   "the step, or make the matrix anew");

@@ -86,7 +86,7 @@ static void add_step(oa_context *ctx, oa_step_kind kind, const oa_launch *launch
   oa_step *step = oa_take_memory(ctx, bytes, alignof(max_align_t));
   if (!step) return;
   oa_matrix **items = (oa_matrix **)(step->operands + count);
-  *step = (oa_step){bytes, kind, ctx->frame.writing, *launch, count};
+  *step = (oa_step){bytes, kind, ctx->frame.writing, false, *launch, count};
   step->launch.outputs.items = items;
   step->launch.inputs.items = items + outputs;
   step->launch.params.data = items + count;
@@ -120,6 +120,27 @@ void oa_note_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *de
     add_step(ctx, OA_TRANSFER,
              &(oa_launch){.op = ctx->frame.op, OA_LIST((oa_matrix *)out), OA_LIST((oa_matrix *)dense_source)});
   }
+}
+
+void oa_begin_indivisible(oa_context *ctx) {
+  if (ctx->recorder) ctx->recorder->indivisible_from = ctx->recorder->steps.count;
+}
+
+// After a failure the launches are taken back. The uploads of their operands stay, as later ops count on them.
+void oa_end_indivisible(oa_context *ctx) {
+  oa_recording *recording = ctx->recorder;
+  if (!recording) return;
+  int first = recording->indivisible_from, kept = first;
+  for (int index = first; index < recording->steps.count; index++) {
+    oa_step *step = recording->steps.items[index];
+    step->joined = index > first && !oa_failed(ctx);
+    if (!oa_failed(ctx) || step->kind == OA_UPLOAD) {
+      recording->steps.items[kept++] = step;
+    } else {
+      oa_return_memory(ctx, step, step->bytes);
+    }
+  }
+  recording->steps.count = kept;
 }
 
 // A view of `m` in a new incoming slot, which the caller must bind to an argument or a gradient.
@@ -304,14 +325,20 @@ bool oa_recording_is_repeatable(const oa_context *ctx, const oa_recording *recor
   return recording->repeatable && recording->epoch == ctx->recording_epoch;
 }
 
+const char *oa_recording_obstacle(const oa_recording *recording) { return recording->obstacle; }
+
+bool oa_recording_uses(const oa_matrix *m) { return m->storage->slot != 0; }
+bool oa_recording_owns(const oa_matrix *m) { return m->storage->slot && slot_of(m->storage)->role != OA_LASTING; }
+
 void oa_forbid_repeat(oa_context *ctx) {
-  if (ctx->recorder) ctx->recorder->repeatable = false;
+  if (!ctx->recorder || !ctx->recorder->repeatable) return;
+  ctx->recorder->repeatable = false;
+  ctx->recorder->obstacle = ctx->frame.op;
 }
 
 void oa_outdate_recordings_of(oa_context *ctx, const oa_matrix *m) {
   if (m->storage->pins > 0) ctx->recording_epoch++;
-  bool made_by_the_call = m->storage->slot && slot_of(m->storage)->role != OA_LASTING;
-  if (!made_by_the_call) oa_forbid_repeat(ctx);
+  if (!oa_recording_owns(m)) oa_forbid_repeat(ctx);
 }
 
 bool oa_expect_not_recording(oa_context *ctx) {

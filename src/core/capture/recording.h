@@ -44,6 +44,7 @@ typedef struct {
   size_t bytes;
   oa_step_kind kind;
   bool writing;
+  bool joined; // to the step before it, as both are among the same indivisible launches
   oa_launch launch;
   int operand_count;
   oa_slot_view operands[]; // outputs, then inputs; the slot of an absent one is -1
@@ -103,7 +104,12 @@ struct oa_recording {
   oa_node *spent_graph; // behind differentiable results, so that a backward pass through them is an error
   int next_step;
   bool finished;
-  oa_slice *slice; // made on first use
+  const char *obstacle;
+  int indivisible_from; // the first step of the indivisible launches that are being recorded
+  bool between_updates; // where sliced work has paused
+  bool hurrying;        // to the end of the indivisible launches that have paused
+  uint64_t late_faults; // the context's, when the sliced replay began
+  oa_slice *slice;      // made on first use
 };
 
 // Makes room for one more item, or fails.

@@ -1,6 +1,9 @@
 // Runs a recording. Its buffers come from the device's cache and go back there, so idle recordings hold none.
+#include <math.h>
+
 #include "core/capture/recording.h"
 #include "core/kernels/random.h"
+#include "core/mapping.h"
 
 // Says whether the matrix starts elsewhere in its storage than the last one did.
 static bool bind(oa_slot *slot, const oa_matrix *m) {
@@ -103,18 +106,27 @@ static void upload_seed(oa_context *ctx, const oa_recording *recording, const oa
   oa_device_of(out)->backend->upload(ctx, out->storage, 0, words, oa_bytes(out));
 }
 
-static void run_step(oa_context *ctx, const oa_recording *recording, const oa_step *step, bool unstoppable) {
+static void carry_out(oa_context *ctx, const oa_recording *recording, const oa_step *step) {
   const oa_matrix *out = &step->operands[0].matrix;
   oa_device *device = oa_device_of(out);
-  oa_frame enclosing = oa_enter(ctx, step->launch.op);
-  ctx->frame.device = device;
-  ctx->frame.writing = step->writing || unstoppable;
   switch (step->kind) {
   case OA_LAUNCH: oa_launch_on(ctx, device, &step->launch); break;
   case OA_UPLOAD: device->backend->upload(ctx, out->storage, 0, step->launch.params.data, oa_bytes(out)); break;
   case OA_SEED: upload_seed(ctx, recording, step); break;
   case OA_TRANSFER: oa_transfer(ctx, out, &step->operands[1].matrix); break;
   }
+}
+
+static void run_step(oa_context *ctx, const oa_recording *recording, const oa_step *step, bool unstoppable) {
+  oa_frame enclosing = oa_enter(ctx, step->launch.op);
+  ctx->frame.device = oa_device_of(&step->operands[0].matrix);
+  ctx->frame.writing = step->writing || unstoppable;
+  for (int i = 0; ctx->has_mapped && i < step->operand_count; i++) {
+    const oa_storage *storage =
+        step->operands[i].slot < 0 ? NULL : recording->slots.items[step->operands[i].slot].storage;
+    if (storage) oa_check_mapping(ctx, storage);
+  }
+  if (!oa_failed(ctx)) carry_out(ctx, recording, step);
   oa_leave(ctx, enclosing);
 }
 
@@ -145,9 +157,57 @@ static void prepare_survivors(oa_context *ctx, oa_recording *recording) {
   memcpy(ctx->message, message, sizeof message);
 }
 
+static bool has_paused_in_update(const oa_recording *recording) {
+  int next = recording->next_step, count = recording->steps.count;
+  if (!recording->slice || !oa_slice_is_paused(recording->slice) || recording->between_updates || next == count)
+    return false;
+  return recording->steps.items[next]->joined || (next + 1 < count && recording->steps.items[next + 1]->joined);
+}
+
+// While it has paused, every use of an operand of the update leads to `oa_finish_update_of`.
+static void mark_operands(oa_recording *recording, bool paused) {
+  int first = recording->next_step;
+  while (recording->steps.items[first]->joined) first--;
+  for (int index = first; index == first || (index < recording->steps.count && recording->steps.items[index]->joined);
+       index++) {
+    const oa_step *step = recording->steps.items[index];
+    for (int i = 0; i < step->operand_count; i++) {
+      oa_slot *slot = step->operands[i].slot < 0 ? NULL : &recording->slots.items[step->operands[i].slot];
+      if (!slot || !slot->storage || slot->survivor) continue;
+      slot->storage->original->updater = paused ? recording : NULL;
+      slot->storage->original->unfinished = paused;
+    }
+  }
+}
+
+// It may come in the middle of another op, even one that has failed or is being recorded.
+static void finish_update(oa_context *ctx, oa_recording *recording) {
+  if (!has_paused_in_update(recording)) return;
+  mark_operands(recording, false);
+  oa_status status = ctx->status;
+  oa_recording *recorder = ctx->recorder;
+  ctx->recorder = NULL;
+  oa_clear_error(ctx);
+  recording->hurrying = true;
+  oa_slice_resume(ctx, recording->slice, INFINITY);
+  recording->hurrying = false;
+  ctx->recorder = recorder;
+  if (status != OA_OK) ctx->status = status;
+}
+
+void oa_finish_update_of(oa_context *ctx, const oa_storage *storage) {
+  if (storage && storage->original->updater) finish_update(ctx, storage->original->updater);
+}
+
+// Another step may have paused in an update of what this one uses.
+static void finish_other_updates(oa_context *ctx, const oa_recording *recording) {
+  OA_EACH(number, recording->outside) oa_finish_update_of(ctx, recording->slots.items[*number].storage);
+}
+
 void oa_replay_begin(oa_context *ctx, oa_recording *recording, oa_matrix *const *arguments) {
   recording->next_step = 0;
-  recording->finished = false;
+  recording->finished = recording->between_updates = false;
+  recording->late_faults = ctx->late_faults;
   if (!recording->replayed) prepare_survivors(ctx, recording);
   if (oa_failed(ctx)) return;
   if (!recording->replayed) oa_remember_sharing(recording, arguments);
@@ -171,13 +231,23 @@ void oa_replay_begin(oa_context *ctx, oa_recording *recording, oa_matrix *const 
   }
 }
 
+// A pause here is outside every update: one that comes next has not begun.
+static void make_time_before(oa_context *ctx, oa_recording *recording) {
+  recording->between_updates = true;
+  recording->hurrying ? oa_slice_pause(ctx) : (void)oa_slice_make_time(ctx, 0);
+  recording->between_updates = false;
+}
+
 static void run_steps(oa_context *ctx, void *job) {
   oa_recording *recording = job;
   for (; recording->next_step < recording->steps.count; recording->next_step++) {
-    if (ctx->slice) oa_slice_make_time(ctx, 0);
-    run_step(ctx, recording, recording->steps.items[recording->next_step], false);
+    const oa_step *step = recording->steps.items[recording->next_step];
+    if (ctx->slice && !step->joined) make_time_before(ctx, recording);
+    if (ctx->slice && step->joined) oa_slice_make_time(ctx, 0);
+    run_step(ctx, recording, step, false);
     if (oa_failed(ctx)) return;
   }
+  if (ctx->slice) make_time_before(ctx, recording);
   if (ctx->slice) oa_devices_sync(ctx); // so that reading the results does not wait
   if (oa_failed(ctx)) return;
   OA_EACH(use, recording->leaves) {
@@ -188,6 +258,7 @@ static void run_steps(oa_context *ctx, void *job) {
 
 void oa_replay_run(oa_context *ctx, oa_recording *recording) {
   if (oa_failed(ctx) || recording->finished) return;
+  finish_other_updates(ctx, recording);
   count_writes(ctx, recording);
   run_steps(ctx, recording);
 }
@@ -216,6 +287,10 @@ static bool has_entry_gradient(const oa_recording *recording, const oa_leaf_use 
 }
 
 static bool expect_undisturbed(oa_context *ctx, const oa_recording *recording) {
+  if (!OA_CHECK(ctx, recording->late_faults == ctx->late_faults,
+                "a device has reported a bad value between two slices, which may have been this step's")) {
+    return false;
+  }
   OA_EACH(slot, recording->slots) {
     if (!is_watched(recording, slot) || oa_version_of(slot->storage) == slot->version) continue;
     if (!OA_CHECK(ctx, may_change(recording, slot),
@@ -236,9 +311,13 @@ static bool expect_undisturbed(oa_context *ctx, const oa_recording *recording) {
 bool oa_replay_run_for(oa_context *ctx, oa_recording *recording, double seconds) {
   if (!recording->slice) recording->slice = oa_slice_new(ctx, run_steps, recording);
   if (oa_failed(ctx) || !expect_undisturbed(ctx, recording)) return true;
+  if (has_paused_in_update(recording)) mark_operands(recording, false);
+  finish_other_updates(ctx, recording);
   count_writes(ctx, recording);
   oa_replay_watch(recording);
-  return oa_slice_resume(ctx, recording->slice, seconds);
+  bool returned = oa_slice_resume(ctx, recording->slice, seconds);
+  if (has_paused_in_update(recording)) mark_operands(recording, true);
+  return returned;
 }
 
 void oa_replay_watch(oa_recording *recording) {
@@ -248,6 +327,7 @@ void oa_replay_watch(oa_recording *recording) {
 }
 
 void oa_replay_end(oa_context *ctx, oa_recording *recording) {
+  finish_update(ctx, recording);
   if (recording->slice) oa_slice_abandon(ctx, recording->slice);
   if (!recording->finished) drop_results(ctx, recording);
   release_memory(ctx, recording);

@@ -54,10 +54,4 @@ typedef struct {
   bool interleaved, inverse;
 } oa_rope_params;
 
-// adam: parameter, first moment, second moment (all updated) <- gradient, f32 rate [1], i32 step [1] (from 1).
-typedef struct {
-  double beta1, beta2, eps, weight_decay;
-  bool decoupled; // AdamW
-} oa_adam_params;
-
 #endif

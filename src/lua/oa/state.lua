@@ -70,17 +70,12 @@ function state.move(matrices, device)
   end
 end
 
----Copies `source` into `target`, across devices and dtypes.
+---Copies each source, a matrix or a number, into its target, across devices and dtypes: all of them, or none.
+---@type fun(targets: oa.Matrix[], sources: (oa.Matrix|number)[])
+state.restoreAll = native.restore
+
 ---@param target oa.Matrix
 ---@param source oa.Matrix
-function state.restore(target, source)
-  oa.noGrad(oa.scope, function()
-    if source:device() ~= target:device() then
-      -- The cast comes first, and on the CPU, which alone has every dtype.
-      source = source:to("cpu"):cast(target:dtype()):to(target:device())
-    end
-    oa.castInto(source, target)
-  end)
-end
+function state.restore(target, source) native.restore({ target }, { source }) end
 
 return state

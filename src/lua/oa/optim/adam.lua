@@ -1,7 +1,6 @@
 -- Adam and AdamW, which differ in whether weight decay joins the gradient or shrinks the parameter.
 
 local defineOptimizer = require "oa.optim.optimizer"
-local native = require "oa.native"
 local options = require "oa.options"
 
 ---@param name string
@@ -17,16 +16,15 @@ local function defineAdam(name, weightDecay, decoupled)
       weightDecay = options.nonNegative(weightDecay),
     },
     slots = function()
-      return { firstMoment = "values", secondMoment = "values", step = "count" }
+      return { firstMoment = "momenta", secondMoment = "squares", step = "counts" }
     end,
-    updateGroup = function(group, parameters, slots)
-      local first, second, steps = {}, {}, {}
-      for index, own in ipairs(slots) do
-        first[index], second[index], steps[index] = own.firstMoment, own.secondMoment, own.step
-      end
-      local settings = group.settings
-      local beta1, beta2, decay = settings.betas[1], settings.betas[2], settings.weightDecay
-      native.adamStep(parameters, first, second, steps, group.rate, beta1, beta2, settings.eps, decay, decoupled)
+    kernel = 1,
+    describe = function(settings)
+      local betas = settings.betas
+      return {
+        momentum = betas[1], squareKept = betas[2], eps = settings.eps, weightDecay = settings.weightDecay,
+        decoupled = decoupled,
+      }
     end,
   }
 end

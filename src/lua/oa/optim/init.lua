@@ -5,6 +5,8 @@ local native = require "oa.native"
 local options = require "oa.options"
 local schedules = require "oa.optim.schedules"
 
+local isComputed, isMatrix = native.isComputed, native.isMatrix
+
 ---@class oa.optim
 local optim = {
   SGD = require "oa.optim.sgd",
@@ -25,9 +27,19 @@ local maxRule = options.kind("a number of at least 0", function(x) return type(x
 ---@param parameters oa.Matrix[]
 ---@param max number
 ---@return oa.Matrix norm `[1]`, from before the scaling
-function optim.clipGradNorm(parameters, max)
+function optim.clipGradNorm(parameters, max, ...)
+  options.noMore("optim.clipGradNorm", 2, ...)
   options.argument("optim.clipGradNorm", "the parameters", parameters, parametersRule)
-  return native.clipGradNorm(parameters, options.argument("optim.clipGradNorm", "max", max, maxRule))
+  local distinct, seen = {}, {}
+  for position, parameter in ipairs(parameters) do
+    if isMatrix(parameter) and isComputed(parameter) then
+      native.raise(("optim.clipGradNorm: parameter %d was computed from another matrix and so gets no gradient; pass "
+        .. "that one"):format(position))
+    elseif not seen[parameter] then
+      distinct[#distinct + 1], seen[parameter] = parameter, true
+    end
+  end
+  return native.clipGradNorm(distinct, options.argument("optim.clipGradNorm", "max", max, maxRule))
 end
 
 return optim

@@ -2,9 +2,11 @@
 
 local oa = require "oa"
 local defineOptimizer = require "oa.optim.optimizer"
+local native = require "oa.native"
 local options = require "oa.options"
 
 local TRANSPOSED = { 1, 0 }
+local LEAST_NORM = 2 ^ -126
 
 ---Newton-Schulz iteration: X becomes a·X + (b·G + c·G²)·X, with G = X·Xᵀ taken along the shorter side.
 ---@param x oa.Matrix `[rows, columns]`
@@ -15,7 +17,8 @@ local function orthogonalize(x, settings)
     return orthogonalize(x:permute(TRANSPOSED), settings):permute(TRANSPOSED)
   end
   local a, b, c = table.unpack(settings.nsCoefficients)
-  x = x / (x * x):sum():sqrt():clampMin(settings.eps) -- The Frobenius norm bounds every singular value.
+  x = x / native.lengths(x)[1]:clampMin(1) -- Only a matrix whose norm may overflow is changed by this.
+  x = x / native.lengths(x)[0]:clampMin(math.max(settings.eps, LEAST_NORM)) -- That norm bounds every singular value.
   for _ = 1, settings.nsSteps do
     local gram = oa.matMulNt(x, x)
     x = x * a + (gram * b + gram:matmul(gram) * c):matmul(x)
@@ -48,16 +51,15 @@ return defineOptimizer {
     end
   end,
   slots = function()
-    return { momentum = "values" }
+    return { momentum = "momenta" }
   end,
-  update = function(value, gradient, slots, lr, settings)
-    local direction = slots.momentum
-    direction:addInPlace((gradient - direction) * (1 - settings.momentum))
-    if settings.nesterov then
-      direction = gradient + (direction - gradient) * settings.momentum
-    end
-    local adjustment = lrAdjustments[settings.adjustLr](value:size(0), value:size(1))
-    value:mulInPlace(1 - lr * settings.weightDecay)
-    value:subInPlace(orthogonalize(direction, settings) * (lr * adjustment))
+  kernel = 3,
+  describe = function(settings)
+    return { momentum = settings.momentum, weightDecay = settings.weightDecay, decoupled = true }
+  end,
+  direction = function(gradient, slots, settings)
+    local share = settings.nesterov and settings.momentum ^ 2 or settings.momentum -- of the momentum before this step
+    local adjustment = lrAdjustments[settings.adjustLr](gradient:size(0), gradient:size(1))
+    return (orthogonalize(slots.momentum * share + gradient * (1 - share), settings) * adjustment):contiguous()
   end,
 }

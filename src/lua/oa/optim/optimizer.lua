@@ -4,38 +4,74 @@
 -- kernel launches of one step are those of every step.
 
 local oa = require "oa"
+local groups = require "oa.optim.group"
 local native = require "oa.native"
-local newGroup = require "oa.optim.group"
 local options = require "oa.options"
 local state = require "oa.state"
 
 local hasGradient, isComputed, raise = native.hasGradient, native.isComputed, native.raise
+local show = options.show
 
 ---The matrices that an optimizer carries for one parameter, by name.
 ---@alias oa.optim.Slots table<string, oa.Matrix>
 
----What sets one optimizer apart. It has either `update` or `updateGroup`.
+---What sets one optimizer apart. src/core/ops/optimizers.c has the names of the lists and of the kernel's settings.
 ---@class oa.optim.Method
 ---@field name string
 ---@field schema table<string, oa.options.Rule>
----@field slots fun(settings: table): table<string, "values"|"count"> shaped as the parameter, or an "i32" `[1]`
+---@field slots fun(settings: table): table<string, string> for each slot its list; one in "counts" is an "i32" `[1]`
 ---@field objection? fun(settings: table, parameter: oa.Matrix): string? why it cannot train that parameter
----@field update? fun(value: oa.Matrix, gradient: oa.Matrix, slots: oa.optim.Slots, lr: oa.Matrix, settings: table)
----@field updateGroup? fun(group: oa.optim.Group, parameters: oa.Matrix[], slots: oa.optim.Slots[])
+---@field kernel integer an `oa_update_method`
+---@field describe fun(settings: table): table the kernel's settings
+---@field direction? fun(gradient: oa.Matrix, slots: oa.optim.Slots, settings: table): oa.Matrix which writes nothing
 
 ---@class oa.optim.Optimizer
 ---@field groups oa.optim.Group[]
+---@field lr number of every group
 ---@field package method oa.optim.Method
 ---@field package slots table<oa.Matrix, oa.optim.Slots>
+---@field package admitted integer how many parameters it had when they were last checked
 local Optimizer = {}
-Optimizer.__index = Optimizer
+
+---`__watched` lists the fields that a captured step must notice changes in.
+local metatable = { __name = "optimizer", __watched = { "groups" } }
+
+---@param optimizer oa.optim.Optimizer
+---@param name string
+function metatable.__index(optimizer, name)
+  if name ~= "lr" then
+    return Optimizer[name]
+  end
+  for _, group in ipairs(optimizer.groups) do
+    if group.lr ~= optimizer.groups[1].lr then
+      raise "optimizer: the groups have different rates; read optimizer.groups[i].lr"
+    end
+  end
+  return optimizer.groups[1].lr
+end
+
+---@param optimizer oa.optim.Optimizer
+---@param name string
+---@param value any
+function metatable.__newindex(optimizer, name, value)
+  if name == "lr" then
+    groups.setLr(optimizer.groups, value)
+  elseif Optimizer[name] and native.isCallable(value) then
+    rawset(optimizer, name, value)
+  else
+    raise(("optimizer: only lr can be assigned, not %s; the constructor takes the other settings"):format(show(name)))
+  end
+end
 
 ---@param receiver any
 ---@param method string
-local function checkReceiver(receiver, method)
-  if getmetatable(receiver) ~= Optimizer then
+---@param taken integer how many arguments the method takes
+---@param ... any those that came after them
+local function checkCall(receiver, method, taken, ...)
+  if getmetatable(receiver) ~= metatable then
     raise(("%s: call it with a colon, as in optimizer:%s()"):format(method, method))
   end
+  options.noMore(method, taken, ...)
 end
 
 ---@param parameter oa.Matrix
@@ -44,76 +80,134 @@ local function computeDtype(parameter)
   return parameter:dtype() == "f64" and "f64" or "f32"
 end
 
----Gives a parameter the slots that the settings call for, reusing those it has.
+---The slots that the settings call for. Those that the parameter has are reused.
 ---@param optimizer oa.optim.Optimizer
 ---@param parameter oa.Matrix
 ---@param settings table
 ---@return oa.optim.Slots
-local function provideSlots(optimizer, parameter, settings)
+local function slotsFor(optimizer, parameter, settings)
   local old, slots = optimizer.slots[parameter] or {}, {}
-  for name, kind in pairs(optimizer.method.slots(settings)) do
-    if old[name] then
-      slots[name] = old[name]
-    elseif kind == "count" then
-      slots[name] = state.zerosBeside(parameter, { 1 }, "i32")
-    else
-      slots[name] = state.zerosBeside(parameter, parameter:shape(), computeDtype(parameter))
-    end
+  for name, list in pairs(optimizer.method.slots(settings)) do
+    slots[name] = old[name] or list == "counts" and state.zerosBeside(parameter, { 1 }, "i32")
+      or state.zerosBeside(parameter, parameter:shape(), computeDtype(parameter))
   end
-  optimizer.slots[parameter] = slots
   return slots
 end
 
----Runs `method.update` on one parameter, through an "f32" copy if it has half precision.
----@param method oa.optim.Method
----@param group oa.optim.Group
----@param parameter oa.Matrix
----@param slots oa.optim.Slots
-local function updateParameter(method, group, parameter, slots)
-  local dtype = computeDtype(parameter)
-  local lr = dtype == "f32" and group.rate or group.rate:cast(dtype)
-  local gradient = parameter:grad() --[[@as oa.Matrix]]
-  if parameter:dtype() == dtype then
-    method.update(parameter, gradient, slots, lr, group.settings)
-  else
-    local value = parameter:cast(dtype)
-    method.update(value, gradient:cast(dtype), slots, lr, group.settings)
-    oa.castInto(value, parameter)
+local matrixRule = options.matrix()
+
+---Checks the parameters, and gives slots to those that are trained. A group's `params` may change at any time.
+---@param optimizer oa.optim.Optimizer
+---@param caller string
+local function admitParameters(optimizer, caller)
+  local seen, size = {}, 0
+  local objectTo = optimizer.method.objection
+  for _, group in ipairs(optimizer.groups) do
+    for position, parameter in ipairs(options.argument(caller, "a group's params", group.params, options.array())) do
+      options.argument(caller, "parameter " .. position, parameter, matrixRule)
+      local objection = seen[parameter] and "it is listed twice"
+        or isComputed(parameter) and "it was computed from another matrix and so gets no gradient; pass that one"
+        or objectTo and not optimizer.slots[parameter] and objectTo(group.fixed, parameter)
+      if objection then
+        raise(("%s: parameter %d: %s"):format(caller, position, objection))
+      elseif parameter:requiresGrad() then
+        optimizer.slots[parameter] = slotsFor(optimizer, parameter, group.fixed)
+      end
+      seen[parameter], size = true, size + 1
+    end
   end
-  gradient:free() -- its handle outlives scopes, and would hold the memory until a collection
+  optimizer.admitted = size
 end
 
 ---@param optimizer oa.optim.Optimizer
-local function updateAll(optimizer)
-  local method = optimizer.method
-  for _, group in ipairs(optimizer.groups) do
-    local parameters, slots, count = {}, {}, 0
-    for _, parameter in ipairs(group.params) do
-      if hasGradient(parameter) then
-        count = count + 1
-        parameters[count] = parameter
-        slots[count] = optimizer.slots[parameter] or provideSlots(optimizer, parameter, group.settings)
-      end
+---@return boolean
+local function hasNewParameters(optimizer)
+  local slots, size = optimizer.slots, 0
+  for index, group in ipairs(optimizer.groups) do
+    if not groups.isGroup(group) then
+      raise(("step: groups[%d] is %s; groups are given to the constructor"):format(index, show(group)))
     end
-    if method.update then
-      for index = 1, count do
-        oa.scope(updateParameter, method, group, parameters[index], slots[index])
+    for _, parameter in ipairs(group.params) do
+      if not slots[parameter] and (not native.isMatrix(parameter) or hasGradient(parameter)) then
+        return true
       end
-    elseif count > 0 then
-      method.updateGroup(group, parameters, slots)
+      size = size + 1
     end
   end
+  return size ~= optimizer.admitted
 end
 
----Updates every parameter that has a gradient.
-function Optimizer:step()
-  checkReceiver(self, "step")
-  oa.noGrad(oa.scope, updateAll, self)
+---@param optimizer oa.optim.Optimizer
+---@param parameter oa.Matrix
+---@param settings table
+---@return oa.Matrix
+local function directionOf(optimizer, parameter, settings)
+  local gradient = parameter:grad() --[[@as oa.Matrix]]
+  local widened = gradient:cast(computeDtype(parameter)):detach()
+  gradient:free() -- its handle outlives scopes, and would hold the memory until a collection
+  return optimizer.method.direction(widened, optimizer.slots[parameter], settings)
+end
+
+---What `native.update` takes for one group.
+---@param optimizer oa.optim.Optimizer
+---@param group oa.optim.Group
+---@return table
+local function planGroup(optimizer, group)
+  local method, settings, parameters = optimizer.method, group.fixed, {}
+  for _, parameter in ipairs(group.params) do
+    if hasGradient(parameter) then
+      parameters[#parameters + 1] = parameter
+    end
+  end
+  local plan = method.describe(settings)
+  plan.parameters, plan.rate = parameters, group.pace.matrix
+  for name, list in pairs(method.slots(settings)) do
+    local matrices = {}
+    for index, parameter in ipairs(parameters) do
+      matrices[index] = optimizer.slots[parameter][name]
+    end
+    plan[list] = matrices
+  end
+  if method.direction then
+    plan.directions = {}
+    for index, parameter in ipairs(parameters) do
+      plan.directions[index] = oa.scope(directionOf, optimizer, parameter, settings)
+    end
+  end
+  return plan
+end
+
+---Only the last call writes, so an error, Ctrl-C or a deadline leaves the step whole or absent.
+---@param optimizer oa.optim.Optimizer
+local function updateAll(optimizer)
+  if hasNewParameters(optimizer) then
+    admitParameters(optimizer, "step")
+  end
+  local plans = {}
+  for index, group in ipairs(optimizer.groups) do
+    plans[index] = planGroup(optimizer, group)
+  end
+  native.update(optimizer.method.kernel, plans)
+end
+
+local closureRule = options.kind("a function that computes the gradients", native.isCallable)()
+
+---Updates every parameter that has a gradient, or none.
+---@param closure? function called first, to compute the gradients
+---@return any ... what it returns
+function Optimizer:step(closure, ...)
+  checkCall(self, "step", 1, ...)
+  if closure == nil then
+    return oa.scope(updateAll, self)
+  end
+  local results = table.pack(native.withGrad(options.argument("step", "the closure", closure, closureRule)))
+  oa.scope(updateAll, self)
+  return table.unpack(results, 1, results.n)
 end
 
 ---Drops the gradients.
-function Optimizer:zeroGrad()
-  checkReceiver(self, "zeroGrad")
+function Optimizer:zeroGrad(...)
+  checkCall(self, "zeroGrad", 0, ...)
   for _, group in ipairs(self.groups) do
     for _, parameter in ipairs(group.params) do
       parameter:zeroGrad()
@@ -122,12 +216,10 @@ function Optimizer:zeroGrad()
 end
 
 ---Sets the learning rate of every group.
----@param lr number
-function Optimizer:setLr(lr)
-  checkReceiver(self, "setLr")
-  for _, group in ipairs(self.groups) do
-    group.lr = lr
-  end
+---@param lr number|oa.Matrix
+function Optimizer:setLr(lr, ...)
+  checkCall(self, "setLr", 1, ...)
+  groups.setLr(self.groups, lr)
 end
 
 ---@class oa.optim.SavedGroup
@@ -141,24 +233,27 @@ end
 
 ---The settings, and views of the state.
 ---@return oa.optim.SavedState
-function Optimizer:stateDict()
-  checkReceiver(self, "stateDict")
-  local groups = {}
+function Optimizer:stateDict(...)
+  checkCall(self, "stateDict", 0, ...)
+  local method, slots, saved = self.method, self.slots, {}
   for index, group in ipairs(self.groups) do
-    local saved = {}
+    local views = {}
     for position, parameter in ipairs(group.params) do
-      if self.slots[parameter] then
-        saved[position] = {}
-        for name, slot in pairs(self.slots[parameter]) do
-          saved[position][name] = slot:detach()
-        end
+      views[position] = slots[parameter] and {}
+      for name, slot in pairs(slots[parameter] or {}) do
+        views[position][name] = slot:detach()
       end
     end
-    local settings = options.check("stateDict", group.settings, self.method.schema)
-    groups[index] = { settings = settings, size = #group.params, state = saved }
+    local settings = options.check("stateDict", group.fixed, method.schema)
+    settings.lr = group.lr
+    saved[index] = { settings = settings, size = #group.params, state = views }
   end
-  return { method = self.method.name, groups = groups }
+  return { method = method.name, groups = saved }
 end
+
+local anything = options.kind("given", function() return true end)()
+local savedSchema = { method = anything, groups = anything }
+local savedGroupSchema = { settings = options.required(options.table()), size = anything, state = anything }
 
 ---Raises unless `saved` fits `group`, and returns its settings.
 ---@param method oa.optim.Method
@@ -169,64 +264,66 @@ end
 local function checkSavedGroup(method, group, saved, where)
   options.argument(where, "the state", options.argument(where, "it", saved, options.table()).state, options.table())
   if saved.size ~= #group.params then
-    raise(("%s has %d parameters, but the state is for %s"):format(where, #group.params, options.show(saved.size)))
+    raise(("%s has %d parameters, but the state is for %s"):format(where, #group.params, show(saved.size)))
   end
   local settings = options.check(where, saved.settings, method.schema)
-  for position, parameter in ipairs(group.params) do
-    local slots = saved.state[position]
-    for name, kind in pairs(slots and method.slots(settings) or {}) do
-      local slot = options.argument(where, "the state of parameter " .. position, slots, options.table())[name]
-      local shape = kind == "count" and { 1 } or parameter:shape()
-      if not options.hasShape(slot, shape) then
+  local lists = method.slots(settings)
+  for position, slots in pairs(saved.state) do
+    local parameter = group.params[position] or raise(("%s has no parameter %s"):format(where, show(position)))
+    for name in pairs(options.argument(where, "the state of parameter " .. position, slots, options.table())) do
+      if not lists[name] then
+        raise(("%s, parameter %d: with its settings, %s has no %s"):format(where, position, method.name, show(name)))
+      end
+    end
+    for name, list in pairs(lists) do
+      local shape = list == "counts" and { 1 } or parameter:shape()
+      if not options.hasShape(slots[name], shape) then
         local expected = options.showShape(shape)
-        raise(("%s, parameter %d: %s must be %s, got %s"):format(where, position, name, expected, options.show(slot)))
+        raise(("%s, parameter %d: %s must be %s, got %s"):format(where, position, name, expected, show(slots[name])))
       end
     end
   end
+  options.check(where, saved, savedGroupSchema)
   return settings
 end
 
 ---Takes over the settings and state that `stateDict` gave, or raises having changed nothing.
 ---@param dict oa.optim.SavedState
-function Optimizer:loadStateDict(dict)
-  checkReceiver(self, "loadStateDict")
+function Optimizer:loadStateDict(dict, ...)
+  checkCall(self, "loadStateDict", 1, ...)
   options.argument("loadStateDict", "the state", dict, options.table())
   if dict.method ~= self.method.name then
     raise(("loadStateDict: the optimizer is %s, but the state is for %s"):format(self.method.name, dict.method))
   elseif #options.argument("loadStateDict", "its groups", dict.groups, options.array()) ~= #self.groups then
     raise(("loadStateDict: the optimizer has %d groups, but the state has %d"):format(#self.groups, #dict.groups))
   end
-  local settings = {}
-  for index, group in ipairs(self.groups) do
-    settings[index] = checkSavedGroup(self.method, group, dict.groups[index], "loadStateDict: group " .. index)
-  end
+  options.check("loadStateDict", dict, savedSchema)
 
+  local targets, sources, slots = {}, {}, {}
+  local assignments = { self, "slots", slots }
   for index, group in ipairs(self.groups) do
-    group.settings = settings[index]
-    native.outdateRecordings(group.rate) -- They hold the earlier settings.
-    group.lr = settings[index].lr
+    local settings = checkSavedGroup(self.method, group, dict.groups[index], "loadStateDict: group " .. index)
+    targets[#targets + 1], sources[#targets + 1] = group.pace.matrix, settings.lr
+    table.move({ group, "fixed", settings, group.pace, "number", settings.lr }, 1, 6, #assignments + 1, assignments)
+    settings.lr = nil
     for position, parameter in ipairs(group.params) do
       local saved = dict.groups[index].state[position]
-      if saved or self.slots[parameter] then
-        for name, slot in pairs(provideSlots(self, parameter, group.settings)) do
-          if saved then
-            state.restore(slot, saved[name])
-          else
-            slot:fillInPlace(0)
-          end
-        end
+      slots[parameter] = (saved or self.slots[parameter]) and slotsFor(self, parameter, settings)
+      for name, slot in pairs(slots[parameter] or {}) do
+        targets[#targets + 1], sources[#targets + 1] = slot, saved and saved[name] or 0
       end
     end
+    native.outdateRecordings(group.pace.matrix) -- They hold the earlier settings.
   end
+  native.callThenSet(assignments, state.restoreAll, targets, sources)
 end
 
----Adds the group `{params = ..., setting = ...}`, unless it is empty.
----@param optimizer oa.optim.Optimizer
+---Makes the group `{params = ..., setting = ...}`, unless it is empty.
+---@param method oa.optim.Method
 ---@param description table
 ---@param defaults table<string, any>
----@param seen table<oa.Matrix, true>
-local function addGroup(optimizer, description, defaults, seen)
-  local method = optimizer.method
+---@return oa.optim.Group?
+local function groupOf(method, description, defaults)
   local caller = "optim." .. method.name
   local given = {}
   for _, source in ipairs { defaults, options.argument(caller, "a group", description, options.table()) } do
@@ -234,26 +331,12 @@ local function addGroup(optimizer, description, defaults, seen)
       given[name] = value
     end
   end
-  options.argument(caller, "a group's params", given.params, options.array())
+  local params = options.argument(caller, "a group's params", given.params, options.array())
   given.params = nil
   local settings = options.check(caller, given, method.schema)
-
-  local params = {}
-  for position, parameter in ipairs(description.params) do
-    params[position] = options.argument(caller, "parameter " .. position, parameter, options.matrix())
-    local objection = seen[parameter] and "it is listed twice"
-      or isComputed(parameter) and "it was computed from another matrix and so gets no gradient; pass that one"
-      or method.objection and method.objection(settings, parameter)
-    if objection then
-      raise(("%s: parameter %d: %s"):format(caller, position, objection))
-    end
-    seen[parameter] = true
-    if parameter:requiresGrad() then
-      provideSlots(optimizer, parameter, settings)
-    end
-  end
   if #params > 0 then
-    table.insert(optimizer.groups, newGroup(params, settings))
+    options.argument(caller, "parameter 1", params[1], matrixRule)
+    return groups.new(table.move(params, 1, #params, 1, {}), settings)
   end
 end
 
@@ -262,17 +345,18 @@ end
 ---@return fun(parameters: oa.Matrix[]|table[], options?: table): oa.optim.Optimizer
 return function(method)
   local caller = "optim." .. method.name
-  return function(parameters, given)
+  return function(parameters, given, ...)
+    options.noMore(caller, 2, ...)
     options.argument(caller, "the parameters", parameters, options.array())
-    local defaults = options.check(caller, given, method.schema)
-    local optimizer = setmetatable({ method = method, groups = {}, slots = {} }, Optimizer)
-    local seen = {}
+    local defaults, list = options.check(caller, given, method.schema), {}
     for _, description in ipairs(type(parameters[1]) == "table" and parameters or { { params = parameters } }) do
-      addGroup(optimizer, description, defaults, seen)
+      list[#list + 1] = groupOf(method, description, defaults)
     end
-    if #optimizer.groups == 0 then
+    if #list == 0 then
       raise(caller .. ": there are no parameters")
     end
+    local optimizer = setmetatable({ groups = list, method = method, slots = {}, admitted = 0 }, metatable)
+    admitParameters(optimizer, caller)
     return optimizer
   end
 end

@@ -17,7 +17,8 @@ local stepRule = options.count()
 ---@return oa.optim.Schedule
 local function withWarmup(caller, lr, warmup, after)
   options.argument(caller, "lr", lr, options.nonNegative())
-  return function(step)
+  return function(step, ...)
+    options.noMore(caller, 1, ...)
     if options.argument(caller, "the step", step, stepRule) <= warmup then
       return lr * step / (warmup + 1)
     end
@@ -31,7 +32,8 @@ local decaySchema = { warmup = options.natural(0), finalLr = options.nonNegative
 ---@param remaining fun(progress: number): number falls from 1 to 0 as the progress goes from 0 to 1
 ---@return fun(lr: number, steps: integer, options?: {warmup?: integer, finalLr?: number}): oa.optim.Schedule
 local function defineDecay(caller, remaining)
-  return function(lr, steps, given)
+  return function(lr, steps, given, ...)
+    options.noMore(caller, 3, ...)
     options.argument(caller, "steps", steps, options.count())
     local settings = options.check(caller, given, decaySchema)
     local span = steps - settings.warmup
@@ -55,8 +57,9 @@ end)
 ---@param lr number
 ---@param steps integer
 ---@return oa.optim.Schedule
-function schedules.warmup(lr, steps)
+function schedules.warmup(lr, steps, ...)
   local caller = "optim.warmupSchedule"
+  options.noMore(caller, 2, ...)
   return withWarmup(caller, lr, options.argument(caller, "steps", steps, options.natural()), function() return lr end)
 end
 
@@ -67,8 +70,9 @@ local stepSchema = { warmup = options.natural(0), gamma = options.nonNegative(0.
 ---@param period integer
 ---@param given? {warmup?: integer, gamma?: number}
 ---@return oa.optim.Schedule
-function schedules.step(lr, period, given)
+function schedules.step(lr, period, given, ...)
   local caller = "optim.stepSchedule"
+  options.noMore(caller, 3, ...)
   options.argument(caller, "period", period, options.count())
   local settings = options.check(caller, given, stepSchema)
   return withWarmup(caller, lr, settings.warmup, function(done)

@@ -15,31 +15,22 @@ return defineOptimizer {
   objection = function(settings)
     if settings.nesterov and (settings.momentum == 0 or settings.dampening > 0) then
       return "nesterov needs a momentum above 0 and no dampening"
+    elseif settings.dampening > 0 and settings.momentum == 0 then
+      return "dampening needs a momentum above 0"
     end
   end,
   slots = function(settings)
     if settings.momentum == 0 then
       return {}
     end
-    return { momentum = "values", started = settings.dampening > 0 and "count" or nil }
+    -- The first gradient enters undampened.
+    return { momentum = "momenta", started = settings.dampening > 0 and "counts" or nil }
   end,
-  update = function(value, gradient, slots, lr, settings)
-    if settings.weightDecay > 0 then
-      gradient = gradient + value * settings.weightDecay
-    end
-    local direction = slots.momentum or gradient
-    if slots.momentum then
-      local added = gradient
-      if slots.started then -- The first gradient enters undampened.
-        added = gradient * (1 - slots.started:cast(value:dtype()) * settings.dampening)
-        slots.started:fillInPlace(1)
-      end
-      direction:scaleInPlace(settings.momentum)
-      direction:addInPlace(added)
-      if settings.nesterov then
-        direction = gradient + direction * settings.momentum
-      end
-    end
-    value:subInPlace(direction * lr)
+  kernel = 0,
+  describe = function(settings)
+    return {
+      momentum = settings.momentum, dampening = settings.dampening, weightDecay = settings.weightDecay,
+      nesterov = settings.nesterov and settings.momentum > 0,
+    }
   end,
 }

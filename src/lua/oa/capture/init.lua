@@ -1,7 +1,10 @@
 -- oa.capture: keeps a function's recordings, and carries its arguments and results across them.
 
+local effects = require "oa.capture.effects"
+local guards = require "oa.capture.guards"
 local native = require "oa.native"
 local options = require "oa.options"
+local reach = require "oa.capture.reach"
 
 local beginReplay, finishReplay, raise = native.beginReplay, native.finishReplay, native.raise
 
@@ -17,10 +20,14 @@ local MOST_RECORDINGS = 16
 ---@class oa.Step
 ---@field package fn function|table
 ---@field package entries oa.capture.Entry[] the newest first
----@field package rebuilders table<oa.capture.Entry, oa.capture.Rebuilder> for results that are not just matrices
+---@field package rebuilders table<oa.capture.Entry, oa.capture.Rebuilder> for replays that do more than give matrices
+---@field package causes table<oa.capture.Entry, string|oa.capture.Watch> why it cannot be repeated, or its guards
+---@field package count integer of the recordings so far
+---@field package reason? string for the latest
+---@field package tooLarge? string set once the function could reach too much to check
 ---@field package pending? oa.capture.Entry what `start` began
 ---@field package finished? table the results, if `start` had to call the function itself
-local Step = {}
+local Step = { __watched = { "fn" } }
 Step.__index = Step
 
 ---Puts a stand-in in the place of each matrix, in the order of the signature, and lists what to put back.
@@ -30,8 +37,8 @@ Step.__index = Step
 ---@param standIns table<oa.Matrix, true>
 local function swapInStandIns(holder, key, swaps, standIns)
   local value = holder[key]
-  if standIns[value] then -- Its table is among the arguments twice, which the next call's may not be.
-    native.forbidRepeat()
+  if standIns[value] then -- The next call may have two tables.
+    native.forbidRepeat "a table is among its arguments twice"
   end
   local standIn = native.addArgument(value)
   if standIn and not standIns[value] then
@@ -118,33 +125,117 @@ local function addResults(results)
   end or nil, hasObject(template, {})
 end
 
+---Adds to a rebuilder what the call did in Lua and a replay must do again.
+---@param rebuild? oa.capture.Rebuilder
+---@param notes oa.capture.Note[]
+---@param assignments any[] as in effects.lua
+---@return oa.capture.Rebuilder?
+local function addEffects(rebuild, notes, assignments)
+  local positions, count = {}, nil
+  for _, note in ipairs(notes) do
+    positions[note] = native.addResult(note.matrix)
+    count = count or positions[note] and positions[note] - 1
+  end
+  if not count and #assignments == 0 then
+    return rebuild
+  end
+  return function(...)
+    for note, position in pairs(positions) do
+      guards.renew(note, (select(position, ...)))
+    end
+    for index = 1, #assignments, 3 do
+      assignments[index][assignments[index + 1]] = assignments[index + 2]
+    end
+    if rebuild then
+      return rebuild(...)
+    end
+    return table.unpack({ ... }, 1, count or select("#", ...))
+  end
+end
+
+---Why no recording serves this call.
+---@param step oa.Step
+---@param ... any
+---@return string
+local function explain(step, ...)
+  local entry, repeatable, change = native.findNearest(step.entries, ...)
+  local cause = step.causes[entry]
+  if not cause then
+    return step.count == 0 and "it had not been called" or "its arguments or a mode differed from the earlier calls'"
+  elseif type(cause) == "string" then
+    return cause
+  elseif not repeatable then
+    return "a model was moved, frozen or thawed, or an optimizer loaded"
+  elseif change ~= 0 then
+    return (cause.labels[change] or "a value that it can reach") .. " had changed"
+  end
+  return "a gradient had come or gone, or its matrices shared their elements differently"
+end
+
+---Makes room, and drops what can never serve again, as it holds on to matrices.
+---@param step oa.Step
+---@param superseded integer
+local function prune(step, superseded)
+  for position = #step.entries, 1, -1 do
+    local entry = step.entries[position]
+    local cause = step.causes[entry]
+    if position == superseded or type(cause) == "table" and guards.isBroken(cause)
+      or position == MOST_RECORDINGS and superseded == 0 then
+      table.remove(step.entries, position)
+      step.rebuilders[entry], step.causes[entry] = nil, nil
+    end
+  end
+end
+
+---Calls the function on stand-ins, while its launches are recorded.
+---@param step oa.Step
+---@param swaps table[]
+---@param entry oa.capture.Entry
+---@param ... any
+---@return boolean opaque whether the results may hold further matrices
+---@return oa.capture.Rebuilder?
+---@return oa.capture.Watch?
+local function run(step, swaps, entry, ...)
+  local found = step.tooLarge and { obstacle = step.tooLarge } or reach.search(step.fn, ...)
+  step.tooLarge = found.tooLarge and found.obstacle or step.tooLarge
+  local arguments, standIns, assignments = table.pack(...), {}, {}
+  for index = 1, arguments.n do
+    swapInStandIns(arguments, index, swaps, standIns)
+  end
+  effects.recorded = assignments
+  local rebuilder, opaque = addResults(table.pack(step.fn(table.unpack(arguments, 1, arguments.n))))
+  swapBack(swaps)
+  local notes, changed = guards.compare(found.obstacle and {} or found.places)
+  local obstacle = found.obstacle or changed and "it changes " .. changed
+    or not native.isUnchanged(entry, ...) and "it switches a mode, or assigns to a table among its arguments"
+  if obstacle then
+    native.forbidRepeat(obstacle)
+    return opaque, rebuilder
+  end
+  local watch = guards.make(found.places, notes)
+  native.setGuards(entry, watch.guards)
+  return opaque, addEffects(rebuilder, notes, assignments), watch
+end
+
 ---Records a call, and begins its first replay.
 ---@param step oa.Step
 ---@param ... any
 ---@return oa.capture.Entry
 local function record(step, ...)
-  local swaps, rebuilder = {}, nil
-  local recorded, entry, superseded = pcall(native.record, step.entries, function(newEntry, ...)
-    local arguments, standIns = table.pack(...), {}
-    for index = 1, arguments.n do
-      swapInStandIns(arguments, index, swaps, standIns)
-    end
+  step.count, step.reason = step.count + 1, explain(step, ...)
+  local swaps, rebuilder, watch = {}, nil, nil
+  local recorded, entry, superseded, obstacle = pcall(native.record, step.entries, function(...)
     local opaque
-    rebuilder, opaque = addResults(table.pack(step.fn(table.unpack(arguments, 1, arguments.n))))
-    swapBack(swaps)
-    if not native.isUnchanged(newEntry, ...) then -- A replay would neither switch a mode nor assign to a table.
-      native.forbidRepeat()
-    end
+    opaque, rebuilder, watch = run(step, swaps, ...)
     return opaque
   end, ...)
+  effects.recorded = nil
   if not recorded then
     swapBack(swaps)
     error(entry, 0)
   end
-  if superseded > 0 or #step.entries == MOST_RECORDINGS then
-    step.rebuilders[table.remove(step.entries, superseded > 0 and superseded or MOST_RECORDINGS)] = nil
-  end
-  step.rebuilders[entry] = rebuilder -- First, as an interrupt may come between the two.
+  prune(step, superseded)
+  step.rebuilders[entry], step.causes[entry] = rebuilder, obstacle or watch -- First, as an interrupt may come next.
   table.insert(step.entries, 1, entry)
   return entry
 end
@@ -183,10 +274,17 @@ end
 
 ---@param receiver any
 ---@param method string
-local function checkSlicing(receiver, method)
+local function checkReceiver(receiver, method)
   if getmetatable(receiver) ~= Step then
     raise(("%s: call it with a colon, as in step:%s(...)"):format(method, method))
-  elseif native.isCapturing() then
+  end
+end
+
+---@param receiver any
+---@param method string
+local function checkSlicing(receiver, method)
+  checkReceiver(receiver, method)
+  if native.isCapturing() then
     raise(method .. ": a step cannot run in slices inside oa.capture")
   end
 end
@@ -213,8 +311,9 @@ local budgetRule = options.kind("a number of at least 0", function(x) return typ
 ---@param milliseconds number
 ---@return boolean finished
 ---@return any ...
-function Step:resume(milliseconds)
+function Step:resume(milliseconds, ...)
   checkSlicing(self, "resume")
+  options.noMore("resume", 1, ...)
   options.argument("resume", "the time in milliseconds", milliseconds, budgetRule)
   local entry, results = self.pending, self.finished
   if results then
@@ -229,6 +328,15 @@ function Step:resume(milliseconds)
   return true, finish(self, entry)
 end
 
+---How often it has been recorded, and why the latest recording was needed.
+---@return integer count
+---@return string? reason
+function Step:recordings(...)
+  checkReceiver(self, "recordings")
+  options.noMore("recordings", 0, ...)
+  return self.count, self.reason
+end
+
 ---@return string
 function Step:__tostring()
   return "captured " .. tostring(self.fn)
@@ -237,11 +345,12 @@ end
 ---Makes a callable that records the kernel launches of `fn` and then replays them without running Lua.
 ---@param fn function|table any callable
 ---@return oa.Step|function
-local function capture(fn)
+local function capture(fn, ...)
+  options.noMore("capture", 1, ...)
   if not native.isCallable(fn) then
     raise("capture: expected a function, got " .. options.show(fn))
   end
-  return setmetatable({ fn = fn, entries = {}, rebuilders = {} }, Step)
+  return setmetatable({ fn = fn, entries = {}, rebuilders = {}, causes = {}, count = 0 }, Step)
 end
 
 return { capture = capture }

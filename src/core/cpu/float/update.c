@@ -1,0 +1,161 @@
+// The optimizers' steps and clipping, a tile at a time, so that every operand passes through the cache once.
+#include <float.h>
+
+#include "core/cpu/functions.h"
+#include "core/cpu/general/tiles.h"
+#include "core/kernels/update.h"
+
+#if defined(OA_COMPUTE_F64)
+static const real LEAST = DBL_MIN, MOST = DBL_MAX, SQUARABLE = 0x1p511;
+#else
+static const real LEAST = FLT_MIN, MOST = FLT_MAX, SQUARABLE = 0x1p63F;
+#endif
+
+// Every method ends with value = value * shrink - rate * direction.
+typedef struct {
+  const oa_launch *launch;
+  oa_update_method method;
+  bool nesterov;
+  real shrink, rate, coupled_decay, eps;
+  real momentum, entering;      // momentum = momentum * this + gradient * that
+  real square_kept, square_new; // likewise for the mean square, and the mean
+  real root_correction;
+} update_job;
+
+// A subnormal number would never decay to 0, and slows every step that meets it.
+FUNCTION real flushed(real x) { return real_abs(x) < LEAST ? 0 : x; }
+
+FUNCTION real next_square(const update_job *job, real square, real g) {
+  return job->square_kept * square + job->square_new * g * g;
+}
+
+FUNCTION real bounded(const update_job *job, real square, real g) {
+  bool overflows = (next_square(job, square, g) > MOST) & (real_abs(g) <= MOST);
+  return overflows ? (g < 0 ? -SQUARABLE : SQUARABLE) : g;
+}
+
+// Above 0 even where a square has underflowed and eps is 0.
+FUNCTION real divisor(const update_job *job, real square) {
+  return real_sqrt(square < LEAST ? LEAST : square) * job->root_correction + job->eps;
+}
+
+static void adam(update_job job, real *value, real *momentum, real *square, const real *gradient, int64_t count) {
+  INDEPENDENT_ITERATIONS
+  for (int64_t i = 0; i < count; i++) {
+    real g = bounded(&job, square[i], gradient[i]);
+    real m = flushed(momentum[i] + job.entering * (g - momentum[i])), v = next_square(&job, square[i], g);
+    momentum[i] = m;
+    square[i] = v < LEAST ? 0 : v;
+    value[i] = value[i] * job.shrink - job.rate * m / divisor(&job, v);
+  }
+}
+
+// RMSprop's direction: the gradient over the root of its mean square, or of its variance if there is a mean.
+static void normalize(update_job job, real *out, real *square, real *mean, const real *gradient, int64_t count) {
+  INDEPENDENT_ITERATIONS
+  for (int64_t i = 0; i < count; i++) {
+    real g = bounded(&job, square[i], gradient[i]), spread = square[i] = flushed(next_square(&job, square[i], g));
+    if (mean) {
+      mean[i] = flushed(mean[i] * job.square_kept + g * job.square_new);
+      spread -= mean[i] * mean[i];
+    }
+    out[i] = g / divisor(&job, spread);
+  }
+}
+
+// out = a * x + b * y. Either input may be `out`.
+static __attribute__((noinline)) void blend(real *out, real a, const real *x, real b, const real *y, int64_t count,
+                                            real least) {
+  INDEPENDENT_ITERATIONS
+  for (int64_t i = 0; i < count; i++) {
+    real sum = a * x[i] + b * y[i];
+    out[i] = real_abs(sum) < least ? 0 : sum;
+  }
+}
+
+static real *state_at(const oa_launch *launch, int output, int64_t offset) {
+  real *state = oa_cpu_output(launch, output);
+  return state ? state + offset : NULL;
+}
+
+static void step_tile(const update_job *job, real *value, int64_t offset, int64_t count) {
+  real tile[TILE], *momentum = state_at(job->launch, 1, offset), *square = state_at(job->launch, 2, offset);
+  const real *g = borrow(tile, job->launch->inputs.items[0], offset, 1, count);
+  if (job->coupled_decay != 0) { // 0 * inf is NaN
+    blend(tile, 1, g, job->coupled_decay, value, count, 0);
+    g = tile;
+  }
+  if (job->method == OA_ADAM) {
+    adam(*job, value, momentum, square, g, count);
+    return;
+  }
+  if (square) {
+    normalize(*job, tile, square, state_at(job->launch, 3, offset), g, count);
+    g = tile;
+  }
+  if (momentum) blend(momentum, job->momentum, momentum, job->entering, g, count, LEAST);
+  if (job->nesterov) blend(tile, 1, g, job->momentum, momentum, count, 0);
+  const real *given = oa_cpu_input(job->launch, 3);
+  const real *direction = given ? given + offset : job->nesterov ? tile : momentum ? momentum : g;
+  blend(value, job->shrink, value, -job->rate, direction, count, 0);
+}
+
+static void update_range(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const update_job *job = context;
+  const oa_matrix *out = job->launch->outputs.items[0];
+  for (int64_t offset = first; offset < end; offset += TILE) {
+    int64_t count = oa_min(TILE, end - offset);
+    real tile[TILE], *value = (real *)borrow(tile, out, offset, 1, count);
+    if (job->method == OA_CLIP) {
+      real shrink = job->shrink, rate = job->rate;
+      for (int64_t i = 0; i < count; i++) value[i] = value[i] * shrink * rate;
+    } else {
+      step_tile(job, value, offset, count);
+    }
+    if (value == tile) VARIANT(oa_cpu_store)(out, offset, 1, tile, count, false);
+  }
+}
+
+// Says whether there is anything to clip. PyTorch's 1e-6 is kept from swamping a tiny length.
+static bool plan_clipping(update_job *job, const oa_matrix *lengths, double limit) {
+  double length = oa_read_element(oa_data(lengths), 0, lengths->dtype).number;
+  bool huge = !(length < 0x1p60);
+  job->shrink = R(huge ? OA_LENGTH_REDUCTION : 1);
+  job->rate = R(limit / (huge ? oa_read_element(oa_data(lengths), 1, lengths->dtype).number
+                              : length + fmin(1e-6, length / 1024)));
+  return !(length <= limit);
+}
+
+static void plan_step(update_job *job, const oa_update_params *params) {
+  const int32_t *count = oa_cpu_input(job->launch, 2);
+  double rate = *(const float *)oa_cpu_input(job->launch, 1), step = count ? (double)*count + 1 : 1;
+  bool is_adam = params->method == OA_ADAM, averages = is_adam || params->method == OA_MUON;
+  job->shrink = R(params->decoupled ? 1 - rate * params->weight_decay : 1);
+  job->coupled_decay = R(params->decoupled ? 0 : params->weight_decay);
+  job->rate = R(is_adam ? rate / (1 - pow(params->momentum, step)) : rate);
+  job->root_correction = R(is_adam ? 1 / sqrt(1 - pow(params->square_kept, step)) : 1);
+  job->entering = R(averages ? 1 - params->momentum : step > 1 ? 1 - params->dampening : 1);
+}
+
+void VARIANT(oa_cpu_update)(oa_cpu *cpu, const oa_launch *launch) {
+  const oa_update_params *params = launch->params.data;
+  update_job job = {.launch = launch,
+                    .method = params->method,
+                    .nesterov = params->nesterov,
+                    .eps = R(params->eps),
+                    .momentum = R(params->momentum),
+                    .square_kept = R(params->square_kept),
+                    .square_new = R(1 - params->square_kept)};
+  if (params->method == OA_COUNT_STEP) {
+    int32_t *count = oa_cpu_output(launch, 0);
+    *count += *count < params->limit;
+    return;
+  }
+  if (params->method != OA_CLIP) {
+    plan_step(&job, params);
+  } else if (!plan_clipping(&job, launch->inputs.items[1], params->limit)) {
+    return;
+  }
+  oa_cpu_for(cpu, oa_elements(launch->outputs.items[0]), oa_cpu_grain(4), 0, update_range, &job);
+}

@@ -1,0 +1,127 @@
+-- Once a call has been recorded, finds what it changed in the places that it can reach, and guards them. Private to the
+-- library.
+
+local native = require "oa.native"
+local reach = require "oa.capture.reach"
+
+local UPVALUE, METATABLE, CONTENTS = reach.UPVALUE, reach.METATABLE, reach.CONTENTS
+
+local guards = {}
+
+---A place in which a call leaves a new matrix without having used the one that was there, such as its latest loss. It
+---holds its table or function weakly.
+---@class oa.capture.Note
+---@field holder? any
+---@field key any
+---@field matrix? oa.Matrix while recording
+
+local weakValues = { __mode = "v" }
+
+---@param place oa.capture.Place
+---@return any
+local function valueOf(place)
+  if place.kind == UPVALUE then return (native.upvalue(place.holder, place.key)) end
+  if place.kind == METATABLE then return native.rawMetatable(place.holder) end
+  if place.kind == reach.INDEXED then return place.holder[place.key] end
+  return rawget(place.holder, place.key)
+end
+
+---@param a any
+---@param b any
+---@return boolean
+local function isSame(a, b)
+  if not math.type(a) or math.type(a) ~= math.type(b) then return rawequal(a, b) end
+  return a == b and (a ~= 0 or 1 / a == 1 / b) or a ~= a and b ~= b
+end
+
+---Must run while the call is still being recorded.
+---@param places oa.capture.Place[] from before it
+---@return oa.capture.Note[] notes
+---@return string? changed the first other place that differs
+function guards.compare(places)
+  local notes = {}
+  local function differs(place, key, old, new)
+    if isSame(old, new) then return false end
+    local wasUsed, isOwn = native.useOf(old), select(2, native.useOf(new))
+    if wasUsed ~= false or not isOwn or place.kind == reach.INDEXED then return true end
+    notes[#notes + 1] = setmetatable({ holder = place.holder, key = key, matrix = new }, weakValues)
+    return false
+  end
+  for _, place in ipairs(places) do
+    if place.kind == CONTENTS then
+      for key, old in next, place.value do
+        if differs(place, key, old, rawget(place.holder, key)) then return {}, reach.labelOf(place.label, key) end
+      end
+      for key in next, place.holder do
+        if place.value[key] == nil then return {}, reach.labelOf(place.label, key) end
+      end
+    elseif differs(place, place.key, place.value, valueOf(place)) then
+      return {}, place.label
+    end
+  end
+  return notes
+end
+
+---Leaves a replay's own matrix where the call would have.
+---@param note oa.capture.Note
+---@param matrix oa.Matrix
+function guards.renew(note, matrix)
+  if type(note.holder) == "function" then
+    native.setUpvalue(note.holder, note.key, matrix:keep())
+  elseif note.holder then
+    rawset(note.holder, note.key, matrix:keep())
+  end
+end
+
+---What is kept of the places beside their guards.
+---@class oa.capture.Watch
+---@field guards userdata
+---@field labels string[]
+---@field anchors any[] weak
+---@field anchored integer
+
+---Guards the places, which hold what they did before the call, the notes aside. It keeps no object alive.
+---@param places oa.capture.Place[]
+---@param notes oa.capture.Note[]
+---@return oa.capture.Watch
+function guards.make(places, notes)
+  local kinds, labels, anchors, isAnchored, isNote = {}, {}, {}, {}, {}
+  local count, entries = 2 * #places, 0
+  for _, note in ipairs(notes) do isNote[note.matrix] = true end
+  for number, place in ipairs(places) do
+    kinds[number], labels[number], isAnchored[place.holder] = place.kind, place.label, true
+    anchors[number], anchors[#places + number] = place.holder, place.key or false
+  end
+  local function anchor(value)
+    if not value or value == true or type(value) == "number" or isAnchored[value] or isNote[value] then return end
+    isAnchored[value] = true
+    if type(value) == "string" then
+      labels[value] = true -- which only keeps its address from being reused
+    else
+      count = count + 1
+      anchors[count] = value
+    end
+  end
+  for _, place in ipairs(places) do
+    if place.kind ~= CONTENTS then anchor(valueOf(place)) end
+    for key, value in next, place.kind == CONTENTS and place.holder or {} do
+      entries = entries + 1
+      anchor(key)
+      anchor(value)
+    end
+  end
+  local made = native.newGuards(kinds, anchors, count, entries, isNote)
+  return { guards = made, labels = labels, anchors = setmetatable(anchors, weakValues), anchored = count }
+end
+
+---Whether something that it guards has been collected, so that it can never hold again.
+---@param watch oa.capture.Watch
+---@return boolean
+function guards.isBroken(watch)
+  for number = 1, watch.anchored do
+    if watch.anchors[number] == nil then return true end
+  end
+  return false
+end
+
+return guards

@@ -1,0 +1,340 @@
+-- Finds the places that hold the Lua values which a call can reach, and notes what they hold. The library's own code
+-- and objects count as constant: they tell a recording themselves what it cannot repeat. Private to the library.
+
+local flow = require "oa.capture.flow"
+local native = require "oa.native"
+local records = require("oa.nn.tree").records
+
+local metatableOf, originOf, upvalueOf = native.rawMetatable, native.originOf, native.upvalue
+
+local MOST_VALUES, MOST_ANCESTORS = 32768, 100
+
+-- The kinds of place, as in guards.c.
+local UPVALUE, FIELD, INDEXED, METATABLE, CONTENTS = 1, 2, 3, 4, 5
+
+---@class oa.capture.Place
+---@field kind integer
+---@field holder any
+---@field key any
+---@field value any what it held; for CONTENTS, a copy of the table
+---@field label string how a script would name it
+
+---The C functions whose results depend on their arguments alone, and those of ours whose results do not.
+local isSteady = { [native.clock] = false, [native.memory] = false }
+for name in ("assert error getmetatable ipairs next pairs pcall print rawequal rawget rawlen rawset select "
+  .. "setmetatable tonumber tostring type unpack xpcall bit coroutine math string table utf8"):gmatch "%a+%d?" do
+  local value = rawget(native.loadedModules()._G or _G, name)
+  for key, fn in next, type(value) == "table" and value or { value } do
+    isSteady[fn] = key ~= "random" and key ~= "randomseed"
+  end
+end
+
+---@class oa.capture.Search
+---@field places oa.capture.Place[]
+---@field obstacle? string why no recording can stand for another call
+---@field tooLarge? boolean whether the obstacle is the bound
+---@field frames table<function, oa.capture.Frame>
+---@field package size integer
+---@field package tasks table[]
+---@field package watched table<any, table<any, true>>
+---@field package escaped table<any, true>
+---@field package members table<any, true|table[]> for a name, true once a script mentions it; until then, its tasks
+---@field package authors table<table, string>
+---@field package everyMember boolean
+local Search = {}
+Search.__index = Search
+
+---Leaves a call for later, so that long chains of tables need no deep stack.
+---@param task function
+function Search:later(task, ...) self.tasks[#self.tasks + 1] = { task, ... } end
+
+---@param name any
+function Search:mention(name)
+  local waiting = self.members[name]
+  self.members[name] = true
+  if type(waiting) == "table" then table.move(waiting, 1, #waiting, #self.tasks + 1, self.tasks) end
+end
+
+---@package
+---@param name any
+---@param task function
+function Search:onceMentioned(name, task, ...)
+  self.members[name] = self.members[name] or {}
+  table.insert(self.members[name] == true and self.tasks or self.members[name], { task, ... })
+end
+
+---@param label string
+---@param key any
+---@return string
+local function labelOf(label, key)
+  if type(key) ~= "string" then return ("%s[%s]"):format(label:sub(-80), type(key) == "number" and key or "...") end
+  return label == "_ENV" and key or label:sub(-80) .. "." .. key:sub(1, 40):gsub("%c", "?")
+end
+
+---@package
+---@param kind integer
+---@param holder any
+---@param key any
+---@param value any
+---@param label string
+function Search:watch(kind, holder, key, value, label)
+  local watched, name = self.watched[holder] or {}, key == nil and -kind - 0.5 or key
+  if type(value) == "string" then self:mention(value) end
+  if watched[name] or kind == FIELD and watched[-CONTENTS - 0.5] then return end
+  self.watched[holder], watched[name], self.size = watched, true, self.size + 1
+  self.places[#self.places + 1] = { kind = kind, holder = holder, key = key, value = value, label = label }
+end
+
+---@param fn function
+---@param number integer
+---@param quiet? boolean whether only to look
+---@return any value
+---@return string label
+function Search:upvalue(fn, number, quiet)
+  if number == 0 then return rawget(_G, "getfenv")(fn), "_ENV" end
+  local value, name = upvalueOf(fn, number)
+  if not quiet then self:watch(UPVALUE, fn, number, value, name) end
+  return value, name
+end
+
+---@param holder table
+---@param key any
+---@return any
+local function index(holder, key) return holder[key] end
+
+---A field, without watching it. Globals may come from an `__index` function, which may also refuse them.
+---@param holder table
+---@param key any
+---@param label string the holder's
+---@return any value
+---@return boolean? indirect
+function Search.peek(_, holder, key, label)
+  if label ~= "_ENV" or rawget(holder, key) ~= nil or not metatableOf(holder) then return rawget(holder, key) end
+  local found, value = pcall(index, holder, key)
+  if found then return value, rawget(holder, key) == nil end
+end
+
+---@param value any
+---@return boolean
+local function isScriptCode(value) return type(value) == "function" and originOf(value) == "script" end
+
+---@param value any
+---@return boolean
+local function isMatrixLike(value) return metatableOf(value) == native.metatable end
+
+---Whether a function is a script's, or the library's wrapping of one.
+---@param fn any
+---@return boolean
+local function runsScript(fn)
+  if type(fn) == "function" and originOf(fn) == "library" then
+    for number = 1, math.huge do
+      local value, name = upvalueOf(fn, number)
+      if not name or isScriptCode(value) then return name ~= nil end
+    end
+  end
+  return isScriptCode(fn)
+end
+
+---Whose functions a table holds: "script" if any is a script's, else "library" if any is the library's, else "none".
+---@package
+---@param holder table
+---@return string
+function Search:authorOf(holder)
+  local author = self.authors[holder]
+  for _, member in next, author and {} or holder do
+    if type(member) == "function" and author ~= "script" then
+      author = runsScript(member) and "script" or originOf(member) == "library" and "library" or author
+    end
+  end
+  self.authors[holder] = author or "none"
+  return self.authors[holder]
+end
+
+---@package
+---@param class table or a metatable
+---@return boolean
+function Search:isBuiltIn(class) return self:authorOf(class) == "library" end
+
+---Watches what `receiver[key]` depends on.
+---@param receiver any
+---@param key any
+---@param itsLabel string
+---@param stores? boolean
+---@return any value nil if it comes from a function
+---@return string label
+function Search:field(receiver, key, itsLabel, stores)
+  local holder, label = receiver, labelOf(itsLabel, key)
+  for _ = 1, MOST_ANCESTORS do
+    if type(holder) ~= "table" then break end
+    local value, indirect = self:peek(holder, key, itsLabel)
+    local metatable = value == nil and itsLabel ~= "_ENV" and metatableOf(holder)
+    self:watch(indirect and INDEXED or FIELD, holder, key, value, label)
+    if not metatable then return value, label end
+    if not self:isBuiltIn(metatable) then
+      self:watch(METATABLE, holder, nil, metatable, "the metatable of " .. itsLabel)
+      self:watch(FIELD, metatable, "__index", rawget(metatable, "__index"), "the metatable of " .. itsLabel)
+    end
+    if stores and rawget(metatable, "__newindex") then break end
+    holder = rawget(metatable, "__index")
+    if holder == nil then return nil, label end
+  end
+  self:escape(receiver, itsLabel)
+  return nil, label
+end
+
+---@package
+---@param holder table
+---@param label string
+---@param isClass? boolean whether its functions count only if a script names them
+---@param builtIn? table[] the library's classes, which may call what overrides their members
+function Search:contents(holder, label, isClass, builtIn)
+  local copy = {}
+  for key, value in next, holder do
+    copy[key], self.size = value, self.size + 1
+    if self.size > MOST_VALUES then return end
+    local kind = type(value)
+    if kind == "string" then self:mention(value) end
+    if type(key) ~= "string" and type(key) ~= "number" then self:escape(key, labelOf(label, key)) end
+    if isClass and kind == "function" and not self.everyMember and type(key) == "string" and not key:find "^__" then
+      self:onceMentioned(key, self.escape, self, value, labelOf(label, key))
+      for _, class in ipairs(key ~= "init" and builtIn or {}) do
+        if rawget(class, key) then self:mention(key) end
+      end
+    elseif kind ~= "number" and kind ~= "string" and not (isClass and key == "__index" and kind == "table") then
+      self:escape(value, labelOf(label, key))
+    end
+  end
+  self:watch(CONTENTS, holder, nil, copy, label)
+end
+
+---Watches the metatable of an object that has escaped, and its classes.
+---@package
+---@param object table
+---@param label string
+function Search:ancestry(object, label)
+  local scripts, builtIn, held = {}, {}, records[object] and records[object].held
+  for _ = 1, MOST_ANCESTORS do
+    local metatable = metatableOf(object)
+    if not metatable then break end
+    local class = rawget(metatable, "__index")
+    if self:isBuiltIn(metatable) then
+      self:escape(rawget(metatable, "__call"), label)
+    elseif not rawequal(object, held) then
+      self:watch(METATABLE, object, nil, metatable, "the metatable of " .. label)
+      scripts[#scripts + 1] = metatable
+    end
+    if type(class) ~= "table" then break end
+    if rawequal(class, held) then
+      self:contents(class, label)
+    else
+      table.insert(self:isBuiltIn(class) and builtIn or scripts, class)
+    end
+    object = class
+  end
+  for _, class in ipairs(scripts) do
+    if not self.escaped[class] then
+      self.escaped[class] = true
+      self:contents(class, label, true, builtIn)
+    end
+  end
+  local forward = builtIn[1] and rawget(builtIn[1], "forward") -- which a script may yet replace
+  if forward then self:watch(FIELD, builtIn[1], "forward", forward, label .. ".forward") end
+end
+
+---@package
+---@param value table
+---@param label string
+function Search:exploreTable(value, label)
+  local metatable = metatableOf(value)
+  local isOurs = metatable and not records[value] and self:isBuiltIn(metatable)
+  local fields = isOurs and rawget(metatable, "__watched")
+  if not isOurs or not fields and self:authorOf(value) == "script" then self:contents(value, label, isOurs) end
+  for _, key in ipairs(fields or {}) do self:escape(self:field(value, key, label)) end
+  self:ancestry(value, label)
+end
+
+---The library's functions hold a script's code and models, if at all, in an upvalue or in a table there.
+---@package
+---@param fn function
+---@param label string
+function Search:exploreBuiltIn(fn, label)
+  for number = 1, math.huge do
+    local value, name = upvalueOf(fn, number)
+    if not name then return end
+    local metatable = type(value) == "table" and name ~= "_ENV" and (metatableOf(value) or {})
+    if runsScript(value) or metatable and not rawget(metatable, "__mode")
+      and (records[value] or rawget(metatable, "__watched") or self:authorOf(value) == "script") then
+      self:escape(value, records[value] and name or label)
+    end
+  end
+end
+
+---Watches all that a value holds or can reach.
+---@param value any
+---@param label string
+function Search:escape(value, label)
+  local kind = type(value)
+  if not value or kind == "boolean" or kind == "string" or math.type(value) or self.escaped[value] then return end
+  local origin = kind == "function" and originOf(value)
+  self.escaped[value] = true
+  if kind == "table" then
+    self:later(self.exploreTable, self, value, label)
+  elseif origin == "script" then
+    flow.enter(self, value)
+  elseif rawequal(value, native.loadedModules()._G and native.loadedModules()._G.require) then
+    for name in next, native.loadedModules() do
+      self:onceMentioned(name, function() self:escape(self:field(native.loadedModules(), name, "package.loaded")) end)
+    end
+  elseif origin == "library" then
+    self:exploreBuiltIn(value, label)
+  elseif isSteady[value] == false or not (isSteady[value] or origin == "binding" or isMatrixLike(value)) then
+    self.obstacle = self.obstacle or ("it can reach %s, which may give another result at every call"):format(label)
+  end
+end
+
+---Plain tables among the arguments are part of the call's signature; this finds the objects in them.
+---@package
+---@param value any
+---@param label string
+function Search:argument(value, label)
+  if type(value) == "string" then self:mention(value) end
+  if type(value) ~= "table" or metatableOf(value) then return self:escape(value, label) end
+  for key, inner in next, value do
+    if type(key) ~= "string" and type(key) ~= "number" then self:escape(key, label) end
+    if type(inner) ~= "number" then self:argument(inner, labelOf(label, key)) end
+  end
+end
+
+---Searches from a call of `fn`, whose arguments have a signature.
+---@param fn function|table
+---@param ... any
+---@return oa.capture.Search
+local function search(fn, ...)
+  local self = setmetatable({
+    places = {}, frames = {}, size = 0, tasks = {}, watched = {}, escaped = {}, members = { forward = true },
+    authors = {}, everyMember = type(fn) == "function" and originOf(fn) == "library",
+  }, Search)
+  self:escape(fn, "fn")
+  for position = 1, select("#", ...) do
+    local value, label = select(position, ...), "argument " .. position
+    if type(value) == "table" and metatableOf(value) then
+      flow.pass(self, fn, position - 1, value, label)
+    else
+      self:argument(value, label)
+    end
+  end
+  local done = 0
+  while self.tasks[done + 1] and self.size <= MOST_VALUES and not self.obstacle do
+    done = done + 1
+    self.tasks[done][1](table.unpack(self.tasks[done], 2, 7))
+  end
+  self.tooLarge = self.size > MOST_VALUES
+  if self.tooLarge then
+    self.obstacle = ("it can reach more than %d Lua values, which are too many to check"):format(MOST_VALUES)
+  end
+  return self
+end
+
+return {
+  search = search, labelOf = labelOf, UPVALUE = UPVALUE, INDEXED = INDEXED, METATABLE = METATABLE, CONTENTS = CONTENTS,
+}
