@@ -17,5 +17,7 @@ describe("a host", function()
 
   it("closes and computes in a forked child", function() onEveryDevice(compile "forks.c") end)
 
+  it("gets back the matrices that a finalizer makes during lua_close", function() compile "closing.c"() end)
+
   it("multiplies where the address space has no room for threads or OpenBLAS", function() compile "cramped.c"() end)
 end)

@@ -65,7 +65,7 @@ void oa_devices_sync(oa_context *ctx) {
 void oa_devices_close(oa_context *ctx) {
   for (oa_device *device = ctx->cpu, *next; device; device = next) {
     next = device->next;
-    oa_storage_empty_cache(device);
+    oa_storage_free_all(device);
     device->backend->close(device);
   }
 }

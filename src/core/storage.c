@@ -16,9 +16,22 @@ static int size_class_of(size_t bytes, size_t *capacity) {
   return 4 * shift + (int)(last >> shift & 3);
 }
 
+static oa_storage *enlist(oa_storage *storage) {
+  storage->link = &storage->device->pool.newest;
+  storage->older = *storage->link;
+  if (storage->older) storage->older->link = &storage->older;
+  return *storage->link = storage;
+}
+
 static void destroy(oa_storage *storage) {
-  storage->device->backend->free(storage->device, storage->memory, storage->capacity);
-  oa_host_refund(storage->device->ctx, storage->capacity);
+  *storage->link = storage->older;
+  if (storage->older) storage->older->link = storage->link;
+  if (storage->give_back) {
+    OA_IN_HOSTS_FLOAT_MODE(storage->give_back(storage->lender));
+  } else {
+    storage->device->backend->free(storage->device, storage->memory, storage->capacity);
+    oa_host_refund(storage->device->ctx, storage->capacity);
+  }
   free(storage);
 }
 
@@ -32,6 +45,13 @@ void oa_storage_empty_cache(oa_device *device) {
   }
   device->pool.cached = 0;
   if (device->backend->trim) device->backend->trim(device);
+}
+
+// Stand-ins go before their originals: they are newer, and listed by the CPU, which closes first.
+void oa_storage_free_all(oa_device *device) {
+  oa_storage_empty_cache(device);
+  device->pool.cache_limit = 0;
+  while (device->pool.newest) destroy(device->pool.newest); // NOLINT(clang-analyzer-unix.Malloc): that unlinks it
 }
 
 static oa_storage *create(oa_context *ctx, oa_device *device, int size_class, size_t capacity) {
@@ -60,7 +80,7 @@ static oa_storage *create(oa_context *ctx, oa_device *device, int size_class, si
   }
   *storage = (oa_storage){
       .device = device, .memory = memory, .capacity = capacity, .size_class = size_class, .original = storage};
-  return storage;
+  return enlist(storage);
 }
 
 oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes) {
@@ -101,7 +121,7 @@ oa_storage *oa_storage_borrow(oa_context *ctx, void *memory, size_t bytes, void 
                           .original = storage,
                           .give_back = give_back,
                           .lender = lender};
-  return storage;
+  return enlist(storage);
 }
 
 static void release_original(void *original) { oa_storage_release(original); }
@@ -120,8 +140,7 @@ void oa_storage_release(oa_storage *storage) {
   if (!storage || --storage->references > 0) return;
   if (storage->slot) oa_note_released_storage(storage);
   if (storage->give_back) {
-    OA_IN_HOSTS_FLOAT_MODE(storage->give_back(storage->lender));
-    free(storage);
+    destroy(storage);
     return;
   }
   oa_storage_pool *pool = &storage->device->pool;

@@ -22,10 +22,12 @@ typedef struct oa_storage {
   oa_recording *updater; // the sliced replay that has paused halfway through updating it; it is then also `unfinished`
   int slot;              // its number in the recording that is being made or matched with a call, or 0
   struct oa_storage *next;
+  struct oa_storage *older, **link; // in the list of all that its device has made or borrowed
 } oa_storage;
 
 typedef struct {
   oa_storage *spare[OA_SIZE_CLASSES];
+  oa_storage *newest;
   size_t live, cached, peak; // bytes
   size_t cache_limit;
 } oa_storage_pool;
@@ -37,6 +39,9 @@ oa_storage *oa_storage_borrow(oa_context *ctx, void *memory, size_t bytes, void 
 oa_storage *oa_storage_stand_in(oa_context *ctx, const oa_storage *storage);
 void oa_storage_release(oa_storage *storage);
 void oa_storage_empty_cache(oa_device *device);
+// For a device that is closing: also frees what is still held. Lua never finalizes a matrix that is made while it
+// closes.
+void oa_storage_free_all(oa_device *device);
 
 static inline uint64_t oa_version_of(const oa_storage *storage) { return storage->original->version; }
 static inline void oa_count_write(oa_storage *storage) { storage->original->version++; }
