@@ -152,6 +152,16 @@ support.onEveryDevice("an assigned field", function()
     assert.equal("the first layer", conv.note)
   end)
 
+  it("reaches a captured step", function()
+    local model, x = nn.Sequential { nn.Dropout(0.5), nn.Linear(1, 1, { bias = false }) }, oa.ones { 64, 1 }
+    local step = oa.capture(function(input) return oa.noGrad(model, input):max() end)
+    for _, case in ipairs { { 0.5, 1, 2 }, { 0.75, 1, 4 }, { 0.75, 2, 8 } } do
+      model[1].p = case[1]
+      if model[2].weight:scalar() ~= case[2] then model[2].weight = nn.parameter(oa.full({ 1, 1 }, case[2])) end
+      for _ = 1, 2 do assertClose({ case[3] }, step(x), 0) end
+    end
+  end)
+
   it("switches every level, if it is training", function()
     local model, x = nn.Sequential { nn.Sequential { nn.Dropout(0.5) } }, oa.ones { 64 }
     model.training = false

@@ -7,6 +7,7 @@ local state = require "oa.state"
 local raise = native.raise
 
 local NO_OPTIONS = {}
+local UNUSED = "a KV cache had no storage yet"
 
 ---The keys and values of the positions that one attention layer has seen. Its storage is made on first use.
 ---@class oa.nn.KVCache
@@ -42,7 +43,7 @@ function KVCache:position()
   if not native.isCapturing() then
     return self:length()
   elseif not self.count then
-    native.forbidRepeat()
+    native.forbidRepeat(UNUSED)
     return 0
   end
   return self.count:copy()
@@ -68,7 +69,7 @@ end
 function KVCache:reset()
   owners[self] = nil
   if not self.count then
-    native.forbidRepeat()
+    native.forbidRepeat(UNUSED)
     return
   end
   self.count:fillInPlace(0)
@@ -83,7 +84,7 @@ function KVCache:allocate(keys)
   self.keys = state.makeOn(device, oa.empty, shape, keys:dtype()):keep()
   self.values = state.makeOn(device, oa.empty, shape, keys:dtype()):keep()
   self.count = state.makeOn(device, oa.zeros, { 1 }, "i32"):keep()
-  native.forbidRepeat()
+  native.forbidRepeat(UNUSED)
 end
 
 ---`assign` would stretch an axis of 1, so the shapes must match exactly.

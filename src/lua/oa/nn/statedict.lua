@@ -129,9 +129,7 @@ local function copyIn(found, dict)
     local origin = origins[source] or source
     values[index] = found.sources[origin] and not rawequal(origin, target) and source:copy() or source
   end
-  for index, target in ipairs(found.targets) do
-    state.restore(target, values[index])
-  end
+  state.restoreAll(found.targets, values)
 end
 
 ---Copies `dict` into the module, or raises having changed nothing.
