@@ -2,7 +2,6 @@
 
 local oa = require "oa"
 local Session = require "oa.models.session"
-local Snapshot = require "oa.models.snapshot"
 local data = require "oa.data"
 local generation = require "oa.models.generation"
 local infer = require "oa.models.infer"
@@ -51,38 +50,15 @@ function LanguageModel:checkIds(ids)
   end
 end
 
----For each state that has seen something, the model as it was then.
----@type table<table, oa.models.Snapshot>
-local origins = setmetatable({}, { __mode = "k" })
-
 ---For a model whose state is an array. A block that found no part of its own there would forget silently.
 ---@protected
 ---@param state any
 ---@param parts? integer its length, if that is fixed
----@param isEmpty? fun(state: any): boolean for a state that can be reset, after which any model may use it
-function LanguageModel:checkState(state, parts, isEmpty)
-  if state == nil then
-    return
-  elseif not (options.array().accepts(state) and #state == (parts or #state)) then
+function LanguageModel:checkState(state, parts)
+  if state ~= nil and not (options.array().accepts(state) and #state == (parts or #state)) then
     local message = "%s: the state must come from this model's newState(), got %s"
     raise(message:format(self:errorName(), options.show(state)))
   end
-  local origin = origins[state]
-  if not origin or origin.model == self and origin:isCurrent() then
-    return
-  elseif not (isEmpty and isEmpty(state)) then
-    local culprit = origin.model == self and "other weights, or on another device" or "another model"
-    raise(("%s: the state was computed with %s; make a new one with newState()"):format(self:errorName(), culprit))
-  end
-  origins[state] = nil
-end
-
----Ties a state that a call has advanced to the model as it is, for `checkState`.
----@protected
----@param state table
-function LanguageModel:stateAdvanced(state)
-  origins[state] = origins[state] or Snapshot.of(self)
-  origins[state]:acceptWrites()
 end
 
 ---The logits `[B, vocabulary]` of the token that follows the ids. A subclass may save the work for the other positions.

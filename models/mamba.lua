@@ -4,6 +4,7 @@ local oa = require "oa"
 local LanguageModel = require "oa.models.language"
 local nn = require "oa.nn"
 local options = require "oa.options"
+local origins = require "oa.models.origins"
 
 local EMBEDDING_DEVIATION = 0.02
 local LARGEST_DEFAULT_HEAD = 32
@@ -107,6 +108,7 @@ end
 function Mamba:forward(ids, states)
   self:checkIds(ids)
   self:checkState(states, #self.blocks)
+  origins.check(self, states)
   local x = self.dropout(self.tokens(ids))
   for index, block in ipairs(self.blocks) do
     local mixed = block.mixer(block.norm(x), states and states[index])
@@ -118,7 +120,7 @@ function Mamba:forward(ids, states)
   local logits = self.head(self.norm(x))
   if states then
     states[1].spoiled = nil
-    self:stateAdvanced(states)
+    origins.note(self, states, ids:size(1))
   end
   return logits
 end

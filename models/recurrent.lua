@@ -4,6 +4,7 @@ local oa = require "oa"
 local LanguageModel = require "oa.models.language"
 local nn = require "oa.nn"
 local options = require "oa.options"
+local origins = require "oa.models.origins"
 local raise = require("oa.native").raise
 
 ---@class oa.models.RecurrentConfig
@@ -68,11 +69,12 @@ end
 function Recurrent:forward(ids, state)
   self:checkIds(ids)
   self:checkState(state)
+  origins.check(self, state)
   local output, final = self.layers(self.dropout(self.tokens(ids)), state and (state[2] and state or state[1]))
   local logits = self.head(self.dropout(output))
   if state then -- Last, so that a call that fails can be repeated.
     self:advance(state, oa.isMatrix(final) and { final } or final)
-    self:stateAdvanced(state)
+    origins.note(self, state, ids:size(1))
   end
   return logits
 end

@@ -4,6 +4,7 @@ local oa = require "oa"
 local Snapshot = require "oa.models.snapshot"
 local exact = require "oa.nn.exact"
 local infer = require "oa.models.infer"
+local origins = require "oa.models.origins"
 local raise = require("oa.native").raise
 
 ---A long prompt is read in pieces, which bounds the memory for its activations.
@@ -38,7 +39,7 @@ function Session:restart()
     raise "generate: a language model must define forward(ids, state) and newState()"
   end
   local forward, parameters = exact.unguard(model.forward)
-  self.infer, self.snapshot = infer(model), Snapshot.of(model)
+  self.infer, self.snapshot = infer(model), Snapshot.of(model, true)
   self.device = model:parameters()[1]:device()
   self.rereads = parameters < 3 and exact.isBuiltIn(model.nextLogits)
   if self.rereads then
@@ -46,6 +47,9 @@ function Session:restart()
     return
   end
   local state = exact.unguard(model.newState)(model, model.maxPositions and self.capacity)
+  if type(state) == "table" then
+    origins.exempt[state] = true
+  end
   self.read = function(ids) return model:nextLogits(ids, state) end
   self.step = model.capturable and oa.capture(self.read) or self.read
 end

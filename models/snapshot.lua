@@ -7,6 +7,7 @@ local tree = require "oa.nn.tree"
 ---Where a model holds its layers and matrices, in flat arrays that are quick to go through after every token.
 ---@class oa.models.Snapshot
 ---@field model oa.nn.Module
+---@field private withBuffers boolean
 ---@field private holders table[]
 ---@field private keys any[]
 ---@field private values any[]
@@ -36,7 +37,9 @@ function Snapshot:descend(node, leads)
   for key, value in tree.fieldsOf(node) do
     if tree.roles[value] or (tree.records[value] or options.isPlainTable(value)) and self:descend(value, leads) then
       self:watch(node, key)
-      self.matrices[#self.matrices + 1], leads[node] = tree.roles[value] and value, true
+      local role = tree.roles[value]
+      self.matrices[#self.matrices + 1] = role and (self.withBuffers or role ~= "buffer") and value or nil
+      leads[node] = true
     end
   end
   local record = tree.records[node]
@@ -52,9 +55,11 @@ function Snapshot:descend(node, leads)
 end
 
 ---@param model oa.nn.Module
+---@param withBuffers boolean whether writes to buffers count too
 ---@return oa.models.Snapshot
-function Snapshot.of(model)
+function Snapshot.of(model, withBuffers)
   local self = setmetatable({ model = model, holders = {}, keys = {}, values = {}, matrices = {} }, Snapshot)
+  self.withBuffers = withBuffers
   self:descend(model, {})
   self:acceptWrites()
   return self

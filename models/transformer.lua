@@ -5,6 +5,7 @@ local LanguageModel = require "oa.models.language"
 local makeOn = require("oa.state").makeOn
 local nn = require "oa.nn"
 local options = require "oa.options"
+local origins = require "oa.models.origins"
 local raise = require("oa.native").raise
 
 local SWAP_HEADS_AND_POSITIONS = { 0, 2, 1, 3 }
@@ -61,9 +62,9 @@ function Transformer:newState(positions)
 end
 
 ---@param caches oa.nn.KVCache[]
----@return boolean
-local function isEmpty(caches)
-  return caches[1]:position() == 0
+---@return integer
+local function lengthOf(caches)
+  return caches[1]:length()
 end
 
 ---For the caches of a call that has not returned, the position at which it began.
@@ -77,7 +78,7 @@ local unfinished = setmetatable({}, { __mode = "k" })
 ---@return oa.Matrix
 function Transformer:checkedLogits(ids, caches, lastOnly)
   self:checkIds(ids)
-  self:checkState(caches, self.config.blocks, isEmpty)
+  self:checkState(caches, self.config.blocks)
   local start = caches and caches[1]:position() or 0
   local known = type(start) == "number" and start or 0
   local stop = known + ids:size(1)
@@ -86,14 +87,15 @@ function Transformer:checkedLogits(ids, caches, lastOnly)
   elseif stop > self.maxPositions then
     raise(("%s: %d positions exceed the context of %d"):format(self:errorName(), stop, self.maxPositions))
   end
-  if caches and type(start) == "number" then
+  if caches and type(start) == "number" then -- A captured step learns its position, and is checked, once it has run.
+    origins.check(self, caches, function() return start == 0 end)
     unfinished[caches] = start
   end
   local features = self:features(ids, start, caches)
   local logits = self:logits(lastOnly and features:subscript { {}, -1 } or features)
   if caches then
     unfinished[caches] = nil
-    self:stateAdvanced(caches)
+    origins.note(self, caches, ids:size(1), lengthOf)
   end
   return logits
 end

@@ -64,6 +64,29 @@ for _, name in ipairs { "GPT", "Llama", "Mamba", "LSTM" } do
       end)
     end
 
+    it("a captured decoding step refuses its state too", function()
+      for _, what in ipairs { "a write in place", "an adapter" } do
+        local model = newModel(name)
+        local change, state = CHANGES[what](model), model:newState()
+        local step = oa.capture(function(ids) return oa.noGrad(model, ids, state) end)
+        for _ = 1, 4 do step(IDS) end
+        change()
+        assertFails(function() step(IDS) end, "other weights")
+        assertFails(function() step(IDS) end, "other weights")
+      end
+    end)
+
+    it("a captured step that takes the state as an argument serves a new one", function()
+      local model = newModel(name)
+      local step = oa.capture(function(ids, state) return oa.noGrad(model, ids, state) end)
+      for _ = 1, 2 do
+        scramble(model:parameters())
+        local state = model:newState()
+        for _ = 1, 3 do step(IDS, state) end
+        support.assertClose(model(oa.concat({ IDS, IDS, IDS, IDS }, 1))[{ {}, { 9 } }], step(IDS, state), 1e-3)
+      end
+    end)
+
     it("by a callback, the rest of the text is the new model's", function()
       local model, heard = newModel(name), 0
       local ids = model:generate({ 1, 2 }, greedy { tokens = 15, onToken = function()
@@ -88,6 +111,24 @@ describe("a state", function()
     assertFails(function() oa.noGrad(other, IDS, state) end, "another model")
     for _, cache in ipairs(state) do cache:reset() end
     support.assertClose(other(IDS), oa.noGrad(other, IDS, state))
+  end)
+
+  it("may be reset for new weights, before a captured step or inside it", function()
+    for _, inside in ipairs { false, true } do
+      local model = newModel "GPT"
+      local state = model:newState()
+      local function reset() for _, cache in ipairs(state) do cache:reset() end end
+      local step = oa.capture(function(ids)
+        if inside then reset() end
+        oa.noGrad(model, ids, state)
+        return oa.noGrad(model, ids, state)
+      end)
+      for _ = 1, 4 do
+        scramble(model:parameters())
+        if not inside then reset() end
+        support.assertClose(model(oa.concat({ IDS, IDS }, 1))[{ {}, { 3 } }], step(IDS), 1e-3)
+      end
+    end
   end)
 end)
 
