@@ -147,6 +147,7 @@ function fields.assign(module, key, value)
     record.assigned = record.assigned + 1
     record.ranks[key] = record.assigned
   end
+  tree.assignments = tree.assignments + (holder == record.held and 1 or 0)
   rawset(holder, key, value)
 end
 
