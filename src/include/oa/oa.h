@@ -40,7 +40,7 @@ typedef struct {
   // How many threads compute, the caller's among them: up to 256. The default is OA_THREADS, or one per core up to 16.
   int threads;
   // Replaces the engine's own pool: calls `task(job, index)` once for each index in [0, count), on any threads, and
-  // returns when all are done. `count` is at most `threads`. Start index 0 first: it watches the deadline.
+  // returns when all are done. `count` is at most `threads`.
   void (*parallel_for)(void *user, int count, void (*task)(void *job, int index), void *job);
 
   // Both or neither: the source of matrices, graphs and work space on the CPU, and of the heap of `oa_lua_newstate`.
