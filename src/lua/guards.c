@@ -15,8 +15,11 @@ typedef struct {
 // A place is a mark whose type is its kind and whose bits are an upvalue's number. The mark of its value follows, or
 // those of a table's keys and values and then END. The user value is a weak array of anchors: each place's holder, each
 // place's key, and then the other objects.
+//
+// The places after the gate, a counter, can change only if it does. Only then are they checked, and the anchors from
+// `first_gated` on.
 typedef struct {
-  int place_count, anchor_count;
+  int place_count, anchor_count, gate, first_gated;
   mark marks[];
 } guards;
 
@@ -52,38 +55,45 @@ static inline void push_value(lua_State *L, const mark *place, int anchors, int 
 // The stack is cleared only now and then, as this runs before every replay.
 enum { BATCH = 8 };
 
-static bool has_lost_anchor(lua_State *L, const guards *g, int anchors, int first) {
-  for (int i = first; i <= g->anchor_count; i++) {
-    if (lua_rawgeti(L, anchors, i) == LUA_TNIL) return true;
+static int check_anchors(lua_State *L, const guards *g, int anchors, int end) {
+  for (int i = 2 * g->place_count + 1; i < end; i++) {
+    if (lua_rawgeti(L, anchors, i) == LUA_TNIL) return g->place_count + 1;
     if (i % BATCH == 0) lua_settop(L, anchors);
   }
-  return false;
+  return 0;
 }
 
-static int first_change(lua_State *L, const guards *g, int anchors, bool *ran_lua) {
-  const mark *next = g->marks;
+static int first_change(lua_State *L, guards *g, int anchors, bool *ran_lua) {
+  mark *next = g->marks, *gate = NULL, opened = {0};
   for (int number = 1; number <= g->place_count; number++) {
     if (number % BATCH == 0) lua_settop(L, anchors);
     if (lua_rawgeti(L, anchors, number) == LUA_TNIL) return number;
     const mark *place = next++;
-    if (place->type != CONTENTS) {
-      *ran_lua |= place->type == INDEXED;
-      push_value(L, place, anchors, g->place_count + number);
-      if (!has_mark(L, -1, next++)) return number;
+    if (place->type == CONTENTS) {
+      for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1), next += 2) {
+        if (!has_mark(L, -2, next) || !has_mark(L, -1, next + 1)) return number;
+      }
+      if (next++->type != END) return number;
       continue;
     }
-    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1), next += 2) {
-      if (!has_mark(L, -2, next) || !has_mark(L, -1, next + 1)) return number;
-    }
-    if (next++->type != END) return number;
+    *ran_lua |= place->type == INDEXED;
+    push_value(L, place, anchors, g->place_count + number);
+    bool holds = has_mark(L, -1, next++);
+    if (number != g->gate && !holds) return number;
+    if (number != g->gate) continue;
+    if (holds) return check_anchors(L, g, anchors, g->first_gated);
+    gate = next - 1;
+    opened = mark_of(L, -1);
   }
-  return has_lost_anchor(L, g, anchors, 2 * g->place_count + 1) ? g->place_count + 1 : 0;
+  int lost = check_anchors(L, g, anchors, g->anchor_count + 1);
+  if (gate && !lost) *gate = opened;
+  return lost;
 }
 
 int oa_lua_find_change(lua_State *L, bool *ran_lua) {
   luaL_checkstack(L, 4 * BATCH + LUA_MINSTACK, NULL);
   int top = lua_gettop(L);
-  const guards *g = lua_touserdata(L, top);
+  guards *g = lua_touserdata(L, top);
   lua_getiuservalue(L, top, 1);
   int number = first_change(L, g, top + 1, ran_lua);
   lua_settop(L, top - 1);
@@ -106,13 +116,13 @@ static void write_value(lua_State *L, writer *w, int notes) {
   lua_pop(L, 1);
 }
 
-// newGuards(kinds, anchors, anchorCount, entryCount, notes) guards what the places hold now, with `entryCount` entries
-// in all their tables. In the place of a key of `notes`, any matrix will do.
+// newGuards(kinds, anchors, anchorCount, entryCount, notes, gate, firstGated) guards what the places hold now, with
+// `entryCount` entries in all their tables. In the place of a key of `notes`, any matrix will do.
 static int new_guards(lua_State *L) {
   int count = (int)lua_rawlen(L, 1), anchors = 2, notes = 5;
   size_t marks = 2 * ((size_t)count + (size_t)lua_tointeger(L, 4));
   guards *g = lua_newuserdatauv(L, sizeof *g + marks * sizeof(mark), 1);
-  *g = (guards){count, (int)lua_tointeger(L, 3)};
+  *g = (guards){count, (int)lua_tointeger(L, 3), (int)lua_tointeger(L, 6), (int)lua_tointeger(L, 7)};
   writer w = {g->marks, g->marks + marks};
   for (int number = 1, top = lua_gettop(L); number <= count; number++, lua_settop(L, top)) {
     (void)lua_rawgeti(L, 1, number);

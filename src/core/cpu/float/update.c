@@ -29,9 +29,15 @@ FUNCTION real next_square(const update_job *job, real square, real g) {
   return job->square_kept * square + job->square_new * g * g;
 }
 
-FUNCTION real bounded(const update_job *job, real square, real g) {
-  bool overflows = (next_square(job, square, g) > MOST) & (real_abs(g) <= MOST);
-  return overflows ? (g < 0 ? -SQUARABLE : SQUARABLE) : g;
+// The gradients, with SQUARABLE in the place of each finite one that would overflow its mean square. Usually none does.
+static const real *bounded(const update_job *job, real *tile, const real *square, const real *g, int64_t count) {
+  real_bits any_large = 0;
+  for (int64_t i = 0; i < count; i++) any_large |= real_abs(g[i]) > SQUARABLE;
+  for (int64_t i = 0; any_large && i < count; i++) {
+    bool overflows = next_square(job, square[i], g[i]) > MOST && real_abs(g[i]) <= MOST;
+    tile[i] = overflows ? R(copysign(SQUARABLE, g[i])) : g[i];
+  }
+  return any_large ? tile : g;
 }
 
 // Above 0 even where a square has underflowed and eps is 0.
@@ -42,7 +48,7 @@ FUNCTION real divisor(const update_job *job, real square) {
 static void adam(update_job job, real *value, real *momentum, real *square, const real *gradient, int64_t count) {
   INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < count; i++) {
-    real g = bounded(&job, square[i], gradient[i]);
+    real g = gradient[i];
     real m = flushed(momentum[i] + job.entering * (g - momentum[i])), v = next_square(&job, square[i], g);
     momentum[i] = m;
     square[i] = v < LEAST ? 0 : v;
@@ -52,14 +58,14 @@ static void adam(update_job job, real *value, real *momentum, real *square, cons
 
 // RMSprop's direction: the gradient over the root of its mean square, or of its variance if there is a mean.
 static void normalize(update_job job, real *out, real *square, real *mean, const real *gradient, int64_t count) {
+  real zeros[TILE], mean_new = mean ? job.square_new : 0;
+  if (!mean) mean = memset(zeros, 0, sizeof zeros);
   INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < count; i++) {
-    real g = bounded(&job, square[i], gradient[i]), spread = square[i] = flushed(next_square(&job, square[i], g));
-    if (mean) {
-      mean[i] = flushed(mean[i] * job.square_kept + g * job.square_new);
-      spread -= mean[i] * mean[i];
-    }
-    out[i] = g / divisor(&job, spread);
+    real g = gradient[i], v = next_square(&job, square[i], g), m = flushed(mean[i] * job.square_kept + g * mean_new);
+    square[i] = v < LEAST ? 0 : v;
+    mean[i] = m;
+    out[i] = g / divisor(&job, v - m * m);
   }
 }
 
@@ -85,6 +91,7 @@ static void step_tile(const update_job *job, real *value, int64_t offset, int64_
     blend(tile, 1, g, job->coupled_decay, value, count, 0);
     g = tile;
   }
+  if (square) g = bounded(job, tile, square, g, count);
   if (job->method == OA_ADAM) {
     adam(*job, value, momentum, square, g, count);
     return;

@@ -3,6 +3,7 @@
 
 local native = require "oa.native"
 local reach = require "oa.capture.reach"
+local tree = require "oa.nn.tree"
 
 local UPVALUE, METATABLE, CONTENTS = reach.UPVALUE, reach.METATABLE, reach.CONTENTS
 
@@ -80,13 +81,29 @@ end
 ---@field anchors any[] weak
 ---@field anchored integer
 
+---Puts last the places that change only when a module counts an assignment, and that count before them.
+---@param found oa.capture.Search
+---@return oa.capture.Place[]
+---@return integer gate the count's position, or 0
+local function arrange(found)
+  local places, gated = {}, {}
+  for _, place in ipairs(found.places) do
+    table.insert(found.isHeld[place.holder] and tree.assignments and gated or places, place)
+  end
+  if #gated == 0 then return places, 0 end
+  local gate = #places + 1
+  places[gate] = { kind = reach.FIELD, holder = tree, key = "assignments", label = "" }
+  return table.move(gated, 1, #gated, gate + 1, places), gate
+end
+
 ---Guards the places, which hold what they did before the call, the notes aside. It keeps no object alive.
----@param places oa.capture.Place[]
+---@param found oa.capture.Search
 ---@param notes oa.capture.Note[]
 ---@return oa.capture.Watch
-function guards.make(places, notes)
+function guards.make(found, notes)
+  local places, gate = arrange(found)
   local kinds, labels, anchors, isAnchored, isNote = {}, {}, {}, {}, {}
-  local count, entries = 2 * #places, 0
+  local count, entries, firstGated = 2 * #places, 0, 0
   for _, note in ipairs(notes) do isNote[note.matrix] = true end
   for number, place in ipairs(places) do
     kinds[number], labels[number], isAnchored[place.holder] = place.kind, place.label, true
@@ -102,7 +119,8 @@ function guards.make(places, notes)
       anchors[count] = value
     end
   end
-  for _, place in ipairs(places) do
+  for number, place in ipairs(places) do
+    if number == gate then firstGated = count + 1 end
     if place.kind ~= CONTENTS then anchor(valueOf(place)) end
     for key, value in next, place.kind == CONTENTS and place.holder or {} do
       entries = entries + 1
@@ -110,7 +128,7 @@ function guards.make(places, notes)
       anchor(value)
     end
   end
-  local made = native.newGuards(kinds, anchors, count, entries, isNote)
+  local made = native.newGuards(kinds, anchors, count, entries, isNote, gate, firstGated)
   return { guards = made, labels = labels, anchors = setmetatable(anchors, weakValues), anchored = count }
 end
 

@@ -212,7 +212,7 @@ local function run(step, swaps, entry, ...)
     native.forbidRepeat(obstacle)
     return opaque, rebuilder
   end
-  local watch = guards.make(found.places, notes)
+  local watch = guards.make(found, notes)
   native.setGuards(entry, watch.guards)
   return opaque, addEffects(rebuilder, notes, assignments), watch
 end

@@ -1,6 +1,7 @@
 -- Finds the places that hold the Lua values which a call can reach, and notes what they hold. The library's own code
 -- and objects count as constant: they tell a recording themselves what it cannot repeat. Private to the library.
 
+local oa = require "oa"
 local flow = require "oa.capture.flow"
 local native = require "oa.native"
 local records = require("oa.nn.tree").records
@@ -33,6 +34,7 @@ end
 ---@field places oa.capture.Place[]
 ---@field obstacle? string why no recording can stand for another call
 ---@field tooLarge? boolean whether the obstacle is the bound
+---@field isHeld table<table, true> the tables in which modules keep the fields whose assignments they count
 ---@field frames table<function, oa.capture.Frame>
 ---@field package size integer
 ---@field package tasks table[]
@@ -226,6 +228,7 @@ function Search:ancestry(object, label)
     if type(class) ~= "table" then break end
     if rawequal(class, held) then
       self:contents(class, label)
+      self.isHeld[class] = true
     else
       table.insert(self:isBuiltIn(class) and builtIn or scripts, class)
     end
@@ -248,7 +251,8 @@ function Search:exploreTable(value, label)
   local metatable = metatableOf(value)
   local isOurs = metatable and not records[value] and self:isBuiltIn(metatable)
   local fields = isOurs and rawget(metatable, "__watched")
-  if not isOurs or not fields and self:authorOf(value) == "script" then self:contents(value, label, isOurs) end
+  local isScriptsClass = isOurs and not fields and not rawequal(value, oa) and self:authorOf(value) == "script"
+  if not isOurs or isScriptsClass then self:contents(value, label, isOurs) end
   for _, key in ipairs(fields or {}) do self:escape(self:field(value, key, label)) end
   self:ancestry(value, label)
 end
@@ -262,9 +266,10 @@ function Search:exploreBuiltIn(fn, label)
     local value, name = upvalueOf(fn, number)
     if not name then return end
     local metatable = type(value) == "table" and name ~= "_ENV" and (metatableOf(value) or {})
-    if runsScript(value) or metatable and not rawget(metatable, "__mode")
-      and (records[value] or rawget(metatable, "__watched") or self:authorOf(value) == "script") then
+    if runsScript(value) or metatable and (records[value] or rawget(metatable, "__watched")) then
       self:escape(value, records[value] and name or label)
+    elseif metatable and not next(metatable) and self:authorOf(value) == "script" then
+      for _, member in next, value do self:escape(runsScript(member) and member, label) end
     end
   end
 end
@@ -312,7 +317,7 @@ end
 local function search(fn, ...)
   local self = setmetatable({
     places = {}, frames = {}, size = 0, tasks = {}, watched = {}, escaped = {}, members = { forward = true },
-    authors = {}, everyMember = type(fn) == "function" and originOf(fn) == "library",
+    authors = {}, isHeld = {}, everyMember = type(fn) == "function" and originOf(fn) == "library",
   }, Search)
   self:escape(fn, "fn")
   for position = 1, select("#", ...) do
@@ -336,5 +341,6 @@ local function search(fn, ...)
 end
 
 return {
-  search = search, labelOf = labelOf, UPVALUE = UPVALUE, INDEXED = INDEXED, METATABLE = METATABLE, CONTENTS = CONTENTS,
+  search = search, labelOf = labelOf, UPVALUE = UPVALUE, FIELD = FIELD,
+  INDEXED = INDEXED, METATABLE = METATABLE, CONTENTS = CONTENTS,
 }
