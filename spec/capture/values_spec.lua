@@ -60,6 +60,24 @@ describe("a captured step", function()
     assert.matches("more than 32768 Lua values", (select(2, step:recordings())))
   end)
 
+  it("finds an argument among the keys of a table", function()
+    local a, b = oa.ones { 1 }, oa.ones { 1 }
+    local factors = { [b] = 5 }
+    local step = oa.capture(function(x) return x * (factors[x] or 2) end)
+    for _ = 1, 2 do assert.same({ 2, 5 }, { step(a):scalar(), step(b):scalar() }) end
+  end)
+
+  it("finds its recordings again after train, eval and a field that comes back", function()
+    local model, x = nn.Sequential { nn.Dropout(0.5) }, oa.ones { 99 }
+    local step = oa.capture(model)
+    for index = 1, 8 do
+      model:train(index % 2 == 1)
+      model[1].p = index % 4 == 1 and 0 or 0.5
+      assert.equal(index % 4 ~= 3, step(x):reduceMin(0):scalar() == 1)
+    end
+    assert.equal(3, (step:recordings()))
+  end)
+
   it("keeps neither a replaced layer nor its weights alive", function()
     local model, x = nn.Sequential { nn.Linear(64, 64) }, oa.ones { 1, 64 }
     local step, replaced = oa.capture(function() return oa.noGrad(model, x) end), setmetatable({}, { __mode = "k" })

@@ -139,6 +139,15 @@ support.onEveryDevice("an optimizer's step", function(device)
     end
   end)
 
+  it("in slices is whole even if it is a single launch", function()
+    local p = nn.parameter(oa.zeros { 20000 })
+    p:sum():backward()
+    local step = oa.capture(stepOf(optim.SGD({ p }, { lr = 1 })))
+    step:start()
+    step:resume(0)
+    assert.equal(p:at(0), p:at(19999))
+  end)
+
   for name in pairs(SETTINGS) do
     it(("of %s is not applied after a bad label, and the next one is"):format(name), function()
       local function run(wrap, bad)

@@ -8,8 +8,8 @@ local DISCOUNT, EXPLORATION = 0.9, 0.1
 local REMEMBERED_DECISIONS, STEPS_PER_COPY = 1000, 30
 
 local pond, fishCount, senseCount
--- A step that is cut into slices leaves `learner` half-updated between frames. So the fish follow `settled`, a recent
--- copy, which also gives Q-learning its steady targets.
+-- Using `learner` between the slices of its update would finish that at once, past the frame's budget. So the fish
+-- follow `settled`, a recent copy, which also gives Q-learning its steady targets.
 local learner, settled, optimizer
 local memory, decisions = {}, 0
 local training, steps = false, 0

@@ -86,7 +86,7 @@ static void add_step(oa_context *ctx, oa_step_kind kind, const oa_launch *launch
   oa_step *step = oa_take_memory(ctx, bytes, alignof(max_align_t));
   if (!step) return;
   oa_matrix **items = (oa_matrix **)(step->operands + count);
-  *step = (oa_step){bytes, kind, ctx->frame.writing, false, *launch, count};
+  *step = (oa_step){bytes, kind, ctx->frame.writing, false, false, *launch, count};
   step->launch.outputs.items = items;
   step->launch.inputs.items = items + outputs;
   step->launch.params.data = items + count;
@@ -133,7 +133,8 @@ void oa_end_indivisible(oa_context *ctx) {
   int first = recording->indivisible_from, kept = first;
   for (int index = first; index < recording->steps.count; index++) {
     oa_step *step = recording->steps.items[index];
-    step->joined = index > first && !oa_failed(ctx);
+    step->indivisible = !oa_failed(ctx);
+    step->joined = step->indivisible && index > first;
     if (!oa_failed(ctx) || step->kind == OA_UPLOAD) {
       recording->steps.items[kept++] = step;
     } else {

@@ -44,7 +44,7 @@ typedef struct {
   size_t bytes;
   oa_step_kind kind;
   bool writing;
-  bool joined; // to the step before it, as both are among the same indivisible launches
+  bool indivisible, joined; // whether it is among such launches, and the step before it among the same
   oa_launch launch;
   int operand_count;
   oa_slot_view operands[]; // outputs, then inputs; the slot of an absent one is -1

@@ -158,10 +158,8 @@ static void prepare_survivors(oa_context *ctx, oa_recording *recording) {
 }
 
 static bool has_paused_in_update(const oa_recording *recording) {
-  int next = recording->next_step, count = recording->steps.count;
-  if (!recording->slice || !oa_slice_is_paused(recording->slice) || recording->between_updates || next == count)
-    return false;
-  return recording->steps.items[next]->joined || (next + 1 < count && recording->steps.items[next + 1]->joined);
+  return recording->slice && oa_slice_is_paused(recording->slice) && !recording->between_updates &&
+         recording->next_step < recording->steps.count && recording->steps.items[recording->next_step]->indivisible;
 }
 
 // While it has paused, every use of an operand of the update leads to `oa_finish_update_of`.

@@ -8,7 +8,7 @@ local reach = require "oa.capture.reach"
 
 local beginReplay, finishReplay, raise = native.beginReplay, native.finishReplay, native.raise
 
-local MOST_RECORDINGS = 16
+local MOST_RECORDINGS, MOST_DEPTH = 16, 8
 
 ---A recording with the signature of its call.
 ---@class oa.capture.Entry
@@ -22,11 +22,12 @@ local MOST_RECORDINGS = 16
 ---@field package entries oa.capture.Entry[] the newest first
 ---@field package rebuilders table<oa.capture.Entry, oa.capture.Rebuilder> for replays that do more than give matrices
 ---@field package causes table<oa.capture.Entry, string|oa.capture.Watch> why it cannot be repeated, or its guards
+---@field package keys table<oa.Matrix, true>|false the matrices that it has found as keys of tables
 ---@field package count integer of the recordings so far
 ---@field package reason? string for the latest
 ---@field package tooLarge? string set once the function could reach too much to check
----@field package pending? oa.capture.Entry what `start` began
----@field package finished? table the results, if `start` had to call the function itself
+---@field package pending oa.capture.Entry|false what `start` began
+---@field package finished table|false the results, if `start` had to call the function itself
 local Step = { __watched = { "fn" } }
 Step.__index = Step
 
@@ -189,15 +190,14 @@ end
 
 ---Calls the function on stand-ins, while its launches are recorded.
 ---@param step oa.Step
+---@param found oa.capture.Search
 ---@param swaps table[]
 ---@param entry oa.capture.Entry
 ---@param ... any
 ---@return boolean opaque whether the results may hold further matrices
 ---@return oa.capture.Rebuilder?
 ---@return oa.capture.Watch?
-local function run(step, swaps, entry, ...)
-  local found = step.tooLarge and { obstacle = step.tooLarge } or reach.search(step.fn, ...)
-  step.tooLarge = found.tooLarge and found.obstacle or step.tooLarge
+local function run(step, found, swaps, entry, ...)
   local arguments, standIns, assignments = table.pack(...), {}, {}
   for index = 1, arguments.n do
     swapInStandIns(arguments, index, swaps, standIns)
@@ -217,16 +217,40 @@ local function run(step, swaps, entry, ...)
   return opaque, addEffects(rebuilder, notes, assignments), watch
 end
 
+---Whether a matrix among the arguments is a key of a table that the function reaches, as its stand-in would not be.
+---@param keys table<oa.Matrix, true>
+---@param arguments table
+---@param depth integer
+---@return boolean
+local function holdsKey(keys, arguments, depth)
+  for _, value in next, arguments do
+    if keys[value] or depth < MOST_DEPTH and options.isPlainTable(value) and holdsKey(keys, value, depth + 1) then
+      return true
+    end
+  end
+  return false
+end
+
 ---Records a call, and begins its first replay.
 ---@param step oa.Step
 ---@param ... any
----@return oa.capture.Entry
+---@return oa.capture.Entry|false entry false if the function must simply be called
 local function record(step, ...)
-  step.count, step.reason = step.count + 1, explain(step, ...)
+  local reason = explain(step, ...)
+  local found = step.tooLarge and { obstacle = step.tooLarge, keys = {} } or reach.search(step.fn, ...)
+  step.tooLarge = found.tooLarge and found.obstacle or step.tooLarge
+  for _, key in ipairs(found.keys) do
+    step.keys = step.keys or setmetatable({}, { __mode = "k" })
+    step.keys[key] = true
+  end
+  if step.keys and holdsKey(step.keys, { ... }, 0) then
+    return false
+  end
+  step.count, step.reason = step.count + 1, reason
   local swaps, rebuilder, watch = {}, nil, nil
   local recorded, entry, superseded, obstacle = pcall(native.record, step.entries, function(...)
     local opaque
-    opaque, rebuilder, watch = run(step, swaps, ...)
+    opaque, rebuilder, watch = run(step, found, swaps, ...)
     return opaque
   end, ...)
   effects.recorded = nil
@@ -251,25 +275,30 @@ local function finish(step, entry)
   return finishReplay(entry)
 end
 
+---Begins the replay of a recording, which it makes if none fits.
 ---@param step oa.Step
-local function expectIdle(step)
-  if step.finished or native.isRunning(step.pending) then
+---@param ... any
+---@return oa.capture.Entry|false entry false if the function must simply be called
+local function begin(step, ...)
+  if step.finished or step.pending and native.isRunning(step.pending) then
     raise "capture: the step that start began is not finished; call resume until it returns true"
   end
-  step.pending = nil -- It failed.
+  step.pending = false -- Any that there was has failed.
+  local entry = not (step.keys and holdsKey(step.keys, { ... }, 0)) and beginReplay(step.entries, ...)
+  if entry == nil then
+    return record(step, ...)
+  end
+  return entry
 end
 
 ---@param ... any
 ---@return any ...
 function Step:__call(...)
-  if self.pending or self.finished then
-    expectIdle(self)
-  end
-  local entry = beginReplay(self.entries, ...)
-  if entry == false then
+  local entry = begin(self, ...)
+  if not entry then
     return self.fn(...)
   end
-  return finish(self, entry or record(self, ...))
+  return finish(self, entry)
 end
 
 ---@param receiver any
@@ -293,15 +322,11 @@ end
 ---@param ... any
 function Step:start(...)
   checkSlicing(self, "start")
-  if self.pending or self.finished then
-    expectIdle(self)
-  end
-  local entry = beginReplay(self.entries, ...)
-  if entry == false then
-    self.finished = table.pack(self.fn(...))
-  else
-    self.pending = entry or record(self, ...)
+  self.pending = begin(self, ...)
+  if self.pending then
     native.watchReplay(self.pending)
+  else
+    self.finished = table.pack(self.fn(...))
   end
 end
 
@@ -317,14 +342,14 @@ function Step:resume(milliseconds, ...)
   options.argument("resume", "the time in milliseconds", milliseconds, budgetRule)
   local entry, results = self.pending, self.finished
   if results then
-    self.finished = nil
+    self.finished = false
     return true, table.unpack(results, 1, results.n)
   elseif not entry or not native.isRunning(entry) then
     return raise "resume: no step is under way; call step:start(...) first"
   elseif not native.resumeReplay(entry, milliseconds / 1000) then
     return false
   end
-  self.pending = nil
+  self.pending = false
   return true, finish(self, entry)
 end
 
@@ -350,7 +375,9 @@ local function capture(fn, ...)
   if not native.isCallable(fn) then
     raise("capture: expected a function, got " .. options.show(fn))
   end
-  return setmetatable({ fn = fn, entries = {}, rebuilders = {}, causes = {}, count = 0 }, Step)
+  return setmetatable({
+    fn = fn, entries = {}, rebuilders = {}, causes = {}, count = 0, pending = false, finished = false, keys = false,
+  }, Step)
 end
 
 return { capture = capture }

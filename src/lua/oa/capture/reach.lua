@@ -7,8 +7,10 @@ local native = require "oa.native"
 local records = require("oa.nn.tree").records
 
 local metatableOf, originOf, upvalueOf = native.rawMetatable, native.originOf, native.upvalue
+local loaded = native.loadedModules()
 
 local MOST_VALUES, MOST_ANCESTORS = 32768, 100
+local PLAIN = { ["nil"] = true, boolean = true, number = true, string = true }
 
 -- The kinds of place, as in guards.c.
 local UPVALUE, FIELD, INDEXED, METATABLE, CONTENTS = 1, 2, 3, 4, 5
@@ -24,7 +26,7 @@ local UPVALUE, FIELD, INDEXED, METATABLE, CONTENTS = 1, 2, 3, 4, 5
 local isSteady = { [native.clock] = false, [native.memory] = false }
 for name in ("assert error getmetatable ipairs next pairs pcall print rawequal rawget rawlen rawset select "
   .. "setmetatable tonumber tostring type unpack xpcall bit coroutine math string table utf8"):gmatch "%a+%d?" do
-  local value = rawget(native.loadedModules()._G or _G, name)
+  local value = rawget(_G, name)
   for key, fn in next, type(value) == "table" and value or { value } do
     isSteady[fn] = key ~= "random" and key ~= "randomseed"
   end
@@ -35,6 +37,7 @@ end
 ---@field obstacle? string why no recording can stand for another call
 ---@field tooLarge? boolean whether the obstacle is the bound
 ---@field isHeld table<table, true> the tables in which modules keep the fields whose assignments they count
+---@field keys userdata[] the matrices that are keys of those tables
 ---@field frames table<function, oa.capture.Frame>
 ---@field package size integer
 ---@field package tasks table[]
@@ -69,8 +72,11 @@ end
 ---@param key any
 ---@return string
 local function labelOf(label, key)
-  if type(key) ~= "string" then return ("%s[%s]"):format(label:sub(-80), type(key) == "number" and key or "...") end
-  return label == "_ENV" and key or label:sub(-80) .. "." .. key:sub(1, 40):gsub("%c", "?")
+  if #label > 100 then label = "..." .. label:sub(-80) end
+  if type(key) ~= "string" or key:find "[^%w_]" then
+    return label .. (type(key) == "number" and "[" .. key .. "]" or "[...]")
+  end
+  return label == "_ENV" and key or label .. "." .. key
 end
 
 ---@package
@@ -118,23 +124,24 @@ end
 
 ---@param value any
 ---@return boolean
-local function isScriptCode(value) return type(value) == "function" and originOf(value) == "script" end
-
----@param value any
----@return boolean
 local function isMatrixLike(value) return metatableOf(value) == native.metatable end
 
----Whether a function is a script's, or the library's wrapping of one.
+---@type table<function, string>
+local authors = setmetatable({}, { __mode = "k" })
+
+---A function's origin, except that the library's wrapping of a script's function counts as the script's.
 ---@param fn any
----@return boolean
-local function runsScript(fn)
-  if type(fn) == "function" and originOf(fn) == "library" then
-    for number = 1, math.huge do
+---@return string?
+local function authorOf(fn)
+  if type(fn) == "function" and not authors[fn] then
+    authors[fn] = originOf(fn)
+    for number = 1, authors[fn] == "library" and math.huge or 0 do
       local value, name = upvalueOf(fn, number)
-      if not name or isScriptCode(value) then return name ~= nil end
+      if not name then break end
+      if type(value) == "function" and originOf(value) == "script" then authors[fn] = "script" end
     end
   end
-  return isScriptCode(fn)
+  return authors[fn]
 end
 
 ---Whose functions a table holds: "script" if any is a script's, else "library" if any is the library's, else "none".
@@ -143,10 +150,10 @@ end
 ---@return string
 function Search:authorOf(holder)
   local author = self.authors[holder]
-  for _, member in next, author and {} or holder do
-    if type(member) == "function" and author ~= "script" then
-      author = runsScript(member) and "script" or originOf(member) == "library" and "library" or author
-    end
+  if author then return author end
+  for _, member in next, holder do
+    local its = type(member) == "function" and authorOf(member)
+    author = (its == "script" or its == "library" and not author) and its or author
   end
   self.authors[holder] = author or "none"
   return self.authors[holder]
@@ -171,6 +178,7 @@ function Search:field(receiver, key, itsLabel, stores)
     local value, indirect = self:peek(holder, key, itsLabel)
     local metatable = value == nil and itsLabel ~= "_ENV" and metatableOf(holder)
     self:watch(indirect and INDEXED or FIELD, holder, key, value, label)
+    if metatable == nil then self:watch(METATABLE, holder, nil, nil, "the metatable of " .. itsLabel) end
     if not metatable then return value, label end
     if not self:isBuiltIn(metatable) then
       self:watch(METATABLE, holder, nil, metatable, "the metatable of " .. itsLabel)
@@ -197,12 +205,13 @@ function Search:contents(holder, label, isClass, builtIn)
     local kind = type(value)
     if kind == "string" then self:mention(value) end
     if type(key) ~= "string" and type(key) ~= "number" then self:escape(key, labelOf(label, key)) end
+    if type(key) == "userdata" then self.keys[#self.keys + 1] = key end
     if isClass and kind == "function" and not self.everyMember and type(key) == "string" and not key:find "^__" then
       self:onceMentioned(key, self.escape, self, value, labelOf(label, key))
       for _, class in ipairs(key ~= "init" and builtIn or {}) do
         if rawget(class, key) then self:mention(key) end
       end
-    elseif kind ~= "number" and kind ~= "string" and not (isClass and key == "__index" and kind == "table") then
+    elseif not (PLAIN[kind] or isMatrixLike(value) or isClass and key == "__index" and kind == "table") then
       self:escape(value, labelOf(label, key))
     end
   end
@@ -215,6 +224,13 @@ end
 ---@param label string
 function Search:ancestry(object, label)
   local scripts, builtIn, held = {}, {}, records[object] and records[object].held
+  if held then -- A module has a metatable of its own, which leads to `held`; that has one of its class's.
+    self:escape(rawget(metatableOf(object), "__call"), label)
+    self:contents(held, label)
+    object, self.isHeld[held] = held, true
+    if self.escaped[metatableOf(held)] then return end
+    self.escaped[metatableOf(held)] = true
+  end
   for _ = 1, MOST_ANCESTORS do
     local metatable = metatableOf(object)
     if not metatable then break end
@@ -226,12 +242,7 @@ function Search:ancestry(object, label)
       scripts[#scripts + 1] = metatable
     end
     if type(class) ~= "table" then break end
-    if rawequal(class, held) then
-      self:contents(class, label)
-      self.isHeld[class] = true
-    else
-      table.insert(self:isBuiltIn(class) and builtIn or scripts, class)
-    end
+    table.insert(self:isBuiltIn(class) and builtIn or scripts, class)
     object = class
   end
   for _, class in ipairs(scripts) do
@@ -254,7 +265,7 @@ function Search:exploreTable(value, label)
   local isScriptsClass = isOurs and not fields and not rawequal(value, oa) and self:authorOf(value) == "script"
   if not isOurs or isScriptsClass then self:contents(value, label, isOurs) end
   for _, key in ipairs(fields or {}) do self:escape(self:field(value, key, label)) end
-  self:ancestry(value, label)
+  if metatable then self:ancestry(value, label) end
 end
 
 ---The library's functions hold a script's code and models, if at all, in an upvalue or in a table there.
@@ -266,10 +277,10 @@ function Search:exploreBuiltIn(fn, label)
     local value, name = upvalueOf(fn, number)
     if not name then return end
     local metatable = type(value) == "table" and name ~= "_ENV" and (metatableOf(value) or {})
-    if runsScript(value) or metatable and (records[value] or rawget(metatable, "__watched")) then
+    if authorOf(value) == "script" or metatable and (records[value] or rawget(metatable, "__watched")) then
       self:escape(value, records[value] and name or label)
     elseif metatable and not next(metatable) and self:authorOf(value) == "script" then
-      for _, member in next, value do self:escape(runsScript(member) and member, label) end
+      for _, member in next, value do self:escape(authorOf(member) == "script" and member, label) end
     end
   end
 end
@@ -279,16 +290,16 @@ end
 ---@param label string
 function Search:escape(value, label)
   local kind = type(value)
-  if not value or kind == "boolean" or kind == "string" or math.type(value) or self.escaped[value] then return end
+  if PLAIN[kind] or math.type(value) or self.escaped[value] then return end
   local origin = kind == "function" and originOf(value)
   self.escaped[value] = true
   if kind == "table" then
     self:later(self.exploreTable, self, value, label)
   elseif origin == "script" then
     flow.enter(self, value)
-  elseif rawequal(value, native.loadedModules()._G and native.loadedModules()._G.require) then
-    for name in next, native.loadedModules() do
-      self:onceMentioned(name, function() self:escape(self:field(native.loadedModules(), name, "package.loaded")) end)
+  elseif rawequal(value, rawget(loaded._G or _G, "require")) then
+    for name in next, loaded do
+      self:onceMentioned(name, function() self:escape(self:field(loaded, name, "package.loaded")) end)
     end
   elseif origin == "library" then
     self:exploreBuiltIn(value, label)
@@ -317,7 +328,7 @@ end
 local function search(fn, ...)
   local self = setmetatable({
     places = {}, frames = {}, size = 0, tasks = {}, watched = {}, escaped = {}, members = { forward = true },
-    authors = {}, isHeld = {}, everyMember = type(fn) == "function" and originOf(fn) == "library",
+    authors = {}, isHeld = {}, keys = {}, everyMember = type(fn) == "function" and originOf(fn) == "library",
   }, Search)
   self:escape(fn, "fn")
   for position = 1, select("#", ...) do

@@ -197,7 +197,9 @@ local closureRule = options.kind("a function that computes the gradients", nativ
 ---@return any ... what it returns
 function Optimizer:step(closure, ...)
   checkCall(self, "step", 1, ...)
-  if closure == nil then
+  if closure == nil and not self.method.direction then
+    return updateAll(self)
+  elseif closure == nil then
     return oa.scope(updateAll, self)
   end
   local results = table.pack(native.withGrad(options.argument("step", "the closure", closure, closureRule)))
