@@ -17,6 +17,7 @@ describe("a captured step under LuaJIT", function()
         end
       end]])
     local command = "LUA_CPATH=\"$(dirname %s)/luajit/?.so;;\" ${LUAJIT:-luajit} %s"
-    assert.same({ "", true }, { support.run(command:format(support.binary, script)) })
+    local output, ok = support.run(command:format(support.binary, script))
+    assert.same({ "", true }, { output, ok })
   end)
 end)
