@@ -35,6 +35,8 @@ static void change_mode(oa_float_mode from, oa_float_mode to) {
 
 #else
 
+#include <fenv.h>
+
 // Standard C reaches only the rounding.
 static oa_float_mode read_mode(void) { return (oa_float_mode)(fegetround() ^ FE_TONEAREST); }
 

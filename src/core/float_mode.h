@@ -3,7 +3,6 @@
 #ifndef OA_FLOAT_MODE_H
 #define OA_FLOAT_MODE_H
 
-#include <fenv.h>
 #include <stdbool.h>
 #include <stdint.h>
 

@@ -90,10 +90,11 @@ static void *serve(void *argument) {
   }
 }
 
-// Workers block every signal, which leaves them to the host. The share of one that fails to start goes to the rest.
+// Workers block signals, which leaves them to the host. The share of one that fails to start goes to the rest.
 static void start_workers(oa_threads *pool) {
   sigset_t all, previous;
   sigfillset(&all);
+  sigdelset(&all, SIGBUS); // a mapped file's fault goes to the thread that made it, and is fatal if that blocks it
   pthread_sigmask(SIG_SETMASK, &all, &previous);
   for (pool->started = 1; pool->started < pool->count; pool->started++) {
     worker *next = &pool->workers[pool->started];

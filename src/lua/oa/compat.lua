@@ -28,7 +28,7 @@ local function unboxIfSmall(box) return box >= -LARGEST_UNBOXED and box <= LARGE
 local function mathType(value)
   if type(value) ~= "number" then return compat.isBoxed(value) and "integer" or nil end
   local isWhole = value % 1 == 0 and math.abs(value) <= LARGEST_UNBOXED
-  return isWhole and 1 / value ~= -math.huge and "integer" or "float"
+  return isWhole and (value ~= 0 or tostring(value) ~= "-0") and "integer" or "float" -- a host may trap 1 / 0
 end
 
 ---@param value any

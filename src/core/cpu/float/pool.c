@@ -110,11 +110,10 @@ static void unpool_planes(const void *context, int64_t first, int64_t end, void 
   const oa_launch *launch = context;
   int64_t sources = oa_shape_product(&launch->outputs.items[0]->shape, 2, 4);
   int64_t results = oa_shape_product(&launch->inputs.items[0]->shape, 2, 4);
-  const int32_t *indices = oa_cpu_input(launch, 0);
-  const real *dy = oa_cpu_input(launch, 1);
+  const int32_t *indices = (const int32_t *)oa_data(launch->inputs.items[0]) + first * results;
+  const real *dy = (const real *)oa_data(launch->inputs.items[1]) + first * results;
   real *dx = oa_cpu_output(launch, 0);
   oa_cpu_clear(dx + first * sources, (size_t)((end - first) * sources) * sizeof(real));
-  indices += first * results, dy += first * results;
   OA_FOR_LONG(i, (end - first) * results) dx[indices[i]] += dy[i];
 }
 
