@@ -55,6 +55,10 @@ cases.changing = {
     return function(x) return x * c.any end, function(i) k = i + 1 end]],
   ["a method's receiver"] = [[local o = {k = 1} function o:apply(x) return x * self.k end
     return function(x) return o:apply(x) end, function(i) o.k = i + 1 end]],
+  ["a method whose name it builds"] = [[local Net, k = nn.Module:extend "Net", 1
+    function Net.stage1(_, x) return x * k end
+    function Net:forward(x) return self["stage" .. #x - 1](self, x) end
+    return Net(), function(i) k = i + 1 end]],
   ["a custom op's upvalue"] = [[local k = 1
     local op = oa.customOp {forward = function(_, x) return x * k end, backward = function(_, dy) return dy end}
     return function(x) return op(x) end, function(i) k = i + 1 end]],

@@ -87,8 +87,7 @@ for name, fn in pairs(optim) do
       for depth = 1, 5 do
         local saved = optimizer:stateDict()
         local group = saved.groups[1]
-        local holders = { saved, group, group.settings, group.state, group.state[1] }
-        holders[depth].extra = {}
+        rawset(select(depth, saved, group, group.settings, group.state, group.state[1]), "extra", {})
         assertFails(function() optimizer:loadStateDict(saved) end, "loadStateDict", "extra")
       end
     end)

@@ -13,7 +13,8 @@ local function assertRatio(expected, actual) support.assertClose(1, actual / exp
 
 support.onEveryDevice("at extreme values", function()
   it("clipGradNorm neither overflows nor underflows", function()
-    for _, case in ipairs { { 1e19, 2 }, { 1e30, 1e-3 }, { 3e38, 2 }, { 1e-25, 1e-30 }, { 1e-25, 1e-7 }, { 1e25, 1e30 } } do
+    local cases = { { 1e19, 2 }, { 1e30, 1e-3 }, { 3e38, 2 }, { 1e-25, 1e-30 }, { 1e-25, 1e-7 }, { 1e25, 1e30 } }
+    for _, case in ipairs(cases) do
       local size, max, parameters = case[1], case[2], {}
       for index, count in ipairs { 100, 9900 } do
         parameters[index] = withGradient(nn.parameter(oa.zeros { count }), oa.full({ count }, size))
@@ -50,7 +51,8 @@ support.onEveryDevice("at extreme values", function()
   end)
 
   for name, settings in pairs {
-    SGD = { momentum = 0.7 }, AdamW = { betas = { 0.7, 0.7 }, eps = 0 }, Muon = { momentum = 0.7, nsSteps = 1, eps = 0 },
+    SGD = { momentum = 0.7 }, AdamW = { betas = { 0.7, 0.7 }, eps = 0 },
+    Muon = { momentum = 0.7, nsSteps = 1, eps = 0 },
     RMSprop = { alpha = 0.7, momentum = 0.7, centered = true, eps = 0 },
   } do
     it(name .. "'s state decays to 0, and does not stick at a subnormal number", function()

@@ -10,7 +10,7 @@ local SETTINGS = {
   Muon = { nsSteps = 1 },
 }
 
----Two groups with gradients, of a plain, a half-precision and a transposed parameter. The last result shows all numbers.
+---Two groups with gradients, of a plain, a half-precision and a transposed parameter. `look` shows all numbers.
 local function prepared(name, rows)
   oa.setRngSeed(3)
   local parameters = {
@@ -25,7 +25,8 @@ local function prepared(name, rows)
     for index, parameter in ipairs(parameters) do all[index] = { parameter, parameter:grad() } end
     for index, group in ipairs(optimizer:stateDict().groups) do
       for _, slots in ipairs(group.state) do all[#all + 1] = slots end
-      all[#all + 1] = { oa.matrix { group.settings.lr, group.settings.weightDecay }, optimizer.groups[index].pace.matrix }
+      local settings = oa.matrix { group.settings.lr, group.settings.weightDecay }
+      all[#all + 1] = { settings, optimizer.groups[index].pace.matrix }
     end
     for index, matrices in ipairs(all) do all[index] = freeze(matrices) end
     return all
@@ -188,7 +189,8 @@ support.onEveryDevice("an optimizer's step", function(device)
     local optimizer = optim.SGD({ a, b }, { momentum = 0.5 })
     local saved = optimizer:stateDict()
     saved.groups[1].state = {
-      { momentum = oa.matrix({ 1, 2 }):to("cpu"):cast "f64" }, { momentum = oa.matrix({ 4, 3 }, "f16"):to(device):flip(0) },
+      { momentum = oa.matrix({ 1, 2 }):to("cpu"):cast "f64" },
+      { momentum = oa.matrix({ 4, 3 }, "f16"):to(device):flip(0) },
     }
     optimizer:loadStateDict(saved)
     saved = optimizer:stateDict()

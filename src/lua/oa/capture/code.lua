@@ -4,7 +4,8 @@ local native = require "oa.native"
 
 ---A place is the upvalue `upvalue`, or the field `key` of that upvalue or of the register `holder`.
 ---@class oa.capture.Instruction
----@field kind? "load"|"method"|"store"|"move"|"call"|"count" the first three concern a place; "count" adds a constant
+---@field kind? "load"|"method"|"store"|"move"|"call"|"count"|"join"|"index" the first three concern a place; the last
+---three add a constant, join strings, and read a field under a key that is no constant
 ---@field upvalue? integer from 1; 0 for LuaJIT's globals
 ---@field holder? integer
 ---@field key? any
@@ -42,6 +43,7 @@ local function decode(word, at, constants)
   elseif op == 9 or op == 11 then
     return { kind = "load", target = a, upvalue = b + 1, key = op == 11 and constants[c] or nil }
   elseif op == 10 then return { kind = "store", source = a, upvalue = b + 1 }
+  elseif op == 12 then return { kind = "index", target = a, uses = { b, b, c, c } }
   elseif op == 13 or op == 14 then
     return { kind = "load", target = a, holder = b, key = op == 13 and c or constants[c] }
   elseif op == 15 then return { kind = "store", source = operand, upvalue = a + 1, key = constants[b] }
@@ -50,9 +52,9 @@ local function decode(word, at, constants)
     return { kind = "store", source = operand, holder = a, key = op == 17 and b or constants[b] }
   elseif op == 20 and not operand then return { kind = "method", target = a, holder = b, key = constants[c] }
   elseif op == 21 or op == 22 then return { kind = "count", target = a, source = b }
-  elseif op <= 45 then return { target = a, source = b, uses = (op <= 20 or op >= 34) and { c, c } or nil }
+  elseif op <= 45 then return { target = a, source = b, uses = (op == 20 or op >= 34) and { c, c } or nil }
   elseif op == 49 or op == 50 or op == 52 then return { target = a, source = b }
-  elseif op == 53 then return { clears = a, uses = { a, through(b) } }
+  elseif op == 53 then return { kind = "join", clears = a, uses = { a, through(b) } }
   elseif op == 55 then return { source = a }
   elseif op == 56 then return { jump = at + 1 + bits(7, 25) - 0xFFFFFF, ends = true }
   elseif op == 58 or op == 59 then return { jump = at + 2, uses = { a, a, b, b } }

@@ -158,9 +158,12 @@ end
 ---@param frame oa.capture.Frame
 local function scan(search, frame)
   for _, name in ipairs(frame.code.strings) do search:mention(name) end
+  local kinds = {}
   for at, instruction in ipairs(frame.code) do
+    kinds[instruction.key == "format" and "join" or instruction.kind or ""] = true
     if instruction.upvalue then access(search, frame, at) end
   end
+  if kinds.join and kinds.index then search:mentionAll() end -- It may put together the name of any method.
   for _, inner in ipairs(frame.code.inner) do
     local upvalues = {}
     for number, ours in pairs(inner.upvalues) do

@@ -32,7 +32,7 @@ end
 ---@return boolean
 local function isSame(a, b)
   if not math.type(a) or math.type(a) ~= math.type(b) then return rawequal(a, b) end
-  return a == b and (a ~= 0 or 1 / a == 1 / b) or a ~= a and b ~= b
+  return a == b and (a ~= 0 or ("%g"):format(a) == ("%g"):format(b)) or a ~= a and b ~= b
 end
 
 ---Must run while the call is still being recorded.

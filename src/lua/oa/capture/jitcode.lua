@@ -17,8 +17,9 @@ local function decode(word, at, constants)
   elseif op == 18 then return { kind = "move", target = a, source = d }
   elseif op <= 21 then return { target = a, source = op > 19 and d or nil }
   elseif op <= 31 then return { kind = op <= 23 and "count" or nil, target = a, source = b }
-  elseif op <= 37 or op == 56 or op == 59 then return { target = a, uses = { b, b, c, c } }
-  elseif op == 38 then return { target = a, uses = { b, c } }
+  elseif op <= 37 or op == 56 or op == 59 then
+    return { kind = op > 37 and "index" or nil, target = a, uses = { b, b, c, c } }
+  elseif op == 38 then return { kind = "join", target = a, uses = { b, c } }
   elseif op <= 44 or op >= 51 and op <= 53 then return { target = a }
   elseif op == 45 then return { kind = "load", target = a, upvalue = d + 1 }
   elseif op <= 49 then return { kind = "store", upvalue = a + 1, source = op == 46 and d or nil }

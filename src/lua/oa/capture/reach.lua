@@ -60,6 +60,14 @@ function Search:mention(name)
   if type(waiting) == "table" then table.move(waiting, 1, #waiting, #self.tasks + 1, self.tasks) end
 end
 
+---From now on every method of a class counts.
+function Search:mentionAll()
+  self.everyMember = true
+  for name in next, self.members do
+    if not loaded[name] then self:mention(name) end
+  end
+end
+
 ---@package
 ---@param name any
 ---@param task function
