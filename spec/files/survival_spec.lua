@@ -74,6 +74,7 @@ describe("a mapped file that is changed in place", function()
     assert.same({ 40000, 40000 }, { step():scalar(), step():scalar() })
     truncate()
     for _, use in ipairs {
+      step,
       function() return m[199] + other end,
       function() return m:at(199, 199) end,
       function() return m:toTable() end,
@@ -85,7 +86,6 @@ describe("a mapped file that is changed in place", function()
     } do
       assertFails(use, path, "truncated")
     end
-    assertFails(step, "truncated")
     assert.equal(200, other:sum():scalar())
   end)
 
@@ -98,7 +98,10 @@ describe("a mapped file that is changed in place", function()
   end)
 
   it("is an error in the binary even where no check can see it coming", function()
-    oa.save(path, oa.ones { 200, 200 })
+    local threads = oa.threads()
+    oa.setThreads(4)
+    finally(function() oa.setThreads(threads) end)
+    oa.save(path, oa.ones { 2000, 2000 })
     local m = oa.load(path, { mmap = true })
     assert(os.rename(path, folder .. "/moved"))
     assert(io.open(folder .. "/moved", "wb")):close()

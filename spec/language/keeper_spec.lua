@@ -5,19 +5,29 @@ local support = require "spec.support"
 local TEXT = ("the quick brown fox jumps over the lazy dog\n"):rep(30)
 local SMALL = "--width 16 --blocks 1 --context 8 --batch 4 --warmup 2 --lr 0.02"
 
----Code that runs before the script, and then once for every update with `step`, its number in this process.
+---A prelude that runs the code before every update. That sees `step`, its number in this process, and may set `lr`.
 local function atEachStep(code)
   return ([[
     local oa, step = require "oa", 0
     local function send(signal) io.popen("kill -" .. signal .. " $PPID"):close() end
-    local Optimizer = getmetatable(oa.optim.SGD { oa.nn.parameter(oa.ones { 1 }) })
-    local method = arg[0]:find "distributed" and "zeroGrad" or "setLr"
-    local original = Optimizer[method]
-    Optimizer[method] = function(optimizer, lr)
+    local function adjust(lr)
       step = step + 1
       %s
-      return original(optimizer, lr)
+      return lr
     end
+    for _, name in ipairs { "cosineSchedule", "linearSchedule" } do
+      local newSchedule = oa.optim[name]
+      oa.optim[name] = function(...)
+        local schedule = newSchedule(...)
+        return function(at) return adjust(schedule(at)) end
+      end
+    end
+    local newOptimizer, optimizer = oa.optim.AdamW, nil -- for train_distributed.lua, which has no schedule
+    function oa.optim.AdamW(...)
+      optimizer = newOptimizer(...)
+      return optimizer
+    end
+    function oa.dist.averageGradients() optimizer:setLr(adjust(optimizer.groups[1].lr)) end
   ]]):format(code)
 end
 
@@ -110,7 +120,7 @@ describe("a run that diverges", function()
   end)
 
   it("fails in train_distributed.lua, with and without a file", function()
-    local DIVERGE = "if step > 10 then optimizer:setLr(1e3) end"
+    local DIVERGE = "if step > 10 then lr = 1e3 end"
     expect(1, command("train_distributed", "--steps 20 --save-every 5 --out " .. out, DIVERGE))
     assert.equal(10, #oa.loadCheckpoint(out).losses)
     assertHolds(expect(1, command("train_distributed", "--steps 20", DIVERGE)), "has diverged")
@@ -183,6 +193,20 @@ describe("a request to stop", function()
     end
     assert.same({ "train_fashion.svg", "train_vqvae.svg" }, support.listFolder(folder))
   end)
+end)
+
+it("a trainer records its step no more than twice, through saves and a changing rate", function()
+  local code = [[
+    local oa = require "oa"
+    local capture = oa.capture
+    function oa.capture(...)
+      local step = capture(...)
+      _G.report = setmetatable({}, { __gc = function() print("recordings: " .. step:recordings()) end })
+      return step
+    end
+  ]]
+  local line = ("%s -e %s examples/train_gpt.lua "):format(support.binary, support.quote(code))
+  assert.matches("recordings: [12]\n", expect(0, line .. gptFlags "--steps 12 --save-every 3"))
 end)
 
 describe("a second run with the same --out", function()
