@@ -200,6 +200,7 @@ it("a trainer records its step no more than twice, through saves and a changing 
     local oa = require "oa"
     local capture = oa.capture
     function oa.capture(...)
+      oa.capture = capture
       local step = capture(...)
       _G.report = setmetatable({}, { __gc = function() print("recordings: " .. step:recordings()) end })
       return step

@@ -75,6 +75,27 @@ describe("loading a checkpoint", function()
     assert.is_true(count > 50)
   end)
 
+  it("is whole or undone, wherever Ctrl-C lands", function()
+    local saved = newRun(2)
+    oa.saveCheckpoint(path, saved)
+    local after, instructions = stateOf(saved), 0
+    repeat
+      instructions = instructions + 97
+      local run = newRun(2)
+      local before, generator = stateOf(run), { native.rngState() }
+      local ok = pcall(function()
+        debug.sethook(function()
+          debug.sethook()
+          error("interrupted", 0)
+        end, "", instructions)
+        oa.loadCheckpoint(path, run)
+        debug.sethook()
+      end)
+      local isUndone = select(2, native.rngState()) == generator[2]
+      assert.same(isUndone and before or after, stateOf(run))
+    until ok
+  end)
+
   local function hook(onLoad)
     return { stateDict = function() return {} end, loadStateDict = onLoad }
   end

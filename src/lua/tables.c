@@ -17,6 +17,7 @@ static void push_element(lua_State *L, const void *elements, int64_t index, oa_d
 static void read_numbers(lua_State *L, void *elements, int64_t first, int64_t count, oa_dtype dtype) {
   oa_context *ctx = oa_lua_context(L);
   for (int64_t i = 0; i < count; i++) {
+    if (!oa_reaches(ctx, i)) oa_lua_check(L);
     int type = lua_rawgeti(L, -1, i + 1);
     bool fits = type == LUA_TNUMBER || (type == LUA_TBOOLEAN && dtype == OA_BOOL);
     if (!fits && oa_lua_to_handle(L, -1)) {
@@ -103,10 +104,12 @@ static const void *download(lua_State *L, oa_matrix *m) {
 
 static void push_nested(lua_State *L, const void *elements, int64_t first, const oa_shape *shape, int axis,
                         oa_dtype dtype) {
+  oa_context *ctx = oa_lua_context(L);
   int64_t stride = oa_shape_product(shape, axis + 1, shape->rank);
   lua_createtable(L, (int)oa_min(shape->size[axis], INT32_MAX), 0);
   for (int64_t i = 0; i < shape->size[axis]; i++) {
     if (axis == shape->rank - 1) {
+      if (!oa_reaches(ctx, first + i)) oa_lua_check(L);
       push_element(L, elements, first + i, dtype);
     } else {
       push_nested(L, elements, first + i * stride, shape, axis + 1, dtype);
@@ -169,7 +172,9 @@ static int read_flat(lua_State *L) {
   const void *elements = download(L, m);
   int64_t count = oa_elements(m);
   oa_dtype dtype = m->dtype;
+  oa_context *ctx = oa_lua_context(L);
   for (int64_t i = 0; i < count; i++) {
+    if (!oa_reaches(ctx, i)) oa_lua_check(L);
     push_element(L, elements, i, dtype);
     lua_rawseti(L, 2, i + 1);
   }

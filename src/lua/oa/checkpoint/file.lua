@@ -78,7 +78,7 @@ end
 ---@param subject string starts an error
 ---@param handle userdata
 ---@param tensors table<string, oa.checkpoint.Tensor>
----@param metadata? table<string, string>
+---@param metadata table<string, string> nil for an .npy file
 ---@return oa.checkpoint.Contents
 local function verify(subject, handle, tensors, metadata)
   local function refuse(reason)
@@ -86,7 +86,7 @@ local function verify(subject, handle, tensors, metadata)
   end
   local _, any = next(metadata and tensors or {})
   if not (metadata and metadata.oaCheckpoint) or type(any) == "userdata" then -- GGUF has metadata too.
-    return refuse "is not a checkpoint; a Lua program reads plain weights with oa.load"
+    refuse "is not a checkpoint; a Lua program reads plain weights with oa.load"
   elseif metadata.oaCheckpoint ~= VERSION then
     refuse(("has format version %s, but this build reads %s"):format(options.show(metadata.oaCheckpoint), VERSION))
   elseif not metadata.contents or metadata.checksum ~= checksum(metadata.contents, tensors, handle) then
