@@ -95,12 +95,14 @@ end
 
 ---A step's fields hold its recordings, which C takes on trust. A script gets only its methods.
 ---@param fn function|table
+---@param ... any
 ---@return table
-local function capture(fn)
-  local step = oa.capture(fn)
+local function capture(fn, ...)
+  local step = oa.capture(fn, ...)
   return setmetatable({
     start = function(_, ...) return step:start(...) end,
     resume = function(_, ...) return step:resume(...) end,
+    recordings = function(_, ...) return step:recordings(...) end,
   }, {
     __call = function(_, ...) return step(...) end,
     __tostring = function() return tostring(step) end,
