@@ -67,7 +67,8 @@ describe("safetensors", function()
     assert.same({}, metadata)
     for dtype, matrix in pairs(matrices) do
       local copy = loaded[dtype]
-      assert.same({ dtype, matrix:shape(), bytes }, { copy:dtype(), copy:shape(), oa.copyToHost(copy) })
+      local expected = dtype == "bool" and bytes:gsub("[^%z]", "\1") or bytes
+      assert.same({ dtype, matrix:shape(), expected }, { copy:dtype(), copy:shape(), oa.copyToHost(copy) })
     end
   end)
 
