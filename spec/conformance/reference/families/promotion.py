@@ -48,7 +48,7 @@ def some_pairs(g):
 
 
 def with_numbers(g):
-    return [(matrix(g, "i32"), 0.5), (2.0, matrix(g, "u8")), (matrix(g, "bool"), 3), (matrix(g, "bool"), 0.25)]
+    return [(matrix(g, "i32"), 0.5), (2.5, matrix(g, "u8")), (matrix(g, "bool"), 3), (matrix(g, "bool"), 0.25)]
 
 
 def tensors(function):
