@@ -47,7 +47,7 @@ oa_frame oa_enter(oa_context *ctx, const char *op) {
   ctx->call_count += !enclosing.op;
   ctx->frame.op = op;
   ctx->frame.device = ctx->default_device;
-  enclosing.displaced_float_mode = oa_enter_float_mode();
+  if (!oa_float_mode_is_default()) enclosing.displaced_float_mode = oa_displace_float_mode();
   return enclosing;
 }
 
@@ -61,8 +61,9 @@ void oa_leave(oa_context *ctx, oa_frame enclosing) {
     oa_return_memory(ctx, block, block->size);
   }
   ctx->frame = enclosing;
+  if (!enclosing.displaced_float_mode) return;
   ctx->frame.displaced_float_mode = 0;
-  oa_leave_float_mode(enclosing.displaced_float_mode);
+  oa_restore_float_mode(enclosing.displaced_float_mode);
 }
 
 void *oa_fail(oa_context *ctx, const char *format, ...) {
