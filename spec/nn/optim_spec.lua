@@ -4,7 +4,7 @@ local helpers = require "spec.nn.support"
 local nn, optim = oa.nn, oa.optim
 local assertClose, assertFails = support.assertClose, support.assertFails
 
-local answers = helpers.answers "optimizers"
+local answers, devices = helpers.answers "optimizers", oa.devices()
 
 local function startingParameters(dtype)
   local start = answers.problem.start
@@ -18,7 +18,8 @@ local function descend(optimizer, parameters, first, last)
       if step == 4 then optimizer:setLr(optimizer.groups[1].lr / 2) end
       optimizer:zeroGrad()
       for index, parameter in ipairs(parameters) do
-        local error = parameter - answers.problem.targets[index][step - 1]:cast(parameter:dtype())
+        local target = answers.problem.targets[index][step - 1]:cast(parameter:dtype())
+        local error = parameter - target:to(parameter:device())
         oa.sum(error * error):backward()
       end
       optimizer:step()
@@ -53,6 +54,17 @@ for name, settings in pairs(cases) do
         descend(new(parameters, settings), parameters, 1, 6)
         assertClose(answers[name]["end"], parameters, tolerance)
       end)
+    end
+
+    for _, device in ipairs(devices) do
+      for dtype, tolerance in pairs(device.name ~= "cpu" and { f32 = 5e-6, f16 = 7 * 2 ^ -11 } or {}) do
+        it(("follows PyTorch in %s on %s"):format(dtype, device.name), function()
+          local parameters = startingParameters(dtype)
+          for index, parameter in ipairs(parameters) do parameters[index] = nn.parameter(parameter:to(device.name)) end
+          descend(new(parameters, settings), parameters, 1, 6)
+          assertClose(answers[name]["end"], parameters, tolerance)
+        end)
+      end
     end
 
     it("continues bit for bit from its state, settings included", function()

@@ -72,8 +72,9 @@ end
 ---@param name any
 ---@param task function
 function Search:onceMentioned(name, task, ...)
-  self.members[name] = self.members[name] or {}
-  table.insert(self.members[name] == true and self.tasks or self.members[name], { task, ... })
+  local waiting = self.members[name] or {}
+  self.members[name] = waiting
+  table.insert(type(waiting) == "table" and waiting or self.tasks, { task, ... })
 end
 
 ---@param label string

@@ -344,7 +344,7 @@ end
 
 ---Returns the constructor of an optimizer.
 ---@param method oa.optim.Method
----@return fun(parameters: oa.Matrix[]|table[], options?: table): oa.optim.Optimizer
+---@return fun(parameters: oa.Matrix[]|table[], options?: table, ...: nil): oa.optim.Optimizer
 return function(method)
   local caller = "optim." .. method.name
   return function(parameters, given, ...)

@@ -5,7 +5,7 @@ local options = require "oa.options"
 local schedules = {}
 
 ---The learning rate of an update; the first is step 1.
----@alias oa.optim.Schedule fun(step: integer): number
+---@alias oa.optim.Schedule fun(step: integer, ...: nil): number
 
 local stepRule = options.count()
 
@@ -30,7 +30,7 @@ local decaySchema = { warmup = options.natural(0), finalLr = options.nonNegative
 
 ---@param caller string
 ---@param remaining fun(progress: number): number falls from 1 to 0 as the progress goes from 0 to 1
----@return fun(lr: number, steps: integer, options?: {warmup?: integer, finalLr?: number}): oa.optim.Schedule
+---@return fun(lr: number, steps: integer, options?: {warmup?: integer, finalLr?: number}, ...: nil): oa.optim.Schedule
 local function defineDecay(caller, remaining)
   return function(lr, steps, given, ...)
     options.noMore(caller, 3, ...)
