@@ -113,6 +113,8 @@ describe("an optimizer", function()
     assertFails(function() optim.clipGradNorm({ p * 2 }, 1) end, "parameter 1", "computed")
     local optimizer = optim.SGD { { params = { p } }, { params = { q }, lr = 1 } }
     assertFails(function() return optimizer.lr end, "different rates")
+    optimizer.method = setmetatable({ kernel = 1 }, { __index = optimizer.method })
+    assertFails(function() optimizer:step() end, "does not suit")
     optimizer.groups[2].params[2] = p
     assertFails(function() optimizer:step() end, "listed twice")
     optimizer.groups[2] = { params = { q } }

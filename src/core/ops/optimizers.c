@@ -81,17 +81,31 @@ static void plan_step(oa_context *ctx, change *c, oa_update_method method, const
   plan_change(ctx, c, parameter);
 }
 
+// The kernel takes these on trust, and a script can reach an optimizer's fields.
+static bool expect_group(oa_context *ctx, int64_t method, const oa_value *group) {
+  const oa_matrix *rate = group[RATE].matrix;
+  bool needs_momenta = method == OA_ADAM || group[FIRST_SETTING].boolean;
+  bool complete = method >= OA_SGD && method <= OA_MUON && (!needs_momenta || group[MOMENTA].type != OA_NIL) &&
+                  (group[SQUARES].type != OA_NIL) == (method == OA_ADAM || method == OA_RMSPROP) &&
+                  (group[DIRECTIONS].type != OA_NIL) == (method == OA_MUON);
+  return OA_CHECK(ctx, complete, "the state does not suit the optimizer") &&
+         OA_CHECK(ctx, rate->dtype == OA_F32 && oa_elements(rate) == 1, "the rate must be one f32 element");
+}
+
 static oa_value update(oa_context *ctx, const oa_value *args) {
   ctx->frame.op = "step"; // the name that the script called
   const oa_table *tables = args[1].table;
   group_values *groups = oa_scratch(ctx, (size_t)tables->item_count, sizeof *groups);
+  if (!groups) return oa_nil();
   int count = 0;
-  for (int i = 0; groups && i < tables->item_count; i++) {
-    if (!oa_read_options(ctx, tables->items[i], group_fields, groups[i])) return oa_nil();
+  for (int i = 0; i < tables->item_count; i++) {
+    if (!oa_read_options(ctx, tables->items[i], group_fields, groups[i]) ||
+        !expect_group(ctx, args[0].integer, groups[i]))
+      return oa_nil();
     count += groups[i][PARAMETERS].matrices.count;
   }
   change *changes = oa_scratch(ctx, (size_t)count, sizeof *changes), *next = changes;
-  for (int i = 0; !oa_failed(ctx) && i < tables->item_count; i++) {
+  for (int i = 0; changes && i < tables->item_count; i++) {
     for (int index = 0; index < groups[i][PARAMETERS].matrices.count; index++) {
       plan_step(ctx, next++, (oa_update_method)args[0].integer, groups[i], index);
     }

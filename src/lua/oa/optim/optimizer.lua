@@ -33,15 +33,12 @@ local show = options.show
 ---@field package admitted integer how many parameters it had when they were last checked
 local Optimizer = {}
 
----`__watched` lists the fields that a captured step must notice changes in.
-local metatable = { __name = "optimizer", __watched = { "groups" } }
+---The fields that a captured step must notice changes in.
+local WATCHED = { "groups" }
 
 ---@param optimizer oa.optim.Optimizer
----@param name string
-function metatable.__index(optimizer, name)
-  if name ~= "lr" then
-    return Optimizer[name]
-  end
+---@return number
+local function commonRate(optimizer)
   for _, group in ipairs(optimizer.groups) do
     if group.lr ~= optimizer.groups[1].lr then
       raise "optimizer: the groups have different rates; read optimizer.groups[i].lr"
@@ -53,7 +50,7 @@ end
 ---@param optimizer oa.optim.Optimizer
 ---@param name string
 ---@param value any
-function metatable.__newindex(optimizer, name, value)
+local function assignField(optimizer, name, value)
   if name == "lr" then
     groups.setLr(optimizer.groups, value)
   elseif Optimizer[name] and native.isCallable(value) then
@@ -63,12 +60,26 @@ function metatable.__newindex(optimizer, name, value)
   end
 end
 
+---The methods are in a table, where help and completion find them, and `lr` is computed behind that.
+---@param optimizer table
+---@return oa.optim.Optimizer
+local function giveMethods(optimizer)
+  local methods = {}
+  for name, method in pairs(Optimizer) do
+    methods[name] = method
+  end
+  setmetatable(methods, { __index = function(_, name) return name == "lr" and commonRate(optimizer) or nil end })
+  local metatable = { __name = "optimizer", __index = methods, __newindex = assignField, __watched = WATCHED }
+  return setmetatable(optimizer, metatable)
+end
+
 ---@param receiver any
 ---@param method string
 ---@param taken integer how many arguments the method takes
 ---@param ... any those that came after them
 local function checkCall(receiver, method, taken, ...)
-  if getmetatable(receiver) ~= metatable then
+  local metatable = getmetatable(receiver)
+  if type(metatable) ~= "table" or metatable.__watched ~= WATCHED then
     raise(("%s: call it with a colon, as in optimizer:%s()"):format(method, method))
   end
   options.noMore(method, taken, ...)
@@ -344,10 +355,10 @@ end
 
 ---Returns the constructor of an optimizer.
 ---@param method oa.optim.Method
----@return fun(parameters: oa.Matrix[]|table[], options?: table, ...: nil): oa.optim.Optimizer
+---@return fun(parameters: oa.Matrix[]|table[], options?: table): oa.optim.Optimizer
 return function(method)
   local caller = "optim." .. method.name
-  return function(parameters, given, ...)
+  return function(parameters, given, ...) ---@diagnostic disable-line: redundant-parameter
     options.noMore(caller, 2, ...)
     options.argument(caller, "the parameters", parameters, options.array())
     local defaults, list = options.check(caller, given, method.schema), {}
@@ -357,7 +368,7 @@ return function(method)
     if #list == 0 then
       raise(caller .. ": there are no parameters")
     end
-    local optimizer = setmetatable({ groups = list, method = method, slots = {}, admitted = 0 }, metatable)
+    local optimizer = giveMethods { groups = list, method = method, slots = {}, admitted = 0 }
     admitParameters(optimizer, caller)
     return optimizer
   end

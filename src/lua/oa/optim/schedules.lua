@@ -5,7 +5,7 @@ local options = require "oa.options"
 local schedules = {}
 
 ---The learning rate of an update; the first is step 1.
----@alias oa.optim.Schedule fun(step: integer, ...: nil): number
+---@alias oa.optim.Schedule fun(step: integer): number
 
 local stepRule = options.count()
 
@@ -17,7 +17,7 @@ local stepRule = options.count()
 ---@return oa.optim.Schedule
 local function withWarmup(caller, lr, warmup, after)
   options.argument(caller, "lr", lr, options.nonNegative())
-  return function(step, ...)
+  return function(step, ...) ---@diagnostic disable-line: redundant-parameter
     options.noMore(caller, 1, ...)
     if options.argument(caller, "the step", step, stepRule) <= warmup then
       return lr * step / (warmup + 1)
@@ -30,9 +30,9 @@ local decaySchema = { warmup = options.natural(0), finalLr = options.nonNegative
 
 ---@param caller string
 ---@param remaining fun(progress: number): number falls from 1 to 0 as the progress goes from 0 to 1
----@return fun(lr: number, steps: integer, options?: {warmup?: integer, finalLr?: number}, ...: nil): oa.optim.Schedule
+---@return fun(lr: number, steps: integer, options?: {warmup?: integer, finalLr?: number}): oa.optim.Schedule
 local function defineDecay(caller, remaining)
-  return function(lr, steps, given, ...)
+  return function(lr, steps, given, ...) ---@diagnostic disable-line: redundant-parameter
     options.noMore(caller, 3, ...)
     options.argument(caller, "steps", steps, options.count())
     local settings = options.check(caller, given, decaySchema)
