@@ -294,7 +294,8 @@ end
 ---@param ... any
 ---@return any ...
 function Step:__call(...)
-  local entry = begin(self, ...)
+  local isUsual = not (self.pending or self.finished or self.keys) -- which spares a small step a call
+  local entry = isUsual and beginReplay(self.entries, ...) or begin(self, ...)
   if not entry then
     return self.fn(...)
   end
