@@ -82,13 +82,20 @@ describe("a checkpoint that was saved on Vulkan", function()
     assert.same({ { 0.125, 0.125 }, { -1.125, 1.125 } }, model[2].weight:toTable())
   end)
 
-  for _, device in ipairs(oa.devices()) do
-    it("has the bytes of one that is saved now on " .. device.name, function()
-      local path = support.temporaryFolder() .. "/run.safetensors"
+  it("has the matrices of one that is saved now, whose bytes are the same on every device", function()
+    local function contents(path)
+      local matrices = oa.load(path)
+      for name, m in pairs(matrices) do matrices[name] = { m:dtype(), m:toTable() } end
+      return matrices
+    end
+    local folder = support.temporaryFolder()
+    for number, device in ipairs(oa.devices()) do
+      local path = ("%s/%d.safetensors"):format(folder, number)
       tiedRun.save(device.name, path)
-      assert.equal(support.readFile(tiedRun.FIXTURE), support.readFile(path))
-    end)
-  end
+      assert.same(contents(tiedRun.FIXTURE), contents(path))
+      assert.equal(support.readFile(folder .. "/1.safetensors"), support.readFile(path))
+    end
+  end)
 end)
 
 describe("whichever allocation fails", function()

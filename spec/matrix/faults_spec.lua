@@ -142,7 +142,7 @@ describe("the calls that have no cases", function()
     requiresGrad = function(m) m:detach():requiresGrad(true) end,
     tostring = tostring,
     ["plot.line as PNG"] = function(m) oa.plot.line(m[0]):save(picture, { width = 240, height = 160 }) end,
-    memory = oa.memory,
+    memory = function() oa.memory() end,
     customOp = function(m) doubling(m):sum():backward() end,
     detectAnomaly = function(m) oa.detectAnomaly(oa.addInPlace, m:detach(), 1) end,
     dequantize = function(m) weights(m):to("cpu"):dequantize() end,

@@ -112,7 +112,7 @@ describe("a recurrent layer", function()
   it("names an input or a state of the wrong shape", function()
     local x, h = oa.zeros { 2, 5, 3 }, oa.zeros { 1, 2, 4 }
     assertFails(function() nn.GRU(3, 4)(x[0]) end, "recurrent_spec.lua:", "nn.GRU", "[batch, positions, 3]", "[5, 3]")
-    assertFails(function() nn.RNN(3, 4)(x[{ {}, { 0, 0 } }]) end, "nn.RNN", "not empty", "[2, 0, 3]")
+    assertFails(function() nn.RNN(3, 4)(x[{ {}, { 0, 0 } }]) end, "nn.RNN", "at least one position", "[2, 0, 3]")
     assertFails(function() nn.GRU(3, 4)(x, h[0]) end, "shape [1, 2, 4]", "[2, 4]")
     assertFails(function() nn.LSTM(3, 4)(x, h) end, "nn.LSTM", "{h, c}")
     assertFails(function() nn.LSTM(3, 4, { num_layers = 2 }) end, 'did you mean "layers"')

@@ -36,6 +36,8 @@ local convolutions = {
   ["even strides and dilations"] = { { 1, 5, 30, 31 }, 6, 4, { stride = { 4, 6 }, dilation = { 2, 4 } } },
 }
 
+local function convolve(layer, x) return layer(x) end
+
 ---The result, and the gradients of the input, the weight and the bias.
 local function differentiate(layer, forward, x, direction)
   layer:zeroGrad()
@@ -55,7 +57,7 @@ for _, device in ipairs(oa.devices()) do
         layer:loadStateDict { weight = integers(layer.weight:shape()), bias = integers { case[2] } }
         local direction = integers(layer(x):shape())
         local expected = differentiate(layer, convolveByUnfolding, x, direction)
-        for index, actual in ipairs(differentiate(layer:to(device.name), layer.forward, x, direction)) do
+        for index, actual in ipairs(differentiate(layer:to(device.name), convolve, x, direction)) do
           assertEqual(expected[index], actual)
         end
       end)
@@ -109,7 +111,7 @@ describe("a convolution", function()
     finally(function() oa.setThreads(threads) end)
     local function bitsWith(count)
       oa.setThreads(count)
-      return freeze(differentiate(layer, layer.forward, x, direction))
+      return freeze(differentiate(layer, convolve, x, direction))
     end
     assert.same(bitsWith(1), bitsWith(3))
   end)

@@ -52,8 +52,9 @@ static inline void push_value(lua_State *L, const mark *place, int anchors, int 
   }
 }
 
-// The stack is cleared only now and then, as this runs before every replay.
-enum { BATCH = 8 };
+// The stack is cleared only now and then, as this runs before every replay. A place leaves two values on it. More than
+// a C function's usual room would make Lua grow the stack again after each collection, which allocates.
+enum { BATCH = 6 };
 
 static int check_anchors(lua_State *L, const guards *g, int anchors, int end) {
   for (int i = 2 * g->place_count + 1; i < end; i++) {
@@ -91,7 +92,7 @@ static int first_change(lua_State *L, guards *g, int anchors, bool *ran_lua) {
 }
 
 int oa_lua_find_change(lua_State *L, bool *ran_lua) {
-  luaL_checkstack(L, 4 * BATCH + LUA_MINSTACK, NULL);
+  luaL_checkstack(L, 2 * BATCH + 3, NULL);
   int top = lua_gettop(L);
   guards *g = lua_touserdata(L, top);
   lua_getiuservalue(L, top, 1);

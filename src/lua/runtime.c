@@ -49,7 +49,6 @@ static int default_device(lua_State *L) {
 }
 
 static int sync_devices(lua_State *L) {
-  oa_lua_check_count(L, "sync", 0);
   oa_devices_sync(oa_lua_context(L));
   return 0;
 }

@@ -175,7 +175,7 @@ function MultiheadAttention:forward(query, key, value, given)
     v = projectPart(self, "value", value, self.heads + self.kvHeads, self.kvHeads)
   end
   if cache then
-    cache:serve(self)
+    cache:serve(self) ---@diagnostic disable-line: invisible
   end
   if self.rotary then
     local offset = cache and cache:position() or 0

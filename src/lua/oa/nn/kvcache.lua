@@ -53,7 +53,8 @@ end
 ---@type table<oa.nn.KVCache, oa.nn.Module>
 local owners = setmetatable({}, { __mode = "kv" })
 
----Private to the library. Refuses to go on from keys that another layer, or other weights, have computed.
+---Refuses to go on from keys that another layer, or other weights, have computed.
+---@private
 ---@param layer oa.nn.MultiheadAttention
 function KVCache:serve(layer)
   local fingerprint = native.fingerprint { layer.in_proj_weight, layer.in_proj_bias }
