@@ -1,6 +1,7 @@
 #include "lua/host/heap.h"
 
 #include <stdalign.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,7 +17,9 @@ static void **spare_list(oa_lua_heap *heap, size_t bytes) {
   return bytes / GRAIN <= OA_HEAP_CLASSES ? &heap->spare_blocks[bytes / GRAIN - 1] : NULL;
 }
 
-static void give_back(const oa_options *options, void *block, size_t bytes) {
+static void give_back(oa_lua_heap *heap, void *block, size_t bytes) {
+  const oa_options *options = &heap->options;
+  if (spare_list(heap, bytes)) heap->made[bytes / GRAIN - 1]--;
   if (options->deallocate) {
     OA_IN_HOSTS_FLOAT_MODE(options->deallocate(options->user, block, bytes));
   } else {
@@ -34,7 +37,7 @@ static void *take_spare(oa_lua_heap *heap, size_t bytes) {
 
 static void drop_spares(oa_lua_heap *heap) {
   for (size_t bytes = GRAIN; spare_list(heap, bytes); bytes += GRAIN) {
-    for (void *block; (block = take_spare(heap, bytes));) give_back(&heap->options, block, bytes);
+    for (void *block; (block = take_spare(heap, bytes));) give_back(heap, block, bytes);
   }
 }
 
@@ -52,26 +55,47 @@ static void note_taken(oa_lua_heap *heap, size_t bytes) {
   *heap->collect_at = 0;
 }
 
-static void *take_new(oa_lua_heap *heap, size_t bytes) {
+static void *ask_host(oa_lua_heap *heap, size_t bytes) {
   const oa_options *options = &heap->options;
-  size_t limit = limit_of(heap);
-  if (limit > 0 && bytes > limit - heap->live - heap->spare) drop_spares(heap);
-  if (limit > 0 && bytes > limit - heap->live) return NULL;
-  if (!options->allocate) return malloc(bytes);
   void *block;
-  OA_IN_HOSTS_FLOAT_MODE(block = options->allocate(options->user, bytes, alignof(max_align_t)));
+  if (options->allocate) {
+    OA_IN_HOSTS_FLOAT_MODE(block = options->allocate(options->user, bytes, alignof(max_align_t)));
+  } else {
+    block = malloc(bytes);
+  }
+  if (block && spare_list(heap, bytes)) heap->made[bytes / GRAIN - 1]++;
+  return block;
+}
+
+static void add_spare(oa_lua_heap *heap, void *block, size_t bytes) {
+  void **list = spare_list(heap, bytes);
+  *(void **)block = *list;
+  *list = block;
+  heap->spare += bytes;
+}
+
+// The garbage of a loop peaks a little differently in each cycle of the collector. So that a new record does not call
+// on the host long after the loop has warmed up, a class that runs out grows by a share of its size.
+static void *take_new(oa_lua_heap *heap, size_t bytes) {
+  enum { SHARE = 8, MOST_AHEAD = 2048 };
+  size_t limit = limit_of(heap), room = limit > 0 ? limit - heap->live : SIZE_MAX;
+  if (bytes > room - heap->spare) drop_spares(heap);
+  void *block = bytes <= room ? ask_host(heap, bytes) : NULL;
+  size_t ahead = block && spare_list(heap, bytes) ? heap->made[bytes / GRAIN - 1] / SHARE : 0;
+  for (size_t i = 0; i < ahead && i < MOST_AHEAD && heap->spare + 2 * bytes <= room / 2; i++) {
+    void *spare = ask_host(heap, bytes);
+    if (!spare) break;
+    add_spare(heap, spare, bytes);
+  }
   return block;
 }
 
 static void release(oa_lua_heap *heap, void *block, size_t bytes) {
-  void **list = spare_list(heap, bytes);
   heap->live -= bytes;
-  if (list && heap->spare < heap->live + SPARE_SLACK) {
-    *(void **)block = *list;
-    *list = block;
-    heap->spare += bytes;
+  if (spare_list(heap, bytes) && heap->spare < heap->live + SPARE_SLACK) {
+    add_spare(heap, block, bytes);
   } else {
-    give_back(&heap->options, block, bytes);
+    give_back(heap, block, bytes);
   }
 }
 

@@ -15,7 +15,8 @@ typedef struct {
   size_t *collect_at; // the binding's
   size_t taken;       // bytes, since the binding was last asked to collect
   void *spare_blocks[OA_HEAP_CLASSES];
-  bool owned; // by the state, and so freed with its last block
+  size_t made[OA_HEAP_CLASSES]; // blocks of each class that the host has given and not got back
+  bool owned;                   // by the state, and so freed with its last block
 } oa_lua_heap;
 
 // A state without libraries, or NULL.
