@@ -79,6 +79,11 @@ void oa_lua_check(lua_State *L);
 
 // NULL if the value is neither a matrix nor quantized weights.
 oa_lua_handle *oa_lua_to_handle(lua_State *L, int index);
+// The same where the state is at hand: looking it up costs as much as all the rest.
+static inline oa_lua_handle *oa_lua_handle_in(lua_State *L, const oa_lua_state *state, int index) {
+  oa_lua_handle *handle = lua_touserdata(L, index);
+  return handle && lua_rawlen(L, index) == sizeof *handle && handle->state == state ? handle : NULL;
+}
 // Pushes a handle without a matrix.
 oa_lua_handle *oa_lua_new_handle(lua_State *L);
 // Gives the handle on top of the stack its matrix, and enters it in the innermost scope.
@@ -101,12 +106,16 @@ oa_device *oa_lua_check_device(lua_State *L, int index);
 
 // Never raises: a failure is left in the context. Strings and matrices are borrowed from Lua.
 oa_value oa_lua_to_value(lua_State *L, int index);
+oa_value oa_lua_value_in(lua_State *L, const oa_lua_state *state, int index);
 // The same for what goes into a file: tables may nest deeply, and arrays have no holes.
 oa_value oa_lua_to_document(lua_State *L, int index, int most_depth);
 void oa_lua_push_value(lua_State *L, oa_value value);
 
 // The running coroutine's record, or NULL if it has never changed its mode or opened a scope.
 oa_lua_thread *oa_lua_find_thread(lua_State *L);
+static inline oa_lua_thread *oa_lua_thread_in(lua_State *L, const oa_lua_state *state) {
+  return L == state->main ? state->main_thread : oa_lua_find_thread(L);
+}
 
 // Each adds its functions to the table on top of the stack.
 void oa_lua_add_ops(lua_State *L);

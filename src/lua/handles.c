@@ -2,10 +2,7 @@
 // collector finalizes first simply leaves it.
 #include "lua/keepers.h"
 
-oa_lua_handle *oa_lua_to_handle(lua_State *L, int index) {
-  oa_lua_handle *handle = lua_touserdata(L, index);
-  return handle && lua_rawlen(L, index) == sizeof *handle && handle->state == oa_lua_state_of(L) ? handle : NULL;
-}
+oa_lua_handle *oa_lua_to_handle(lua_State *L, int index) { return oa_lua_handle_in(L, oa_lua_state_of(L), index); }
 
 // Lua counts what it has just finalized as live, so in a loop of calls each of its pauses would be longer than the
 // last. Charging it for the headers behind each handle keeps the garbage small enough to stay in cache.
@@ -36,7 +33,7 @@ void oa_lua_fill_handle(lua_State *L, oa_lua_handle *handle, oa_matrix *m) {
   handle->matrix = oa_retain(m);
   lua_pushvalue(L, OA_LUA_METATABLE);
   lua_setmetatable(L, -2);
-  enter_scope(handle, oa_lua_find_thread(L));
+  enter_scope(handle, oa_lua_thread_in(L, handle->state));
   if (m && m->node && m->node->keeper) oa_lua_hold_keeper(L, handle);
 }
 

@@ -4,21 +4,23 @@
 
 #define OP_ROW lua_upvalueindex(OA_LUA_UPVALUES + 1)
 
-typedef oa_value op_runner(lua_State *L, oa_context *ctx, const oa_op *op, int count);
+typedef oa_value op_runner(lua_State *L, const oa_lua_state *state, const oa_op *op, int count);
 
-static oa_value run_op(lua_State *L, oa_context *ctx, const oa_op *op, int count) {
+static oa_value run_op(lua_State *L, const oa_lua_state *state, const oa_op *op, int count) {
+  oa_context *ctx = state->ctx;
   oa_value args[OA_MAX_ARGUMENTS];
   if (count > OA_MAX_ARGUMENTS) return OA_REFUSE(ctx, "%d arguments are too many", count);
-  for (int i = 0; i < count; i++) args[i] = oa_lua_to_value(L, i + 1);
+  for (int i = 0; i < count; i++) args[i] = oa_lua_value_in(L, state, i + 1);
   return oa_failed(ctx) ? oa_nil() : oa_call(ctx, op, args, count);
 }
 
 // Some methods have a namesake in PyTorch that reads the same call differently. They refuse where the answers differ.
 
 // The op reads the dim -1 as all elements, and PyTorch as the last axis.
-static oa_value run_reducing_method(lua_State *L, oa_context *ctx, const oa_op *op, int count) {
+static oa_value run_reducing_method(lua_State *L, const oa_lua_state *state, const oa_op *op, int count) {
+  oa_context *ctx = state->ctx;
   const oa_matrix *x = count >= 2 && lua_tonumber(L, 2) == -1 ? oa_matrix_in(oa_lua_to_value(L, 1)) : NULL;
-  if (!x || oa_shape_product(&x->shape, 0, x->shape.rank - 1) == 1) return run_op(L, ctx, op, count);
+  if (!x || oa_shape_product(&x->shape, 0, x->shape.rank - 1) == 1) return run_op(L, state, op, count);
   static const char *const alternatives[][2] = {
       {"sum", "reduceSum"}, {"mean", "reduceMean"}, {"max", "reduceMax"}, {"argmax", "argMaxAlong"}};
   int row = 0;
@@ -28,27 +30,29 @@ static oa_value run_reducing_method(lua_State *L, oa_context *ctx, const oa_op *
 }
 
 // The op's condition comes first, and PyTorch's after the receiver.
-static oa_value run_where_method(lua_State *L, oa_context *ctx, const oa_op *op, int count) {
+static oa_value run_where_method(lua_State *L, const oa_lua_state *state, const oa_op *op, int count) {
+  oa_context *ctx = state->ctx;
   const oa_matrix *receiver = count >= 2 ? oa_matrix_in(oa_lua_to_value(L, 1)) : NULL;
   const oa_matrix *next = receiver ? oa_matrix_in(oa_lua_to_value(L, 2)) : NULL;
   if (!next || ((receiver->dtype == OA_BOOL || receiver->dtype == OA_U8) && next->dtype != OA_BOOL))
-    return run_op(L, ctx, op, count);
+    return run_op(L, state, op, count);
   return OA_REFUSE(ctx,
                    "in x:where(y, z), either x (%s) or y (%s) may be the condition; write oa.where(condition, a, b)",
                    oa_dtype_name(receiver->dtype), oa_dtype_name(next->dtype));
 }
 
-static oa_matrix *f32_operand(lua_State *L, int index) {
-  const oa_lua_handle *handle = oa_lua_to_handle(L, index);
+static oa_matrix *f32_operand(lua_State *L, const oa_lua_state *state, int index) {
+  const oa_lua_handle *handle = oa_lua_handle_in(L, state, index);
   oa_matrix *m = handle ? handle->matrix : NULL;
   return m && m->dtype == OA_F32 && !m->quantization && !m->storage->unfinished ? m : NULL;
 }
 
 // Two f32 matrices on one device pass all of the row's checks, which take a fifth of a small sum's time.
-static oa_value run_arithmetic(lua_State *L, oa_context *ctx, const oa_op *op, int count) {
-  oa_matrix *a = f32_operand(L, 1), *b = f32_operand(L, 2);
+static oa_value run_arithmetic(lua_State *L, const oa_lua_state *state, const oa_op *op, int count) {
+  oa_context *ctx = state->ctx;
+  oa_matrix *a = f32_operand(L, state, 1), *b = f32_operand(L, state, 2);
   if (count != 2 || !a || !b || oa_device_of(a) != oa_device_of(b) || ctx->detect_anomaly) {
-    return run_op(L, ctx, op, count);
+    return run_op(L, state, op, count);
   }
   ctx->frame.device = oa_device_of(a);
   return oa_of(oa_binary(ctx, (oa_formula)op->variant, a, b));
@@ -70,13 +74,13 @@ static int call_with(lua_State *L, op_runner *run) {
   oa_frame enclosing = oa_lua_enter(L, op->name);
   oa_context *ctx = handle->state->ctx;
   uint64_t writes = ctx->write_count;
-  oa_value result = run(L, ctx, op, count);
+  oa_value result = run(L, handle->state, op, count);
   if (ctx->status == OA_OUT_OF_MEMORY && ctx->write_count == writes && oa_lua_can_collect(L)) {
     oa_leave(ctx, enclosing);
     oa_clear_error(ctx);
     oa_lua_collect(L);
     enclosing = oa_lua_enter(L, op->name);
-    result = run(L, ctx, op, count);
+    result = run(L, handle->state, op, count);
   }
   int status = LUA_OK;
   if (result.type == OA_MATRIX || result.type == OA_QUANTIZED) {

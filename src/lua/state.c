@@ -105,7 +105,7 @@ oa_frame oa_lua_enter(lua_State *L, const char *op) {
   oa_lua_state *state = open_state(L);
   if (oa_live_bytes(state->ctx) > state->collect_at) oa_lua_collect(L);
   if (state->ctx->recorder) oa_lua_note_caller(L);
-  const oa_lua_thread *thread = oa_lua_find_thread(L);
+  const oa_lua_thread *thread = oa_lua_thread_in(L, state);
   oa_frame enclosing = oa_enter(state->ctx, op);
   state->ctx->frame.recording = !thread || (thread->recording && !thread->watching);
   state->ctx->frame.watch = thread && thread->watching && thread->recording ? thread->watch : NULL;

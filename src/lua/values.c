@@ -9,7 +9,7 @@ typedef struct {
   int most_depth, most_holes;
 } table_limits;
 
-static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth, table_limits limits);
+static oa_value convert(lua_State *L, const oa_lua_state *state, int index, int depth, table_limits limits);
 
 // The key is below the value on top of the stack.
 static bool refuse_key(lua_State *L, oa_context *ctx) {
@@ -37,7 +37,8 @@ static bool count_entries(lua_State *L, oa_context *ctx, int index, int most_hol
          OA_CHECK(ctx, last <= MOST_ITEMS && named <= MOST_ITEMS, "a table has more than %d entries", MOST_ITEMS);
 }
 
-static oa_value convert_table(lua_State *L, oa_context *ctx, int index, int depth, table_limits limits) {
+static oa_value convert_table(lua_State *L, const oa_lua_state *state, int index, int depth, table_limits limits) {
+  oa_context *ctx = state->ctx;
   if (depth == limits.most_depth) return OA_REFUSE(ctx, "a table is nested more than %d deep, or holds itself", depth);
   int items, fields, top = lua_gettop(L);
   if (!lua_checkstack(L, 4)) return OA_REFUSE(ctx, "Lua's stack is full");
@@ -45,7 +46,7 @@ static oa_value convert_table(lua_State *L, oa_context *ctx, int index, int dept
   oa_value result = oa_new_table(ctx, items, fields);
   lua_pushnil(L);
   for (int field = 0; !oa_failed(ctx) && lua_next(L, index); lua_pop(L, 1)) {
-    oa_value value = convert(L, ctx, top + 2, depth + 1, limits);
+    oa_value value = convert(L, state, top + 2, depth + 1, limits);
     if (lua_type(L, -2) == LUA_TSTRING) {
       result.table->fields[field++] = (oa_field){lua_tostring(L, -2), value};
     } else {
@@ -56,9 +57,10 @@ static oa_value convert_table(lua_State *L, oa_context *ctx, int index, int dept
   return result;
 }
 
-static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth, table_limits limits) {
+static oa_value convert(lua_State *L, const oa_lua_state *state, int index, int depth, table_limits limits) {
+  oa_context *ctx = state->ctx;
   int type = lua_type(L, index);
-  const oa_lua_handle *handle = type == LUA_TUSERDATA ? oa_lua_to_handle(L, index) : NULL;
+  const oa_lua_handle *handle = type == LUA_TUSERDATA ? oa_lua_handle_in(L, state, index) : NULL;
   if (handle && handle->matrix) {
     if (!oa_expect_computed(ctx, handle->matrix)) return oa_nil();
     return (oa_value){.type = handle->matrix->quantization ? OA_QUANTIZED : OA_MATRIX, .matrix = handle->matrix};
@@ -79,18 +81,20 @@ static oa_value convert(lua_State *L, oa_context *ctx, int index, int depth, tab
     const char *text = lua_tolstring(L, index, &length);
     return oa_string(text, length);
   }
-  case LUA_TTABLE: return convert_table(L, ctx, lua_absindex(L, index), depth, limits);
+  case LUA_TTABLE: return convert_table(L, state, lua_absindex(L, index), depth, limits);
   default: return (oa_value){.type = OA_FOREIGN, .text = lua_typename(L, type)};
   }
 }
 
 // No op reads deeper tables. Holes in an array are few, as in {nil, nil, -1}.
-oa_value oa_lua_to_value(lua_State *L, int index) {
-  return convert(L, oa_lua_context(L), index, 0, (table_limits){.most_depth = 3, .most_holes = 8});
+oa_value oa_lua_value_in(lua_State *L, const oa_lua_state *state, int index) {
+  return convert(L, state, index, 0, (table_limits){.most_depth = 3, .most_holes = 8});
 }
 
+oa_value oa_lua_to_value(lua_State *L, int index) { return oa_lua_value_in(L, oa_lua_state_of(L), index); }
+
 oa_value oa_lua_to_document(lua_State *L, int index, int most_depth) {
-  return convert(L, oa_lua_context(L), index, 0, (table_limits){.most_depth = most_depth});
+  return convert(L, oa_lua_state_of(L), index, 0, (table_limits){.most_depth = most_depth});
 }
 
 void oa_lua_check_count(lua_State *L, const char *name, int most) {

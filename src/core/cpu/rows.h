@@ -39,9 +39,14 @@ FUNCTION real row_max(const real *x, int64_t length) {
 
 // The same for a row of any length, within a task.
 FUNCTION real long_row_max(const real *x, int64_t length) {
-  vector best = splat(-INFINITY);
-  FOR_LONG_ROW(length, best = larger(keep_part(load_part(x + i, count), count, -INFINITY), best));
-  return largest_lane(best);
+  vector best = splat(-INFINITY), other = best;
+  for (int64_t at = 0; at + 4 * LANES <= length && oa_cpu_reaches(at); at += 4 * LANES) {
+    best = larger(load(x + at + LANES), larger(load(x + at), best));
+    other = larger(load(x + at + 3 * LANES), larger(load(x + at + 2 * LANES), other));
+  }
+  const int64_t rest = length % (4 * LANES);
+  FOR_VECTORS(rest, best = larger(keep_part(load_part(x + length - rest + i, count), count, -INFINITY), best));
+  return largest_lane(larger(other, best));
 }
 
 typedef enum { TERM_PLAIN, TERM_PRODUCT, TERM_SQUARE, TERM_EXP } row_term;

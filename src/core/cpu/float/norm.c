@@ -81,12 +81,17 @@ static void norm_rows(const void *context, int64_t first, int64_t end, void *scr
     real *y = (real *)oa_data(launch->outputs.items[0]) + first * width;
     int64_t rows = oa_min(LANES, end - first);
     statistics s = statistics_of(launch->params.data, x, rows, width);
-    for (int64_t r = 0; r < rows; r++, y += width) {
-      normal_row row = row_of(&s, x, r, width);
-      FOR_LONG_ROW(width, {
-        vector shift = bias ? load_part(bias + i, count) : splat(0);
-        store_part(y + i, normalised(row, i, count) * load_part(weight + i, count) + shift, count);
-      });
+    for (int64_t start = 0; start < width && oa_cpu_reaches(start); start += OA_STRETCH) {
+      const int64_t length = oa_min(OA_STRETCH, width - start);
+      const real *gains = weight + start, *shifts = bias ? bias + start : NULL;
+      real *out = y + start;
+      for (int64_t r = 0; r < rows; r++, out += width) {
+        normal_row row = row_of(&s, x + start, r, width);
+        FOR_VECTORS(length, {
+          vector shift = shifts ? load_part(shifts + i, count) : splat(0);
+          store_part(out + i, normalised(row, i, count) * load_part(gains + i, count) + shift, count);
+        });
+      }
     }
   }
 }
@@ -131,13 +136,18 @@ static void differentiate_rows(const backward_job *job, int64_t first, int64_t r
   }
   vector mean_shifts = params->centered ? sum_each(shifts) / R(width) : splat(0);
   vector mean_slopes = sum_each(slopes) / R(width);
-  for (int64_t r = 0; r < rows; r++, dy += width, dx += width) {
-    normal_row row = row_of(&s, x, r, width);
-    real shift = mean_shifts[r], slope = mean_slopes[r], scale = row.scale * row.shrink;
-    FOR_LONG_ROW(width, {
-      vector g = load_part(dy + i, count) * load_part(weight + i, count);
-      store_part(dx + i, scale * (g - shift - normalised(row, i, count) * slope), count);
-    });
+  for (int64_t start = 0; start < width && oa_cpu_reaches(start); start += OA_STRETCH) {
+    const int64_t length = oa_min(OA_STRETCH, width - start);
+    const real *gains = weight + start, *in = dy + start;
+    real *out = dx + start;
+    for (int64_t r = 0; r < rows; r++, in += width, out += width) {
+      normal_row row = row_of(&s, x + start, r, width);
+      real shift = mean_shifts[r], slope = mean_slopes[r], scale = row.scale * row.shrink;
+      FOR_VECTORS(length, {
+        vector g = load_part(in + i, count) * load_part(gains + i, count);
+        store_part(out + i, scale * (g - shift - normalised(row, i, count) * slope), count);
+      });
+    }
   }
 }
 

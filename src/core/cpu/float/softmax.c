@@ -6,22 +6,31 @@ static void for_rows(oa_cpu *cpu, const oa_matrix *x, oa_cpu_task *task, const v
   oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(3 * oa_size(x, 1) + 64), 0, task, job);
 }
 
+// e^shifted, but 0 in the lanes where `shifted` is 0, which are counted in `tops` instead.
+FUNCTION vector exp_below_top(vector shifted, vector_bits *tops) {
+  vector_bits is_top = shifted == 0; // -1 where it is
+  *tops -= is_top;
+  return (vector)((vector_bits)exp_nonpositive(shifted) & ~is_top);
+}
+
 // The sum of e^(x - top), less the 1 that the largest element gives. Adding that 1 would round away the others where
 // they are tiny, and the logarithm of the whole is then made of nothing else. NaN unless `top` is finite.
 FUNCTION wide others_mass(const real *x, int64_t length, real top) {
+  enum { SIDE_BY_SIDE = 4 }; // vectors, whose long chains of operations then overlap
   wide mass = 0;
   vector_bits tops = {0};
-  for (int64_t start = 0;;) {
+  for (int64_t at = 0;;) {
     vector sums = {0};
-    FOR_VECTORS(oa_min(SUM_BLOCK, length - start), {
-      vector shifted = keep_part(load_part(x + start + i, count) - top, count, -INFINITY);
-      vector_bits is_top = shifted == 0; // -1 where it is
-      sums += (vector)((vector_bits)exp_nonpositive(shifted) & ~is_top);
-      tops -= is_top;
-    });
+    int64_t end = oa_min(at + SUM_BLOCK, length);
+    for (; at + SIDE_BY_SIDE * LANES <= end; at += SIDE_BY_SIDE * LANES) {
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < SIDE_BY_SIDE; v++) sums += exp_below_top(load(x + at + v * LANES) - top, &tops);
+    }
+    FOR_VECTORS(end - at,
+                sums += exp_below_top(keep_part(load_part(x + at + i, count) - top, count, -INFINITY), &tops));
     mass += sum_of_lanes(sums);
-    start += SUM_BLOCK;
-    if (start >= length || !oa_cpu_reaches(start)) break;
+    at = end;
+    if (at == length || !oa_cpu_reaches(at)) break;
   }
   return mass + (sum_of_lanes(__builtin_convertvector(tops, vector)) - 1);
 }
@@ -121,16 +130,25 @@ static void cross_entropy_rows(const void *context, int64_t first, int64_t end, 
   for (int64_t row = first; row < end; row++) {
     int64_t label = label_of(job, row);
     counted[row] = label != NOT_COUNTED;
-    losses[row] = 0;
+    losses[row] = statistics[2 * row + 1] = 0;
     if (label == NOT_COUNTED) continue;
     const real *x = (const real *)oa_cpu_input(job->launch, 0) + row * job->classes;
     real top = long_row_max(x, job->classes);
     wide others = others_mass(x, job->classes, top),
          target = smoothing < 1 ? (1 - smoothing) * ((wide)x[label] - top) : 0;
     if (smoothing > 0) target += weighted_mean_gap(x, job->classes, top, smoothing);
-    losses[row] = R(log_total_of(others) - target);
+    losses[row] = R(-target);
     statistics[2 * row] = top;
     statistics[2 * row + 1] = R(others);
+  }
+  // The logarithms are taken a vector at a time. Rows that are not counted add log(1).
+  for (; first < end; first += LANES) {
+    int64_t count = oa_min(LANES, end - first);
+    real logarithms[LANES];
+    for (int64_t r = 0; r < LANES; r++) logarithms[r] = statistics[2 * oa_min(first + r, end - 1) + 1];
+#pragma GCC unroll 1
+    for (int r = 0; r < LANES; r++) logarithms[r] = real_log1p(logarithms[r]);
+    store_part(losses + first, load_part(losses + first, count) + load(logarithms), count);
   }
 }
 

@@ -215,13 +215,12 @@ static void load_chunk(chunk *c, int64_t index) {
 }
 
 static void apply_weights(const chunk *c, real *to, const real *from) {
-  for (int64_t t = 0; t < c->tokens; t++) {
-    const real *weights = c->weights + t * c->rows;
-    for (int64_t r = 0, done = 0; r < c->job->sizes.rank; r++, to += c->rows, from += c->rows) {
-      if (!oa_cpu_affords(&done, c->rows)) return; // a rank may be large, and a chunk has its square of weights
-      INDEPENDENT_ITERATIONS
-      for (int64_t j = 0; j < c->rows; j++) to[j] = from[j] * weights[j];
-    }
+  const int64_t rows = c->rows, rank = c->job->sizes.rank;
+  const real *weights = c->weights;
+  for (int64_t row = 0, r = 0, done = 0; row < rows; row++, to += rows, from += rows) {
+    if (!oa_cpu_affords(&done, rows)) return; // a rank may be large, and a chunk has its square of weights
+    FOR_VECTORS(rows, store_part(to + i, load_part(from + i, count) * load_part(weights + i, count), count));
+    if (++r == rank) r = 0, weights += rows;
   }
 }
 

@@ -40,9 +40,8 @@ FUNCTION int64_t checked_index(const index_job *job, int64_t outer, int64_t k, i
 }
 
 // Columns [first, end) of one (outer, k), whose row of the output starts at `out`.
-FUNCTION void gather_columns(const index_job *job, char *out, int64_t item, int64_t first, int64_t end) {
+FUNCTION void gather_columns(const index_job *job, char *out, int64_t outer, int64_t k, int64_t first, int64_t end) {
   int64_t size = (int64_t)oa_dtype_size(job->out->dtype), run = job->whole_runs ? end - first : 1;
-  int64_t outer = item / job->count, k = item % job->count;
   const char *source = oa_data(job->source);
   for (int64_t column = first; column < end; column += run) {
     int64_t index = checked_index(job, outer, k, column);
@@ -61,9 +60,11 @@ static void gather_items(const void *context, int64_t first, int64_t end, void *
   const index_job job = *(const index_job *)context; // a copy, which no store can be suspected of changing
   int64_t row_bytes = job.inner * (int64_t)oa_dtype_size(job.out->dtype);
   char *out = oa_data(job.out);
-  for (int64_t item = first; item < end; item++) {
-    for (int64_t column = 0; column < job.inner && oa_cpu_reaches(column); column += OA_STRETCH)
-      gather_columns(&job, out + item * row_bytes, item, column, oa_min(column + OA_STRETCH, job.inner));
+  for (int64_t item = first, outer = first / job.count, k = first % job.count; item < end; item++) {
+    gather_columns(&job, out + item * row_bytes, outer, k, 0, oa_min(OA_STRETCH, job.inner));
+    for (int64_t column = OA_STRETCH; column < job.inner && oa_cpu_may_go_on(); column += OA_STRETCH)
+      gather_columns(&job, out + item * row_bytes, outer, k, column, oa_min(column + OA_STRETCH, job.inner));
+    if (++k == job.count) k = 0, outer++;
   }
 }
 

@@ -114,11 +114,13 @@ static void finish(const reduce_job *job, partial result, int64_t offset, int64_
       oa_write_integer(oa_data(job->out), offset + c, job->out->dtype, result.position[c]);
     return;
   }
-  wide divisor = job->params->mean ? (wide)job->length : 1;
-  for (int64_t c = 0; c < columns; c++) tile[c] = (real)(result.value[c] / divisor);
+  for (int64_t c = 0; job->params->mean && c < columns; c++) result.value[c] /= (wide)job->length;
+  for (int64_t c = 0; c < columns; c++) tile[c] = (real)result.value[c];
 #if !defined(OA_COMPUTE_I64)
-  bool multiplies = job->params->kind == OA_PRODUCT, doubtful = multiplies;
-  for (int64_t c = 0; c < columns; c++) doubtful |= tile[c] - tile[c] != 0;
+  bool multiplies = job->params->kind == OA_PRODUCT;
+  vector flaws = {0}; // 0 x is 0 for a finite x, and otherwise NaN
+  FOR_VECTORS(columns, flaws += load_part(tile + i, count) * 0);
+  bool doubtful = multiplies || sum_of_lanes(flaws) != 0;
   for (int64_t c = 0, done = 0; doubtful && (multiplies || job->params->kind == OA_SUM) && c < columns; c++) {
     if (!isfinite(tile[c]) || (multiplies && tile[c] == 0)) tile[c] = (real)second_pass(job, offset + c, &done);
   }
