@@ -42,7 +42,7 @@ static void push_from_lua_side(lua_State *L, const char *name) {
     lua_pop(L, 1);
     const oa_lua_source *source = oa_lua_sources;
     while (strcmp(source->module, LUA_SIDE) != 0) source++;
-    if (luaL_loadbuffer(L, source->text, source->size, source->chunk_name) != LUA_OK) lua_error(L);
+    oa_lua_load_source(L, source);
     lua_call(L, 0, 1);
     lua_pushvalue(L, -1);
     lua_setfield(L, LUA_REGISTRYINDEX, LUA_SIDE);

@@ -67,7 +67,7 @@ static int open_host_module(lua_State *L) {
 
 static int run_source(lua_State *L) {
   const oa_lua_source *source = lua_touserdata(L, 1);
-  if (luaL_loadbufferx(L, source->text, source->size, source->chunk_name, "t") != LUA_OK) return lua_error(L);
+  oa_lua_load_source(L, source);
   oa_lua_supply_require(L);
   lua_pushstring(L, source->module);
   lua_call(L, 1, 1);

@@ -30,7 +30,9 @@ LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 $(H
   $(BLAS_FLAGS) $(VULKAN_FLAGS)
 HELPER_LINK := $(call pkg_config,--libs $(HELPERS)) -lcsv -lutf8proc
 SYSTEM_LINK := -lm -ldl -pthread
-LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(HELPER_LINK) $(SYSTEM_LINK)
+# Each shared library slows the binary's start by a few per cent, so it takes this one's archive where there is one.
+UTF8PROC := $(or $(wildcard $(call pkg_config,--variable=libdir libutf8proc)/libutf8proc.a),-lutf8proc)
+LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(patsubst -lutf8proc,$(UTF8PROC),$(HELPER_LINK)) $(SYSTEM_LINK)
 BINARY_LIBRARIES := $(call pkg_config,--libs libedit)
 # `make dist` puts the shared libraries beside the binary. The older tag also serves the libraries that they need.
 ifeq ($(RELOCATABLE),1)
@@ -140,13 +142,14 @@ $(BUILD)/settings: FORCE
 lua_tree = $(shell find $(1) -type d -o -name '*.lua' 2>/dev/null)
 
 $(BUILD)/embedded/oa_lua_sources.c: TREES := src/lua/oa=oa models=oa.models
+$(BUILD)/embedded/oa_lua_sources.c: PACK := $(SMALL)
 $(BUILD)/embedded/oa_lua_sources.c: $(call lua_tree,src/lua/oa models)
 $(BUILD)/embedded/oa_binary_sources.c: TREES := src/lua/cli=oa.binary
 $(BUILD)/embedded/oa_binary_sources.c: $(call lua_tree,src/lua/cli)
 
-$(BUILD)/embedded/%.c: src/tools/embed_lua.sh
+$(BUILD)/embedded/%.c: src/tools/embed_lua.sh $(BUILD)/settings
 	mkdir -p $(@D)
-	src/tools/embed_lua.sh $* $(TREES) > $@
+	PACK=$(PACK) src/tools/embed_lua.sh $* $(TREES) > $@
 
 $(BUILD)/embedded/%.o: $(BUILD)/embedded/%.c $(BUILD)/settings
 	$(call compile)

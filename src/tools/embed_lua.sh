@@ -1,6 +1,6 @@
 #!/bin/sh
 # Prints a C file that holds Lua modules, as src/lua/sources.h describes them.
-# Usage: embed_lua.sh ARRAY_NAME FOLDER=MODULE_PREFIX...
+# Usage: [PACK=1] embed_lua.sh ARRAY_NAME FOLDER=MODULE_PREFIX...
 set -eu
 
 array=$1
@@ -19,11 +19,13 @@ for tree in "$@"; do
     module=$(echo "${stem%/init}" | tr / .) # oa.nn
     count=$((count + 1))
     echo "static const unsigned char text_${count}[] = {"
-    od -An -v -tu1 "$file" | sed 's/[0-9][0-9]*/&,/g'
+    packed_size=0
+    [ -z "${PACK:-}" ] || packed_size="sizeof text_$count - 1"
+    if [ -n "${PACK:-}" ]; then gzip -9n; else cat; fi < "$file" | od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'
     echo '0};'
-    rows="$rows{\"$module\", \"@[oa]${path#oa}\", (const char *)text_$count, sizeof text_$count - 1},
+    rows="$rows{\"$module\", \"@[oa]${path#oa}\", (const char *)text_$count, $(wc -c < "$file"), $packed_size},
 "
   done
 done
 echo "const oa_lua_source ${array}[] = {"
-echo "$rows{NULL, NULL, NULL, 0}};"
+echo "$rows{NULL, NULL, NULL, 0, 0}};"

@@ -72,7 +72,7 @@ static int describe_op(lua_State *L) {
 
 static void add_sources(lua_State *L, const oa_lua_source *source) {
   for (; source->module; source++) {
-    lua_pushlstring(L, source->text, source->size);
+    oa_lua_push_source(L, source);
     lua_setfield(L, -2, source->chunk_name);
   }
 }
