@@ -4,6 +4,7 @@
 --   run.oa-best.safetensors      the run's best save, while the latest is worse;
 --   run.oa-replaced.safetensors  what `--overwrite` replaces, until the new run has ended and done as well;
 --   run.oa-last.safetensors      the save that made way when a diverging run put a better one back.
+-- Where an earlier run has left one of the last two, a later run numbers its own: run.oa-replaced-2.safetensors.
 
 local oa = require "oa"
 local divergence = dofile(arg[0]:match "^(.-)[^/]*$" .. "common/divergence.lua")
@@ -29,6 +30,7 @@ local PATIENCE = 200
 ---@field private out string
 ---@field private resumes boolean
 ---@field private training Training
+---@field private replaced string the tag of what this run replaces
 ---@field private savedLoss? number of this run's save at `out`
 ---@field private bestLoss? number of the best one, if that is another
 ---@field private lowestTraining number
@@ -79,7 +81,11 @@ function Keeper.claim(flags, kind)
     local file, problem = io.open(flags.out, "r+b")
     assert(file or cli.fail("cannot write %s", problem)):close()
   end
-  return setmetatable({ out = flags.out, resumes = flags.resume }, Keeper)
+  local self = setmetatable({ out = flags.out, resumes = flags.resume }, Keeper)
+  if not (flags.resume or flags.overwrite) and exists(self:beside "best") then
+    cli.fail("%s is the best save of an earlier run; rename it, or choose another --out", self:beside "best")
+  end
+  return self
 end
 
 ---@private
@@ -97,11 +103,31 @@ function Keeper:lossOf(path)
   return self.training.lossOf and exists(path) and self.training.lossOf(path) or nil
 end
 
+---The first of `tag`, `tag-2` and so on that has no files, or only one that is known to be no better than `loss`.
+---@private
+---@param tag string
+---@param loss? number
+---@return string free
+---@return string previous
+function Keeper:freeTag(tag, loss)
+  local function isTaken(name)
+    local isWorse = loss and (self:lossOf(self:beside(name)) or -math.huge) >= loss
+    return exists(self:beside(name)) and not isWorse or exists(self:beside(name .. "-best"))
+  end
+  local free, previous, number = tag, tag, 1
+  while isTaken(free) do
+    free, previous, number = ("%s-%d"):format(tag, number + 1), free, number + 1
+  end
+  return free, previous
+end
+
 ---From here on a signal is only a request to stop.
 ---@param training Training
 function Keeper:begin(training)
   self.training, self.savedLoss = training, training.resumedLoss
   self.bestLoss = self.resumes and self:lossOf(self:beside "best") or nil
+  local free, previous = self:freeTag("replaced", not self.resumes and self:lossOf(self.out) or nil)
+  self.replaced = self.resumes and previous or free
   self.lowestTraining = training.resumedLoss and training.trainingLoss() or training.trainingAtStart
   cli.trapInterrupt()
 end
@@ -117,14 +143,13 @@ end
 function Keeper:save(loss)
   local rank, best = loss or math.huge, self:beside "best"
   if not self.savedLoss and exists(self.out) then
-    cli.copyFile(self.out, self:beside "replaced")
-    os.remove(self:beside "replaced-best")
+    cli.copyFile(self.out, self:beside(self.replaced))
   elseif self.savedLoss and self.savedLoss < math.min(rank, self.bestLoss or math.huge) then
     cli.copyFile(self.out, best)
     self.bestLoss = self.savedLoss
   end
   if not self.savedLoss then
-    os.rename(best, self:beside "replaced-best")
+    os.rename(best, self:beside(self.replaced .. "-best"))
   end
   self.training.write(loss)
   self.savedLoss = rank
@@ -141,7 +166,7 @@ function Keeper:putBestBack()
   if not self.savedLoss then
     return exists(self.out) and self.out .. " stays as it was" or "nothing was saved"
   end
-  local best, replaced, last = self:beside "best", self:beside "replaced", self:beside "last"
+  local best, replaced, last = self:beside "best", self:beside(self.replaced), self:beside((self:freeTag "last"))
   local ownLoss = self:lowest()
   local outcome = ("%s holds the best save, with a validation loss of %.4f"):format(self.out, ownLoss)
   local returning, leaving, leavingLoss = ownLoss < self.savedLoss and best, self.out, self.savedLoss
@@ -159,7 +184,7 @@ function Keeper:putBestBack()
   os.remove(returning)
   os.remove(best)
   if returning == replaced then
-    os.rename(self:beside "replaced-best", best)
+    os.rename(self:beside(self.replaced .. "-best"), best)
   end
   return outcome
 end
@@ -210,13 +235,13 @@ end
 
 ---For a run that has ended well: lets go of what it replaced if it has done as well, and names the files that remain.
 function Keeper:finish()
-  local replaced = self:beside "replaced"
-  local replacedLoss = self:lossOf(replaced)
-  if exists(replaced) and (not replacedLoss or divergence.isWorse(self:lowest(), replacedLoss)) then
-    print(cli.printable(("What --overwrite replaced may be better, and is kept as %s"):format(replaced)))
-  else
-    os.remove(replaced)
-    os.remove(self:beside "replaced-best")
+  for _, replaced in ipairs { self:beside(self.replaced), self:beside(self.replaced .. "-best") } do
+    local replacedLoss = self:lossOf(replaced)
+    if replacedLoss and not divergence.isWorse(self:lowest(), replacedLoss) then
+      os.remove(replaced)
+    elseif exists(replaced) then
+      print(cli.printable(("What --overwrite replaced may be better, and is kept as %s"):format(replaced)))
+    end
   end
   if self.bestLoss then
     print(cli.printable(("The best save, with a loss of %.4f, is %s"):format(self.bestLoss, self:beside "best")))
