@@ -226,30 +226,36 @@ describe("safetensors", function()
   describe("when the disk takes only part of a file", function()
     local SIZE = #oa.serialize { a = oa.ones { 3 }, b = oa.ones { 2 } }
 
-    -- A write past the limit kills the process, or fails if the shell has it ignore that signal.
-    local function saveWithLimit(bytes, shellPrefix)
+    local function saveWithLimit(bytes)
       local code = ("local oa = require 'oa' oa.save(%q, { a = oa.ones { 3 }, b = oa.ones { 2 } })"):format(path)
-      local command = "%s prlimit --core=0 --fsize=%d %s -e %s"
-      return support.run(command:format(shellPrefix, bytes, support.binary, support.quote(code)))
+      local command = "prlimit --core=0 --fsize=%d %s -e %s"
+      return support.run(command:format(bytes, support.binary, support.quote(code)))
     end
 
     it("leaves the earlier file whole, and nothing else, wherever the write fails", function()
       support.writeFile(path, "earlier")
       for limit = 0, SIZE - 1 do
-        local output = saveWithLimit(limit, "trap '' XFSZ;")
+        local output = saveWithLimit(limit)
         assert.matches("save: cannot write " .. path .. ": File too large", output, 1, true)
         assert.equal("earlier", support.readFile(path))
         assert.same({ "model.safetensors" }, support.listFolder(folder))
       end
-      assert.equal("", (saveWithLimit(SIZE, "")))
+      assert.equal("", (saveWithLimit(SIZE)))
       assertMatrix("f32", { 2 }, { 1, 1 }, oa.load(path).b)
     end)
 
     it("leaves the earlier file whole when the process is killed", function()
-      support.writeFile(path, "earlier")
-      for _, limit in ipairs { 0, 20, SIZE - 1 } do
-        assert.is_false((select(2, saveWithLimit(limit, ""))))
-        assert.equal("earlier", support.readFile(path))
+      local tokens = support.writeFile(folder .. "/ids.npy", "earlier")
+      local code = [[
+        local parts = %d
+        require("oa").data.saveTokens(%q, function()
+          parts = parts - 1
+          return parts >= 0 and { 1, 2, 3 } or io.popen("kill -KILL $PPID"):close()
+        end)
+      ]]
+      for _, parts in ipairs { 0, 1, 5000 } do
+        assert.is_false((select(2, support.runLua(code:format(parts, tokens)))))
+        assert.equal("earlier", support.readFile(tokens))
       end
       assert.equal(2, #support.listFolder(folder)) -- each removed the temporary file of the one before
     end)

@@ -39,7 +39,7 @@ end)
 describe("after cli.trapInterrupt", function()
   it("every request to stop only sets the flag, and none cuts another short", function()
     local code = [[
-      for _, signal in ipairs { "INT", "TERM", "HUP", "USR1", "USR2", "XCPU", "PIPE" } do
+      for _, signal in ipairs { "INT", "TERM", "HUP", "USR1", "USR2", "XCPU", "ALRM", "VTALRM", "PIPE" } do
         cli.trapInterrupt()
         assert(not cli.interrupted())
         send(signal)

@@ -132,6 +132,38 @@ it("--overwrite keeps the earlier file beside a run that has done far worse", fu
   local earlier = support.readFile(out)
   assertHolds(train(0, "--steps 1 --overwrite"), beside "replaced")
   assert.is_true(oa.loadCheckpoint(out).step == 1 and earlier == support.readFile(beside "replaced"))
+  train(0, "--steps 2 --overwrite")
+  assert.is_true(earlier == support.readFile(beside "replaced"))
+end)
+
+it("--overwrite keeps the earlier run's best save beside a run that beats only its latest", function()
+  train(0, "--steps 30")
+  local best = support.readFile(out)
+  os.remove(out)
+  train(0, "--steps 1")
+  support.writeFile(beside "best", best)
+  assertHolds(train(0, "--steps 2 --overwrite"), beside "replaced-best")
+  assert.is_true(best == support.readFile(beside "replaced-best") and not io.open(beside "replaced"))
+end)
+
+it("a new run deletes no file that an earlier one has kept, even if that is its input", function()
+  expect(0, command("finetune", adapterFlags "--steps 1"))
+  local adapter = support.readFile(out)
+  os.rename(out, beside "best")
+  support.writeFile(beside "replaced", adapter)
+  assertHolds(train(1, "--steps 1"), beside "best", "best save of an earlier run")
+  local flags = "--steps 1 --adapter " .. beside "best"
+  assertHolds(expect(1, command("finetune", adapterFlags(flags))), "best save of an earlier run")
+  assertHolds(expect(0, command("finetune", adapterFlags(flags .. " --overwrite"))), beside "replaced-2-best")
+  flags = "--steps 1 --overwrite --adapter " .. beside "replaced"
+  assertHolds(expect(0, command("finetune", adapterFlags(flags))), beside "replaced-3")
+  assert.is_true(adapter == support.readFile(beside "replaced"))
+  assert.is_true(adapter == support.readFile(beside "replaced-2-best"))
+end)
+
+it("a save past the limit on a file's size is an error, and leaves nothing behind", function()
+  assertHolds(expect(1, "ulimit -f 4; " .. command("train_gpt", gptFlags "--steps 1")), "File too large")
+  assert.same({}, support.listFolder(folder))
 end)
 
 describe("a run that overfits", function()
@@ -163,6 +195,14 @@ describe("a request to stop", function()
   it("saves when the reader of the output leaves", function()
     local output = support.run(command("train_gpt", gptFlags "--steps 1e5 --save-every 5") .. " | head -n 4")
     assert.equal(tonumber(output:match "Stopped at step (%d+)"), oa.loadCheckpoint(out).step)
+  end)
+
+  it("saves and ends while nobody reads the output", function()
+    local code = 'if step == 3 then _G.sender = io.popen "sleep 0.1; kill $PPID" print(("x"):rep(1e6)) end'
+    local status = support.temporaryFolder() .. "/status"
+    local line = "(timeout -s KILL 60 %s; echo $? > %s) | until [ -s %s ]; do sleep 0.1; done"
+    assertHolds(support.run(line:format(command("train_gpt", gptFlags "--steps 99", code), status, status)), "step 3")
+    assert.same({ "130\n", 3 }, { support.readFile(status), oa.loadCheckpoint(out).step })
   end)
 
   it("saves an adapter, and a run of train_distributed.lua, which resumes with its settings", function()

@@ -22,6 +22,8 @@ void oa_release_trap(void);
 void oa_watch_streams(void);
 // Whether standard output or standard error can no longer be written.
 int oa_has_lost_stream(void);
+// For the next minute, a stream that takes nothing for a second counts as closed. A signal handler may call this.
+void oa_hurry_streams(void);
 
 // claim.c
 int oa_lua_claim(lua_State *L);

@@ -1,13 +1,15 @@
 // Requests to stop that a script puts off until it has saved.
+#include <errno.h>
 #include <lauxlib.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <unistd.h>
 
 #include "core/context.h"
 #include "lua/cli/process.h"
 
-// A terminal that closes, a scheduler's warning or its limit on CPU time, and a pipe whose reader has left.
-static const int OTHER_SIGNALS[] = {SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU, SIGPIPE};
+// A terminal that closes, a scheduler's warning or its limit on time, and a pipe whose reader has left.
+static const int OTHER_SIGNALS[] = {SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM, SIGVTALRM, SIGPIPE};
 
 // No hand presses twice in this time, but `timeout` signals both its child and its group.
 static const double ECHO_SECONDS = 0.1;
@@ -24,6 +26,9 @@ static void on_second_press(int number) {
 
 // Programs send their signals in bursts, so only a person who insists cuts the save short.
 static void on_signal(int number) {
+  int interrupted_errno = errno;
+  if (number != SIGINT || !isatty(STDOUT_FILENO)) oa_hurry_streams(); // a terminal that sends Ctrl-C is alive
+  errno = interrupted_errno;
   trapped = 1;
   if (number == SIGINT) {
     pressed_at = oa_clock();
