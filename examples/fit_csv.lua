@@ -121,6 +121,9 @@ cli.run(command, function(flags)
   local set = readDataset(flags)
   local task = set.classes and ("%d classes"):format(#set.classes) or "a number; for classes, name it in --labels"
   print(("Predicting %s (%s) from %s"):format(cli.printable(set.target), task, list(set.inputs)))
+  if #set.labelInputs > 0 then
+    print("Inputs read as labels, not as numbers: " .. list(set.labelInputs))
+  end
   if set.classes then
     print("The classes are " .. list(set.classes))
   end

@@ -13,6 +13,7 @@ local FLAG_VALUES = { ["true"] = "yes", ["false"] = "no", ["{..."] = "NAME" } --
 ---@field heldOut oa.Matrix[] the same
 ---@field target string
 ---@field inputs string[]
+---@field labelInputs string[] those that hold labels
 ---@field classes? string[] the target's, if it holds labels
 ---@field scale? number else, the size of one standardized unit of it
 
@@ -180,12 +181,13 @@ return function(flags)
   values = shuffleUsableRows(values, target)
   local trainingRows = math.max(1, #values - math.ceil(flags.holdOut * #values))
 
-  local set, features, targets = { target = names[target + 1], inputs = {} }, {}, nil
+  local set, features, targets = { target = names[target + 1], inputs = {}, labelInputs = {} }, {}, nil
   for index, name in ipairs(names) do
     local column, labels = values:subscript { {}, index - 1 }, classes[name]
     checkColumn(name, column, labels)
     if index - 1 ~= target then
       table.insert(set.inputs, name)
+      set.labelInputs[#set.labelInputs + 1] = labels and ("%s (%d classes)"):format(name, #labels)
       table.insert(features, labels and oneHot(column, #labels) or (standardize(column, trainingRows)))
     elseif labels and #labels == 1 then
       cli.fail("every %s is %q, which leaves nothing to predict; name another column with --target", name, labels[1])

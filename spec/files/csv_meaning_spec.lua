@@ -36,12 +36,16 @@ describe("labels = true", function()
     assert.same({ it = cells }, select(2, read(beside(cells), { labels = true })))
   end)
 
-  it("asks about dozens of labels that all end in a number", function()
-    local cells = {}
-    for index = 1, 33 do
-      cells[index] = "lei " .. 7 * index
+  it("asks about many labels that hold digits", function()
+    for _, form in ipairs { "lei %d", "RM%d", "R%d", "Mon %d Jan" } do
+      local cells = { "unknown" }
+      for index = 1, 16 do
+        cells[index + 1] = form:format(index)
+      end
+      assert.equal(17, #read(beside(cells), { labels = true }))
+      table.insert(cells, form:format(17))
+      assertRefused(beside(cells), { labels = true }, 'column "it"', form:format(1), "17 labels hold digits")
     end
-    assertRefused(beside(cells), { labels = true }, 'column "it"', "all 33 labels end in one")
   end)
 
   it("asks about labels that only look different to a program", function()
@@ -95,7 +99,7 @@ describe("a table of one column", function()
   end)
 end)
 
-describe("a last row of totals", function()
+describe("a row of totals", function()
   local rows = "shop,sales\nAue,1\nUlm,2\n"
 
   it("is refused by its name, whichever columns are read", function()
@@ -117,6 +121,18 @@ describe("a last row of totals", function()
   it("is refused by a longer or recurring name together with a sum", function()
     assertRefused(rows .. "Total sales,3\n", { labels = true }, "line 4", '"Total sales"')
     assertRefused(rows .. "Total,3\nBonn,-4\nKiel,9\nTotal,5\n", { drop = { 0 } }, "line 7", '"Total"')
+  end)
+
+  it("is refused above notes and statistics, and as the first row", function()
+    local body, options = ("Aue,1\nUlm,2\n"):rep(15), { labels = true, missing = NAN }
+    for _, total in ipairs { "Total,45\n", "Total,7\n", "Mean,1.5\n", "Total sales,45\n", "World,45\n" } do
+      for _, below in ipairs { "Source: a survey,\n", "Median,1.5\nCount,30\nMax,2\n" } do
+        assertRefused("shop,sales\n" .. body .. total .. below, options, "line 32", "row of totals")
+      end
+      assertRefused("shop,sales\n" .. total .. body, options, "line 2:", "row of totals", "remove it")
+    end
+    assertRefused(rows .. "Total,3\nMax,2\n", options, "line 4", '"Total"')
+    assert.equal(3, #read("grade,n\nGood,1\nAverage,5\nPoor,2\n", options))
   end)
 
   it("is left out, or read, as the option footer says", function()

@@ -8,7 +8,7 @@
 #include "core/stopping.h"
 
 enum { MOST_CLASSES = 1 << 24 }; // whose ids f32 holds exactly
-enum { MOST_NUMBERED_LABELS = 32 };
+enum { MOST_NUMBERED_LABELS = 16 };
 
 static int compare_entries(const void *first, const void *second) {
   return strcmp(((const oa_csv_entry *)first)->text, ((const oa_csv_entry *)second)->text);
@@ -174,22 +174,22 @@ static void collect_classes(const oa_csv_table *t) {
 }
 
 // Where nobody named the column: "Yes", "yes" and "yes." are likelier one class typed three ways than three classes,
-// and dozens of labels such as "zł 120" are likelier amounts.
+// and many labels with digits, such as "RM120" or "Mon 5 Jan", are likelier amounts or dates.
 static void refuse_doubtful_classes(const oa_csv_table *t, const oa_csv_column *column) {
   const oa_csv_entry *classes = column->classes;
   oa_csv_entry *folded = oa_scratch(t->ctx, column->class_count, sizeof *folded);
   if (!folded) return;
   int numbered = 0;
+  const char *example = NULL;
   for (int i = 0; i < column->class_count && oa_may_go_on(t->ctx); i++) {
     folded[i] = (oa_csv_entry){oa_fold(t->ctx, classes[i].text), i};
-    const char *space = strrchr(folded[i].text, ' ');
-    numbered += space && oa_is_numeral(space + 1);
+    if (oa_has_digit(classes[i].text) && numbered++ == 0) example = classes[i].text;
   }
   if (oa_failed(t->ctx) ||
-      !OA_CHECK(t->ctx, numbered <= MOST_NUMBERED_LABELS || numbered < column->class_count,
-                "%s, column \"%.80s\": \"%.80s\" is not a number, but all %d labels end in one; write plain numbers, "
+      !OA_CHECK(t->ctx, numbered <= MOST_NUMBERED_LABELS || 2 * numbered <= column->class_count,
+                "%s, column \"%.80s\": \"%.80s\" is not a number, but %d labels hold digits; write plain numbers, "
                 "or name the column in {labels = {...}} for class ids, or in {drop = {...}}",
-                t->file, column->name, classes->text, numbered)) {
+                t->file, column->name, example, numbered)) {
     return;
   }
   qsort(folded, column->class_count, sizeof *folded, compare_entries);

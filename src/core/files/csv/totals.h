@@ -1,4 +1,4 @@
-// Spreadsheets often end in a row of totals, which would outweigh every row of data. Both checks fail on finding one.
+// Spreadsheets often have a row of totals, which would outweigh every row of data. Both checks fail on finding one.
 #ifndef OA_CSV_TOTALS_H
 #define OA_CSV_TOTALS_H
 
