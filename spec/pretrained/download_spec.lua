@@ -156,6 +156,7 @@ describe("fromPretrained with a name", function()
   for _, case in ipairs {
     { "flipped model.safetensors", "contradicts the hub's checksum", "first" },
     { "flipped generation_config.json", "contradicts the hub's checksum", "first" },
+    { "direct config.json", "contradicts the hub's checksum" },
     { "short model.safetensors", "but the hub announced", "first" },
     { "lost generation_config.json", "status 404", "first" },
     { "page config.json", "is not such a file" },
@@ -174,6 +175,19 @@ describe("fromPretrained with a name", function()
       assert.is_truthy(io.open(cached "generation_config.json"))
     end)
   end
+
+  it("asks again after a bare 404, and loads without that file while the hub gives no answer", function()
+    set("fault", "lost generation_config.json")
+    assertLoadsWhole()
+    set("fault", "gated")
+    assertLoadsWhole()
+    local withoutNetwork = 'require("oa.native.http").get = function() error "no network" end'
+    assert.equal("gpt2\n", load("tiny/gpt2", "", withoutNetwork))
+    set("fault", "")
+    assert.is_nil(io.open(cached "generation_config.json"))
+    assertLoadsWhole()
+    assert.is_truthy(io.open(cached "generation_config.json"))
+  end)
 
   it("computes the checksums of the system's tools, wherever a block ends", function()
     for _, algorithm in ipairs { "sha1", "sha256" } do

@@ -47,6 +47,7 @@ local SPOILERS = {
   lost = function() return nil end,
   empty = function() return "{}" end,
 }
+SPOILERS.direct = SPOILERS.flipped
 
 local function serveFile(client, name, fields)
   local body, fault = read(name), read "fault"
@@ -58,8 +59,11 @@ local function serveFile(client, name, fields)
   local headers = ('ETag: "%s"\r\n'):format(read "version" or "1")
   local log <close> = assert(io.open(root .. "/log", "a"))
   log:write(("%s from %d\n"):format(name, first)):flush()
+  if spoiler == "direct" and read(name) then -- as the hub serves a small file itself
+    headers = "X-Repo-Commit: first\r\n" .. describeFile(name):gsub("X%-Linked%-E", "E")
+  end
   if not body then
-    return reply(client, "404 Not Found", "", "no such file")
+    return reply(client, "404 Not Found", read(name) and "" or "X-Error-Code: EntryNotFound\r\n", "no such file")
   elseif fault == "gated" and fields.authorization ~= "Bearer secret" then
     return reply(client, "401 Unauthorized", "", "who are you?")
   elseif first > 0 and first >= #body then

@@ -11,6 +11,10 @@ local OK, PARTIAL, NOT_FOUND, BAD_RANGE = 200, 206, 404, 416
 local NO_ACCESS = "; the model does not exist, or is private or gated and needs HF_TOKEN"
 local HINTS = { [401] = NO_ACCESS, [403] = NO_ACCESS }
 
+---"absent" is the hub's word that there is no such file, and "missed" a bare 404, which a proxy may have sent as well.
+---"gone" says that the hub does not serve the revision.
+---@alias oa.hub.Outcome "whole"|"kept"|"absent"|"missed"|"gone"
+
 ---One file on its way.
 ---@class oa.hub.Download
 ---@field name string
@@ -56,17 +60,19 @@ end
 ---@field first integer the offset of its body in the file
 ---@field size? integer of the whole file
 ---@field version string its size and what else identifies the file's contents
+---@field tag? string the ETag of an answer that names a commit, which only the hub does
 ---@field fields table<string, string> its headers, by their names in lower case
 ---@field hub table<string, string> the earliest value of each header: the hub's, before it sends us to a storage host
 
 ---@param headers string those of every redirection, and then of the answer
 ---@return oa.hub.Response
 local function lastResponse(headers)
-  local status, fields, hub = nil, {}, {}
+  local status, tag, fields, hub = nil, nil, {}, {}
   for line in headers:gmatch "[^\r\n]+" do
     local name, value = line:match "^([%w-]+):[ \t]*(.-)%s*$"
     if name then
       fields[name:lower()], hub[name:lower()] = value, hub[name:lower()] or value
+      tag = fields["x-repo-commit"] and fields.etag or tag
     elseif line:find "^HTTP/" then
       status, fields = line:match "^%S+ (%d+)", {}
     end
@@ -78,6 +84,7 @@ local function lastResponse(headers)
     first = tonumber(first) or 0,
     size = size and math.tointeger(tonumber(size)),
     version = ("%s %s"):format(size, fields.etag or fields["last-modified"]),
+    tag = tag,
     fields = fields,
     hub = hub,
   }
@@ -149,14 +156,14 @@ local function matchesTag(path, tag)
   return digest:hex() == hash:lower()
 end
 
----Whether a file is the one that the hub means, or nil if that is unknown. A plain ETag may be any server's invention.
+---Whether a file is the one that the hub means, or nil if that is unknown. Another server's ETag may mean anything.
 ---@param path string
 ---@param response oa.hub.Response
 ---@return boolean?
 local function isAnnounced(path, response)
-  local linked = response.hub["x-linked-etag"]
-  if linked then
-    return matchesTag(path, linked)
+  local tag = response.hub["x-linked-etag"] or response.tag
+  if tag then
+    return matchesTag(path, tag)
   end
   return matchesTag(path, response.hub.etag) or nil
 end
@@ -208,7 +215,7 @@ end
 
 ---Asks once for what `part` lacks.
 ---@param part file*
----@return "whole"|"kept"|"absent"|"gone"|"again" outcome
+---@return oa.hub.Outcome|"again" outcome
 ---@return string? commit
 function Download:attempt(part)
   local held, headers = part:seek "end", {}
@@ -221,10 +228,12 @@ function Download:attempt(part)
   if response.fields["x-error-code"] == "RevisionNotFound" or self.pinned and commit ~= self.revision then
     return "gone"
   elseif self:isAbsent(response) then
-    return "absent"
+    return response.fields["x-error-code"] == "EntryNotFound" and "absent" or "missed"
   elseif fault and not (held > 0 and status == BAD_RANGE) then
     self.fail("cannot download %s: %s", self.url, fault)
-  elseif isAnnounced(self.path, response) then
+  end
+  os.remove(self.path .. ".absent")
+  if isAnnounced(self.path, response) then
     return "kept", self.commit or commit
   elseif status == BAD_RANGE and isAnnounced(self.path .. ".part", response) then
     return "whole", self.commit or commit -- An earlier run was stopped after the last byte.
@@ -263,7 +272,7 @@ function Download:verify(response, stored)
 end
 
 ---Tries for as long as each attempt gets further.
----@return "whole"|"kept"|"absent"|"gone" outcome "gone" if the hub does not serve the revision
+---@return oa.hub.Outcome
 function Download:run()
   for slash in self.path:gmatch ".()/" do
     self:check(http.makeFolder(self.path:sub(1, slash - 1)))
@@ -286,7 +295,7 @@ function Download:run()
   end
   os.remove(self.path .. ".part")
   os.remove(self.path .. ".version")
-  return outcome --[[@as "whole"|"kept"|"absent"|"gone"]]
+  return outcome --[[@as oa.hub.Outcome]]
 end
 
 return Download

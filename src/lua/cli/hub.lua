@@ -2,6 +2,7 @@
 --
 -- A branch may move between two requests, so all the files of a model are taken from the commit of its first one.
 -- Beside a file's place, `.commit` names the commit that it is from, and `.absent` the one that has no such file.
+-- A question mark after that commit says that the absence is in doubt: it serves only while the hub gives no answer.
 
 local Download = require "oa.binary.download"
 local files = require "oa.native.files"
@@ -43,6 +44,7 @@ end
 ---@field commit? string once the first file is there
 ---@field learned? string[] the small files and the absences that this run has added to the cache
 ---@field fetching? boolean
+---@field isSilent? boolean whether the hub has failed to answer about a doubtful absence
 local Model = {}
 Model.__index = Model
 
@@ -65,8 +67,9 @@ end
 
 ---@param name string
 ---@param isCached fun(): boolean
+---@param wasMissed? boolean whether an earlier run went without the file
 ---@return boolean found
-function Model:fetch(name, isCached)
+function Model:fetch(name, isCached, wasMissed)
   local endpoint = (setting "HF_ENDPOINT" or "https://huggingface.co"):gsub("/+$", "")
   local revision, path = self.commit or self.revision, self:pathOf(name)
   local download = setmetatable({
@@ -81,19 +84,35 @@ function Model:fetch(name, isCached)
     isCached = isCached,
   }, Download)
   local outcome = download:run()
-  if outcome == "gone" and self.commit then
+  local isFound = outcome == "whole" or outcome == "kept"
+  if wasMissed and (outcome == "gone" or outcome == "missed") then
+    return false
+  elseif outcome == "gone" and self.commit then
     os.remove(self:pathOf(self.first))
     self.fail("the hub no longer has the commit %s of %s, which the download began with; run again", revision,
       self.repository)
   elseif outcome == "gone" then
     self.fail('%s has no revision "%s"', self.repository, revision)
-  elseif outcome == "absent" and self.commit then -- A model that is not there at all may yet come.
-    download:writeBeside(".absent", self.commit)
+  elseif not isFound and self.commit then -- A model that is not there at all may yet come.
+    download:writeBeside(".absent", self.commit .. (outcome == "missed" and "?" or ""))
     table.insert(self.learned, path .. ".absent")
   elseif outcome == "whole" and name:find "%.json$" then
     table.insert(self.learned, path)
   end
-  return outcome ~= "absent"
+  return isFound
+end
+
+---Asks again for a file whose absence is in doubt. An answer that has the file removes `.absent`.
+---@param name string
+---@param isCached fun(): boolean
+---@return boolean found
+function Model:fetchAgain(name, isCached)
+  local ok, result = pcall(self.fetch, self, name, isCached, true)
+  if not ok and (tostring(result):find "interrupted" or not files.kind(self:pathOf(name) .. ".absent")) then
+    error(result, 0)
+  end
+  self.isSilent = not ok
+  return ok and result
 end
 
 ---What the cache knows about the commit is not asked again.
@@ -106,8 +125,12 @@ function Model:locate(name)
     return commit ~= nil and commit == (self.commit or commit)
   end
   self.fetching = true
-  local found = isCached()
-    or not (self.commit and readSmall(path .. ".absent") == self.commit) and self:fetch(name, isCached)
+  local found, absentFrom = isCached(), self.commit and readSmall(path .. ".absent")
+  if absentFrom and absentFrom == self.commit .. "?" then
+    found = found or not self.isSilent and self:fetchAgain(name, isCached)
+  elseif not absentFrom or absentFrom ~= self.commit then
+    found = found or self:fetch(name, isCached)
+  end
   self.commit, self.fetching = self.commit or found and commitOf(path) or nil, false
   return found and path or nil
 end
