@@ -73,7 +73,7 @@ support.onEveryDevice("a captured step", function()
     local h, total = oa.matrix { 1 }, oa.zeros { 1 }
     local step, runs = counted(function(a, b) total:addInPlace(a * 100 + b * 10 + h) end)
     step(oa.matrix { 2 }, oa.matrix { 3 })
-    step(h, h)
+    step(h, h:detach())
     assert.same({ { 342 }, 1 }, { values(total), runs() })
   end)
 

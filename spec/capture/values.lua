@@ -69,13 +69,27 @@ cases.changing = {
   ["a parameter that joins an optimizer"] = [[local a, b = nn.parameter(oa.ones {2}), nn.parameter(oa.ones {2})
     local optimizer = optim.Adam({a}, {lr = 0.1})
     return function(x) a:zeroGrad() b:zeroGrad(); (a * b * x):sum():backward() optimizer:step() return a + b end,
-      function(i) optimizer.groups[1].params[2] = b optimizer.groups[1].betas[1] = i / 10 end]],
+      function(i) optimizer.groups[1].params[2] = b end]],
+  ["an optimizer's betas"] = [[local w = nn.parameter(oa.ones {2}) local optimizer = optim.Adam({w}, {lr = 0.1})
+    return function(x) w:zeroGrad(); (w * w * x):sum():backward() optimizer:step() return w + 0 end,
+      function(i) optimizer.groups[1].betas[1] = i / 10 end]],
+  ["what an inherited init reads"] = [[local Base, k = nn.Module:extend "Base", 1
+    function Base:init(x) self.scaled = x * k * self.own end
+    function Base:forward() return self.scaled end
+    local Derived = Base:extend "Derived" Derived.own = 1
+    return function(x) return Derived(x)() end, function(i) if i == 1 then k = 2 else Derived.own = i end end]],
+  ["a method that was added to strings"] = [[local k = 1 function string.capturedWeight() return k end
+    return function(x) return x * ("kl"):capturedWeight() end,
+      function(i) k = i + 1 if i == 4 then string.capturedWeight = nil end end]],
 }
 
 cases.unrepeatable = {
   ["math.random"] = "math.randomseed(1) return function(x) return x * math.random(1000) end",
   ["an alias of math.random"] = [[math.randomseed(1) local pick = {math.random}
     return function(x) return x * pick[#pick](1000) end]],
+  ["math.random in an init"] = [[math.randomseed(1) local Net = nn.Module:extend "Net"
+    function Net:init() self.k = math.random(1000) end
+    return function(x) return x * Net().k end]],
   ["a counter that feeds a schedule"] = [[local t, w = 0, nn.parameter(oa.ones {2})
     local optimizer, schedule = optim.SGD {w}, optim.cosineSchedule(1, 9)
     return function(x)
@@ -105,6 +119,7 @@ cases.harmless = {
     return function(x) return apply(run, x) end, function(i) run.losses[i] = i end]],
   ["a method that it does not call"] = [[local Net = nn.Module:extend "Net"
     function Net.forward(_, x) return x * math.sqrt(2) end
+    function Net.init() math.random() end
     function Net.sample() return math.random() end
     local net = Net()
     return function(x) return net(x) end, function() end]],

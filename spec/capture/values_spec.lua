@@ -67,6 +67,30 @@ describe("a captured step", function()
     for _ = 1, 2 do assert.same({ 2, 5 }, { step(a):scalar(), step(b):scalar() }) end
   end)
 
+  it("tells whether two matrices are the same one", function()
+    local a, b = oa.ones { 1 }, oa.ones { 1 }
+    local function pick(q, memory) return q == memory and q * 1 or q * 2 end
+    local both, one = oa.capture(pick), oa.capture(function(q) return pick(q, a) end)
+    for _ = 1, 2 do
+      assert.same({ 2, 1, 2, 1 }, { both(a, b):scalar(), both(a, a):scalar(), both(a, a:detach()):scalar(),
+        both(b, b):scalar() })
+      assert.same({ 2, 1 }, { one(b):scalar(), one(a):scalar() })
+    end
+    assert.equal(2, (both:recordings()))
+  end)
+
+  it("refuses betas that were changed to what the constructor refuses", function()
+    for _, wrap in ipairs { support.unchanged, oa.capture } do
+      local train, model, optimizer = support.training()
+      local step = wrap(train)
+      step(support.batch())
+      local before = freeze(model:stateDict())
+      optimizer.groups[1].betas[1] = 1
+      assert.error_matches(function() step(support.batch()) end, "betas must be")
+      assert.same(before, freeze(model:stateDict()))
+    end
+  end)
+
   it("finds its recordings again after train, eval and a field that comes back", function()
     local model, x = nn.Sequential { nn.Dropout(0.5) }, oa.ones { 99 }
     local step = oa.capture(model)

@@ -59,6 +59,7 @@ struct oa_context {
   uint64_t write_count;   // writes into existing matrices; a call that made none can be tried again
   uint64_t call_count;    // outermost frames
   bool has_mapped;        // whether any file has been mapped
+  bool has_paused_update; // whether a slice has ever ended inside an optimizer's update
   _Atomic int lost_pages; // of mapped files, for which the process's own handler of SIGBUS has put in zeros
   uint64_t late_faults;   // the faults that a queued device has reported
   oa_matrix *spare_matrices;

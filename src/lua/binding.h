@@ -13,6 +13,8 @@ typedef struct {
   oa_context *ctx;            // NULL once Lua has finalized it
   size_t collect_at;          // live matrix bytes at which the next call runs Lua's collector
   uint64_t evaluating;        // a hash of the modules that are in evaluation mode
+  uint64_t assignments;       // to the fields that modules hold behind `__index`, the mode aside
+  uint64_t matrices_passed;   // to captured steps
   unsigned handles_made;      // wraps around
   int rule_count;             // of the custom ops in the graph that have yet to be differentiated
   int64_t keeper_count;       // names the next keeper; see custom.c
@@ -43,6 +45,7 @@ struct oa_lua_handle {
   int depth;
   bool spared; // returned from its scope
   oa_lua_handle *next, **link;
+  uint64_t passed; // the state's `matrices_passed` when it last came among a captured step's arguments
 };
 
 // Every function of the binding has these upvalues, and may have more after them.

@@ -9,11 +9,18 @@ static const char ENTRY_TYPE[] = "oa.Recording", OBSTACLE_KEY[] = "oa.obstacle";
 enum { ANCHORS = 1, GUARDS }; // an entry's user values
 
 typedef struct {
+  const char *type;         // ENTRY_TYPE, which tells it from other userdata faster than its metatable would
   oa_recording *recording;  // NULL once it cannot be replayed again
   oa_recording_trace trace; // which is then still known
   bool running;
   oa_lua_signature signature; // its arrays follow in the same block
 } entry;
+
+static entry *check_entry(lua_State *L, int index) {
+  entry *e = lua_touserdata(L, index);
+  if (!e || lua_rawlen(L, index) < sizeof *e || e->type != ENTRY_TYPE) oa_lua_raise(L, "capture: expected a recording");
+  return e;
+}
 
 static void end_replay(oa_context *ctx, entry *e) {
   if (e->running) oa_replay_end(ctx, e->recording);
@@ -28,16 +35,16 @@ static void discard(oa_context *ctx, entry *e) {
 
 static int finalize(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
+  entry *e = check_entry(L, 1);
   if (!ctx) return 0;
   oa_frame enclosing = oa_enter(ctx, "capture");
-  discard(ctx, luaL_checkudata(L, 1, ENTRY_TYPE));
+  discard(ctx, e);
   oa_leave(ctx, enclosing);
   return 0;
 }
 
 // Once more after a collection, if memory ran out.
-static void begin_replay(lua_State *L, entry *e, bool may_retry) {
-  oa_context *ctx = oa_lua_context(L);
+static void begin_replay(lua_State *L, oa_context *ctx, entry *e, bool may_retry) {
   oa_frame enclosing = oa_enter(ctx, "capture");
   end_replay(ctx, e); // an error in the Lua code around it may have left one
   oa_replay_begin(ctx, e->recording, e->signature.matrices);
@@ -45,7 +52,7 @@ static void begin_replay(lua_State *L, entry *e, bool may_retry) {
   if (may_retry && ctx->status == OA_OUT_OF_MEMORY && oa_lua_can_collect(L)) {
     oa_clear_error(ctx);
     oa_lua_collect(L);
-    begin_replay(L, e, false);
+    begin_replay(L, ctx, e, false);
     return;
   }
   e->running = true;
@@ -54,18 +61,18 @@ static void begin_replay(lua_State *L, entry *e, bool may_retry) {
 
 static entry *entry_at(lua_State *L, int list, lua_Integer position) {
   luaL_checktype(L, list, LUA_TTABLE);
-  entry *e = lua_rawgeti(L, list, position) == LUA_TNIL ? NULL : luaL_checkudata(L, -1, ENTRY_TYPE);
+  entry *e = lua_rawgeti(L, list, position) == LUA_TNIL ? NULL : check_entry(L, -1);
   lua_pop(L, 1);
   return e;
 }
 
-static bool is_repeatable(lua_State *L, const entry *e) {
-  return e->recording && oa_recording_is_repeatable(oa_lua_context(L), e->recording);
+static bool is_repeatable(const oa_context *ctx, const entry *e) {
+  return e->recording && oa_recording_is_repeatable(ctx, e->recording);
 }
 
 // For the entry on top of the stack, as `oa_lua_find_change`.
-static int find_change(lua_State *L, bool *ran_lua) {
-  if (lua_getiuservalue(L, -1, GUARDS) == LUA_TUSERDATA) return oa_lua_find_change(L, ran_lua);
+static int find_change(lua_State *L, const oa_lua_state *state, bool *ran_lua) {
+  if (lua_getiuservalue(L, -1, GUARDS) == LUA_TUSERDATA) return oa_lua_find_change(L, state->assignments, ran_lua);
   lua_pop(L, 1);
   return -1;
 }
@@ -74,26 +81,26 @@ static int find_change(lua_State *L, bool *ran_lua) {
 // simply be called: within another recording, and where anomalies are detected.
 static int find_and_begin(lua_State *L) {
   oa_frame enclosing = oa_lua_enter(L, "capture");
-  oa_context *ctx = oa_lua_context(L);
+  const oa_lua_state *state = oa_lua_state_of(L);
+  oa_context *ctx = state->ctx;
   oa_leave(ctx, enclosing);
   if (ctx->recorder || ctx->detect_anomaly) {
     lua_pushboolean(L, false);
     return 1;
   }
   int last = lua_gettop(L);
-  entry *e;
-  for (lua_Integer position = 1; (e = entry_at(L, 1, position)); position++) {
-    lua_settop(L, last);
-    if (!is_repeatable(L, e) || !oa_lua_match_signature(L, 2, last, &e->signature)) continue;
+  luaL_checktype(L, 1, LUA_TTABLE);
+  for (lua_Integer position = 1; lua_rawgeti(L, 1, position) != LUA_TNIL; position++, lua_settop(L, last)) {
+    entry *e = check_entry(L, last + 1);
+    if (!is_repeatable(ctx, e) || !oa_lua_match_signature(L, 2, last, &e->signature)) continue;
     bool ran_lua = false; // which may have called this very step
-    (void)lua_rawgeti(L, 1, position);
-    if (find_change(L, &ran_lua) != 0 ||
-        (ran_lua && !(is_repeatable(L, e) && oa_lua_match_signature(L, 2, last, &e->signature))) ||
+    if (find_change(L, state, &ran_lua) != 0 ||
+        (ran_lua && !(is_repeatable(ctx, e) && oa_lua_match_signature(L, 2, last, &e->signature))) ||
         !oa_replay_fits(e->recording, e->signature.matrices)) {
       continue;
     }
-    begin_replay(L, e, true);
-    oa_lua_check(L);
+    begin_replay(L, ctx, e, true);
+    if (oa_failed(ctx)) oa_lua_check(L);
     return 1;
   }
   return 0;
@@ -108,8 +115,8 @@ static int find_nearest(lua_State *L) {
   for (lua_Integer position = 1; (e = entry_at(L, 1, position)); position++) {
     if (!oa_lua_match_signature(L, 2, last, &e->signature)) continue;
     (void)lua_rawgeti(L, 1, position);
-    int change = find_change(L, &(bool){false});
-    lua_pushboolean(L, is_repeatable(L, e));
+    int change = find_change(L, oa_lua_state_of(L), &(bool){false});
+    lua_pushboolean(L, is_repeatable(oa_lua_context(L), e));
     lua_pushinteger(L, change);
     return 3;
   }
@@ -117,7 +124,7 @@ static int find_nearest(lua_State *L) {
 }
 
 static int set_guards(lua_State *L) {
-  luaL_checkudata(L, 1, ENTRY_TYPE);
+  check_entry(L, 1);
   lua_setiuservalue(L, 1, GUARDS);
   return 0;
 }
@@ -127,7 +134,7 @@ static entry *push_entry(lua_State *L, int first, int last) {
   entry *e = lua_newuserdatauv(L, sizeof *e + (size_t)signature.matrix_count * sizeof(oa_matrix *) + signature.size, 2);
   signature.matrices = (oa_matrix **)(e + 1);
   signature.bytes = (char *)(signature.matrices + signature.matrix_count);
-  *e = (entry){.signature = signature};
+  *e = (entry){.type = ENTRY_TYPE, .signature = signature};
   luaL_setmetatable(L, ENTRY_TYPE);
   lua_newtable(L);
   oa_lua_write_signature(L, first, last, &e->signature, lua_gettop(L));
@@ -187,7 +194,7 @@ static int record(lua_State *L) {
     lua_pop(L, 1);
   }
   end_recording(L, e, earlier);
-  begin_replay(L, e, !oa_failed(ctx));
+  begin_replay(L, ctx, e, !oa_failed(ctx));
   for (int i = 0; i < e->signature.matrix_count; i++) oa_release(ctx, e->signature.matrices[i]);
   if (raised) {
     oa_replay_run(ctx, e->recording);
@@ -198,7 +205,7 @@ static int record(lua_State *L) {
   if (oa_failed(ctx)) discard(ctx, e);
   oa_lua_check(L);
   lua_pushinteger(L, spent);
-  if (is_repeatable(L, e)) return 2;
+  if (is_repeatable(ctx, e)) return 2;
   const char *op = oa_recording_obstacle(e->recording);
   if (lua_getfield(L, LUA_REGISTRYINDEX, OBSTACLE_KEY) == LUA_TSTRING) return 3;
   lua_pop(L, 1);
@@ -208,23 +215,22 @@ static int record(lua_State *L) {
 
 // isUnchanged(entry, ...) says whether the modes and these arguments are as they were when the recording began.
 static int is_unchanged(lua_State *L) {
-  entry *e = luaL_checkudata(L, 1, ENTRY_TYPE);
+  entry *e = check_entry(L, 1);
   lua_pushboolean(L, oa_lua_verify_signature(L, 2, lua_gettop(L), &e->signature));
   return 1;
 }
 
-static entry *check_running(lua_State *L) {
-  entry *e = luaL_checkudata(L, 1, ENTRY_TYPE);
-  luaL_argcheck(L, e->running && oa_lua_context(L), 1, "no replay has begun");
+static entry *check_running(lua_State *L, const oa_context *ctx) {
+  entry *e = check_entry(L, 1);
+  luaL_argcheck(L, e->running && ctx, 1, "no replay has begun");
   return e;
 }
 
-static int push_results(lua_State *L, entry *e) {
-  oa_context *ctx = oa_lua_context(L);
+static int push_results(lua_State *L, oa_context *ctx, entry *e) {
   end_replay(ctx, e);
-  oa_lua_check(L);
+  if (oa_failed(ctx)) oa_lua_check(L);
   int count = oa_recording_result_count(e->recording);
-  luaL_checkstack(L, count + LUA_MINSTACK, "capture: too many results");
+  if (count > 1) luaL_checkstack(L, count + LUA_MINSTACK, "capture: too many results");
   for (int i = 0; i < count; i++) {
     oa_lua_handle *handle = oa_lua_new_handle(L);
     oa_matrix *result = e->recording ? oa_replay_take_result(e->recording, i) : NULL;
@@ -238,21 +244,22 @@ static int push_results(lua_State *L, entry *e) {
 
 // finishReplay(entry) runs what is left, and gives the matrices among the results.
 static int finish_replay(lua_State *L) {
-  entry *e = check_running(L);
-  oa_replay_run(oa_lua_context(L), e->recording);
-  return push_results(L, e);
+  oa_context *ctx = oa_lua_context(L);
+  entry *e = check_running(L, ctx);
+  oa_replay_run(ctx, e->recording);
+  return push_results(L, ctx, e);
 }
 
 static int watch_replay(lua_State *L) {
-  oa_replay_watch(check_running(L)->recording);
+  oa_replay_watch(check_running(L, oa_lua_context(L))->recording);
   return 0;
 }
 
 // resumeReplay(entry, seconds) says whether nothing is left to run.
 static int resume_replay(lua_State *L) {
-  entry *e = check_running(L);
-  double seconds = luaL_checknumber(L, 2);
   oa_context *ctx = oa_lua_context(L);
+  entry *e = check_running(L, ctx);
+  double seconds = luaL_checknumber(L, 2);
   oa_frame enclosing = oa_enter(ctx, "resume");
   bool finished = oa_replay_run_for(ctx, e->recording, seconds);
   oa_leave(ctx, enclosing);
@@ -263,7 +270,7 @@ static int resume_replay(lua_State *L) {
 }
 
 static int is_running(lua_State *L) {
-  lua_pushboolean(L, ((const entry *)luaL_checkudata(L, 1, ENTRY_TYPE))->running);
+  lua_pushboolean(L, check_entry(L, 1)->running);
   return 1;
 }
 
@@ -294,14 +301,18 @@ static int is_capturing(lua_State *L) {
   return 1;
 }
 
-// useOf(m), while recording, says whether the call uses those elements and whether they are its own: made by it, or an
-// argument's. A released matrix is unused and its own. Any other value gives nothing.
+// useOf(m, andWrites?), while recording, says whether the call uses those elements; whether they are its own: made by
+// it, or an argument's; and, with `andWrites`, whether it has written them. A released matrix is unused and its own.
+// Any other value gives nothing.
 static int use_of(lua_State *L) {
   const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
   if (!handle || !oa_lua_context(L)->recorder) return 0;
+  bool written =
+      lua_toboolean(L, 2) && handle->matrix && oa_recording_writes(oa_lua_context(L)->recorder, handle->matrix);
   lua_pushboolean(L, handle->matrix && oa_recording_uses(handle->matrix));
   lua_pushboolean(L, !handle->matrix || oa_recording_owns(handle->matrix));
-  return 2;
+  lua_pushboolean(L, written);
+  return 3;
 }
 
 // forbidRepeat(why?), where the reason completes "the step records anew because".

@@ -16,10 +16,11 @@ typedef struct {
 // those of a table's keys and values and then END. The user value is a weak array of anchors: each place's holder, each
 // place's key, and then the other objects.
 //
-// The places after the gate, a counter, can change only if it does. Only then are they checked, and the anchors from
-// `first_gated` on.
+// The places after the first `gate` can change only if the state's `assignments` do. Only then are they checked, and
+// the anchors after `last_ungated`.
 typedef struct {
-  int place_count, anchor_count, gate, first_gated;
+  int place_count, anchor_count, gate, last_ungated;
+  uint64_t assignments;
   mark marks[];
 } guards;
 
@@ -56,18 +57,11 @@ static inline void push_value(lua_State *L, const mark *place, int anchors, int 
 // a C function's usual room would make Lua grow the stack again after each collection, which allocates.
 enum { BATCH = 6 };
 
-static int check_anchors(lua_State *L, const guards *g, int anchors, int end) {
-  for (int i = 2 * g->place_count + 1; i < end; i++) {
-    if (lua_rawgeti(L, anchors, i) == LUA_TNIL) return g->place_count + 1;
-    if (i % BATCH == 0) lua_settop(L, anchors);
-  }
-  return 0;
-}
-
-static int first_change(lua_State *L, guards *g, int anchors, bool *ran_lua) {
-  mark *next = g->marks, *gate = NULL, opened = {0};
-  for (int number = 1; number <= g->place_count; number++) {
-    if (number % BATCH == 0) lua_settop(L, anchors);
+static int first_change(lua_State *L, const guards *g, bool gated, int anchors, bool *ran_lua) {
+  const mark *next = g->marks;
+  int room = BATCH, places = g->place_count;
+  for (int number = 1, last = gated ? places : g->gate; number <= last; number++) {
+    if (room-- == 0) lua_settop(L, anchors), room = BATCH - 1;
     if (lua_rawgeti(L, anchors, number) == LUA_TNIL) return number;
     const mark *place = next++;
     if (place->type == CONTENTS) {
@@ -75,30 +69,33 @@ static int first_change(lua_State *L, guards *g, int anchors, bool *ran_lua) {
         if (!has_mark(L, -2, next) || !has_mark(L, -1, next + 1)) return number;
       }
       if (next++->type != END) return number;
-      continue;
+    } else {
+      if (place->type == INDEXED) *ran_lua = true;
+      push_value(L, place, anchors, places + number);
+      if (!has_mark(L, -1, next++)) return number;
     }
-    *ran_lua |= place->type == INDEXED;
-    push_value(L, place, anchors, g->place_count + number);
-    bool holds = has_mark(L, -1, next++);
-    if (number != g->gate && !holds) return number;
-    if (number != g->gate) continue;
-    if (holds) return check_anchors(L, g, anchors, g->first_gated);
-    gate = next - 1;
-    opened = mark_of(L, -1);
   }
-  int lost = check_anchors(L, g, anchors, g->anchor_count + 1);
-  if (gate && !lost) *gate = opened;
-  return lost;
+  for (int i = 2 * places + 1, last = gated ? g->anchor_count : g->last_ungated; i <= last; i++) {
+    if (room-- == 0) lua_settop(L, anchors), room = BATCH - 1;
+    if (lua_rawgeti(L, anchors, i) == LUA_TNIL) return places + 1;
+  }
+  return 0;
 }
 
-int oa_lua_find_change(lua_State *L, bool *ran_lua) {
+int oa_lua_find_change(lua_State *L, uint64_t assignments, bool *ran_lua) {
   luaL_checkstack(L, 2 * BATCH + 3, NULL);
   int top = lua_gettop(L);
   guards *g = lua_touserdata(L, top);
   lua_getiuservalue(L, top, 1);
-  int number = first_change(L, g, top + 1, ran_lua);
+  int number = first_change(L, g, g->assignments != assignments, top + 1, ran_lua);
+  if (number == 0) g->assignments = assignments;
   lua_settop(L, top - 1);
   return number;
+}
+
+static int count_assignment(lua_State *L) {
+  oa_lua_state_of(L)->assignments++;
+  return 0;
 }
 
 typedef struct {
@@ -117,13 +114,14 @@ static void write_value(lua_State *L, writer *w, int notes) {
   lua_pop(L, 1);
 }
 
-// newGuards(kinds, anchors, anchorCount, entryCount, notes, gate, firstGated) guards what the places hold now, with
+// newGuards(kinds, anchors, anchorCount, entryCount, notes, gate, lastUngated) guards what the places hold now, with
 // `entryCount` entries in all their tables. In the place of a key of `notes`, any matrix will do.
 static int new_guards(lua_State *L) {
   int count = (int)lua_rawlen(L, 1), anchors = 2, notes = 5;
   size_t marks = 2 * ((size_t)count + (size_t)lua_tointeger(L, 4));
   guards *g = lua_newuserdatauv(L, sizeof *g + marks * sizeof(mark), 1);
-  *g = (guards){count, (int)lua_tointeger(L, 3), (int)lua_tointeger(L, 6), (int)lua_tointeger(L, 7)};
+  *g = (guards){count, (int)lua_tointeger(L, 3), (int)lua_tointeger(L, 6), (int)lua_tointeger(L, 7),
+                oa_lua_state_of(L)->assignments};
   writer w = {g->marks, g->marks + marks};
   for (int number = 1, top = lua_gettop(L); number <= count; number++, lua_settop(L, top)) {
     (void)lua_rawgeti(L, 1, number);
@@ -199,6 +197,7 @@ static int dump(lua_State *L) {
 void oa_lua_add_guard_functions(lua_State *L) {
   static const luaL_Reg functions[] = {
     {"newGuards", new_guards},
+    {"countAssignment", count_assignment},
     {"upvalue", get_upvalue},
     {"setUpvalue", set_upvalue},
     {"rawMetatable", raw_metatable},

@@ -11,13 +11,15 @@ typedef struct {
   lua_State *L;
   enum { MEASURING, WRITING, MATCHING, VERIFYING } purpose;
   oa_lua_signature *signature;
+  oa_lua_state *state;
+  uint64_t passed; // the state's `matrices_passed` when it began
   int anchors;
   size_t position;
   int matrix_count, value_count;
   bool differs;
 } walk;
 
-static void add_bytes(walk *w, const void *bytes, size_t size) {
+static inline void add_bytes(walk *w, const void *bytes, size_t size) {
   w->differs = w->differs || (w->purpose != MEASURING && size > w->signature->size - w->position);
   if (w->differs) return;
   if (w->purpose == WRITING) memcpy(w->signature->bytes + w->position, bytes, size);
@@ -29,13 +31,18 @@ static void add_bytes(walk *w, const void *bytes, size_t size) {
 
 static void add_tagged(walk *w, int tag, int64_t word) { add_bytes(w, (int64_t[]){tag, word}, sizeof(int64_t[2])); }
 
-static void add_matrix(walk *w, oa_matrix *m) {
+// A function can tell whether two arguments are the same handle, so the position of its first one counts.
+static void add_matrix(walk *w, oa_lua_handle *handle) {
+  oa_matrix *m = handle->matrix;
+  if (handle->passed <= w->passed) handle->passed = ++w->state->matrices_passed;
   int graph = !m->node ? 0 : m->node->rule ? 1 : 2;
   add_tagged(w, MATRIX_TAG, (intptr_t)oa_device_of(m));
   bool borrowed = m->storage->original->give_back != NULL; // and so may overlap any other
-  add_bytes(w, (int[]){m->dtype, m->quantization, graph, borrowed, m->shape.rank}, sizeof(int[5]));
-  add_bytes(w, m->shape.size, (size_t)m->shape.rank * sizeof *m->shape.size);
-  add_bytes(w, m->stride, (size_t)m->shape.rank * sizeof *m->stride);
+  add_bytes(w, (int[]){m->dtype, m->quantization, graph, borrowed, m->shape.rank, (int)(handle->passed - w->passed)},
+            sizeof(int[6]));
+  for (int axis = 0; axis < m->shape.rank; axis++) {
+    add_bytes(w, (int64_t[]){m->shape.size[axis], m->stride[axis]}, sizeof(int64_t[2]));
+  }
   w->differs = w->differs || (w->purpose != MEASURING && w->matrix_count == w->signature->matrix_count);
   if (w->purpose == VERIFYING && !w->differs) w->differs = w->signature->matrices[w->matrix_count] != m;
   if (w->purpose != MEASURING && !w->differs) w->signature->matrices[w->matrix_count] = m;
@@ -88,9 +95,9 @@ static void add_value(walk *w, int index, int depth) {
   if (++w->value_count > MOST_VALUES) {
     oa_lua_raise(L, lua_pushfstring(L, "capture: the arguments hold more than %d values; pass matrices", MOST_VALUES));
   }
-  const oa_lua_handle *handle = oa_lua_to_handle(L, index);
+  oa_lua_handle *handle = oa_lua_to_handle(L, index);
   if (handle && handle->matrix) {
-    add_matrix(w, handle->matrix);
+    add_matrix(w, handle);
     return;
   }
   int type = lua_type(L, index);
@@ -110,7 +117,8 @@ static void add_value(walk *w, int index, int depth) {
 }
 
 static void add_call(walk *w, int first, int last) {
-  const oa_lua_state *state = oa_lua_state_of(w->L);
+  const oa_lua_state *state = w->state = oa_lua_state_of(w->L);
+  w->passed = state->matrices_passed;
   const oa_lua_thread *thread = oa_lua_find_thread(w->L);
   const int64_t modes[] = {(int64_t)state->evaluating, (intptr_t)state->ctx->default_device,
                            state->ctx->rounds_products, !thread || thread->recording};

@@ -30,9 +30,11 @@ int oa_recording_result_count(const oa_recording *recording);
 bool oa_recording_is_repeatable(const oa_context *ctx, const oa_recording *recording);
 // The op that first forbade a repeat, or NULL.
 const char *oa_recording_obstacle(const oa_recording *recording);
-// While recording: whether the call has made the elements of `m` or got them as an argument, and whether it uses them.
+// While recording: whether the call has made the elements of `m` or got them as an argument, whether it uses them, and
+// whether it has written them.
 bool oa_recording_owns(const oa_matrix *m);
 bool oa_recording_uses(const oa_matrix *m);
+bool oa_recording_writes(const oa_recording *recording, const oa_matrix *m);
 
 // Replaying. The arguments have the layout of the recorded ones.
 

@@ -48,9 +48,13 @@ void oa_remember_sharing(oa_recording *recording, oa_matrix *const *arguments) {
     slot->writer = slot->original->slot;
   }
   clear_numbers(recording);
+  OA_EACH(slot, recording->slots) {
+    recording->writes_outside |= slot->writes > 0 && (slot->role == OA_INCOMING || slot->role == OA_LASTING);
+  }
 }
 
 static bool shares_alike(oa_recording *recording, oa_matrix *const *arguments) {
+  if (!recording->writes_outside) return true;
   bool alike = true;
   number_written(recording, arguments);
   OA_EACH(number, recording->outside) {

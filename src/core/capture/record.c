@@ -331,6 +331,15 @@ const char *oa_recording_obstacle(const oa_recording *recording) { return record
 bool oa_recording_uses(const oa_matrix *m) { return m->storage->slot != 0; }
 bool oa_recording_owns(const oa_matrix *m) { return m->storage->slot && slot_of(m->storage)->role != OA_LASTING; }
 
+bool oa_recording_writes(const oa_recording *recording, const oa_matrix *m) {
+  OA_EACH(step, recording->steps) {
+    for (int i = 0; m->storage->slot && i < (*step)->launch.outputs.count; i++) {
+      if ((*step)->operands[i].slot == m->storage->slot - 1) return true;
+    }
+  }
+  return false;
+}
+
 void oa_forbid_repeat(oa_context *ctx) {
   if (!ctx->recorder || !ctx->recorder->repeatable) return;
   ctx->recorder->repeatable = false;

@@ -92,6 +92,7 @@ typedef struct {
 struct oa_recording {
   uint64_t serial, epoch;
   bool repeatable, rewound, replayed;
+  bool writes_outside;    // whether it writes a slot that is incoming or lasting
   oa_generator generator; // before the recorded call; then, before the current replay
   uint64_t first_draw, draws;
   OA_GROWING(oa_slot) slots;

@@ -87,10 +87,11 @@ static void drop_results(oa_context *ctx, oa_recording *recording) {
 
 // So that a backward pass notices if it saved what the replay writes.
 static void count_writes(oa_context *ctx, oa_recording *recording) {
+  ctx->write_count++;
+  if (!recording->writes_outside) return;
   OA_EACH(slot, recording->slots) {
     if (slot->storage && slot->writes > 0 && slot->role != OA_OUTGOING) oa_count_write(slot->storage);
   }
-  ctx->write_count++;
 }
 
 // The first replay takes the very seeds of the recorded call, which may have restarted the generator.
@@ -199,6 +200,7 @@ void oa_finish_update_of(oa_context *ctx, const oa_storage *storage) {
 
 // Another step may have paused in an update of what this one uses.
 static void finish_other_updates(oa_context *ctx, const oa_recording *recording) {
+  if (!ctx->has_paused_update) return;
   OA_EACH(number, recording->outside) oa_finish_update_of(ctx, recording->slots.items[*number].storage);
 }
 
@@ -314,7 +316,7 @@ bool oa_replay_run_for(oa_context *ctx, oa_recording *recording, double seconds)
   count_writes(ctx, recording);
   oa_replay_watch(recording);
   bool returned = oa_slice_resume(ctx, recording->slice, seconds);
-  if (has_paused_in_update(recording)) mark_operands(recording, true);
+  if (has_paused_in_update(recording)) mark_operands(recording, ctx->has_paused_update = true);
   return returned;
 }
 

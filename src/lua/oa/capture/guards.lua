@@ -3,7 +3,7 @@
 
 local native = require "oa.native"
 local reach = require "oa.capture.reach"
-local tree = require "oa.nn.tree"
+local roles = require("oa.nn.tree").roles
 
 local UPVALUE, METATABLE, CONTENTS = reach.UPVALUE, reach.METATABLE, reach.CONTENTS
 
@@ -15,6 +15,7 @@ local guards = {}
 ---@field holder? any
 ---@field key any
 ---@field matrix? oa.Matrix while recording
+---@field role? oa.nn.Role which it has in a module
 
 local weakValues = { __mode = "v" }
 
@@ -44,8 +45,8 @@ function guards.compare(places)
   local function differs(place, key, old, new)
     if isSame(old, new) then return false end
     local wasUsed, isOwn = native.useOf(old), select(2, native.useOf(new))
-    if wasUsed ~= false or not isOwn or place.kind == reach.INDEXED then return true end
-    notes[#notes + 1] = setmetatable({ holder = place.holder, key = key, matrix = new }, weakValues)
+    if wasUsed ~= false or not isOwn or place.kind == reach.INDEXED or roles[new] == "parameter" then return true end
+    notes[#notes + 1] = setmetatable({ holder = place.holder, key = key, matrix = new, role = roles[new] }, weakValues)
     return false
   end
   for _, place in ipairs(places) do
@@ -67,6 +68,10 @@ end
 ---@param note oa.capture.Note
 ---@param matrix oa.Matrix
 function guards.renew(note, matrix)
+  if note.role then
+    roles[matrix] = note.role
+    native.countAssignment()
+  end
   if type(note.holder) == "function" then
     native.setUpvalue(note.holder, note.key, matrix:keep())
   elseif note.holder then
@@ -81,18 +86,16 @@ end
 ---@field anchors any[] weak
 ---@field anchored integer
 
----Puts last the places that change only when a module counts an assignment, and that count before them.
+---Puts last the places that change only when a module counts an assignment.
 ---@param found oa.capture.Search
 ---@return oa.capture.Place[]
----@return integer gate the count's position, or 0
+---@return integer gate how many come before them
 local function arrange(found)
   local places, gated = {}, {}
   for _, place in ipairs(found.places) do
-    table.insert(found.isHeld[place.holder] and tree.assignments and gated or places, place)
+    table.insert(found.isHeld[place.holder] and gated or places, place)
   end
-  if #gated == 0 then return places, 0 end
-  local gate = #places + 1
-  places[gate] = { kind = reach.FIELD, holder = tree, key = "assignments", label = "" }
+  local gate = #places
   return table.move(gated, 1, #gated, gate + 1, places), gate
 end
 
@@ -103,7 +106,7 @@ end
 function guards.make(found, notes)
   local places, gate = arrange(found)
   local kinds, labels, anchors, isAnchored, isNote = {}, {}, {}, {}, {}
-  local count, entries, firstGated = 2 * #places, 0, 0
+  local count, entries, lastUngated = 2 * #places, 0, 0
   for _, note in ipairs(notes) do isNote[note.matrix] = true end
   for number, place in ipairs(places) do
     kinds[number], labels[number], isAnchored[place.holder] = place.kind, place.label, true
@@ -120,15 +123,15 @@ function guards.make(found, notes)
     end
   end
   for number, place in ipairs(places) do
-    if number == gate then firstGated = count + 1 end
     if place.kind ~= CONTENTS then anchor(valueOf(place)) end
     for key, value in next, place.kind == CONTENTS and place.holder or {} do
       entries = entries + 1
       anchor(key)
       anchor(value)
     end
+    if number == gate then lastUngated = count end
   end
-  local made = native.newGuards(kinds, anchors, count, entries, isNote, gate, firstGated)
+  local made = native.newGuards(kinds, anchors, count, entries, isNote, gate, lastUngated)
   return { guards = made, labels = labels, anchors = setmetatable(anchors, weakValues), anchored = count }
 end
 

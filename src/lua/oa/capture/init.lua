@@ -21,8 +21,10 @@ local MOST_RECORDINGS, MOST_DEPTH = 16, 8
 ---@field package fn function|table
 ---@field package entries oa.capture.Entry[] the newest first
 ---@field package rebuilders table<oa.capture.Entry, oa.capture.Rebuilder> for replays that do more than give matrices
+---@field package preparations table<oa.capture.Entry, any[][]> as in effects.lua
 ---@field package causes table<oa.capture.Entry, string|oa.capture.Watch> why it cannot be repeated, or its guards
 ---@field package keys table<oa.Matrix, true>|false the matrices that it has found as keys of tables
+---@field package isPlain boolean whether no recording has had a rebuilder or a preparation
 ---@field package count integer of the recordings so far
 ---@field package reason? string for the latest
 ---@field package tooLarge? string set once the function could reach too much to check
@@ -35,15 +37,16 @@ Step.__index = Step
 ---@param holder table
 ---@param key any
 ---@param swaps table[]
----@param standIns table<oa.Matrix, true>
+---@param standIns table<oa.Matrix, oa.Matrix> for each matrix and for each stand-in
 local function swapInStandIns(holder, key, swaps, standIns)
   local value = holder[key]
-  if standIns[value] then -- The next call may have two tables.
+  if value and rawequal(standIns[value], value) then -- The next call may have two tables.
     native.forbidRepeat "a table is among its arguments twice"
   end
   local standIn = native.addArgument(value)
-  if standIn and not standIns[value] then
-    holder[key], standIns[standIn] = standIn, true
+  if standIn then
+    standIn = standIns[value] or standIn
+    holder[key], standIns[value], standIns[standIn] = standIn, standIn, standIn
     swaps[#swaps + 1] = { holder, key, value, standIn }
   elseif options.isPlainTable(value) then
     for inner in next, value do
@@ -59,6 +62,19 @@ local function swapBack(swaps)
     if rawequal(holder[key], standIn) then
       holder[key] = original
     end
+  end
+end
+
+---The `__eq` of matrices while a call is recorded. A stand-in equals its original, which the next call may not pass.
+---@param standIns table<oa.Matrix, oa.Matrix>
+---@return fun(a: any, b: any): boolean
+local function comparing(standIns)
+  return function(a, b)
+    local isArgument = rawequal(standIns[a], a)
+    if isArgument ~= rawequal(standIns[b], b) and select(2, native.useOf(isArgument and b or a)) == false then
+      native.forbidRepeat "it compares an argument with another matrix"
+    end
+    return standIns[a] ~= nil and rawequal(standIns[a], standIns[b])
   end
 end
 
@@ -183,7 +199,7 @@ local function prune(step, superseded)
     if position == superseded or type(cause) == "table" and guards.isBroken(cause)
       or position == MOST_RECORDINGS and superseded == 0 then
       table.remove(step.entries, position)
-      step.rebuilders[entry], step.causes[entry] = nil, nil
+      step.rebuilders[entry], step.preparations[entry], step.causes[entry] = nil, nil, nil
     end
   end
 end
@@ -202,8 +218,9 @@ local function run(step, found, swaps, entry, ...)
   for index = 1, arguments.n do
     swapInStandIns(arguments, index, swaps, standIns)
   end
-  effects.recorded = assignments
+  effects.recorded, effects.preparations, native.metatable.__eq = assignments, {}, comparing(standIns)
   local rebuilder, opaque = addResults(table.pack(step.fn(table.unpack(arguments, 1, arguments.n))))
+  native.metatable.__eq = nil -- which would keep the stand-ins alive
   swapBack(swaps)
   local notes, changed = guards.compare(found.obstacle and {} or found.places)
   local obstacle = found.obstacle or changed and "it changes " .. changed
@@ -253,13 +270,16 @@ local function record(step, ...)
     opaque, rebuilder, watch = run(step, found, swaps, ...)
     return opaque
   end, ...)
-  effects.recorded = nil
+  local preparations = effects.preparations or {}
+  effects.recorded, effects.preparations, native.metatable.__eq = nil, nil, nil
   if not recorded then
     swapBack(swaps)
     error(entry, 0)
   end
   prune(step, superseded)
+  step.isPlain = step.isPlain and not (rebuilder or preparations[1])
   step.rebuilders[entry], step.causes[entry] = rebuilder, obstacle or watch -- First, as an interrupt may come next.
+  step.preparations[entry] = preparations[1] and preparations
   table.insert(step.entries, 1, entry)
   return entry
 end
@@ -275,6 +295,16 @@ local function finish(step, entry)
   return finishReplay(entry)
 end
 
+---@param step oa.Step
+---@param entry oa.capture.Entry
+local function prepare(step, entry)
+  local preparations = step.preparations[entry]
+  for index = 1, preparations and #preparations or 0 do
+    local call = preparations[index]
+    if call[2] then call[1](call[2], call[3], call[4]) end
+  end
+end
+
 ---Begins the replay of a recording, which it makes if none fits.
 ---@param step oa.Step
 ---@param ... any
@@ -287,6 +317,8 @@ local function begin(step, ...)
   local entry = not (step.keys and holdsKey(step.keys, { ... }, 0)) and beginReplay(step.entries, ...)
   if entry == nil then
     return record(step, ...)
+  elseif entry then
+    prepare(step, entry)
   end
   return entry
 end
@@ -294,8 +326,13 @@ end
 ---@param ... any
 ---@return any ...
 function Step:__call(...)
-  local isUsual = not (self.pending or self.finished or self.keys) -- which spares a small step a call
-  local entry = isUsual and beginReplay(self.entries, ...) or begin(self, ...)
+  local entry = not (self.pending or self.finished or self.keys) and beginReplay(self.entries, ...)
+  if entry and self.isPlain then -- which spares a small step two calls
+    return finishReplay(entry)
+  elseif entry then
+    prepare(self, entry)
+  end
+  entry = entry or begin(self, ...)
   if not entry then
     return self.fn(...)
   end
@@ -377,7 +414,8 @@ local function capture(fn, ...)
     raise("capture: expected a function, got " .. options.show(fn))
   end
   return setmetatable({
-    fn = fn, entries = {}, rebuilders = {}, causes = {}, count = 0, pending = false, finished = false, keys = false,
+    fn = fn, entries = {}, rebuilders = {}, preparations = {}, causes = {}, count = 0, isPlain = true,
+    pending = false, finished = false, keys = false,
   }, Step)
 end
 

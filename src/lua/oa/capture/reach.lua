@@ -43,6 +43,7 @@ end
 ---@field package tasks table[]
 ---@field package watched table<any, table<any, true>>
 ---@field package escaped table<any, true>
+---@field package inherited table<table, true>
 ---@field package members table<any, true|table[]> for a name, true once a script mentions it; until then, its tasks
 ---@field package authors table<table, string>
 ---@field package everyMember boolean
@@ -255,8 +256,8 @@ function Search:ancestry(object, label)
     object = class
   end
   for _, class in ipairs(scripts) do
-    if not self.escaped[class] then
-      self.escaped[class] = true
+    if not self.inherited[class] then
+      self.inherited[class] = true
       self:contents(class, label, true, builtIn)
     end
   end
@@ -271,7 +272,10 @@ function Search:exploreTable(value, label)
   local metatable = metatableOf(value)
   local isOurs = metatable and not records[value] and self:isBuiltIn(metatable)
   local fields = isOurs and rawget(metatable, "__watched")
-  local isScriptsClass = isOurs and not fields and not rawequal(value, oa) and self:authorOf(value) == "script"
+  local constructs = isOurs and not fields and rawget(metatable, "__newindex") and rawget(metatable, "__call")
+  local author = isOurs and not fields and not rawequal(value, oa) and self:authorOf(value)
+  local isScriptsClass = author == "script" or author == "none" and constructs
+  if constructs then self:escape(self:field(value, "init", label)) end
   if not isOurs or isScriptsClass then self:contents(value, label, isOurs) end
   for _, key in ipairs(fields or {}) do self:escape(self:field(value, key, label)) end
   if metatable then self:ancestry(value, label) end
@@ -330,6 +334,20 @@ function Search:argument(value, label)
   end
 end
 
+---Any string leads to what a script has added to `string`, or to the metatable of strings.
+---@package
+---@param holder table
+function Search:stringMembers(holder)
+  for name, value in next, holder do
+    if name == "__index" and type(value) == "table" then
+      if not rawequal(value, holder) then self:stringMembers(value) end
+    elseif type(value) ~= "function" or authorOf(value) == "script" then
+      self:onceMentioned(name, function() self:escape(self:field(holder, name, "string")) end)
+      if tostring(name):find "^__" then self:mention(name) end
+    end
+  end
+end
+
 ---Searches from a call of `fn`, whose arguments have a signature.
 ---@param fn function|table
 ---@param ... any
@@ -337,8 +355,10 @@ end
 local function search(fn, ...)
   local self = setmetatable({
     places = {}, frames = {}, size = 0, tasks = {}, watched = {}, escaped = {}, members = { forward = true },
-    authors = {}, isHeld = {}, keys = {}, everyMember = type(fn) == "function" and originOf(fn) == "library",
+    authors = {}, isHeld = {}, keys = {}, inherited = {},
+    everyMember = type(fn) == "function" and originOf(fn) == "library",
   }, Search)
+  self:stringMembers(metatableOf "" or {})
   self:escape(fn, "fn")
   for position = 1, select("#", ...) do
     local value, label = select(position, ...), "argument " .. position

@@ -5,11 +5,11 @@
 
 local oa = require "oa"
 local exact = require "oa.nn.exact"
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 local tree = require "oa.nn.tree"
 
-local roles, records = tree.roles, tree.records
+local raise, roles, records = native.raise, tree.roles, tree.records
 
 local fields = {}
 
@@ -147,7 +147,9 @@ function fields.assign(module, key, value)
     record.assigned = record.assigned + 1
     record.ranks[key] = record.assigned
   end
-  tree.assignments = tree.assignments + (holder == record.held and 1 or 0)
+  if holder == record.held then
+    native.countAssignment() -- so that a captured step need not look there at each call
+  end
   rawset(holder, key, value)
 end
 

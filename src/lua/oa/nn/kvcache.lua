@@ -1,4 +1,5 @@
 local oa = require "oa"
+local effects = require "oa.capture.effects"
 local exact = require "oa.nn.exact"
 local native = require "oa.native"
 local options = require "oa.options"
@@ -16,7 +17,7 @@ local UNUSED = "a KV cache had no storage yet"
 ---@field private known? integer the same, until a captured step has used the cache
 ---@field private keys? oa.Matrix `[B, Hkv, capacity, D]`
 ---@field private values? oa.Matrix
----@field private fingerprint? integer of the weights that computed them
+---@field private fingerprint? integer|false of the weights that computed them, if that is known
 local KVCache = {}
 KVCache.__index = KVCache
 
@@ -53,22 +54,39 @@ end
 ---@type table<oa.nn.KVCache, oa.nn.Module>
 local owners = setmetatable({}, { __mode = "kv" })
 
----Refuses to go on from keys that another layer, or other weights, have computed.
+local weights = setmetatable({}, { __mode = "v" }) -- reused, as a replay allocates nothing
+
 ---@private
----@param layer oa.nn.MultiheadAttention
-function KVCache:serve(layer)
-  local fingerprint = native.fingerprint { layer.in_proj_weight, layer.in_proj_bias }
+---@param layer? oa.nn.MultiheadAttention nil to belong to none
+---@param areUnsettled? boolean whether a captured step has yet to write the weights before it uses them
+function KVCache:belongTo(layer, areUnsettled)
+  if not layer then
+    owners[self] = nil
+    return
+  end
+  weights[1], weights[2] = layer.in_proj_weight, layer.in_proj_bias
+  local fingerprint = not areUnsettled and native.fingerprint(weights)
   if (owners[self] or layer) ~= layer then
     raise "nn.KVCache: it holds the positions of another layer; make one cache for each"
-  elseif (self.known or 0) > 0 and owners[self] and self.fingerprint ~= fingerprint then
+  elseif self.known ~= 0 and owners[self] and self.fingerprint and self.fingerprint ~= fingerprint then
     raise "nn.KVCache: the layer's weights have changed since it computed these positions; call cache:reset()"
   end
   owners[self], self.fingerprint = layer, fingerprint
 end
 
+---Refuses to go on from keys that another layer, or other weights, have computed.
+---@private
+---@param layer oa.nn.MultiheadAttention
+function KVCache:serve(layer)
+  local areUnsettled = effects.recorded and select(3, native.useOf(layer.in_proj_weight, true))
+  self:belongTo(layer, areUnsettled)
+  effects.prepare(self.belongTo, self, layer, areUnsettled)
+end
+
 ---Forgets all positions and keeps the storage.
 function KVCache:reset()
-  owners[self] = nil
+  self:belongTo(nil)
+  effects.prepare(self.belongTo, self)
   if not self.count then
     native.forbidRepeat(UNUSED)
     return

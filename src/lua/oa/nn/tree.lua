@@ -32,10 +32,6 @@ tree.roles = setmetatable({}, weakKeys)
 ---@type table<oa.nn.Module, oa.nn.Record>
 tree.records = setmetatable({}, weakKeys)
 
----Counts the assignments to any record's `held` but of `training`, so that a captured step need not look there at each
----call.
-tree.assignments = 0
-
 local roles, records = tree.roles, tree.records
 
 ---The rule for an argument or option that is a module.

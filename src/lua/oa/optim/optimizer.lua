@@ -170,6 +170,11 @@ local function planGroup(optimizer, group)
       parameters[#parameters + 1] = parameter
     end
   end
+  for name, value in next, settings do -- An array, such as `betas`, can be changed in place.
+    if type(value) == "table" then
+      options.argument("step", name, value, method.schema[name])
+    end
+  end
   local plan = method.describe(settings)
   plan.parameters, plan.rate = parameters, group.pace.matrix
   for name, list in pairs(method.slots(settings)) do
