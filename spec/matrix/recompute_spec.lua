@@ -98,6 +98,18 @@ describe("a custom op", function()
     assertClose({ 6 }, x:grad())
   end)
 
+  it("gives or refuses the gradient of a parameter that it returns, and refuses a matrix in a table", function()
+    local w, x = leaf { 3 }, leaf { 1 }
+    local function same(dy) return dy end
+    assertFails(function() opOf(function() return w end, same)(x):backward() end, "shape [1] that needs a")
+    recomputing(function() return w end)(x):backward()
+    assertClose({ 1 }, w:grad())
+    opOf(same, oa.neg)(x):backward()
+    assertClose({ -1 }, x:grad())
+    local nested = opOf(function(input) return input * 2, { more = { input * 3 } } end, same)
+    assertFails(function() nested(x) end, "result 2 is a table with a float matrix")
+  end)
+
   it("counts a batch once in a batch norm, and refuses layers whose call changes their next result", function()
     local norm = nn.BatchNorm2d(1)
     recomputing(norm)(oa.matrix { { { { 1, 3 } } } }):sum():backward()

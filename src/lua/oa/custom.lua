@@ -54,6 +54,19 @@ local function refuseHiddenInputs(arguments)
   end
 end
 
+---Whether a plain table holds, at any depth, a float matrix that is cut off from the graph.
+---@param value any
+---@param seen table<table, true>
+---@return boolean
+local function holdsConstant(value, seen)
+  if not isPlainTable(value) or seen[value] then return false end
+  seen[value] = true
+  for _, entry in next, value do
+    if isFloatMatrix(entry) and not entry:requiresGrad() or holdsConstant(entry, seen) then return true end
+  end
+  return false
+end
+
 ---Takes the matrices out of `context` and of the plain tables in it, which are replaced by copies. The graph holds them
 ---instead: it notices when they are overwritten, no scope releases them, and a saved result makes no cycle.
 ---@param context table
@@ -170,8 +183,17 @@ local function customOp(definition, ...)
     local watch, key, count = native.newWatch(inputs), native.progress()
     local results = table.pack(native.watched(watch, settings.forward, context, ...))
     local effects = { key = key, count = count, draws = select(2, native.progress()) - count }
-    effects.hidden = native.watchedShape(watch)
     local outputs, outputSlots = pick(results, isFloatMatrix)
+    local isRecorded = #inputs > 0 or native.watchedShape(watch)
+    for position = 1, isRecorded and results.n or 0 do
+      local result = results[position]
+      if needsGradient(result) then -- To return a matrix is to use it.
+        native.watched(watch, result.reshape, result, result:shape())
+      elseif type(result) == "table" and holdsConstant(result, {}) then
+        fail("result %d is a table with a float matrix, which would pass no gradient; return that by itself", position)
+      end
+    end
+    effects.hidden = native.watchedShape(watch)
     if effects.hidden and #inputs == 0 and #outputs > 0 then -- A leaf of no use, so that backward is called at all.
       inputs[1] = state.makeOn(outputs[1]:device(), native.zeros, { 1 }):requiresGrad(true)
     end
