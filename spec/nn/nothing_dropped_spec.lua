@@ -191,6 +191,63 @@ describe("a module", function()
     assertFails(function() nn.buffer(support.leaf { 1 }) end, "nn.buffer: a buffer passes no gradient")
   end)
 
+  it("refuses PyTorch's options in either spelling, and a number in the place of a layer", function()
+    local embedding, block, x = nn.Embedding(3, 2), nn.TransformerBlock(4, 1), oa.randN { 1, 2, 4 }
+    for _, name in ipairs { "paddingIdx", "padding_idx", "maxNorm", "max_norm", "batchFirst" } do
+      assertFails(function() embedding[name] = 0 end, name, "would have no effect")
+    end
+    assertFails(function() block.dropout = 0.5 end, "dropout is a layer")
+    assertFails(function() block.activation = "relu" end, "activation is a layer")
+    block.activation = nn.ReLU()
+    local same = nn.TransformerBlock(4, 1, { activation = nn.ReLU() })
+    same:loadStateDict(block:stateDict())
+    assertClose(same(x), block(x), 0)
+  end)
+
+  it("refuses to drop a buffer that a plain matrix has replaced in a plain table", function()
+    local Meter = nn.Module:extend "Meter"
+    function Meter:init()
+      self.stats = {}
+      self.stats.mean = nn.buffer(oa.ones { 1 })
+    end
+    local meter = Meter()
+    meter.stats.mean = meter.stats.mean * 2
+    assertFails(function() meter:stateDict() end, "stats.mean was a buffer", "nn.buffer(m)")
+    meter.stats.mean = nn.buffer(meter.stats.mean)
+    assertClose({ 2 }, meter:stateDict()["stats.mean"], 0)
+  end)
+
+  it("runs a Sequential's layers as they are at each call", function()
+    local Affine, x = nn.Linear:extend "Affine", oa.randN { 8, 2 }
+    local model = nn.Sequential { nn.Linear(2, 2, { bias = false }), nn.ReLU(), Affine(2, 2), nn.ReLU() }
+    local function halve(_, input) return input / 2 end
+    local function check()
+      local expected = x
+      for _, layer in ipairs(model) do expected = layer(expected) end
+      assertClose(expected, model(x), 1e-6)
+    end
+    for _, change in ipairs {
+      function() end,
+      function() model[1].bias = nn.parameter(oa.ones { 2 }) end,
+      function() model[1].weight = nil; model[1].weight = oa.randN { 2, 2 } end,
+      function() model[1] = nn.Linear(2, 2) end,
+      function() model[2].forward = halve end,
+      function() Affine.forward = halve end,
+      function() table.insert(model, 2, nn.Sigmoid()) end,
+      function() table.remove(model) end,
+    } do
+      change()
+      check()
+    end
+    local forward = nn.Linear.forward
+    nn.Linear.forward = halve
+    local followed, problem = pcall(check)
+    nn.Linear.forward = forward
+    assert(followed, problem)
+    model[2] = nil
+    assertFails(function() model(x) end, "layer 2 is nil", "table.remove")
+  end)
+
   it("refuses a layer under a key that no path can spell", function()
     local model = nn.Module()
     model.byScale = { [0.5] = nn.Linear(1, 1) }

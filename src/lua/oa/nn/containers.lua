@@ -11,8 +11,10 @@ local raise = require("oa.native").raise
 local shortcuts = require("oa.nn.exact").shortcuts
 local tree = require "oa.nn.tree"
 
-local linear, linearRelu, rawget, roles = oa.linear, oa.linearRelu, rawget, tree.roles
 local linearForward, reluForward, maxPoolForward = Linear.forward, ReLU.forward, MaxPool2d.forward
+
+---What `planOf` last gave for each Sequential. It holds until a layer changes, or `tree.rewirings` does.
+local plans = setmetatable({}, { __mode = "k" })
 
 ---Feeds each layer's result to the next. The layers are its array elements: `model[1]` to `model[#model]`.
 ---@class oa.nn.Sequential: oa.nn.Module
@@ -39,31 +41,69 @@ function Sequential:init(...)
   end
 end
 
+---@param layer? table
+---@return function|false|nil forward a module's, unless that is its own, which can be replaced unnoticed
+local function classForward(layer)
+  return layer and tree.records[layer] and rawget(layer, "forward") == nil and layer.forward
+end
+
+---The layers of a model, and the steps that run them: `{ op, a Linear's held fields }` or `{ false, layer }`.
+---@param model oa.nn.Sequential
+---@return table
+local function planOf(model)
+  local plan, index = { steps = {}, rewirings = tree.rewirings }, 1
+  for key in next, model do
+    for position = #plan + 1, type(key) == "number" and key or 0 do
+      if type(model[position]) ~= "table" then
+        local message = "nn.Sequential: layer %d is %s; take one out with table.remove, or assign a module"
+        raise(message:format(position, options.show(model[position])))
+      end
+      plan[position] = model[position]
+    end
+  end
+  while plan[index] do
+    local layer, steps, taken = plan[index], plan.steps, 1
+    local forward, following = classForward(layer), classForward(plan[index + 1])
+    local held = forward == linearForward and tree.records[layer].held
+    if held and tree.roles[held.weight] == "parameter" and rawget(layer, "bias") == nil then
+      taken = following == reluForward and 2 or 1
+      steps[#steps + 1] = { taken == 2 and oa.linearRelu or oa.linear, held }
+    else
+      if forward == reluForward and following == maxPoolForward then -- They commute, and the pool shrinks x.
+        steps[#steps + 1], taken = { false, plan[index + 1] }, 2
+      end
+      steps[#steps + 1] = { false, layer }
+    end
+    index = index + taken
+  end
+  plans[model] = plan
+  return plan
+end
+
 ---@param x any
 ---@param extra? nil no layer would see a mask or a state
 ---@return any
 function Sequential:forward(x, extra)
-  local index, count = 1, #self
   if extra ~= nil then
     raise(("nn.Sequential: it takes one input, but also got %s"):format(options.show(extra)))
-  elseif rawget(self, count + 2) then
-    raise(("nn.Sequential: layer %d is nil; take one out with table.remove"):format(count + 1))
   end
-  while index <= count do
-    local layer = self[index]
-    local forward = layer.forward
-    ---@cast layer oa.nn.Linear
-    local weight = forward == linearForward and layer.weight
-    if weight and roles[weight] == "parameter" then
-      if index < count and self[index + 1].forward == reluForward then
-        x, index = linearRelu(x, weight, layer.bias), index + 2
-      else
-        x, index = linear(x, weight, layer.bias), index + 1
-      end
-    elseif forward == reluForward and index < count and self[index + 1].forward == maxPoolForward then
-      x, index = oa.relu(self[index + 1](x)), index + 2 -- They commute, and the pool shrinks x.
+  local plan, count = plans[self], #self
+  if not (plan and plan.rewirings == tree.rewirings and #plan == count and Linear.forward == linearForward
+    and ReLU.forward == reluForward and MaxPool2d.forward == maxPoolForward) then
+    plan = planOf(self)
+  end
+  for index = 1, count do
+    if self[index] ~= plan[index] then plan = planOf(self) end
+  end
+  local steps = plan.steps
+  for index = 1, #steps do
+    local step = steps[index]
+    local op, layer = step[1], step[2]
+    if op then
+      x = op(x, layer.weight, layer.bias)
     else
-      x, index = (shortcuts[forward] or forward)(layer, x), index + 1
+      local forward = layer.forward
+      x = (shortcuts[forward] or forward)(layer, x)
     end
   end
   return x

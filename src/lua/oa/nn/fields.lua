@@ -9,7 +9,7 @@ local native = require "oa.native"
 local options = require "oa.options"
 local tree = require "oa.nn.tree"
 
-local raise, roles, records = native.raise, tree.roles, tree.records
+local isCallable, raise, roles, records = native.isCallable, native.raise, tree.roles, tree.records
 
 local fields = {}
 
@@ -29,7 +29,9 @@ end
 ---What PyTorch's layers call their sizes and switches. No built-in class reads a field of such a name.
 local FOREIGN = fixed [[in_features out_features in_channels out_channels kernel_size padding_mode padding_idx ceil_mode
   scale_factor align_corners affine track_running_stats input_size hidden_size batch_first nonlinearity embed_dim
-  norm_first inplace requires_grad requiresGrad device dtype]]
+  norm_first inplace requires_grad requiresGrad device dtype max_norm norm_type scale_grad_by_freq sparse return_indices
+  divisor_override elementwise_affine normalized_shape num_features num_embeddings embedding_dim proj_size add_bias_kv
+  add_zero_attn kdim vdim dim_feedforward layer_norm_eps nhead recompute_scale_factor]]
 
 ---For each built-in class, the rule of each field that means something to it.
 ---@type table<table, table<string, table>>
@@ -110,8 +112,8 @@ end
 local function refuseMisspelling(module, key)
   local rules = records[module].rules
   local meant = options.meant(key, options.sortedKeys(rules))
-  if meant then
-    local hint = rules[meant] == FIXED and "only the constructor's arguments set that" or ('did you mean "%s"?')
+  if meant or FOREIGN[key:gsub("%u", "_%0"):lower()] and not module[1] then -- A Sequential has no sizes or switches.
+    local hint = meant and rules[meant] ~= FIXED and 'did you mean "%s"?' or "only the constructor's arguments set that"
     refuse(module, "a field named %s would have no effect; %s", key, hint:format(meant))
   end
 end
@@ -129,10 +131,14 @@ function fields.assign(module, key, value)
     fields.checks[record.class](module, key, value)
   end
   local old, rule = record.held[key], record.rules[key] or record.builtIn and FOREIGN[key]
-  local isPart = type(value) == "table" and rule == FIXED and record.building -- As a block's `dropout` is.
+  local isPart = type(value) == "table" and rule == FIXED and record.building
   local holder = record.held
   if roles[old] then
     value = successor(module, key, old, value)
+  elseif rule == FIXED and (isCallable(old) or isPart and records[value]) then -- An option's layer, such as `dropout`.
+    if not isCallable(value) then
+      refuse(module, "%s is a layer; assign another, or set a field of it, instead of %s", key, options.show(value))
+    end
   elseif rule and not isPart then
     value = setting(module, key, rule, value)
   elseif not (roles[value] and type(key) == "string") then
@@ -149,6 +155,9 @@ function fields.assign(module, key, value)
   end
   if holder == record.held then
     native.countAssignment() -- so that a captured step need not look there at each call
+  end
+  if not record.building and (key == "forward" or key == "weight" or key == "bias") then
+    tree.rewirings = tree.rewirings + 1
   end
   rawset(holder, key, value)
 end

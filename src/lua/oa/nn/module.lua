@@ -29,6 +29,7 @@ local function defineMember(class, key, value)
   if type(value) == "function" and (key == "init" or key == "forward" or exact.isBuiltIn(value)) then
     value = exact.guard(tostring(key), value, key)
   end
+  tree.rewirings = tree.rewirings + 1
   rawset(class, key, value)
 end
 
@@ -56,6 +57,8 @@ local function defineClass(class, name, parent)
     record.building = nil
     if hasBuiltInInit and rawget(module, "config") and not rawequal(module.config, (...)) then
       fields.fixConfig(module) -- A part of a model, which is handed the model's own table, leaves that to the model.
+    elseif not hasBuiltInInit then
+      tree.walk(module, function() end) -- It notes what the plain tables hold.
     end
     return module
   end

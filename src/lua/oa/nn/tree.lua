@@ -32,6 +32,9 @@ tree.roles = setmetatable({}, weakKeys)
 ---@type table<oa.nn.Module, oa.nn.Record>
 tree.records = setmetatable({}, weakKeys)
 
+---Counts the new members of classes, and the assignments to a built module's `forward`, `weight` or `bias`.
+tree.rewirings = 0
+
 local roles, records = tree.roles, tree.records
 
 ---The rule for an argument or option that is a module.
@@ -121,14 +124,19 @@ local function precedesByBytes(a, b)
   return (a:byte(position) or -1) < (b:byte(position) or -1)
 end
 
+---For each plain table, the keys at which a walk has met a parameter or a buffer. No assignment to them can be noticed.
+---@type table<table, table<any, oa.nn.Role>>
+local pastRoles = setmetatable({}, weakKeys)
+
 ---The keys of `node` that may lead to state. As in PyTorch, matrices come before branches, and a module's fields in the
 ---order of assignment. In a plain table, array positions come before names.
 ---@param node table
 ---@return (string|integer)[]
 local function orderedKeys(node)
-  local keys = {}
+  local keys, past = {}, pastRoles[node]
   for key, value in tree.fieldsOf(node) do
     local mayLead = roles[value] or isBranch(value) or type(value) == "userdata" and native.isLeaf(value)
+    mayLead = mayLead or past and past[key] and native.isMatrix(value)
     if mayLead and (type(key) == "string" or math.type(key) == "integer") then
       keys[#keys + 1] = key
     elseif (roles[value] or records[value]) and (type(key) == "number" or type(key) == "boolean") then
@@ -155,7 +163,7 @@ end
 ---visited at each; a reference back to an ancestor is skipped. `depth` counts the enclosing modules.
 ---@param root oa.nn.Module
 ---@param visit fun(path: string, value: any, depth: integer, holder: table, key: string|integer)
----@param strict? boolean whether to refuse a matrix that gathers a gradient but is no parameter
+---@param strict? boolean whether to refuse a matrix that gathers a gradient but is no parameter, or has ousted one
 function tree.walk(root, visit, strict)
   tree.checkInstance(root)
   local ancestors, strays = {}, {}
@@ -164,10 +172,19 @@ function tree.walk(root, visit, strict)
     for _, key in ipairs(orderedKeys(node)) do
       local value = node[key]
       local path = prefix .. (type(key) == "number" and key - 1 or key)
-      if strict and roles[value] ~= "parameter" and native.isLeaf(value) then
-        strays[#strays + 1] = path
+      local role, past = roles[value], pastRoles[node] and pastRoles[node][key]
+      if strict and role ~= "parameter" and native.isLeaf(value) then
+        strays[#strays + 1] = path .. " needs a gradient but is no parameter, so it would not be trained or saved; "
+          .. "store nn.parameter(m), or m:detach()"
+      elseif strict and past and not role and native.isMatrix(value) then
+        strays[#strays + 1] = ("%s was a %s, but the plain matrix in its place would not be saved; store nn.%s(m), or "
+          .. "copy values in with oa.noGrad(oa.assign, old, m)"):format(path, past, past)
       end
-      if roles[value] then
+      if role then
+        if not records[node] and (role == "parameter" or role == "buffer") then
+          pastRoles[node] = pastRoles[node] or {}
+          pastRoles[node][key] = role
+        end
         visit(path, value, depth, node, key)
       elseif records[value] and not ancestors[value] then
         visit(path, value, depth, node, key)
@@ -180,8 +197,7 @@ function tree.walk(root, visit, strict)
   end
   descend(root, "", 1)
   if strays[1] then
-    raise(("nn.Module: %s needs a gradient but is no parameter, so it would not be trained or saved; store "
-      .. "nn.parameter(m), or m:detach()"):format(strays[1]))
+    raise("nn.Module: " .. strays[1])
   end
 end
 
