@@ -3,8 +3,10 @@
 #include "common.glsl"
 #include "attention.glsl"
 
-void main() {
-  count_keys();
+shared bool overflowed;
+
+// Multiplies the weights of the values by `headroom`, a power of two, and divides the result by it.
+void attend(float headroom) {
   Place place = place_of_group(args.heads, args.queries);
   Rows q = rows_of(Q, place.batch, place.head, args.queries),
        mask = rows_of(MASK, place.batch, place.head, args.queries);
@@ -28,11 +30,13 @@ void main() {
       totals[i] = totals[i] * shrink + dot(p[i], vec4(1));
       sums[i] *= shrink;
     }
+    if (headroom != 1) p *= headroom;
     add_weighted(sums, p, v, key, place.first_column);
   }
   [[unroll]] for (int i = 0; i < 4; i++) {
     float total = team_sum(totals[i], 16), scale = total == 0 ? 0 : 1 / total;
-    sums[i] *= scale;
+    sums[i] *= scale / headroom;
+    if (any(isinf(sums[i])) || any(isnan(sums[i]))) overflowed = true;
     if (X == 0 && place.first_column == 0 && first_query + i < args.queries) {
       int row = (place.batch * args.heads + place.head) * args.queries + first_query + i;
       f32_at(args.statistics, 2 * row) = total == 0 ? 0 : tops[i];
@@ -40,4 +44,16 @@ void main() {
     }
   }
   store_tile(rows_of(OUT, place.batch, place.head, args.queries), place.first_position, place.first_column, sums);
+}
+
+// A result that is not finite is computed again, with weights whose sum is below 1.
+void main() {
+  count_keys();
+  if (THREAD == 0) overflowed = false;
+  barrier();
+  for (float headroom = 1;; headroom = ldexp(1.0, -1 - findMSB(key_count + 1))) {
+    attend(headroom);
+    barrier();
+    if (!overflowed || headroom != 1) break;
+  }
 }

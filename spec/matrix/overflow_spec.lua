@@ -122,3 +122,21 @@ support.onEveryDevice("sampleLogits", function()
     support.assertFails(function() sample { { math.huge, 1, math.huge } } end, "holds +inf more than once")
   end)
 end)
+
+support.onEveryDevice("near the largest float,", function()
+  it("attention averages values whose sum overflows, and leaves the other heads as they are", function()
+    for _, case in ipairs { { 1, 300 }, { 70, 70 } } do
+      local queries, keys = case[1], case[2]
+      local q, k, v = oa.randN { 1, 2, queries, 9 } / 4, oa.randN { 1, 2, keys, 9 }, oa.rand { 1, 2, keys, 9 } + 1
+      local sizes = oa.matrix { 2 ^ 126, 1 }:reshape { 1, 2, 1, 1 }
+      local expected = oa.attention(q, k, v, { causal = true }) * sizes
+      assertRelative(expected:reshape { -1 }:toTable(), oa.attention(q, k, v * sizes, { causal = true }))
+    end
+  end)
+
+  it("uniform draws fill a range whose length does not fit", function()
+    local unit = oa.philoxUniform(oa.zeros { 64 }, -1.5, 1.5, 7)
+    local wide = oa.philoxUniform(unit, -1.5 * 2 ^ 127, 1.5 * 2 ^ 127, 7)
+    support.assertClose(unit, wide / 2 ^ 64 / 2 ^ 63, 1e-6)
+  end)
+end)

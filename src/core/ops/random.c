@@ -1,6 +1,7 @@
 // Random draws, initialisers, dropout and sampling.
 #include "core/kernels/random.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "core/capture/capture.h"
@@ -41,7 +42,9 @@ static double largest_below(double bound, oa_dtype dtype) {
 
 // Draws in [low, high). Those that rounding would lift to `high` take the value below it.
 static oa_matrix *draw_uniform(oa_context *ctx, oa_dtype dtype, oa_shape shape, double low, double high, int64_t seed) {
-  oa_matrix *draws = draw(ctx, oa_widened(dtype), shape, uniform_between(low, high), seed);
+  double stretch = high - low > FLT_MAX ? 2 : 1; // the bounds may fit where their distance does not
+  oa_matrix *draws = draw(ctx, oa_widened(dtype), shape, uniform_between(low / stretch, high / stretch), seed);
+  if (stretch > 1) draws = oa_binary(ctx, oa_formula_add, draws, draws);
   bool exact = low == high || (low == 0 && high == 1 && !oa_is_half(dtype));
   if (exact || !draws) return oa_as(ctx, draws, dtype);
   oa_matrix *out = oa_is_half(dtype) ? oa_new(ctx, dtype, shape) : draws;

@@ -1,5 +1,7 @@
 // Attention in blocks, forward and backward, with memory linear in the sequence length. A block of keys is transposed
 // once and then meets the queries a few rows at a time; causal blocks stop at the last key that they can see.
+#include <stdatomic.h>
+
 #include "core/cpu/float/multiply.h"
 #include "core/cpu/rows.h"
 #include "core/kernels/layers.h"
@@ -10,6 +12,8 @@ enum { Q, K, V, MASK, LENGTH, OUT, STATISTICS, DY }; // inputs
 typedef struct {
   const oa_launch *launch;
   real scale;
+  real headroom;           // a power of two by which the forward pass multiplies the weights of the values
+  atomic_bool *overflowed; // set if a result is not finite
   bool causal;
   bool by_dots;                                       // so few queries meet a key that it is read as it lies
   int64_t heads, group, queries, keys, width;         // `group` query heads share one head of keys and values
@@ -34,6 +38,7 @@ static attention_job job_for(const oa_launch *launch) {
   int64_t group = oa_size(q, 1) / oa_size(k, 1), queries = oa_size(q, 2);
   return (attention_job){.launch = launch,
                          .scale = R(params->scale),
+                         .headroom = 1,
                          .causal = params->causal,
                          .by_dots = (queries == 1 ? group : queries) <= FEW_QUERIES && oa_size(q, 3) >= LANES,
                          .heads = oa_size(q, 1),
@@ -142,6 +147,7 @@ static void attend_block(const attention_job *job, const block *b, strided keys,
     statistics[0] = top;
     statistics[1] += R(row_exp(work->scores[i], work->scores[i], padded, shift));
   }
+  for (int64_t i = 0; job->headroom != 1 && i < b->rows; i++) row_scale(work->scores[i], padded, job->headroom);
   strided values = key_rows(job, job->launch->inputs.items[V], b);
   multiply_rows(job, out, b->key > 0, b->rows, b->columns, (strided){work->scores[0], KEYS, 1}, values, work);
 }
@@ -169,12 +175,19 @@ static void attend(const void *context, int64_t first, int64_t end, void *scratc
         if (b.columns > 0 || b.key == 0) attend_block(job, &b, keys, work); // the first block also clears the output
       }
     }
-    for (int64_t query = start; job->end_key >= job->keys && query < stop; query++) {
+    if (job->end_key < job->keys) continue;
+    vector zeros = {0}; // unless a result is not finite
+    const oa_matrix *result = job->launch->outputs.items[0];
+    const int64_t width = job->width, stride = result->stride[2];
+    real *out = row_of(result, b.batch, b.head, start), growth = 1 / job->headroom;
+    for (int64_t query = start; query < stop; query++, out += stride) {
       real *row = statistics[query];
       row[0] = row[1] == 0 ? 0 : row[0];
       row[1] = row[1] == 0 ? 0 : 1 / row[1];
-      row_scale(row_of(job->launch->outputs.items[0], b.batch, b.head, query), job->width, row[1]);
+      real factor = row[1] * growth;
+      FOR_VECTORS(width, vector v = load_part(out + i, count) * factor; store_part(out + i, v, count); zeros += v * 0);
     }
+    if (sum_of_lanes(zeros) != 0) *job->overflowed = true;
   }
 }
 
@@ -182,10 +195,16 @@ static void attend_in_passes(oa_cpu *cpu, attention_job job) {
   int64_t items = oa_size(job.launch->inputs.items[Q], 0) * job.heads * oa_divide_up(job.queries, QUERIES_PER_ITEM);
   int64_t key_cost = (oa_min(job.queries, QUERIES_PER_ITEM) + 4) * (4 + job.width / 8);
   int64_t keys = KEYS * blocks_per_pass(16 * key_cost * KEYS);
+  atomic_bool overflowed = false;
+  job.overflowed = &overflowed;
   do {
     job.end_key = job.first_key + keys;
     oa_cpu_for(cpu, items, oa_cpu_grain(key_cost * oa_min(keys, job.keys)), workspace_size(&job), attend, &job);
     job.first_key = job.end_key;
+    if (overflowed && job.headroom == 1) { // again, with weights whose sum is below 1
+      job.headroom = R(ldexp(1, -1 - ilogb((double)job.keys + 1)));
+      job.first_key = 0;
+    }
   } while (job.first_key < job.keys && !oa_failed(cpu->ctx));
 }
 
