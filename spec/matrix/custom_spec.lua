@@ -94,7 +94,7 @@ describe("oa.customOp", function()
     assertFails(function() oa.customOp { forward = print, backwards = print } end, 'did you mean "backward"')
     local first = oa.customOp { forward = function(_, list) return { list[1] } end, backward = error }
     assertFails(function() first { leaf { 1 } } end, "customOp: argument 1 is a table with a matrix that needs")
-    assertFails(function() first(leaf { 1, 2 }) end, "customOp: forward must return a float matrix, got a table")
+    assertFails(function() first(leaf { 1, 2 }) end, "customOp: result 1 is a table with a float matrix")
   end)
 
   it("passes errors on unchanged, and restores the modes", function()
