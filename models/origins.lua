@@ -24,7 +24,9 @@ origins.exempt = setmetatable({}, weakKeys)
 ---@param wasReset? fun(): boolean
 function origins.check(model, state, wasReset)
   local origin = snapshots[state]
-  if not origin or origin.model == model and origin:isCurrent() then
+  if not origin then
+    return
+  elseif origin.model == model and origin:isCurrent() then
     return
   elseif not (wasReset and wasReset()) then
     local culprit = origin.model == model and "other weights, or on another device" or "another model"

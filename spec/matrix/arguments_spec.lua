@@ -18,7 +18,6 @@ for reason, names in pairs {
     philoxNormal.like philoxUniform.like]],
   ["it is overwritten"] = "castInto.dst vqEmaUpdate.codebook",
   ["a hint about speed"] = "empty.placement matMulNt.precision",
-  ["the inverse of another argument, for the gradient"] = "moeCombine.packedSlot moeGather.inverse",
 } do
   for name in names:gmatch "%S+" do REDUNDANT[name] = reason end
 end
@@ -210,6 +209,15 @@ support.onEveryDevice("a call that PyTorch would read differently", function()
       assertClose({ math.log(5) }, oa.crossEntropy(logits, labels:reshape(shape)))
     end
     assertClose({ math.log(5) }, oa.crossEntropy(logits:reshape { 6, 5 }, labels))
+  end)
+
+  it("is refused where the maps of two plans are mixed", function()
+    local one = oa.moeExpertPlan(oa.matrix({ { 0 }, { 1 } }, "i32"), 2)
+    local other = oa.moeExpertPlan(oa.matrix({ { 1 }, { 0 } }, "i32"), 2)
+    local twice, gate = oa.matrix({ 0, 0 }, "i32"), oa.ones { 2, 1 }
+    assertFails(function() oa.moeGather(x, one.packedToken, other.inverse):toTable() end, "moeGather", "plan")
+    assertFails(function() oa.moeGather(x[{ { 0, 1 } }], twice, twice):toTable() end, "moeGather", "plan")
+    assertFails(function() oa.moeCombine(x, gate, one.inverse, other.packedSlot):toTable() end, "moeCombine", "plan")
   end)
 
   it("is refused where a target is no probability, captured too", function()

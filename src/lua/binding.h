@@ -22,6 +22,7 @@ typedef struct {
   bool ran_out;               // whether the last error that was raised is a lack of memory
   bool was_collecting;        // whether Lua's collector was running when the newest recording began
   lua_State *differentiating; // the coroutine whose backward pass is innermost
+  oa_lua_handle *unscoped;    // the live handles that no scope holds
   lua_State *idle;            // a coroutine that never runs, and so may be used at any time
   const lua_State *main;      // NULL until `main_thread` is known
   oa_lua_thread *main_thread; // its record, if any, which spares most calls a look-up

@@ -1,5 +1,5 @@
-// The userdata behind matrices, and their places in the lists of scopes. Such a list is weak: a handle that the
-// collector finalizes first simply leaves it.
+// The userdata behind matrices, and their places in the list of a scope, or in that of all the others. Such a list is
+// weak: a handle that the collector finalizes first simply leaves it.
 #include "lua/keepers.h"
 
 oa_lua_handle *oa_lua_to_handle(lua_State *L, int index) { return oa_lua_handle_in(L, oa_lua_state_of(L), index); }
@@ -19,14 +19,26 @@ oa_lua_handle *oa_lua_new_handle(lua_State *L) {
   return handle;
 }
 
-static void enter_scope(oa_lua_handle *handle, oa_lua_thread *thread) {
-  if (!thread || thread->depth == 0 || thread->finalized) return;
-  handle->owner = thread;
-  handle->depth = thread->depth;
-  handle->next = thread->scoped;
-  handle->link = &thread->scoped;
+static void join(oa_lua_handle *handle, oa_lua_handle **list) {
+  handle->next = *list;
+  handle->link = list;
   if (handle->next) handle->next->link = &handle->next;
-  thread->scoped = handle;
+  *list = handle;
+}
+
+static void leave(oa_lua_handle *handle) {
+  if (!handle->link) return;
+  *handle->link = handle->next;
+  if (handle->next) handle->next->link = handle->link;
+  handle->link = NULL;
+  handle->owner = NULL;
+}
+
+static void enter_scope(oa_lua_handle *handle, oa_lua_thread *thread) {
+  bool is_open = thread && thread->depth > 0 && !thread->finalized;
+  handle->owner = is_open ? thread : NULL;
+  handle->depth = is_open ? thread->depth : 0;
+  join(handle, is_open ? &thread->scoped : &handle->state->unscoped);
 }
 
 void oa_lua_fill_handle(lua_State *L, oa_lua_handle *handle, oa_matrix *m) {
@@ -39,13 +51,12 @@ void oa_lua_fill_handle(lua_State *L, oa_lua_handle *handle, oa_matrix *m) {
 
 void oa_lua_keep_handle(oa_lua_handle *handle) {
   if (!handle->owner) return;
-  *handle->link = handle->next;
-  if (handle->next) handle->next->link = handle->link;
-  handle->owner = NULL;
+  leave(handle);
+  join(handle, &handle->state->unscoped);
 }
 
 void oa_lua_release_handle(oa_lua_handle *handle) {
-  oa_lua_keep_handle(handle);
+  leave(handle);
   if (handle->state->ctx) oa_release(handle->state->ctx, handle->matrix);
   handle->matrix = NULL;
 }

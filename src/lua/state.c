@@ -9,9 +9,10 @@ enum { LEAST_GROWTH = 4 << 20, GROWTH_PER_HEAP_BYTE = 4 };
 
 static const char STATE_KEY[] = "oa.state", METATABLE_KEY[] = "oa.Matrix", THREADS_KEY[] = "oa.threads";
 
-// Made before any matrix, and so finalized after them all.
+// Made before any matrix, and so finalized after them all. Lua finalizes none that is made while it closes.
 static int close_state(lua_State *L) {
   oa_lua_state *state = lua_touserdata(L, 1);
+  while (state->unscoped) oa_lua_release_handle(state->unscoped);
   oa_context_free(state->ctx);
   state->ctx = NULL;
   return 0;

@@ -93,6 +93,24 @@ static oa_matrix *inverse_by_token(oa_context *ctx, oa_matrix *inverse, int64_t 
   return oa_regroup(ctx, checked_map(ctx, "inverse", inverse, slots, slots), OA_SHAPE(tokens, choices));
 }
 
+// The library's own layer passes the maps of one plan, and spares itself the check below.
+enum { ANY_MAPS, ONE_PLAN };
+
+// The gradients rely on `inverse` being a permutation that `map` undoes: map[inverse[slot]] = slot // per_entry.
+static void expect_one_plan(oa_context *ctx, oa_matrix *map, oa_matrix *inverse, int64_t per_entry) {
+  if (oa_failed(ctx) || ctx->frame.variant == ONE_PLAN || oa_elements(map) == 0) return;
+  oa_shape flat = OA_SHAPE(oa_elements(map));
+  inverse = oa_regroup(ctx, inverse, flat);
+  oa_matrix *slots = oa_counting(ctx, flat.size[0]);
+  oa_matrix *undone = oa_gather(ctx, oa_regroup(ctx, map, flat), inverse, 0, (oa_index_params){0});
+  oa_matrix *differs = oa_binary(ctx, oa_formula_ne, undone, oa_with_integer(ctx, oa_formula_idiv, slots, per_entry));
+  oa_matrix *sorted =
+      oa_gather(ctx, inverse, oa_sort_order(ctx, inverse, 0, flat.size[0], false), 0, (oa_index_params){0});
+  oa_matrix *flaws = oa_binary(ctx, oa_formula_add, differs, oa_binary(ctx, oa_formula_ne, sorted, slots));
+  oa_refuse_where(ctx, oa_cast(ctx, flaws, OA_BOOL), oa_cast(ctx, inverse, OA_F32),
+                  "inverse does not belong to the other map's plan");
+}
+
 // Records nothing.
 static oa_matrix *combine(oa_context *ctx, oa_matrix *rows, oa_matrix *map, oa_matrix *gate) {
   if (oa_failed(ctx)) return NULL;
@@ -111,6 +129,7 @@ static oa_value gather_tokens(oa_context *ctx, const oa_value *args) {
   oa_expect_rank(ctx, "x", x, 2, 2);
   oa_matrix *inverse = inverse_by_token(ctx, args[2].matrix, slots, tokens);
   oa_matrix *map = oa_regroup(ctx, checked_map(ctx, "packedToken", args[1].matrix, slots, tokens), OA_SHAPE(slots, 1));
+  expect_one_plan(ctx, map, inverse, slots / oa_max(tokens, 1));
   oa_matrix *packed = combine(ctx, x, map, NULL);
   return oa_of(oa_record(ctx, gather_gradient, OA_LIST(packed), OA_LIST(x), OA_LIST(inverse), OA_NO_PARAMS));
 }
@@ -134,6 +153,7 @@ static bool read_combine_operands(oa_context *ctx, const oa_value *args, oa_matr
   operands[GATE] = oa_dense(ctx, gate);
   operands[INVERSE] = inverse_by_token(ctx, args[INVERSE].matrix, slots, oa_size(gate, 0));
   operands[SLOTS] = checked_map(ctx, "packedSlot", args[SLOTS].matrix, slots, slots);
+  expect_one_plan(ctx, operands[SLOTS], operands[INVERSE], 1);
   return !oa_failed(ctx);
 }
 
@@ -187,5 +207,9 @@ const oa_op oa_experts_ops[] = {
     OA_OP("moeCombine", combine_experts, 0, OA_WIDEN, "Each token's packed rows, weighted and summed.", COMBINED),
     OA_OP("moeCombineBwd", combine_experts_backward, 0, OA_WIDEN | OA_NO_GRADIENT,
           "The gradients {dPacked, dRouteGate} of moeCombine.", OA_ARG(FLOAT, dOut), COMBINED),
+    OA_OP("gatherByPlan", gather_tokens, ONE_PLAN, OA_WIDEN | OA_PRIVATE, "moeGather for the maps of one plan.",
+          OA_ARG(FLOAT, x), OA_ARG(INDICES, packedToken), OA_ARG(INDICES, inverse)),
+    OA_OP("combineByPlan", combine_experts, ONE_PLAN, OA_WIDEN | OA_PRIVATE, "moeCombine for the maps of one plan.",
+          COMBINED),
     {0},
 };

@@ -103,13 +103,13 @@ function MoE:forward(x)
   end
   local chosen, gate = self:route(tokens)
   local plan = oa.moeExpertPlan(chosen, self.experts)
-  local packed = oa.moeGather(tokens, plan.packedToken, plan.inverse)
+  local packed = native.gatherByPlan(tokens, plan.packedToken, plan.inverse)
   local inner = oa.siluMul(oa.groupedLinearM(packed, self.up_weight, self.up_bias, plan.offsets), self.hidden)
   local results = oa.groupedLinearM(inner, self.down_weight, self.down_bias, plan.offsets)
   if balances then
     oa.moeRoutingBiasUpdate(oa.topKMask(chosen, self.experts), self.routing_bias, self.topK, self.balanceRate)
   end
-  return oa.moeCombine(results, gate, plan.inverse, plan.packedSlot):reshape(x:shape())
+  return native.combineByPlan(results, gate, plan.inverse, plan.packedSlot):reshape(x:shape())
 end
 
 return { MoE = MoE }
