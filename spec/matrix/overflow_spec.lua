@@ -139,4 +139,13 @@ support.onEveryDevice("near the largest float,", function()
     local wide = oa.philoxUniform(unit, -1.5 * 2 ^ 127, 1.5 * 2 ^ 127, 7)
     support.assertClose(unit, wide / 2 ^ 64 / 2 ^ 63, 1e-6)
   end)
+
+  it("a mean error fits although one of its terms does not", function()
+    local x = support.leaf { 2e19, 0, 0, 0, 0 }
+    local loss = oa.mseLoss(x, oa.zeros { 5 })
+    loss:backward()
+    assertRelative({ 8e37 }, loss)
+    assertRelative({ 8e18, 0, 0, 0, 0 }, x:grad())
+    assertRelative({ 1.5e38 }, oa.l1Loss(oa.matrix { 3e38, 0, 0, 0 }, oa.matrix { -3e38, 0, 0, 0 }))
+  end)
 end)

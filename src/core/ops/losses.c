@@ -36,12 +36,28 @@ static oa_value cross_entropy(oa_context *ctx, const oa_value *args) {
                          OA_LIST(logits, labels, statistics, share), OA_PARAMS(params)));
 }
 
-// The mean of the row's formula.
+static void mean_loss_gradient(oa_context *ctx, const oa_backward *pass) {
+  oa_formula formula = *(const oa_formula *)pass->params;
+  oa_matrix *x = pass->saved[0], *t = pass->saved[1];
+  oa_matrix *share = oa_evaluate(ctx, oa_formula_div, oa_of(pass->dy[0]), oa_integer(oa_elements(x)), oa_nil());
+  for (int i = 0; i < 2; i++) {
+    if (oa_wanted(pass, i)) pass->dx[i] = oa_evaluate(ctx, formula + 1 + i, oa_of(x), oa_of(t), oa_of(share));
+  }
+}
+
+// The mean of the row's formula. A term may overflow where the mean fits, so the errors are shrunk by a power of two.
 static oa_value mean_loss(oa_context *ctx, const oa_value *args) {
-  oa_matrix *x = args[0].matrix;
-  oa_expect_shape(ctx, "t", args[1].matrix, x->shape);
-  oa_matrix *terms = oa_map(ctx, oa_row_formula(ctx), args[0], args[1]);
-  return oa_of(oa_regroup(ctx, (oa_elements(x) > 0 ? oa_mean : oa_sum)(ctx, terms, OA_ALL_AXES(x)), OA_SHAPE(1)));
+  oa_matrix *x = args[0].matrix, *t = args[1].matrix;
+  oa_formula formula = oa_row_formula(ctx);
+  oa_expect_shape(ctx, "t", t, x->shape);
+  double shrink = formula == oa_formula_logisticLoss ? 1 : 0.5, growth = 1 / shrink;
+  if (formula == oa_formula_squaredError) {
+    for (growth = 4; growth < (double)oa_elements(x); growth *= 4) shrink /= 2;
+  }
+  oa_matrix *terms = oa_evaluate(ctx, formula, args[0], args[1], growth > 1 ? oa_number(shrink) : oa_nil());
+  oa_matrix *loss = oa_regroup(ctx, (oa_elements(x) > 0 ? oa_mean : oa_sum)(ctx, terms, OA_ALL_AXES(x)), OA_SHAPE(1));
+  if (growth > 1) oa_evaluate_into(ctx, loss, oa_formula_mul, oa_of(loss), oa_number(growth), oa_nil());
+  return oa_of(oa_record(ctx, mean_loss_gradient, OA_LIST(loss), OA_LIST(x, t), OA_LIST(x, t), OA_PARAMS(formula)));
 }
 
 static oa_value logistic_loss(oa_context *ctx, const oa_value *args) {

@@ -124,7 +124,7 @@ static bool may_wrap(const oa_matrix *x, oa_reduction kind, int64_t count) {
 
 // Wrapping moves the i32 `y` by a multiple of 2^32, so the same result in floats tells, however it is rounded.
 static void refuse_wrapped(oa_context *ctx, oa_matrix *y, oa_matrix *estimate) {
-  oa_matrix *distance = oa_binary(ctx, oa_formula_absoluteError, estimate, y);
+  oa_matrix *distance = oa_evaluate(ctx, oa_formula_absoluteError, oa_of(estimate), oa_of(y), oa_integer(1));
   oa_refuse_where(ctx, oa_compare(ctx, oa_formula_gt, oa_of(distance), oa_number(0x1p31), OA_BOOL), estimate,
                   "the result does not fit i32, so cast x to 'i64' or a float dtype first");
 }
