@@ -148,4 +148,10 @@ support.onEveryDevice("near the largest float,", function()
     assertRelative({ 8e18, 0, 0, 0, 0 }, x:grad())
     assertRelative({ 1.5e38 }, oa.l1Loss(oa.matrix { 3e38, 0, 0, 0 }, oa.matrix { -3e38, 0, 0, 0 }))
   end)
+
+  it("a product has its gradient, whatever the order of the factors", function()
+    local x = support.leaf { { 1e30, 1e30, 1e-30, 1e-30 }, { 1e-30, 1e-30, 1e30, 1e30 }, { 2, 0, 3, 4 } }
+    oa.sum(x:reduceProd(1) * 2):backward()
+    assertRelative({ 2e-30, 2e-30, 2e30, 2e30, 2e30, 2e30, 2e-30, 2e-30, 0, 48, 0, 0 }, x:grad())
+  end)
 end)

@@ -112,8 +112,12 @@ static void product_gradient(oa_context *ctx, const oa_backward *pass) {
   oa_matrix *after =
       oa_scan(ctx, rows, 1, (oa_scan_params){.product = true, .exclusive = true, .reverse = true}, x->dtype);
   oa_matrix *others = oa_new_like(ctx, x), *target = oa_permute(ctx, others, order);
-  if (target) oa_copy_into(ctx, target, oa_regroup(ctx, oa_binary(ctx, oa_formula_mul, before, after), target->shape));
-  pass->dx[0] = oa_binary(ctx, oa_formula_mul, others, pass->dy[0]);
+  if (!target) return;
+  before = oa_regroup(ctx, before, target->shape), after = oa_regroup(ctx, after, target->shape);
+  oa_matrix *dy = oa_permute(ctx, pass->dy[0], order),
+            *all = oa_binary(ctx, oa_formula_mul, pass->saved[1], pass->dy[0]);
+  oa_evaluate_into(ctx, target, oa_formula_product, oa_of(before), oa_of(after), oa_of(dy));
+  pass->dx[0] = oa_evaluate_into(ctx, others, oa_formula_otherFactors, oa_of(others), oa_of(x), oa_of(all));
 }
 
 // Whether a sum or product of `count` elements of `x` is an i32 that may have wrapped.
@@ -139,7 +143,7 @@ static oa_matrix *reduce_recorded(oa_context *ctx, oa_reduce_params params, oa_m
                    sums         ? sum_gradient
                    : multiplies ? product_gradient
                                 : extreme_gradient,
-                   OA_LIST(y), OA_LIST(x), OA_LIST(sums ? NULL : x, sums || multiplies ? NULL : y), OA_PARAMS(record));
+                   OA_LIST(y), OA_LIST(x), OA_LIST(sums ? NULL : x, sums ? NULL : y), OA_PARAMS(record));
 }
 
 oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes) {

@@ -15,38 +15,36 @@ typedef struct {
   real tile[TILE];
 } workspace;
 
-// The tile holds `steps` rows of `columns`, in scanning order.
-FUNCTION void scan_tile(const oa_scan_params *params, workspace *work, int64_t steps, int64_t columns) {
-  for (real *row = work->tile; row < work->tile + steps * columns; row += columns) {
-    for (int64_t c = 0; c < columns; c++) {
-      wide before = work->running[c];
-      work->running[c] = params->product ? before * (wide)row[c] : before + (wide)row[c];
-      row[c] = (real)(params->exclusive ? before : work->running[c]);
-    }
-  }
+// Replaces an element by its result, and gives what runs on to the next.
+FUNCTION wide scan_step(oa_scan_params params, wide before, real *x) {
+  wide after = params.product ? before * (wide)*x : before + (wide)*x;
+  *x = (real)(params.exclusive ? before : after);
+  return after;
 }
 
 // An item is one block of columns of one outer position.
 static void scan_items(const void *context, int64_t first, int64_t end, void *scratch) {
   const scan_job *job = context;
   const oa_launch *launch = job->launch;
-  const oa_scan_params *params = launch->params.data;
+  const oa_scan_params params = *(const oa_scan_params *)launch->params.data;
   const oa_matrix *x = launch->inputs.items[0], *out = launch->outputs.items[0];
   workspace *work = scratch;
   int64_t length = oa_size(x, 1), inner = oa_size(x, 2), blocks = oa_divide_up(inner, COLUMNS);
   for (int64_t item = first; item < end; item++) {
     int64_t column = item % blocks * COLUMNS, columns = oa_min(COLUMNS, inner - column);
     wide *carried = job->carried ? job->carried + item / blocks * inner + column : NULL;
-    for (int64_t c = 0; c < columns; c++) work->running[c] = carried && job->first_step ? carried[c] : params->product;
+    for (int64_t c = 0; c < columns; c++) work->running[c] = carried && job->first_step ? carried[c] : params.product;
     for (int64_t done = job->first_step, steps; done < job->end_step; done += steps) {
       steps = inner == 1 ? oa_min(TILE, job->end_step - done) : 1;
-      int64_t offset = (item / blocks * length + (params->reverse ? length - 1 - done : done)) * inner + column;
-      int64_t stride = inner == 1 && params->reverse ? -1 : 1;
+      int64_t offset = (item / blocks * length + (params.reverse ? length - 1 - done : done)) * inner + column;
+      int64_t stride = inner == 1 && params.reverse ? -1 : 1;
       VARIANT(oa_cpu_load)(work->tile, x, offset, stride, steps * columns);
       if (inner == 1) {
-        scan_tile(params, work, steps, 1);
+        wide running = work->running[0];
+        for (int64_t i = 0; i < steps; i++) running = scan_step(params, running, work->tile + i);
+        work->running[0] = running;
       } else {
-        scan_tile(params, work, 1, columns);
+        for (int64_t c = 0; c < columns; c++) work->running[c] = scan_step(params, work->running[c], work->tile + c);
       }
       VARIANT(oa_cpu_store)(out, offset, stride, work->tile, steps * columns, false);
     }
