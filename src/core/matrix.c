@@ -14,6 +14,8 @@ static oa_matrix *new_header(oa_context *ctx) {
   if (m && ctx->failure_countdown == 0) {
     ctx->spare_matrices = m->next;
     ctx->spare_matrix_count--;
+    // A collector frees thousands at once, so the next one has long left the cache.
+    for (size_t at = 0; m->next && at < sizeof *m; at += 64) __builtin_prefetch((char *)m->next + at, 1);
   } else {
     m = oa_allocate(ctx, sizeof *m);
     if (!m) return NULL;

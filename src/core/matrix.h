@@ -8,18 +8,18 @@
 
 typedef struct oa_node oa_node;
 
-struct oa_matrix {
+struct oa_matrix { // what releasing it touches comes first, to share a cache line
   oa_storage *storage;
-  oa_dtype dtype;
-  oa_shape shape;              // rank 1 or more
-  int64_t stride[OA_MAX_RANK]; // in elements; may be 0 or negative
-  int64_t offset;              // in elements
-  oa_node *node;               // set exactly when the matrix needs a gradient
-  int node_output;             // which of that node's results this is
+  oa_node *node;   // set exactly when the matrix needs a gradient
+  int node_output; // which of that node's results this is
   int references;
   oa_quantization quantization; // if set, this is no matrix: the storage holds blocks that stand for `shape`
   bool written;                 // marks the target of a write, for anomaly detection
   oa_matrix *next;              // among the frame's temporaries, or the spare matrices
+  oa_dtype dtype;
+  oa_shape shape;              // rank 1 or more
+  int64_t stride[OA_MAX_RANK]; // in elements; may be 0 or negative
+  int64_t offset;              // in elements
 };
 
 // A list whose entries may be NULL.

@@ -92,6 +92,9 @@ oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes) {
   if (storage) {
     pool->spare[size_class] = storage->next;
     pool->cached -= capacity;
+    // As with a matrix's header, the next one has often left the cache.
+    for (size_t at = 0; storage->next && at < sizeof *storage; at += 64)
+      __builtin_prefetch((char *)storage->next + at, 1);
   } else {
     storage = create(ctx, device, size_class, capacity);
     if (!storage) return NULL;

@@ -95,7 +95,7 @@ static void add_value(walk *w, int index, int depth) {
   if (++w->value_count > MOST_VALUES) {
     oa_lua_raise(L, lua_pushfstring(L, "capture: the arguments hold more than %d values; pass matrices", MOST_VALUES));
   }
-  oa_lua_handle *handle = oa_lua_to_handle(L, index);
+  oa_lua_handle *handle = oa_lua_handle_in(L, w->state, index);
   if (handle && handle->matrix) {
     add_matrix(w, handle);
     return;
@@ -119,7 +119,7 @@ static void add_value(walk *w, int index, int depth) {
 static void add_call(walk *w, int first, int last) {
   const oa_lua_state *state = w->state = oa_lua_state_of(w->L);
   w->passed = state->matrices_passed;
-  const oa_lua_thread *thread = oa_lua_find_thread(w->L);
+  const oa_lua_thread *thread = oa_lua_thread_in(w->L, state);
   const int64_t modes[] = {(int64_t)state->evaluating, (intptr_t)state->ctx->default_device,
                            state->ctx->rounds_products, !thread || thread->recording};
   add_bytes(w, modes, sizeof modes);

@@ -124,26 +124,26 @@ static int run_and_check(lua_State *L) {
 }
 
 // Leaves the results, or the error, above the arguments.
-static bool attempt(lua_State *L, int count) {
-  lua_settop(L, count);
+static bool attempt(lua_State *L, oa_lua_state *state, int count) {
   luaL_checkstack(L, count + LUA_MINSTACK, NULL);
   lua_pushvalue(L, GUARDED_FUNCTION);
   for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
   oa_frame enclosing = oa_lua_enter(L, lua_touserdata(L, GUARDED_NAME));
-  oa_lua_state_of(L)->ran_out = false;
+  state->ran_out = false;
   int status = lua_pcall(L, count, LUA_MULTRET, 0);
-  oa_leave(oa_lua_context(L), enclosing);
-  oa_clear_error(oa_lua_context(L));
+  oa_leave(state->ctx, enclosing);
+  oa_clear_error(state->ctx);
   return status == LUA_OK;
 }
 
 static int call_guarded(lua_State *L) {
-  const oa_lua_state *state = open_state(L);
+  oa_lua_state *state = open_state(L);
   int count = lua_gettop(L);
   uint64_t writes = state->ctx->write_count;
-  bool succeeded = attempt(L, count);
+  bool succeeded = attempt(L, state, count);
   if (!succeeded && state->ran_out && state->ctx->write_count == writes && oa_lua_collect(L)) {
-    succeeded = attempt(L, count);
+    lua_settop(L, count);
+    succeeded = attempt(L, state, count);
   }
   return succeeded ? lua_gettop(L) - count : lua_error(L);
 }

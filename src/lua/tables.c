@@ -98,7 +98,7 @@ static const void *download(lua_State *L, oa_matrix *m) {
   ctx->frame.device = ctx->cpu;
   const oa_matrix *packed = oa_dense(ctx, oa_to_device(ctx, oa_alias(ctx, m), ctx->cpu));
   if (packed) oa_check_mapping(ctx, packed->storage);
-  oa_lua_check(L);
+  if (oa_failed(ctx)) oa_lua_check(L);
   return oa_data(packed);
 }
 
@@ -143,19 +143,18 @@ static int element_at(lua_State *L) {
 }
 
 // The matrix, with its flat array left on top of the stack.
-static oa_matrix *check_flat_arguments(lua_State *L) {
-  oa_lua_check_count(L, oa_lua_context(L)->frame.op, 2);
+static oa_matrix *check_flat_arguments(lua_State *L, oa_context *ctx) {
+  oa_lua_check_count(L, ctx->frame.op, 2);
   oa_matrix *m = oa_lua_check_matrix(L, 1);
-  if (!lua_istable(L, 2))
-    oa_fail(oa_lua_context(L), "expected a flat array, got %s", OA_DESCRIBE(oa_lua_to_value(L, 2)));
-  oa_lua_check(L);
+  if (!lua_istable(L, 2)) oa_fail(ctx, "expected a flat array, got %s", OA_DESCRIBE(oa_lua_to_value(L, 2)));
+  if (oa_failed(ctx)) oa_lua_check(L);
   lua_settop(L, 2);
   return m;
 }
 
 static int write_flat(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
-  oa_matrix *m = check_flat_arguments(L);
+  oa_matrix *m = check_flat_arguments(L, ctx);
   int64_t count = (int64_t)lua_rawlen(L, 2);
   if (count != oa_elements(m)) oa_fail(ctx, "%" PRId64 " values do not fill shape %s", count, OA_TEXT(m->shape));
   oa_matrix *values = oa_new_on_host(ctx, m->dtype, m->shape);
@@ -168,11 +167,11 @@ static int write_flat(lua_State *L) {
 }
 
 static int read_flat(lua_State *L) {
-  oa_matrix *m = check_flat_arguments(L);
+  oa_context *ctx = oa_lua_context(L);
+  oa_matrix *m = check_flat_arguments(L, ctx);
   const void *elements = download(L, m);
   int64_t count = oa_elements(m);
   oa_dtype dtype = m->dtype;
-  oa_context *ctx = oa_lua_context(L);
   for (int64_t i = 0; i < count; i++) {
     if (!oa_reaches(ctx, i)) oa_lua_check(L);
     push_element(L, elements, i, dtype);
