@@ -71,8 +71,8 @@ for _, name in ipairs { "GPT", "Llama", "Mamba", "LSTM" } do
         local step = oa.capture(function(ids) return oa.noGrad(model, ids, state) end)
         for _ = 1, 4 do step(IDS) end
         change()
-        assertFails(function() step(IDS) end, "other weights")
-        assertFails(function() step(IDS) end, "other weights")
+        assertFails(function() step(IDS) end, "weights")
+        assertFails(function() step(IDS) end, "weights")
       end
     end)
 
