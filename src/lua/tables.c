@@ -97,7 +97,8 @@ static const void *download(lua_State *L, oa_matrix *m) {
   oa_expect_not_recording(ctx);
   ctx->frame.device = ctx->cpu;
   const oa_matrix *packed = oa_dense(ctx, oa_to_device(ctx, oa_alias(ctx, m), ctx->cpu));
-  if (packed) oa_check_mapping(ctx, packed->storage);
+  if (oa_failed(ctx)) oa_lua_check(L);
+  oa_check_mapping(ctx, packed->storage);
   if (oa_failed(ctx)) oa_lua_check(L);
   return oa_data(packed);
 }

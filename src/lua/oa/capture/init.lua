@@ -326,6 +326,7 @@ end
 ---@param ... any
 ---@return any ...
 function Step:__call(...)
+  ---@type oa.capture.Entry|false
   local entry = not (self.pending or self.finished or self.keys) and beginReplay(self.entries, ...)
   if entry and self.isPlain then -- which spares a small step two calls
     return finishReplay(entry)
