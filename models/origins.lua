@@ -24,12 +24,11 @@ origins.exempt = setmetatable({}, weakKeys)
 ---@param wasReset? fun(): boolean
 function origins.check(model, state, wasReset)
   local origin = snapshots[state]
-  if not origin then
-    return
-  elseif origin.model == model and origin:isCurrent() then
+  local isOwn = origin and origin.model == model
+  if not origin or isOwn and origin:isCurrent() then
     return
   elseif not (wasReset and wasReset()) then
-    local culprit = origin.model == model and "other weights, or on another device" or "another model"
+    local culprit = isOwn and "other weights, or on another device" or "another model"
     local message = "models.%s: the state was computed with %s; make a new one with newState()"
     native.raise(message:format(getmetatable(model).__name, culprit))
   end
