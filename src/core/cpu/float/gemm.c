@@ -94,6 +94,15 @@ static void multiply_by_blas(const block_product *p) {
 
 // Pieces that pack their own operands
 
+static void multiply_by(method method, const block_product *p, void *scratch) {
+  if (method == BY_TILES) VARIANT(oa_cpu_multiply)(p, scratch);
+  if (method == BY_DOTS) VARIANT(oa_cpu_multiply_by_dots)(p);
+  if (method == BY_ROWS) VARIANT(oa_cpu_multiply_by_rows)(p);
+#if defined(OA_BLAS)
+  if (method == BY_BLAS) multiply_by_blas(p);
+#endif
+}
+
 static void multiply_pieces(const void *context, int64_t first, int64_t end, void *scratch) {
   const gemm_job *job = context;
   for (int64_t item = first; item < end; item++) {
@@ -104,12 +113,7 @@ static void multiply_pieces(const void *context, int64_t first, int64_t end, voi
     if (job->pass_start > 0 && job->pass_start >= p.k) continue; // the last split may be shorter
     bool last = job->pass_start + job->pass_depth >= p.k;
     p = part_of_depth(p, job->pass_start, job->pass_depth);
-    if (job->method == BY_TILES) VARIANT(oa_cpu_multiply)(&p, scratch);
-    if (job->method == BY_DOTS) VARIANT(oa_cpu_multiply_by_dots)(&p);
-    if (job->method == BY_ROWS) VARIANT(oa_cpu_multiply_by_rows)(&p);
-#if defined(OA_BLAS)
-    if (job->method == BY_BLAS) multiply_by_blas(&p);
-#endif
+    multiply_by(job->method, &p, scratch);
     if (last) activate(job->activation, &p);
   }
 }
@@ -255,6 +259,21 @@ static void multiply_in_splits(oa_cpu *cpu, gemm_job *job) {
   oa_cpu_for(cpu, m, oa_cpu_grain(job->batch * row), 0, add_splits, job);
 }
 
+// Products too small to share, as in a game's network, where planning the pieces would take as long as the product
+
+static bool is_one_piece(const gemm_job *job) {
+  const block_product *p = &job->whole;
+  return job->batch == 1 && (job->method == BY_DOTS || job->method == BY_ROWS) && p->k <= BLOCK_DEPTH &&
+         work_of(p->m, p->n, p->k) < 4 * (int64_t)LEAST_PIECE;
+}
+
+static void multiply_whole(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)first, (void)end;
+  const gemm_job *job = context;
+  multiply_by(job->method, &job->whole, scratch);
+  activate(job->activation, &job->whole);
+}
+
 void VARIANT(oa_cpu_gemm)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_gemm_params *params = launch->params.data;
   const oa_matrix *out = launch->outputs.items[0], *a = launch->inputs.items[0];
@@ -278,7 +297,9 @@ void VARIANT(oa_cpu_gemm)(oa_cpu *cpu, const oa_launch *launch) {
     job.pass_depth = BLOCK_DEPTH;
   }
 #endif
-  if (suits_splitting(&job)) {
+  if (is_one_piece(&job)) {
+    oa_cpu_for(cpu, 1, 1, 0, multiply_whole, &job);
+  } else if (suits_splitting(&job)) {
     multiply_in_splits(cpu, &job);
   } else if (suits_sharing(&job)) {
     multiply_sharing_panels(cpu, &job);
