@@ -3,20 +3,23 @@
 
 enum { STREAMS = LANES < 4 ? LANES : 4, TERMS = 8 }; // columns of b, or its rows, that are read side by side
 
-// A row of a against columns [j, j + STREAMS) of b, lane by lane. The last column stands in for any after it.
-FUNCTION void dot_columns(const block_product *p, const real *a, int64_t j, vector sums[STREAMS]) {
+enum { CACHED_ELEMENTS = 1 << 16 }; // a b no larger than this is likely in the cache already
+
+// A row of a against columns [j, j + STREAMS) of b, lane by lane. The last column stands in for any after it. `near`
+// says that there are none after it and that b needs no prefetching.
+FUNCTION void dot_columns(const block_product *p, const real *a, int64_t j, const bool near, vector sums[STREAMS]) {
   const real *b[STREAMS];
   const int64_t depth = p->k, ahead = 2 * (int64_t)STREAMS * p->b.column;
 #pragma GCC unroll 4
   for (int c = 0; c < STREAMS; c++) {
-    b[c] = p->b.data + oa_min(j + c, p->n - 1) * p->b.column;
+    b[c] = p->b.data + (near ? j + c : oa_min(j + c, p->n - 1)) * p->b.column;
     sums[c] = splat(0);
   }
   int64_t k = 0;
   for (; k + 2 * LANES <= depth; k += 2 * LANES) {
 #pragma GCC unroll 4
     for (int c = 0; c < STREAMS; c++) {
-      __builtin_prefetch(b[c] + k + ahead, 0, 2);
+      if (!near) __builtin_prefetch(b[c] + k + ahead, 0, 2);
       sums[c] += load(a + k) * load(b[c] + k) + load(a + k + LANES) * load(b[c] + k + LANES);
     }
   }
@@ -32,8 +35,14 @@ void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p) {
     int64_t count = oa_min(LANES, p->n - j);
     for (int64_t i = 0; i < p->m; i++) {
       vector sums[LANES];
+      const real *a = p->a.data + i * p->a.row;
+      if (count == LANES && p->n * p->k <= CACHED_ELEMENTS) {
 #pragma GCC unroll 4
-      for (int c = 0; c < LANES; c += STREAMS) dot_columns(p, p->a.data + i * p->a.row, j + c, sums + c);
+        for (int c = 0; c < LANES; c += STREAMS) dot_columns(p, a, j + c, true, sums + c);
+      } else {
+#pragma GCC unroll 4
+        for (int c = 0; c < LANES; c += STREAMS) dot_columns(p, a, j + c, false, sums + c);
+      }
       store_part(p->out + i * p->out_row + j, p->alpha * sum_each(sums) + addend_at(p, i, j, count), count);
     }
   }
