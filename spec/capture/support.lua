@@ -4,13 +4,10 @@ local oa = require "oa"
 
 local support = setmetatable({}, { __index = require "spec.matrix.support" })
 
----Captures `fn`. The second result tells how often its Lua code has run.
+---Captures `fn`. The second result tells how often it has been recorded.
 function support.counted(fn)
-  local runs = 0
-  return oa.capture(function(...)
-    runs = runs + 1
-    return fn(...)
-  end), function() return runs end
+  local step = oa.capture(fn)
+  return step, function() return (step:recordings()) end
 end
 
 function support.unchanged(fn) return fn end

@@ -28,14 +28,12 @@ local MODELS = {
 support.onEveryDevice("captured training", function()
   for name, case in pairs(MODELS) do
     it(("gives the eager losses and state of models.%s, with a schedule and clipping"):format(name), function()
-      local runs
+      local step
       assertAsEager(function(wrap)
         oa.setRngSeed(1)
         local model = models[name](case[1])
         local optimizer, losses = optim.AdamW(model:parameters()), {}
-        runs = 0
-        local step = wrap(function()
-          runs = runs + 1
+        step = wrap(function()
           optimizer:zeroGrad()
           local loss = case[2](model)
           loss:backward()
@@ -49,7 +47,7 @@ support.onEveryDevice("captured training", function()
         end
         return { freeze(losses), freeze(model:stateDict()), oa.rand({ 1 }):scalar() }
       end)
-      assert.is_true(runs <= 2, runs)
+      assert.is_true(step:recordings() <= 2)
     end)
   end
 
@@ -114,22 +112,18 @@ support.onEveryDevice("captured training", function()
   end)
 
   it("follows train and eval, without recording again at each switch", function()
-    local runs
+    local forward
     assertAsEager(function(wrap)
       local _, model = support.training()
       local seen, x = {}, support.batch()
-      runs = 0
-      local forward = wrap(function(input)
-        runs = runs + 1
-        return model(input)
-      end)
+      forward = wrap(function(input) return model(input) end)
       for index = 1, 6 do
         model:train(index % 2 == 0)
         seen[index] = forward(x):toTable()
       end
       return seen
     end)
-    assert.equal(2, runs)
+    assert.equal(2, (forward:recordings()))
   end)
 
   it("follows freezing, loaded optimizer settings, a rate set inside and a seed set inside", function()
@@ -253,16 +247,12 @@ support.onEveryDevice("captured training", function()
   end)
 
   it("serves every decoded token from one recording", function()
-    local runs
+    local step
     local function decode(wrap)
       oa.setRngSeed(2)
       local layer = nn.MultiheadAttention(8, 4, { kvHeads = 2, causal = true, rotary = true })
       local cache, seen = nn.KVCache(7), {}
-      runs = 0
-      local step = wrap(function(x)
-        runs = runs + 1
-        return oa.noGrad(layer, x, { cache = cache })
-      end)
+      step = wrap(function(x) return oa.noGrad(layer, x, { cache = cache }) end)
       for _ = 1, 2 do
         cache:reset()
         for _, positions in ipairs { 2, 1, 1, 2, 1 } do
@@ -275,7 +265,7 @@ support.onEveryDevice("captured training", function()
       return seen
     end
     support.assertClose(decode(unchanged), decode(oa.capture), 1e-6)
-    assert.equal(3, runs) -- one that makes the cache's storage, and one for each shape
+    assert.equal(3, (step:recordings())) -- one that makes the cache's storage, and one for each shape
   end)
 
   it("takes no memory once warm", function()

@@ -112,8 +112,16 @@ cases.unrepeatable = {
 cases.harmless = {
   ["a loop counter and a log"] = [[local k, log, run = 2, {}, {k = 3, step = 0} STEP = 0
     return function(x) return x * k * run.k end, function(i) log[i], run.step, STEP = i, i, i end]],
-  ["counters of its own calls"] = [[local n, stats = 0, {n = 0}
-    return function(x) n = n + 1 stats.n = stats.n + 1 return x + 1 end, function() end]],
+  ["counters of its own calls, which it advances"] = [[local n, stats = 0, {n = 0, tokens = 0.0} CALLS = 0
+    local function count() n = n + 2 end
+    return function(x)
+      n = n + 1 count() stats.n = stats.n - 1 stats.tokens = stats.tokens + 64 CALLS = CALLS + 1
+      return x + 1
+    end, function()
+      assert(n == 3 * CALLS and stats.n == -CALLS and stats.tokens == 64 * CALLS)
+      if SEEN then assert(CALLS > SEEN) end
+      SEEN = CALLS
+    end]],
   ["the other fields of what it passes on"] = [[local run = {model = nn.Linear(2, 2), losses = {}}
     local function apply(r, x) local model = r.model return model(x) end
     return function(x) return apply(run, x) end, function(i) run.losses[i] = i end]],

@@ -21,6 +21,38 @@ describe("a captured step", function()
     it("replays beside " .. name, function() cases.checkHarmless(run, source) end)
   end
 
+  it("advances a counter that a schedule outside it reads", function()
+    support.assertAsEager(function(wrap)
+      local train, _, optimizer = support.training()
+      local progress, seen = { step = 0 }, {}
+      local step = wrap(function(...)
+        progress.step = progress.step + 1
+        return train(...)
+      end)
+      for index = 1, 8 do
+        optimizer:setLr(0.1 / (1 + progress.step))
+        seen[index] = { step(support.batch()):scalar(), progress.step }
+        if index == 5 then progress.step = 0 end
+        collectgarbage()
+      end
+      return seen
+    end)
+  end)
+
+  it("advances a counter by a fraction, and one that has become a matrix", function()
+    support.assertAsEager(function(wrap)
+      local time, count = 0, 0
+      local tick = wrap(function() time = time + 0.1 end)
+      local add = wrap(function() count = count + 1 end)
+      for index = 1, 12 do
+        tick()
+        add()
+        if index == 4 then count = oa.zeros { 1 } end
+      end
+      return { time, count:scalar() }
+    end)
+  end)
+
   it("says how often it has recorded, and why", function()
     local config, counter = { scale = 2 }, 0
     local step, x = oa.capture(function(m) return m * config.scale end), oa.ones { 1 }

@@ -72,6 +72,14 @@ local function tallyFrom(code, at)
   return isSameHolder and namesSame(load, store) and not seen and last or nil
 end
 
+---@param frame oa.capture.Frame
+---@param instruction oa.capture.Instruction whose place is in an upvalue
+---@return integer? number among the closure's upvalues
+local function upvalueNumber(frame, instruction)
+  if frame.upvalues then return frame.upvalues[instruction.upvalue] end
+  return instruction.upvalue
+end
+
 ---@param search oa.capture.Search
 ---@param frame oa.capture.Frame
 ---@param instruction oa.capture.Instruction whose place is in an upvalue
@@ -79,8 +87,7 @@ end
 ---@return any value
 ---@return string? label nil if the upvalue is a register of the function around
 local function upvalueOf(search, frame, instruction, quiet)
-  local number = instruction.upvalue
-  if frame.upvalues then number = frame.upvalues[number] end
+  local number = upvalueNumber(frame, instruction)
   if not number then return nil end
   return search:upvalue(frame.closure, number, quiet)
 end
@@ -120,7 +127,11 @@ local function access(search, frame, at, holder, label)
     if last and (at == first or at == last) then
       local count = value
       if key ~= nil then count = type(value) == "table" and search:peek(value, key, label) end
-      if type(count) == "number" then return end
+      if type(count) == "number" and key == nil then
+        return search:counter(frame.closure, upvalueNumber(frame, instruction), count, label)
+      elseif type(count) == "number" then
+        return search:counter(value, key, count, label)
+      end
     end
   end
   if key == nil then

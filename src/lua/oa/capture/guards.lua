@@ -85,6 +85,7 @@ end
 ---@field labels string[]
 ---@field anchors any[] weak
 ---@field anchored integer
+---@field counters? oa.capture.Counter[] which it keeps alive for the replays
 
 ---Puts last the places that change only when a module counts an assignment.
 ---@param found oa.capture.Search

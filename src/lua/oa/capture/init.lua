@@ -1,5 +1,6 @@
 -- oa.capture: keeps a function's recordings, and carries its arguments and results across them.
 
+local counters = require "oa.capture.counters"
 local effects = require "oa.capture.effects"
 local guards = require "oa.capture.guards"
 local native = require "oa.native"
@@ -223,6 +224,8 @@ local function run(step, found, swaps, entry, ...)
   native.metatable.__eq = nil -- which would keep the stand-ins alive
   swapBack(swaps)
   local notes, changed = guards.compare(found.obstacle and {} or found.places)
+  local advanced, uncounted = counters.carry(found.obstacle and {} or found.counters)
+  changed = changed or uncounted
   local obstacle = found.obstacle or changed and "it changes " .. changed
     or not native.isUnchanged(entry, ...) and "it switches a mode, or assigns to a table among its arguments"
   if obstacle then
@@ -230,6 +233,7 @@ local function run(step, found, swaps, entry, ...)
     return opaque, rebuilder
   end
   local watch = guards.make(found, notes)
+  watch.counters = advanced
   native.setGuards(entry, watch.guards)
   return opaque, addEffects(rebuilder, notes, assignments), watch
 end

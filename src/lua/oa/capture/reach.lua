@@ -34,6 +34,7 @@ end
 
 ---@class oa.capture.Search
 ---@field places oa.capture.Place[]
+---@field counters oa.capture.Counter[]
 ---@field obstacle? string why no recording can stand for another call
 ---@field tooLarge? boolean whether the obstacle is the bound
 ---@field isHeld table<table, true> the tables in which modules keep the fields whose assignments they count
@@ -101,6 +102,18 @@ function Search:watch(kind, holder, key, value, label)
   if watched[name] or kind == FIELD and watched[-CONTENTS - 0.5] then return end
   self.watched[holder], watched[name], self.size = watched, true, self.size + 1
   self.places[#self.places + 1] = { kind = kind, holder = holder, key = key, value = value, label = label }
+end
+
+---@param holder function|table
+---@param key any
+---@param value number
+---@param label string the upvalue's, or the table's
+function Search:counter(holder, key, value, label)
+  for _, known in ipairs(self.counters) do
+    if rawequal(known.holder, holder) and known.key == key then return end
+  end
+  if type(holder) == "table" then label = labelOf(label, key) end
+  self.counters[#self.counters + 1] = { holder = holder, key = key, before = value, label = label }
 end
 
 ---@param fn function
@@ -355,7 +368,7 @@ end
 local function search(fn, ...)
   local self = setmetatable({
     places = {}, frames = {}, size = 0, tasks = {}, watched = {}, escaped = {}, members = { forward = true },
-    authors = {}, isHeld = {}, keys = {}, inherited = {},
+    authors = {}, isHeld = {}, keys = {}, inherited = {}, counters = {},
     everyMember = type(fn) == "function" and originOf(fn) == "library",
   }, Search)
   self:stringMembers(metatableOf "" or {})
