@@ -196,3 +196,27 @@ describe("a tied weight", function()
     assertFails(function() tiedPair():loadStateDict(state) end, "1.weight (tied to 0.weight)")
   end)
 end)
+
+describe("two fields that share elements", function()
+  local Window = nn.Module:extend "Window"
+  function Window:init(source)
+    self.all, self.first, self.last = nn.buffer(source), nn.buffer(source[0]), nn.buffer(source[1])
+  end
+
+  it("load values that agree", function()
+    local path, model = support.temporaryFolder() .. "/run.safetensors", Window(oa.zeros { 2, 2 })
+    oa.saveCheckpoint(path, { model = Window(oa.matrix { { 1, 2 }, { 3, 4 } }) })
+    oa.loadCheckpoint(path, { model = model })
+    assert.same({ { 1, 2 }, { 3, 4 } }, { model.first:toTable(), model.last:toTable() })
+  end)
+
+  it("refuse values that would overwrite each other, and keep their own", function()
+    local path = support.temporaryFolder() .. "/run.safetensors"
+    local saved, model = Window(oa.ones { 2, 2 }), Window(oa.zeros { 2, 2 })
+    saved.last = saved.last + 1
+    oa.saveCheckpoint(path, { model = saved })
+    assertFails(function() model:loadStateDict(saved:stateDict()) end, "all (shares its elements with last")
+    assertFails(function() oa.loadCheckpoint(path, { model = model }) end, "all (shares its elements with last")
+    assert.same({ { 0, 0 }, { 0, 0 } }, model.all:toTable())
+  end)
+end)

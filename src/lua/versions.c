@@ -1,4 +1,4 @@
-// Lets the Lua library notice that matrices have changed, without reading them.
+// Lets the Lua library notice that matrices have changed or share their elements, without reading them.
 #include "lua/binding.h"
 
 #include "core/storage.h"
@@ -21,7 +21,16 @@ static int fingerprint(lua_State *L) {
   return 1;
 }
 
+// placeOf(m): the identity of its storage, and the position of its first element there.
+static int place_of(lua_State *L) {
+  const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
+  if (!handle || !handle->matrix) return 0;
+  lua_pushlightuserdata(L, handle->matrix->storage->original);
+  lua_pushinteger(L, handle->matrix->offset);
+  return 2;
+}
+
 void oa_lua_add_version_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {{"fingerprint", fingerprint}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"fingerprint", fingerprint}, {"placeOf", place_of}, {NULL, NULL}};
   oa_lua_set_plain_functions(L, functions);
 }

@@ -70,6 +70,24 @@ function state.move(matrices, device)
   end
 end
 
+---Calls `visit` for each two of these dense matrices that have elements in common, with the position of the first
+---common one in each, and their number.
+---@param matrices oa.Matrix[] all different
+---@param visit fun(a: oa.Matrix, b: oa.Matrix, inA: integer, inB: integer, count: integer)
+function state.eachOverlap(matrices, visit)
+  local neighbours, starts = {}, {}
+  for _, b in ipairs(matrices) do
+    local storage, start = native.placeOf(b)
+    local earlier = neighbours[storage] or {}
+    for _, a in ipairs(earlier) do
+      local first = math.max(starts[a], start)
+      local count = math.min(starts[a] + a:size(), start + b:size()) - first
+      if count > 0 then visit(a, b, first - starts[a], first - start, count) end
+    end
+    neighbours[storage], earlier[#earlier + 1], starts[b] = earlier, b, start
+  end
+end
+
 ---Copies each source, a matrix or a number, into its target, across devices and dtypes: all of them, or none.
 ---@type fun(targets: oa.Matrix[], sources: (oa.Matrix|number)[])
 state.restoreAll = native.restore

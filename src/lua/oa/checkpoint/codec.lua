@@ -89,7 +89,8 @@ function Encoder:encode(value, path, depth)
     return encodeJson("m:" .. self:store(value, path))
   elseif not options.isPlainTable(value) then
     local kind = type(value) == "table" and "a table with a metatable" or options.show(value)
-    self.refuse(("%s is %s, which cannot be saved"):format(path, kind))
+    local hint = type(value) == "table" and value.stateDict and "; give it an entry of its own at the top level" or ""
+    self.refuse(("%s is %s, which cannot be saved%s"):format(path, kind, hint))
   elseif depth > MAX_DEPTH then
     self.refuse(("%s holds itself or is nested more than %d deep"):format(path:match "^[^.]*", MAX_DEPTH))
   end

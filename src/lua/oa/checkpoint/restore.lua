@@ -12,6 +12,7 @@ local files = require "oa.native.files"
 local names = require "oa.checkpoint.names"
 local native = require "oa.native"
 local options = require "oa.options"
+local state = require "oa.state"
 
 ---@param object any
 ---@return boolean
@@ -45,13 +46,15 @@ end
 ---@param deferred oa.checkpoint.Deferred receives both
 ---@return table<oa.Matrix, oa.Matrix> untouched those matrices, each by itself
 local function defer(saved, own, deferred)
-  local tensorFor, untouched = {}, {}
+  local tensorFor, untouched, candidates = {}, {}, {}
   eachPair(saved, own, function(holder, key, matrix)
     local tensor = holder[key]
     local fits = tensor.dtype == matrix:dtype() and options.hasShape(matrix, tensor.shape) and files.isFillable(matrix)
-    -- A tied weight that is offered two tensors has to compare them.
+    if fits and tensorFor[matrix] == nil then table.insert(candidates, matrix) end
+    -- A tied weight that is offered two tensors has to compare them, and so do matrices that share elements.
     tensorFor[matrix] = fits and (tensorFor[matrix] == nil or tensorFor[matrix] == tensor) and tensor
   end)
+  state.eachOverlap(candidates, function(a, b) tensorFor[a], tensorFor[b] = false, false end)
   eachPair(saved, own, function(holder, key, matrix)
     if tensorFor[matrix] and not untouched[matrix] then
       untouched[matrix] = matrix

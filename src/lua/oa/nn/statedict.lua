@@ -72,6 +72,16 @@ local function fits(source, dtype)
   return lost:cast("i32"):max():scalar() == 0
 end
 
+---What `count` elements of a target would hold once loaded.
+---@param source oa.Matrix
+---@param target oa.Matrix
+---@param first integer
+---@param count integer
+---@return string
+local function bytesOf(source, target, first, count)
+  return source:detach():to("cpu"):reshape({ -1 }):slice(0, first, first + count):cast(target:dtype()):copyToHost()
+end
+
 ---@param module oa.nn.Module
 ---@param dict table<string, oa.Matrix>
 ---@return oa.nn.Match
@@ -95,6 +105,13 @@ local function match(module, dict)
       found.targets[#found.targets + 1], found.sources[target] = target, path
     elseif not rawequal(source, dict[earlier]) and source:copyToHost() ~= dict[earlier]:copyToHost() then
       table.insert(found.conflicting, ("%s (tied to %s)"):format(path, earlier))
+    end
+  end)
+  state.eachOverlap(found.targets, function(a, b, inA, inB, count)
+    local keyA, keyB = found.sources[a], found.sources[b]
+    if oa.scope(bytesOf, dict[keyA], a, inA, count) ~= oa.scope(bytesOf, dict[keyB], b, inB, count) then
+      local message = "%s (shares its elements with %s; make one of them from a copy)"
+      table.insert(found.conflicting, message:format(keyB, keyA))
     end
   end)
   -- One of its names is enough for a tied weight: writers of safetensors commonly drop the others.
