@@ -25,7 +25,7 @@ origins.exempt = setmetatable({}, weakKeys)
 function origins.check(model, state, wasReset)
   local origin = snapshots[state]
   local isOwn = origin and origin.model == model
-  if not origin or isOwn and origin:isCurrent() then
+  if not (state and origin) or isOwn and origin:isCurrent() then
     return
   elseif not (wasReset and wasReset()) then
     local culprit = isOwn and "other weights, or on another device" or "another model"

@@ -106,15 +106,15 @@ for name, case in pairs {
     end)
 
     it("replays its step for one token, and draws what it draws eagerly", function()
-      local calls, nextLogits = 0, model.nextLogits
-      finally(function() model.nextLogits, model.capturable = nil, nil end)
-      function model.nextLogits(...)
-        calls = calls + 1
-        return nextLogits(...)
+      local capture, step = oa.capture, nil
+      finally(function() oa.capture, model.capturable = capture, nil end)
+      function oa.capture(fn)
+        step = capture(fn)
+        return step
       end
       local options = { tokens = CONTEXT - 1, temperature = 5, seed = 1 }
       local replayed = model:generate({ 1, 2 }, options)
-      assert.is_true(calls <= 3)
+      assert.is_true(step:recordings() >= 1 and step:recordings() <= 3)
       model.capturable = false
       assert.same(model:generate({ 1, 2 }, options), replayed)
     end)

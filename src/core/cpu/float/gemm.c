@@ -94,12 +94,12 @@ static void multiply_by_blas(const block_product *p) {
 
 // Pieces that pack their own operands
 
-static void multiply_by(method method, const block_product *p, void *scratch) {
-  if (method == BY_TILES) VARIANT(oa_cpu_multiply)(p, scratch);
-  if (method == BY_DOTS) VARIANT(oa_cpu_multiply_by_dots)(p);
-  if (method == BY_ROWS) VARIANT(oa_cpu_multiply_by_rows)(p);
+static void multiply_by(method chosen, const block_product *p, void *scratch) {
+  if (chosen == BY_TILES) VARIANT(oa_cpu_multiply)(p, scratch);
+  if (chosen == BY_DOTS) VARIANT(oa_cpu_multiply_by_dots)(p);
+  if (chosen == BY_ROWS) VARIANT(oa_cpu_multiply_by_rows)(p);
 #if defined(OA_BLAS)
-  if (method == BY_BLAS) multiply_by_blas(p);
+  if (chosen == BY_BLAS) multiply_by_blas(p);
 #endif
 }
 
