@@ -52,7 +52,8 @@ static oa_value mean_loss(oa_context *ctx, const oa_value *args) {
   oa_expect_shape(ctx, "t", t, x->shape);
   double shrink = formula == oa_formula_logisticLoss ? 1 : 0.5, growth = 1 / shrink;
   if (formula == oa_formula_squaredError) {
-    for (growth = 4; growth < (double)oa_elements(x); growth *= 4) shrink /= 2;
+    for (int64_t rest = (oa_elements(x) - 1) / 4; rest > 0; rest /= 4) shrink /= 2;
+    growth = 1 / (shrink * shrink);
   }
   oa_matrix *terms = oa_evaluate(ctx, formula, args[0], args[1], growth > 1 ? oa_number(shrink) : oa_nil());
   oa_matrix *loss = oa_regroup(ctx, (oa_elements(x) > 0 ? oa_mean : oa_sum)(ctx, terms, OA_ALL_AXES(x)), OA_SHAPE(1));
