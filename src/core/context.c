@@ -42,15 +42,6 @@ void oa_context_free(oa_context *ctx) {
   free(ctx);
 }
 
-oa_frame oa_enter(oa_context *ctx, const char *op) {
-  oa_frame enclosing = ctx->frame;
-  ctx->call_count += !enclosing.op;
-  ctx->frame.op = op;
-  ctx->frame.device = ctx->default_device;
-  if (!oa_float_mode_is_default()) enclosing.displaced_float_mode = oa_displace_float_mode();
-  return enclosing;
-}
-
 void oa_leave(oa_context *ctx, oa_frame enclosing) {
   for (oa_matrix *m = ctx->frame.temporaries, *next; m != enclosing.temporaries; m = next) {
     next = m->next;

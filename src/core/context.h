@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "core/float_mode.h"
 #include "core/host.h"
 
 #define OA_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -74,7 +75,15 @@ void oa_context_free(oa_context *ctx);
 
 // Opens a frame on the default device, in the default floating-point mode, and returns the enclosing one, for
 // `oa_leave`.
-oa_frame oa_enter(oa_context *ctx, const char *op);
+static inline oa_frame oa_enter(oa_context *ctx, const char *op) {
+  oa_float_mode displaced = oa_enter_float_mode();
+  oa_frame enclosing = ctx->frame;
+  ctx->call_count += !enclosing.op;
+  ctx->frame.op = op;
+  ctx->frame.device = ctx->default_device;
+  enclosing.displaced_float_mode = displaced;
+  return enclosing;
+}
 void oa_leave(oa_context *ctx, oa_frame enclosing);
 
 static inline bool oa_failed(const oa_context *ctx) { return ctx->status != OA_OK; }

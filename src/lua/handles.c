@@ -7,7 +7,7 @@ oa_lua_handle *oa_lua_to_handle(lua_State *L, int index) { return oa_lua_handle_
 // Lua counts what it has just finalized as live, so in a loop of calls each of its pauses would be longer than the
 // last. Charging it for the headers behind each handle keeps the garbage small enough to stay in cache.
 static void pace_collector(lua_State *L, oa_lua_state *state) {
-  enum { HANDLES = 32, KIB = 6 };
+  enum { HANDLES = 32, KIB = 8 };
   if (++state->handles_made % HANDLES == 0 && oa_lua_can_collect(L)) lua_gc(L, LUA_GCSTEP, KIB);
 }
 
