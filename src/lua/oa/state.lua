@@ -89,6 +89,7 @@ function state.eachOverlap(matrices, visit)
 end
 
 ---Copies each source, a matrix or a number, into its target, across devices and dtypes: all of them, or none.
+---A source that is itself another target, as when two layers trade places, gives the values that it had before.
 ---@type fun(targets: oa.Matrix[], sources: (oa.Matrix|number)[])
 state.restoreAll = native.restore
 

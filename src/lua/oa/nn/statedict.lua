@@ -13,10 +13,6 @@ local LISTED_KEYS = 8
 ---A batch norm's counter, which no result depends on. Weights that are older than it lack it, and load in PyTorch.
 local OPTIONAL_KEY = "num_batches_tracked"
 
----The parameter or buffer behind each view in a state dict.
----@type table<oa.Matrix, oa.Matrix>
-local origins = setmetatable({}, { __mode = "kv" })
-
 ---@param module oa.nn.Module
 ---@param visit fun(path: string, matrix: oa.Matrix)
 local function eachSaved(module, visit)
@@ -42,7 +38,7 @@ function stateDict.of(module)
   local dict, views = {}, {}
   eachSaved(module, function(path, matrix)
     views[matrix] = views[matrix] or matrix:detach()
-    dict[path], origins[views[matrix]] = views[matrix], matrix
+    dict[path] = views[matrix]
   end)
   return dict
 end
@@ -136,19 +132,6 @@ local function listKeys(keys)
   return #keys > LISTED_KEYS and ("%s and %d more"):format(text, #keys - LISTED_KEYS) or text
 end
 
----A source that is itself another target, as when two layers trade places, is read before anything is written.
----@param found oa.nn.Match
----@param dict table<string, oa.Matrix>
-local function copyIn(found, dict)
-  local values = {}
-  for index, target in ipairs(found.targets) do
-    local source = dict[found.sources[target]]
-    local origin = origins[source] or source
-    values[index] = found.sources[origin] and not rawequal(origin, target) and source:copy() or source
-  end
-  state.restoreAll(found.targets, values)
-end
-
 ---Copies `dict` into the module, or raises having changed nothing.
 ---@param module oa.nn.Module
 ---@param dict table<string, oa.Matrix>
@@ -166,7 +149,11 @@ function stateDict.load(module, dict, strict)
   if #complaints > 0 then
     raise("loadStateDict: " .. table.concat(complaints, "; "))
   end
-  oa.noGrad(oa.scope, copyIn, found, dict)
+  local values = {}
+  for index, target in ipairs(found.targets) do
+    values[index] = dict[found.sources[target]]
+  end
+  oa.noGrad(oa.scope, state.restoreAll, found.targets, values)
   return found.missing, found.unused
 end
 
