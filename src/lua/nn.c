@@ -2,20 +2,19 @@
 #include "core/autograd.h"
 #include "lua/binding.h"
 
-// arity(fn) gives the number of a Lua function's parameters, or nil if it takes any number, and whether it is the
-// library's. A host need not have opened the debug library, but LuaJIT tells the number in no other way.
+// arity(fn) gives the number of a Lua function's parameters, or nil if it takes any number. A host need not have opened
+// the debug library, but LuaJIT tells the number in no other way.
 static int arity(lua_State *L) {
   lua_Debug info;
   luaL_checktype(L, 1, LUA_TFUNCTION);
   lua_pushvalue(L, 1);
-  lua_getinfo(L, ">Su", &info);
+  lua_getinfo(L, ">u", &info);
 #if LUA_VERSION_NUM >= 504
   info.isvararg ? lua_pushnil(L) : lua_pushinteger(L, info.nparams);
 #else
   lua_pushnil(L);
 #endif
-  lua_pushboolean(L, strncmp(info.source, "@[oa]", strlen("@[oa]")) == 0);
-  return 2;
+  return 1;
 }
 
 // isLeaf(value) says whether it is a matrix that gathers a gradient.

@@ -36,7 +36,7 @@ end
 ---@param fn any
 ---@return boolean
 function exact.isBuiltIn(fn)
-  return type(fn) == "function" and select(2, native.arity(exact.originals[fn] or fn))
+  return type(fn) == "function" and native.originOf(exact.originals[fn] or fn) == "library"
 end
 
 ---A function that does what `fn` does, given no more arguments than that has parameters. Trailing nils do not count.
