@@ -11,7 +11,7 @@ SMALL := $(filter 00,$(BLAS)$(VULKAN))
 # Libraries
 
 # Lua is linked whole and exported, so that C modules load. The binary follows lua_resume and lua_error to know which
-# coroutine Ctrl-C must stop, and when it has (src/lua/cli/process.c).
+# coroutine Ctrl-C must stop, and when it has (src/cli/process.c).
 LUA_LIBRARY ?= $(call pkg_config,--variable=libdir lua5.4)/liblua5.4.a
 LUA_LINK := -Wl,--export-dynamic,--wrap=lua_resume,--wrap=lua_error,--whole-archive $(LUA_LIBRARY) -Wl,--no-whole-archive
 
@@ -64,9 +64,9 @@ kernel_objects = $(patsubst src/%.c,$(BUILD)/kernels/$(1)/%.o,$(call kernel_sour
 objects = $(patsubst src/%.c,$(BUILD)/objects/%.o,$(1))
 
 CORE_SOURCES := $(filter-out $(KERNELS),$(call find,src/core,*.c)) $(VULKAN_SOURCES)
-BINDING_SOURCES := $(wildcard src/lua/*.c)
+BINDING_SOURCES := $(wildcard src/lua/binding/*.c)
 HOST_SOURCES := $(wildcard src/api/*.c src/lua/host/*.c)
-BINARY_SOURCES := $(wildcard src/lua/cli/*.c)
+BINARY_SOURCES := $(wildcard src/cli/*.c)
 
 # All that does not depend on Lua's headers.
 CORE_OBJECTS := $(foreach variant,$(VARIANTS),$(call kernel_objects,$(variant))) $(call objects,$(CORE_SOURCES)) \
@@ -75,7 +75,8 @@ LIBRARY_OBJECTS := $(CORE_OBJECTS) $(call objects,$(BINDING_SOURCES) $(HOST_SOUR
 OBJECTS := $(LIBRARY_OBJECTS) $(call objects,$(BINARY_SOURCES)) $(BUILD)/embedded/oa_binary_sources.o
 
 # The core does not see the public headers.
-$(BUILD)/objects/api/%.o $(BUILD)/objects/lua/%.o $(BUILD)/lint/%.tidy: private COMMON_FLAGS += -Isrc/include
+$(BUILD)/objects/api/%.o $(BUILD)/objects/lua/%.o $(BUILD)/objects/cli/%.o $(BUILD)/lint/%.tidy: \
+  private COMMON_FLAGS += -Isrc/include
 
 define compile
 echo "  CC    $(@:$(BUILD)/%=%)"
@@ -144,8 +145,8 @@ lua_tree = $(shell find $(1) -type d -o -name '*.lua' 2>/dev/null)
 $(BUILD)/embedded/oa_lua_sources.c: TREES := src/lua/oa=oa models=oa.models
 $(BUILD)/embedded/oa_lua_sources.c: PACK := $(SMALL)
 $(BUILD)/embedded/oa_lua_sources.c: $(call lua_tree,src/lua/oa models)
-$(BUILD)/embedded/oa_binary_sources.c: TREES := src/lua/cli=oa.binary
-$(BUILD)/embedded/oa_binary_sources.c: $(call lua_tree,src/lua/cli)
+$(BUILD)/embedded/oa_binary_sources.c: TREES := src/cli/oa=oa
+$(BUILD)/embedded/oa_binary_sources.c: $(call lua_tree,src/cli/oa)
 
 $(BUILD)/embedded/%.c: src/tools/embed_lua.sh $(BUILD)/settings
 	mkdir -p $(@D)

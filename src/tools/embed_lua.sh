@@ -1,5 +1,5 @@
 #!/bin/sh
-# Prints a C file that holds Lua modules, as src/lua/sources.h describes them.
+# Prints a C file that holds Lua modules, as src/lua/binding/sources.h describes them.
 # Usage: [PACK=1] embed_lua.sh ARRAY_NAME FOLDER=MODULE_PREFIX...
 set -eu
 
@@ -8,7 +8,7 @@ shift
 count=0
 rows=
 
-echo '#include "lua/sources.h"'
+echo '#include "lua/binding/sources.h"'
 for tree in "$@"; do
   folder=${tree%=*}
   prefix=${tree#*=}

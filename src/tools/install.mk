@@ -2,7 +2,7 @@
 # make uninstall     removes them
 # make test-install  installs into a temporary folder, and trains a model from there in every way
 
-VERSION := $(shell sed -n 's/^local VERSION = "oa-lua \([0-9.]*\).*/\1/p' src/lua/cli/main.lua)
+VERSION := $(shell sed -n 's/^local VERSION = "oa-lua \([0-9.]*\).*/\1/p' src/cli/oa/binary/main.lua)
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin

@@ -5,7 +5,7 @@
 
 LUAJIT_FLAGS ?= $(call pkg_config,--cflags luajit)
 LUAJIT_MODULE := $(BUILD)/luajit/oa.so
-LUAJIT_BINDING := $(patsubst src/lua/%.c,$(BUILD)/luajit/%.o,$(BINDING_SOURCES))
+LUAJIT_BINDING := $(patsubst src/lua/binding/%.c,$(BUILD)/luajit/%.o,$(BINDING_SOURCES))
 
 .PHONY: luajit test-luajit
 luajit: $(LUAJIT_MODULE)
@@ -14,7 +14,7 @@ $(LUAJIT_MODULE): $(CORE_OBJECTS) $(LUAJIT_BINDING)
 	echo "  LINK  $@"
 	$(CC) -shared $(CFLAGS) $^ $(BLAS_LINK) $(HELPER_LINK) $(SYSTEM_LINK) $(LDFLAGS) -o $@
 
-$(BUILD)/luajit/%.o: src/lua/%.c $(BUILD)/settings
+$(BUILD)/luajit/%.o: src/lua/binding/%.c $(BUILD)/settings
 	$(if $(LUAJIT_FLAGS),,$(PACKAGES) check luajit)
 	$(call compile,-Isrc/include $(LUAJIT_FLAGS))
 

@@ -4,7 +4,7 @@
 #include <oa/oa_lua.h>
 
 #include "core/float_mode.h"
-#include "lua/binding.h"
+#include "lua/binding/binding.h"
 
 typedef struct {
   oa_engine engine;

@@ -4,7 +4,7 @@
 
 #include "api/engine.h"
 #include "core/float_mode.h"
-#include "lua/binding.h"
+#include "lua/binding/binding.h"
 #include "lua/host/heap.h"
 
 enum { INSTRUCTIONS_PER_CHECK = 100 };
