@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "core/cpu/cpu.h"
-#include "core/files/elements.h"
+#include "formats/elements.h"
 #include "fuzz.h"
 
 #define TARGET_FLAG "--target="

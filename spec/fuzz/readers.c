@@ -2,12 +2,12 @@
 #include <endian.h>
 #include <zlib.h>
 
-#include "core/files/csv/csv.h"
-#include "core/files/idx.h"
-#include "core/files/image.h"
-#include "core/files/load.h"
-#include "core/files/png.h"
-#include "core/files/tokens.h"
+#include "formats/csv/csv.h"
+#include "formats/idx.h"
+#include "formats/images/image.h"
+#include "formats/images/png.h"
+#include "formats/load.h"
+#include "formats/tokens.h"
 #include "fuzz.h"
 
 #define TEXT(literal) oa_string(literal, sizeof(literal) - 1)

@@ -1,8 +1,8 @@
 // The host's values, and the calls that take them: ops by name, and weights as bytes.
 #include "api/engine.h"
-#include "core/files/load.h"
-#include "core/files/safetensors.h"
 #include "core/op.h"
+#include "formats/load.h"
+#include "formats/safetensors.h"
 
 enum { MOST_DEPTH = 8 };
 

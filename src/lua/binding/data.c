@@ -1,7 +1,7 @@
 // The part of `oa.native.files` behind oa/data/: text, CSV and token files.
-#include "core/files/csv/csv.h"
-#include "core/files/text.h"
-#include "core/files/tokens.h"
+#include "formats/csv/csv.h"
+#include "formats/text.h"
+#include "formats/tokens.h"
 #include "lua/binding/files.h"
 
 static int read_text(lua_State *L) {

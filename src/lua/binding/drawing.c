@@ -1,5 +1,5 @@
 // The module `oa.native.drawing`, behind oa/plot/png.lua.
-#include "core/drawing/coverage.h"
+#include "formats/drawing/coverage.h"
 #include "lua/binding/binding.h"
 
 // coverSegments(segments, radius, height, width)

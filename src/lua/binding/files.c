@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 #include <zlib.h>
 
-#include "core/files/elements.h"
-#include "core/files/json.h"
-#include "core/files/load.h"
-#include "core/files/npy.h"
-#include "core/files/npz.h"
-#include "core/files/safetensors.h"
+#include "formats/elements.h"
+#include "formats/json.h"
+#include "formats/load.h"
+#include "formats/npy.h"
+#include "formats/npz.h"
+#include "formats/safetensors.h"
 
 static oa_value to_document(lua_State *L, int index) { return oa_lua_to_document(L, index, OA_JSON_DEPTH); }
 

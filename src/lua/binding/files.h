@@ -2,8 +2,8 @@
 #ifndef OA_LUA_FILES_H
 #define OA_LUA_FILES_H
 
-#include "core/files/source.h"
 #include "core/op.h"
+#include "formats/source.h"
 #include "lua/binding/binding.h"
 
 const char *oa_lua_check_path(lua_State *L, int index);

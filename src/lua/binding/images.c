@@ -1,7 +1,7 @@
 // The module `oa.native.images`, behind oa/data/images.lua.
-#include "core/files/idx.h"
-#include "core/files/image.h"
-#include "core/files/png.h"
+#include "formats/idx.h"
+#include "formats/images/image.h"
+#include "formats/images/png.h"
 #include "lua/binding/files.h"
 
 static int return_matrix(lua_State *L, oa_matrix *(*read)(oa_context *ctx, const oa_source *source)) {

@@ -4,9 +4,9 @@
 #include <zlib.h>
 
 #include "core/capture/capture.h"
-#include "core/files/load.h"
 #include "core/ops/ops.h"
 #include "core/stopping.h"
+#include "formats/load.h"
 #include "lua/binding/files.h"
 
 enum { PIECE = 1 << 18 };
