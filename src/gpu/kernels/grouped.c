@@ -18,7 +18,7 @@ static uint32_t layout_of_rows(oa_gpu *gpu, const oa_matrix *m, int depth_axis) 
   return oa_size(m, 1) > 1 ? layout_of(gpu, m, depth_axis) : 0;
 }
 
-// Fills in the arguments of shaders/grouped.glsl, runs the dispatch, and adds up the splits.
+// Fills in the arguments of shaders/grouped/grouped.glsl, runs the dispatch, and adds up the splits.
 static void run_grouped(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_product *p, oa_gpu_dispatch dispatch) {
   const oa_matrix *offsets = launch->inputs.items[launch->inputs.count - 1];
   struct {
