@@ -23,7 +23,7 @@ ifndef VERBOSE
 endif
 
 find = $(sort $(shell find $(1) -name '$(2)' 2>/dev/null))
-PACKAGES = CC='$(CC)' GLSLC='$(GLSLC)' OPENBLAS_LIBRARY='$(OPENBLAS_LIBRARY)' src/tools/packages.sh
+PACKAGES = CC='$(CC)' GLSLC='$(GLSLC)' OPENBLAS_LIBRARY='$(OPENBLAS_LIBRARY)' src/tools/rules/packages.sh
 BUILD_PACKAGES = build $(if $(filter 1,$(BLAS)),blas) $(if $(filter 1,$(VULKAN)),vulkan)
 TEST_PACKAGES = test luajit game $(if $(filter 1,$(VULKAN)),vulkan-test)
 
@@ -31,8 +31,8 @@ TEST_PACKAGES = test luajit game $(if $(filter 1,$(VULKAN)),vulkan-test)
 .PHONY: all demo test test-big bench dist clean FORCE
 all: $(BINARY)
 
-FIRST_RULES := src/tools/vulkan.mk src/tools/compile.mk src/tools/conda.mk
-include $(FIRST_RULES) $(filter-out $(FIRST_RULES),$(sort $(wildcard src/tools/*.mk)))
+FIRST_RULES := src/tools/rules/vulkan.mk src/tools/rules/compile.mk src/tools/rules/conda.mk
+include $(FIRST_RULES) $(filter-out $(FIRST_RULES),$(sort $(wildcard src/tools/*/*.mk)))
 
 # The flags depend on what is installed, so the build that follows an installation is a fresh make.
 define install_and_build
@@ -43,7 +43,7 @@ endef
 DEMO_STEPS ?= 1500
 demo:
 	$(call install_and_build,demo)
-	src/tools/fortunes.sh > $(BUILD)/fortunes.txt
+	src/tools/rules/fortunes.sh > $(BUILD)/fortunes.txt
 	$(BINARY) examples/train_gpt.lua --data $(BUILD)/fortunes.txt --steps $(DEMO_STEPS) \
 	  --out $(BUILD)/demo.safetensors --overwrite
 	$(BINARY) examples/sample.lua --checkpoint $(BUILD)/demo.safetensors
@@ -77,7 +77,7 @@ dist:
 	rm -rf $(DIST)
 	mkdir -p $(DIST)/lib
 	cp -t $(DIST)/lib $$(ldd $(BUILD)/dist/objects/oa-lua | awk '/=>/ && $$1 !~ /^lib[cm]\.so/ { print $$3 }')
-	cp $(BUILD)/dist/objects/oa-lua src/tools/check_gpu.sh $(DIST)
+	cp $(BUILD)/dist/objects/oa-lua src/tools/packaging/check_gpu.sh $(DIST)
 	tar -c --exclude=__pycache__ README.md CHANGELOG.md docs examples bench spec/conformance spec/support.lua | tar -x -C $(DIST)
 	tar -czf $(DIST).tar.gz -C $(dir $(DIST)) $(notdir $(DIST))
 	du -sh $(DIST) $(DIST).tar.gz

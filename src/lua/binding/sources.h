@@ -1,4 +1,4 @@
-// Lua modules built into the program. The build writes the arrays with src/tools/embed_lua.sh.
+// Lua modules built into the program. The build writes the arrays with src/tools/rules/embed_lua.sh.
 #ifndef OA_LUA_SOURCES_H
 #define OA_LUA_SOURCES_H
 

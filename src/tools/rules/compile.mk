@@ -148,9 +148,9 @@ $(BUILD)/embedded/oa_lua_sources.c: $(call lua_tree,src/lua/oa models)
 $(BUILD)/embedded/oa_binary_sources.c: TREES := src/cli/oa=oa
 $(BUILD)/embedded/oa_binary_sources.c: $(call lua_tree,src/cli/oa)
 
-$(BUILD)/embedded/%.c: src/tools/embed_lua.sh $(BUILD)/settings
+$(BUILD)/embedded/%.c: src/tools/rules/embed_lua.sh $(BUILD)/settings
 	mkdir -p $(@D)
-	PACK=$(PACK) src/tools/embed_lua.sh $* $(TREES) > $@
+	PACK=$(PACK) src/tools/rules/embed_lua.sh $* $(TREES) > $@
 
 $(BUILD)/embedded/%.o: $(BUILD)/embedded/%.c $(BUILD)/settings
 	$(call compile)

@@ -15,7 +15,7 @@ deb:
 	$(call install_and_build)
 	rm -rf $(DEB_ROOT)
 	$(MAKE) install DESTDIR=$(DEB_ROOT) PREFIX=/usr LIBDIR=/usr/lib/$(MULTIARCH)
-	VERSION='$(VERSION)' MAINTAINER='$(DEB_MAINTAINER)' BUILT_IN='$(DEB_BUILT_IN)' src/tools/deb.sh $(DEB_ROOT) $(DEB)
+	VERSION='$(VERSION)' MAINTAINER='$(DEB_MAINTAINER)' BUILT_IN='$(DEB_BUILT_IN)' src/tools/packaging/deb.sh $(DEB_ROOT) $(DEB)
 	echo "  DEB   $(DEB)"
 
 test-deb: deb

@@ -19,8 +19,8 @@ ARM64_PACKAGES := liblua5.4-dev libjansson-dev zlib1g-dev libpng-dev libjpeg-dev
   libutf8proc-dev libedit-dev libcurl4-openssl-dev libstb-dev
 ARM64_LIBRARIES := $(SYSROOT)/usr/lib/aarch64-linux-gnu
 
-$(SYSROOT)/installed: src/tools/cross.mk
-	src/tools/sysroot.sh $(@D) arm64 $(ARM64_PACKAGES)
+$(SYSROOT)/installed: src/tools/emulators/cross.mk
+	src/tools/emulators/sysroot.sh $(@D) arm64 $(ARM64_PACKAGES)
 	touch $@
 
 # Without OpenBLAS, so that every product meets our own kernels.
@@ -34,4 +34,4 @@ test-arm64: $(SYSROOT)/installed
 test-avx512: export SCRIPT = $(call kernel_checks,/oa-lua,avx512)
 test-avx512: $(BINARY)
 	$(PACKAGES) install avx512
-	echo "$$SCRIPT" | src/tools/bochs.sh $(BUILD)/bochs $(BINARY)
+	echo "$$SCRIPT" | src/tools/emulators/bochs.sh $(BUILD)/bochs $(BINARY)

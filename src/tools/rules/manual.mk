@@ -15,4 +15,4 @@ $(BUILD)/embedded/oa_binary_sources.c: $(BUILD)/manual/pages.lua
 lint-types: lint-annotations
 lint-annotations: $(BINARY) $(LUA_LS_INSTALLED)
 	echo "  CHECK --annotations"
-	src/tools/check_annotations.sh $(BINARY) $(LUA_LS) spec/fixtures/editor_script.lua
+	src/tools/checks/check_annotations.sh $(BINARY) $(LUA_LS) spec/fixtures/editor_script.lua
