@@ -49,7 +49,7 @@ demo:
 	$(BINARY) examples/sample.lua --checkpoint $(BUILD)/demo.safetensors
 
 # Vulkan's take longest, so they start first.
-ALL_SPECS = $(call find,spec/vulkan,*_spec.lua) $(filter-out spec/vulkan/%,$(call find,spec,*_spec.lua))
+ALL_SPECS = $(call find,spec/gpu,*_spec.lua) $(filter-out spec/gpu/%,$(call find,spec,*_spec.lua))
 test:
 	$(call install_and_build,$(TEST_PACKAGES),luajit game)
 	$(BINARY) $(if $(SPECS),spec/run.lua $(SPECS),spec/parallel.lua $(ALL_SPECS))

@@ -2,7 +2,7 @@
 
 local lfs = require "lfs"
 local oa = require "oa"
-local gzip = require "spec.files.gzip"
+local gzip = require "spec.formats.gzip"
 local support = require "spec.support"
 
 local root = assert(arg[1], "name the folder")

@@ -2,7 +2,7 @@
 -- of config fields, and the saved forms of the tokenizers. Written once, by:
 --   build/oa-lua -e 'require "spec.promises.models".save "spec/fixtures/releases/NAME"'
 local oa = require "oa"
-local scramble = require("spec.nn.support").scramble
+local scramble = require("spec.lua.oa.nn.support").scramble
 
 local models = {}
 

@@ -4,7 +4,7 @@
 
 .PHONY: test-threads test-small bench-idle
 
-$(BUILD)/hosts/%: spec/hosts/%.c spec/hosts/host.h $(STATIC_LIBRARY)
+$(BUILD)/hosts/%: spec/lua/host/%.c spec/lua/host/host.h $(STATIC_LIBRARY)
 	echo "  LINK  $@"
 	mkdir -p $(@D)
 	$(CC) $(COMMON_FLAGS) -Isrc/include $(CFLAGS) $< $(STATIC_LIBRARY) $(HOST_LINK) $(LDFLAGS) -o $@

@@ -14,6 +14,6 @@ $(TOOLS)/transformers/installed: OVERRIDE := TRANSFORMERS_PYTHON=/path/to/python
 test-pretrained: $(TRANSFORMERS_INSTALLED)
 	$(call install_and_build)
 	for model in $(PRETRAINED_MODELS); do \
-	  $(TRANSFORMERS_PYTHON) spec/pretrained/reference.py $$model $(BUILD)/reference.safetensors && \
-	  $(BINARY) spec/pretrained/compare.lua --model $$model --reference $(BUILD)/reference.safetensors $(ARGS) || exit; \
+	  $(TRANSFORMERS_PYTHON) spec/models/pretrained/reference.py $$model $(BUILD)/reference.safetensors && \
+	  $(BINARY) spec/models/pretrained/compare.lua --model $$model --reference $(BUILD)/reference.safetensors $(ARGS) || exit; \
 	done

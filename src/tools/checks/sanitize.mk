@@ -6,10 +6,10 @@ REPORTS := $(abspath $(SANITIZED))/reports
 
 # Vulkan's driver, Open MPI and LuaJIT leak by themselves, so these run without the leak check, and the others without
 # a driver.
-FOREIGN_SPECS := spec/vulkan/device_spec.lua spec/vulkan/tensor_cores_spec.lua spec/models_on_devices_spec.lua \
-  spec/properties_spec.lua spec/dist/ranks_spec.lua spec/luajit_spec.lua spec/capture/luajit_spec.lua
+FOREIGN_SPECS := spec/gpu/device_spec.lua spec/gpu/tensor_cores_spec.lua spec/models/devices_spec.lua \
+  spec/properties/properties_spec.lua spec/lua/oa/dist/ranks_spec.lua spec/lua/binding/luajit_spec.lua spec/lua/oa/capture/luajit_spec.lua
 # These would take minutes. One mode of the operator cases stands in for the first.
-SLOW_SPECS := spec/vulkan/conformance_spec.lua spec/game/learning_spec.lua
+SLOW_SPECS := spec/gpu/conformance_spec.lua spec/examples/game/learning_spec.lua
 OWN_SPECS = $(filter-out $(FOREIGN_SPECS) $(SLOW_SPECS),$(ALL_SPECS))
 VULKAN_CASES := spec/conformance/run.lua --device vulkan --mode views spec/conformance/cases/*.lua
 

@@ -10,7 +10,7 @@ CASES ?= spec/conformance/cases/*.lua
 define kernel_checks
 $(1) -e 'print(assert(require("oa").devices()[1].description:match "$(2) kernels"))'
 $(1) spec/conformance/run.lua $(ARGS) $(CASES)
-$(1) -e 'require "spec.matrix.products"(); require "spec.matrix.accuracy"(); print "Products and functions are right."'
+$(1) -e 'require "spec.core.cpu.products"(); require "spec.core.cpu.accuracy"(); print "Products and functions are right."'
 endef
 
 SYSROOT ?= $(TOOLS)/arm64

@@ -19,4 +19,4 @@ deb:
 	echo "  DEB   $(DEB)"
 
 test-deb: deb
-	spec/deb.sh $(DEB)
+	spec/tools/deb.sh $(DEB)

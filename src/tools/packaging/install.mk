@@ -57,4 +57,4 @@ uninstall:
 
 test-install:
 	$(call install_and_build,install-test)
-	+MAKE='$(MAKE)' CC='$(CC)' CFLAGS='$(CFLAGS)' spec/hosts/installed.sh
+	+MAKE='$(MAKE)' CC='$(CC)' CFLAGS='$(CFLAGS)' spec/lua/host/installed.sh

@@ -21,6 +21,6 @@ $(BUILD)/luajit/%.o: src/lua/binding/%.c $(BUILD)/settings
 test-luajit:
 	$(PACKAGES) install $(BUILD_PACKAGES) test luajit
 	$(MAKE) all luajit
-	ALL_MODES=1 $(BINARY) spec/run.lua spec/luajit_spec.lua
+	ALL_MODES=1 $(BINARY) spec/run.lua spec/lua/binding/luajit_spec.lua
 
 -include $(LUAJIT_BINDING:.o=.d)

@@ -16,7 +16,7 @@ $(MPI_LIBRARY): src/dist/mpi.c src/dist/transport.h $(BUILD)/settings
 	$(CC) $(COMMON_FLAGS) $(MPI_FLAGS) $(CPPFLAGS) $(CFLAGS) -shared $< $(call pkg_config,--libs ompi-c) $(LDFLAGS) -o $@
 
 test-mpi: mpi
-	$(MAKE) test SPECS=spec/dist
+	$(MAKE) test SPECS=spec/lua/oa/dist
 
 bench-mpi: mpi
 	$(BINARY) bench/scaling.lua $(ARGS)

@@ -1,0 +1,22 @@
+local oa = require "oa"
+local conformance = require "spec.conformance"
+local vulkan = require "spec.gpu.support"
+
+local function assertAllPass(output)
+  assert(output:match "^[1-9]%d* passed, 0 failed\n$", output)
+end
+
+vulkan.describe(require "busted", "conformance, with each phase reversed and no validation message,", function()
+  for _, file in ipairs(conformance.files()) do
+    for _, device in ipairs { table.unpack(oa.devices(), 2) } do
+      it(("of %s on %s"):format(file, device.name), function()
+        assertAllPass(vulkan.run("reverse", ("spec/conformance/run.lua --device %s %s"):format(device.name, file)))
+      end)
+    end
+  end
+
+  it("holds when a dispatch may have only one workgroup", function()
+    local files = table.concat(conformance.files(), " ")
+    assertAllPass(vulkan.run("reverse,groups=1", "spec/conformance/run.lua --device vulkan --mode plain " .. files))
+  end)
+end)
