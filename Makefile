@@ -6,7 +6,7 @@
 # make test-big   checks the operators at large odd sizes against PyTorch
 # make dist       bundles a relocatable binary with the examples, the cases and the benchmarks
 #
-# The last six first install what they lack. docs/building.md lists the other targets and the variables.
+# The last six first install what they lack. docs/internals/building.md lists the other targets and the variables.
 
 BUILD ?= build
 BLAS ?= 1

@@ -1,4 +1,4 @@
--- From a checkout: luarocks --lua-version=5.4 make. docs/building.md lists the system packages that it needs.
+-- From a checkout: luarocks --lua-version=5.4 make. docs/internals/building.md lists the system packages that it needs.
 rockspec_format = "3.0"
 package = "oa-lua"
 version = "scm-1"

@@ -40,10 +40,10 @@ describe("the operators", function()
     assert.same({}, opsThatLack(function(name) return tested[name] end))
   end)
 
-  it("each have an entry in docs/ops", function()
+  it("each have an entry in docs/reference/ops", function()
     local documented = {}
-    for _, page in ipairs(support.listFolder("docs/ops")) do
-      for code in support.readFile("docs/ops/" .. page):gsub("```.-```", ""):gmatch("`([^`]+)`") do
+    for _, page in ipairs(support.listFolder("docs/reference/ops")) do
+      for code in support.readFile("docs/reference/ops/" .. page):gsub("```.-```", ""):gmatch("`([^`]+)`") do
         documented[code:match("^([%w_]+)%(") or code] = true
       end
     end

@@ -1,4 +1,4 @@
--- Checks the operators against answers that PyTorch computed in float64. docs/testing.md describes the modes.
+-- Checks the operators against answers that PyTorch computed in float64. docs/internals/testing.md describes the modes.
 local oa = require "oa"
 local check = require "spec.conformance.check"
 local literal = require "spec.conformance.literal"

@@ -1,4 +1,4 @@
--- Runs the Lua examples of the README and the manual. docs/testing.md says how they are marked.
+-- Runs the Lua examples of the README and the manual. docs/internals/testing.md says how they are marked.
 local oa = require "oa"
 local support = require "spec.support"
 

@@ -13,7 +13,7 @@ done
 
 cd "$folder"
 examples=usr/share/oa-lua/examples
-usr/bin/oa-lua $examples/train_gpt.lua --data usr/share/doc/oa-lua/docs/nn.md --steps 10 --out model.safetensors
+usr/bin/oa-lua $examples/train_gpt.lua --data usr/share/doc/oa-lua/docs/reference/nn.md --steps 10 --out model.safetensors
 sample=$(usr/bin/oa-lua $examples/sample.lua --checkpoint model.safetensors --prompt module --tokens 20)
 case $sample in
   module??*) echo "The package trains and samples." ;;

@@ -8,7 +8,7 @@
 
 enum { OA_GPU_BATCHES = 16, OA_GPU_PHASE = 64, OA_GPU_ACCESSES = 32, OA_GPU_FAULTS = 256, OA_GPU_BUCKETS = 256 };
 
-// Switches for tests, from OA_VULKAN_TEST; docs/testing.md lists them. A number of 0 is no limit.
+// Switches for tests, from OA_VULKAN_TEST; docs/internals/testing.md lists them. A number of 0 is no limit.
 typedef struct {
   long reverse, no_barriers, no_subgroups, groups, allocation, memory, work, lose;
 } oa_gpu_switches;

@@ -1,4 +1,4 @@
-// Pond: a school of fish learns to feed while the game runs. docs/game.md describes it.
+// Pond: a school of fish learns to feed while the game runs. docs/embedding/game.md describes it.
 #include <getopt.h>
 #include <limits.h>
 #include <math.h>

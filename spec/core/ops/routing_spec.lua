@@ -1,4 +1,4 @@
--- What the conformance cases of docs/ops/routing.md do not reach.
+-- What the conformance cases of docs/reference/ops/routing.md do not reach.
 local oa = require "oa"
 local support = require "spec.support"
 local assertClose, assertFails = support.assertClose, support.assertFails

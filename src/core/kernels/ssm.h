@@ -1,4 +1,4 @@
-// The Mamba-3 recurrence, in the letters of docs/ops/ssm.md, up to and including the skip.
+// The Mamba-3 recurrence, in the letters of docs/reference/ops/ssm.md, up to and including the skip.
 //
 // A token enters the state twice: at once with the weight `current`, and before the next token's decay with that
 // token's `previous`. Later tokens thus see it with the sum of the two, which makes the recurrence a causal attention

@@ -1,5 +1,5 @@
-// Mamba-3's scans, in the letters of docs/ops/ssm.md. A kernel runs the recurrence; the mixers, the norm and the gate
-// are composed around it. SISO is MIMO with a rank of 1 and no mixers.
+// Mamba-3's scans, in the letters of docs/reference/ops/ssm.md. A kernel runs the recurrence; the mixers, the norm and
+// the gate are composed around it. SISO is MIMO with a rank of 1 and no mixers.
 #include "core/kernels/ssm.h"
 
 #include "core/ops/derive.h"

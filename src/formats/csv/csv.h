@@ -1,4 +1,4 @@
-// CSV text as a matrix. docs/csv.md gives the options and the rules.
+// CSV text as a matrix. docs/guide/csv.md gives the options and the rules.
 #ifndef OA_CSV_H
 #define OA_CSV_H
 

@@ -169,7 +169,7 @@ local function ruleFor(backward, context, places, inputs, outputs, effects)
   end
 end
 
----Defines an op from `forward(context, ...)` and `backward(context, ...)`. docs/matrices.md has the rules.
+---Defines an op from `forward(context, ...)` and `backward(context, ...)`. docs/reference/matrices.md has the rules.
 ---@param definition { forward: function, backward: function }
 ---@return function op
 local function customOp(definition, ...)

@@ -1,4 +1,4 @@
-# `make fuzz` runs each of FUZZ_TARGETS for FUZZ_SECONDS under libFuzzer and the sanitizers. See docs/fuzzing.md.
+# `make fuzz` runs each of FUZZ_TARGETS for FUZZ_SECONDS under libFuzzer and the sanitizers. See docs/internals/fuzzing.md.
 
 FUZZ := $(BUILD)/fuzz
 FUZZ_TARGETS ?= safetensors npy npz gguf idx csv image tokens ops

@@ -1,6 +1,6 @@
 # Builds the reference pages into the binary, as the module oa.binary.pages, for `help` and `--annotations` to quote.
 
-MANUAL_PAGES := $(filter-out docs/tutorial.md docs/from-pytorch.md,$(call find,docs,*.md))
+MANUAL_PAGES := $(filter-out docs/guide/tutorial.md docs/guide/from-pytorch.md,$(call find,docs,*.md))
 
 $(BUILD)/manual/pages.lua: $(MANUAL_PAGES)
 	mkdir -p $(@D)

@@ -1,4 +1,4 @@
-"""References for docs/ops/basic.md: creation, element-wise, reduction, shape and random operators."""
+"""References for docs/reference/ops/basic.md: creation, element-wise, reduction, shape and random operators."""
 import math
 
 import torch

@@ -1,4 +1,4 @@
-"""References for docs/ops/layers.md: products, norms, attention, convolution, pooling and losses."""
+"""References for docs/reference/ops/layers.md: products, norms, attention, convolution, pooling and losses."""
 import math
 
 import torch

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM steps and scans. Contract: docs/ops/recurrent.md."""
+"""RNN, GRU and LSTM steps and scans. Contract: docs/reference/ops/recurrent.md."""
 import torch
 import torch.nn.functional as F
 

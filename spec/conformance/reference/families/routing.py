@@ -1,4 +1,4 @@
-"""Row compaction, mixture-of-experts routing and vector quantisation. Contract: docs/ops/routing.md."""
+"""Row compaction, mixture-of-experts routing and vector quantisation. Contract: docs/reference/ops/routing.md."""
 import torch
 import torch.nn.functional as F
 

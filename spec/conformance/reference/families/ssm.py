@@ -1,4 +1,4 @@
-"""Mamba-3 state-space operators. The contract is docs/ops/ssm.md."""
+"""Mamba-3 state-space operators. The contract is docs/reference/ops/ssm.md."""
 import math
 
 import torch

@@ -1,5 +1,5 @@
 -- Lua values as JSON made of tagged strings, which keep what plain JSON would lose: integer or float, infinities,
--- arbitrary bytes and keys that are not strings. docs/checkpoints.md gives the format. Private to the library.
+-- arbitrary bytes and keys that are not strings. docs/guide/checkpoints.md gives the format. Private to the library.
 
 local oa = require "oa"
 local encodeJson = require("oa.native.files").encodeJson

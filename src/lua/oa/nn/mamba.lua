@@ -1,4 +1,4 @@
--- The Mamba-3 block, in the letters of docs/ops/ssm.md.
+-- The Mamba-3 block, in the letters of docs/reference/ops/ssm.md.
 
 local oa = require "oa"
 local base = require "oa.nn.module"
