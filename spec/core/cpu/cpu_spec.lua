@@ -13,7 +13,7 @@ end
 
 local function outcomesWith(set, threads)
   local path = support.temporaryFolder() .. "/outcomes.safetensors"
-  runLua(set, ("oa.setThreads(%d) oa.save(%q, require 'spec.matrix.workloads'())"):format(threads, path))
+  runLua(set, ("oa.setThreads(%d) oa.save(%q, require 'spec.core.cpu.workloads'())"):format(threads, path))
   return oa.load(path)
 end
 
@@ -44,7 +44,7 @@ for _, set in ipairs { "baseline", "avx2", "avx512" } do
       end)
 
       it("compute the elementary functions to a few units in the last place", function()
-        assert.equal("", runLua(set, "require 'spec.matrix.accuracy'()"))
+        assert.equal("", runLua(set, "require 'spec.core.cpu.accuracy'()"))
       end)
 
       it("encode the blocks of the gguf package", function()
