@@ -83,9 +83,9 @@ static oa_matrix *make_matrix(maker *m, oa_dtype dtype) {
 
 static oa_value make_quantized(maker *m) {
   oa_value args[OA_MAX_ARGUMENTS] = {oa_of(make_matrix(m, OA_F32)), oa_string(choose(&m->input, 2) ? "q4" : "q8", 2)};
-  bool recording = m->ctx->frame.recording;
+  bool recording = m->ctx->frame.tracking;
   oa_value weights = oa_failed(m->ctx) ? oa_nil() : oa_call(m->ctx, oa_find_op("quantize"), args, 2);
-  m->ctx->frame.recording = recording;
+  m->ctx->frame.tracking = recording;
   return weights;
 }
 

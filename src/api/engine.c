@@ -15,7 +15,7 @@ static const size_t LEAST_OPTIONS = offsetof(oa_options, log) + sizeof(void (*)(
 static void run_backward(oa_engine *engine, oa_matrix *loss) { oa_run_backward(engine->ctx, loss); }
 
 void oa_engine_begin(oa_engine *engine, oa_context *ctx) {
-  *engine = (oa_engine){.ctx = ctx, .recording = true, .deadline = INFINITY, .run_backward = run_backward};
+  *engine = (oa_engine){.ctx = ctx, .tracking = true, .deadline = INFINITY, .run_backward = run_backward};
 }
 
 oa_engine *oa_engine_new(const oa_options *options) {
@@ -112,7 +112,7 @@ void oa_engine_set_deadline(oa_engine *engine, double milliseconds) {
   oa_leave_float_mode(displaced);
 }
 
-void oa_engine_set_recording(oa_engine *engine, bool recording) { engine->recording = recording; }
+void oa_engine_set_recording(oa_engine *engine, bool recording) { engine->tracking = recording; }
 
 oa_result oa_engine_check(oa_engine *engine, const char **message) {
   oa_result result = engine->result;
@@ -124,7 +124,7 @@ oa_result oa_engine_check(oa_engine *engine, const char **message) {
 oa_frame oa_engine_enter(oa_engine *engine, const char *function) {
   oa_context *ctx = engine->ctx;
   oa_frame enclosing = oa_enter(ctx, function);
-  ctx->frame.recording = engine->recording;
+  ctx->frame.tracking = engine->tracking;
   ctx->detect_anomaly = false;
   if (engine->result != OA_SUCCESS) ctx->status = OA_REFUSED;
   return enclosing;

@@ -17,7 +17,7 @@ struct oa_engine {
   oa_context *ctx;
   oa_result result; // apart from the context's, which scripts use between the host's calls
   char message[sizeof((oa_context *)NULL)->message];
-  bool recording;
+  bool tracking;
   oa_options options;
   double deadline; // on `oa_clock`
   bool stopped;    // something has met the deadline

@@ -48,8 +48,8 @@ static void watch_input(oa_watch *watch, const oa_matrix *m) {
   watch->shape = m->shape;
 }
 
-bool oa_needs_record(const oa_context *ctx, oa_matrices inputs) {
-  if (!ctx->frame.recording) {
+bool oa_needs_tracking(const oa_context *ctx, oa_matrices inputs) {
+  if (!ctx->frame.tracking) {
     for (int i = 0; ctx->frame.watch && i < inputs.count; i++) watch_input(ctx->frame.watch, inputs.items[i]);
     return false;
   }
@@ -59,10 +59,10 @@ bool oa_needs_record(const oa_context *ctx, oa_matrices inputs) {
   return false;
 }
 
-oa_matrix *oa_record(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs, oa_matrices inputs,
-                     oa_matrices saved, oa_params params) {
+oa_matrix *oa_track(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs, oa_matrices inputs, oa_matrices saved,
+                    oa_params params) {
   if (oa_failed(ctx)) return NULL;
-  if (!oa_needs_record(ctx, inputs) || !oa_is_float(outputs.items[0]->dtype)) return outputs.items[0];
+  if (!oa_needs_tracking(ctx, inputs) || !oa_is_float(outputs.items[0]->dtype)) return outputs.items[0];
   oa_node *node = new_node(ctx, inputs.count, outputs.count, saved.count, params.size);
   if (!node) return NULL;
   node->rule = rule;
@@ -176,7 +176,7 @@ bool oa_expect_unstretched(oa_context *ctx, const oa_matrix *m) {
 
 bool oa_begin_write(oa_context *ctx, oa_matrix *target, oa_matrices sources) {
   if (oa_failed(ctx)) return false;
-  if (oa_needs_record(ctx, OA_LIST(target)) || oa_needs_record(ctx, sources)) {
+  if (oa_needs_tracking(ctx, OA_LIST(target)) || oa_needs_tracking(ctx, sources)) {
     oa_fail(ctx, "an operand needs a gradient, which a write in place would not carry; call it inside oa.noGrad, or "
                  "use an op that returns a new matrix");
     return false;

@@ -1,4 +1,4 @@
-// The graph that ops record. Walking it takes ops, so that is in core/ops/backward.c.
+// The graph in which autograd tracks ops. Walking it takes ops, so that is in core/ops/backward.c.
 #ifndef OA_AUTOGRAD_H
 #define OA_AUTOGRAD_H
 
@@ -12,7 +12,7 @@ typedef struct {
   oa_shape shape;
 } oa_edge;
 
-// What a gradient rule works on. Nothing is recorded while it runs.
+// What a gradient rule works on. Nothing is tracked while it runs.
 typedef struct {
   oa_matrix *const *dy; // per output; of several, those that the loss does not depend on are NULL
   oa_matrix **dx;       // per input, for the rule to fill in; it is then summed over broadcast axes and cast
@@ -55,7 +55,7 @@ struct oa_node {
 // A node takes the keeper of its inputs. If they have several, the host has to name one for all.
 enum { OA_KEEPERS_DIFFER = -1 };
 
-// A custom op's forward pass records nothing. This notes whether it uses a matrix that needs a gradient and is not one
+// A custom op's forward pass tracks nothing. This notes whether it uses a matrix that needs a gradient and is not one
 // of its arguments, which only the op's own rule could give that gradient.
 struct oa_watch {
   bool met;
@@ -64,12 +64,12 @@ struct oa_watch {
   oa_edge arguments[];
 };
 
-// Whether an op on these inputs has to be recorded.
-bool oa_needs_record(const oa_context *ctx, oa_matrices inputs);
-// Makes the outputs, which must be new matrices, depend on the inputs, if `oa_needs_record`. Copies `params`.
+// Whether an op on these inputs has to be tracked.
+bool oa_needs_tracking(const oa_context *ctx, oa_matrices inputs);
+// Makes the outputs, which must be new matrices, depend on the inputs, if `oa_needs_tracking`. Copies `params`.
 // Returns the first output, or NULL after an error.
-oa_matrix *oa_record(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs, oa_matrices inputs,
-                     oa_matrices saved, oa_params params);
+oa_matrix *oa_track(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs, oa_matrices inputs, oa_matrices saved,
+                    oa_params params);
 
 void oa_attach(oa_matrix *m, oa_node *node, int output);
 // Stands for a graph that a replay did not build. The caller holds its only reference.

@@ -23,7 +23,7 @@ struct oa_scratch_block {
 oa_context *oa_context_new(void) {
   oa_context *ctx = calloc(1, sizeof *ctx);
   if (!ctx) return NULL;
-  ctx->frame.recording = true;
+  ctx->frame.tracking = true;
   ctx->default_device = oa_device_open(ctx, "cpu");
   if (!ctx->default_device || getentropy(&ctx->generator.key, sizeof ctx->generator.key) != 0) {
     oa_context_free(ctx);

@@ -18,7 +18,7 @@ typedef struct oa_device oa_device;
 typedef struct oa_matrix oa_matrix;
 typedef struct oa_profile oa_profile;
 typedef struct oa_recording oa_recording;
-typedef struct oa_slice oa_slice;
+typedef struct oa_timeslice oa_timeslice;
 typedef struct oa_cpu_scratch oa_cpu_scratch;
 typedef struct oa_scratch_block oa_scratch_block;
 typedef struct oa_watch oa_watch;
@@ -29,10 +29,10 @@ typedef enum { OA_OK, OA_REFUSED, OA_OUT_OF_MEMORY, OA_STOPPED } oa_status;
 typedef struct {
   const char *op;    // named by errors; may be NULL
   int variant;       // from the op's table row, for functions that serve several rows
-  bool recording;    // whether ops record for autograd
+  bool tracking;     // whether ops are added to the graph of autograd
   bool writing;      // into an existing matrix, which the host must not interrupt
   oa_device *device; // where new matrices go
-  oa_watch *watch;   // set in place of `recording` inside a custom op
+  oa_watch *watch;   // set in place of `tracking` inside a custom op
   oa_matrix *temporaries;
   oa_scratch_block *scratch;
   uint32_t displaced_float_mode; // only in what `oa_enter` returns: the host's, for `oa_leave` to restore
@@ -49,7 +49,7 @@ struct oa_context {
   oa_device *cpu; // first in the list of open devices
   oa_device *default_device;
   oa_host host;
-  oa_slice *slice;          // while it is set, work must pause when its time is up
+  oa_timeslice *timeslice;  // while it is set, work must pause when its time is up
   uint64_t recording_count; // the serial number of the newest recording
   uint64_t recording_epoch; // counts the changes that put recordings out of date
   oa_recording *recorder;   // while it is set, launches go to it instead of a device

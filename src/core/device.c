@@ -114,7 +114,7 @@ static bool check_mappings(oa_context *ctx, oa_matrices operands) {
 
 void oa_launch_on(oa_context *ctx, oa_device *device, const oa_launch *launch) {
   if (ctx->has_mapped && !(check_mappings(ctx, launch->outputs) && check_mappings(ctx, launch->inputs))) return;
-  if (ctx->profile && !ctx->slice) {
+  if (ctx->profile && !ctx->timeslice) {
     oa_profile_launch(ctx, device, launch);
   } else {
     device->backend->launch(ctx, device, launch);

@@ -1,4 +1,4 @@
-// A matrix is a strided view of shared storage. The functions here record nothing for autograd.
+// A matrix is a strided view of shared storage. The functions here track nothing for autograd.
 #ifndef OA_MATRIX_H
 #define OA_MATRIX_H
 

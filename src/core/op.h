@@ -49,7 +49,7 @@ typedef enum {
   OA_WIDEN = 1,       // f16 and bf16 operands arrive as f32, and f32 results are rounded back once, at the end
   OA_NO_GRADIENT = 2, // has no gradient rule, so an operand that needs a gradient is refused outside noGrad
   OA_PRIVATE = 4,     // serves the Lua library only
-  OA_CONSTANT = 8,    // the derivative is 0 almost everywhere, so nothing is recorded
+  OA_CONSTANT = 8,    // the derivative is 0 almost everywhere, so nothing is tracked
   OA_PROMOTE = 16,    // operands arrive in the dtype that they have in common; for OA_ARG_FLOAT, integers as f32
 } oa_op_flags;
 

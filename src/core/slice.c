@@ -13,9 +13,9 @@
 // A Vulkan driver compiles its pipelines on this stack. Pages that are never touched cost nothing.
 enum { STACK_BYTES = 8 << 20, GUARD_BYTES = 64 << 10 };
 
-struct oa_slice {
+struct oa_timeslice {
   oa_context *ctx;
-  oa_slice_work *work;
+  oa_timeslice_work *work;
   void *job;
   char *stack;
   ucontext_t inside, outside;
@@ -26,8 +26,8 @@ struct oa_slice {
   oa_cpu_scratch scratch;
 };
 
-oa_slice *oa_slice_new(oa_context *ctx, oa_slice_work *work, void *job) {
-  oa_slice *slice = oa_take_memory(ctx, sizeof *slice, alignof(oa_slice));
+oa_timeslice *oa_timeslice_new(oa_context *ctx, oa_timeslice_work *work, void *job) {
+  oa_timeslice *slice = oa_take_memory(ctx, sizeof *slice, alignof(oa_timeslice));
   if (!slice) return NULL;
   char *stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
   if (stack == MAP_FAILED) {
@@ -35,13 +35,13 @@ oa_slice *oa_slice_new(oa_context *ctx, oa_slice_work *work, void *job) {
     return oa_fail_memory(ctx, STACK_BYTES, "cpu");
   }
   mprotect(stack, GUARD_BYTES, PROT_NONE);
-  *slice = (oa_slice){.ctx = ctx, .work = work, .job = job, .stack = stack};
+  *slice = (oa_timeslice){.ctx = ctx, .work = work, .job = job, .stack = stack};
   return slice;
 }
 
-void oa_slice_free(oa_context *ctx, oa_slice *slice) {
+void oa_timeslice_free(oa_context *ctx, oa_timeslice *slice) {
   if (!slice) return;
-  oa_slice_abandon(ctx, slice);
+  oa_timeslice_abandon(ctx, slice);
   oa_cpu_free_scratch(ctx, &slice->scratch);
   munmap(slice->stack, STACK_BYTES);
   oa_return_memory(ctx, slice, sizeof *slice);
@@ -49,11 +49,11 @@ void oa_slice_free(oa_context *ctx, oa_slice *slice) {
 
 // `makecontext` passes only ints.
 static void run_work(unsigned low, unsigned high) {
-  oa_slice *slice = (oa_slice *)(uintptr_t)((uint64_t)high << 32 | low); // NOLINT(performance-no-int-to-ptr)
+  oa_timeslice *slice = (oa_timeslice *)(uintptr_t)((uint64_t)high << 32 | low); // NOLINT(performance-no-int-to-ptr)
   slice->work(slice->ctx, slice->job);
 }
 
-static void prepare(oa_slice *slice) {
+static void prepare(oa_timeslice *slice) {
   getcontext(&slice->inside);
   slice->inside.uc_stack = (stack_t){.ss_sp = slice->stack + GUARD_BYTES, .ss_size = STACK_BYTES - GUARD_BYTES};
   slice->inside.uc_link = &slice->outside;
@@ -62,24 +62,24 @@ static void prepare(oa_slice *slice) {
   slice->frame = (oa_frame){.op = slice->ctx->frame.op, .device = slice->ctx->frame.device};
 }
 
-bool oa_slice_resume(oa_context *ctx, oa_slice *slice, double seconds) {
+bool oa_timeslice_resume(oa_context *ctx, oa_timeslice *slice, double seconds) {
   slice->deadline = oa_clock() + seconds;
   slice->chances = 0;
   if (!slice->paused) prepare(slice);
   slice->paused = false;
   oa_frame outside = ctx->frame;
   ctx->frame = slice->frame;
-  ctx->slice = slice;
+  ctx->timeslice = slice;
   swapcontext(&slice->outside, &slice->inside);
-  ctx->slice = NULL;
+  ctx->timeslice = NULL;
   slice->frame = ctx->frame;
   ctx->frame = outside;
   return !slice->paused;
 }
 
-bool oa_slice_is_paused(const oa_slice *slice) { return slice->paused; }
+bool oa_timeslice_is_paused(const oa_timeslice *slice) { return slice->paused; }
 
-void oa_slice_abandon(oa_context *ctx, oa_slice *slice) {
+void oa_timeslice_abandon(oa_context *ctx, oa_timeslice *slice) {
   if (!slice->paused) return;
 #if defined(__SANITIZE_ADDRESS__)
   ASAN_UNPOISON_MEMORY_REGION(slice->stack, STACK_BYTES); // its functions never return to do so
@@ -91,21 +91,21 @@ void oa_slice_abandon(oa_context *ctx, oa_slice *slice) {
   ctx->frame = outside;
 }
 
-bool oa_slice_may_pause(const oa_context *ctx) { return ctx->slice && isfinite(ctx->slice->deadline); }
+bool oa_timeslice_may_pause(const oa_context *ctx) { return ctx->timeslice && isfinite(ctx->timeslice->deadline); }
 
-void oa_slice_pause(oa_context *ctx) {
-  oa_slice *slice = ctx->slice;
+void oa_timeslice_pause(oa_context *ctx) {
+  oa_timeslice *slice = ctx->timeslice;
   slice->paused = true;
   swapcontext(&slice->inside, &slice->outside);
 }
 
-double oa_slice_make_time(oa_context *ctx, double seconds) {
-  oa_slice *slice = ctx->slice;
+double oa_timeslice_make_time(oa_context *ctx, double seconds) {
+  oa_timeslice *slice = ctx->timeslice;
   double left = slice->deadline - oa_clock();
   if (slice->chances++ == 0 || left > seconds || oa_failed(ctx)) return left;
-  oa_slice_pause(ctx);
+  oa_timeslice_pause(ctx);
   slice->chances = 1;
   return slice->deadline - oa_clock();
 }
 
-oa_cpu_scratch *oa_slice_scratch(oa_slice *slice) { return &slice->scratch; }
+oa_cpu_scratch *oa_timeslice_scratch(oa_timeslice *slice) { return &slice->scratch; }

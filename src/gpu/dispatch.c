@@ -69,7 +69,7 @@ static void queue_groups(oa_vulkan *v, const oa_gpu_dispatch *dispatch, VkPipeli
   for (int64_t first = 0; first < dispatch->groups; first += piece) {
     if (!ctx->frame.writing && !oa_may_go_on(ctx)) return;
     if (!oa_gpu_reserve(v, 0, dispatch->table.size)) return;
-    if (first == 0 || ctx->slice) admit_declared(v); // in a pause, others may have begun a new phase
+    if (first == 0 || ctx->timeslice) admit_declared(v); // in a pause, others may have begun a new phase
     command.groups = (uint32_t)oa_min(piece, dispatch->groups - first);
     command.push.first_group = (uint32_t)first;
     command.push.table = oa_gpu_stage_table(v, dispatch->table);
@@ -166,14 +166,14 @@ void oa_gpu_upload(oa_context *ctx, oa_storage *storage, size_t offset, const vo
 void oa_gpu_download(oa_context *ctx, const oa_storage *storage, size_t offset, void *bytes, size_t size) {
   oa_vulkan *v = (oa_vulkan *)storage->device;
   const oa_gpu_span *span = storage->memory;
-  oa_slice *slice = ctx->slice;
+  oa_timeslice *slice = ctx->timeslice;
   if (slice) oa_gpu_catch_up(v);
-  ctx->slice = NULL; // from here on a pause would let others overwrite the readback buffer
+  ctx->timeslice = NULL; // from here on a pause would let others overwrite the readback buffer
   for (size_t done = 0, piece; done < size && !oa_failed(ctx) && oa_gpu_reserve(v, 0, 0); done += piece) {
     piece = (size_t)oa_min((int64_t)(size - done), OA_GPU_READBACK_BYTES);
     queue_copy(v, span->buffer, &v->readback, (VkBufferCopy){span->offset + offset + done, 0, piece});
     oa_gpu_sync(ctx, storage->device);
     memcpy((char *)bytes + done, v->readback.mapped, piece);
   }
-  ctx->slice = slice;
+  ctx->timeslice = slice;
 }

@@ -126,8 +126,8 @@ static void record_ending(oa_vulkan *v, const oa_gpu_batch *batch) {
 }
 
 static void submit(oa_vulkan *v) {
-  if (!v->recording) return;
-  v->recording = false;
+  if (!v->batch_is_open) return;
+  v->batch_is_open = false;
   oa_gpu_batch *batch = &v->batches[v->current];
   record_phase(v);
   record_ending(v, batch);
@@ -145,13 +145,13 @@ static void submit(oa_vulkan *v) {
 
 // Sliced work never waits for a batch: it pauses, and says so, as other ops may use the queue meanwhile.
 static bool paused_for(oa_vulkan *v, const oa_gpu_batch *batch) {
-  if (!oa_slice_may_pause(v->gpu.ctx) || !batch->in_flight) return false;
+  if (!oa_timeslice_may_pause(v->gpu.ctx) || !batch->in_flight) return false;
   if (v->vk.vkGetFenceStatus(v->handle, batch->finished) != VK_NOT_READY) return false;
   oa_gpu_access declared[OA_GPU_ACCESSES];
   int count = v->declared_count, roles = v->declared_roles;
   memcpy(declared, v->declared, sizeof declared);
   v->declared_count = v->declared_roles = 0;
-  oa_slice_pause(v->gpu.ctx);
+  oa_timeslice_pause(v->gpu.ctx);
   memcpy(v->declared, declared, sizeof declared);
   v->declared_count = count;
   v->declared_roles = roles;
@@ -161,16 +161,16 @@ static bool paused_for(oa_vulkan *v, const oa_gpu_batch *batch) {
 bool oa_gpu_reserve(oa_vulkan *v, size_t staging_bytes, size_t table_bytes) {
   do {
     if (v->staged + staging_bytes > OA_GPU_STAGING_BYTES || v->tabled + table_bytes > TABLES_PER_BATCH) submit(v);
-  } while (!v->recording && paused_for(v, &v->batches[v->current]));
-  if (!v->recording && v->failure == VK_SUCCESS) {
+  } while (!v->batch_is_open && paused_for(v, &v->batches[v->current]));
+  if (!v->batch_is_open && v->failure == VK_SUCCESS) {
     oa_gpu_batch *batch = &v->batches[v->current];
     await(v, batch);
-    v->recording = v->failure == VK_SUCCESS && succeeds(v, v->vk.vkResetCommandPool(v->handle, batch->pool, 0)) &&
-                   begin(v, batch->commands);
+    v->batch_is_open = v->failure == VK_SUCCESS && succeeds(v, v->vk.vkResetCommandPool(v->handle, batch->pool, 0)) &&
+                       begin(v, batch->commands);
     v->staged = v->tabled = 0;
     v->command_count = 0;
     v->work = 0;
-    if (v->recording && v->clears_flag) {
+    if (v->batch_is_open && v->clears_flag) {
       v->vk.vkCmdFillBuffer(batch->commands, v->tables.handle, FLAG_OFFSET, sizeof(int32_t), 0);
       oa_gpu_barrier(v);
       v->clears_flag = false;
@@ -208,7 +208,7 @@ void oa_gpu_drain(oa_vulkan *v) {
 
 // What others queue during the pauses is not waited for, or a busy game would never let the work end.
 void oa_gpu_catch_up(oa_vulkan *v) {
-  if (!oa_slice_may_pause(v->gpu.ctx)) {
+  if (!oa_timeslice_may_pause(v->gpu.ctx)) {
     oa_gpu_drain(v);
     return;
   }

@@ -110,7 +110,7 @@ typedef struct {
   // The batch being recorded.
   oa_gpu_batch batches[OA_GPU_BATCHES];
   int current;
-  bool recording;
+  bool batch_is_open;
   size_t staged, tabled;
   int command_count;
   double work;

@@ -41,7 +41,7 @@ support.onEveryDevice("oa.customOp", function()
 end)
 
 describe("oa.customOp", function()
-  it("records nothing inside noGrad, or when no argument needs a gradient", function()
+  it("tracks nothing inside noGrad, or when no argument needs a gradient", function()
     assert.is_false(oa.noGrad(exponential, leaf { 1 }, 1):requiresGrad())
     assert.is_false(exponential(oa.ones { 1 }, 1):requiresGrad())
   end)

@@ -300,7 +300,7 @@ oa_recording_trace oa_recording_end(oa_context *ctx, oa_recording_trace earlier)
 
 void oa_recording_free(oa_context *ctx, oa_recording *recording) {
   if (!recording) return;
-  oa_slice_free(ctx, recording->slice);
+  oa_timeslice_free(ctx, recording->timeslice);
   OA_EACH(slot, recording->slots) {
     if (slot->role != OA_LASTING) continue;
     slot->storage->pins--;

@@ -106,11 +106,11 @@ struct oa_recording {
   int next_step;
   bool finished;
   const char *obstacle;
-  int indivisible_from; // the first step of the indivisible launches that are being recorded
-  bool between_updates; // where sliced work has paused
-  bool hurrying;        // to the end of the indivisible launches that have paused
-  uint64_t late_faults; // the context's, when the sliced replay began
-  oa_slice *slice;      // made on first use
+  int indivisible_from;    // the first step of the indivisible launches that are being recorded
+  bool between_updates;    // where sliced work has paused
+  bool hurrying;           // to the end of the indivisible launches that have paused
+  uint64_t late_faults;    // the context's, when the sliced replay began
+  oa_timeslice *timeslice; // made on first use
 };
 
 // Makes room for one more item, or fails.

@@ -159,7 +159,7 @@ static void prepare_survivors(oa_context *ctx, oa_recording *recording) {
 }
 
 static bool has_paused_in_update(const oa_recording *recording) {
-  return recording->slice && oa_slice_is_paused(recording->slice) && !recording->between_updates &&
+  return recording->timeslice && oa_timeslice_is_paused(recording->timeslice) && !recording->between_updates &&
          recording->next_step < recording->steps.count && recording->steps.items[recording->next_step]->indivisible;
 }
 
@@ -188,7 +188,7 @@ static void finish_update(oa_context *ctx, oa_recording *recording) {
   ctx->recorder = NULL;
   oa_clear_error(ctx);
   recording->hurrying = true;
-  oa_slice_resume(ctx, recording->slice, INFINITY);
+  oa_timeslice_resume(ctx, recording->timeslice, INFINITY);
   recording->hurrying = false;
   ctx->recorder = recorder;
   if (status != OA_OK) ctx->status = status;
@@ -234,7 +234,7 @@ void oa_replay_begin(oa_context *ctx, oa_recording *recording, oa_matrix *const 
 // A pause here is outside every update: one that comes next has not begun.
 static void make_time_before(oa_context *ctx, oa_recording *recording) {
   recording->between_updates = true;
-  recording->hurrying ? oa_slice_pause(ctx) : (void)oa_slice_make_time(ctx, 0);
+  recording->hurrying ? oa_timeslice_pause(ctx) : (void)oa_timeslice_make_time(ctx, 0);
   recording->between_updates = false;
 }
 
@@ -242,13 +242,13 @@ static void run_steps(oa_context *ctx, void *job) {
   oa_recording *recording = job;
   for (; recording->next_step < recording->steps.count; recording->next_step++) {
     const oa_step *step = recording->steps.items[recording->next_step];
-    if (ctx->slice && !step->joined) make_time_before(ctx, recording);
-    if (ctx->slice && step->joined) oa_slice_make_time(ctx, 0);
+    if (ctx->timeslice && !step->joined) make_time_before(ctx, recording);
+    if (ctx->timeslice && step->joined) oa_timeslice_make_time(ctx, 0);
     run_step(ctx, recording, step, false);
     if (oa_failed(ctx)) return;
   }
-  if (ctx->slice) make_time_before(ctx, recording);
-  if (ctx->slice) oa_devices_sync(ctx); // so that reading the results does not wait
+  if (ctx->timeslice) make_time_before(ctx, recording);
+  if (ctx->timeslice) oa_devices_sync(ctx); // so that reading the results does not wait
   if (oa_failed(ctx)) return;
   OA_EACH(use, recording->leaves) {
     if (use->changes) set_gradient(ctx, use->leaf, oa_retain(use->pending));
@@ -309,13 +309,13 @@ static bool expect_undisturbed(oa_context *ctx, const oa_recording *recording) {
 }
 
 bool oa_replay_run_for(oa_context *ctx, oa_recording *recording, double seconds) {
-  if (!recording->slice) recording->slice = oa_slice_new(ctx, run_steps, recording);
+  if (!recording->timeslice) recording->timeslice = oa_timeslice_new(ctx, run_steps, recording);
   if (oa_failed(ctx) || !expect_undisturbed(ctx, recording)) return true;
   if (has_paused_in_update(recording)) mark_operands(recording, false);
   finish_other_updates(ctx, recording);
   count_writes(ctx, recording);
   oa_replay_watch(recording);
-  bool returned = oa_slice_resume(ctx, recording->slice, seconds);
+  bool returned = oa_timeslice_resume(ctx, recording->timeslice, seconds);
   if (has_paused_in_update(recording)) mark_operands(recording, ctx->has_paused_update = true);
   return returned;
 }
@@ -328,7 +328,7 @@ void oa_replay_watch(oa_recording *recording) {
 
 void oa_replay_end(oa_context *ctx, oa_recording *recording) {
   finish_update(ctx, recording);
-  if (recording->slice) oa_slice_abandon(ctx, recording->slice);
+  if (recording->timeslice) oa_timeslice_abandon(ctx, recording->timeslice);
   if (!recording->finished) drop_results(ctx, recording);
   release_memory(ctx, recording);
   if (recording->replayed) return;

@@ -24,7 +24,7 @@ static void *reserve(oa_cpu *cpu, oa_cpu_buffer *buffer, size_t bytes) {
 }
 
 static oa_cpu_scratch *scratch_of(oa_cpu *cpu) {
-  return cpu->ctx->slice ? oa_slice_scratch(cpu->ctx->slice) : &cpu->scratch;
+  return cpu->ctx->timeslice ? oa_timeslice_scratch(cpu->ctx->timeslice) : &cpu->scratch;
 }
 
 void *oa_cpu_shared_scratch(oa_cpu *cpu, size_t bytes) {
@@ -82,9 +82,9 @@ bool oa_cpu_may_go_on(void) {
   ranges *all = in_hand;
   oa_context *ctx = all->cpu->ctx;
   // Other ops run during a pause. They may need the pool, and must not meet this launch's fault.
-  if (all->alone && oa_slice_may_pause(ctx) && !is_stopped(all) && !atomic_load(&all->cpu->faulted)) {
+  if (all->alone && oa_timeslice_may_pause(ctx) && !is_stopped(all) && !atomic_load(&all->cpu->faulted)) {
     all->pausable = true;
-    oa_slice_make_time(ctx, 0);
+    oa_timeslice_make_time(ctx, 0);
     take_in_hand(all);
   }
   ask_host(all);
@@ -141,7 +141,7 @@ static void run_ranges_in_waves(oa_cpu *cpu, ranges *all, int threads) {
   int64_t chunks = all->chunk_count, rounds = 1;
   double round_seconds = 0;
   while (all->first_chunk < chunks && !atomic_load(&all->stop_reason) && !atomic_load(&cpu->faulted)) {
-    double left = oa_slice_make_time(cpu->ctx, round_seconds);
+    double left = oa_timeslice_make_time(cpu->ctx, round_seconds);
     if (threads != cpu->thread_count) threads = 1; // the scratch memory was sized before that changed
     if (round_seconds > left) threads = 1;
     if (round_seconds > 0) rounds = (int64_t)fmax(1, fmin(8 * (double)rounds, WAVE_SHARE * left / round_seconds));
@@ -165,11 +165,11 @@ void oa_cpu_for(oa_cpu *cpu, int64_t count, int64_t grain, size_t scratch_bytes,
   if (!scratch) return;
   const oa_host *stopper = ctx->host.should_stop && !ctx->frame.writing ? &ctx->host : NULL;
   ranges all = {task, job, count, grain, scratch, scratch_bytes, cpu, stopper, .chunk_count = chunks};
-  if (chunks == 1 && !ctx->slice) { // most ops of a small model
+  if (chunks == 1 && !ctx->timeslice) { // most ops of a small model
     all.alone = true;
     run_range(&all, 0, 0);
   } else {
-    (ctx->slice ? run_ranges_in_waves : run_ranges)(cpu, &all, threads);
+    (ctx->timeslice ? run_ranges_in_waves : run_ranges)(cpu, &all, threads);
   }
   const char *reason = atomic_load_explicit(&all.stop_reason, memory_order_relaxed);
   if (reason) oa_fail_stopped(ctx, reason);

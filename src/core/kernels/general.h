@@ -40,8 +40,8 @@ typedef enum {
   OA_PRODUCT,
   OA_MAXIMUM, // NaN if any element is
   OA_MINIMUM,
-  OA_ARG_MAXIMUM, // the position of the first NaN, else of the first extreme element
-  OA_ARG_MINIMUM,
+  OA_POSITION_OF_MAXIMUM, // the position of the first NaN, else of the first extreme element
+  OA_POSITION_OF_MINIMUM,
 } oa_reduction;
 
 // reduce: out (outer * inner elements, any dtype) <- x [outer, length, inner].

@@ -60,7 +60,7 @@ static oa_value gate_halves(oa_context *ctx, const oa_value *args) {
   oa_formula formula = oa_row_formula(ctx);
   expect_halves(ctx, x, args[1].integer);
   oa_matrix *y = oa_binary(ctx, formula, half_of(ctx, x, 0), half_of(ctx, x, 1));
-  return oa_of(oa_record(ctx, halves_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x), OA_PARAMS(formula)));
+  return oa_of(oa_track(ctx, halves_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x), OA_PARAMS(formula)));
 }
 
 static oa_value gate_halves_backward(oa_context *ctx, const oa_value *args) {

@@ -105,8 +105,8 @@ static void attention_gradient(oa_context *ctx, const oa_backward *pass) {
 
 static oa_matrix *attention_of(oa_context *ctx, oa_matrix *state[SAVED], oa_attention_params params) {
   attend(ctx, state, &params);
-  return oa_record(ctx, attention_gradient, OA_LIST(state[OUT]), (oa_matrices){state, MASK + 1},
-                   (oa_matrices){state, SAVED}, OA_PARAMS(params));
+  return oa_track(ctx, attention_gradient, OA_LIST(state[OUT]), (oa_matrices){state, MASK + 1},
+                  (oa_matrices){state, SAVED}, OA_PARAMS(params));
 }
 
 static bool expect_sizes(oa_context *ctx, const char *name, const oa_matrix *x, int rank) {
@@ -212,7 +212,7 @@ static oa_value rope(oa_context *ctx, const oa_value *args) {
   oa_rope_params params = {.first_position = first, .interleaved = args[3].boolean};
   oa_matrix *turns = oa_upload(ctx, OA_I32, OA_SHAPE(width / 2, 2), fractions),
             *y = rotate(ctx, x, turns, offset, params);
-  return oa_of(oa_record(ctx, rope_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(turns, offset), OA_PARAMS(params)));
+  return oa_of(oa_track(ctx, rope_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(turns, offset), OA_PARAMS(params)));
 }
 
 // keys, values [B, Hkv, capacity, D] <- k, v [B, Hkv, S, D] at `count`, which then grows by S.

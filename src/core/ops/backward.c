@@ -174,7 +174,7 @@ void oa_run_backward_reclaiming(oa_context *ctx, oa_matrix *loss, oa_reclaimer r
     return;
   }
   if (root->rule && !claim(ctx, root, root)) return;
-  ctx->frame.recording = false;
+  ctx->frame.tracking = false;
   ctx->frame.device = oa_device_of(loss);
   root->references++; // a custom op's rule may release the loss
   if (root->rule) survey(ctx, root);

@@ -210,11 +210,11 @@ oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
   if (count > taken) return OA_REFUSE(ctx, "takes at most %d argument%s, got %d", taken, taken == 1 ? "" : "s", count);
 
   if (facts.located) ctx->frame.device = oa_device_of(facts.located);
-  if ((op->flags & OA_NO_GRADIENT) && facts.tracked && oa_needs_record(ctx, OA_LIST((oa_matrix *)facts.tracked))) {
+  if ((op->flags & OA_NO_GRADIENT) && facts.tracked && oa_needs_tracking(ctx, OA_LIST((oa_matrix *)facts.tracked))) {
     return oa_of(oa_refuse_detaching(ctx, facts.tracked_name));
   }
   if (op->flags & (OA_NO_GRADIENT | OA_CONSTANT)) {
-    ctx->frame.recording = false;
+    ctx->frame.tracking = false;
     ctx->frame.watch = NULL;
   }
   ctx->frame.variant = op->variant;

@@ -28,7 +28,7 @@ static void batch_norm_gradient(oa_context *ctx, const oa_backward *pass) {
 
 static bool expect_statistics(oa_context *ctx, const oa_matrix *x, const oa_value *running, bool training) {
   bool has_mean = running[0].matrix, has_variance = running[1].matrix;
-  if (oa_needs_record(ctx, OA_LIST(running[0].matrix, running[1].matrix)))
+  if (oa_needs_tracking(ctx, OA_LIST(running[0].matrix, running[1].matrix)))
     return oa_refuse_detaching(ctx, "runningMean or runningVar");
   if (!training) return OA_CHECK(ctx, has_mean && has_variance, "evaluation needs runningMean and runningVar");
   return OA_CHECK(ctx, has_mean == has_variance, "give both runningMean and runningVar, or neither") &&
@@ -53,8 +53,8 @@ static oa_value batch_norm(oa_context *ctx, const oa_value *args) {
     results[3 + i] = measures ? oa_new_like(ctx, inputs[3 + i]) : oa_copy(ctx, inputs[3 + i]);
   }
   oa_run(ctx, oa_kernel_batch_norm, (oa_matrices){results, 5}, (oa_matrices){inputs, 5}, OA_PARAMS(params));
-  oa_record(ctx, batch_norm_gradient, OA_LIST(results[0]), OA_LIST(x, gamma, beta),
-            OA_LIST(inputs[0], gamma, results[1], results[2]), OA_PARAMS(params));
+  oa_track(ctx, batch_norm_gradient, OA_LIST(results[0]), OA_LIST(x, gamma, beta),
+           OA_LIST(inputs[0], gamma, results[1], results[2]), OA_PARAMS(params));
   return OA_FIELDS(ctx, {"out", oa_of(results[0])}, {"mean", oa_of(results[1])}, {"var", oa_of(results[2])},
                    {"runningMean", oa_of(results[3])}, {"runningVar", oa_of(results[4])});
 }

@@ -24,7 +24,7 @@ static oa_value assign_codes(oa_context *ctx, const oa_value *args) {
   oa_run(ctx, oa_kernel_nearest, OA_LIST(nearest), OA_LIST(oa_dense(ctx, oa_alias(ctx, vectors)), oa_dense(ctx, fixed)),
          OA_NO_PARAMS);
   oa_matrix *codes = oa_gather_rows(ctx, fixed, nearest);
-  oa_record(ctx, refuse_codebook_gradient, OA_LIST(codes), OA_LIST(codebook), OA_NO_MATRICES, OA_NO_PARAMS);
+  oa_track(ctx, refuse_codebook_gradient, OA_LIST(codes), OA_LIST(codebook), OA_NO_MATRICES, OA_NO_PARAMS);
   return OA_FIELDS(ctx, {"idx", oa_of(nearest)}, {"zq", oa_of(codes)});
 }
 

@@ -78,7 +78,7 @@ static void add_rows_gradient(oa_context *ctx, const oa_backward *pass) {
 // Adds into `sums`, which holds the values of `x`, or zeros if that is NULL.
 static oa_value add_rows(oa_context *ctx, oa_matrix *sums, oa_matrix *x, oa_matrix *source, oa_matrix *map) {
   oa_scatter_into(ctx, sums, map, source, 0, (oa_index_params){.add = true, .ignore = true, .ignored = NO_ROW});
-  return oa_of(oa_record(ctx, add_rows_gradient, OA_LIST(sums), OA_LIST(x, source), OA_LIST(map), OA_NO_PARAMS));
+  return oa_of(oa_track(ctx, add_rows_gradient, OA_LIST(sums), OA_LIST(x, source), OA_LIST(map), OA_NO_PARAMS));
 }
 
 static oa_value scatter_rows(oa_context *ctx, const oa_value *args) {

@@ -7,12 +7,12 @@ static void pass_through(oa_context *ctx, const oa_backward *pass) {
   pass->dx[0] = pass->dy[0];
 }
 
-oa_matrix *oa_record_unchanged(oa_context *ctx, oa_matrix *y, oa_matrix *x) {
-  return oa_record(ctx, pass_through, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_NO_PARAMS);
+oa_matrix *oa_track_unchanged(oa_context *ctx, oa_matrix *y, oa_matrix *x) {
+  return oa_track(ctx, pass_through, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_NO_PARAMS);
 }
 
 oa_matrix *oa_cast(oa_context *ctx, oa_matrix *x, oa_dtype dtype) {
-  return x ? oa_record_unchanged(ctx, oa_copy_into(ctx, oa_new(ctx, dtype, x->shape), x), x) : NULL;
+  return x ? oa_track_unchanged(ctx, oa_copy_into(ctx, oa_new(ctx, dtype, x->shape), x), x) : NULL;
 }
 
 oa_matrix *oa_copy(oa_context *ctx, oa_matrix *x) { return x ? oa_cast(ctx, x, x->dtype) : NULL; }
@@ -59,12 +59,12 @@ static oa_matrix *transferred(oa_context *ctx, oa_matrix *x, oa_device *device) 
 oa_matrix *oa_to_device(oa_context *ctx, oa_matrix *x, oa_device *device) {
   if (oa_failed(ctx)) return NULL;
   oa_device *source = oa_device_of(x), *current = ctx->frame.device;
-  if (source == device) return oa_record_unchanged(ctx, oa_alias(ctx, x), x);
+  if (source == device) return oa_track_unchanged(ctx, oa_alias(ctx, x), x);
   oa_matrix *y = source == ctx->cpu ? x : transferred(ctx, x, ctx->cpu);
   if (y && device != ctx->cpu) y = transferred(ctx, y, device);
   ctx->frame.device = current;
-  return oa_record(ctx, transfer_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES,
-                   (oa_params){&source, sizeof(oa_device *)});
+  return oa_track(ctx, transfer_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES,
+                  (oa_params){&source, sizeof(oa_device *)});
 }
 
 static oa_value from_bytes(oa_context *ctx, const oa_value *args) {

@@ -9,7 +9,7 @@ typedef struct {
   bool transposed;
 } convolution;
 
-// These three record nothing and take operands of any shape with the right elements.
+// These three track nothing and take operands of any shape with the right elements.
 
 static oa_matrix *shaped(oa_context *ctx, const oa_matrix *x, oa_shape shape) {
   return oa_reshape(ctx, oa_alias(ctx, x), shape);
@@ -202,8 +202,8 @@ static oa_value convolve_with(oa_context *ctx, const oa_value *args, settings gi
   oa_shape shape = output_shape(&c, x->shape.rank);
   oa_expect_shape(ctx, "b", bias, OA_SHAPE(shape.size[1]));
   oa_matrix *y = oa_regroup(ctx, (c.transposed ? result_to_source : source_to_result)(ctx, &c, x, w, bias), shape);
-  y = oa_record(ctx, convolution_gradient, OA_LIST(y), OA_LIST(x, w, bias),
-                OA_LIST(w->node ? x : NULL, x->node ? w : NULL), OA_PARAMS(c));
+  y = oa_track(ctx, convolution_gradient, OA_LIST(y), OA_LIST(x, w, bias),
+               OA_LIST(w->node ? x : NULL, x->node ? w : NULL), OA_PARAMS(c));
   return oa_of(ctx->frame.variant & RECTIFIED ? oa_unary(ctx, oa_formula_relu, y) : y);
 }
 

@@ -35,7 +35,7 @@ static void shares_gradient(oa_context *ctx, const oa_backward *pass) {
 static oa_value route_weights(oa_context *ctx, const oa_value *args) {
   oa_matrix *chosen = chosen_probabilities(ctx, args[0].matrix, args[1].matrix), *total = row_sums(ctx, chosen);
   oa_matrix *shares = oa_binary(ctx, oa_formula_shareOfTotal, chosen, total);
-  return oa_of(oa_record(ctx, shares_gradient, OA_LIST(shares), OA_LIST(chosen), OA_LIST(shares, total), OA_NO_PARAMS));
+  return oa_of(oa_track(ctx, shares_gradient, OA_LIST(shares), OA_LIST(chosen), OA_LIST(shares, total), OA_NO_PARAMS));
 }
 
 static oa_value route_weights_backward(oa_context *ctx, const oa_value *args) {
@@ -111,7 +111,7 @@ static void expect_one_plan(oa_context *ctx, oa_matrix *map, oa_matrix *inverse,
                   "inverse does not belong to the other map's plan");
 }
 
-// Records nothing.
+// Tracks nothing.
 static oa_matrix *combine(oa_context *ctx, oa_matrix *rows, oa_matrix *map, oa_matrix *gate) {
   if (oa_failed(ctx)) return NULL;
   oa_matrix *out = oa_new(ctx, rows->dtype, OA_SHAPE(oa_size(map, 0), oa_size(rows, 1)));
@@ -131,7 +131,7 @@ static oa_value gather_tokens(oa_context *ctx, const oa_value *args) {
   oa_matrix *map = oa_regroup(ctx, checked_map(ctx, "packedToken", args[1].matrix, slots, tokens), OA_SHAPE(slots, 1));
   expect_one_plan(ctx, map, inverse, slots / oa_max(tokens, 1));
   oa_matrix *packed = combine(ctx, x, map, NULL);
-  return oa_of(oa_record(ctx, gather_gradient, OA_LIST(packed), OA_LIST(x), OA_LIST(inverse), OA_NO_PARAMS));
+  return oa_of(oa_track(ctx, gather_gradient, OA_LIST(packed), OA_LIST(x), OA_LIST(inverse), OA_NO_PARAMS));
 }
 
 static oa_value gather_tokens_backward(oa_context *ctx, const oa_value *args) {
@@ -173,8 +173,8 @@ static oa_value combine_experts(oa_context *ctx, const oa_value *args) {
   oa_matrix *operands[COMBINE_OPERANDS];
   if (!read_combine_operands(ctx, args, operands)) return oa_nil();
   oa_matrix *y = combine(ctx, operands[PACKED], operands[INVERSE], operands[GATE]);
-  return oa_of(oa_record(ctx, combine_gradient, OA_LIST(y), OA_LIST(operands[PACKED], operands[GATE]),
-                         (oa_matrices){operands, COMBINE_OPERANDS}, OA_NO_PARAMS));
+  return oa_of(oa_track(ctx, combine_gradient, OA_LIST(y), OA_LIST(operands[PACKED], operands[GATE]),
+                        (oa_matrices){operands, COMBINE_OPERANDS}, OA_NO_PARAMS));
 }
 
 static oa_value combine_experts_backward(oa_context *ctx, const oa_value *args) {

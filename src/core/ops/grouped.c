@@ -1,7 +1,7 @@
 // Linear layers in which each group of rows has its own weight and bias.
 #include "core/ops/routing.h"
 
-// `b` is [E, K, N]. This and the next two record nothing, and take checked offsets.
+// `b` is [E, K, N]. This and the next two track nothing, and take checked offsets.
 static oa_matrix *multiply_groups(oa_context *ctx, oa_matrix *a, oa_matrix *b, oa_matrix *bias, oa_matrix *offsets) {
   if (oa_failed(ctx)) return NULL;
   oa_matrix *out = oa_new(ctx, a->dtype, OA_SHAPE(oa_size(a, 0), oa_size(b, 2)));
@@ -51,7 +51,7 @@ static oa_value grouped_linear(oa_context *ctx, const oa_value *args) {
     return oa_nil();
   oa_matrix *y = multiply_groups(ctx, x, oa_alias_swapped(ctx, weight, 1, 2), bias, offsets);
   oa_matrices saved = OA_LIST(weight->node ? x : NULL, x->node ? weight : NULL, offsets);
-  return oa_of(oa_record(ctx, grouped_gradient, OA_LIST(y), OA_LIST(x, weight, bias), saved, OA_NO_PARAMS));
+  return oa_of(oa_track(ctx, grouped_gradient, OA_LIST(y), OA_LIST(x, weight, bias), saved, OA_NO_PARAMS));
 }
 
 static oa_value grouped_linear_backward(oa_context *ctx, const oa_value *args) {

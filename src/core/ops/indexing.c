@@ -31,10 +31,10 @@ oa_matrix *oa_scatter_sum(oa_context *ctx, int64_t length, oa_matrix *indices, o
 typedef struct {
   int axis;
   oa_index_params params;
-} gather_record;
+} gather_memo;
 
 static void gather_gradient(oa_context *ctx, const oa_backward *pass) {
-  const gather_record *record = pass->params;
+  const gather_memo *record = pass->params;
   oa_matrix *indices = pass->saved[0], *dy = pass->dy[0];
   int64_t length = pass->inputs[0].shape.size[record->axis];
   // Many terms are summed apart, as adding them one by one to a large sum would lose their last bits.
@@ -92,8 +92,8 @@ oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis
     oa_matrix *target = in_three_parts(ctx, y, shape, axis), *positions = in_three_parts(ctx, indices, shape, axis);
     oa_run(ctx, oa_kernel_gather, OA_LIST(target), OA_LIST(source, positions), OA_PARAMS(params));
   }
-  gather_record record = {axis, params};
-  return oa_record(ctx, gather_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(record));
+  gather_memo record = {axis, params};
+  return oa_track(ctx, gather_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(record));
 }
 
 // [count, 1, ..., 1].
@@ -147,7 +147,7 @@ static oa_value gather_along(oa_context *ctx, const oa_value *args) {
 }
 
 // bool, shaped as `indices`: whether a position is the last one to hit its element of a matrix of `shape`.
-static oa_matrix *last_hits(oa_context *ctx, oa_shape shape, oa_matrix *indices, const gather_record *record) {
+static oa_matrix *last_hits(oa_context *ctx, oa_shape shape, oa_matrix *indices, const gather_memo *record) {
   oa_matrix *ones = oa_fill(ctx, oa_new(ctx, OA_I32, indices->shape), oa_integer(1));
   oa_matrix *turns = oa_scan(ctx, ones, record->axis, (oa_scan_params){0}, OA_I32);
   oa_matrix *last = oa_scatter_into(ctx, oa_zeros(ctx, OA_I32, shape), indices, turns, record->axis, record->params);
@@ -156,7 +156,7 @@ static oa_matrix *last_hits(oa_context *ctx, oa_shape shape, oa_matrix *indices,
 }
 
 static void scatter_gradient(oa_context *ctx, const oa_backward *pass) {
-  const gather_record *record = pass->params;
+  const gather_memo *record = pass->params;
   oa_matrix *dy = pass->dy[0], *indices = pass->saved[0];
   pass->dx[0] = dy;
   if (oa_wanted(pass, 1)) pass->dx[1] = oa_gather(ctx, dy, indices, record->axis, record->params);
@@ -173,7 +173,7 @@ static void scatter_gradient(oa_context *ctx, const oa_backward *pass) {
 
 static oa_value scatter_along(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *indices = args[1].matrix, *source = oa_matrix_in(args[2]);
-  gather_record record;
+  gather_memo record;
   record.axis = read_along(ctx, x, indices, args[3].integer, args[5], &record.params);
   record.params.add = strcmp(args[4].text, "add") == 0;
   if (!record.params.add && strcmp(args[4].text, "set") != 0) {
@@ -184,7 +184,7 @@ static oa_value scatter_along(oa_context *ctx, const oa_value *args) {
   if (!oa_expect_broadcast(ctx, "src", source, indices->shape)) return oa_nil();
   oa_matrix *y = oa_cast(ctx, oa_alias(ctx, x), record.params.add ? oa_widened(x->dtype) : x->dtype);
   y = oa_as(ctx, oa_scatter_into(ctx, y, indices, source, record.axis, record.params), x->dtype);
-  return oa_of(oa_record(ctx, scatter_gradient, OA_LIST(y), OA_LIST(x, source), OA_LIST(indices), OA_PARAMS(record)));
+  return oa_of(oa_track(ctx, scatter_gradient, OA_LIST(y), OA_LIST(x, source), OA_LIST(indices), OA_PARAMS(record)));
 }
 
 #define INDICES OA_ARG(INDICES, indices)

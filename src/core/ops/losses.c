@@ -32,8 +32,8 @@ static oa_value cross_entropy(oa_context *ctx, const oa_value *args) {
   oa_matrix *means = oa_regroup(ctx, (rows > 0 ? oa_mean : oa_sum)(ctx, terms, 1U << 1), OA_SHAPE(2));
   oa_matrix *share = oa_alias_range(ctx, means, 0, 1, 1);
   oa_matrix *loss = oa_binary(ctx, oa_formula_quotientOrZero, oa_alias_range(ctx, means, 0, 0, 1), share);
-  return oa_of(oa_record(ctx, cross_entropy_gradient, OA_LIST(loss), OA_LIST(logits),
-                         OA_LIST(logits, labels, statistics, share), OA_PARAMS(params)));
+  return oa_of(oa_track(ctx, cross_entropy_gradient, OA_LIST(loss), OA_LIST(logits),
+                        OA_LIST(logits, labels, statistics, share), OA_PARAMS(params)));
 }
 
 static void mean_loss_gradient(oa_context *ctx, const oa_backward *pass) {
@@ -58,7 +58,7 @@ static oa_value mean_loss(oa_context *ctx, const oa_value *args) {
   oa_matrix *terms = oa_evaluate(ctx, formula, args[0], args[1], growth > 1 ? oa_number(shrink) : oa_nil());
   oa_matrix *loss = oa_regroup(ctx, (oa_elements(x) > 0 ? oa_mean : oa_sum)(ctx, terms, OA_ALL_AXES(x)), OA_SHAPE(1));
   if (growth > 1) oa_evaluate_into(ctx, loss, oa_formula_mul, oa_of(loss), oa_number(growth), oa_nil());
-  return oa_of(oa_record(ctx, mean_loss_gradient, OA_LIST(loss), OA_LIST(x, t), OA_LIST(x, t), OA_PARAMS(formula)));
+  return oa_of(oa_track(ctx, mean_loss_gradient, OA_LIST(loss), OA_LIST(x, t), OA_LIST(x, t), OA_PARAMS(formula)));
 }
 
 static oa_value logistic_loss(oa_context *ctx, const oa_value *args) {
@@ -71,8 +71,8 @@ enum { ALL_ROWS, MASKED_ROWS };
 
 static oa_value accuracy_count(oa_context *ctx, const oa_value *args) {
   oa_shape rows = OA_SHAPE(count_rows(ctx, args[0].matrix, "labels", args[1].matrix));
-  oa_matrix *best =
-      oa_regroup(ctx, oa_reduce(ctx, OA_ARG_MAXIMUM, args[0].matrix, 1U << (args[0].matrix->shape.rank - 1)), rows);
+  oa_matrix *best = oa_regroup(
+      ctx, oa_reduce(ctx, OA_POSITION_OF_MAXIMUM, args[0].matrix, 1U << (args[0].matrix->shape.rank - 1)), rows);
   oa_matrix *hits = oa_compare(ctx, oa_formula_eq, oa_of(best), oa_of(oa_regroup(ctx, args[1].matrix, rows)), OA_BOOL);
   if (ctx->frame.variant == MASKED_ROWS) {
     count_rows(ctx, args[0].matrix, "mask", args[2].matrix);

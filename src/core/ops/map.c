@@ -71,28 +71,28 @@ static const gradient_reads reads[OA_FORMULA_COUNT][2] = {
 typedef struct {
   oa_formula formula;
   oa_value constants[2];
-} map_record;
+} map_memo;
 
 // Operand 0 or 1 as the gradient formula that `needs` this sees it.
-static oa_value recorded_operand(const oa_backward *pass, int operand, gradient_reads needs) {
+static oa_value tracked_operand(const oa_backward *pass, int operand, gradient_reads needs) {
   bool read = needs == READS_BOTH || (operand == 0 ? needs == READS_A || needs == READS_RESULT : needs == READS_B);
   return read && pass->saved[operand] ? oa_of(pass->saved[operand])
-                                      : ((const map_record *)pass->params)->constants[operand];
+                                      : ((const map_memo *)pass->params)->constants[operand];
 }
 
 static void map_gradient(oa_context *ctx, const oa_backward *pass) {
-  oa_formula formula = ((const map_record *)pass->params)->formula;
+  oa_formula formula = ((const map_memo *)pass->params)->formula;
   for (int i = 0; i < 2; i++) {
     if (!oa_wanted(pass, i)) continue;
     bool unchanged = formula == oa_formula_add || formula == oa_formula_copy || (formula == oa_formula_sub && i == 0);
-    oa_value a = recorded_operand(pass, 0, reads[formula][i]), b = recorded_operand(pass, 1, reads[formula][i]);
+    oa_value a = tracked_operand(pass, 0, reads[formula][i]), b = tracked_operand(pass, 1, reads[formula][i]);
     pass->dx[i] = unchanged ? pass->dy[0] : oa_evaluate(ctx, formula + 1 + i, a, b, oa_of(pass->dy[0]));
   }
 }
 
 oa_matrix *oa_map(oa_context *ctx, oa_formula formula, oa_value a, oa_value b) {
   oa_matrix *y = oa_evaluate(ctx, formula, a, b, oa_nil()), *inputs[] = {oa_matrix_in(a), oa_matrix_in(b)};
-  if (!y || reads[formula][0] == UNDEFINED || !oa_needs_record(ctx, (oa_matrices){inputs, 2})) return y;
+  if (!y || reads[formula][0] == UNDEFINED || !oa_needs_tracking(ctx, (oa_matrices){inputs, 2})) return y;
   oa_matrix *saved[2] = {NULL, NULL};
   for (int i = 0; i < 2; i++) {
     gradient_reads needs = inputs[i] && inputs[i]->node ? reads[formula][i] : READS_NOTHING;
@@ -100,8 +100,8 @@ oa_matrix *oa_map(oa_context *ctx, oa_formula formula, oa_value a, oa_value b) {
     if (needs == READS_B || needs == READS_BOTH) saved[1] = inputs[1];
     if (needs == READS_RESULT) saved[0] = y;
   }
-  map_record record = {formula, {constant_in(a), constant_in(b)}};
-  return oa_record(ctx, map_gradient, OA_LIST(y), (oa_matrices){inputs, 2}, (oa_matrices){saved, 2}, OA_PARAMS(record));
+  map_memo record = {formula, {constant_in(a), constant_in(b)}};
+  return oa_track(ctx, map_gradient, OA_LIST(y), (oa_matrices){inputs, 2}, (oa_matrices){saved, 2}, OA_PARAMS(record));
 }
 
 static void where_gradient(oa_context *ctx, const oa_backward *pass) {
@@ -114,8 +114,8 @@ oa_matrix *oa_where(oa_context *ctx, oa_matrix *mask, oa_value a, oa_value b, oa
   if (oa_failed(ctx)) return NULL;
   const oa_value operands[] = {a, b, oa_of(mask)};
   oa_matrix *y = launch(ctx, new_result(ctx, dtype, operands), oa_formula_where, dtype, operands);
-  return oa_record(ctx, where_gradient, OA_LIST(y), OA_LIST(oa_matrix_in(a), oa_matrix_in(b)), OA_LIST(mask),
-                   OA_NO_PARAMS);
+  return oa_track(ctx, where_gradient, OA_LIST(y), OA_LIST(oa_matrix_in(a), oa_matrix_in(b)), OA_LIST(mask),
+                  OA_NO_PARAMS);
 }
 
 // Whether writing `target` element by element could change `source` before it is read.

@@ -30,7 +30,7 @@ oa_matrix *oa_norm(oa_context *ctx, oa_matrix *x, oa_matrix *weight, oa_matrix *
   x = oa_dense(ctx, x);
   oa_matrix *y = oa_new_like(ctx, x), *rows = oa_as_rows(ctx, oa_alias(ctx, x));
   oa_run(ctx, oa_kernel_norm, OA_LIST(y), OA_LIST(rows, oa_dense(ctx, weight), oa_dense(ctx, bias)), OA_PARAMS(params));
-  return oa_record(ctx, norm_gradient, OA_LIST(y), OA_LIST(x, weight, bias), OA_LIST(x, weight), OA_PARAMS(params));
+  return oa_track(ctx, norm_gradient, OA_LIST(y), OA_LIST(x, weight, bias), OA_LIST(x, weight), OA_PARAMS(params));
 }
 
 static oa_value layer_norm(oa_context *ctx, const oa_value *args) {

@@ -1,5 +1,5 @@
 // The ops that other ops, gradient rules and the binding are built from. They check less than the table's rows do.
-// Those that return a matrix return a new header and record for autograd, unless they say otherwise.
+// Those that return a matrix return a new header and are tracked by autograd, unless they say otherwise.
 #ifndef OA_OPS_H
 #define OA_OPS_H
 
@@ -44,7 +44,7 @@ static inline oa_matrix *oa_binary(oa_context *ctx, oa_formula formula, oa_matri
 static inline oa_matrix *oa_scale(oa_context *ctx, oa_matrix *x, double factor) {
   return oa_map(ctx, oa_formula_mul, oa_of(x), oa_number(factor));
 }
-// These record nothing. The first two take any formula; `oa_evaluate_into` and those after it return their target.
+// These track nothing. The first two take any formula; `oa_evaluate_into` and those after it return their target.
 oa_matrix *oa_evaluate(oa_context *ctx, oa_formula formula, oa_value a, oa_value b, oa_value g);
 oa_matrix *oa_evaluate_into(oa_context *ctx, oa_matrix *out, oa_formula formula, oa_value a, oa_value b, oa_value g);
 oa_matrix *oa_copy_into(oa_context *ctx, oa_matrix *out, oa_matrix *source);
@@ -67,8 +67,8 @@ oa_matrix *oa_copy(oa_context *ctx, oa_matrix *x);
 oa_matrix *oa_as(oa_context *ctx, oa_matrix *x, oa_dtype dtype);
 oa_matrix *oa_dense(oa_context *ctx, oa_matrix *x);
 oa_matrix *oa_to_device(oa_context *ctx, oa_matrix *x, oa_device *device);
-// Records that `y` holds the elements of `x`, perhaps reshaped, stretched or cast, and returns `y`.
-oa_matrix *oa_record_unchanged(oa_context *ctx, oa_matrix *y, oa_matrix *x);
+// Tells autograd that `y` holds the elements of `x`, perhaps reshaped, stretched or cast, and returns `y`.
+oa_matrix *oa_track_unchanged(oa_context *ctx, oa_matrix *y, oa_matrix *x);
 // Copies the packed row-major elements, `oa_bytes(x)` of them, to the host. Waits for the device.
 bool oa_download(oa_context *ctx, oa_matrix *x, void *elements);
 // The first element.
@@ -98,14 +98,14 @@ typedef struct {
 // Reads one integer, or an array with an integer or {before, after} for each of the axes.
 bool oa_read_padding(oa_context *ctx, oa_value widths, int axes, oa_padding *padding);
 oa_matrix *oa_pad(oa_context *ctx, oa_matrix *x, oa_padding padding, oa_value number);
-// A view of the elements (i, i + offset) of the last two axes. It records nothing.
+// A view of the elements (i, i + offset) of the last two axes. It tracks nothing.
 oa_matrix *oa_alias_diagonal(oa_context *ctx, const oa_matrix *x, int64_t offset);
 
 // reductions.c. Reduced axes, one bit each, stay with size 1.
 #define OA_ALL_AXES(x) ((1U << (x)->shape.rank) - 1)
 oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes);
 oa_matrix *oa_mean(oa_context *ctx, oa_matrix *x, unsigned axes);
-// These record nothing. `oa_sum_to` undoes broadcasting; `oa_scan` is along one axis, into `dtype`.
+// These track nothing. `oa_sum_to` undoes broadcasting; `oa_scan` is along one axis, into `dtype`.
 oa_matrix *oa_reduce(oa_context *ctx, oa_reduction kind, oa_matrix *x, unsigned axes);
 oa_matrix *oa_sum_to(oa_context *ctx, oa_matrix *x, oa_shape shape);
 oa_matrix *oa_scan(oa_context *ctx, oa_matrix *x, int axis, oa_scan_params params, oa_dtype dtype);
@@ -114,7 +114,7 @@ oa_matrix *oa_scan(oa_context *ctx, oa_matrix *x, int axis, oa_scan_params param
 oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis, oa_index_params params);
 // Rows of `x [V, ...]` at the flattened indices.
 oa_matrix *oa_gather_rows(oa_context *ctx, oa_matrix *x, oa_matrix *indices);
-// These record nothing. The first writes into the dense `out`; the second adds into zeros of `length` along `axis`.
+// These track nothing. The first writes into the dense `out`; the second adds into zeros of `length` along `axis`.
 oa_matrix *oa_scatter_into(oa_context *ctx, oa_matrix *out, oa_matrix *indices, oa_matrix *source, int axis,
                            oa_index_params params);
 oa_matrix *oa_scatter_sum(oa_context *ctx, int64_t length, oa_matrix *indices, oa_matrix *source, int axis,

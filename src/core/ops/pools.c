@@ -19,9 +19,9 @@ static oa_value pool(oa_context *ctx, const oa_value *args) {
     return OA_REFUSE(ctx, "the windows of shape %s have positions beyond i32", OA_TEXT(x->shape));
   bool alone = ctx->frame.variant == MAXIMUM_ALONE;
   oa_matrix *y = oa_new(ctx, x->dtype, shape);
-  oa_matrix *indices = !alone || oa_needs_record(ctx, OA_LIST(x)) ? oa_new(ctx, OA_I32, shape) : NULL;
+  oa_matrix *indices = !alone || oa_needs_tracking(ctx, OA_LIST(x)) ? oa_new(ctx, OA_I32, shape) : NULL;
   oa_run(ctx, oa_kernel_pool, OA_LIST(y, indices), OA_LIST(oa_dense(ctx, oa_alias(ctx, x))), OA_PARAMS(params));
-  y = oa_record(ctx, pool_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(params));
+  y = oa_track(ctx, pool_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(params));
   return alone ? oa_of(y) : OA_FIELDS(ctx, {"out", oa_of(y)}, {"indices", oa_of(indices)});
 }
 

@@ -27,7 +27,7 @@ static oa_matrix *in_batches(oa_context *ctx, oa_matrix *x, const oa_shape *lead
   return oa_regroup(ctx, oa_alias_broadcast(ctx, x, with_matrix_axes(*leading, rows, columns)), batches);
 }
 
-// In the dtype that the kernel takes. This records nothing.
+// In the dtype that the kernel takes. This tracks nothing.
 static oa_matrix *converted(oa_context *ctx, oa_matrix *x, oa_dtype dtype) {
   return x && x->dtype != dtype ? oa_cast(ctx, oa_alias(ctx, x), dtype) : x;
 }
@@ -88,14 +88,14 @@ static oa_matrix *compute(oa_context *ctx, oa_product p) {
 typedef struct {
   double alpha, beta;
   bool transposed[2]; // whether each operand is stored with its last two axes swapped
-} product_record;
+} product_memo;
 
 static bool is_transposed(const oa_matrix *x) {
   return x->stride[x->shape.rank - 2] == 1 && x->stride[x->shape.rank - 1] != 1;
 }
 
 // alpha * a b, in the memory order of the operand whose gradient it is.
-static oa_matrix *operand_gradient(oa_context *ctx, const product_record *record, int operand, oa_matrix *a,
+static oa_matrix *operand_gradient(oa_context *ctx, const product_memo *record, int operand, oa_matrix *a,
                                    oa_matrix *b) {
   if (!record->transposed[operand]) return oa_multiply(ctx, (oa_product){.a = a, .b = b, .alpha = record->alpha});
   return oa_transposed(
@@ -104,7 +104,7 @@ static oa_matrix *operand_gradient(oa_context *ctx, const product_record *record
 }
 
 static void product_gradient(oa_context *ctx, const oa_backward *pass) {
-  const product_record *record = pass->params;
+  const product_memo *record = pass->params;
   oa_matrix *a = pass->saved[0], *b = pass->saved[1], *rectified = pass->saved[2], *dy = pass->dy[0];
   if (rectified) dy = oa_evaluate(ctx, oa_formula_reluBwd, oa_of(rectified), oa_nil(), oa_of(dy));
   if (oa_wanted(pass, 2)) pass->dx[2] = record->beta == 1 ? dy : oa_scale(ctx, dy, record->beta);
@@ -120,13 +120,13 @@ static void product_gradient(oa_context *ctx, const oa_backward *pass) {
 oa_matrix *oa_multiply(oa_context *ctx, oa_product p) {
   if (oa_failed(ctx) || !p.a || !p.b) return NULL;
   oa_matrices inputs = OA_LIST(p.a, p.b, p.addend);
-  if (!oa_needs_record(ctx, inputs)) return compute(ctx, p);
+  if (!oa_needs_tracking(ctx, inputs)) return compute(ctx, p);
   oa_formula activation = p.activation;
   if (activation != oa_formula_relu) p.activation = oa_formula_copy; // the others' gradients need their input
   oa_matrix *y = compute(ctx, p);
-  product_record record = {p.alpha, p.beta, {is_transposed(p.a), is_transposed(p.b)}};
+  product_memo record = {p.alpha, p.beta, {is_transposed(p.a), is_transposed(p.b)}};
   oa_matrices saved = OA_LIST(p.b->node ? p.a : NULL, p.a->node ? p.b : NULL, activation == oa_formula_relu ? y : NULL);
-  y = oa_record(ctx, product_gradient, OA_LIST(y), inputs, saved, OA_PARAMS(record));
+  y = oa_track(ctx, product_gradient, OA_LIST(y), inputs, saved, OA_PARAMS(record));
   return activation == p.activation ? y : oa_unary(ctx, activation, y);
 }
 

@@ -112,7 +112,7 @@ static oa_value dropout(oa_context *ctx, const oa_value *args) {
     mask = oa_new(ctx, OA_U8, x->shape);
   }
   oa_matrix *seed = seed_matrix(ctx, args[2].integer), *y = drop(ctx, x, seed, &params, mask);
-  y = oa_record(ctx, dropout_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(seed), OA_PARAMS(params));
+  y = oa_track(ctx, dropout_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(seed), OA_PARAMS(params));
   return mask ? OA_FIELDS(ctx, {"out", oa_of(y)}, {"mask", oa_of(mask)}) : oa_of(y);
 }
 
@@ -126,7 +126,7 @@ static oa_value sample_logits(oa_context *ctx, const oa_value *args) {
   oa_shape column = OA_SHAPE(oa_size(logits, 0), 1);
   oa_matrix *draws = draw(ctx, logits->dtype, column, uniform_between(0, 1), args[4].integer), *order = NULL;
   if (params.temperature <= 0) { // a NaN counts as the largest, so the kernel meets it as its one candidate
-    order = oa_regroup(ctx, oa_reduce(ctx, OA_ARG_MAXIMUM, logits, 1U << 1), column);
+    order = oa_regroup(ctx, oa_reduce(ctx, OA_POSITION_OF_MAXIMUM, logits, 1U << 1), column);
   } else if (top_k > 0 || params.top_p < 1) {
     order = oa_sort_order(ctx, logits, 1, top_k > 0 ? oa_min(top_k, classes) : classes, true);
   }

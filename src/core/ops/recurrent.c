@@ -115,12 +115,12 @@ static scan_results scan(oa_context *ctx, scan_sizes s, scan_operands x) {
     y.c_final = oa_new_like(ctx, y.h_final);
   }
   oa_matrices inputs = OA_LIST(x.gates_i, x.weight, x.bias, x.h, x.c);
-  oa_matrix *gates_h = oa_needs_record(ctx, inputs) ? oa_new_like(ctx, x.gates_i) : NULL;
+  oa_matrix *gates_h = oa_needs_tracking(ctx, inputs) ? oa_new_like(ctx, x.gates_i) : NULL;
   oa_recurrent_params params = {s.gates};
   oa_run(ctx, oa_kernel_recurrent, OA_LIST(y.out, y.h_prev, y.h_final, y.c_prev, y.c_final, gates_h),
          OA_LIST(x.gates_i, oa_dense(ctx, x.weight), x.bias), OA_PARAMS(params));
-  oa_record(ctx, scan_gradient, OA_LIST(y.out, y.h_final, y.c_final, y.h_prev, y.c_prev), inputs,
-            OA_LIST(x.gates_i, x.weight, gates_h, y.h_prev, y.c_prev), OA_PARAMS(s));
+  oa_track(ctx, scan_gradient, OA_LIST(y.out, y.h_final, y.c_final, y.h_prev, y.c_prev), inputs,
+           OA_LIST(x.gates_i, x.weight, gates_h, y.h_prev, y.c_prev), OA_PARAMS(s));
   return y;
 }
 

@@ -26,7 +26,8 @@ static oa_matrix *reduced_axes_last(oa_context *ctx, oa_matrix *x, unsigned axes
 }
 
 static oa_dtype result_dtype(oa_reduction kind, oa_dtype dtype) {
-  return kind >= OA_ARG_MAXIMUM || ((dtype == OA_U8 || dtype == OA_BOOL) && kind <= OA_PRODUCT) ? OA_I32 : dtype;
+  return kind >= OA_POSITION_OF_MAXIMUM || ((dtype == OA_U8 || dtype == OA_BOOL) && kind <= OA_PRODUCT) ? OA_I32
+                                                                                                        : dtype;
 }
 
 // The last run [*first, *end) of reduced axes, across those of size 1. Returns the axes that it leaves unreduced.
@@ -51,7 +52,7 @@ static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x,
     x = reduced_axes_last(ctx, x, axes, order);
     rest = 0;
   }
-  if (params.kind >= OA_ARG_MAXIMUM && parts.size[1] > INT32_MAX)
+  if (params.kind >= OA_POSITION_OF_MAXIMUM && parts.size[1] > INT32_MAX)
     return oa_fail(ctx, "shape %s has positions beyond i32", OA_TEXT(shape));
   x = oa_reshape(ctx, oa_alias(ctx, x), parts);
   oa_matrix *y = x ? oa_new(ctx, result_dtype(params.kind, x->dtype), reduced_shape(shape, axes & ~rest)) : NULL;
@@ -84,10 +85,10 @@ oa_matrix *oa_scan(oa_context *ctx, oa_matrix *x, int axis, oa_scan_params param
 typedef struct {
   oa_reduce_params params;
   unsigned axes;
-} reduce_record;
+} reduce_memo;
 
 static void sum_gradient(oa_context *ctx, const oa_backward *pass) {
-  const reduce_record *record = pass->params;
+  const reduce_memo *record = pass->params;
   oa_matrix *dy = pass->dy[0];
   oa_value count = oa_integer(reduced_count(&pass->inputs[0].shape, record->axes));
   if (record->params.mean) dy = oa_map(ctx, oa_formula_div, oa_of(dy), count);
@@ -97,13 +98,13 @@ static void sum_gradient(oa_context *ctx, const oa_backward *pass) {
 // Tied elements share the gradient. A NaN is the extreme of its elements, and gets NaN.
 static void extreme_gradient(oa_context *ctx, const oa_backward *pass) {
   oa_matrix *x = pass->saved[0], *hits = oa_binary(ctx, oa_formula_isExtreme, x, pass->saved[1]);
-  oa_matrix *ties = oa_reduce(ctx, OA_SUM, hits, ((const reduce_record *)pass->params)->axes);
+  oa_matrix *ties = oa_reduce(ctx, OA_SUM, hits, ((const reduce_memo *)pass->params)->axes);
   pass->dx[0] = oa_where(ctx, hits, oa_of(oa_binary(ctx, oa_formula_div, pass->dy[0], ties)), oa_integer(0), x->dtype);
 }
 
 // The product of the others is that of those before times that of those after, which needs no division by zeros.
 static void product_gradient(oa_context *ctx, const oa_backward *pass) {
-  unsigned axes = ((const reduce_record *)pass->params)->axes;
+  unsigned axes = ((const reduce_memo *)pass->params)->axes;
   oa_matrix *x = pass->saved[0];
   int order[OA_MAX_RANK] = {0};
   oa_matrix *rows = oa_reshape(ctx, reduced_axes_last(ctx, x, axes, order),
@@ -133,25 +134,25 @@ static void refuse_wrapped(oa_context *ctx, oa_matrix *y, oa_matrix *estimate) {
                   "the result does not fit i32, so cast x to 'i64' or a float dtype first");
 }
 
-static oa_matrix *reduce_recorded(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
+static oa_matrix *reduce_tracked(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
   oa_matrix *y = reduce(ctx, params, x, axes);
   if (y && may_wrap(x, params.kind, reduced_count(&x->shape, axes)))
     refuse_wrapped(ctx, y, reduce(ctx, params, oa_cast(ctx, x, OA_F32), axes));
-  reduce_record record = {params, axes};
+  reduce_memo record = {params, axes};
   bool sums = params.kind == OA_SUM, multiplies = params.kind == OA_PRODUCT;
-  return oa_record(ctx,
-                   sums         ? sum_gradient
-                   : multiplies ? product_gradient
-                                : extreme_gradient,
-                   OA_LIST(y), OA_LIST(x), OA_LIST(sums ? NULL : x, sums ? NULL : y), OA_PARAMS(record));
+  return oa_track(ctx,
+                  sums         ? sum_gradient
+                  : multiplies ? product_gradient
+                               : extreme_gradient,
+                  OA_LIST(y), OA_LIST(x), OA_LIST(sums ? NULL : x, sums ? NULL : y), OA_PARAMS(record));
 }
 
 oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes) {
-  return reduce_recorded(ctx, (oa_reduce_params){.kind = OA_SUM}, x, axes);
+  return reduce_tracked(ctx, (oa_reduce_params){.kind = OA_SUM}, x, axes);
 }
 
 oa_matrix *oa_mean(oa_context *ctx, oa_matrix *x, unsigned axes) {
-  return reduce_recorded(ctx, (oa_reduce_params){.kind = OA_SUM, .mean = true}, x, axes);
+  return reduce_tracked(ctx, (oa_reduce_params){.kind = OA_SUM, .mean = true}, x, axes);
 }
 
 // A row's variant is a reduction, or this.
@@ -173,7 +174,7 @@ static oa_value sum_or_mean(oa_context *ctx, const oa_value *args) {
     return OA_REFUSE(ctx, "dim must be -1 (all elements) or in [0, %d), got %" PRId64, x->shape.rank, dim);
   }
   if (ctx->frame.variant == MEAN) expect_some(ctx, x, OA_ALL_AXES(x));
-  oa_matrix *y = reduce_recorded(ctx, params_of(ctx), x, dim == -1 ? OA_ALL_AXES(x) : 1U << dim);
+  oa_matrix *y = reduce_tracked(ctx, params_of(ctx), x, dim == -1 ? OA_ALL_AXES(x) : 1U << dim);
   return oa_of(dim == -1 ? oa_regroup(ctx, y, OA_SHAPE(1)) : y);
 }
 
@@ -187,7 +188,7 @@ static oa_matrix *extreme_of_all(oa_context *ctx, oa_reduction kind, const oa_va
     return oa_fail(ctx, "it looks at all elements of shape %s, never along a dim; write x:%s(%" PRId64 ")",
                    OA_TEXT(x->shape), kind == OA_MAXIMUM ? "reduceMax" : "argMaxAlong", dim);
   }
-  return oa_regroup(ctx, reduce_recorded(ctx, (oa_reduce_params){.kind = kind}, x, OA_ALL_AXES(x)), OA_SHAPE(1));
+  return oa_regroup(ctx, reduce_tracked(ctx, (oa_reduce_params){.kind = kind}, x, OA_ALL_AXES(x)), OA_SHAPE(1));
 }
 
 static oa_value max(oa_context *ctx, const oa_value *args) { return oa_of(extreme_of_all(ctx, OA_MAXIMUM, args)); }
@@ -200,7 +201,7 @@ static oa_value max_backward(oa_context *ctx, const oa_value *args) {
 }
 
 static oa_value argmax(oa_context *ctx, const oa_value *args) {
-  return oa_read_scalar(ctx, extreme_of_all(ctx, OA_ARG_MAXIMUM, args));
+  return oa_read_scalar(ctx, extreme_of_all(ctx, OA_POSITION_OF_MAXIMUM, args));
 }
 
 static oa_value reduce_axes(oa_context *ctx, const oa_value *args) {
@@ -209,7 +210,7 @@ static oa_value reduce_axes(oa_context *ctx, const oa_value *args) {
   unsigned axes;
   if (!oa_read_axes(ctx, args[1], x->shape.rank, &axes) || (params.kind >= OA_MAXIMUM && !expect_some(ctx, x, axes)))
     return oa_nil();
-  oa_matrix *y = reduce_recorded(ctx, params, x, axes);
+  oa_matrix *y = reduce_tracked(ctx, params, x, axes);
   oa_shape shape = x->shape;
   for (int axis = shape.rank - 1; axis >= 0; axis--) {
     if (axes >> axis & 1) shape = oa_shape_without(shape, axis);
@@ -228,7 +229,7 @@ static oa_value cumsum(oa_context *ctx, const oa_value *args) {
   oa_matrix *y = oa_scan(ctx, x, axis, (oa_scan_params){0}, result_dtype(OA_SUM, x->dtype));
   if (y && may_wrap(x, OA_SUM, oa_size(x, axis)))
     refuse_wrapped(ctx, y, oa_scan(ctx, oa_cast(ctx, x, OA_F32), axis, (oa_scan_params){0}, OA_F32));
-  return oa_of(oa_record(ctx, cumsum_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(axis)));
+  return oa_of(oa_track(ctx, cumsum_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(axis)));
 }
 
 #define X OA_ARG(OPERAND, x)
@@ -250,8 +251,9 @@ const oa_op oa_reductions_ops[] = {
     OA_OP("reduceProd", reduce_axes, OA_PRODUCT, OA_WIDEN, "The product over some axes.", X, AXES),
     OA_OP("reduceMax", reduce_axes, OA_MAXIMUM, OA_WIDEN, "The largest element over some axes.", X, AXES),
     OA_OP("reduceMin", reduce_axes, OA_MINIMUM, OA_WIDEN, "The smallest element over some axes.", X, AXES),
-    OA_OP("argMaxAlong", reduce_axes, OA_ARG_MAXIMUM, 0, "The position of the largest along an axis.", X, AXIS),
-    OA_OP("argMinAlong", reduce_axes, OA_ARG_MINIMUM, 0, "The position of the smallest along an axis.", X, AXIS),
+    OA_OP("argMaxAlong", reduce_axes, OA_POSITION_OF_MAXIMUM, 0, "The position of the largest along an axis.", X, AXIS),
+    OA_OP("argMinAlong", reduce_axes, OA_POSITION_OF_MINIMUM, 0, "The position of the smallest along an axis.", X,
+          AXIS),
     OA_OP("cumsum", cumsum, 0, 0, "The running sum along an axis.", X, OA_INTEGER_OR(axis, -1)),
     {0},
 };

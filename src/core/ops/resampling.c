@@ -119,7 +119,7 @@ static oa_value resample(oa_context *ctx, oa_matrix *x, oa_matrix *dy, oa_shape 
                      {method, oa_size(x, 3), shape.size[3], window.across}};
   if (dy) return oa_of(apply(ctx, dy, &plan, true));
   oa_matrix *y = apply(ctx, x, &plan, false);
-  return oa_of(oa_record(ctx, resampling_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(plan)));
+  return oa_of(oa_track(ctx, resampling_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(plan)));
 }
 
 enum { FORWARD, BACKWARD, FOR_MODULE };

@@ -48,7 +48,7 @@ static void selection_gradient(oa_context *ctx, const oa_backward *pass) {
 
 static oa_matrix *select_from(oa_context *ctx, oa_matrix *x, selection chosen) {
   oa_matrix *y = selected(ctx, x, &chosen);
-  return oa_record(ctx, selection_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(chosen));
+  return oa_track(ctx, selection_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(chosen));
 }
 
 static selection along(const oa_shape *shape, int axis, int64_t start, int64_t length) {
@@ -109,12 +109,12 @@ oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *index) {
 typedef struct {
   int axis;
   int64_t stride[OA_MAX_RANK], sizes[];
-} pieces_record;
+} pieces_memo;
 
 // One node serves all pieces, so the gradient is written once. It is laid out like the input, which makes the way back
 // through a permutation free.
 static void pieces_gradient(oa_context *ctx, const oa_backward *pass) {
-  const pieces_record *record = pass->params;
+  const pieces_memo *record = pass->params;
   oa_matrix *dx = oa_new_ordered(ctx, pass->inputs[0].dtype, pass->inputs[0].shape, record->stride);
   int64_t start = 0;
   for (int i = 0; i < pass->output_count; start += record->sizes[i++]) {
@@ -125,16 +125,16 @@ static void pieces_gradient(oa_context *ctx, const oa_backward *pass) {
 }
 
 bool oa_pieces(oa_context *ctx, oa_matrix *x, int axis, const int64_t *sizes, int count, oa_matrix **pieces) {
-  size_t bytes = sizeof(pieces_record) + (size_t)count * sizeof *sizes;
-  pieces_record *record = oa_scratch(ctx, 1, bytes);
+  size_t bytes = sizeof(pieces_memo) + (size_t)count * sizeof *sizes;
+  pieces_memo *record = oa_scratch(ctx, 1, bytes);
   if (!record || count == 0) return record != NULL;
   record->axis = axis;
   memcpy(record->stride, x->stride, sizeof record->stride);
   memcpy(record->sizes, sizes, (size_t)count * sizeof *sizes);
   int64_t start = 0;
   for (int i = 0; i < count; start += sizes[i++]) pieces[i] = oa_alias_range(ctx, x, axis, start, sizes[i]);
-  return oa_record(ctx, pieces_gradient, (oa_matrices){pieces, count}, OA_LIST(x), OA_NO_MATRICES,
-                   (oa_params){record, bytes});
+  return oa_track(ctx, pieces_gradient, (oa_matrices){pieces, count}, OA_LIST(x), OA_NO_MATRICES,
+                  (oa_params){record, bytes});
 }
 
 static void concat_gradient(oa_context *ctx, const oa_backward *pass) {
@@ -162,7 +162,7 @@ oa_matrix *oa_concat(oa_context *ctx, oa_matrices parts, int axis) {
   for (int i = 0; i < parts.count; start += oa_size(parts.items[i++], axis)) {
     oa_copy_into(ctx, oa_alias_range(ctx, y, axis, start, oa_size(parts.items[i], axis)), parts.items[i]);
   }
-  return oa_record(ctx, concat_gradient, OA_LIST(y), parts, OA_NO_MATRICES, OA_PARAMS(axis));
+  return oa_track(ctx, concat_gradient, OA_LIST(y), parts, OA_NO_MATRICES, OA_PARAMS(axis));
 }
 
 static oa_value concat(oa_context *ctx, const oa_value *args) {

@@ -18,7 +18,7 @@ static void softmax_gradient(oa_context *ctx, const oa_backward *pass) {
 
 static oa_matrix *softmax_last(oa_context *ctx, oa_matrix *x, oa_softmax_params params) {
   oa_matrix *y = run_on_rows(ctx, oa_kernel_softmax, x, NULL, params);
-  return oa_record(ctx, softmax_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(y), OA_PARAMS(params));
+  return oa_track(ctx, softmax_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(y), OA_PARAMS(params));
 }
 
 // Exchanges an axis with the last one.

@@ -159,7 +159,7 @@ static oa_matrix *recur(oa_context *ctx, oa_matrix *const *m, oa_matrix *v, cons
   for (int i = 0; i < INPUTS; i++) inputs[i] = oa_dense(ctx, inputs[i]);
   oa_run(ctx, oa_kernel_ssm, (oa_matrices){outputs, OUTPUTS}, (oa_matrices){inputs, INPUTS}, OA_PARAMS(*s));
   oa_matrices operands = {inputs, OA_SSM_OPERANDS};
-  return oa_record(ctx, recurrence_gradient, OA_LIST(outputs[0]), operands, operands, OA_PARAMS(*s));
+  return oa_track(ctx, recurrence_gradient, OA_LIST(outputs[0]), operands, operands, OA_PARAMS(*s));
 }
 
 // x or z, [B, L, H, P], as [B, L, H, R, P].

@@ -27,7 +27,7 @@ oa_matrix *oa_pad(oa_context *ctx, oa_matrix *x, oa_padding padding, oa_value nu
     inside = oa_alias_range(ctx, inside, axis, start, length);
   }
   oa_copy_into(ctx, inside, x);
-  return oa_record(ctx, pad_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(padding));
+  return oa_track(ctx, pad_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(padding));
 }
 
 static bool read_width(oa_context *ctx, oa_value given, int64_t *width) {
@@ -100,14 +100,14 @@ static oa_value diag(oa_context *ctx, const oa_value *args) {
   int64_t side = oa_size(x, 0) + imaxabs(offset);
   oa_matrix *y =
       x->shape.rank == 1 ? zeros_with_diagonal(ctx, OA_SHAPE(side, side), x, offset) : copy_of_diagonal(ctx, x, offset);
-  return oa_of(oa_record(ctx, diag_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(offset)));
+  return oa_of(oa_track(ctx, diag_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(offset)));
 }
 
 static oa_value fill_diagonal(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
   if (!oa_expect_rank(ctx, "x", x, 2, OA_MAX_RANK)) return oa_nil();
-  // Recorded, so that the write is refused if `x` needs a gradient.
-  oa_matrix *target = oa_record_unchanged(ctx, oa_alias_diagonal(ctx, x, args[2].integer), x);
+  // Tracked, so that the write is refused if `x` needs a gradient.
+  oa_matrix *target = oa_track_unchanged(ctx, oa_alias_diagonal(ctx, x, args[2].integer), x);
   if (oa_expect_unstretched(ctx, x)) oa_update(ctx, oa_formula_copy, target, oa_storable(ctx, args[1], x->dtype));
   return oa_nil();
 }

@@ -4,7 +4,7 @@
 oa_matrix *oa_regroup(oa_context *ctx, oa_matrix *x, oa_shape shape) {
   oa_matrix *y = oa_alias_reshaped(ctx, x, shape);
   if (!y) y = oa_alias_reshaped(ctx, oa_copy_into(ctx, oa_new_like(ctx, x), x), shape);
-  return oa_record_unchanged(ctx, y, x);
+  return oa_track_unchanged(ctx, y, x);
 }
 
 oa_matrix *oa_reshape(oa_context *ctx, oa_matrix *x, oa_shape shape) {
@@ -16,7 +16,7 @@ oa_matrix *oa_as_rows(oa_context *ctx, oa_matrix *x) {
 }
 
 oa_matrix *oa_expand(oa_context *ctx, oa_matrix *x, oa_shape shape) {
-  return oa_record_unchanged(ctx, oa_alias_broadcast(ctx, x, shape), x);
+  return oa_track_unchanged(ctx, oa_alias_broadcast(ctx, x, shape), x);
 }
 
 oa_matrix *oa_unsqueeze(oa_context *ctx, oa_matrix *x, int axis) {
@@ -39,7 +39,7 @@ oa_matrix *oa_permute(oa_context *ctx, oa_matrix *x, const int *axes) {
     y->stride[i] = x->stride[axes[i]];
     inverse[axes[i]] = i;
   }
-  return oa_record(ctx, permute_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(inverse));
+  return oa_track(ctx, permute_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(inverse));
 }
 
 oa_matrix *oa_swap_axes(oa_context *ctx, oa_matrix *x, int first_axis, int second_axis) {
@@ -67,7 +67,7 @@ static oa_value flip(oa_context *ctx, const oa_value *args) {
   unsigned axes;
   oa_read_axes(ctx, args[1], x->shape.rank, &axes);
   oa_matrix *y = flipped(ctx, x, axes);
-  return oa_of(oa_record(ctx, flip_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(axes)));
+  return oa_of(oa_track(ctx, flip_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(axes)));
 }
 
 static oa_value reshape(oa_context *ctx, const oa_value *args) {

@@ -171,8 +171,8 @@ static void fold_gradient(oa_context *ctx, const oa_backward *pass) {
 static oa_matrix *unfold_images(oa_context *ctx, oa_matrix *x, oa_padded_window padded) {
   unfolding plan;
   if (!plan_unfolding(ctx, &plan, padded, x->shape)) return NULL;
-  return oa_record(ctx, unfold_gradient, OA_LIST(copy_windows(ctx, &plan, x)), OA_LIST(x), OA_NO_MATRICES,
-                   OA_PARAMS(plan));
+  return oa_track(ctx, unfold_gradient, OA_LIST(copy_windows(ctx, &plan, x)), OA_LIST(x), OA_NO_MATRICES,
+                  OA_PARAMS(plan));
 }
 
 // From the arguments (kernel, stride, dilation, padding). Gives the number of axes, or 0 after an error.
@@ -207,7 +207,7 @@ static oa_value fold(oa_context *ctx, const oa_value *args) {
                      oa_shape_product(&plan.taps, 2, 4), expected.size[2], OA_TEXT(columns->shape));
   }
   oa_matrix *y = oa_regroup(ctx, add_windows(ctx, &plan, columns), shape);
-  return oa_of(oa_record(ctx, fold_gradient, OA_LIST(y), OA_LIST(columns), OA_NO_MATRICES, OA_PARAMS(plan)));
+  return oa_of(oa_track(ctx, fold_gradient, OA_LIST(y), OA_LIST(columns), OA_NO_MATRICES, OA_PARAMS(plan)));
 }
 
 static oa_value sequence_to_columns(oa_context *ctx, const oa_value *args) {

@@ -13,7 +13,7 @@ void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
   const oa_matrix *out = launch->outputs.items[0], *x = launch->inputs.items[0], *x_notes = NULL;
   int64_t outer = oa_size(x, 0), length = oa_size(x, 1), inner = oa_size(x, 2);
   float divisor = params->mean ? (float)length : 1;
-  bool seeks_position = params->kind >= OA_ARG_MAXIMUM;
+  bool seeks_position = params->kind >= OA_POSITION_OF_MAXIMUM;
   for (oa_reduction kind = params->kind; x; kind = kind == OA_SUM_SQUARES ? OA_SUM : kind) {
     int columns = oa_gpu_team(inner, 32), lanes = oa_gpu_team(length / FEWEST_PER_LANE, OA_GPU_THREADS / columns);
     int64_t pieces = oa_max(1, oa_divide_up(length, (int64_t)lanes * MOST_PER_LANE));

@@ -30,8 +30,8 @@ typedef struct {
 
 // The modes and open scopes of one coroutine.
 struct oa_lua_thread {
-  bool recording, detecting;
-  bool watching; // whether `watch` takes the place of recording
+  bool tracking, detecting;
+  bool watching; // whether `watch` takes the place of tracking
   oa_watch *watch;
   bool finalized; // a finalizer may still resume the coroutine, whose scopes then hold nothing
   int depth;

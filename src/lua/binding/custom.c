@@ -7,10 +7,10 @@ typedef struct {
   oa_lua_state *state;
   int64_t keeper;
   int saved_count;
-} custom_record;
+} custom_memo;
 
 static void forget_rule(void *params) {
-  const custom_record *record = params;
+  const custom_memo *record = params;
   lua_State *L = record->state->idle;
   record->state->rule_count--;
   if (oa_lua_push_keeper(L, record->keeper)) {
@@ -39,7 +39,7 @@ static oa_matrix *copy(oa_context *ctx, oa_matrix *m) {
 static int call_rule(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
   const oa_backward *pass = lua_touserdata(L, 1);
-  const custom_record *record = pass->params;
+  const custom_memo *record = pass->params;
   if (!oa_lua_push_keeper(L, record->keeper))
     oa_lua_raise(L, "customOp: Lua had let go of its results, and of its backward function");
   lua_rawgeti(L, -1, OA_KEPT_RULE);
@@ -57,7 +57,7 @@ static int call_rule(lua_State *L) {
 enum { LOSS = 1, RULE_CALLER, RULE_ERROR };
 
 static void custom_gradient(oa_context *ctx, const oa_backward *pass) {
-  lua_State *L = ((const custom_record *)pass->params)->state->differentiating;
+  lua_State *L = ((const custom_memo *)pass->params)->state->differentiating;
   bool detecting = ctx->detect_anomaly; // another coroutine's call would change it
   ctx->write_count++;                   // the rule must not be called twice
   lua_pushvalue(L, RULE_CALLER);
@@ -98,7 +98,7 @@ static oa_matrices check_matrices(lua_State *L, int index) {
 
 // customOp(outputs, inputs, saved, rule) returns views of the outputs, which are float, that depend on the inputs.
 // `rule(gradients of the outputs, saved)` returns an array with a gradient or nil per input.
-static int record_custom(lua_State *L) {
+static int track_custom(lua_State *L) {
   oa_lua_state *state = oa_lua_state_of(L);
   oa_context *ctx = state->ctx;
   oa_matrices given = check_matrices(L, 1), inputs = check_matrices(L, 2), saved = check_matrices(L, 3);
@@ -106,14 +106,14 @@ static int record_custom(lua_State *L) {
   if (!outputs) return 0;
   for (int i = 0; i < given.count; i++) outputs[i] = oa_alias(ctx, given.items[i]);
   if (oa_failed(ctx) || given.count == 0) return 0;
-  custom_record blank = {state, 0, saved.count};
-  oa_record(ctx, custom_gradient, (oa_matrices){outputs, given.count}, inputs, saved, OA_PARAMS(blank));
+  custom_memo blank = {state, 0, saved.count};
+  oa_track(ctx, custom_gradient, (oa_matrices){outputs, given.count}, inputs, saved, OA_PARAMS(blank));
   oa_node *node = oa_failed(ctx) ? NULL : outputs[0]->node;
   if (node) {
     oa_lua_push_new_keeper(L, node);
     lua_pushvalue(L, 4);
     lua_rawseti(L, -2, OA_KEPT_RULE);
-    ((custom_record *)node->params)->keeper = node->keeper;
+    ((custom_memo *)node->params)->keeper = node->keeper;
     node->finalize = forget_rule;
     state->rule_count++;
   }
@@ -155,8 +155,8 @@ static int move_generator(lua_State *L) {
 
 void oa_lua_add_custom_functions(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"customOp", record_custom}, {"newWatch", new_watch},           {"watchedShape", watched_shape},
-      {"progress", progress},      {"moveGenerator", move_generator}, {NULL, NULL},
+      {"customOp", track_custom}, {"newWatch", new_watch},           {"watchedShape", watched_shape},
+      {"progress", progress},     {"moveGenerator", move_generator}, {NULL, NULL},
   };
   oa_lua_set_functions(L, functions);
   oa_lua_open_keepers(L);

@@ -9,7 +9,7 @@ static oa_shape check_operands(lua_State *L, const oa_matrix *first) {
   oa_shape shape = first->shape;
   for (int index = 2; index <= lua_gettop(L); index++) {
     oa_matrix *m = oa_lua_check_matrix(L, index);
-    if (oa_needs_record(ctx, OA_LIST(m))) oa_refuse_detaching(ctx, "a matrix");
+    if (oa_needs_tracking(ctx, OA_LIST(m))) oa_refuse_detaching(ctx, "a matrix");
     if (m->dtype != first->dtype) {
       oa_fail(ctx, "the dtypes differ: %s and %s; cast one first", oa_dtype_name(first->dtype),
               oa_dtype_name(m->dtype));

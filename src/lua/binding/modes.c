@@ -37,7 +37,7 @@ static oa_lua_thread *running_thread(lua_State *L) {
   if (thread) return thread;
   lua_pushthread(L);
   thread = lua_newuserdatauv(L, sizeof *thread, 0);
-  *thread = (oa_lua_thread){.recording = true};
+  *thread = (oa_lua_thread){.tracking = true};
   set_metamethod(L, "oa.Thread", "__gc", abandon_scopes);
   lua_rawset(L, OA_LUA_THREADS);
   oa_lua_state_of(L)->main = NULL;
@@ -158,10 +158,10 @@ static int call_in_mode(lua_State *L, const char *name, bool *mode, bool setting
   return oa_lua_call_and_close(L, NULL);
 }
 
-static int no_grad(lua_State *L) { return call_in_mode(L, "noGrad", &running_thread(L)->recording, false); }
-static int with_grad(lua_State *L) { return call_in_mode(L, "withGrad", &running_thread(L)->recording, true); }
+static int no_grad(lua_State *L) { return call_in_mode(L, "noGrad", &running_thread(L)->tracking, false); }
+static int with_grad(lua_State *L) { return call_in_mode(L, "withGrad", &running_thread(L)->tracking, true); }
 
-// watched(watch, fn, ...) records nothing either, but tells the watch what it would have recorded.
+// watched(watch, fn, ...) tracks nothing either, but tells the watch what it would have tracked.
 static int watched(lua_State *L) {
   oa_lua_thread *thread = running_thread(L);
   thread->watch = lua_touserdata(L, 1);
@@ -175,9 +175,9 @@ static int detect_anomaly(lua_State *L) {
 
 static int allow_anomaly(lua_State *L) { return call_in_mode(L, "allowAnomaly", &running_thread(L)->detecting, false); }
 
-static int is_recording(lua_State *L) {
+static int is_tracking(lua_State *L) {
   const oa_lua_thread *thread = oa_lua_find_thread(L);
-  lua_pushboolean(L, !thread || (thread->recording && !thread->watching));
+  lua_pushboolean(L, !thread || (thread->tracking && !thread->watching));
   return 1;
 }
 
@@ -196,7 +196,7 @@ void oa_lua_add_scope_functions(lua_State *L) {
       {"allowAnomaly", allow_anomaly},
       {NULL, NULL},
   };
-  static const luaL_Reg queries[] = {{"isRecording", is_recording}, {"isCallable", is_callable}, {NULL, NULL}};
+  static const luaL_Reg queries[] = {{"isTracking", is_tracking}, {"isCallable", is_callable}, {NULL, NULL}};
   oa_lua_set_plain_functions(L, queries);
   oa_lua_set_plain_functions(L, callers);
   for (const luaL_Reg *caller = callers; caller->name; caller++) {

@@ -126,7 +126,7 @@ static int move_to(lua_State *L) {
   if (device == oa_device_of(m)) return 0;
   if (!OA_CHECK(ctx, !ctx->recorder, "a model cannot move to another device inside oa.capture")) return 0;
   oa_outdate_recordings_of(ctx, m);
-  ctx->frame.recording = false;
+  ctx->frame.tracking = false;
   oa_matrix *moved = oa_to_device(ctx, m, device),
             *moved_gradient = gradient ? oa_to_device(ctx, gradient, device) : NULL;
   oa_lua_check(L);

@@ -121,7 +121,7 @@ static void add_call(walk *w, int first, int last) {
   w->passed = state->matrices_passed;
   const oa_lua_thread *thread = oa_lua_thread_in(w->L, state);
   const int64_t modes[] = {(int64_t)state->evaluating, (intptr_t)state->ctx->default_device,
-                           state->ctx->rounds_products, !thread || thread->recording};
+                           state->ctx->rounds_products, !thread || thread->tracking};
   add_bytes(w, modes, sizeof modes);
   for (int index = first; index <= last && !w->differs; index++) add_value(w, index, 0);
 }

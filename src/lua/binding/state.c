@@ -108,8 +108,8 @@ oa_frame oa_lua_enter(lua_State *L, const char *op) {
   if (state->ctx->recorder) oa_lua_note_caller(L);
   const oa_lua_thread *thread = oa_lua_thread_in(L, state);
   oa_frame enclosing = oa_enter(state->ctx, op);
-  state->ctx->frame.recording = !thread || (thread->recording && !thread->watching);
-  state->ctx->frame.watch = thread && thread->watching && thread->recording ? thread->watch : NULL;
+  state->ctx->frame.tracking = !thread || (thread->tracking && !thread->watching);
+  state->ctx->frame.watch = thread && thread->watching && thread->tracking ? thread->watch : NULL;
   state->ctx->detect_anomaly = thread && thread->detecting;
   return enclosing;
 }

@@ -177,15 +177,15 @@ local function customOp(definition, ...)
   local settings = options.check("customOp", definition, DEFINITION)
   return function(...)
     local arguments, context = table.pack(...), {}
-    if not native.isRecording() then return settings.forward(context, ...) end
+    if not native.isTracking() then return settings.forward(context, ...) end
     refuseHiddenInputs(arguments)
     local inputs, inputSlots = pick(arguments, needsGradient)
     local watch, key, count = native.newWatch(inputs), native.progress()
     local results = table.pack(native.watched(watch, settings.forward, context, ...))
     local effects = { key = key, count = count, draws = select(2, native.progress()) - count }
     local outputs, outputSlots = pick(results, isFloatMatrix)
-    local isRecorded = #inputs > 0 or native.watchedShape(watch)
-    for position = 1, isRecorded and results.n or 0 do
+    local isTracked = #inputs > 0 or native.watchedShape(watch)
+    for position = 1, isTracked and results.n or 0 do
       local result = results[position]
       if needsGradient(result) then -- To return a matrix is to use it.
         native.watched(watch, result.reshape, result, result:shape())

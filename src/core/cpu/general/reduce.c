@@ -22,7 +22,7 @@ typedef struct {
 } reduce_job;
 
 FUNCTION bool seeks_extreme(oa_reduction kind) { return kind >= OA_MAXIMUM; }
-FUNCTION bool seeks_position(oa_reduction kind) { return kind >= OA_ARG_MAXIMUM; }
+FUNCTION bool seeks_position(oa_reduction kind) { return kind >= OA_POSITION_OF_MAXIMUM; }
 
 FUNCTION bool beats(bool maximum, real candidate, real best) {
   return (maximum ? candidate > best : candidate < best) | ((int)is_nan(candidate) & !is_nan(best));
@@ -30,7 +30,7 @@ FUNCTION bool beats(bool maximum, real candidate, real best) {
 
 // Folds x[c] into result c, for each column c.
 static void fold_across(oa_reduction kind, partial into, const real *x, int64_t columns, int64_t position) {
-  bool maximum = kind == OA_MAXIMUM || kind == OA_ARG_MAXIMUM;
+  bool maximum = kind == OA_MAXIMUM || kind == OA_POSITION_OF_MAXIMUM;
   switch (kind) {
   case OA_SUM:
     for (int64_t c = 0; c < columns; c++) into.value[c] += (wide)x[c];
@@ -67,7 +67,7 @@ static real extreme_of(bool maximum, const real *x, int64_t count) {
 // Folds all of x, which starts at `position`, into one result.
 static void fold_along(oa_reduction kind, partial into, const real *x, int64_t count, int64_t position) {
   if (seeks_extreme(kind)) {
-    real best = extreme_of(kind == OA_MAXIMUM || kind == OA_ARG_MAXIMUM, x, count);
+    real best = extreme_of(kind == OA_MAXIMUM || kind == OA_POSITION_OF_MAXIMUM, x, count);
     int64_t at = 0;
     while (seeks_position(kind) && x[at] != best && !is_nan(x[at])) at++;
     fold_across(kind, into, &best, 1, position + at);

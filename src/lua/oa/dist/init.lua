@@ -100,7 +100,7 @@ function dist.allReduce(values, given, ...)
   end
   local matrices = listMatrices(caller, values)
   for _, matrix in ipairs(matrices) do
-    if matrix:requiresGrad() and native.isRecording() then
+    if matrix:requiresGrad() and native.isTracking() then
       raise(caller .. ": cannot overwrite a matrix that needs a gradient; pass its scalar() or a detached copy")
     elseif op == "mean" and INTEGER_DTYPES[matrix:dtype()] then
       raise(("%s: the mean needs a float matrix, got %s; cast it"):format(caller, matrix:dtype()))

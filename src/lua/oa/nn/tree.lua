@@ -76,7 +76,7 @@ function tree.mark(caller, values, role)
   options.argument(caller, "the value", values, options.matrix())
   if roles[values] == role then
     return values
-  elseif role ~= "parameter" and values:requiresGrad() and native.isRecording() then
+  elseif role ~= "parameter" and values:requiresGrad() and native.isTracking() then
     raise(caller .. ": a buffer passes no gradient, but this matrix needs one; use m:detach() or nn.parameter(m)")
   end
   local matrix = values:detach():contiguous()
