@@ -1,7 +1,7 @@
 // Records commands into a ring of batches and submits them, so that the device works while Lua queues more.
 // A batch's share of `staging` holds its uploads, then its tables. Its last command sets its word of `receipts`,
 // because a lost device may signal a fence as if the work had been done.
-#include "core/slice.h"
+#include "core/timeslice.h"
 #include "gpu/vulkan.h"
 
 enum { COMMANDS_PER_BATCH = 48, TABLES_PER_BATCH = 64 << 10, SHARE = OA_GPU_STAGING_BYTES + TABLES_PER_BATCH };

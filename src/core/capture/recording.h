@@ -4,7 +4,7 @@
 
 #include "core/capture/capture.h"
 #include "core/device.h"
-#include "core/slice.h"
+#include "core/timeslice.h"
 
 // A slot stands for one storage of the recorded call.
 typedef enum {

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "core/float_mode.h"
-#include "core/slice.h"
+#include "core/timeslice.h"
 
 // Of the time left in a slice, what one wave of chunks should take at most: their costs vary.
 static const double WAVE_SHARE = 0.5;

@@ -1,4 +1,4 @@
-#include "core/slice.h"
+#include "core/timeslice.h"
 
 #include <math.h>
 #include <stdalign.h>
