@@ -5,7 +5,7 @@
 #include "dtypes.glsl"
 #include "team.glsl"
 
-const int SUM = 0, SUM_SQUARES = 1, PRODUCT = 2, MAXIMUM = 3, MINIMUM = 4, ARG_MAXIMUM = 5, ARG_MINIMUM = 6;
+const int SUM = 0, SUM_SQUARES = 1, PRODUCT = 2, MAXIMUM = 3, MINIMUM = 4, POSITION_OF_MAXIMUM = 5, POSITION_OF_MINIMUM = 6;
 CONSTANT(0) int KIND = 0;
 CONSTANT(1) bool INTEGER = false;
 
@@ -56,7 +56,7 @@ ivec2 combine(ivec2 a, ivec2 b) {
   if (KIND == PRODUCT) return ivec2(a.x * b.x, 0);
   if (KIND < PRODUCT) return ivec2(add_words(a.x, b.x, INTEGER), SHRUNK ? add_words(a.y, b.y, false) : 0);
   ivec2 merit = ivec2(order_of(a.x, INTEGER), order_of(b.x, INTEGER));
-  if (KIND == MINIMUM || KIND == ARG_MINIMUM) { // NaNs stay on top
+  if (KIND == MINIMUM || KIND == POSITION_OF_MINIMUM) { // NaNs stay on top
     merit = INTEGER ? ~merit : mix(~merit, merit, equal(merit, ivec2(0x7fffffff)));
   }
   bool a_wins = b.y < 0 || (a.y >= 0 && (merit.x > merit.y || (merit.x == merit.y && a.y < b.y)));

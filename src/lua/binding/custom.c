@@ -10,10 +10,10 @@ typedef struct {
 } custom_memo;
 
 static void forget_rule(void *params) {
-  const custom_memo *record = params;
-  lua_State *L = record->state->idle;
-  record->state->rule_count--;
-  if (oa_lua_push_keeper(L, record->keeper)) {
+  const custom_memo *memo = params;
+  lua_State *L = memo->state->idle;
+  memo->state->rule_count--;
+  if (oa_lua_push_keeper(L, memo->keeper)) {
     lua_pushnil(L);
     lua_rawseti(L, -2, OA_KEPT_RULE);
   }
@@ -39,12 +39,12 @@ static oa_matrix *copy(oa_context *ctx, oa_matrix *m) {
 static int call_rule(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
   const oa_backward *pass = lua_touserdata(L, 1);
-  const custom_memo *record = pass->params;
-  if (!oa_lua_push_keeper(L, record->keeper))
+  const custom_memo *memo = pass->params;
+  if (!oa_lua_push_keeper(L, memo->keeper))
     oa_lua_raise(L, "customOp: Lua had let go of its results, and of its backward function");
   lua_rawgeti(L, -1, OA_KEPT_RULE);
   push_matrices(L, (oa_matrices){pass->dy, pass->output_count}, copy);
-  push_matrices(L, (oa_matrices){pass->saved, record->saved_count}, alias);
+  push_matrices(L, (oa_matrices){pass->saved, memo->saved_count}, alias);
   lua_call(L, 2, 1);
   for (int i = 0; i < pass->input_count; i++) {
     if (lua_rawgeti(L, -1, i + 1) != LUA_TNIL) pass->dx[i] = copy(ctx, oa_lua_check_matrix(L, -1));
