@@ -75,6 +75,14 @@ describe("data.csv", function()
     assertRefused("x;y\n1.5;2\n", { decimal = "," }, '"1.5" does not have the decimal mark ","')
   end)
 
+  it("gives the nearest double, whatever the exponent", function()
+    for _, cell in ipairs { "0.1", "-123456.789e-3", "4.9e-324", "1.7976931348623157e308", "0.5e-99999999999999999999",
+      "0." .. ("0"):rep(390) .. "17e391", "2.2250738585072011e-308", "0e99999" } do
+      assert.same({ { tonumber(cell) } }, read("x\n" .. cell, { dtype = "f64" })[1])
+    end
+    assertRefused("x\n0.5e99999999999999999999", { dtype = "f64" }, "too large for f64")
+  end)
+
   it("does not take one column of decimal commas for two", function()
     assertRefused("price\n1,5\n2,5\n", nil, "line 2: it has 2 cells, but line 1 has 1", "delimiter")
     assert.same({ { 1.5 }, { 2.5 } }, read("price\n1,5\n2,5\n", { delimiter = ";" })[1])

@@ -1,9 +1,8 @@
 #include "formats/csv/csv.h"
 
-#include <locale.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "core/op.h"
 #include "core/stopping.h"
@@ -41,15 +40,20 @@ typedef struct {
   oa_csv_table table;
   char decimal_mark;
   cell witness, doubtful; // the first that fits one decimal mark only, and the first whose value depends on it
-  locale_t c_locale;
   oa_matrix *result;
 } reader;
 
 // Fails with the cell's place and text, followed by the format.
-#define REFUSE_CELL(r, c, format, ...)                                                                                 \
-  (oa_fail((r)->ctx, "%s, line %d, column \"%.80s\": \"%.80s\" " format, (r)->table.file, (c).row->line,               \
-           (c).column->name, (c).text, ##__VA_ARGS__),                                                                 \
-   false)
+OA_PRINTF(3) static bool refuse_cell(const reader *r, cell c, const char *format, ...) {
+  char reason[sizeof r->ctx->message];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(reason, sizeof reason, format, arguments);
+  va_end(arguments);
+  oa_fail(r->ctx, "%s, line %d, column \"%.80s\": \"%.80s\" %s", r->table.file, c.row->line, c.column->name, c.text,
+          reason);
+  return false;
+}
 
 // Visits the wanted cells, row by row, while `visit` returns true.
 static void visit_cells(reader *r, bool (*visit)(reader *r, cell c)) {
@@ -84,23 +88,23 @@ static bool choose_decimal_mark(reader *r) {
   r->decimal_mark = is_given ? *r->options[DECIMAL].text : '.';
   if (!is_given) visit_cells(r, look_for_mark);
   return r->witness.text || !r->doubtful.text ||
-         REFUSE_CELL(r, r->doubtful, "could have decimals or thousands; pass {decimal = \".\"} or {decimal = \",\"}");
+         refuse_cell(r, r->doubtful, "could have decimals or thousands; pass {decimal = \".\"} or {decimal = \",\"}");
 }
 
 static bool read_missing(reader *r, cell c, double *value) {
   *value = r->options[MISSING].number;
   return r->options[MISSING].type != OA_NIL ||
-         REFUSE_CELL(r, c, "is a missing value; {missing = NUMBER} stands in for those, 0/0 for example");
+         refuse_cell(r, c, "is a missing value; {missing = NUMBER} stands in for those, 0/0 for example");
 }
 
 static bool read_label(reader *r, cell c, double *value) {
   *value = oa_class_id(r->ctx, c.column, c.text);
   if (*value >= 0) return true;
-  if (*c.text) return REFUSE_CELL(r, c, "is not one of the classes given");
+  if (*c.text) return refuse_cell(r, c, "is not one of the classes given");
   if (!read_missing(r, c, value)) return false;
   bool is_taken = *value >= 0 && *value < c.column->class_count && *value == floor(*value);
   return !is_taken || c.column->has_given_classes ||
-         REFUSE_CELL(r, c, "is a missing label, but %g is the id of \"%.80s\"; pass {missing = -1} or 0/0", *value,
+         refuse_cell(r, c, "is a missing label, but %g is the id of \"%.80s\"; pass {missing = -1} or 0/0", *value,
                      c.column->classes[(int)*value].text);
 }
 
@@ -111,7 +115,7 @@ static bool refuse_word(reader *r, cell c) {
     snprintf(reason, sizeof reason, ", and \"%.80s\" on line %d is no label", c.column->non_label,
              c.column->non_label_line);
   }
-  return REFUSE_CELL(
+  return refuse_cell(
       r, c,
       "is not a number%s; %swrite plain numbers, or name the column in {labels = {...}} for class ids, or in {drop = "
       "{...}}",
@@ -122,26 +126,26 @@ static bool refuse_word(reader *r, cell c) {
 static bool refuse_numeral(reader *r, cell c) {
   oa_csv_numeral numeral;
   if (!oa_read_numeral(c.text, other_mark(r->decimal_mark), &numeral)) return refuse_word(r, c);
-  if (!r->witness.text) return REFUSE_CELL(r, c, "does not have the decimal mark \"%c\"", r->decimal_mark);
-  return REFUSE_CELL(r, c, "has another decimal mark than \"%.80s\" on line %d", r->witness.text, r->witness.row->line);
+  if (!r->witness.text) return refuse_cell(r, c, "does not have the decimal mark \"%c\"", r->decimal_mark);
+  return refuse_cell(r, c, "has another decimal mark than \"%.80s\" on line %d", r->witness.text, r->witness.row->line);
 }
 
 // A number that is written out in full keeps its whole part, or identifiers and times would silently merge.
 static bool read_number(reader *r, cell c, double *value) {
   if (r->table.layout.width == 1 && r->options[DELIMITER].type == OA_NIL && strchr(c.text, ' ')) {
-    return REFUSE_CELL(r, c, "could be several cells; pass {delimiter = \" \"} if so, or {delimiter = \",\"} if not");
+    return refuse_cell(r, c, "could be several cells; pass {delimiter = \" \"} if so, or {delimiter = \",\"} if not");
   }
   oa_csv_numeral numeral;
   if (!oa_read_numeral(c.text, r->decimal_mark, &numeral)) {
     return oa_is_missing(c.text) ? read_missing(r, c, value) : refuse_numeral(r, c);
   }
-  *value = strtod_l(numeral.text, NULL, r->c_locale);
-  if (strchr(numeral.text, 'i')) return true; // an infinity, spelled out
+  *value = oa_numeral_value(&numeral);
+  if (numeral.is_infinity) return true;
   bool is_single = r->result->dtype == OA_F32;
   double stored = is_single ? (float)*value : *value;
   bool loses_units = is_single ? fabs(*value) > 0x1p24 && stored != *value : fabs(*value) >= 0x1p53;
   if (isfinite(stored) && (numeral.has_exponent || !loses_units)) return true;
-  return REFUSE_CELL(r, c, "is too large for %s to hold%s; %sname the column in {drop = {...}}",
+  return refuse_cell(r, c, "is too large for %s to hold%s; %sname the column in {drop = {...}}",
                      oa_dtype_name(r->result->dtype), isfinite(stored) ? " exactly" : "",
                      is_single ? "pass {dtype = \"f64\"}, or " : "");
 }
@@ -152,16 +156,6 @@ static bool store_cell(reader *r, cell c) {
   int64_t index = (c.row - r->table.layout.rows) * oa_size(r->result, 1) + c.column->place;
   oa_write_float(oa_data(r->result), index, r->result->dtype, value);
   return true;
-}
-
-static void fill_result(reader *r) {
-  r->c_locale = newlocale(LC_ALL_MASK, "C", NULL);
-  if (!r->c_locale) {
-    oa_fail_memory(r->ctx, sizeof r->c_locale, "cpu");
-    return;
-  }
-  visit_cells(r, store_cell);
-  freelocale(r->c_locale);
 }
 
 static oa_value text_value(const char *text) { return oa_string(text, strlen(text)); }
@@ -208,10 +202,7 @@ static bool read_layout(reader *r, const oa_source *source) {
   if (contents.type != OA_STRING) return false;
   const char *text = contents.text;
   int line = 1;
-  for (; line <= options[SKIP].integer && *text; line++) {
-    text = strchrnul(text, '\n');
-    text += *text == '\n';
-  }
+  for (; line <= options[SKIP].integer && *text; line++) text += oa_line_length(text);
   oa_csv_hints hints = {.delimiter = options[DELIMITER].type == OA_STRING ? *options[DELIMITER].text : '\0',
                         .footer = options[FOOTER].integer,
                         .expects_gaps = options[MISSING].type != OA_NIL};
@@ -246,7 +237,7 @@ oa_csv oa_read_csv(oa_context *ctx, const oa_source *source, oa_value options) {
   if (!oa_find_classes(&r.table, r.options[LABELS]) || !choose_decimal_mark(&r)) return nothing;
   r.result = oa_new_on_host(ctx, r.options[DTYPE].dtype, OA_SHAPE(r.table.layout.row_count, r.table.chosen_count));
   if (!r.result) return nothing;
-  fill_result(&r);
+  visit_cells(&r, store_cell);
   confirm_header(&r);
   if (!reads_every_row && !oa_failed(ctx)) oa_refuse_sums(&r.table, r.result);
   return oa_failed(ctx) ? nothing : describe_result(&r);

@@ -28,7 +28,7 @@ static int64_t score_delimiter(oa_context *ctx, const char *sample, char delimit
 }
 
 static char find_delimiter(oa_context *ctx, const char *text) {
-  size_t length = strnlen(text, SAMPLE_BYTES);
+  size_t length = oa_min(strlen(text), SAMPLE_BYTES);
   length += strcspn(text + length, "\n"); // a wide table's header must not be cut within quotes
   char best = ',', *sample = oa_scratch(ctx, length + 1, 1);
   if (!sample) return best;

@@ -1,8 +1,13 @@
 #include "formats/csv/numerals.h"
 
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/context.h"
+
+// Under a larger exponent, the longest numeral is zero or infinite just the same.
+enum { LARGEST_EXPONENT = 9000 };
 
 typedef struct {
   const char *in;
@@ -15,9 +20,8 @@ static bool skip(copier *copy, const char *token) {
   return true;
 }
 
-static void copy_sign(copier *copy) {
-  if (!skip(copy, "+") && (skip(copy, "-") || skip(copy, "\u2212"))) *copy->out++ = '-';
-}
+// Skips a sign, and says whether it was a minus.
+static bool skip_sign(copier *copy) { return !skip(copy, "+") && (skip(copy, "-") || skip(copy, "\u2212")); }
 
 static int copy_digits(copier *copy) {
   int count = 0;
@@ -46,30 +50,38 @@ static bool is_one_of(const char *cell, const char *const *words) {
 
 bool oa_read_numeral(const char *cell, char decimal_mark, oa_csv_numeral *numeral) {
   static const char *const infinities[] = {"inf", "Inf", "INF", "Infinity", "infinity", NULL};
-  if (strnlen(cell, OA_LONGEST_NUMERAL + 1) > OA_LONGEST_NUMERAL) return false;
-  copier copy = {cell, numeral->text};
-  numeral->has_exponent = false;
-  copy_sign(&copy);
-  if (is_one_of(copy.in, infinities)) {
-    memcpy(copy.out, "inf", sizeof "inf");
-    return true;
-  }
+  if (strlen(cell) > OA_LONGEST_NUMERAL) return false;
+  copier copy = {cell, numeral->digits};
+  *copy.out++ = skip_sign(&copy) ? '-' : '+';
+  numeral->is_infinity = is_one_of(copy.in, infinities);
+  if (numeral->is_infinity) return true;
   bool starts_with_zero = *copy.in == '0';
   int digits = copy_digits(&copy);
   int groups = digits >= 1 && digits <= 3 && !starts_with_zero ? copy_groups(&copy, decimal_mark) : 0;
   if (groups < 0) return false;
-  if (skip(&copy, (char[]){decimal_mark, '\0'})) {
-    *copy.out++ = '.';
-    digits += copy_digits(&copy);
-  }
-  if (groups == 0 && (skip(&copy, "e") || skip(&copy, "E"))) {
-    numeral->has_exponent = true;
-    *copy.out++ = 'e';
-    copy_sign(&copy);
-    if (copy_digits(&copy) == 0) return false;
-  }
+  int decimals = skip(&copy, (char[]){decimal_mark, '\0'}) ? copy_digits(&copy) : 0;
   *copy.out = '\0';
-  return digits > 0 && *copy.in == '\0';
+  numeral->power = -decimals;
+  numeral->has_exponent = groups == 0 && (skip(&copy, "e") || skip(&copy, "E"));
+  if (numeral->has_exponent) {
+    int sign = skip_sign(&copy) ? -1 : 1;
+    size_t length = strspn(copy.in, "0123456789");
+    if (length == 0) return false;
+    numeral->power += sign * (int)oa_min(strtoll(copy.in, NULL, 10), LARGEST_EXPONENT);
+    copy.in += length;
+  }
+  return digits + decimals > 0 && *copy.in == '\0';
+}
+
+// `strtod` takes its decimal mark from the locale, so it is given a number that has none.
+double oa_numeral_value(oa_csv_numeral *numeral) {
+  if (numeral->is_infinity) return *numeral->digits == '-' ? -INFINITY : INFINITY;
+  char *end = strchr(numeral->digits, '\0');
+  *end++ = 'e';
+  *end++ = numeral->power < 0 ? '-' : '+';
+  for (int unit = 1000; unit > 0; unit /= 10) *end++ = (char)('0' + abs(numeral->power) / unit % 10);
+  *end = '\0';
+  return strtod(numeral->digits, NULL);
 }
 
 bool oa_is_numeral(const char *cell) {

@@ -34,7 +34,8 @@ static void add_cell(void *contents, size_t length, void *data) {
   state->current.count++;
   if (kept > 0) {
     state->current.extent = state->current.count;
-    state->end = mempcpy(state->end, cell, kept);
+    memcpy(state->end, cell, kept);
+    state->end += kept;
   }
   *state->end++ = '\0';
 }
@@ -54,8 +55,7 @@ static int parse(oa_context *ctx, splitter *state, const char *text, char delimi
   csv_set_delim(&parser, delimiter);
   csv_set_blk_size(&parser, BUFFER_STEP);
   for (size_t length; *text && state->records.count < most && oa_may_go_on(ctx); text += length, state->line++) {
-    length = strchrnul(text, '\n') - text;
-    length += text[length] == '\n';
+    length = oa_line_length(text);
     if (csv_parse(&parser, text, length, add_cell, end_record, state) < length) break;
   }
   if (csv_error(&parser) == CSV_SUCCESS) csv_fini(&parser, add_cell, end_record, state);

@@ -24,6 +24,12 @@ typedef struct {
 oa_csv_records oa_split_records(oa_context *ctx, const char *text, int first_line, char delimiter, int most,
                                 bool keeps_empty);
 
+// With its line end, if it has one.
+static inline size_t oa_line_length(const char *text) {
+  const char *end = strchr(text, '\n');
+  return end ? (size_t)(end + 1 - text) : strlen(text);
+}
+
 static inline const char *oa_next_cell(const char *cell) { return cell + strlen(cell) + 1; }
 
 #endif

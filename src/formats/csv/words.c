@@ -70,7 +70,7 @@ bool oa_has_digit(const char *cell) {
 // NULL for text that is too long or not UTF-8, and after an error.
 static char *respell(oa_context *ctx, const char *text, utf8proc_option_t options) {
   options |= UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE;
-  if (strnlen(text, LONGEST_RESPELLED + 1) > LONGEST_RESPELLED) return NULL;
+  if (strlen(text) > LONGEST_RESPELLED) return NULL;
   ptrdiff_t count = utf8proc_decompose((const uint8_t *)text, 0, NULL, 0, options);
   int32_t *codes = count < 0 ? NULL : oa_scratch(ctx, count + 1, sizeof *codes);
   if (!codes) return NULL;
