@@ -5,12 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
-#include <time.h>
 
 #include "core/device.h"
 #include "core/float_mode.h"
 #include "core/matrix.h"
+#include "core/os/entropy.h"
 #include "core/printable.h"
 #include "core/stopping.h"
 
@@ -25,7 +24,7 @@ oa_context *oa_context_new(void) {
   if (!ctx) return NULL;
   ctx->frame.tracking = true;
   ctx->default_device = oa_device_open(ctx, "cpu");
-  if (!ctx->default_device || getentropy(&ctx->generator.key, sizeof ctx->generator.key) != 0) {
+  if (!ctx->default_device || !oa_os_entropy(&ctx->generator.key, sizeof ctx->generator.key)) {
     oa_context_free(ctx);
     return NULL;
   }
@@ -115,10 +114,4 @@ void *oa_scratch(oa_context *ctx, size_t count, size_t item_size) {
     memset(zeros + at, 0, (size_t)oa_min(PIECE, (int64_t)bytes - at));
   }
   return zeros;
-}
-
-double oa_clock(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
