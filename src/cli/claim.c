@@ -6,13 +6,12 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/process.h"
+#include "core/os/files.h"
 
 #define SUFFIX ".oa-lock"
 
@@ -35,26 +34,25 @@ static int release(lua_State *L) {
 
 // Beside the file that a link leads to, and with that file's name shortened if need be.
 static void name_lock(claim *self, const char *path) {
-  char target[PATH_MAX];
-  if (realpath(path, target)) path = target;
+  char target[OA_OS_PATH_BYTES];
+  if (oa_os_resolve(path, target)) path = target;
   const char *slash = strrchr(path, '/');
   size_t most = (slash ? slash + 1 - path : 0) + NAME_MAX - strlen(SUFFIX);
   snprintf(self->path, sizeof self->path, "%.*s" SUFFIX, (int)most, path);
 }
 
-// 0, or the reason as an errno. A file system without locks cannot tell, and lets everyone in.
+// 0, or the reason as an errno.
 static int take(claim *self) {
   while (true) {
     int descriptor = open(self->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, DEFFILEMODE);
     if (descriptor < 0) return errno;
-    bool is_taken = flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-    struct stat status;
-    if (!is_taken && (fstat(descriptor, &status) != 0 || status.st_nlink > 0)) {
+    oa_os_hold_outcome outcome = oa_os_hold(descriptor);
+    if (outcome == OA_OS_HELD) {
       self->descriptor = descriptor;
       return 0;
     }
     close(descriptor);
-    if (is_taken) return EWOULDBLOCK;
+    if (outcome == OA_OS_BUSY) return EWOULDBLOCK;
   }
 }
 

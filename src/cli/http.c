@@ -4,7 +4,6 @@
 
 #define CURL_DISABLE_TYPECHECK // its macros would hide the functions' names
 #include <curl/curl.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <lauxlib.h>
 #include <stdbool.h>
@@ -13,6 +12,8 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "core/os/libraries.h"
 
 enum { WAIT_MILLISECONDS = 100, CONNECT_SECONDS = 30, STALL_SECONDS = 300, MAX_REDIRECTS = 10 };
 
@@ -38,15 +39,15 @@ static struct {
 } curl;
 
 static void *find_function(lua_State *L, void *library, const char *name) {
-  void *function = dlsym(library, name);
+  void *function = oa_os_find_symbol(library, name);
   if (!function) luaL_error(L, "downloading needs libcurl 7.66 or later, and this one lacks %s", name);
   return function;
 }
 
 static void open_curl(lua_State *L) {
   if (curl.ready) return;
-  void *library = dlopen("libcurl.so.4", RTLD_NOW);
-  if (!library) library = dlopen("libcurl-gnutls.so.4", RTLD_NOW);
+  void *library = oa_os_load_library("libcurl.so.4", false);
+  if (!library) library = oa_os_load_library("libcurl-gnutls.so.4", false);
   if (!library) luaL_error(L, "downloading needs libcurl, which is not installed (libcurl.so.4)");
 #define FIND(name) *(void **)&curl.name = find_function(L, library, "curl_" #name)
   CURL_FUNCTIONS(FIND);

@@ -1,19 +1,8 @@
 #include "core/forks.h"
 
-#include <pthread.h>
+#include "core/os/forks.h"
 
-static unsigned fork_depth; // changes only while the process has a single thread
-
-static void count_fork(void) { fork_depth++; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
-
-unsigned oa_fork_depth(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_forks);
-  return fork_depth;
-}
-
-static bool is_own(const oa_device *device) { return device->fork_depth == fork_depth; }
+static bool is_own(const oa_device *device) { return device->fork_depth == oa_os_fork_depth(); }
 
 static bool check_own(const oa_device *device) {
   return OA_CHECK(device->ctx, is_own(device),
@@ -64,6 +53,6 @@ void oa_guard_against_forks(oa_device *device) {
       .launch = launch_kernel,
       .sync = sync_device,
   };
-  device->fork_depth = oa_fork_depth();
+  device->fork_depth = oa_os_fork_depth();
   device->backend = &guard;
 }

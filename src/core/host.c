@@ -1,10 +1,8 @@
 #include "core/host.h"
 
-#include <stdalign.h>
-#include <stdlib.h>
-
 #include "core/device.h"
 #include "core/float_mode.h"
+#include "core/os/memory.h"
 
 static bool fits(const oa_host *host, size_t bytes) {
   return host->memory_limit == 0 || (bytes <= host->memory_limit && host->memory_used <= host->memory_limit - bytes);
@@ -27,15 +25,14 @@ void *oa_host_allocate(oa_context *ctx, size_t bytes, size_t alignment) {
     OA_IN_HOSTS_FLOAT_MODE(memory = ctx->host.allocate(ctx->host.data, bytes, alignment));
     return memory;
   }
-  if (alignment <= alignof(max_align_t)) return malloc(bytes);
-  return aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
+  return oa_os_allocate(bytes, alignment);
 }
 
 void oa_host_free(oa_context *ctx, void *memory, size_t bytes) {
   if (ctx->host.free) {
     OA_IN_HOSTS_FLOAT_MODE(ctx->host.free(ctx->host.data, memory, bytes));
   } else {
-    free(memory);
+    oa_os_free(memory);
   }
 }
 

@@ -3,19 +3,18 @@
 #ifndef OA_MAPPING_H
 #define OA_MAPPING_H
 
-#include <sys/stat.h>
-
 #include "core/matrix.h"
+#include "core/os/files.h"
 
 // What the windows on one file share.
 typedef struct oa_mapped_file oa_mapped_file;
 
 // Notes the state of the open file at `path`. The caller releases the result, which may be NULL.
-oa_mapped_file *oa_mapped_file_new(oa_context *ctx, int descriptor, const char *path);
+oa_mapped_file *oa_mapped_file_new(oa_context *ctx, oa_os_file opened, const char *path);
 void oa_mapped_file_release(oa_mapped_file *file);
 
 // A dense CPU matrix of the `size` bytes at `offset`. Pages are read on first use, and writes never reach the file.
-oa_matrix *oa_map_matrix(oa_context *ctx, oa_mapped_file *file, int descriptor, int64_t offset, int64_t size,
+oa_matrix *oa_map_matrix(oa_context *ctx, oa_mapped_file *file, oa_os_file opened, int64_t offset, int64_t size,
                          oa_dtype dtype, oa_shape shape);
 
 bool oa_check_mapped_storage(oa_context *ctx, const oa_storage *storage);
@@ -28,6 +27,6 @@ static inline bool oa_check_mapping(oa_context *ctx, const oa_storage *storage) 
 bool oa_copy_mapped(oa_context *ctx, const oa_storage *storage, void *bytes, const void *start, size_t size);
 
 // Whether nothing was written to a file between two looks at it.
-bool oa_is_same_contents(const struct stat *then, const struct stat *now);
+bool oa_is_same_contents(const oa_os_status *then, const oa_os_status *now);
 
 #endif

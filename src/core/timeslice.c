@@ -2,39 +2,37 @@
 
 #include <math.h>
 #include <stdalign.h>
-#include <sys/mman.h>
-#include <ucontext.h>
-#if defined(__SANITIZE_ADDRESS__)
-#include <sanitizer/asan_interface.h>
-#endif
 
-#include "core/cpu/runtime.h"
+#include "core/os/stacks.h"
 
 // A Vulkan driver compiles its pipelines on this stack. Pages that are never touched cost nothing.
-enum { STACK_BYTES = 8 << 20, GUARD_BYTES = 64 << 10 };
+enum { STACK_BYTES = 8 << 20 };
 
 struct oa_timeslice {
   oa_context *ctx;
   oa_timeslice_work *work;
   void *job;
-  char *stack;
-  ucontext_t inside, outside;
+  oa_os_stack *stack;
   oa_frame frame; // the work's own, while it is paused
-  bool paused;
   double deadline;
-  int chances; // to pause, in this slice
-  oa_cpu_scratch scratch;
+  int chances;                        // to pause, in this slice
+  oa_timeslice_release *release_slot; // NULL until the slot is used
+  alignas(max_align_t) unsigned char slot[OA_TIMESLICE_SLOT_BYTES];
 };
+
+static void run_work(void *argument) {
+  oa_timeslice *slice = argument;
+  slice->work(slice->ctx, slice->job);
+}
 
 oa_timeslice *oa_timeslice_new(oa_context *ctx, oa_timeslice_work *work, void *job) {
   oa_timeslice *slice = oa_take_memory(ctx, sizeof *slice, alignof(oa_timeslice));
   if (!slice) return NULL;
-  char *stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
-  if (stack == MAP_FAILED) {
+  oa_os_stack *stack = oa_os_stack_new(STACK_BYTES, run_work, slice);
+  if (!stack) {
     oa_return_memory(ctx, slice, sizeof *slice);
     return oa_fail_memory(ctx, STACK_BYTES, "cpu");
   }
-  mprotect(stack, GUARD_BYTES, PROT_NONE);
   *slice = (oa_timeslice){.ctx = ctx, .work = work, .job = job, .stack = stack};
   return slice;
 }
@@ -42,49 +40,30 @@ oa_timeslice *oa_timeslice_new(oa_context *ctx, oa_timeslice_work *work, void *j
 void oa_timeslice_free(oa_context *ctx, oa_timeslice *slice) {
   if (!slice) return;
   oa_timeslice_abandon(ctx, slice);
-  oa_cpu_free_scratch(ctx, &slice->scratch);
-  munmap(slice->stack, STACK_BYTES);
+  if (slice->release_slot) slice->release_slot(ctx, slice->slot);
+  oa_os_stack_free(slice->stack);
   oa_return_memory(ctx, slice, sizeof *slice);
-}
-
-// `makecontext` passes only ints.
-static void run_work(unsigned low, unsigned high) {
-  oa_timeslice *slice = (oa_timeslice *)(uintptr_t)((uint64_t)high << 32 | low); // NOLINT(performance-no-int-to-ptr)
-  slice->work(slice->ctx, slice->job);
-}
-
-static void prepare(oa_timeslice *slice) {
-  getcontext(&slice->inside);
-  slice->inside.uc_stack = (stack_t){.ss_sp = slice->stack + GUARD_BYTES, .ss_size = STACK_BYTES - GUARD_BYTES};
-  slice->inside.uc_link = &slice->outside;
-  uint64_t address = (uintptr_t)slice;
-  makecontext(&slice->inside, (void (*)(void))run_work, 2, (unsigned)address, (unsigned)(address >> 32));
-  slice->frame = (oa_frame){.op = slice->ctx->frame.op, .device = slice->ctx->frame.device};
 }
 
 bool oa_timeslice_resume(oa_context *ctx, oa_timeslice *slice, double seconds) {
   slice->deadline = oa_clock() + seconds;
   slice->chances = 0;
-  if (!slice->paused) prepare(slice);
-  slice->paused = false;
+  if (!oa_timeslice_is_paused(slice)) slice->frame = (oa_frame){.op = ctx->frame.op, .device = ctx->frame.device};
   oa_frame outside = ctx->frame;
   ctx->frame = slice->frame;
   ctx->timeslice = slice;
-  swapcontext(&slice->outside, &slice->inside);
+  oa_os_stack_run(slice->stack);
   ctx->timeslice = NULL;
   slice->frame = ctx->frame;
   ctx->frame = outside;
-  return !slice->paused;
+  return !oa_timeslice_is_paused(slice);
 }
 
-bool oa_timeslice_is_paused(const oa_timeslice *slice) { return slice->paused; }
+bool oa_timeslice_is_paused(const oa_timeslice *slice) { return oa_os_stack_is_paused(slice->stack); }
 
 void oa_timeslice_abandon(oa_context *ctx, oa_timeslice *slice) {
-  if (!slice->paused) return;
-#if defined(__SANITIZE_ADDRESS__)
-  ASAN_UNPOISON_MEMORY_REGION(slice->stack, STACK_BYTES); // its functions never return to do so
-#endif
-  slice->paused = false;
+  if (!oa_timeslice_is_paused(slice)) return;
+  oa_os_stack_drop(slice->stack);
   oa_frame outside = ctx->frame;
   ctx->frame = slice->frame;
   oa_leave(ctx, (oa_frame){0});
@@ -93,11 +72,7 @@ void oa_timeslice_abandon(oa_context *ctx, oa_timeslice *slice) {
 
 bool oa_timeslice_may_pause(const oa_context *ctx) { return ctx->timeslice && isfinite(ctx->timeslice->deadline); }
 
-void oa_timeslice_pause(oa_context *ctx) {
-  oa_timeslice *slice = ctx->timeslice;
-  slice->paused = true;
-  swapcontext(&slice->inside, &slice->outside);
-}
+void oa_timeslice_pause(oa_context *ctx) { oa_os_stack_pause(ctx->timeslice->stack); }
 
 double oa_timeslice_make_time(oa_context *ctx, double seconds) {
   oa_timeslice *slice = ctx->timeslice;
@@ -108,4 +83,7 @@ double oa_timeslice_make_time(oa_context *ctx, double seconds) {
   return slice->deadline - oa_clock();
 }
 
-oa_cpu_scratch *oa_timeslice_scratch(oa_timeslice *slice) { return &slice->scratch; }
+void *oa_timeslice_slot(oa_timeslice *slice, oa_timeslice_release *release) {
+  slice->release_slot = release;
+  return slice->slot;
+}

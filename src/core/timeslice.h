@@ -23,7 +23,11 @@ double oa_timeslice_make_time(oa_context *ctx, double seconds);
 // Whether there is such work, and its time has a limit.
 bool oa_timeslice_may_pause(const oa_context *ctx);
 void oa_timeslice_pause(oa_context *ctx);
-// The CPU kernels' working memory, which must outlast a pause.
-oa_cpu_scratch *oa_timeslice_scratch(oa_timeslice *slice);
+
+// Room for one user's state that must outlast a pause, such as the CPU kernels' working memory. It starts as zeros, and
+// is given to `release` when the timeslice is freed.
+enum { OA_TIMESLICE_SLOT_BYTES = 64 };
+typedef void oa_timeslice_release(oa_context *ctx, void *slot);
+void *oa_timeslice_slot(oa_timeslice *slice, oa_timeslice_release *release);
 
 #endif

@@ -1,6 +1,5 @@
 #include "formats/idx.h"
 
-#include <endian.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
@@ -71,9 +70,12 @@ static const oa_stored_type *read_header(oa_context *ctx, idx_file *file, oa_sha
   if (shape->rank < 1 || shape->rank > OA_MAX_RANK) {
     return oa_fail(ctx, "%s has rank %d, outside [1, %d]", name, shape->rank, OA_MAX_RANK);
   }
-  uint32_t sizes[OA_MAX_RANK];
+  uint8_t sizes[OA_MAX_RANK][4]; // big-endian
   if (!read_part(ctx, file, sizes, (size_t)shape->rank * sizeof *sizes, "header")) return NULL;
-  for (int axis = 0; axis < shape->rank; axis++) shape->size[axis] = be32toh(sizes[axis]);
+  for (int axis = 0; axis < shape->rank; axis++) {
+    const uint8_t *size = sizes[axis];
+    shape->size[axis] = (int64_t)size[0] << 24 | size[1] << 16 | size[2] << 8 | size[3];
+  }
   return &stored_types[magic[2]];
 }
 

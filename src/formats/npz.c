@@ -1,9 +1,6 @@
 #include "formats/npz.h"
 
-#include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 #include <zip.h>
 #include <zlib.h>
 
@@ -14,21 +11,52 @@
 
 enum { SUFFIX_LENGTH = sizeof SUFFIX - 1, LONGEST_NAME = UINT16_MAX - SUFFIX_LENGTH, MOST_ARRAYS = 1000000 };
 
-// Reading
+// libzip reaches all bytes through callbacks, each of which answers a set of commands.
 
-static zip_t *open_bytes(const oa_source *source, zip_error_t *error) {
-  zip_source_t *bytes = zip_source_buffer_create(source->bytes, source->size, 0, error);
-  zip_t *zip = bytes ? zip_open_from_source(bytes, ZIP_RDONLY, error) : NULL;
+static zip_int64_t answer_size(zip_stat_t *status, uint64_t size) {
+  status->size = size;
+  status->valid |= ZIP_STAT_SIZE;
+  return sizeof *status;
+}
+
+// NULL, with the reason in `error`.
+static zip_t *open_zip(zip_source_callback answer, void *state, int flags, zip_error_t *error) {
+  zip_source_t *bytes = zip_source_function_create(answer, state, error);
+  zip_t *zip = bytes ? zip_open_from_source(bytes, flags, error) : NULL;
   if (!zip) zip_source_free(bytes);
   return zip;
 }
 
-static zip_t *open_file(const oa_source *source, zip_error_t *error) {
-  int code = 0, descriptor = fcntl(source->descriptor, F_DUPFD_CLOEXEC, 0); // libzip takes it over
-  zip_t *zip = zip_fdopen(descriptor, 0, &code);
-  if (!zip && descriptor >= 0) close(descriptor);
-  zip_error_init_with_code(error, code);
-  return zip;
+// Reading
+
+typedef struct {
+  oa_context *ctx;
+  const oa_source *source;
+  int64_t position;
+  zip_error_t error;
+} reader;
+
+static zip_int64_t answer_for_source(void *state, void *data, zip_uint64_t length, zip_source_cmd_t command) {
+  reader *r = state;
+  switch (command) {
+  case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+  case ZIP_SOURCE_STAT: return answer_size(data, r->source->size);
+  case ZIP_SOURCE_TELL: return r->position;
+  case ZIP_SOURCE_SEEK: {
+    int64_t position = zip_source_seek_compute_offset(r->position, r->source->size, data, length, &r->error);
+    if (position < 0) return -1;
+    r->position = position;
+    return 0;
+  }
+  case ZIP_SOURCE_READ: {
+    int64_t size = oa_min((int64_t)length, r->source->size - r->position);
+    if (!oa_source_read(r->ctx, r->source, r->position, data, size)) return -1;
+    r->position += size;
+    return size;
+  }
+  case ZIP_SOURCE_ERROR: return zip_error_to_data(&r->error, data, length);
+  default: return 0;
+  }
 }
 
 // Checks what a member claims, and takes its packed size from `room`, so that members cannot share their bytes.
@@ -98,7 +126,8 @@ static oa_value read_members(oa_context *ctx, zip_t *zip, const oa_source *sourc
 oa_archive oa_read_npz(oa_context *ctx, const oa_source *source) {
   zip_error_t error;
   zip_error_init(&error);
-  zip_t *zip = source->bytes ? open_bytes(source, &error) : open_file(source, &error);
+  reader r = {.ctx = ctx, .source = source};
+  zip_t *zip = open_zip(answer_for_source, &r, ZIP_RDONLY, &error);
   if (!zip) oa_fail(ctx, "%s is truncated or damaged: %s", source->name, zip_error_strerror(&error));
   zip_error_fini(&error);
   if (!zip) return oa_no_archive();

@@ -1,14 +1,8 @@
 #include "formats/source.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "core/stopping.h"
 
@@ -20,14 +14,13 @@ static bool succeeded(oa_context *ctx, const oa_source *source, bool outcome) {
   return OA_CHECK(ctx, outcome, "cannot read %s: %s", source->name, strerror(errno));
 }
 
-// Without O_NONBLOCK, opening a pipe would wait for a writer, and nothing could stop that.
 static oa_source open_path(oa_context *ctx, const char *path, bool *is_regular) {
-  oa_source source = {.name = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-  struct stat status;
-  *is_regular = succeeded(ctx, &source, source.descriptor >= 0 && fstat(source.descriptor, &status) == 0) &&
-                OA_CHECK(ctx, !S_ISDIR(status.st_mode), "cannot read %s: it is a folder", path) &&
-                S_ISREG(status.st_mode);
-  if (*is_regular) source.size = status.st_size;
+  oa_source source = {.name = path, .file = oa_os_open(path)};
+  oa_os_status status;
+  *is_regular = succeeded(ctx, &source, source.file != OA_OS_NO_FILE && oa_os_status_of(source.file, &status)) &&
+                OA_CHECK(ctx, status.kind != OA_OS_FOLDER, "cannot read %s: it is a folder", path) &&
+                status.kind == OA_OS_REGULAR;
+  if (*is_regular) source.size = status.size;
   return source;
 }
 
@@ -39,13 +32,11 @@ oa_source oa_source_open(oa_context *ctx, const char *path) {
 }
 
 // Waits for the stream's next bytes and returns their number, which is 0 at its end and after a failure.
-static ssize_t read_piece(oa_context *ctx, const oa_source *stream, char piece[STREAM_PIECE]) {
+static int64_t read_piece(oa_context *ctx, const oa_source *stream, char piece[STREAM_PIECE]) {
   while (oa_may_go_on(ctx)) {
-    int ready = poll(&(struct pollfd){.fd = stream->descriptor, .events = POLLIN}, 1, WAIT_MILLISECONDS);
-    if (ready == 0) continue;
-    ssize_t count = ready > 0 ? read(stream->descriptor, piece, STREAM_PIECE) : -1;
+    int64_t count = oa_os_read_next(stream->file, piece, STREAM_PIECE, WAIT_MILLISECONDS);
     if (count >= 0) return count;
-    succeeded(ctx, stream, errno == EINTR || errno == EAGAIN);
+    succeeded(ctx, stream, count == OA_OS_NOT_YET);
   }
   return 0;
 }
@@ -53,13 +44,13 @@ static ssize_t read_piece(oa_context *ctx, const oa_source *stream, char piece[S
 // Copies the stream to a file in memory, which can be read in any order and mapped.
 static oa_source drain(oa_context *ctx, const oa_source *stream) {
   char *piece = oa_scratch(ctx, STREAM_PIECE, 1);
-  oa_source copy = {.name = stream->name, .descriptor = memfd_create("oa-stream", MFD_CLOEXEC)};
-  succeeded(ctx, &copy, copy.descriptor >= 0);
+  oa_source copy = {.name = stream->name, .file = oa_os_open_unnamed()};
+  succeeded(ctx, &copy, copy.file != OA_OS_NO_FILE);
   ctx->write_count++; // a second attempt would miss what the first one took
-  for (ssize_t count; (count = read_piece(ctx, stream, piece)) > 0; copy.size += count) {
+  for (int64_t count; (count = read_piece(ctx, stream, piece)) > 0; copy.size += count) {
     if (count > LONGEST_STREAM - copy.size) {
       oa_fail(ctx, "%s has more bytes than the limit for a pipe, %d", stream->name, LONGEST_STREAM);
-    } else if (write(copy.descriptor, piece, count) != count) {
+    } else if (oa_os_write_at(copy.file, copy.size, piece, count) != count) {
       oa_fail_memory(ctx, copy.size + count, "cpu");
     }
   }
@@ -76,12 +67,12 @@ oa_source oa_source_open_stream(oa_context *ctx, const char *path) {
 }
 
 oa_source oa_source_of_bytes(const char *bytes, size_t size) {
-  return (oa_source){.name = "the string", .descriptor = -1, .bytes = bytes, .size = (int64_t)size};
+  return (oa_source){.name = "the string", .file = OA_OS_NO_FILE, .bytes = bytes, .size = (int64_t)size};
 }
 
 void oa_source_close(oa_source *source) {
-  if (source->descriptor >= 0) close(source->descriptor);
-  source->descriptor = -1;
+  if (source->file != OA_OS_NO_FILE) oa_os_close(source->file);
+  source->file = OA_OS_NO_FILE;
   oa_mapped_file_release(source->mapped);
   source->mapped = NULL;
 }
@@ -105,10 +96,10 @@ bool oa_source_read(oa_context *ctx, const oa_source *source, int64_t offset, vo
     return true;
   }
   for (size_t done = 0; done < size;) {
-    ssize_t count = pread(source->descriptor, (char *)bytes + done, size - done, offset + (int64_t)done);
+    int64_t count = oa_os_read_at(source->file, offset + (int64_t)done, (char *)bytes + done, size - done);
     if (count == 0) return fail_truncated(ctx, source, offset + (int64_t)size);
-    if (!succeeded(ctx, source, count > 0 || errno == EINTR)) return false;
-    if (count > 0) done += (size_t)count;
+    if (!succeeded(ctx, source, count > 0)) return false;
+    done += (size_t)count;
   }
   return true;
 }
@@ -116,8 +107,8 @@ bool oa_source_read(oa_context *ctx, const oa_source *source, int64_t offset, vo
 static oa_matrix *map_matrix(oa_context *ctx, const oa_source *source, int64_t offset, int64_t size, oa_dtype dtype,
                              oa_shape shape) {
   oa_mapped_file **file = (oa_mapped_file **)&source->mapped; // made on first use, which no reader of the source sees
-  if (!*file) *file = oa_mapped_file_new(ctx, source->descriptor, source->name);
-  return *file ? oa_map_matrix(ctx, *file, source->descriptor, offset, size, dtype, shape) : NULL;
+  if (!*file) *file = oa_mapped_file_new(ctx, source->file, source->name);
+  return *file ? oa_map_matrix(ctx, *file, source->file, offset, size, dtype, shape) : NULL;
 }
 
 bool oa_source_check_shape(oa_context *ctx, const oa_source *source, const oa_shape *shape) {

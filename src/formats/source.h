@@ -6,7 +6,7 @@
 
 typedef struct {
   const char *name;  // for errors: the path, or "the string"
-  int descriptor;    // -1 for memory
+  oa_os_file file;   // OA_OS_NO_FILE for memory
   const char *bytes; // borrowed
   int64_t size;
   bool maps;  // the caller sets this to have matrices mapped from the file

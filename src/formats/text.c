@@ -1,7 +1,8 @@
 #include "formats/text.h"
 
-#include <iconv.h>
 #include <inttypes.h>
+
+#include "core/os/encodings.h"
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
@@ -25,25 +26,25 @@ static size_t tidy(char *text, size_t length) {
 }
 
 oa_value oa_read_text(oa_context *ctx, const oa_source *source, const char *encoding) {
-  char *input = (char *)oa_source_contents(ctx, source, LARGEST_TEXT); // iconv does not write to it
+  const char *input = oa_source_contents(ctx, source, LARGEST_TEXT);
   if (!input) return oa_nil();
-  size_t unread = source->size, room = unread * (strcmp(encoding, "UTF-8") == 0 ? 1 : LONGEST_CHARACTER);
+  size_t size = source->size, room = size * (strcmp(encoding, "UTF-8") == 0 ? 1 : LONGEST_CHARACTER);
   oa_matrix *buffer = oa_new_on_host(ctx, OA_U8, OA_SHAPE((int64_t)room + 1));
   if (!buffer) return oa_nil();
 
   if (!*encoding) return OA_REFUSE(ctx, "the encoding is empty"); // which iconv takes for the locale's
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if ((intptr_t)converter == -1) return OA_REFUSE(ctx, "iconv knows no encoding \"%.80s\"", encoding);
-  char *text = oa_data(buffer), *end = text;
-  iconv(converter, &input, &unread, &end, &room);
-  iconv(converter, NULL, NULL, &end, &room); // some encodings hold a letter back, in case an accent follows
-  iconv_close(converter);
+  char *text = oa_data(buffer);
+  oa_os_conversion done;
+  if (!oa_os_to_utf8(encoding, input, size, text, room, &done)) {
+    return OA_REFUSE(ctx, "iconv knows no encoding \"%.80s\"", encoding);
+  }
 
   // UTF-16 can pass for UTF-8 but for its zero bytes.
-  size_t length = tidy(text, end - text), valid = strlen(text);
-  if (unread == 0 && valid == length) return oa_string(text, length);
+  size_t length = tidy(text, done.written), valid = strlen(text);
+  if (done.read == size && valid == length) return oa_string(text, length);
   return OA_REFUSE(ctx,
                    "%s is not %.80s text (byte 0x%02X on line %" PRId64 "); save it as UTF-8, or name its encoding: "
                    "{encoding = \"UTF-16\"}, or \"Windows-1252\" for Latin-1 and Western Windows",
-                   source->name, encoding, valid < length ? 0 : (uint8_t)*input, oa_count_line_ends(text, valid) + 1);
+                   source->name, encoding, valid < length ? 0 : (uint8_t)input[done.read],
+                   oa_count_line_ends(text, valid) + 1);
 }

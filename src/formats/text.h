@@ -1,4 +1,4 @@
-// Bytes to text, by way of iconv.
+// Bytes to text.
 #ifndef OA_TEXT_H
 #define OA_TEXT_H
 

@@ -131,8 +131,7 @@ void oa_append_tokens(oa_context *ctx, oa_token_writer *writer, oa_value ids) {
 void oa_finish_tokens(oa_context *ctx, oa_token_writer *writer) {
   if (!oa_failed(ctx)) {
     oa_npy_prefix prefix = oa_format_npy_prefix(writer->type->npy_name, OA_SHAPE(writer->count));
-    oa_sink_rewind(ctx, &writer->sink);
-    oa_sink_write(ctx, &writer->sink, prefix.bytes, prefix.size);
+    oa_sink_write_at(ctx, &writer->sink, 0, prefix.bytes, prefix.size);
   }
   oa_sink_finish(ctx, &writer->sink);
 }

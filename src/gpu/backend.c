@@ -50,20 +50,35 @@ static bool choose_adapter(oa_vulkan *v, int index) {
                   v->adapter.lacks);
 }
 
+static long *find_switch(oa_gpu_switches *s, const char *name, size_t length) {
+  const struct {
+    const char *name;
+    long *value;
+  } switches[] = {
+      {"reverse", &s->reverse},
+      {"no-barriers", &s->no_barriers},
+      {"no-subgroups", &s->no_subgroups},
+      {"groups", &s->groups},
+      {"allocation", &s->allocation},
+      {"memory", &s->memory},
+      {"work", &s->work},
+      {"lose", &s->lose},
+  };
+  for (int i = 0; i < OA_COUNT(switches); i++) {
+    if (strlen(switches[i].name) == length && memcmp(switches[i].name, name, length) == 0) return switches[i].value;
+  }
+  return NULL;
+}
+
 // From a list such as "reverse,groups=4".
 static bool read_switches(oa_vulkan *v) {
-  static char *const names[] = {"reverse", "no-barriers", "no-subgroups", "groups", "allocation",
-                                "memory",  "work",        "lose",         NULL};
   oa_gpu_switches *s = &v->switches;
-  long *const targets[] = {&s->reverse,    &s->no_barriers, &s->no_subgroups, &s->groups,
-                           &s->allocation, &s->memory,      &s->work,         &s->lose};
-  const char *setting = getenv("OA_VULKAN_TEST");
-  char text[256], *rest = text, *value;
-  snprintf(text, sizeof text, "%s", setting ? setting : "");
-  while (*rest) {
-    int which = getsubopt(&rest, names, &value);
-    if (!OA_CHECK(v->gpu.ctx, which >= 0, "OA_VULKAN_TEST has an unknown switch, '%s'", value)) return false;
-    *targets[which] = value ? strtol(value, NULL, 10) : 1;
+  for (const char *item = getenv("OA_VULKAN_TEST"); item && *item;) {
+    size_t length = strcspn(item, ","), name_length = strcspn(item, ",=");
+    long *value = find_switch(s, item, name_length);
+    if (!OA_CHECK(v->gpu.ctx, value, "OA_VULKAN_TEST has an unknown switch, '%.*s'", (int)length, item)) return false;
+    *value = name_length < length ? strtol(item + name_length + 1, NULL, 10) : 1;
+    item += length + (item[length] == ',');
   }
   if (s->no_subgroups) {
     v->adapter.subgroup_size = 1;

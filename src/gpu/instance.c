@@ -1,7 +1,7 @@
 // Starts Vulkan, and finds out what its devices offer.
-#include <pthread.h>
 #include <stdlib.h>
 
+#include "core/os/threads.h"
 #include "gpu/vulkan.h"
 
 bool oa_gpu_check(oa_context *ctx, VkResult result, const char *doing) {
@@ -18,14 +18,14 @@ bool oa_gpu_check(oa_context *ctx, VkResult result, const char *doing) {
 
 // volk keeps an instance's entry points in globals, and they are valid for that instance alone. So each use of one
 // loads its own, and holds this lock.
-static pthread_mutex_t loader_mutex = PTHREAD_MUTEX_INITIALIZER;
+static oa_os_lock loader_lock;
 
 static void enter_instance(VkInstance instance) {
-  pthread_mutex_lock(&loader_mutex);
+  oa_os_acquire(&loader_lock);
   volkLoadInstanceOnly(instance);
 }
 
-static void leave_instance(void) { pthread_mutex_unlock(&loader_mutex); }
+static void leave_instance(void) { oa_os_release(&loader_lock); }
 
 static VkInstance create_instance(oa_context *ctx) {
   if (!vkCreateInstance) volkInitialize();
@@ -45,9 +45,9 @@ static VkInstance create_instance(oa_context *ctx) {
 }
 
 VkInstance oa_gpu_instance(oa_context *ctx) {
-  pthread_mutex_lock(&loader_mutex);
+  oa_os_acquire(&loader_lock);
   VkInstance instance = create_instance(ctx);
-  pthread_mutex_unlock(&loader_mutex);
+  oa_os_release(&loader_lock);
   return instance;
 }
 

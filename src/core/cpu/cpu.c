@@ -1,12 +1,12 @@
 #include "core/cpu/cpu.h"
 
 #include <inttypes.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "core/cpu/runtime.h"
 #include "core/mapping.h"
+#include "core/os/threads.h"
 
 enum { CACHE_LIMIT = 1 << 30, MOST_DEFAULT_THREADS = 16 };
 
@@ -48,9 +48,7 @@ static int default_thread_count(void) {
   const char *setting = getenv("OA_THREADS");
   long requested = setting ? strtol(setting, NULL, 10) : 0;
   if (requested > 0) return (int)oa_min(requested, OA_MOST_THREADS);
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (int)oa_min(CPU_COUNT(&allowed), MOST_DEFAULT_THREADS)
-                                                             : 1;
+  return (int)oa_min(oa_os_processor_count(), MOST_DEFAULT_THREADS);
 }
 
 int oa_cpu_thread_count(const oa_context *ctx) { return ((const oa_cpu *)ctx->cpu)->thread_count; }

@@ -23,8 +23,12 @@ static void *reserve(oa_cpu *cpu, oa_cpu_buffer *buffer, size_t bytes) {
   return buffer->memory = oa_take_memory(cpu->ctx, buffer->size, OA_CPU_ALIGNMENT);
 }
 
+static void free_slot(oa_context *ctx, void *scratch) { oa_cpu_free_scratch(ctx, scratch); }
+
+// A timeslice has its own, since other ops run while it is paused.
 static oa_cpu_scratch *scratch_of(oa_cpu *cpu) {
-  return cpu->ctx->timeslice ? oa_timeslice_scratch(cpu->ctx->timeslice) : &cpu->scratch;
+  _Static_assert(sizeof(oa_cpu_scratch) <= OA_TIMESLICE_SLOT_BYTES, "the scratch fits a timeslice's slot");
+  return cpu->ctx->timeslice ? oa_timeslice_slot(cpu->ctx->timeslice, free_slot) : &cpu->scratch;
 }
 
 void *oa_cpu_shared_scratch(oa_cpu *cpu, size_t bytes) {

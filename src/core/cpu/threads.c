@@ -1,14 +1,13 @@
 #include "core/cpu/threads.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "core/forks.h"
+#include "core/context.h"
+#include "core/os/forks.h"
+#include "core/os/memory.h"
+#include "core/os/threads.h"
 
 enum { CACHE_LINE = 64, SPINS_PER_CHECK = 256 };
 
@@ -20,7 +19,7 @@ static const double SPIN_SECONDS = 300e-6;
 typedef struct {
   alignas(CACHE_LINE) _Atomic uint64_t share; // chunks [low half, high half) are unclaimed
   oa_threads *pool;
-  pthread_t thread;
+  oa_os_thread thread;
 } worker;
 
 struct oa_threads {
@@ -32,8 +31,8 @@ struct oa_threads {
   int count, started;  // both include the caller
   unsigned fork_depth; // of the process whose threads the workers are
   alignas(CACHE_LINE) atomic_uint unfinished;
-  pthread_mutex_t mutex;
-  pthread_cond_t wake;
+  oa_os_lock lock;
+  oa_os_condition wake;
   worker workers[];
 };
 
@@ -72,44 +71,40 @@ static void await_job(oa_threads *pool, unsigned seen) {
       relax();
     }
   } while (oa_clock() < give_up);
-  pthread_mutex_lock(&pool->mutex);
+  oa_os_acquire(&pool->lock);
   atomic_fetch_add(&pool->sleepers, 1);
-  while (atomic_load(&pool->generation) == seen) pthread_cond_wait(&pool->wake, &pool->mutex);
+  while (atomic_load(&pool->generation) == seen) oa_os_wait(&pool->wake, &pool->lock);
   atomic_fetch_sub(&pool->sleepers, 1);
-  pthread_mutex_unlock(&pool->mutex);
+  oa_os_release(&pool->lock);
 }
 
-static void *serve(void *argument) {
+static void serve(void *argument) {
   worker *self = argument;
   oa_threads *pool = self->pool;
   for (;;) {
     unsigned seen = atomic_load(&pool->generation);
-    if (atomic_load(&pool->stopping)) return NULL;
+    if (atomic_load(&pool->stopping)) return;
     work(pool, (int)(self - pool->workers));
     await_job(pool, seen);
   }
 }
 
-// Workers block signals, which leaves them to the host. The share of one that fails to start goes to the rest.
+// The share of a worker that fails to start goes to the rest.
 static void start_workers(oa_threads *pool) {
-  sigset_t all, previous;
-  sigfillset(&all);
-  sigdelset(&all, SIGBUS); // a mapped file's fault goes to the thread that made it, and is fatal if that blocks it
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
   for (pool->started = 1; pool->started < pool->count; pool->started++) {
     worker *next = &pool->workers[pool->started];
     next->pool = pool;
-    if (pthread_create(&next->thread, NULL, serve, next) != 0) break;
+    next->thread = (oa_os_thread){.run = serve, .argument = next};
+    if (!oa_os_thread_start(&next->thread)) break;
   }
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 static void announce(oa_threads *pool) {
   atomic_fetch_add(&pool->generation, 1);
   if (atomic_load(&pool->sleepers) == 0) return;
-  pthread_mutex_lock(&pool->mutex);
-  pthread_cond_broadcast(&pool->wake);
-  pthread_mutex_unlock(&pool->mutex);
+  oa_os_acquire(&pool->lock);
+  oa_os_wake_all(&pool->wake);
+  oa_os_release(&pool->lock);
 }
 
 static size_t pool_bytes(int count) { return sizeof(oa_threads) + (size_t)count * sizeof(worker); }
@@ -117,18 +112,16 @@ static size_t pool_bytes(int count) { return sizeof(oa_threads) + (size_t)count 
 static void reset(oa_threads *pool, int count) {
   memset(pool, 0, pool_bytes(count));
   pool->count = count;
-  pool->fork_depth = oa_fork_depth();
-  pthread_mutex_init(&pool->mutex, NULL);
-  pthread_cond_init(&pool->wake, NULL);
+  pool->fork_depth = oa_os_fork_depth();
 }
 
-// In a forked child the workers are gone, yet the mutex and the condition still count them. It starts afresh.
+// In a forked child the workers are gone, yet the lock and the condition still count them. It starts afresh.
 static void forget_parents_workers(oa_threads *pool) {
-  if (pool->fork_depth != oa_fork_depth()) reset(pool, pool->count);
+  if (pool->fork_depth != oa_os_fork_depth()) reset(pool, pool->count);
 }
 
 oa_threads *oa_threads_new(int count) {
-  oa_threads *pool = aligned_alloc(CACHE_LINE, pool_bytes(count));
+  oa_threads *pool = oa_os_allocate(pool_bytes(count), CACHE_LINE);
   if (pool) reset(pool, count);
   return pool;
 }
@@ -138,10 +131,8 @@ void oa_threads_free(oa_threads *pool) {
   forget_parents_workers(pool);
   atomic_store(&pool->stopping, true);
   announce(pool);
-  for (int i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
-  pthread_cond_destroy(&pool->wake);
-  pthread_mutex_destroy(&pool->mutex);
-  free(pool);
+  for (int i = 1; i < pool->started; i++) oa_os_thread_join(&pool->workers[i].thread);
+  oa_os_free(pool);
 }
 
 void oa_threads_run(oa_threads *pool, uint32_t chunks, oa_chunk_function *function, void *job) {
@@ -159,6 +150,6 @@ void oa_threads_run(oa_threads *pool, uint32_t chunks, oa_chunk_function *functi
   work(pool, 0);
   for (unsigned spin = 1; atomic_load(&pool->unfinished) > 0; spin++) {
     relax();
-    if (spin % (8 * SPINS_PER_CHECK) == 0) sched_yield(); // a worker may be waiting for this very core
+    if (spin % (8 * SPINS_PER_CHECK) == 0) oa_os_thread_yield(); // a worker may be waiting for this very core
   }
 }

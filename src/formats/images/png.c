@@ -27,7 +27,9 @@ static void on_error(png_structp png, const char *message) {
 // which do not change the samples; any other chunk with one may have held the transparency or the orientation.
 static void on_warning(png_structp png, const char *message) {
   static const char notes[] = "tEXt zTXt iTXt tIME pHYs iCCP sRGB gAMA cHRM bKGD";
-  bool is_note = strlen(message) > 4 && memmem(notes, sizeof notes, message, 4);
+  char name[5] = "";
+  strncat(name, message, sizeof name - 1);
+  bool is_note = strstr(notes, name);
   if (strstr(message, "CRC error") && !is_note) on_error(png, message);
 }
 

@@ -1,7 +1,7 @@
 // The module `oa.native.dist`, behind oa/dist/: it loads the transport, and lends it the memory of matrices.
-#include <dlfcn.h>
 #include <stdio.h>
 
+#include "core/os/libraries.h"
 #include "dist/transport.h"
 #include "lua/binding/binding.h"
 
@@ -19,10 +19,10 @@ static const char *const PLACES[] = {
 // It is never unloaded: MPI cannot be started twice.
 static const oa_transport *load_transport(lua_State *L) {
   for (int i = 0; i < OA_COUNT(PLACES); i++) {
-    void *library = dlopen(PLACES[i], RTLD_NOW | RTLD_GLOBAL);
-    const oa_transport *transport = library ? dlsym(library, OA_TRANSPORT_SYMBOL) : NULL;
+    void *library = oa_os_load_library(PLACES[i], true);
+    const oa_transport *transport = library ? oa_os_find_symbol(library, OA_TRANSPORT_SYMBOL) : NULL;
     if (transport) return transport;
-    const char *problem = dlerror();
+    const char *problem = oa_os_library_problem();
     if (library || !strstr(problem, OA_TRANSPORT_LIBRARY)) {
       oa_lua_raise(L, lua_pushfstring(L, "oa.dist: cannot load " OA_TRANSPORT_LIBRARY ": %s", problem));
     }

@@ -1,8 +1,7 @@
 // The module `oa.native.files`: saving and loading, and the JSON and checksums that checkpoints are made with.
 #include "lua/binding/files.h"
 
-#include <strings.h>
-#include <sys/stat.h>
+#include <ctype.h>
 #include <zlib.h>
 
 #include "formats/elements.h"
@@ -51,9 +50,12 @@ void oa_lua_check_options(lua_State *L, int index, const oa_argument *options, o
   oa_lua_check(L);
 }
 
+// `extension` is in lower case, and the path's in any.
 static bool has_extension(const char *path, const char *extension) {
-  const char *dot = path ? strrchr(path, '.') : NULL;
-  return dot && strcasecmp(dot, extension) == 0;
+  const char *letter = path ? strrchr(path, '.') : NULL;
+  if (!letter) return false;
+  while (*extension && tolower((unsigned char)*letter) == *extension) letter++, extension++;
+  return !*letter && !*extension;
 }
 
 // A file's extension decides its format, since other programs will go by that. A string holds what it is given.
@@ -152,9 +154,10 @@ static int copy_file(lua_State *L) {
 
 // "file", "folder", "other", or nil if nothing can be found there.
 static int kind_of_path(lua_State *L) {
-  struct stat status;
-  if (stat(oa_lua_check_path(L, 1), &status) != 0) return return_value(L, oa_nil());
-  lua_pushstring(L, S_ISREG(status.st_mode) ? "file" : S_ISDIR(status.st_mode) ? "folder" : "other");
+  static const char *const kinds[] = {[OA_OS_REGULAR] = "file", [OA_OS_FOLDER] = "folder", [OA_OS_OTHER] = "other"};
+  oa_os_status status;
+  if (!oa_os_status_at(oa_lua_check_path(L, 1), &status)) return return_value(L, oa_nil());
+  lua_pushstring(L, kinds[status.kind]);
   return 1;
 }
 

@@ -1,6 +1,5 @@
 // A safetensors file that stays open and is read a piece at a time, so that a checkpoint needs no room beside the
 // matrices that it goes into. Its tensors are named by the records that `openStored` lists.
-#include <sys/stat.h>
 #include <zlib.h>
 
 #include "core/capture/capture.h"
@@ -17,7 +16,7 @@ static const char STORED[] = "oa.Stored";
 typedef struct {
   oa_source source;
   const char *caller;
-  struct stat opened;
+  oa_os_status opened;
 } stored_file;
 
 typedef struct {
@@ -48,7 +47,7 @@ static int open_stored(lua_State *L) {
   lua_rawgeti(L, 1, 2);
   lua_getfield(L, 1, "bytes");
   stored_file *file = lua_newuserdatauv(L, sizeof *file, 1);
-  *file = (stored_file){.source.descriptor = -1, .caller = luaL_checkstring(L, 2)};
+  *file = (stored_file){.source.file = OA_OS_NO_FILE, .caller = luaL_checkstring(L, 2)};
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, 1);
   if (luaL_newmetatable(L, STORED)) {
@@ -62,7 +61,7 @@ static int open_stored(lua_State *L) {
   const char *bytes = lua_tolstring(L, 4, &size);
   file->source = bytes ? oa_source_of_bytes(bytes, size) : oa_source_open(ctx, oa_lua_check_path(L, 3));
   file->source.lists = file->source.maps = true; // a file of another format is not read only to be refused
-  fstat(file->source.descriptor, &file->opened);
+  oa_os_status_of(file->source.file, &file->opened);
   oa_archive archive = oa_read_any(ctx, &file->source);
   if (oa_failed(ctx)) oa_source_close(&file->source);
   oa_lua_push_value(L, archive.matrices);
@@ -95,8 +94,8 @@ static int is_fillable(lua_State *L) {
 }
 
 static bool is_unchanged(const stored_file *file) {
-  struct stat now;
-  return fstat(file->source.descriptor, &now) != 0 || oa_is_same_contents(&file->opened, &now);
+  oa_os_status now;
+  return !oa_os_status_of(file->source.file, &now) || oa_is_same_contents(&file->opened, &now);
 }
 
 static void fill(oa_context *ctx, const oa_source *source, extent tensor, const oa_matrix *m, char *piece) {

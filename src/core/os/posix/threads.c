@@ -1,0 +1,47 @@
+#include "core/os/threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+
+// Zeros are what the static initialisers of these types hold in glibc and musl. POSIX does not promise that.
+_Static_assert(sizeof(pthread_mutex_t) <= sizeof(oa_os_lock) && sizeof(pthread_cond_t) <= sizeof(oa_os_condition) &&
+                   sizeof(pthread_once_t) <= sizeof(oa_os_once) && sizeof(pthread_t) <= sizeof(uint64_t),
+               "the system's types fit the opaque ones");
+
+int oa_os_processor_count(void) {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+static void *run_thread(void *argument) {
+  const oa_os_thread *thread = argument;
+  thread->run(thread->argument);
+  return NULL;
+}
+
+// A thread inherits the signals that its starter blocks.
+bool oa_os_thread_start(oa_os_thread *thread) {
+  sigset_t all, previous;
+  sigfillset(&all);
+  sigdelset(&all, SIGBUS); // a mapped file's fault goes to the thread that made it, and is fatal if that blocks it
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  bool started = pthread_create((pthread_t *)&thread->opaque, NULL, run_thread, thread) == 0;
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  return started;
+}
+
+void oa_os_thread_join(oa_os_thread *thread) { pthread_join(*(pthread_t *)&thread->opaque, NULL); }
+void oa_os_thread_yield(void) { sched_yield(); }
+
+void oa_os_acquire(oa_os_lock *lock) { pthread_mutex_lock((pthread_mutex_t *)lock); }
+void oa_os_release(oa_os_lock *lock) { pthread_mutex_unlock((pthread_mutex_t *)lock); }
+
+void oa_os_wait(oa_os_condition *condition, oa_os_lock *lock) {
+  pthread_cond_wait((pthread_cond_t *)condition, (pthread_mutex_t *)lock);
+}
+
+void oa_os_wake_one(oa_os_condition *condition) { pthread_cond_signal((pthread_cond_t *)condition); }
+void oa_os_wake_all(oa_os_condition *condition) { pthread_cond_broadcast((pthread_cond_t *)condition); }
+
+void oa_os_run_once(oa_os_once *once, void (*function)(void)) { pthread_once((pthread_once_t *)once, function); }
