@@ -17,7 +17,7 @@ local function entry(name, dtype, shape, first, last)
 end
 
 local function assertRefused(bytes, ...)
-  assertFails(function() oa.deserialize(bytes) end, "deserialize: ", "files_spec.lua:", ...)
+  assertFails(function() oa.deserialize(bytes) end, "deserialize: ", "safetensors_spec.lua:", ...)
 end
 
 describe("safetensors", function()
@@ -166,7 +166,7 @@ describe("safetensors", function()
   it("refuses what it cannot save, before it touches the file", function()
     local m = oa.ones { 1 }
     local function assertSaveFails(matrices, metadata, ...)
-      assertFails(function() oa.save(path, matrices, metadata) end, "save: ", "files_spec.lua:", ...)
+      assertFails(function() oa.save(path, matrices, metadata) end, "save: ", "safetensors_spec.lua:", ...)
     end
     assertSaveFails(m, nil, "matrices by name")
     assertSaveFails({ m }, nil, "matrices by name")
