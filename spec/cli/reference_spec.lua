@@ -4,6 +4,7 @@ local catalogue = require "oa.binary.reference.catalogue"
 local conformance = require "spec.conformance"
 local literal = require "spec.conformance.literal"
 local natives = require "oa.binary.reference.natives"
+local ops = require("oa.native").ops
 local support = require "spec.support"
 
 local function help(...)
@@ -30,7 +31,9 @@ describe("help", function()
   it("gives a module's and an optimizer's options", function()
     assertHolds(help(oa.nn.Linear), "oa.nn.Linear(inputs, outputs, options?)", "bias = true")
     assertHolds(help(oa.nn.Conv2d), "(inputs, outputs, kernel, options?)", "stride = 1")
-    assertHolds(help(oa.models.MoEGPT), "{experts?, hidden?, topK?, balanceRate?} and {vocabulary, ")
+    assert.is_nil(help(oa.nn.Conv2d):find "outputPadding")
+    assertHolds(help(oa.nn.ConvTranspose2d), "outputPadding = 0")
+    assertHolds(help(oa.models.MoEGPT), "experts = 4 an integer of at least 1: in each block", "context = 64")
     assertHolds(help(oa.optim.AdamW), "oa.optim.AdamW(parameters, options?)", "betas = {0.9, 0.999}", "0.01")
   end)
 
@@ -51,8 +54,16 @@ describe("help", function()
   end)
 
   it("describes the functions of a class", function()
-    assertHolds(help(oa.nn.LoRA.apply), "oa.nn.LoRA.apply(model, options?)", "The default is all.")
-    assertHolds(help(oa.nn.LoRA), "See also oa.nn.LoRA.apply, oa.nn.LoRA.load, oa.nn.LoRA.save.")
+    assertHolds(help(oa.nn.LoRA.apply), "oa.nn.LoRA.apply(model, options?)", "rank = 8", "targets?")
+    assertHolds(help(oa.nn.LoRA), "See also oa.nn.LoRA.apply, oa.nn.LoRA.load, oa.nn.LoRA.save")
+  end)
+
+  it("describes the types that signatures name", function()
+    assertHolds(help(oa.cli.run), 'See also help "oa.cli.Command".')
+    assertHolds(help "oa.cli.Command", "flags oa.cli.Flag[]")
+    assertHolds(help "cli.FlagType", '"fraction": in [0, 1)')
+    assertHolds(help "cli.Progress", "update(done, note?)")
+    assert.equal(help(oa.ones { 1 }), help "oa.Matrix")
   end)
 
   it("searches for a word", function()
@@ -69,10 +80,10 @@ describe("help", function()
     assertHolds(help(nil), "no help on nil")
   end)
 
-  it("has words for every public function and class", function()
+  it("has words for every public name", function()
     assert.same({}, namesThat(function(entry)
       assertHolds(help(entry.name), entry.name)
-      return entry.kind ~= "table" and entry.signature.summary == "" and not entry.passage
+      return entry.signature.summary == "" and not entry.name:find "^oa.models"
     end))
   end)
 end)
@@ -86,6 +97,11 @@ describe("the annotations", function()
       local stub = require("oa.binary.names").follow(entry.name, function() return declared end)
       return entry.name:match("^oa") and entry.kind ~= "constant" and type(stub) ~= type(entry.value)
     end))
+  end)
+
+  it("give the defaults of options", function()
+    local text = require "oa.binary.annotations"()
+    assertHolds(text, "---Options: `strict = true`", "---Options: `warmup = 0, gamma = 0.1`")
   end)
 
   it("come from one declaration of each class, since a second would replace the first", function()
@@ -102,7 +118,7 @@ describe("the annotations", function()
   it("have types for every C function", function()
     assert.same({}, namesThat(function(entry)
       local isC = entry.kind == "function" and debug.getinfo(entry.value, "S").what == "C"
-      return isC and entry.signature.summary == "" and not natives.functions[entry.name]
+      return isC and not natives.functions[entry.name] and not ops[entry.name:match "[%w_]+$"]
     end))
   end)
 

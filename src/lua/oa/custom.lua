@@ -169,7 +169,10 @@ local function ruleFor(backward, context, places, inputs, outputs, effects)
   end
 end
 
----Defines an op from `forward(context, ...)` and `backward(context, ...)`. docs/reference/matrices.md has the rules.
+---Defines an op that is differentiable by a rule of your own.
+---- `forward(context, ...)` takes the call's arguments, runs as inside `oa.noGrad`, and returns one or more values.
+---- `context` is a new table for each call. Its matrices outlive scopes, and must not be overwritten.
+---- `backward(context, ...)` takes one gradient for each result. It returns one for each argument, or nil for none.
 ---@param definition { forward: function, backward: function }
 ---@return function op
 local function customOp(definition, ...)

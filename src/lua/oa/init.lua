@@ -2,6 +2,13 @@
 local native = require "oa.native"
 require "oa.matrix"
 
+---@class oa.AttentionOptions
+---@field scale? number `1 / sqrt(D)` by default
+---@field mask? oa.Matrix added to the scores; it broadcasts to `[B, H, Sq, Sk]`
+---@field causal? boolean with true, query i sees only the keys up to `i + Sk - Sq`; false by default
+---@field keyLength? integer|oa.Matrix only this many keys exist, and the others are never read
+
+---Every op, and the rest of the library.
 ---@class oa
 ---@field [string] any
 local oa = {}

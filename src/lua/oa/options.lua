@@ -1,6 +1,6 @@
 -- Checks arguments and trailing option tables. Private to the library.
 --
---   local schema = { bias = options.boolean(true), eps = options.nonNegative(1e-5) }
+--   local schema = options.declare("nn.LayerNorm", { bias = options.boolean(true), eps = options.nonNegative(1e-5) })
 --   local settings = options.check("nn.LayerNorm", given, schema)
 --   width = options.argument("nn.LayerNorm", "width", width, options.count())
 
@@ -301,6 +301,21 @@ function options.noMore(caller, taken, ...)
         maybeResult and "; to pass only a call's first result, put the call in parentheses" or ""))
     end
   end
+end
+
+---The rules of each public function's options, by its name after `oa.`. `help` lists them.
+---@type table<string, table<string, oa.options.Rule>>
+options.schemas = {}
+
+---Says whose options a schema checks, and returns it. A method is named with its class: "nn.Module:loadStateDict".
+---@param names string between spaces
+---@param schema table<string, oa.options.Rule>
+---@return table<string, oa.options.Rule>
+function options.declare(names, schema)
+  for name in names:gmatch "%S+" do
+    options.schemas[name] = schema
+  end
+  return schema
 end
 
 ---Returns a new table of the options given and the defaults of the others.

@@ -44,3 +44,9 @@ lint-types: $(LUA_LS_INSTALLED)
 	mkdir -p $(LINT)/types
 	$(LUA_LS) --check=. --checklevel=Warning --logpath=$(LINT)/types --metapath=$(LINT)/types/meta \
 	  > $(LINT)/types.log 2>&1 || { cat $(LINT)/types.log; exit 1; }
+
+.PHONY: lint-annotations
+lint-types: lint-annotations
+lint-annotations: $(BINARY) $(LUA_LS_INSTALLED)
+	echo "  CHECK --annotations"
+	src/tools/checks/check_annotations.sh $(BINARY) $(LUA_LS) spec/fixtures/editor_script.lua

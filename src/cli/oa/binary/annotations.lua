@@ -2,10 +2,9 @@
 
 local catalogue = require "oa.binary.reference.catalogue"
 local comments = require "oa.binary.reference.comments"
+local signatures = require "oa.binary.reference.signatures"
 
 local HEADER = "---@meta oa\n-- Written by `oa-lua --annotations`."
-local HIDDEN_SCOPES = { private = true, protected = true, package = true }
-local INTERNAL_FIELD = "^%-%-%-@field .* private to the library" -- no scope of LuaCATS spans several files
 local TEMPLATES = {
   root = "---@class NAME\nlocal NAME = {}",
   table = "---@class NAME\nNAME = {}",
@@ -19,25 +18,21 @@ local function identifier(name)
   return (name == "..." or load("local " .. name .. " = 0")) and name or name .. "_"
 end
 
----@param markdown string
+---The summary and the options with their defaults, as lines of a comment.
+---@param signature oa.binary.Signature
 ---@return string
-local function asComment(markdown)
-  return markdown ~= "" and "---" .. markdown:gsub("\n", "\n---") .. "\n" or ""
-end
-
----@param entry oa.binary.Entry
----@return string
-local function textOf(entry)
-  local summary, passage = entry.signature.summary, entry.passage and entry.passage.text or ""
-  return summary .. (summary ~= "" and passage ~= "" and "\n\n" or "") .. passage
+local function describe(signature)
+  local paragraphs = { signature.summary ~= "" and signature.summary or nil }
+  local options = signatures.list(signature.options or {})
+  paragraphs[#paragraphs + 1] = options ~= "" and "Options: `" .. options .. "`" or nil
+  return #paragraphs > 0 and "---" .. table.concat(paragraphs, "\n\n"):gsub("\n", "\n---") .. "\n" or ""
 end
 
 ---@param head string such as `oa.add`
----@param text string
 ---@param signature oa.binary.Signature
 ---@param first? integer the first parameter to declare
 ---@return string
-local function declareFunction(head, text, signature, first)
+local function declareFunction(head, signature, first)
   local lines, parameters = { signature.generics and "---@generic " .. signature.generics }, {}
   for _, parameter in ipairs { table.unpack(signature.parameters, first or 1) } do
     parameters[#parameters + 1] = identifier(parameter.name)
@@ -50,7 +45,7 @@ local function declareFunction(head, text, signature, first)
     lines[#lines + 1] = (result.text or "") ~= "" and line .. " # " .. result.text or line
   end
   lines[#lines + 1] = ("function %s(%s) end"):format(head, table.concat(parameters, ", "))
-  return asComment(text) .. table.concat(lines, "\n")
+  return describe(signature) .. table.concat(lines, "\n")
 end
 
 ---@param parameters oa.binary.Parameter[]
@@ -73,10 +68,9 @@ end
 ---@param entry oa.binary.Entry
 ---@return string
 local function declareEntry(entry)
-  local text = textOf(entry)
-  if entry.kind == "function" then return declareFunction(entry.name, text, entry.signature) end
+  if entry.kind == "function" then return declareFunction(entry.name, entry.signature) end
   local template = TEMPLATES[entry == catalogue.root and "root" or entry.kind]
-  return asComment(text) .. template:gsub("%u%u+", {
+  return describe(entry.signature) .. template:gsub("%u%u+", {
     NAME = entry.name,
     TYPE = type(entry.value),
     CONSTRUCTOR = overload(entry.signature.parameters, { { type = entry.name } }),
@@ -94,9 +88,8 @@ local function declareType(name, entry)
     comment = { lines = { header }, methods = {} }
   end
   for _, line in ipairs(comment.lines) do
-    local isHidden = HIDDEN_SCOPES[line:match("^%-%-%-@field (%l+) ")] or line:match(INTERNAL_FIELD)
     local isLoose = line:match("^%-%-%-@field %[string%] function") or entry and line:match("^%-%-%-@overload")
-    lines[#lines + 1] = not (isHidden or isLoose) and line or nil
+    lines[#lines + 1] = not (comments.isHiddenField(line) or isLoose) and line or nil
   end
   if not table.concat(lines):find("@class", 1, true) then return table.concat(lines, "\n") end
   if entry then
@@ -106,11 +99,11 @@ local function declareType(name, entry)
   local variable = name:match("[%w_]+$")
   local parts = { table.concat(lines, "\n") .. ("\nlocal %s = {}"):format(variable) }
   for _, method in ipairs(comment.methods) do
-    parts[#parts + 1] = declareFunction(variable .. ":" .. method.name, method.summary, method)
+    parts[#parts + 1] = declareFunction(variable .. ":" .. method.name, signatures.ofMethod(method))
   end
   for _, method in ipairs(name == "oa.Matrix" and catalogue.matrixMethods or {}) do
     local head = variable .. ":" .. method.name:match("[%w_]+$")
-    parts[#parts + 1] = declareFunction(head, textOf(method), method.signature, method.name:match("^m:") and 1 or 2)
+    parts[#parts + 1] = declareFunction(head, method.signature, method.name:match("^m:") and 1 or 2)
   end
   return "do\n" .. table.concat(parts, "\n\n") .. "\nend"
 end

@@ -4,7 +4,9 @@ local oa = require "oa"
 local catalogue = require "oa.binary.reference.catalogue"
 local comments = require "oa.binary.reference.comments"
 local hints = require "oa.binary.hints"
+local matrixMethods = require("oa.native").methods
 local names = require "oa.binary.names"
+local signatures = require "oa.binary.reference.signatures"
 local terminal = require "oa.binary.terminal"
 
 local INTRODUCTION = [[
@@ -12,6 +14,7 @@ help(oa.conv2d)   describes an op, a function, a module or an optimizer
 help(oa.nn)       lists a table of the library
 help(model)       lists the methods of a matrix, a model or an optimizer
 help "pool"       searches the names and their summaries
+help "cli.Flag"   describes a type that a signature names
 
 Tab completes names, Ctrl-R searches the history, Ctrl-C stops a computation and Ctrl-D leaves.]]
 
@@ -23,61 +26,60 @@ local function bold(text) return terminal.styled("stdout", "bold", text) end
 ---@param markdown string
 ---@return string
 local function prose(markdown)
-  local joined = markdown:gsub("`", ""):gsub("%*%*(%a[%a ]*)%*%*", "%1"):gsub("%f[\n]\n *([^\n-])", " %1")
+  local joined = markdown:gsub("`", ""):gsub("%f[\n]\n *([^\n-])", " %1")
   return (joined:gsub("[^\n]+", function(line) return terminal.wrap(line, line:match("^%- ") and "  " or "") end))
 end
 
 ---@param name string
 ---@param signature oa.binary.Signature
 ---@return string
-local function callOf(name, signature)
-  local parts = {}
-  for position, parameter in ipairs(signature.parameters) do
-    local default = parameter.default
-    local shown = type(default) == "string" and ("%q"):format(default) or type(default) == "number"
-      and ("%g"):format(default) or tostring(default)
-    parts[position] = parameter.name .. (default ~= nil and " = " .. shown or parameter.optional and "?" or "")
-  end
-  return ("%s(%s)"):format(name, table.concat(parts, ", "))
-end
+local function callOf(name, signature) return ("%s(%s)"):format(name, signatures.list(signature.parameters)) end
 
----A type, with a class of options or settings spelled out as its fields.
----@param name string
+---Names in one column, and their types and words in a second.
+---@param rows {[1]: string, [2]: {type: string, text?: string}}[]
 ---@return string
-local function spelledOut(name)
-  local class = (name:match("Options$") or name:match("Config$")) and comments.types[name]
-  if not class then return name end
-  local fields = "{" .. table.concat(class.fields, ", ") .. "}"
-  return class.parent and fields .. " and " .. spelledOut(class.parent) or fields
-end
-
----One line for each parameter and result.
----@param signature oa.binary.Signature
----@return string
-local function typesOf(signature)
-  local lines, widest = {}, #"returns"
-  for _, parameter in ipairs(signature.parameters) do
-    widest = math.max(widest, #parameter.name)
+local function tabulate(rows)
+  local lines, widest = {}, 0
+  for _, row in ipairs(rows) do
+    widest = math.max(widest, #row[1])
   end
-  local function addLine(name, typed)
-    local text = spelledOut(typed.type) .. ((typed.text or "") ~= "" and ": " .. typed.text:gsub("`", "") or "")
-    local indent = (" "):rep(widest + 4)
-    lines[#lines + 1] = terminal.wrap("  " .. name .. indent:sub(#name + 3) .. text, indent)
-  end
-  for _, parameter in ipairs(signature.parameters) do
-    addLine(parameter.name, parameter)
-  end
-  for _, result in ipairs(signature.results) do
-    addLine("returns", result)
+  local indent = (" "):rep(widest + 4)
+  for position, row in ipairs(rows) do
+    local name, typed = row[1], row[2]
+    local text = typed.type .. ((typed.text or "") ~= "" and ": " .. typed.text:gsub("`", "") or "")
+    lines[position] = terminal.wrap("  " .. name .. indent:sub(#name + 3) .. text, indent)
   end
   return table.concat(lines, "\n")
+end
+
+---@param title string
+---@param fields? oa.binary.Parameter[]
+---@return string
+local function fieldsUnder(title, fields)
+  local rows = {}
+  for position, field in ipairs(fields or {}) do
+    rows[position] = { signatures.label(field), field }
+  end
+  return #rows > 0 and bold(title) .. "\n" .. tabulate(rows) or ""
 end
 
 ---@param name string
 ---@param signature oa.binary.Signature
 ---@return string[] paragraphs
 local function describeCall(name, signature)
-  return { bold(terminal.wrap(callOf(name, signature), "    ")), prose(signature.summary), typesOf(signature) }
+  local rows = {}
+  for position, parameter in ipairs(signature.parameters) do
+    rows[position] = { parameter.name, parameter }
+  end
+  local last = signature.parameters[#rows]
+  if signature.options and signature.options[1] and last.type ~= "any" then -- which are listed below
+    rows[#rows][2] = { type = "table", text = last.text }
+  end
+  for _, result in ipairs(signature.results) do
+    rows[#rows + 1] = { "returns", result }
+  end
+  local head = bold(terminal.wrap(callOf(name, signature), "    "))
+  return { head, prose(signature.summary), tabulate(rows), fieldsUnder("Options", signature.options) }
 end
 
 ---@param entry oa.binary.Entry
@@ -88,16 +90,18 @@ local function describeEntry(entry)
     members[position] = entry.kind == "table" and member.name:match("[%w_]+$") or member.name
   end
   if entry.kind == "table" then
-    return { bold(entry.name), entry.passage and prose(entry.passage.text) or "", terminal.columns(members) }
+    return { bold(entry.name), prose(entry.signature.summary), terminal.columns(members) }
   end
   local paragraphs = describeCall(entry.name, entry.signature)
   if entry.forward then
-    table.insert(paragraphs, callOf("Called as module", entry.forward) .. "\n" .. typesOf(entry.forward))
+    table.move(describeCall("Called as module", entry.forward), 1, 4, #paragraphs + 1, paragraphs)
+    table.insert(paragraphs, fieldsUnder("Fields", comments.fieldsOf(entry.name)))
   end
-  if entry.passage then
-    table.insert(paragraphs, bold(("From %s, %s"):format(entry.passage.page, entry.passage.title)))
-    table.insert(paragraphs, prose(entry.passage.introduction))
-    table.insert(paragraphs, prose(entry.passage.text))
+  for _, list in ipairs { entry.signature.parameters, entry.signature.results } do
+    for _, typed in ipairs(list) do
+      local declared = typed.name ~= "options" and typed.name ~= "config" and comments.types[typed.type]
+      members[#members + 1] = declared and declared.name ~= "oa.Matrix" and ('help "%s"'):format(declared.name) or nil
+    end
   end
   table.insert(paragraphs, members[1] and prose("See also " .. table.concat(members, ", ") .. ".") or "")
   return paragraphs
@@ -107,8 +111,33 @@ end
 ---@param summary string
 ---@return string
 local function listItem(head, summary)
-  local sentence = summary:gsub("[`\n]", { ["`"] = "", ["\n"] = " " }):gsub("%. %u.*", ".")
+  local sentence = summary:gsub("[`\n]", { ["`"] = "", ["\n"] = " " }):gsub("([^.])%. .*", "%1.")
   return terminal.wrap(("  %-34s %s"):format(head, sentence), (" "):rep(37))
+end
+
+---@return string[] paragraphs
+local function describeMatrix() return { bold("Methods of a matrix"), terminal.columns(names.of(matrixMethods)) } end
+
+---A class or an alias that only comments declare.
+---@param comment oa.binary.Comment
+---@return string[] paragraphs
+local function describeType(comment)
+  if comment.name == "oa.Matrix" then return describeMatrix() end
+  local choices, methods = {}, {}
+  for _, line in ipairs(comment.lines) do
+    local choice = line:match("^%-%-%-| (.*)") or line:match("^%-%-%-@alias %S+ (.+)")
+    choices[#choices + 1] = choice and "  " .. choice:gsub(" # ", ": ")
+  end
+  for position, method in ipairs(comment.methods) do
+    methods[position] = listItem(callOf(method.name, method), method.summary)
+  end
+  return {
+    bold(comment.name),
+    prose(comment.summary),
+    table.concat(choices, "\n"),
+    fieldsUnder("Fields", comments.fieldsOf(comment.name)),
+    methods[1] and bold("Methods") .. "\n" .. table.concat(methods, "\n") or "",
+  }
 end
 
 ---@param object table
@@ -122,8 +151,8 @@ local function describeObject(object)
   for _, name in ipairs(names.of(object)) do
     local method = names.get(object, name)
     local isListed = type(method) == "function" and name ~= "init" and not (comments.of(method) or {}).hidden
-    if isListed and (catalogue.isMethod(method) or not getmetatable(object)) then
-      local signature = catalogue.signatureOf(method, true)
+    if isListed and (signatures.isMethod(method) or not getmetatable(object)) then
+      local signature = signatures.ofFunction(method, nil, true)
       lines[#lines + 1] = listItem(callOf(name, signature), signature.summary)
     end
   end
@@ -142,6 +171,8 @@ local function search(word)
       lines[#lines + 1] = listItem(entry.name, entry.signature.summary)
     end
   end
+  local declared = word:find(".", 1, true) and (comments.types[word] or comments.types["oa." .. word])
+  if declared then return describeType(declared) end
   if #lines > 0 then return { table.concat(lines, "\n") } end
   local meant = hints.likely(word, keys)
   return { ("Nothing mentions %q"):format(word) .. (meant and ("; did you mean %q?"):format(meant) or ".") }
@@ -152,7 +183,7 @@ end
 local function describe(value)
   if type(value) == "string" then return search(value) end
   if oa.isMatrix(value) then
-    return { bold("Methods of a matrix"), terminal.columns(names.of(value)) }
+    return describeMatrix()
   elseif type(value) == "table" then
     return catalogue.byValue[value] and describeEntry(catalogue.byValue[value]) or describeObject(value)
   elseif type(value) ~= "function" then
@@ -160,9 +191,7 @@ local function describe(value)
   elseif catalogue.byValue[value] then
     return describeEntry(catalogue.byValue[value])
   end
-  local comment = comments.of(value) --[[@as oa.binary.Comment?]]
-  local name = comment and comment.owner and comment.owner.name .. ":" .. comment.name or "function"
-  return describeCall(name, catalogue.signatureOf(value))
+  return describeCall(signatures.methodName(value) or "function", signatures.ofFunction(value))
 end
 
 ---@param ... any one value, or none for an introduction

@@ -1,10 +1,9 @@
--- What a command-line script needs: flags, one-line errors, a progress bar, Ctrl-C and a file of its own.
-
 local flags = require "oa.cli.flags"
 local native = require "oa.native"
 local options = require "oa.options"
 local process = require "oa.cli.process"
 
+---What a command-line script needs: flags, one-line errors, a progress bar, Ctrl-C and a file of its own.
 ---@class oa.cli
 local cli = {
   flagName = flags.spell,

@@ -88,8 +88,14 @@ function Progress:log(line, ...)
   io.stdout:flush()
 end
 
-local schema = { from = options.natural(0), unit = options.string "steps", perStep = options.positive(1) }
+local schema = options.declare("cli.progress", {
+  from = options.natural(0),
+  unit = options.string "steps",
+  perStep = options.positive(1),
+})
 
+---Shows the count, the speed and the time left on standard error. On a terminal it redraws a bar; elsewhere it prints
+---a plain line every ten seconds and at the end.
 ---@param total integer the last step
 ---@param given? {from?: integer, unit?: string, perStep?: number} the steps already done, and how to state the speed
 ---@return oa.cli.Progress

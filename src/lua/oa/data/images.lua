@@ -13,10 +13,10 @@ local LUMA = { 0.299, 0.587, 0.114 } -- ITU-R BT.601, as JPEG has it
 local WHITE = { u8 = 0xFF, i32 = 0xFFFF }
 local WIDE_ADVICE = 'pass {dtype = "f32"} for 0 to 1, or "i32" for 0 to 65535'
 
-local schema = {
+local schema = options.declare("data.image", {
   channels = options.kind("1, 3 or 4", function(value) return value == 1 or value == 3 or value == 4 end)(),
   dtype = options.oneOf({ "u8", "i32", "f32" }, "u8"),
-}
+})
 
 ---The matrix in an IDX file, plain or gzipped, on the CPU.
 ---@param source oa.data.Source

@@ -1,5 +1,3 @@
--- Reading data sets and cutting them into batches.
-
 local images = require "oa.data.images"
 local loader = require "oa.data.loader"
 local text = require "oa.data.text"
@@ -9,6 +7,7 @@ local windows = require "oa.data.windows"
 ---A path, or a file's contents as `{bytes = contents}`.
 ---@alias oa.data.Source string|{bytes: string}
 
+---Reading data sets and cutting them into batches.
 ---@class oa.data
 local data = {
   batches = loader.batches,

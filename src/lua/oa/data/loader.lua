@@ -9,7 +9,10 @@ local raise = native.raise
 
 local loader = {}
 
-local schema = { shuffle = options.boolean(false), dropLast = options.boolean(false) }
+local schema = options.declare("data.loader data.batches", {
+  shuffle = options.boolean(false),
+  dropLast = options.boolean(false),
+})
 
 ---@param caller string
 ---@param matrices oa.Matrix[]

@@ -20,13 +20,13 @@ end
 ---@field drop? (string|integer)[] those to leave out
 ---@field labels? true|table the columns that become class ids: all of text, an array of them, or classes by column
 ---@field missing? number stands in for empty cells and words such as NA, which are otherwise refused
----@field dtype? "f32"|"f64"
----@field header? boolean
+---@field dtype? "f32"|"f64" "f32" by default
+---@field header? boolean whether there is one
 ---@field skip? integer lines at the top to ignore
 ---@field footer? integer rows at the end to leave out, such as totals; 0 says that the last one is data
----@field delimiter? string
+---@field delimiter? string ",", ";", "\t", "|", ":" or " "; the first four are found by themselves
 ---@field decimal? "."|","
----@field encoding? string
+---@field encoding? string as for `data.text`
 
 ---The numbers of a CSV file, on the CPU. Its delimiter, decimal mark, titles and header are found by themselves.
 ---@param source oa.data.Source

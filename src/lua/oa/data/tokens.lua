@@ -50,7 +50,7 @@ end
 
 ---Maps a file of token ids: an .npy file of one axis or, given their `dtype`, bare ids from byte `offset` on.
 ---@param source oa.data.Source
----@param given? {dtype?: "u8"|"u16"|"i32", offset?: integer}
+---@param given? {dtype?: "u8"|"u16"|"i32", offset?: integer} the offset is 0 by default
 ---@return oa.data.TokenFile
 function tokens.open(source, given, ...)
   options.noMore("data.tokens", 2, ...)

@@ -1,5 +1,3 @@
--- Data-parallel training under mpirun. Without it, the process is rank 0 of 1 and nothing is exchanged.
-
 local oa = require "oa"
 local buckets = require "oa.dist.buckets"
 local job = require "oa.dist.job"
@@ -9,6 +7,8 @@ local tree = require "oa.nn.tree"
 
 local raise = native.raise
 
+---Data-parallel training under mpirun. Each process, or rank, computes the gradients of its share of a batch, and all
+---apply the mean. Without mpirun, the process is rank 0 of 1 and nothing is exchanged.
 ---@class oa.dist
 local dist = {}
 
@@ -63,12 +63,12 @@ local function listMatrices(caller, values)
   return values
 end
 
-local broadcastSchema = { root = options.natural(0) }
+local broadcastSchema = options.declare("dist.broadcast", { root = options.natural(0) })
 
 ---Overwrites matrices, or a module's parameters and buffers, with those of one rank, and returns them.
 ---@generic T
 ---@param values T a matrix, an array of matrices or a module
----@param given? {root?: integer} the rank that sends, 0 by default
+---@param given? {root?: integer} the rank that sends
 ---@return T
 function dist.broadcast(values, given, ...)
   options.noMore("dist.broadcast", 2, ...)
@@ -82,14 +82,14 @@ function dist.broadcast(values, given, ...)
   return values
 end
 
-local reduceSchema = { op = options.oneOf({ "sum", "mean", "max", "min" }, "sum") }
+local reduceSchema = options.declare("dist.allReduce", { op = options.oneOf({ "sum", "mean", "max", "min" }, "sum") })
 local INTEGER_DTYPES = { bool = true, u8 = true, i32 = true, i64 = true }
 
 ---Overwrites matrices with their element-wise sum, mean, max or min over the ranks, and returns them. Given a number,
 ---it returns the result.
 ---@generic T
 ---@param values T a number, a matrix or an array of matrices
----@param given? {op?: "sum"|"mean"|"max"|"min"} "sum" by default
+---@param given? {op?: "sum"|"mean"|"max"|"min"} a "bool" matrix takes "max" and "min"
 ---@return T
 function dist.allReduce(values, given, ...)
   options.noMore("dist.allReduce", 2, ...)

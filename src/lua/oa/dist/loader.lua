@@ -70,7 +70,7 @@ function Loader:loadStateDict(saved, ...)
   self.epoch = self.rows.epoch
 end
 
-local schema = { shuffle = options.boolean(false) }
+local schema = options.declare("dist.loader", { shuffle = options.boolean(false) })
 
 ---@param matrices oa.Matrix[]
 ---@param size integer

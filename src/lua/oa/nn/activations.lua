@@ -15,19 +15,40 @@ local activations = {}
 ---@param field string
 ---@param rule oa.options.Rule
 local function defineWithArgument(name, op, field, rule)
-  local class = Module:extend(name)
-  fields.declare(class, { [field] = rule })
+  local class, schema = Module:extend(name), options.declare("nn." .. name, { [field] = rule })
+  fields.declare(class, schema)
+  ---@param argument? any the value of its one option, or a table of that
   function class:init(argument)
     if type(argument) == "table" then
-      argument = options.check("nn." .. name, argument, { [field] = rule })[field]
+      argument = options.check("nn." .. name, argument, schema)[field]
     end
     self[field] = options.argument("nn." .. name, field, argument, rule)
   end
+  ---@param x oa.Matrix
+  ---@return oa.Matrix
   function class:forward(x)
     return op(x, self[field])
   end
   activations[name] = class
 end
+
+---`max(x, 0)`.
+---@class oa.nn.ReLU: oa.nn.Module
+
+---`1 / (1 + exp(-x))`.
+---@class oa.nn.Sigmoid: oa.nn.Module
+
+---The hyperbolic tangent.
+---@class oa.nn.Tanh: oa.nn.Module
+
+---`x * sigmoid(x)`.
+---@class oa.nn.SiLU: oa.nn.Module
+
+---`x * tanh(softplus(x))`.
+---@class oa.nn.Mish: oa.nn.Module
+
+---`log(1 + exp(x))`.
+---@class oa.nn.Softplus: oa.nn.Module
 
 for name, op in pairs {
   ReLU = oa.relu,
@@ -39,9 +60,12 @@ for name, op in pairs {
 } do
   local class = Module:extend(name)
   fields.declare(class, {}, name == "Softplus" and "beta threshold" or nil)
+  ---@param given? table which must be empty
   function class.init(_, given)
     options.check("nn." .. name, given, {})
   end
+  ---@param x oa.Matrix
+  ---@return oa.Matrix
   function class.forward(_, x)
     return op(x)
   end
@@ -57,10 +81,24 @@ end
 -- `oa.leakyRelu` is max(slope·x, x), which is PyTorch's function only up to a slope of 1.
 local slopeRule = options.kind("a number of at most 1", function(x) return type(x) == "number" and x <= 1 end)(0.01)
 
+---GELU in its erf form, or with "tanh" in that of `oa.gelu`.
+---@class oa.nn.GELU: oa.nn.Module
 defineWithArgument("GELU", gelu, "approximate", options.oneOf({ "none", "tanh" }, "none"))
+
+---`x` above 0, and `negativeSlope * x` below.
+---@class oa.nn.LeakyReLU: oa.nn.Module
 defineWithArgument("LeakyReLU", oa.leakyRelu, "negativeSlope", slopeRule)
+
+---`x` above 0, and `alpha * (exp(x) - 1)` below.
+---@class oa.nn.ELU: oa.nn.Module
 defineWithArgument("ELU", oa.elu, "alpha", options.number(1))
+
+---Probabilities along `dim`.
+---@class oa.nn.Softmax: oa.nn.Module
 defineWithArgument("Softmax", oa.softmax, "dim", options.integer(-1))
+
+---The logarithms of the probabilities along `dim`.
+---@class oa.nn.LogSoftmax: oa.nn.Module
 defineWithArgument("LogSoftmax", oa.logSoftmax, "dim", options.integer(-1))
 
 return activations

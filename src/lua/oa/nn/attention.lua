@@ -13,6 +13,8 @@ local SWAP_HEADS_AND_POSITIONS = { 0, 2, 1, 3 }
 local PARTS_FIRST = { 2, 0, 3, 1, 4 }
 local CAUSAL, NO_OPTIONS = { causal = true }, {}
 
+---Attention with several heads, `[B, S, width]` to the same. Unlike PyTorch's, it always takes the batch first, returns
+---no attention weights and has no dropout on them.
 ---@class oa.nn.MultiheadAttention: oa.nn.Module
 ---@field in_proj_weight oa.Matrix `[(H + 2·Hkv)·D, width]`: the rows of the queries, the keys and the values
 ---@field in_proj_bias? oa.Matrix
@@ -20,19 +22,19 @@ local CAUSAL, NO_OPTIONS = { causal = true }, {}
 local MultiheadAttention = base.Module:extend "MultiheadAttention"
 
 ---@class oa.nn.AttentionOptions
----@field kvHeads? integer fewer than `heads` gives grouped-query attention
+---@field kvHeads? integer `heads` by default; fewer gives grouped-query attention
 ---@field bias? boolean
----@field causal? boolean
----@field rotary? boolean
----@field rotaryTheta? number
+---@field causal? boolean a position sees no later one
+---@field rotary? boolean turns queries and keys by their position, as `oa.rope` does
+---@field rotaryTheta? number needs `rotary`
 
-local schema = {
+local schema = options.declare("nn.MultiheadAttention", {
   kvHeads = options.count(),
   bias = options.boolean(true),
   causal = options.boolean(false),
   rotary = options.boolean(false),
   rotaryTheta = options.positive(10000),
-}
+})
 fields.declare(MultiheadAttention, {
   causal = schema.causal,
   rotary = schema.rotary,
@@ -45,11 +47,11 @@ fields.declare(MultiheadAttention, {
 ---@field causal? boolean overrides the constructor's
 ---@field cache? oa.nn.KVCache
 
-local callSchema = {
+local callSchema = options.declare("nn.MultiheadAttention:forward nn.TransformerBlock:forward", {
   mask = options.matrix(),
   causal = options.boolean(),
   cache = options.kind("an nn.KVCache", function(value) return getmetatable(value) == KVCache end)(),
-}
+})
 
 ---@param width integer
 ---@param heads integer

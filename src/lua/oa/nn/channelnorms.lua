@@ -18,7 +18,10 @@ local raise = native.raise
 ---@field num_batches_tracked oa.Matrix "i32" `[1]`
 local BatchNorm2d = base.Module:extend "BatchNorm2d"
 
-local batchNormSchema = { eps = options.nonNegative(1e-5), momentum = options.probability(0.1) }
+local batchNormSchema = options.declare("nn.BatchNorm2d", {
+  eps = options.nonNegative(1e-5),
+  momentum = options.probability(0.1),
+})
 fields.declare(BatchNorm2d, batchNormSchema, "channels")
 
 ---@param channels integer
@@ -51,7 +54,10 @@ end
 ---@class oa.nn.ChannelNorm: oa.nn.LayerNorm
 local ChannelNorm = LayerNorm:extend "ChannelNorm"
 
-local channelNormSchema = { bias = options.boolean(true), eps = options.nonNegative(1e-5) }
+local channelNormSchema = options.declare("nn.ChannelNorm", {
+  bias = options.boolean(true),
+  eps = options.nonNegative(1e-5),
+})
 fields.declare(ChannelNorm, { eps = channelNormSchema.eps, bias = fields.parameter }, "channels width")
 
 ---@param channels integer

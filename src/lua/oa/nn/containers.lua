@@ -109,6 +109,7 @@ function Sequential:forward(x, extra)
   return x
 end
 
+---Returns its input.
 ---@class oa.nn.Identity: oa.nn.Module
 local Identity = Module:extend "Identity"
 

@@ -11,7 +11,7 @@ local uniformParameter = require "oa.nn.uniform"
 ---@field stride? integer|integer[]
 ---@field padding? integer|integer[]
 ---@field dilation? integer|integer[]
----@field outputPadding? integer|integer[] of a transposed convolution
+---@field outputPadding? integer|integer[] if transposed: more rows and columns at the end, below stride or dilation
 ---@field groups? integer
 ---@field bias? boolean
 
@@ -41,14 +41,14 @@ end
 local function defineConvolution(name, perAxis, transposed)
   local class, caller = base.Module:extend(name), "nn." .. name
   local convolve = native[caller]
-  local schema = {
+  local schema = options.declare(caller, {
     stride = perAxis(options.count(1)),
     padding = perAxis(options.natural(0)),
     dilation = perAxis(options.count(1)),
     outputPadding = transposed and perAxis(options.natural(0)) or nil,
     groups = options.count(1),
     bias = options.boolean(true),
-  }
+  })
   fields.declare(class, {
     stride = schema.stride,
     padding = schema.padding,
@@ -87,6 +87,15 @@ local function defineConvolution(name, perAxis, transposed)
 
   return class
 end
+
+---A convolution of sequences, `[N, inputs, L]` to `[N, outputs, L']`.
+---@class oa.nn.Conv1d: oa.nn.Conv
+
+---A convolution of images, `[N, inputs, H, W]` to `[N, outputs, H', W']`. A size is one integer or `{down, across}`.
+---@class oa.nn.Conv2d: oa.nn.Conv
+
+---The transposed convolution of images, which enlarges them by the stride. A size is one integer or `{down, across}`.
+---@class oa.nn.ConvTranspose2d: oa.nn.Conv
 
 return {
   Conv1d = defineConvolution("Conv1d", function(rule) return rule end, false),

@@ -1,5 +1,7 @@
 -- Neural-network modules. Each family's file returns a table of its public names.
 
+---Layers, and the class that models are built from. The order of arguments, the weights' layouts, their initial values
+---and the keys of state dicts are PyTorch's. Options go in a trailing table.
 ---@class oa.nn
 ---@field [string] any
 local nn = {}

@@ -21,7 +21,8 @@ local UNUSED = "a KV cache had no storage yet"
 local KVCache = {}
 KVCache.__index = KVCache
 
----Holds the keys and values of up to `capacity` positions for one attention layer.
+---Holds the keys and values of up to `capacity` positions for the self-attention of one layer, inside `oa.noGrad`.
+---Until `reset` it refuses another layer, and one whose weights have changed.
 ---@param capacity integer
 ---@return oa.nn.KVCache
 function KVCache.new(capacity)
@@ -153,7 +154,7 @@ end
 ---@param q oa.Matrix `[B, H, S, D]`
 ---@param k oa.Matrix `[B, Hkv, S, D]`
 ---@param v oa.Matrix
----@param given? table the options of `oa.attention`
+---@param given? oa.AttentionOptions
 ---@return oa.Matrix
 function KVCache:attend(q, k, v, given)
   self:checkAdded(k, v)

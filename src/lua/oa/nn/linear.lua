@@ -17,7 +17,7 @@ local linear, gather, isMatrix = oa.linear, oa.gather, oa.isMatrix
 ---@field rowOrder? oa.Matrix private to the library: see lora.lua
 local Linear = base.Module:extend "Linear"
 
-local linearSchema = { bias = options.boolean(true) }
+local linearSchema = options.declare("nn.Linear", { bias = options.boolean(true) })
 fields.declare(Linear, { bias = fields.parameter }, "inputs outputs")
 
 ---@param inputs integer
@@ -52,7 +52,7 @@ fields.declare(Embedding, {}, "count width")
 
 ---@param count integer
 ---@param width integer
----@param given? table
+---@param given? table which must be empty
 function Embedding:init(count, width, given)
   count = options.argument("nn.Embedding", "count", count, options.count())
   width = options.argument("nn.Embedding", "width", width, options.count())

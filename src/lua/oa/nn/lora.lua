@@ -26,12 +26,21 @@ local FORMAT = "oa-lora-1"
 local LoRA = Module:extend "LoRA"
 
 ---@class oa.nn.LoRAOptions
----@field rank? integer 8 by default
+---@field rank? integer
 ---@field alpha? number `rank` by default
 ---@field dropout? number on the input of the correction
 
-local schema = { rank = options.count(8), alpha = options.positive(), dropout = options.fraction(0) }
-local applySchema = { rank = schema.rank, alpha = schema.alpha, dropout = schema.dropout, targets = options.array() }
+local schema = options.declare("nn.LoRA", {
+  rank = options.count(8),
+  alpha = options.positive(),
+  dropout = options.fraction(0),
+})
+local applySchema = options.declare("nn.LoRA.apply", {
+  rank = schema.rank,
+  alpha = schema.alpha,
+  dropout = schema.dropout,
+  targets = options.array(),
+})
 fields.declare(LoRA, { alpha = schema.alpha }, "rank scaling")
 
 ---@param Class table
@@ -137,6 +146,7 @@ local function wrap(place, settings, adapters, parameters)
 end
 
 ---Freezes a model and puts a LoRA in the place of its linear layers: all, or those whose name or path is in `targets`.
+---A layer that the model holds in several places gets one adapter. `alpha` is `rank` by default.
 ---@param model oa.nn.Module
 ---@param given? {rank?: integer, alpha?: number, dropout?: number, targets?: string[]}
 ---@return oa.Matrix[] parameters the new ones, for an optimizer

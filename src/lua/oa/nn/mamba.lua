@@ -12,7 +12,7 @@ local raise = native.raise
 
 local NAME = "nn.Mamba3"
 
----`[B, L, dModel]` to the same, causally.
+---The Mamba-3 state-space block, `[B, L, dModel]` to the same, causally. It has no residual connection or input norm.
 ---@class oa.nn.Mamba3: oa.nn.Module
 ---@field inProj oa.Matrix `[W, dModel]`
 ---@field outProj oa.Matrix `[dModel, dInner]`
@@ -24,7 +24,7 @@ local Mamba3 = base.Module:extend "Mamba3"
 ---@field headDim? integer
 ---@field expand? integer
 ---@field nGroups? integer
----@field mimoRank? integer
+---@field mimoRank? integer above 1 selects the MIMO form
 ---@field ropeFraction? number the share of the state that is rotated
 ---@field dtMin? number the step sizes start between `dtMin` and `dtMax`
 ---@field dtMax? number
@@ -32,7 +32,7 @@ local Mamba3 = base.Module:extend "Mamba3"
 ---@field aFloor? number
 ---@field outNorm? boolean
 
-local schema = {
+local schema = options.declare("nn.Mamba3", {
   dModel = options.required(options.count()),
   dState = options.count(128),
   headDim = options.count(64),
@@ -45,7 +45,7 @@ local schema = {
   dtInitFloor = options.nonNegative(1e-4),
   aFloor = options.nonNegative(1e-4),
   outNorm = options.boolean(false),
-}
+})
 fields.declare(Mamba3, {}, "heads rank angles mimo " .. table.concat(options.sortedKeys(schema), " "))
 
 ---What one block remembers of the tokens that it has seen. Its matrices are made on first use.

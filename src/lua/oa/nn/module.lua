@@ -11,6 +11,9 @@ local tree = require "oa.nn.tree"
 
 local roles, records, shortcuts, select = tree.roles, tree.records, exact.shortcuts, select
 
+---The base of all layers and models. `nn.Module:extend(name)` makes a class, as does `extend` of any other class.
+---Calling the class runs `init`, and calling an instance runs `forward`. Both refuse more arguments than they declare.
+---A subclass reaches its parent's methods by name, as in `nn.Linear.init(self, 2, 3)`.
 ---@class oa.nn.Module
 ---@field training boolean true until `eval()`
 ---@overload fun(...): any
@@ -151,7 +154,7 @@ function Module:stateDict()
   return stateDict.of(self)
 end
 
-local loadSchema = { strict = options.boolean(true) }
+local loadSchema = options.declare("nn.Module:loadStateDict", { strict = options.boolean(true) })
 
 ---Copies values in, across devices and dtypes. A refusal lists the faulty keys and changes nothing.
 ---@param dict table<string, oa.Matrix>
@@ -172,6 +175,7 @@ function Module:train(training)
   return self
 end
 
+---Switches this module and all below it to evaluation.
 ---@return self
 function Module:eval()
   tree.checkInstance(self)
@@ -207,7 +211,7 @@ local function parameter(values)
   return tree.mark("nn.parameter", values, "parameter")
 end
 
-local bufferSchema = { persistent = options.boolean(true) }
+local bufferSchema = options.declare("nn.buffer", { persistent = options.boolean(true) })
 
 ---Like `nn.parameter`, but not trained: running statistics, for example.
 ---@param values oa.Matrix

@@ -22,14 +22,14 @@ local MoE = base.Module:extend "MoE"
 
 ---@class oa.nn.MoEOptions
 ---@field topK? integer experts per token; 2 by default, or 1 if there is only one
----@field bias? boolean
+---@field bias? boolean whether the experts have biases; the router has none
 ---@field balanceRate? number the step of the routing bias; 0 leaves it alone
 
-local schema = {
+local schema = options.declare("nn.MoE", {
   topK = options.count(),
   bias = options.boolean(false),
   balanceRate = options.nonNegative(1e-3),
-}
+})
 fields.declare(MoE, {
   topK = schema.topK,
   balanceRate = schema.balanceRate,

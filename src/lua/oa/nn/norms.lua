@@ -9,12 +9,16 @@ local layerNorm, rmsNorm = oa.layerNorm, oa.rmsNorm
 
 local F32_EPSILON = 2 ^ -23
 
+---Standardises the last dim, then scales and shifts it.
 ---@class oa.nn.LayerNorm: oa.nn.Module
 ---@field weight oa.Matrix `[width]`
 ---@field bias? oa.Matrix `[width]`
 local LayerNorm = base.Module:extend "LayerNorm"
 
-local layerNormSchema = { eps = options.nonNegative(1e-5), bias = options.boolean(true) }
+local layerNormSchema = options.declare("nn.LayerNorm", {
+  eps = options.nonNegative(1e-5),
+  bias = options.boolean(true),
+})
 fields.declare(LayerNorm, { eps = layerNormSchema.eps, bias = fields.parameter }, "width")
 
 ---@param width integer
@@ -35,11 +39,12 @@ function LayerNorm:forward(x)
   return layerNorm(x, self.weight, self.bias, self.eps)
 end
 
+---Divides the last dim by its root mean square, then scales it.
 ---@class oa.nn.RMSNorm: oa.nn.Module
 ---@field weight oa.Matrix `[width]`
 local RMSNorm = base.Module:extend "RMSNorm"
 
-local rmsNormSchema = { eps = options.nonNegative(F32_EPSILON) }
+local rmsNormSchema = options.declare("nn.RMSNorm", { eps = options.nonNegative(F32_EPSILON) })
 fields.declare(RMSNorm, rmsNormSchema, "width bias")
 
 ---@param width integer

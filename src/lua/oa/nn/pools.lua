@@ -15,16 +15,17 @@ local sizeRule, paddingRule = pair(options.count()), pair(options.natural(0))
 ---@class oa.nn.Pool: oa.nn.Module
 ---@field kernel integer[]
 ---@field stride integer[] the kernel by default
----@field padding integer[]
+---@field padding integer[] below the kernel
 
+---The largest element of each window of `[N, C, H, W]`. A size is one integer or `{down, across}`.
 ---@class oa.nn.MaxPool2d: oa.nn.Pool
 local MaxPool2d = Module:extend "MaxPool2d"
 
-local maxPoolSchema = { stride = sizeRule, padding = paddingRule }
+local maxPoolSchema = options.declare("nn.MaxPool2d", { stride = sizeRule, padding = paddingRule })
 fields.declare(MaxPool2d, { kernel = sizeRule, stride = sizeRule, padding = paddingRule }, "dilation")
 
 ---@param kernel integer|integer[]
----@param given? {stride?: integer|integer[], padding?: integer|integer[]}
+---@param given? {stride?: integer|integer[], padding?: integer|integer[]} the stride is the kernel by default
 function MaxPool2d:init(kernel, given)
   self.kernel = options.argument("nn.MaxPool2d", "the kernel", kernel, sizeRule)
   local settings = options.check("nn.MaxPool2d", given, maxPoolSchema)
@@ -37,11 +38,15 @@ function MaxPool2d:forward(x)
   return maxPool(x, self.kernel, self.stride, self.padding)
 end
 
----Unlike `oa.avgPool2d`, it counts the padding as zeros unless told otherwise.
+---The mean of each window of `[N, C, H, W]`. Unlike `oa.avgPool2d`, it counts the padding as zeros by default.
 ---@class oa.nn.AvgPool2d: oa.nn.Pool
 local AvgPool2d = Module:extend "AvgPool2d"
 
-local averagePoolSchema = { stride = sizeRule, padding = paddingRule, countIncludePad = options.boolean(true) }
+local averagePoolSchema = options.declare("nn.AvgPool2d", {
+  stride = sizeRule,
+  padding = paddingRule,
+  countIncludePad = options.boolean(true),
+})
 fields.declare(AvgPool2d, {
   kernel = sizeRule,
   stride = sizeRule,
@@ -50,7 +55,7 @@ fields.declare(AvgPool2d, {
 })
 
 ---@param kernel integer|integer[]
----@param given? {stride?: integer|integer[], padding?: integer|integer[], countIncludePad?: boolean}
+---@param given? {stride?: integer|integer[], padding?: integer|integer[], countIncludePad?: boolean} as for MaxPool2d
 function AvgPool2d:init(kernel, given)
   self.kernel = options.argument("nn.AvgPool2d", "the kernel", kernel, sizeRule)
   local settings = options.check("nn.AvgPool2d", given, averagePoolSchema)
@@ -70,7 +75,7 @@ local AdaptiveAvgPool2d = Module:extend "AdaptiveAvgPool2d"
 fields.declare(AdaptiveAvgPool2d, { size = sizeRule }, "output_size")
 
 ---@param size integer|integer[]
----@param given? table
+---@param given? table which must be empty
 function AdaptiveAvgPool2d:init(size, given)
   self.size = options.argument("nn.AdaptiveAvgPool2d", "the size", size, sizeRule)
   options.check("nn.AdaptiveAvgPool2d", given, {})
@@ -82,10 +87,11 @@ function AdaptiveAvgPool2d:forward(x)
   return adaptiveAveragePool(x, self.size[1], self.size[2])
 end
 
+---Enlarges `[N, C, H, W]` by a whole factor, PyTorch's `scale_factor`. The bilinear mode is without `align_corners`.
 ---@class oa.nn.Upsample: oa.nn.Module
 local Upsample = Module:extend "Upsample"
 
-local upsampleSchema = { mode = options.oneOf({ "nearest", "bilinear" }, "nearest") }
+local upsampleSchema = options.declare("nn.Upsample", { mode = options.oneOf({ "nearest", "bilinear" }, "nearest") })
 fields.declare(Upsample, { factor = options.count(), mode = upsampleSchema.mode }, "size")
 
 ---@param factor integer

@@ -28,14 +28,14 @@ local VectorQuantizer = base.Module:extend "VectorQuantizer"
 ---@field eps? number
 ---@field normalize? boolean whether updated codes are scaled to a root mean square of 1
 
-local schema = {
+local schema = options.declare("nn.VectorQuantizer", {
   commitment = options.nonNegative(0.25),
   ema = options.boolean(true),
   decay = options.probability(0.99),
   deadThreshold = options.nonNegative(0.1),
   eps = options.positive(1e-5),
   normalize = options.boolean(false),
-}
+})
 
 local EMA_OPTIONS = { "decay", "deadThreshold", "eps", "normalize" }
 fields.declare(VectorQuantizer, {

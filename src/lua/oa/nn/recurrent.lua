@@ -8,17 +8,17 @@ local raise = require("oa.native").raise
 local uniformParameter = require "oa.nn.uniform"
 
 ---@class oa.nn.RecurrentOptions
----@field layers? integer
+---@field layers? integer each reads the output of the one before
 ---@field bias? boolean
----@field dropout? number on the output of each layer but the last
----@field bidirectional? boolean
+---@field dropout? number on the output of each layer but the last, in training
+---@field bidirectional? boolean each layer also runs backwards, with `_reverse` keys, and joins both outputs
 
-local schema = {
+local schema = options.declare("nn.RNN nn.GRU nn.LSTM", {
   layers = options.count(1),
   bias = options.boolean(true),
   dropout = options.fraction(0),
   bidirectional = options.boolean(false),
-}
+})
 
 ---@class oa.nn.Cell
 ---@field caller string
@@ -97,7 +97,7 @@ function Recurrent:scan(row, x, h, c)
 end
 
 ---@param x oa.Matrix
----@param state? oa.Matrix|oa.Matrix[] zeros by default
+---@param state? oa.Matrix|oa.Matrix[] `[layers·directions, batch, hidden]`, for an LSTM `{h, c}`; zeros by default
 ---@return oa.Matrix output of the last layer
 ---@return oa.Matrix|oa.Matrix[] state after the last position
 function Recurrent:forward(x, state)
@@ -134,6 +134,15 @@ local function define(name, cell)
   cell.caller, class.cell = "nn." .. name, cell
   return class
 end
+
+---PyTorch's RNN with tanh and the batch first, `[batch, positions, inputs]` to `[batch, positions, directions·hidden]`.
+---@class oa.nn.RNN: oa.nn.Module
+
+---PyTorch's GRU with the batch first, `[batch, positions, inputs]` to `[batch, positions, directions·hidden]`.
+---@class oa.nn.GRU: oa.nn.Module
+
+---PyTorch's LSTM with the batch first, `[batch, positions, inputs]` to `[batch, positions, directions·hidden]`.
+---@class oa.nn.LSTM: oa.nn.Module
 
 return {
   RNN = define("RNN", { gates = 1, scan = oa.rnnScan }),

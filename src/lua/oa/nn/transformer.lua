@@ -16,7 +16,7 @@ local tree = require "oa.nn.tree"
 ---@class oa.nn.SwiGLU: oa.nn.Module
 local SwiGLU = Module:extend "SwiGLU"
 
-local swigluSchema = { bias = options.boolean(false) }
+local swigluSchema = options.declare("nn.SwiGLU", { bias = options.boolean(false) })
 fields.declare(SwiGLU, {}, "width hidden bias")
 
 ---@param width integer
@@ -38,19 +38,19 @@ function SwiGLU:forward(x)
 end
 
 ---Self-attention and a feed-forward layer, each normalised first and added to its input. The field names are those of
----PyTorch's `TransformerEncoderLayer`.
+---PyTorch's `TransformerEncoderLayer`, whose weights it loads if that has `norm_first=True`.
 ---@class oa.nn.TransformerBlock: oa.nn.Module
 local TransformerBlock = Module:extend "TransformerBlock"
 
 ---@class oa.nn.TransformerBlockOptions: oa.nn.AttentionOptions
 ---@field hidden? integer the feed-forward layer's width, `4·width` by default
 ---@field activation? oa.nn.Module `nn.GELU()` by default
----@field feedForward? oa.nn.Module replaces the feed-forward layer
+---@field feedForward? oa.nn.Module replaces the feed-forward layer, as `nn.SwiGLU(width, hidden)` can
 ---@field norm? "layer"|"rms"
 ---@field eps? number
 ---@field dropout? number on the results of both halves
 
-local blockSchema = {
+local blockSchema = options.declare("nn.TransformerBlock", {
   hidden = options.count(),
   activation = tree.moduleRule,
   feedForward = tree.moduleRule,
@@ -59,10 +59,10 @@ local blockSchema = {
   dropout = options.fraction(0),
   bias = options.boolean(true),
   kvHeads = options.count(),
-  causal = options.boolean(),
-  rotary = options.boolean(),
-  rotaryTheta = options.positive(),
-}
+  causal = options.boolean(false),
+  rotary = options.boolean(false),
+  rotaryTheta = options.positive(10000),
+})
 fields.declare(TransformerBlock, {}, "width heads mask cache " .. table.concat(options.sortedKeys(blockSchema), " "))
 
 ---@param width integer
@@ -88,7 +88,7 @@ function TransformerBlock:init(width, heads, given)
     bias = settings.bias,
     causal = settings.causal,
     rotary = settings.rotary,
-    rotaryTheta = settings.rotaryTheta,
+    rotaryTheta = given and given.rotaryTheta, -- which is refused without `rotary`
   })
   if settings.feedForward then
     self.feed_forward = settings.feedForward

@@ -1,5 +1,3 @@
--- Optimizers, gradient clipping and learning-rate schedules.
-
 local adam = require "oa.optim.adam"
 local native = require "oa.native"
 local options = require "oa.options"
@@ -7,15 +5,23 @@ local schedules = require "oa.optim.schedules"
 
 local isComputed, isMatrix = native.isComputed, native.isMatrix
 
+---Optimizers, gradient clipping and learning-rate schedules, with PyTorch's formulas and defaults.
 ---@class oa.optim
 local optim = {
+  ---Stochastic gradient descent, with plain or Nesterov momentum.
   SGD = require "oa.optim.sgd",
+  ---Steps by the running mean of each gradient over the root of its running square. Weight decay joins the gradient.
   Adam = adam.Adam,
+  ---Adam whose weight decay shrinks the parameter instead of joining the gradient.
   AdamW = adam.AdamW,
+  ---Divides each gradient by the running root of its mean square or, if centered, of its variance.
   RMSprop = require "oa.optim.rmsprop",
+  ---Momentum whose singular values are pushed towards 1 before it is applied. Every parameter must have two dims.
   Muon = require "oa.optim.muon",
   warmupSchedule = schedules.warmup,
+  ---After the warm-up, half a cosine wave from `lr` down to `finalLr`, which holds once `steps` updates are made.
   cosineSchedule = schedules.cosine,
+  ---After the warm-up, a straight line from `lr` down to `finalLr`, which holds once `steps` updates are made.
   linearSchedule = schedules.linear,
   stepSchedule = schedules.step,
 }

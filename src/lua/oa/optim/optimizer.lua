@@ -363,6 +363,7 @@ end
 ---@return fun(parameters: oa.Matrix[]|table[], options?: table): oa.optim.Optimizer
 return function(method)
   local caller = "optim." .. method.name
+  options.declare(caller, method.schema)
   return function(parameters, given, ...) ---@diagnostic disable-line: redundant-parameter
     options.noMore(caller, 2, ...)
     options.argument(caller, "the parameters", parameters, options.array())

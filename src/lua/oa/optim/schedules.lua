@@ -26,7 +26,10 @@ local function withWarmup(caller, lr, warmup, after)
   end
 end
 
-local decaySchema = { warmup = options.natural(0), finalLr = options.nonNegative(0) }
+local decaySchema = options.declare("optim.cosineSchedule optim.linearSchedule", {
+  warmup = options.natural(0),
+  finalLr = options.nonNegative(0),
+})
 
 ---@param caller string
 ---@param remaining fun(progress: number): number falls from 1 to 0 as the progress goes from 0 to 1
@@ -43,12 +46,10 @@ local function defineDecay(caller, remaining)
   end
 end
 
----Half a cosine wave from `lr` down to `finalLr`, which holds once `steps` updates are made.
 schedules.cosine = defineDecay("optim.cosineSchedule", function(progress)
   return (1 + math.cos(math.pi * progress)) / 2
 end)
 
----A straight line from `lr` down to `finalLr`, which holds once `steps` updates are made.
 schedules.linear = defineDecay("optim.linearSchedule", function(progress)
   return 1 - progress
 end)
@@ -63,7 +64,10 @@ function schedules.warmup(lr, steps, ...)
   return withWarmup(caller, lr, options.argument(caller, "steps", steps, options.natural()), function() return lr end)
 end
 
-local stepSchema = { warmup = options.natural(0), gamma = options.nonNegative(0.1) }
+local stepSchema = options.declare("optim.stepSchedule", {
+  warmup = options.natural(0),
+  gamma = options.nonNegative(0.1),
+})
 
 ---Multiplies the rate by `gamma` after every `period` updates.
 ---@param lr number

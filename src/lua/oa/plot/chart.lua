@@ -14,11 +14,11 @@ local MARGIN, MOST_BINS = 0.03, 10000
 
 ---@class oa.plot.ChartOptions
 ---@field label? string the series' name in the legend
----@field bins? integer of a histogram
+---@field bins? integer of a histogram; by default twice the cube root of the count, up to 100
 ---@field title? string
 ---@field xLabel? string
 ---@field yLabel? string
----@field xRange? number[]
+---@field xRange? number[] by default it holds all the data
 ---@field yRange? number[]
 ---@field logX? boolean
 ---@field logY? boolean
@@ -42,23 +42,31 @@ local figureSchema = {
   logY = options.boolean(),
 }
 
-local binsRule = options.between(1, MOST_BINS)
+---By the kind of a series: its own options, and those that the first series takes, which add the figure's.
+local ownSchemas, firstSchemas = {}, {}
+for _, kind in ipairs { "line", "scatter", "histogram" } do
+  local bins = kind == "histogram" and options.between(1, MOST_BINS) or nil
+  ownSchemas[kind] = options.declare("plot.Chart:" .. kind, { label = rules.label, bins = bins })
+  firstSchemas[kind] = options.declare("plot." .. kind, { label = rules.label, bins = bins })
+  for name, rule in pairs(figureSchema) do
+    firstSchemas[kind][name] = rule
+  end
+end
 
 ---Checks the options of a series. Those of the first one are also the figure's.
 ---@param chart oa.plot.Chart
 ---@param caller string
 ---@param given any
----@param schema table<string, oa.options.Rule>
+---@param kind "line"|"scatter"|"histogram"
 ---@return table<string, any> own
 ---@return table<string, any> figure
-local function checkOptions(chart, caller, given, schema)
-  for name, rule in pairs(figureSchema) do
+local function checkOptions(chart, caller, given, kind)
+  for name in pairs(figureSchema) do
     if chart.settings and type(given) == "table" and given[name] ~= nil then
       raise(("%s: %s is an option of the whole figure; give it with the first series"):format(caller, name))
     end
-    schema[name] = rule
   end
-  local settings = options.check(caller, given, schema)
+  local settings = options.check(caller, given, (chart.settings and ownSchemas or firstSchemas)[kind])
   for range, log in pairs { xRange = "logX", yRange = "logY" } do
     if settings[log] and settings[range] and settings[range][1] <= 0 then
       raise(("%s: with %s, %s must start above 0, got %s"):format(caller, log, range, settings[range][1]))
@@ -100,7 +108,7 @@ local function addPoints(chart, kind, x, y, given)
   elseif x == nil then
     raise(caller .. ": x must be a matrix or an array without holes, got nil")
   end
-  local own, settings = checkOptions(chart, caller, given, { label = rules.label })
+  local own, settings = checkOptions(chart, caller, given, kind)
   local xs, ys = x ~= nil and series.read(caller, "x", x) or {}, series.read(caller, "y", y)
   local first = oa.isMatrix(y) and 0 or 1
   for index = 1, x == nil and #ys or 0 do
@@ -140,7 +148,7 @@ function Chart:histogram(values, given, ...)
   options.noMore("figure:histogram", 2, ...)
   Figure.check(self, "histogram")
   local caller = self.settings and "figure:histogram" or "plot.histogram"
-  local own, settings = checkOptions(self, caller, given, { label = rules.label, bins = binsRule })
+  local own, settings = checkOptions(self, caller, given, "histogram")
   local bars = series.bars(series.read(caller, "values", values, true), own.bins, settings)
   return add(self, bars, own.label, settings)
 end

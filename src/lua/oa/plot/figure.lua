@@ -31,8 +31,14 @@ local Figure = { __name = "figure" }
 Figure.__index = Figure
 
 local NARROWEST, WIDEST_DEFAULT = 30, 100
-local screenSchema = { width = options.between(NARROWEST, 1000, 78), height = options.between(4, 1000, 14) }
-local pictureSchema = { width = options.between(240, 8000), height = options.between(160, 8000) }
+local screenSchema = options.declare("plot.Figure:show", {
+  width = options.between(NARROWEST, 1000, 78),
+  height = options.between(4, 1000, 14),
+})
+local pictureSchema = options.declare("plot.Figure:save", {
+  width = options.between(240, 8000),
+  height = options.between(160, 8000),
+})
 
 ---@param receiver any
 ---@param method string
@@ -75,7 +81,7 @@ end
 
 ---Writes the figure as SVG or PNG, by the ending of `path`, replacing an earlier file whole or not at all.
 ---@param path string
----@param given? {width?: integer, height?: integer} in pixels
+---@param given? {width?: integer, height?: integer} in pixels: 800 by 500 by default, and 800 by 600 for a heat map
 function Figure:save(path, given, ...)
   options.noMore("figure:save", 2, ...)
   Figure.check(self, "save")

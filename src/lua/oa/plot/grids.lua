@@ -40,14 +40,14 @@ local function checkCount(caller, name, names, count)
   end
 end
 
-local heatmapSchema = {
+local heatmapSchema = options.declare("plot.heatmap", {
   title = rules.label,
   xLabel = rules.label,
   yLabel = rules.label,
   rows = rules.labels,
   columns = rules.labels,
   range = rules.range,
-}
+})
 
 local heatRule = options.kind("a matrix [rows, columns]", function(values)
   return oa.isMatrix(values) and #values:shape() == 2
@@ -78,7 +78,12 @@ function grids.heatmap(values, given)
   }
 end
 
-local imagesSchema = { title = rules.label, columns = options.count(), labels = rules.labels, range = rules.range }
+local imagesSchema = options.declare("plot.images", {
+  title = rules.label,
+  columns = options.count(),
+  labels = rules.labels,
+  range = rules.range,
+})
 
 local imagesRule = options.kind("a matrix [H, W], [N, H, W], or [N, C, H, W] with 1, 3 or 4 channels", function(images)
   local shape = oa.isMatrix(images) and images:shape() or {}

@@ -1,10 +1,9 @@
--- Plots, in the terminal and as SVG or PNG. A figure copies its data, so later changes do not reach it.
-
 local grids = require "oa.plot.grids"
 local newChart = require "oa.plot.chart"
 local options = require "oa.options"
 local pixels = require "oa.plot.pixels"
 
+---Plots, in the terminal and as SVG or PNG. A figure copies its data, so later changes do not reach it.
 ---@class oa.plot
 local plot = {}
 
@@ -43,7 +42,7 @@ end
 ---@field yLabel? string
 ---@field rows? string[] their names
 ---@field columns? string[] their names
----@field range? number[] the values of the darkest and the lightest colour
+---@field range? number[] the values of the darkest and the lightest colour; the default spans the finite values
 
 ---A figure of a matrix as colours, with row 0 at the top.
 ---@param values oa.Matrix|number[][]
@@ -54,9 +53,15 @@ function plot.heatmap(values, given, ...)
   return pixels.compute(grids.heatmap, values, given)
 end
 
+---@class oa.plot.ImagesOptions
+---@field title? string
+---@field columns? integer images in a row; the default makes a picture about square, and fills a terminal's width
+---@field labels? string[]|oa.Matrix one for each image
+---@field range? number[] of black and white; by default 0 to 255 for "u8", 0 to 1 if all lie there, or else their span
+
 ---A figure of images side by side.
 ---@param images oa.Matrix|oa.Matrix[] `[H, W]`, `[N, H, W]` or `[N, C, H, W]`, or an array of `[H, W]` or `[C, H, W]`
----@param given? {title?: string, columns?: integer, labels?: string[]|oa.Matrix, range?: number[]}
+---@param given? oa.plot.ImagesOptions
 ---@return oa.plot.Figure
 function plot.images(images, given, ...)
   options.noMore("plot.images", 2, ...)

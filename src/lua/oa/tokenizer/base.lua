@@ -50,7 +50,10 @@ end
 ---@field special? boolean false reads the text of a special token as any other text
 ---@field framed? boolean true adds the tokens that a model expects around a whole text, such as its start token
 
-local encodeSchema = { special = options.boolean(true), framed = options.boolean(false) }
+local encodeSchema = options.declare("Tokenizer:encode Tokenizer:encodeMatrix", {
+  special = options.boolean(true),
+  framed = options.boolean(false),
+})
 
 ---@param ids? integer[]
 ---@return string

@@ -49,8 +49,9 @@ local function restore(description)
   return Tokenizer.new({ kind = "bpe", merges = merges }, pieces, pack)
 end
 
-local schema = { vocabulary = options.between(BYTES, MOST_TOKENS, 1024) }
+local schema = options.declare("tokenizer.bpe", { vocabulary = options.between(BYTES, MOST_TOKENS, 1024) })
 
+---A tokenizer of the bytes and of the runs of them that are frequent in `text`. It encodes any string.
 ---@param text string
 ---@param given? {vocabulary?: integer} the most tokens, bytes included
 ---@return oa.Tokenizer

@@ -12,6 +12,7 @@ local function new()
   return Tokenizer.new({ kind = "byte" }, pieces, function(text) return text, "u8" end)
 end
 
+---A tokenizer with one token for each byte, which encodes any string.
 ---@return oa.Tokenizer
 local function train(...)
   options.noMore("tokenizer.byte", 0, ...)

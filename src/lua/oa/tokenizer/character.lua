@@ -31,6 +31,7 @@ local function restore(description)
   end)
 end
 
+---A tokenizer with one token for each code point of `text`. It refuses to encode any other.
 ---@param text string
 ---@return oa.Tokenizer
 local function train(text, ...)

@@ -1,5 +1,3 @@
--- Tokenizers: text to token ids and back.
-
 local options = require "oa.options"
 
 ---@class oa.tokenizer.Kind
@@ -16,6 +14,7 @@ local kinds = {
 
 local kindRule = options.oneOf(options.sortedKeys(kinds))
 
+---Tokenizers: text to token ids and back.
 ---@class oa.tokenizer
 local tokenizer = {
   byte = kinds.byte.train,

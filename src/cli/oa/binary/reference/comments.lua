@@ -14,6 +14,7 @@ local comments = {}
 ---@field parameters oa.binary.Parameter[]
 ---@field results {type: string, text?: string}[]
 ---@field generics? string
+---@field options? oa.binary.Parameter[] what the last parameter may hold
 
 ---@class oa.binary.Comment: oa.binary.Signature
 ---@field lines string[] as written
@@ -21,12 +22,25 @@ local comments = {}
 ---@field name? string of the class or alias that it declares, or of the method
 ---@field parent? string of that class
 ---@field owner? oa.binary.Comment the class of a method
----@field fields string[] the first word of each `@field`
+---@field fields oa.binary.Parameter[] the public ones
 ---@field methods oa.binary.Comment[]
 
 ---The declarations of classes and aliases, by name.
 ---@type table<string, oa.binary.Comment>
 comments.types = {}
+
+---The words above a class, and above a field in the constructor of its table, as `oa.optim.SGD` is, by name.
+---@type table<string, string>
+comments.summaries = {}
+
+---Whether the line of a `@field` is for the library alone. No scope of LuaCATS spans several files, so words do that.
+---@param line string
+---@return boolean
+function comments.isHiddenField(line)
+  local scope = line:match("^%-%-%-@field (%l+) ")
+  return scope == "private" or scope == "protected" or scope == "package"
+    or line:match("^%-%-%-@field .* private to the library") ~= nil
+end
 
 ---Splits a type such as `fun(a: x): y` or `{a: x}` from the words after it.
 ---@param text string
@@ -68,14 +82,30 @@ function comments.signatureOf(functionType)
   return signature
 end
 
-local TAGS = {}
+---The public fields of a type such as `{bias?: boolean}`, or of a class and then of those that it extends.
+---@param typeName? string
+---@return oa.binary.Parameter[]
+function comments.fieldsOf(typeName)
+  local class, inline = comments.types[typeName], typeName and typeName:match("^{(.*)}$")
+  if not class then return comments.signatureOf("fun(" .. (inline or "") .. ")").parameters end
+  local inherited = comments.fieldsOf(class.parent)
+  return table.move(inherited, 1, #inherited, #class.fields + 1, { table.unpack(class.fields) })
+end
 
-function TAGS.param(comment, text)
+---@param text string such as `width? integer of each row`
+---@return oa.binary.Parameter? parameter nil for a field without a name
+local function readParameter(text)
   local name, mark, rest = text:match("^([%w_.]+)(%??)%s+(.*)")
+  if not name then return nil end
   local parameterType, words = splitType(rest)
   name = name == "given" and "options" or name -- which inside the library is the name of a module
-  table.insert(comment.parameters, { name = name, optional = mark == "?", type = parameterType, text = words })
+  return { name = name, optional = mark == "?", type = parameterType, text = words }
 end
+
+local TAGS = {}
+
+function TAGS.param(comment, text) comment.parameters[#comment.parameters + 1] = readParameter(text) end
+function TAGS.field(comment, text) comment.fields[#comment.fields + 1] = readParameter(text) end
 
 TAGS["return"] = function(comment, text)
   local resultType, words = splitType(text)
@@ -87,7 +117,6 @@ function TAGS.class(comment, text)
   comments.types[comment.name] = comment
 end
 
-function TAGS.field(comment, text) table.insert(comment.fields, text:match("^%S+")) end
 function TAGS.alias(comment, text) TAGS.class(comment, text:match("^%S+")) end
 function TAGS.generic(comment, text) comment.generics = text end
 function TAGS.private(comment) comment.hidden = true end
@@ -99,7 +128,7 @@ local function parse(lines)
   local comment, prose = { lines = lines, parameters = {}, results = {}, methods = {}, fields = {} }, {}
   for _, line in ipairs(lines) do
     local tag, text = line:match("^%-%-%-@(%a+)%s*(.*)")
-    if TAGS[tag] then TAGS[tag](comment, text) end
+    if TAGS[tag] and not comments.isHiddenField(line) then TAGS[tag](comment, text) end
     prose[#prose + 1] = not line:match("^%-%-%-[@|]") and line:sub(4) or nil
   end
   comment.summary = table.concat(prose, "\n")
@@ -110,8 +139,8 @@ end
 ---@param source string
 ---@return table<integer, oa.binary.Comment>
 local function read(source)
-  local found, classes, lines, number = {}, {}, {}, 0
-  for line in (source .. "\n"):gmatch("[ ]*(.-)\n") do
+  local found, classes, lines, number, lastClass = {}, {}, {}, 0, nil
+  for indent, line in (source .. "\n"):gmatch("( *)(.-)\n") do
     number = number + 1
     local variable, method = line:match("^function ([%w_]+):([%w_]+)%(")
     if line:match("^%-%-%-") then
@@ -119,7 +148,13 @@ local function read(source)
     elseif #lines > 0 or method then
       local comment = parse(lines)
       found[number], lines = comment, {}
-      if comment.name then classes[line:match("^local ([%w_]+)") or ""] = comment end
+      local field = lastClass and indent ~= "" and line:match("^([%w_]+) = ")
+      if comment.name then
+        classes[line:match("^local ([%w_]+)") or ""], lastClass = comment, comment.name
+        comments.summaries[comment.name] = comment.summary
+      elseif field then
+        comments.summaries[lastClass .. "." .. field] = comment.summary
+      end
       if classes[variable] then
         comment.name, comment.owner = method, classes[variable]
         if not comment.hidden and not method:match("^__") then table.insert(comment.owner.methods, comment) end
