@@ -241,15 +241,19 @@ static oa_value append_to_cache(oa_context *ctx, const oa_value *args) {
 #define HEADS OA_ARG(FLOAT, q), OA_ARG(FLOAT, k), OA_ARG(FLOAT, v)
 
 const oa_op oa_attention_ops[] = {
-    OA_OP("attention", attention, 0, OA_WIDEN, "softmax(q k^T * scale + mask) v over heads [B, H, S, D].", HEADS,
-          OA_OPTIONAL(TABLE, options)),
+    OA_OP("attention", attention, 0, OA_WIDEN,
+          "softmax(q k^T * scale + mask) v over heads [B, H, S, D]. k and v may have fewer heads, and another length.",
+          HEADS, OA_OPTIONAL(TABLE, options)),
     OA_OP("flashAttentionCausal", flash_causal, 0, OA_WIDEN, "Causal attention over heads [BH, S, D].", HEADS,
           OA_ARG(NUMBER, scale)),
     OA_OP("flashAttentionCausalBwd", flash_causal_backward, 0, OA_WIDEN | OA_NO_GRADIENT,
           "The gradients {dQ, dK, dV} of flashAttentionCausal.", HEADS, OA_OPTIONAL(FLOAT, out),
           OA_OPTIONAL(MATRIX, logSumExp), OA_ARG(FLOAT, dy), OA_ARG(NUMBER, scale)),
-    OA_OP("rope", rope, 0, OA_WIDEN, "Turns pairs of elements by angles that grow with the position.", OA_ARG(FLOAT, x),
-          OA_OPTIONAL(ANY, positionOffset), OA_NUMBER_OR(theta, 10000), OA_BOOLEAN_OR(interleaved, false)),
+    OA_OP("rope", rope, 0, OA_WIDEN,
+          "Turns pairs of elements by angles that grow with the position. x is [..., S, D]; the pairs are (i, i + D / "
+          "2), or neighbours if interleaved.",
+          OA_ARG(FLOAT, x), OA_OPTIONAL(ANY, positionOffset), OA_NUMBER_OR(theta, 10000),
+          OA_BOOLEAN_OR(interleaved, false)),
     OA_OP("appendToCache", append_to_cache, 0, OA_PRIVATE, "Writes keys and values at a position that is a matrix.",
           OA_ARG(FLOAT, keys), OA_ARG(FLOAT, values), OA_ARG(INDICES, count), OA_ARG(FLOAT, k), OA_ARG(FLOAT, v)),
     {0},

@@ -121,14 +121,17 @@ static oa_value channel_norm_backward(oa_context *ctx, const oa_value *args) {
 
 const oa_op oa_channel_norms_ops[] = {
     OA_OP("batchNorm2d", batch_norm, 0, OA_WIDEN,
-          "{out, mean, var, runningMean, runningVar}: standardises each channel over the batch.", OA_ARG(FLOAT, x),
-          OA_ARG(FLOAT, gamma), OA_ARG(FLOAT, beta), OA_OPTIONAL(FLOAT, runningMean), OA_OPTIONAL(FLOAT, runningVar),
-          OA_BOOLEAN_OR(training, false), OA_NUMBER_OR(eps, 1e-5), OA_NUMBER_OR(momentum, 0.1)),
+          "{out, mean, var, runningMean, runningVar}: standardises each channel over the batch. x is [N, C, H, W]. It "
+          "changes no argument.",
+          OA_ARG(FLOAT, x), OA_ARG(FLOAT, gamma), OA_ARG(FLOAT, beta), OA_OPTIONAL(FLOAT, runningMean),
+          OA_OPTIONAL(FLOAT, runningVar), OA_BOOLEAN_OR(training, false), OA_NUMBER_OR(eps, 1e-5),
+          OA_NUMBER_OR(momentum, 0.1)),
     OA_OP("batchNorm2dBwd", batch_norm_backward, 0, OA_WIDEN | OA_NO_GRADIENT,
           "The gradients {dX, dGamma, dBeta} of batchNorm2d.", OA_ARG(FLOAT, x), OA_ARG(FLOAT, gamma),
           OA_OPTIONAL(FLOAT, beta), OA_ARG(FLOAT, mean), OA_ARG(FLOAT, var), OA_OPTIONAL(MATRIX, out),
           OA_ARG(FLOAT, dy), OA_ARG(NUMBER, eps), OA_ARG(BOOLEAN, training)),
-    OA_OP("channelNorm", channel_norm, PLAIN, OA_WIDEN, "Standardises the channels at each position.", WEIGHTED,
+    OA_OP("channelNorm", channel_norm, PLAIN, OA_WIDEN,
+          "Standardises the channels at each position. x is read as [B, C, T]; w and b are [C].", WEIGHTED,
           OA_OPTIONAL(FLOAT, b), LAYOUT),
     OA_OP("channelNormRelu", channel_norm, RECTIFIED, OA_WIDEN, "relu(channelNorm(...)).", WEIGHTED,
           OA_OPTIONAL(FLOAT, b), LAYOUT),

@@ -125,7 +125,8 @@ static oa_value update_codebook(oa_context *ctx, const oa_value *args) {
 }
 
 const oa_op oa_codebooks_ops[] = {
-    OA_OP("vqAssign", assign_codes, 0, OA_WIDEN, "The nearest code to each vector: {idx, zq}.", OA_ARG(FLOAT, ze),
+    OA_OP("vqAssign", assign_codes, 0, OA_WIDEN,
+          "The nearest code to each vector: {idx, zq}. ze is [N, D] and codebook is [K, D].", OA_ARG(FLOAT, ze),
           OA_ARG(FLOAT, codebook)),
     OA_OP("vqEmaUpdate", update_codebook, 0, 0, "Moves each code toward the mean of its vectors, in place.",
           OA_ARG(FLOAT, ze), OA_ARG(INDICES, idx), OA_ARG(MATRIX, embedSum), OA_ARG(MATRIX, clusterSize),

@@ -113,8 +113,9 @@ static oa_value scatter_add_rows(oa_context *ctx, const oa_value *args) {
 
 const oa_op oa_compaction_ops[] = {
     OA_OP("compactRows", compact_rows, 0, 0,
-          "Moves the rows that a mask keeps to the front: {values, rowMap, count, dispatchArgs}.", OA_ARG(OPERAND, x),
-          OA_ARG(MATRIX, mask)),
+          "Moves the rows that a mask keeps to the front: {values, rowMap, count, dispatchArgs}. x is [T, ...], and "
+          "mask has T elements.",
+          OA_ARG(OPERAND, x), OA_ARG(MATRIX, mask)),
     OA_OP("compactRowsBwd", compact_rows_backward, 0, OA_NO_GRADIENT,
           "The gradient of compactRows; dispatchArgs may be left out.", MAPPED_GRADIENT, OA_OPTIONAL(ANY, dispatchArgs),
           OA_OPTIONAL(ANY, inputShape)),
@@ -123,7 +124,9 @@ const oa_op oa_compaction_ops[] = {
           OA_ARG(OPERAND, source), OA_ARG(ANY, rowMap), OA_OPTIONAL(INDICES, count)),
     OA_OP("scatterRowsBwdSource", scatter_rows_backward, 0, OA_NO_GRADIENT, "The gradient of scatterRows to source.",
           MAPPED_GRADIENT, OA_OPTIONAL(INDICES, dispatchArgs)),
-    OA_OP("scatterAddRows", scatter_add_rows, 0, OA_WIDEN, "Sums the rows of source into the rows that indices names.",
+    OA_OP("scatterAddRows", scatter_add_rows, 0, OA_WIDEN,
+          "Sums the rows of source into the rows that indices names. source [R, ...] and indices [R] give [outRows, "
+          "...].",
           OA_ARG(OPERAND, source), OA_ARG(INDICES, indices), OA_ARG(INTEGER, outRows)),
     {0},
 };

@@ -246,18 +246,27 @@ static oa_value weight_backward(oa_context *ctx, const oa_value *args) {
 enum { BACKWARD = OA_WIDEN | OA_NO_GRADIENT, FOR_MODULE = OA_WIDEN | OA_PRIVATE };
 
 const oa_op oa_convolutions_ops[] = {
-    OA_OP("conv1dGemm", convolve, LINEAR, OA_WIDEN, "The convolution of sequences.", LINEAR_LAYER),
+    OA_OP("conv1dGemm", convolve, LINEAR, OA_WIDEN,
+          "The convolution of sequences. x [N, C, L] and w [O, C, K] give [N, O, L']; s, p and d are the stride, "
+          "padding and dilation.",
+          LINEAR_LAYER),
     OA_OP("conv1dReluGemm", convolve, LINEAR | RECTIFIED, OA_WIDEN, "relu(conv1dGemm(...)).", LINEAR_LAYER),
     OA_OP("conv1dBwdData", data_backward, LINEAR, BACKWARD, "The gradient of conv1dGemm to x.", TO_DATA,
           OA_ARG(INTEGER, d), OA_ARG(SHAPE, shape)),
     OA_OP("conv1dBwdWeight", weight_backward, LINEAR, BACKWARD, "The gradients {dWeight, dBias} of conv1dGemm.",
           TO_WEIGHT, OA_ARG(INTEGER, d)),
-    OA_OP("conv2d", convolve, PLANAR, OA_WIDEN, "The convolution of images.", LAYER, STEPS, GROUPS),
+    OA_OP("conv2d", convolve, PLANAR, OA_WIDEN,
+          "The convolution of images. x [N, C, H, W] and w [O, C / groups, Kh, Kw] give [N, O, H', W']; s and p are "
+          "the stride and padding.",
+          LAYER, STEPS, GROUPS),
     OA_OP("conv2dBwdData", data_backward, PLANAR, BACKWARD, "The gradient of conv2d to x.", TO_DATA,
           OA_ARG(SHAPE, shape), GROUPS),
     OA_OP("conv2dBwdWeight", weight_backward, PLANAR, BACKWARD, "The gradients {dWeight, dBias} of conv2d.", TO_WEIGHT,
           GROUPS),
-    OA_OP("convTranspose2d", convolve, TRANSPOSED, OA_WIDEN, "The transposed convolution of images.", LAYER, STEPS),
+    OA_OP("convTranspose2d", convolve, TRANSPOSED, OA_WIDEN,
+          "The transposed convolution of images. x [N, C, H, W] and w [C, O, Kh, Kw] give [N, O, (H - 1) s - 2 p + Kh, "
+          "(W - 1) s - 2 p + Kw].",
+          LAYER, STEPS),
     OA_OP("convTranspose2dBwdData", data_backward, TRANSPOSED, BACKWARD, "The gradient of convTranspose2d to x.",
           TO_DATA, OA_ARG(SHAPE, shape)),
     OA_OP("convTranspose2dBwdWeight", weight_backward, TRANSPOSED, BACKWARD,

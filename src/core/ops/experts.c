@@ -190,8 +190,10 @@ static oa_value combine_experts_backward(oa_context *ctx, const oa_value *args) 
 #define COMBINED OA_ARG(FLOAT, packed), OA_ARG(FLOAT, routeGate), OA_ARG(INDICES, inverse), OA_ARG(INDICES, packedSlot)
 
 const oa_op oa_experts_ops[] = {
-    OA_OP("topKMask", top_k_mask, 0, 0, "1 for each expert that a row of indices names, else 0.", CHOICES),
-    OA_OP("moeRouteWeights", route_weights, 0, OA_WIDEN, "The chosen experts' probabilities, scaled to sum to 1.",
+    OA_OP("topKMask", top_k_mask, 0, 0,
+          "1 for each expert that a row of indices names, else 0. [..., K] gives [..., numExperts].", CHOICES),
+    OA_OP("moeRouteWeights", route_weights, 0, OA_WIDEN,
+          "The chosen experts' probabilities, scaled to sum to 1. probs [..., E] and indices [..., K] give [..., K].",
           ROUTES),
     OA_OP("moeRouteWeightsBwd", route_weights_backward, 0, OA_WIDEN | OA_NO_GRADIENT,
           "The gradient of moeRouteWeights.", OA_ARG(FLOAT, dOut), ROUTES, OA_ARG(FLOAT, routeWeights)),
@@ -199,12 +201,15 @@ const oa_op oa_experts_ops[] = {
           "Lowers the bias of busy experts and raises that of idle ones, in place.", OA_ARG(MATRIX, selectionMask),
           OA_ARG(FLOAT, bias), OA_ARG(INTEGER, expertsPerToken), OA_ARG(NUMBER, gamma)),
     OA_OP("moeExpertPlan", expert_plan, 0, 0,
-          "Sorts choices by expert: {counts, offsets, packedSlot, packedToken, packedExpert, inverse}.", CHOICES),
-    OA_OP("moeGather", gather_tokens, 0, OA_WIDEN, "The tokens in a plan's packed order.", OA_ARG(FLOAT, x),
-          OA_ARG(INDICES, packedToken), OA_ARG(INDICES, inverse)),
+          "Sorts choices by expert: {counts, offsets, packedSlot, packedToken, packedExpert, inverse}. indices are [T, "
+          "K].",
+          CHOICES),
+    OA_OP("moeGather", gather_tokens, 0, OA_WIDEN, "The tokens in a plan's packed order. x [T, D] gives [R, D].",
+          OA_ARG(FLOAT, x), OA_ARG(INDICES, packedToken), OA_ARG(INDICES, inverse)),
     OA_OP("moeGatherBwd", gather_tokens_backward, 0, OA_WIDEN | OA_NO_GRADIENT, "The gradient of moeGather.",
           OA_ARG(FLOAT, source), OA_ARG(INDICES, inverse), OA_ARG(INTEGER, outRows)),
-    OA_OP("moeCombine", combine_experts, 0, OA_WIDEN, "Each token's packed rows, weighted and summed.", COMBINED),
+    OA_OP("moeCombine", combine_experts, 0, OA_WIDEN,
+          "Each token's packed rows, weighted and summed. packed [R, D] and routeGate [T, K] give [T, D].", COMBINED),
     OA_OP("moeCombineBwd", combine_experts_backward, 0, OA_WIDEN | OA_NO_GRADIENT,
           "The gradients {dPacked, dRouteGate} of moeCombine.", OA_ARG(FLOAT, dOut), COMBINED),
     OA_OP("gatherByPlan", gather_tokens, ONE_PLAN, OA_WIDEN | OA_PRIVATE, "moeGather for the maps of one plan.",

@@ -74,10 +74,12 @@ static oa_value grouped_bias_backward(oa_context *ctx, const oa_value *args) {
 #define OFFSETS OA_ARG(INDICES, offsets)
 
 const oa_op oa_grouped_ops[] = {
-    OA_OP("groupedGemmM", grouped_linear, WITHOUT_BIAS, OA_WIDEN, "Each row times the transpose of its group's weight.",
+    OA_OP("groupedGemmM", grouped_linear, WITHOUT_BIAS, OA_WIDEN,
+          "Each row times the transpose of its group's weight. x [R, I] and weight [E, O, I] give [R, O]; group e has "
+          "the rows from offsets[e] up to offsets[e + 1].",
           WEIGHTED, OFFSETS),
-    OA_OP("groupedLinearM", grouped_linear, WITH_BIAS, OA_WIDEN, "groupedGemmM plus each group's bias.", WEIGHTED,
-          OA_OPTIONAL(FLOAT, bias), OFFSETS),
+    OA_OP("groupedLinearM", grouped_linear, WITH_BIAS, OA_WIDEN,
+          "groupedGemmM plus each group's bias. bias is [E, O], or nil.", WEIGHTED, OA_OPTIONAL(FLOAT, bias), OFFSETS),
     OA_OP("groupedGemmMBwd", grouped_linear_backward, WITHOUT_BIAS, OA_WIDEN | OA_NO_GRADIENT,
           "The gradients {dInput, dWeight} of groupedGemmM.", OA_ARG(FLOAT, dOut), WEIGHTED, OFFSETS),
     OA_OP("groupedLinearMBwd", grouped_linear_backward, WITH_BIAS, OA_WIDEN | OA_NO_GRADIENT,

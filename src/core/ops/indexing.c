@@ -190,16 +190,22 @@ static oa_value scatter_along(oa_context *ctx, const oa_value *args) {
 #define INDICES OA_ARG(INDICES, indices)
 
 const oa_op oa_indexing_ops[] = {
-    OA_OP("gather", gather, 0, 0, "The rows of a table at the flattened indices.", OA_ARG(WEIGHTS, table), INDICES),
+    OA_OP("gather", gather, 0, 0,
+          "The rows of a table at the flattened indices. [V, ...] and n indices of any shape give [n, ...].",
+          OA_ARG(WEIGHTS, table), INDICES),
     OA_OP("gatherBwd", gather_backward, 0, OA_NO_GRADIENT, "The gradient of gather.", INDICES, OA_ARG(FLOAT, dOut),
           OA_ARG(INTEGER, vocabSize), OA_ARG(INTEGER, embedDim)),
-    OA_OP("gatherLastDim", gather_last_dim, 0, 0, "The elements of each row at that row's indices.", OA_ARG(OPERAND, x),
-          INDICES),
+    OA_OP("gatherLastDim", gather_last_dim, 0, 0,
+          "The elements of each row at that row's indices. [..., E] and indices [..., K] give [..., K].",
+          OA_ARG(OPERAND, x), INDICES),
     OA_OP("gatherLastDimBwd", gather_last_dim_backward, 0, OA_NO_GRADIENT, "The gradient of gatherLastDim.",
           OA_ARG(FLOAT, dOut), INDICES, OA_ARG(INTEGER, inputWidth)),
-    OA_OP("gatherAlong", gather_along, 0, 0, "The elements at the indices along an axis.", OA_ARG(OPERAND, x), INDICES,
-          OA_ARG(INTEGER, axis), OA_OPTIONAL(INTEGER, ignoreIndex)),
-    OA_OP("scatterAlong", scatter_along, 0, 0, "A copy with src set or added at the indices along an axis.",
+    OA_OP("gatherAlong", gather_along, 0, 0,
+          "The elements at the indices along an axis. The result has the shape of the indices.", OA_ARG(OPERAND, x),
+          INDICES, OA_ARG(INTEGER, axis), OA_OPTIONAL(INTEGER, ignoreIndex)),
+    OA_OP("scatterAlong", scatter_along, 0, 0,
+          "A copy with src set or added at the indices along an axis. mode is 'set' or 'add'; src is a number, or "
+          "broadcasts to the indices.",
           OA_ARG(OPERAND, x), INDICES, OA_ARG(OPERAND_OR_NUMBER, src), OA_ARG(INTEGER, axis), OA_STRING_OR(mode, "set"),
           OA_OPTIONAL(INTEGER, ignoreIndex)),
     {0},

@@ -87,14 +87,16 @@ static oa_value accuracy_count(oa_context *ctx, const oa_value *args) {
 #define PAIR OA_ARG(FLOAT, x), OA_ARG(FLOAT, t)
 
 const oa_op oa_losses_ops[] = {
-    OA_OP("crossEntropy", cross_entropy, 0, OA_WIDEN, "A loss: the labels' mean negative log-probability.", LABELLED,
-          OA_INTEGER_OR(ignoreIndex, -100), OA_NUMBER_OR(labelSmoothing, 0)),
+    OA_OP(
+        "crossEntropy", cross_entropy, 0, OA_WIDEN,
+        "A loss: the labels' mean negative log-probability. logits are [..., C], with one integer label for each row.",
+        LABELLED, OA_INTEGER_OR(ignoreIndex, -100), OA_NUMBER_OR(labelSmoothing, 0)),
     OA_OP("mseLoss", mean_loss, oa_formula_squaredError, OA_WIDEN | OA_PROMOTE, "The mean of (x - t)^2.", PAIR),
     OA_OP("l1Loss", mean_loss, oa_formula_absoluteError, OA_WIDEN | OA_PROMOTE, "The mean of abs(x - t).", PAIR),
     OA_OP("bceWithLogits", logistic_loss, oa_formula_logisticLoss, OA_WIDEN | OA_PROMOTE,
-          "A loss: the mean binary cross-entropy of logits x.", PAIR),
-    OA_OP("categoricalAccuracyCount", accuracy_count, ALL_ROWS, OA_CONSTANT, "How many rows predict their label.",
-          LABELLED),
+          "A loss: the mean binary cross-entropy of logits x. The targets t are in [0, 1].", PAIR),
+    OA_OP("categoricalAccuracyCount", accuracy_count, ALL_ROWS, OA_CONSTANT,
+          "How many rows predict their label. logits are [..., C]; the result is i32 [1].", LABELLED),
     OA_OP("maskedCategoricalAccuracyCount", accuracy_count, MASKED_ROWS, OA_CONSTANT,
           "How many rows with a mask other than 0 predict their label.", LABELLED, OA_ARG(MATRIX, mask)),
     {0},

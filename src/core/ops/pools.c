@@ -36,12 +36,15 @@ static oa_value pool_backward(oa_context *ctx, const oa_value *args) {
 }
 
 const oa_op oa_pools_ops[] = {
-    OA_OP("maxPool2d", pool, MAXIMUM, OA_WIDEN, "{out, indices}: each window's maximum and its offset in x.",
+    OA_OP("maxPool2d", pool, MAXIMUM, OA_WIDEN,
+          "{out, indices}: each window's maximum and its offset in x. x is [N, C, H, W]; K, s and p are the window, "
+          "stride and padding.",
           OA_ARG(FLOAT, x), OA_POOL_WINDOW),
     OA_OP("maxPool2dBwd", pool_backward, 0, OA_NO_GRADIENT, "The gradient of maxPool2d.", OA_ARG(FLOAT, x),
           OA_ARG(INDICES, indices), OA_ARG(FLOAT, dy), OA_POOL_WINDOW),
-    OA_OP("minPool2d", pool, MINIMUM, OA_WIDEN, "{out, indices}: each window's minimum and its offset in x.",
-          OA_ARG(FLOAT, x), OA_ARG(INTEGER, kernelSize), OA_ARG(INTEGER, stride), OA_ARG(INTEGER, padding)),
+    OA_OP("minPool2d", pool, MINIMUM, OA_WIDEN,
+          "{out, indices}: each window's minimum and its offset in x. x is [N, C, H, W].", OA_ARG(FLOAT, x),
+          OA_ARG(INTEGER, kernelSize), OA_ARG(INTEGER, stride), OA_ARG(INTEGER, padding)),
     OA_OP("nn.MaxPool2d", pool, MAXIMUM_ALONE, OA_WIDEN | OA_PRIVATE, "maxPool2d with settings per axis.",
           OA_ARG(FLOAT, x), OA_POOL_WINDOW_PER_AXIS),
     {0},

@@ -239,15 +239,23 @@ static oa_value outer(oa_context *ctx, const oa_value *args) {
 #define TO_WEIGHT OA_ARG(FLOAT, x), OA_ARG(FLOAT, dy)
 
 const oa_op oa_products_ops[] = {
-    OA_OP("matmul", matmul, 0, 0, "The matrix product; leading axes broadcast.", PAIR),
+    OA_OP("matmul", matmul, 0, 0,
+          "The matrix product; leading axes broadcast. [..., M, K] by [..., K, N] gives [..., M, N]. Of rank 1, a is a "
+          "row and b a column.",
+          PAIR),
     OA_OP("gemm", gemm, 0, 0, "alpha * matmul(a, b) + beta * c.", PAIR, OA_OPTIONAL(OPERAND, c), OA_NUMBER_OR(alpha, 1),
           OA_NUMBER_OR(beta, 1), OA_BOOLEAN_OR(transA, false), OA_BOOLEAN_OR(transB, false)),
-    OA_OP("outer", outer, 0, OA_PROMOTE, "The outer product of two vectors.", PAIR),
-    OA_OP("bmm", batched, AS_STORED, 0, "A batch of matrix products.", FLOAT_PAIR),
-    OA_OP("bmmNt", batched, TRANSPOSED, 0, "A batch of products with b transposed.", FLOAT_PAIR),
-    OA_OP("matMulNt", multiply_by_transpose, 0, 0, "x times the transpose of w, which may be quantized.",
+    OA_OP("outer", outer, 0, OA_PROMOTE, "The outer product of two vectors. [M] and [N] give [M, N].", PAIR),
+    OA_OP("bmm", batched, AS_STORED, 0, "A batch of matrix products. [..., M, K] by [..., K, P] gives [..., M, P].",
+          FLOAT_PAIR),
+    OA_OP("bmmNt", batched, TRANSPOSED, 0,
+          "A batch of products with b transposed. [..., M, K] by [..., P, K] gives [..., M, P].", FLOAT_PAIR),
+    OA_OP("matMulNt", multiply_by_transpose, 0, 0,
+          "x times the transpose of w, which may be quantized. x [..., K] and w [N, K] give [..., N]. precision is "
+          "'auto', 'f32' or 'bf16'.",
           OA_ARG(FLOAT, x), OA_ARG(WEIGHTS, w), OA_STRING_OR(precision, "auto")),
-    OA_OP("linear", linear, oa_formula_copy, 0, "x times the transpose of w, plus b.", LAYER),
+    OA_OP("linear", linear, oa_formula_copy, 0,
+          "x times the transpose of w, plus b. x [..., K] and w [N, K] give [..., N].", LAYER),
     OA_OP("linearRelu", linear, oa_formula_relu, 0, "relu(linear(x, w, b)).", LAYER),
     OA_OP("linearGelu", linear, oa_formula_gelu, OA_WIDEN, "gelu(linear(x, w, b)).", LAYER),
     OA_OP("linearSilu", linear, oa_formula_silu, OA_WIDEN, "silu(linear(x, w, b)).", LAYER),

@@ -132,7 +132,8 @@ static oa_value quantized_blocks(oa_context *ctx, const oa_value *args) {
 }
 
 const oa_op oa_quantized_ops[] = {
-    OA_OP("quantize", quantize, 0, OA_CONSTANT, "Weights in blocks of 8 or 4 bits per element, for matMulNt.",
+    OA_OP("quantize", quantize, 0, OA_CONSTANT,
+          "Weights in blocks of 8 or 4 bits per element, for matMulNt. m is f32, and format is 'q8' or 'q4'.",
           OA_ARG(FLOAT, m), OA_ARG(STRING, format)),
     OA_OP("dequantize", dequantize, 0, 0, "The f32 values of quantized weights.", OA_ARG(QUANTIZED, q)),
     OA_OP("quantizedBlocks", quantized_blocks, 0, OA_PRIVATE, "A copy of the blocks, as u8 [rows, bytes].",

@@ -156,12 +156,14 @@ static oa_value upsample(oa_context *ctx, const oa_value *args) {
 #define IMAGES OA_ARG(FLOAT, x)
 
 const oa_op oa_resampling_ops[] = {
-    OA_OP("avgPool2d", average_pool, FORWARD, OA_WIDEN, "The mean of each window's elements inside x.", IMAGES,
-          OA_POOL_WINDOW),
+    OA_OP("avgPool2d", average_pool, FORWARD, OA_WIDEN,
+          "The mean of each window's elements inside x. x is [N, C, H, W]; K, s and p are the window, stride and "
+          "padding.",
+          IMAGES, OA_POOL_WINDOW),
     OA_OP("avgPool2dBwd", average_pool, BACKWARD, OA_WIDEN | OA_NO_GRADIENT, "The gradient of avgPool2d.", IMAGES,
           OA_ARG(FLOAT, dy), OA_POOL_WINDOW),
-    OA_OP("upsample", upsample, FORWARD, OA_WIDEN, "Enlarges images by a whole factor.", IMAGES, OA_ARG(INTEGER, f),
-          OA_BOOLEAN_OR(bilinear, false)),
+    OA_OP("upsample", upsample, FORWARD, OA_WIDEN, "Enlarges images by a whole factor. x is [N, C, H, W].", IMAGES,
+          OA_ARG(INTEGER, f), OA_BOOLEAN_OR(bilinear, false)),
     OA_OP("upsampleBwd", upsample, BACKWARD, OA_WIDEN | OA_NO_GRADIENT, "The gradient of upsample.", IMAGES,
           OA_ARG(FLOAT, dy), OA_ARG(INTEGER, f), OA_ARG(BOOLEAN, bilinear)),
     OA_OP("nn.AvgPool2d", average_pool, FOR_MODULE, OA_WIDEN | OA_PRIVATE, "avgPool2d with settings per axis.", IMAGES,

@@ -264,18 +264,22 @@ static oa_value assign(oa_context *ctx, const oa_value *args) {
 #define RANGE OA_ARG(INTEGER, dim), OA_ARG(INTEGER, start), OA_ARG(INTEGER, end)
 
 const oa_op oa_slices_ops[] = {
-    OA_OP("subscript", subscript, 0, 0, "A view chosen by a position or a range per axis.", X, OA_ARG(TABLE, index)),
-    OA_OP("assign", assign, 0, 0, "Writes src into dst, or into a subscript of it.", OA_ARG(OPERAND, dst),
-          OA_ARG(SOURCE, src), OA_OPTIONAL(TABLE, index)),
+    OA_OP("subscript", subscript, 0, 0,
+          "A view chosen by a position or a range per axis. index is an array of integers and ranges {start, stop, "
+          "step}; {} is a whole axis.",
+          X, OA_ARG(TABLE, index)),
+    OA_OP("assign", assign, 0, 0,
+          "Writes src into dst, or into a subscript of it. src is a number, or a matrix that broadcasts.",
+          OA_ARG(OPERAND, dst), OA_ARG(SOURCE, src), OA_OPTIONAL(TABLE, index)),
     OA_OP("slice", slice, 0, 0, "A copy of [start, end) along an axis.", X, RANGE),
     OA_OP("sliceBwd", slice_backward, 0, OA_NO_GRADIENT, "The gradient of slice.", OA_ARG(SHAPE, inputShape), RANGE,
           OA_ARG(FLOAT, dOut)),
-    OA_OP("split", split, 0, 0, "Copies of consecutive pieces along an axis.", X, OA_ARG(TABLE, sizes),
-          OA_INTEGER_OR(dim, 0)),
+    OA_OP("split", split, 0, 0, "Copies of consecutive pieces along an axis. sizes add up to that of dim.", X,
+          OA_ARG(TABLE, sizes), OA_INTEGER_OR(dim, 0)),
     OA_OP("unstack", unstack, 0, 0, "One view per position along an axis.", X, OA_INTEGER_OR(axis, 0)),
-    OA_OP("concat", concat, 0, OA_PROMOTE, "Joins matrices along an axis.", OA_ARG(OPERANDS, matrices),
-          OA_INTEGER_OR(dim, 0)),
-    OA_OP("stack", stack, 0, OA_PROMOTE, "Joins matrices along a new axis, by default the first.",
+    OA_OP("concat", concat, 0, OA_PROMOTE, "Joins matrices along an axis. They agree in every other size.",
+          OA_ARG(OPERANDS, matrices), OA_INTEGER_OR(dim, 0)),
+    OA_OP("stack", stack, 0, OA_PROMOTE, "Joins matrices along a new axis, by default the first. They share one shape.",
           OA_ARG(OPERANDS, inputs), OA_OPTIONAL(INTEGER, axis)),
     {0},
 };

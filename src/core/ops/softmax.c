@@ -60,8 +60,8 @@ static oa_value scaled_masked_backward(oa_context *ctx, const oa_value *args) {
 #define BACKWARD OA_ARG(FLOAT, y), OA_ARG(FLOAT, dOut), OA_INTEGER_OR(dim, -1)
 
 const oa_op oa_softmax_ops[] = {
-    OA_OP("softmax", softmax, PLAIN, OA_WIDEN, "Probabilities along an axis.", FORWARD),
-    OA_OP("logSoftmax", softmax, LOGARITHM, OA_WIDEN, "Log-probabilities along an axis.", FORWARD),
+    OA_OP("softmax", softmax, PLAIN, OA_WIDEN, "Probabilities along an axis. dim -1 is the last.", FORWARD),
+    OA_OP("logSoftmax", softmax, LOGARITHM, OA_WIDEN, "Log-probabilities along an axis. dim -1 is the last.", FORWARD),
     OA_OP("softmaxBwd", softmax_backward, PLAIN, OA_WIDEN | OA_NO_GRADIENT, "The gradient of softmax, from its output.",
           BACKWARD),
     OA_OP("logSoftmaxBwd", softmax_backward, LOGARITHM, OA_WIDEN | OA_NO_GRADIENT,

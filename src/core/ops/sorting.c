@@ -31,9 +31,11 @@ static oa_value sort(oa_context *ctx, const oa_value *args) {
 }
 
 const oa_op oa_sorting_ops[] = {
-    OA_OP("topK", top_k, 0, 0, "The k largest {values, indices} along an axis.", OA_ARG(FLOAT, x), OA_ARG(INTEGER, k),
-          OA_INTEGER_OR(dim, -1)),
-    OA_OP("sort", sort, 0, 0, "The stably sorted {values, indices} along an axis.", OA_ARG(OPERAND, x),
-          OA_INTEGER_OR(axis, -1), OA_BOOLEAN_OR(descending, false)),
+    OA_OP("topK", top_k, 0, 0,
+          "The k largest {values, indices} along an axis. They descend, with the lower index first among equals.",
+          OA_ARG(FLOAT, x), OA_ARG(INTEGER, k), OA_INTEGER_OR(dim, -1)),
+    OA_OP("sort", sort, 0, 0,
+          "The stably sorted {values, indices} along an axis. The indices are i32, and NaNs count as the largest.",
+          OA_ARG(OPERAND, x), OA_INTEGER_OR(axis, -1), OA_BOOLEAN_OR(descending, false)),
     {0},
 };

@@ -253,7 +253,8 @@ static oa_value continue_scan(oa_context *ctx, const oa_value *args) {
 #define CONFIG OA_OPTIONAL(TABLE, config)
 
 #define SCAN(name, FORM)                                                                                               \
-  OA_OP(name, scan, FORM, OA_WIDEN, "Mamba-3's " #FORM " recurrence over whole sequences.", FORM##_OPERANDS, CONFIG)
+  OA_OP(name, scan, FORM, OA_WIDEN, "Mamba-3's " #FORM " recurrence over whole sequences x [B, L, H, P].",             \
+        FORM##_OPERANDS, CONFIG)
 #define BACKWARD(name, FORM)                                                                                           \
   OA_OP(name, scan_backward, FORM, OA_WIDEN | OA_NO_GRADIENT, "The gradients of Mamba-3's " #FORM " recurrence.",      \
         OA_ARG(FLOAT, dOut), FORM##_OPERANDS, CONFIG)

@@ -166,12 +166,17 @@ static oa_value causal_mask_backward(oa_context *ctx, const oa_value *args) {
 #define X OA_ARG(OPERAND, x)
 
 const oa_op oa_structure_ops[] = {
-    OA_OP("pad", pad, 0, 0, "Surrounds x with a value.", X, OA_ARG(ANY, widths), OA_NUMBER_OR(value, 0)),
-    OA_OP("diag", diag, 0, 0, "A copy of a diagonal, or a square with a vector on one.", X, OA_INTEGER_OR(offset, 0)),
+    OA_OP("pad", pad, 0, 0,
+          "Surrounds x with a value. widths is one integer, or for each axis an integer or {before, after}.", X,
+          OA_ARG(ANY, widths), OA_NUMBER_OR(value, 0)),
+    OA_OP("diag", diag, 0, 0,
+          "A copy of a diagonal, or a square with a vector on one. [..., R, C] gives [..., D], and [D] a square; "
+          "offset is the column less the row.",
+          X, OA_INTEGER_OR(offset, 0)),
     OA_OP("fillDiagonal", fill_diagonal, 0, 0, "Writes a value over a diagonal.", X, OA_ARG(SOURCE, value),
           OA_INTEGER_OR(offset, 0)),
-    OA_OP("band", band, 0, 0, "A copy with zeros outside a band of diagonals.", X, OA_OPTIONAL(INTEGER, below),
-          OA_OPTIONAL(INTEGER, above)),
+    OA_OP("band", band, 0, 0, "A copy with zeros outside a band of diagonals. band(x, nil, 0) is the lower triangle.",
+          X, OA_OPTIONAL(INTEGER, below), OA_OPTIONAL(INTEGER, above)),
     OA_OP("causalMask", causal_mask, 0, 0, "Scores with -1e9 above the diagonal; for a size, such a square of zeros.",
           OA_ARG(OPERAND_OR_NUMBER, scores)),
     OA_OP("causalMaskBwd", causal_mask_backward, 0, OA_NO_GRADIENT, "The gradient of causalMask.", OA_ARG(FLOAT, dy)),

@@ -233,10 +233,15 @@ static oa_value columns_to_sequence(oa_context *ctx, const oa_value *args) {
 #define STEPS OA_ARG(INTEGER, K), OA_ARG(INTEGER, s), OA_ARG(INTEGER, p)
 
 const oa_op oa_windows_ops[] = {
-    OA_OP("unfold", unfold, 0, 0, "Every window of x as a column.", OA_ARG(OPERAND, x), WINDOW),
-    OA_OP("fold", fold, 0, 0, "Adds columns back at the positions that unfold reads.", OA_ARG(OPERAND, columns),
-          OA_ARG(SHAPE, size), WINDOW),
-    OA_OP("im2Col1d", sequence_to_columns, 0, 0, "Every window of the sequences x as a row.", OA_ARG(FLOAT, x), STEPS,
+    OA_OP("unfold", unfold, 0, 0,
+          "Every window of x as a column. [N, C, W] or [N, C, H, W] gives [N, C * K, L], for K taps and L windows.",
+          OA_ARG(OPERAND, x), WINDOW),
+    OA_OP("fold", fold, 0, 0,
+          "Adds columns back at the positions that unfold reads. [N, C * K, L] gives [N, C, W] or [N, C, H, W], as "
+          "size says.",
+          OA_ARG(OPERAND, columns), OA_ARG(SHAPE, size), WINDOW),
+    OA_OP("im2Col1d", sequence_to_columns, 0, 0,
+          "Every window of the sequences x as a row. [N, C, L] gives [N * L', C * K].", OA_ARG(FLOAT, x), STEPS,
           OA_INTEGER_OR(d, 1)),
     OA_OP("col2Im1d", columns_to_sequence, 0, OA_NO_GRADIENT, "The gradient of im2Col1d.", OA_ARG(FLOAT, cols),
           OA_ARG(INTEGER, N), OA_ARG(INTEGER, C), OA_ARG(INTEGER, L), STEPS, OA_ARG(INTEGER, d), OA_ARG(INTEGER, outL)),
