@@ -2,41 +2,25 @@
 -- a replay need not guard them; it makes the addition itself. Private to the library.
 
 local effects = require "oa.capture.effects"
-local native = require "oa.native"
+local places = require "oa.capture.places"
 
 local counters = {}
 
----@class oa.capture.Counter
----@field holder? function|table held weakly
----@field key any for a function, the number of its upvalue
----@field label string
----@field before number
+---A place that holds such a number. Once it has a gain, it holds its table or function weakly.
+---@class oa.capture.Counter: oa.capture.Place
 ---@field gain? number in one call
 
 local weakValues = { __mode = "v" }
-
----@param counter oa.capture.Counter
----@return any
-local function valueOf(counter)
-  local holder = counter.holder
-  if type(holder) == "function" then return (native.upvalue(holder, counter.key)) end
-  return holder and holder[counter.key]
-end
 
 ---Several may be one variable, which two closures share, so all are read before any is written.
 ---@param list oa.capture.Counter[]
 local function advance(list)
   local sums = {}
   for index, counter in ipairs(list) do
-    sums[index] = counter.holder and valueOf(counter) + counter.gain
+    sums[index] = counter.holder and places.read(counter) + counter.gain
   end
   for index, counter in ipairs(list) do
-    local holder = counter.holder
-    if type(holder) == "function" then
-      native.setUpvalue(holder, counter.key, sums[index])
-    elseif holder then
-      holder[counter.key] = sums[index]
-    end
+    if counter.holder then places.write(counter, sums[index]) end
   end
 end
 
@@ -47,7 +31,7 @@ end
 function counters.carry(list)
   local advanced = {}
   for _, counter in ipairs(list) do
-    local before, after = counter.before, valueOf(counter)
+    local before, after = counter.value, places.read(counter)
     if math.type(after) ~= math.type(before) or after ~= before and (before % 1 ~= 0 or after % 1 ~= 0) then
       return {}, counter.label
     elseif after ~= before then

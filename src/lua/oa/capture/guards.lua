@@ -2,31 +2,20 @@
 -- library.
 
 local native = require "oa.native"
-local reach = require "oa.capture.reach"
+local places = require "oa.capture.places"
 local roles = require("oa.nn.tree").roles
 
-local UPVALUE, METATABLE, CONTENTS = reach.UPVALUE, reach.METATABLE, reach.CONTENTS
+local FIELD, INDEXED, CONTENTS = places.FIELD, places.INDEXED, places.CONTENTS
 
 local guards = {}
 
 ---A place in which a call leaves a new matrix without having used the one that was there, such as its latest loss. It
 ---holds its table or function weakly.
----@class oa.capture.Note
----@field holder? any
----@field key any
+---@class oa.capture.Note: oa.capture.Place
 ---@field matrix? oa.Matrix while recording
 ---@field role? oa.nn.Role which it has in a module
 
 local weakValues = { __mode = "v" }
-
----@param place oa.capture.Place
----@return any
-local function valueOf(place)
-  if place.kind == UPVALUE then return (native.upvalue(place.holder, place.key)) end
-  if place.kind == METATABLE then return native.rawMetatable(place.holder) end
-  if place.kind == reach.INDEXED then return place.holder[place.key] end
-  return rawget(place.holder, place.key)
-end
 
 ---@param a any
 ---@param b any
@@ -37,27 +26,29 @@ local function isSame(a, b)
 end
 
 ---Must run while the call is still being recorded.
----@param places oa.capture.Place[] from before it
+---@param watched oa.capture.Place[] from before it
 ---@return oa.capture.Note[] notes
 ---@return string? changed the first other place that differs
-function guards.compare(places)
+function guards.compare(watched)
   local notes = {}
   local function differs(place, key, old, new)
     if isSame(old, new) then return false end
     local wasUsed, isOwn = native.useOf(old), select(2, native.useOf(new))
-    if wasUsed ~= false or not isOwn or place.kind == reach.INDEXED or roles[new] == "parameter" then return true end
-    notes[#notes + 1] = setmetatable({ holder = place.holder, key = key, matrix = new, role = roles[new] }, weakValues)
+    if wasUsed ~= false or not isOwn or place.kind == INDEXED or roles[new] == "parameter" then return true end
+    local kind = place.kind == CONTENTS and FIELD or place.kind
+    local note = { kind = kind, holder = place.holder, key = key, matrix = new, role = roles[new] }
+    notes[#notes + 1] = setmetatable(note, weakValues)
     return false
   end
-  for _, place in ipairs(places) do
+  for _, place in ipairs(watched) do
     if place.kind == CONTENTS then
       for key, old in next, place.value do
-        if differs(place, key, old, rawget(place.holder, key)) then return {}, reach.labelOf(place.label, key) end
+        if differs(place, key, old, rawget(place.holder, key)) then return {}, places.labelOf(place.label, key) end
       end
       for key in next, place.holder do
-        if place.value[key] == nil then return {}, reach.labelOf(place.label, key) end
+        if place.value[key] == nil then return {}, places.labelOf(place.label, key) end
       end
-    elseif differs(place, place.key, place.value, valueOf(place)) then
+    elseif differs(place, place.key, place.value, places.read(place)) then
       return {}, place.label
     end
   end
@@ -72,11 +63,7 @@ function guards.renew(note, matrix)
     roles[matrix] = note.role
     native.countAssignment()
   end
-  if type(note.holder) == "function" then
-    native.setUpvalue(note.holder, note.key, matrix:keep())
-  elseif note.holder then
-    rawset(note.holder, note.key, matrix:keep())
-  end
+  if note.holder then places.write(note, matrix:keep()) end
 end
 
 ---What is kept of the places beside their guards.
@@ -92,12 +79,12 @@ end
 ---@return oa.capture.Place[]
 ---@return integer gate how many come before them
 local function arrange(found)
-  local places, gated = {}, {}
+  local ordered, gated = {}, {}
   for _, place in ipairs(found.places) do
-    table.insert(found.isHeld[place.holder] and gated or places, place)
+    table.insert(found.isHeld[place.holder] and gated or ordered, place)
   end
-  local gate = #places
-  return table.move(gated, 1, #gated, gate + 1, places), gate
+  local gate = #ordered
+  return table.move(gated, 1, #gated, gate + 1, ordered), gate
 end
 
 ---Guards the places, which hold what they did before the call, the notes aside. It keeps no object alive.
@@ -105,13 +92,13 @@ end
 ---@param notes oa.capture.Note[]
 ---@return oa.capture.Watch
 function guards.make(found, notes)
-  local places, gate = arrange(found)
+  local ordered, gate = arrange(found)
   local kinds, labels, anchors, isAnchored, isNote = {}, {}, {}, {}, {}
-  local count, entries, lastUngated = 2 * #places, 0, 0
+  local count, entries, lastUngated = 2 * #ordered, 0, 0
   for _, note in ipairs(notes) do isNote[note.matrix] = true end
-  for number, place in ipairs(places) do
+  for number, place in ipairs(ordered) do
     kinds[number], labels[number], isAnchored[place.holder] = place.kind, place.label, true
-    anchors[number], anchors[#places + number] = place.holder, place.key or false
+    anchors[number], anchors[#ordered + number] = place.holder, place.key or false
   end
   local function anchor(value)
     if not value or value == true or type(value) == "number" or isAnchored[value] or isNote[value] then return end
@@ -123,8 +110,8 @@ function guards.make(found, notes)
       anchors[count] = value
     end
   end
-  for number, place in ipairs(places) do
-    if place.kind ~= CONTENTS then anchor(valueOf(place)) end
+  for number, place in ipairs(ordered) do
+    if place.kind ~= CONTENTS then anchor(places.read(place)) end
     for key, value in next, place.kind == CONTENTS and place.holder or {} do
       entries = entries + 1
       anchor(key)

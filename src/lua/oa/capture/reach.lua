@@ -4,23 +4,16 @@
 local oa = require "oa"
 local flow = require "oa.capture.flow"
 local native = require "oa.native"
+local places = require "oa.capture.places"
 local records = require("oa.nn.tree").records
 
 local metatableOf, originOf, upvalueOf = native.rawMetatable, native.originOf, native.upvalue
+local UPVALUE, FIELD, INDEXED = places.UPVALUE, places.FIELD, places.INDEXED
+local METATABLE, CONTENTS, labelOf = places.METATABLE, places.CONTENTS, places.labelOf
 local loaded = native.loadedModules()
 
 local MOST_VALUES, MOST_ANCESTORS = 32768, 100
 local PLAIN = { ["nil"] = true, boolean = true, number = true, string = true }
-
--- The kinds of place, as in guards.c.
-local UPVALUE, FIELD, INDEXED, METATABLE, CONTENTS = 1, 2, 3, 4, 5
-
----@class oa.capture.Place
----@field kind integer
----@field holder any
----@field key any
----@field value any what it held; for CONTENTS, a copy of the table
----@field label string how a script would name it
 
 ---The C functions whose results depend on their arguments alone, and those of ours whose results do not.
 local isSteady = { [native.clock] = false, [native.memory] = false }
@@ -79,17 +72,6 @@ function Search:onceMentioned(name, task, ...)
   table.insert(type(waiting) == "table" and waiting or self.tasks, { task, ... })
 end
 
----@param label string
----@param key any
----@return string
-local function labelOf(label, key)
-  if #label > 100 then label = "..." .. label:sub(-80) end
-  if type(key) ~= "string" or key:find "[^%w_]" then
-    return label .. (type(key) == "number" and "[" .. key .. "]" or "[...]")
-  end
-  return label == "_ENV" and key or label .. "." .. key
-end
-
 ---@package
 ---@param kind integer
 ---@param holder any
@@ -112,8 +94,9 @@ function Search:counter(holder, key, value, label)
   for _, known in ipairs(self.counters) do
     if rawequal(known.holder, holder) and known.key == key then return end
   end
-  if type(holder) == "table" then label = labelOf(label, key) end
-  self.counters[#self.counters + 1] = { holder = holder, key = key, before = value, label = label }
+  local kind = UPVALUE
+  if type(holder) == "table" then kind, label = INDEXED, labelOf(label, key) end
+  self.counters[#self.counters + 1] = { kind = kind, holder = holder, key = key, value = value, label = label }
 end
 
 ---@param fn function
@@ -393,7 +376,4 @@ local function search(fn, ...)
   return self
 end
 
-return {
-  search = search, labelOf = labelOf, UPVALUE = UPVALUE, FIELD = FIELD,
-  INDEXED = INDEXED, METATABLE = METATABLE, CONTENTS = CONTENTS,
-}
+return { search = search }
