@@ -1,5 +1,6 @@
--- Counters: variables and fields that a captured function only adds constants to. They cannot change what it does, so
--- a replay need not guard them; it makes the addition itself. Private to the library.
+-- Counters: variables and fields that a captured function only adds constants to, as in `steps = steps + 1`. A guard on
+-- such a place would fail at every call. But its value cannot change what the function does, so it needs no guard, and
+-- a replay makes the addition itself. flow.lua finds the counters. Private to the library.
 
 local effects = require "oa.capture.effects"
 local places = require "oa.capture.places"
@@ -12,7 +13,8 @@ local counters = {}
 
 local weakValues = { __mode = "v" }
 
----Several may be one variable, which two closures share, so all are read before any is written.
+---Adds each counter's gain. Two counters may be one variable that two closures share, and each then has the whole gain,
+---so all are read before any is written.
 ---@param list oa.capture.Counter[]
 local function advance(list)
   local sums = {}
@@ -24,10 +26,11 @@ local function advance(list)
   end
 end
 
----Has every later replay add what the call that was just recorded added. Only a whole gain is known exactly.
+---Has every later replay add what the call that was just recorded added. The gain is the difference between the values
+---after and before. Only between whole numbers is that exact, so a counter with a fraction counts as a change.
 ---@param list oa.capture.Counter[] from before the call
 ---@return oa.capture.Counter[] advanced which the caller must keep alive
----@return string? changed the first that a replay could not advance
+---@return string? changed the label of the first that a replay could not advance
 function counters.carry(list)
   local advanced = {}
   for _, counter in ipairs(list) do

@@ -1,19 +1,36 @@
--- Follows values through a script's functions, to find the upvalues, globals and fields that they name. A value that
--- goes where this cannot follow, such as into the library, escapes: all that it holds then counts. Private to the
--- library.
+-- Follows values through a script's bytecode, to find the upvalues, globals and fields that it names. Nothing is run:
+-- the instructions come from code.lua, and the values are those that the upvalues hold now. Private to the library.
+--
+-- Following a table lets a step guard the few fields that it reads, and not all that the table holds. For example:
+--
+--   local function apply(r, x) return r.model(x) end
+--   local function fn(x) return apply(run, x) * run.settings.scale end
+--
+-- 1. `fn` loads the upvalues `apply` and `run`, so both are watched. The table `run` is now known to be in a register.
+-- 2. One reader of such a register takes the field `settings`. That is watched and followed in turn, to `scale`.
+-- 3. Another reader is a call of a script's function. `run` is followed into it as `r`, which leads to `run.model`.
+-- 4. The model is called. That is a use which cannot be followed, so the model escapes: all that it holds is watched.
+--
+-- `run.losses` was never named, so a script may append to it between two replays.
+--
+-- The invariant: every instruction that may find a followed table in a register either names a field of it, hands it on
+-- to where it is followed further, or lets it escape. Both sides of every branch are taken. In doubt a value escapes,
+-- which can cost a recording but never gives a wrong result.
 
 local codeOf = require "oa.capture.code"
 local native = require "oa.native"
 
 local flow = {}
 
----A function, or one written inside it, within one search.
+---What one search knows of a function. A function that is written inside another has no closure yet, so it is read with
+---the closure of the outer one.
 ---@class oa.capture.Frame
 ---@field closure function
 ---@field code oa.capture.Code
----@field upvalues? table<integer, integer> of an inner function, those that are the closure's
+---@field upvalues? table<integer, integer> of an inner function, the closure's number for each that it shares
 ---@field passed table<any, table<integer, true>> for each value, the instructions and registers that it has reached
 
+---Whether the instruction takes the register's value as a whole, and not just to name one of its fields.
 ---@param instruction oa.capture.Instruction
 ---@param register integer
 ---@return boolean
@@ -25,11 +42,12 @@ local function uses(instruction, register)
   return instruction.source == register
 end
 
----Calls `visit` for each instruction from `start` on that may find the register unchanged.
+---Calls `visit` for each instruction that may read the value which the register has at `start`. It walks every path
+---from there, and ends a path where the register is overwritten.
 ---@param code oa.capture.Code
 ---@param start integer
 ---@param register integer
----@param passed table<integer, true>
+---@param passed table<integer, true> the pairs of an instruction and a register already seen, so that loops end
 ---@param visit fun(instruction: oa.capture.Instruction, at: integer)
 local function eachReader(code, start, register, passed, visit)
   local waiting = { start }
@@ -47,16 +65,18 @@ local function eachReader(code, start, register, passed, visit)
   end
 end
 
+---Whether two instructions name the same upvalue and key.
 ---@param a oa.capture.Instruction
 ---@param b oa.capture.Instruction
 ---@return boolean
 local function namesSame(a, b) return a.upvalue == b.upvalue and a.key == b.key end
 
 ---Whether the load at `at` begins `place = place + constant`, and nothing else sees the sum. Such a counter cannot
----change what the function does.
+---change what the function does. The pattern is a load, a count and a store to the same place, all through one register
+---that no later instruction reads.
 ---@param code oa.capture.Code
 ---@param at integer
----@return integer? store where that ends
+---@return integer? store the position of the store, if so
 local function tallyFrom(code, at)
   local load, count = code[at], code[at + 1]
   if not (count.kind == "count" and count.source == load.target and count.target == load.target) then return nil end
@@ -66,7 +86,8 @@ local function tallyFrom(code, at)
     return nil
   end
   eachReader(code, last + 1, load.target, {}, function() seen = true end)
-  local first, second = code[at - 2] or {}, code[at - 1] or {} -- They may fetch one holder into two registers.
+  -- For `stats.n = stats.n + 1`, the two instructions before may fetch `stats` into two registers, one for each side.
+  local first, second = code[at - 2] or {}, code[at - 1] or {}
   local isSameHolder = store.holder == load.holder or first.kind == "load" and second.kind == "load" and first.upvalue
     and first.target == store.holder and second.target == load.holder and namesSame(first, second)
   return isSameHolder and namesSame(load, store) and not seen and last or nil
@@ -80,19 +101,21 @@ local function upvalueNumber(frame, instruction)
   return instruction.upvalue
 end
 
+---Reads and watches the upvalue that an instruction names.
 ---@param search oa.capture.Search
 ---@param frame oa.capture.Frame
 ---@param instruction oa.capture.Instruction whose place is in an upvalue
----@param quiet? boolean whether only to look
+---@param quiet? boolean whether to leave it unwatched
 ---@return any value
----@return string? label nil if the upvalue is a register of the function around
+---@return string? label nil if the upvalue is a local of the function around, and so has no value yet
 local function upvalueOf(search, frame, instruction, quiet)
   local number = upvalueNumber(frame, instruction)
   if not number then return nil end
   return search:upvalue(frame.closure, number, quiet)
 end
 
----The script's function that the call at `at` calls, if an upvalue or a global names it.
+---What the call at `at` calls, if an upvalue or a global names it. This walks back to the instruction that has loaded
+---the register of the function.
 ---@param search oa.capture.Search
 ---@param frame oa.capture.Frame
 ---@param at integer
@@ -122,6 +145,8 @@ local function access(search, frame, at, holder, label)
   local key = instruction.key
   if instruction.upvalue then value, label = upvalueOf(search, frame, instruction, key == nil) end
   if not label then return end
+  -- The load and the store of a counter, at most three instructions apart, leave the place unwatched. Any other
+  -- use of that place still watches it.
   for first = math.max(at - 3, 1), at do
     local last = code[first].kind == "load" and tallyFrom(code, first)
     if last and (at == first or at == last) then
@@ -144,6 +169,8 @@ local function access(search, frame, at, holder, label)
   if instruction.target then follow(search, frame, at + 1, instruction.target, value, label) end
 end
 
+---Follows a value from the instruction `start` on. Only tables have fields to tell apart, so any other value escapes at
+---once. So does one in a register that inner functions see, as they may do anything with it.
 ---@param search oa.capture.Search
 ---@param frame oa.capture.Frame
 ---@param start integer
@@ -165,6 +192,7 @@ function follow(search, frame, start, register, value, label)
   end)
 end
 
+---Starts from every instruction that names an upvalue or a global, here and in the functions written inside.
 ---@param search oa.capture.Search
 ---@param frame oa.capture.Frame
 local function scan(search, frame)
@@ -196,7 +224,7 @@ function flow.enter(search, fn)
   return search.frames[fn]
 end
 
----Follows a value that is passed to `callee`.
+---Follows a value that is passed to `callee`. It escapes unless it becomes a named parameter of a script's function.
 ---@param search oa.capture.Search
 ---@param callee any
 ---@param position integer from 0

@@ -1,5 +1,13 @@
--- Once a call has been recorded, finds what it changed in the places that it can reach, and guards them. Private to the
--- library.
+-- Turns the places that reach.lua has found into guards: the checks that must pass before a recording is replayed.
+-- Private to the library.
+--
+-- This runs just after the function has returned. `compare` first looks for what the call itself has changed. A replay
+-- would not make that change, so it rules out replaying, unless the place is a note (see below). `make` then gives the
+-- places to guards.c, which remembers what each holds.
+--
+-- A guard must keep nothing alive, or a step would hold on to every layer that a model has ever had. So guards.c knows
+-- an object by its address. A new object could take the address of one that was collected, so each also has an anchor:
+-- an entry in a weak table. A guard passes only while all of its anchors are there.
 
 local native = require "oa.native"
 local places = require "oa.capture.places"
@@ -9,14 +17,15 @@ local FIELD, INDEXED, CONTENTS = places.FIELD, places.INDEXED, places.CONTENTS
 
 local guards = {}
 
----A place in which a call leaves a new matrix without having used the one that was there, such as its latest loss. It
----holds its table or function weakly.
+---A place in which a call leaves a new matrix without having used the one that was there, as in `latest = loss`. Its
+---guard accepts any matrix, and each replay stores its own. A note holds its table or function weakly.
 ---@class oa.capture.Note: oa.capture.Place
 ---@field matrix? oa.Matrix while recording
 ---@field role? oa.nn.Role which it has in a module
 
 local weakValues = { __mode = "v" }
 
+---Equality as a function could see it: 1 differs from 1.0 and 0.0 from -0.0, while a NaN is the same as a NaN.
 ---@param a any
 ---@param b any
 ---@return boolean
@@ -25,14 +34,16 @@ local function isSame(a, b)
   return a == b and (a ~= 0 or ("%g"):format(a) == ("%g"):format(b)) or a ~= a and b ~= b
 end
 
----Must run while the call is still being recorded.
+---Finds what the call has changed. It must run before the recording ends, to ask which matrices the call has used.
 ---@param watched oa.capture.Place[] from before it
 ---@return oa.capture.Note[] notes
----@return string? changed the first other place that differs
+---@return string? changed the label of the first place that differs and is no note
 function guards.compare(watched)
   local notes = {}
   local function differs(place, key, old, new)
     if isSame(old, new) then return false end
+    -- A note's old value is a matrix that no kernel has read, and its new one was made by the call or passed to it.
+    -- `useOf` gives nil for what is no matrix.
     local wasUsed, isOwn = native.useOf(old), select(2, native.useOf(new))
     if wasUsed ~= false or not isOwn or place.kind == INDEXED or roles[new] == "parameter" then return true end
     local kind = place.kind == CONTENTS and FIELD or place.kind
@@ -66,15 +77,16 @@ function guards.renew(note, matrix)
   if note.holder then places.write(note, matrix:keep()) end
 end
 
----What is kept of the places beside their guards.
+---A recording's guards, with what Lua keeps beside them.
 ---@class oa.capture.Watch
 ---@field guards userdata
----@field labels string[]
----@field anchors any[] weak
----@field anchored integer
+---@field labels string[] of the places, to say which one has changed
+---@field anchors any[] weak: every place's holder, then every place's key, then the objects in the places
+---@field anchored integer the number of anchors
 ---@field counters? oa.capture.Counter[] which it keeps alive for the replays
 
----Puts last the places that change only when a module counts an assignment.
+---Puts last the places that hold modules' settings and parameters. They are most of a model's places, and modules count
+---every assignment to them, so guards.c skips them all while that count stays the same. They are "behind the gate".
 ---@param found oa.capture.Search
 ---@return oa.capture.Place[]
 ---@return integer gate how many come before them
@@ -87,13 +99,14 @@ local function arrange(found)
   return table.move(gated, 1, #gated, gate + 1, ordered), gate
 end
 
----Guards the places, which hold what they did before the call, the notes aside. It keeps no object alive.
+---Guards the places as they are now. `compare` has shown that they were the same before the call, the notes aside.
 ---@param found oa.capture.Search
 ---@param notes oa.capture.Note[]
 ---@return oa.capture.Watch
 function guards.make(found, notes)
   local ordered, gate = arrange(found)
   local kinds, labels, anchors, isAnchored, isNote = {}, {}, {}, {}, {}
+  -- The anchors so far; the fields of all CONTENTS places; the last anchor that a place before the gate needs.
   local count, entries, lastUngated = 2 * #ordered, 0, 0
   for _, note in ipairs(notes) do isNote[note.matrix] = true end
   for number, place in ipairs(ordered) do
@@ -104,7 +117,7 @@ function guards.make(found, notes)
     if not value or value == true or type(value) == "number" or isAnchored[value] or isNote[value] then return end
     isAnchored[value] = true
     if type(value) == "string" then
-      labels[value] = true -- which only keeps its address from being reused
+      labels[value] = true -- A string is simply kept alive, so that nothing else takes its address.
     else
       count = count + 1
       anchors[count] = value
@@ -123,7 +136,7 @@ function guards.make(found, notes)
   return { guards = made, labels = labels, anchors = setmetatable(anchors, weakValues), anchored = count }
 end
 
----Whether something that it guards has been collected, so that it can never hold again.
+---Whether a guarded object has been collected, so that the guards can never pass again.
 ---@param watch oa.capture.Watch
 ---@return boolean
 function guards.isBroken(watch)

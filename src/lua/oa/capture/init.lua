@@ -1,4 +1,32 @@
--- oa.capture: keeps a function's recordings, and carries its arguments and results across them.
+-- oa.capture: records the kernels that a function launches, and replays them without running the function.
+--
+-- The C core keeps and replays the launches. This folder answers the question that is left: when is it right to skip
+-- the Lua? It is right when the function would launch the same kernels again, and would leave nothing else behind that
+-- a replay does not. Take this function:
+--
+--   local config, calls, latest = { scale = 2, name = "first" }, 0, nil
+--   local step = oa.capture(function(x)
+--     calls = calls + 1
+--     latest = x * config.scale
+--   end)
+--
+-- A call that no recording fits goes through these stages:
+--
+--   1. binding/signature.c takes the call's signature: the modes, and the shape, strides, dtype and device of `x`.
+--   2. reach.lua and flow.lua find the places (places.lua) that the function can use, by reading its bytecode
+--      (code.lua). They are `config`, `config.scale` and `latest`, but not `config.name`. `calls` is set aside as a
+--      counter.
+--   3. The function runs. Its ops check their operands and make their results, but their kernels are only listed.
+--   4. guards.lua compares the places with what they held before. The first call has changed `latest` from nil, so its
+--      recording serves only once. The second has only swapped one matrix for another, which a replay can do too, so
+--      its recording gets guards: `config` is that table, `config.scale` is 2, and `latest` is any matrix.
+--   5. counters.lua finds that `calls` has gained 1, and leaves that addition for the replays (effects.lua).
+--   6. The recording is replayed. Even the call that made it computes nothing until now.
+--
+-- From the third call on, the signature matches and the guards pass. The step adds 1 to `calls`, launches the product
+-- and stores its result in `latest`. After `config.scale = 3` a guard fails, and the stages start again.
+--
+-- This file keeps a step's recordings, and carries arguments and results into and out of them.
 
 local counters = require "oa.capture.counters"
 local effects = require "oa.capture.effects"
@@ -9,15 +37,17 @@ local reach = require "oa.capture.reach"
 
 local beginReplay, finishReplay, raise = native.beginReplay, native.finishReplay, native.raise
 
-local MOST_RECORDINGS, MOST_DEPTH = 16, 8
+local MOST_RECORDINGS = 16
+local MOST_DEPTH = 8 -- of the tables among the arguments, as in signature.c
 
----A recording with the signature of its call.
+---A recording with the signature of its call and its guards. It is a userdata of binding/capture.c.
 ---@class oa.capture.Entry
 
 ---Makes a call's results from the matrices among them.
 ---@alias oa.capture.Rebuilder fun(...: oa.Matrix): ...
 
----A function whose kernel launches are recorded and replayed. Call it as the function, or run it in slices.
+---A captured function, from `oa.capture`. Call it as you would call the function, or spread one call over several
+---frames with `start` and `resume`.
 ---@class oa.Step
 ---@field package fn function|table
 ---@field package entries oa.capture.Entry[] the newest first
@@ -34,14 +64,17 @@ local MOST_RECORDINGS, MOST_DEPTH = 16, 8
 local Step = { __watched = { "fn" } }
 Step.__index = Step
 
----Puts a stand-in in the place of each matrix, in the order of the signature, and lists what to put back.
+---Replaces each matrix in `holder[key]` by a stand-in, in the order of the signature.
+---
+---A stand-in is a new view of the same elements. It lets the recording tell two uses of one matrix apart. If `w` is
+---both an upvalue and the argument `x`, then `x + w` must replay as the next argument plus `w`.
 ---@param holder table
 ---@param key any
----@param swaps table[]
----@param standIns table<oa.Matrix, oa.Matrix> for each matrix and for each stand-in
+---@param swaps table[] gets what to put back, each as a holder, a key, the matrix and its stand-in
+---@param standIns table<oa.Matrix, oa.Matrix> the stand-in of each matrix; that of a stand-in is itself
 local function swapInStandIns(holder, key, swaps, standIns)
   local value = holder[key]
-  if value and rawequal(standIns[value], value) then -- The next call may have two tables.
+  if value and rawequal(standIns[value], value) then -- Seen before. The next call may pass two tables.
     native.forbidRepeat "a table is among its arguments twice"
   end
   local standIn = native.addArgument(value)
@@ -56,6 +89,7 @@ local function swapInStandIns(holder, key, swaps, standIns)
   end
 end
 
+---Gives the caller's tables their own matrices back, except where the function has assigned something else.
 ---@param swaps table[]
 local function swapBack(swaps)
   for index = #swaps, 1, -1 do
@@ -66,7 +100,8 @@ local function swapBack(swaps)
   end
 end
 
----The `__eq` of matrices while a call is recorded. A stand-in equals its original, which the next call may not pass.
+---The `__eq` of matrices while a call is recorded, by which a stand-in equals its original. Comparing an argument with
+---a matrix from outside rules out replays, since the answer may differ for the next argument.
 ---@param standIns table<oa.Matrix, oa.Matrix>
 ---@return fun(a: any, b: any): boolean
 local function comparing(standIns)
@@ -79,13 +114,16 @@ local function comparing(standIns)
   end
 end
 
----The position of a matrix among those that a replay gives.
+-- A replay gives only a flat list of matrices. To return anything else, a step keeps a template of the results with a
+-- Position wherever a matrix was: `{ loss = m, count = 3 }` becomes `{ loss = Position { 1 }, count = 3 }`.
+
+---The metatable of `{ n }`, which stands for the nth matrix that a replay gives.
 local Position = {}
 
 ---A copy of the value in which each matrix, also inside plain tables, has been replaced.
 ---@param value any
 ---@param replace fun(value: any): any
----@param copies table<table, table>
+---@param copies table<table, table> those made so far, so that shared tables and cycles keep their form
 ---@return any
 local function copyReplacing(value, replace, copies)
   if not options.isPlainTable(value) then
@@ -120,7 +158,7 @@ local function hasObject(value, seen)
   return false
 end
 
----Tells the recording its results.
+---Tells the recording which matrices are its results, and makes the template for the rest.
 ---@param results table from `table.pack`
 ---@return oa.capture.Rebuilder? rebuilder nil if they are just matrices
 ---@return boolean opaque whether they may hold further matrices
@@ -143,7 +181,8 @@ local function addResults(results)
   end or nil, hasObject(template, {})
 end
 
----Adds to a rebuilder what the call did in Lua and a replay must do again.
+---Adds to a rebuilder what the call did in Lua and a replay must do again. The matrix of each note becomes one more
+---result of the recording, after the `count` that the caller sees.
 ---@param rebuild? oa.capture.Rebuilder
 ---@param notes oa.capture.Note[]
 ---@param assignments any[] as in effects.lua
@@ -171,7 +210,7 @@ local function addEffects(rebuild, notes, assignments)
   end
 end
 
----Why no recording serves this call.
+---Why no recording serves this call, in the words that `step:recordings()` gives.
 ---@param step oa.Step
 ---@param ... any
 ---@return string
@@ -190,9 +229,9 @@ local function explain(step, ...)
   return "a gradient had come or gone, or its matrices shared their elements differently"
 end
 
----Makes room, and drops what can never serve again, as it holds on to matrices.
+---Makes room for a new recording. It also drops those that can never serve again, as they hold on to matrices.
 ---@param step oa.Step
----@param superseded integer
+---@param superseded integer the position of the one that the new recording replaces, or 0
 local function prune(step, superseded)
   for position = #step.entries, 1, -1 do
     local entry = step.entries[position]
@@ -205,7 +244,8 @@ local function prune(step, superseded)
   end
 end
 
----Calls the function on stand-ins, while its launches are recorded.
+---Calls the function on stand-ins while its launches are recorded, and then either guards the recording or forbids
+---repeating it. These are stages 3 to 5.
 ---@param step oa.Step
 ---@param found oa.capture.Search
 ---@param swaps table[]
@@ -238,7 +278,8 @@ local function run(step, found, swaps, entry, ...)
   return opaque, addEffects(rebuilder, notes, assignments), watch
 end
 
----Whether a matrix among the arguments is a key of a table that the function reaches, as its stand-in would not be.
+---Whether a matrix among the arguments is a key of a table that the function reaches. Such a call cannot be recorded,
+---since `names[x]` would find nothing under the stand-in.
 ---@param keys table<oa.Matrix, true>
 ---@param arguments table
 ---@param depth integer
@@ -288,6 +329,7 @@ local function record(step, ...)
   return entry
 end
 
+---Runs what is left of a replay, and gives the call's results.
 ---@param step oa.Step
 ---@param entry oa.capture.Entry
 ---@return any ...
@@ -299,6 +341,7 @@ local function finish(step, entry)
   return finishReplay(entry)
 end
 
+---Makes the calls that must come before a replay's launches; see effects.lua.
 ---@param step oa.Step
 ---@param entry oa.capture.Entry
 local function prepare(step, entry)
@@ -327,6 +370,8 @@ local function begin(step, ...)
   return entry
 end
 
+---Replays the recording that fits this call, after making it if there is none. The first lines do what `begin` does,
+---for the usual case in which a recording fits.
 ---@param ... any
 ---@return any ...
 function Step:__call(...)
@@ -361,8 +406,12 @@ local function checkSlicing(receiver, method)
   end
 end
 
----Begins a call with these arguments, for `resume` to carry out.
----@param ... any
+---Begins a call that `resume` then carries out in slices, so that a game can spread it over several frames. The step
+---keeps the arguments alive, and cannot be called or started again until it has finished.
+---
+---    step:start(x, labels)
+---    local finished, loss = step:resume(2) -- once per frame, until it has finished
+---@param ... any the arguments of the captured function
 function Step:start(...)
   checkSlicing(self, "start")
   self.pending = begin(self, ...)
@@ -375,10 +424,13 @@ end
 
 local budgetRule = options.kind("a number of at least 0", function(x) return type(x) == "number" and x >= 0 end)()
 
----Works on the call that `start` began for about that long. Returns false, or true and the results.
----@param milliseconds number
+---Works for about `milliseconds` on the call that `start` began. Returns false, or true followed by the call's results.
+---
+---On the CPU it always does some work. On Vulkan it queues work, and returns true once the device has finished. Other
+---ops may run between two slices, but it raises if one has written into a matrix that the step has yet to use.
+---@param milliseconds number at least 0; `math.huge` runs to the end
 ---@return boolean finished
----@return any ...
+---@return any ... the results, once it has finished
 function Step:resume(milliseconds, ...)
   checkSlicing(self, "resume")
   options.noMore("resume", 1, ...)
@@ -396,9 +448,12 @@ function Step:resume(milliseconds, ...)
   return true, finish(self, entry)
 end
 
----How often it has been recorded, and why the latest recording was needed.
+---Returns how many recordings the step has made, and why it needed the latest. A count that keeps growing means that
+---the step is right, but slower than its function alone.
+---
+---    print(step:recordings()) --> 2  config.scale had changed
 ---@return integer count
----@return string? reason
+---@return string? reason nil before the first call
 function Step:recordings(...)
   checkReceiver(self, "recordings")
   options.noMore("recordings", 0, ...)
@@ -410,9 +465,23 @@ function Step:__tostring()
   return "captured " .. tostring(self.fn)
 end
 
----Makes a callable that records the kernel launches of `fn` and then replays them without running Lua.
----@param fn function|table any callable
----@return oa.Step|function
+---Returns a step: a faster `fn`, which records the kernels that `fn` launches and then replays them without running
+---Lua. Every call does to matrices what a call of `fn` would do, and returns new matrices.
+---
+---    local step = oa.capture(function(x, labels)
+---      optimizer:zeroGrad()
+---      local loss = oa.crossEntropy(model(x), labels)
+---      loss:backward()
+---      optimizer:step()
+---      return loss
+---    end)
+---    print(step(x, labels):scalar())
+---
+---Reading a matrix into Lua is an error inside `fn`; return it instead. Call `backward` inside `fn`, since the results
+---have no graph. The step records again when a shape, a mode or a Lua value that `fn` uses has changed, so keep what
+---changes at every call in a matrix. `step:recordings()` says why it has recorded. docs/guide/capture.md has the rules.
+---@param fn function|table any callable, such as a model
+---@return oa.Step|function step
 local function capture(fn, ...)
   options.noMore("capture", 1, ...)
   if not native.isCallable(fn) then

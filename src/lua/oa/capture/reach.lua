@@ -1,5 +1,23 @@
--- Finds the places that hold the Lua values which a call can reach, and notes what they hold. The library's own code
--- and objects count as constant: they tell a recording themselves what it cannot repeat. Private to the library.
+-- Finds every place whose Lua value could affect a call, and notes what it holds before the call is recorded. Private
+-- to the library.
+--
+-- The search starts from the function and its arguments. It uses three words:
+--
+--   watch    Add a place to the list that guards.lua will guard.
+--   escape   A value escapes when it goes where flow.lua cannot follow, such as into the library. Anything might then
+--            be done with it. So all the fields of an escaped table are watched, and their values escape too. An
+--            escaped function may be called, so flow.lua reads its code.
+--   mention  A name is mentioned when it appears as a string in code or data that the search has reached. The methods
+--            of an escaped object's class escape only once their names are mentioned. So a model whose `sample` method
+--            calls math.random can still be replayed in a step that calls only `forward`.
+--
+-- A function has one of four origins. A "script" function is read. A "library" function is oa's own Lua, and a
+-- "binding" is oa's own C: both count as constant, and tell a recording themselves what a replay must repeat or cannot.
+-- A "foreign" function is any other C function. Unless it is known to be steady it is an obstacle, which ends the
+-- search and means that the call cannot be replayed.
+--
+-- The invariant: if the search meets no obstacle, then two calls launch the same kernels whenever their signatures are
+-- equal and the watched places hold the same values.
 
 local oa = require "oa"
 local flow = require "oa.capture.flow"
@@ -12,10 +30,12 @@ local UPVALUE, FIELD, INDEXED = places.UPVALUE, places.FIELD, places.INDEXED
 local METATABLE, CONTENTS, labelOf = places.METATABLE, places.CONTENTS, places.labelOf
 local loaded = native.loadedModules()
 
+-- Every watched value is checked before every replay, so their number is bounded. A chain of `__index` may be a cycle.
 local MOST_VALUES, MOST_ANCESTORS = 32768, 100
 local PLAIN = { ["nil"] = true, boolean = true, number = true, string = true }
 
----The C functions whose results depend on their arguments alone, and those of ours whose results do not.
+---True for Lua's own C functions whose results depend on their arguments alone. False for the exceptions among them and
+---among our bindings.
 local isSteady = { [native.clock] = false, [native.memory] = false }
 for name in ("assert error getmetatable ipairs next pairs pcall print rawequal rawget rawlen rawset select "
   .. "setmetatable tonumber tostring type unpack xpcall bit coroutine math string table utf8"):gmatch "%a+%d?" do
@@ -25,22 +45,23 @@ for name in ("assert error getmetatable ipairs next pairs pcall print rawequal r
   end
 end
 
+---One search. Its public fields are its result.
 ---@class oa.capture.Search
----@field places oa.capture.Place[]
+---@field places oa.capture.Place[] the watched ones
 ---@field counters oa.capture.Counter[]
 ---@field obstacle? string why no recording can stand for another call
----@field tooLarge? boolean whether the obstacle is the bound
+---@field tooLarge? boolean whether the obstacle is MOST_VALUES
 ---@field isHeld table<table, true> the tables in which modules keep the fields whose assignments they count
----@field keys userdata[] the matrices that are keys of those tables
+---@field keys userdata[] the matrices that are keys of escaped tables
 ---@field frames table<function, oa.capture.Frame>
----@field package size integer
----@field package tasks table[]
----@field package watched table<any, table<any, true>>
+---@field package size integer the number of values watched
+---@field package tasks table[] the work to do, each as a function and its arguments
+---@field package watched table<any, table<any, true>> for each holder, its keys that are among the places
 ---@field package escaped table<any, true>
----@field package inherited table<table, true>
+---@field package inherited table<table, true> the classes that have been searched
 ---@field package members table<any, true|table[]> for a name, true once a script mentions it; until then, its tasks
----@field package authors table<table, string>
----@field package everyMember boolean
+---@field package authors table<table, string> what `authorOf` has found
+---@field package everyMember boolean whether every name counts as mentioned
 local Search = {}
 Search.__index = Search
 
@@ -48,6 +69,7 @@ Search.__index = Search
 ---@param task function
 function Search:later(task, ...) self.tasks[#self.tasks + 1] = { task, ... } end
 
+---Marks a name as mentioned, and releases the tasks that were waiting for it.
 ---@param name any
 function Search:mention(name)
   local waiting = self.members[name]
@@ -55,7 +77,7 @@ function Search:mention(name)
   if type(waiting) == "table" then table.move(waiting, 1, #waiting, #self.tasks + 1, self.tasks) end
 end
 
----From now on every method of a class counts.
+---From now on every method of a class counts. A module that `require` could give must still be named.
 function Search:mentionAll()
   self.everyMember = true
   for name in next, self.members do
@@ -63,6 +85,7 @@ function Search:mentionAll()
   end
 end
 
+---Does a task if and when the name is mentioned.
 ---@package
 ---@param name any
 ---@param task function
@@ -72,6 +95,7 @@ function Search:onceMentioned(name, task, ...)
   table.insert(type(waiting) == "table" and waiting or self.tasks, { task, ... })
 end
 
+---Adds a place, unless it is already among them or within the watched CONTENTS of its table.
 ---@package
 ---@param kind integer
 ---@param holder any
@@ -79,6 +103,7 @@ end
 ---@param value any
 ---@param label string
 function Search:watch(kind, holder, key, value, label)
+  -- A place without a key is filed under a fraction, which is never an instruction's key or an upvalue's number.
   local watched, name = self.watched[holder] or {}, key == nil and -kind - 0.5 or key
   if type(value) == "string" then self:mention(value) end
   if watched[name] or kind == FIELD and watched[-CONTENTS - 0.5] then return end
@@ -86,6 +111,7 @@ function Search:watch(kind, holder, key, value, label)
   self.places[#self.places + 1] = { kind = kind, holder = holder, key = key, value = value, label = label }
 end
 
+---Adds an upvalue or a field to the counters.
 ---@param holder function|table
 ---@param key any
 ---@param value number
@@ -99,9 +125,10 @@ function Search:counter(holder, key, value, label)
   self.counters[#self.counters + 1] = { kind = kind, holder = holder, key = key, value = value, label = label }
 end
 
+---Reads and watches an upvalue. Number 0 stands for the function's globals under LuaJIT.
 ---@param fn function
 ---@param number integer
----@param quiet? boolean whether only to look
+---@param quiet? boolean whether to leave it unwatched
 ---@return any value
 ---@return string label
 function Search:upvalue(fn, number, quiet)
@@ -121,13 +148,14 @@ local function index(holder, key) return holder[key] end
 ---@param key any
 ---@param label string the holder's
 ---@return any value
----@return boolean? indirect
+---@return boolean? indirect whether it came through `__index`
 function Search.peek(_, holder, key, label)
   if label ~= "_ENV" or rawget(holder, key) ~= nil or not metatableOf(holder) then return rawget(holder, key) end
   local found, value = pcall(index, holder, key)
   if found then return value, rawget(holder, key) == nil end
 end
 
+---Whether it is a matrix or quantized weights. Kernels read their elements anew at each replay.
 ---@param value any
 ---@return boolean
 local function isMatrixLike(value) return metatableOf(value) == native.metatable end
@@ -165,16 +193,18 @@ function Search:authorOf(holder)
   return self.authors[holder]
 end
 
+---Whether a class or a metatable is the library's own, and so constant.
 ---@package
----@param class table or a metatable
+---@param class table
 ---@return boolean
 function Search:isBuiltIn(class) return self:authorOf(class) == "library" end
 
----Watches what `receiver[key]` depends on.
+---Reads `receiver[key]` as Lua would, and watches each step: the field in every table along the chain of `__index`,
+---even where it is nil, and the metatables that link them. If the chain leads to a function, the receiver escapes.
 ---@param receiver any
 ---@param key any
 ---@param itsLabel string
----@param stores? boolean
+---@param stores? boolean whether the field is assigned, which may call `__newindex`
 ---@return any value nil if it comes from a function
 ---@return string label
 function Search:field(receiver, key, itsLabel, stores)
@@ -198,6 +228,7 @@ function Search:field(receiver, key, itsLabel, stores)
   return nil, label
 end
 
+---Watches all the fields of a table, and lets its keys and values escape.
 ---@package
 ---@param holder table
 ---@param label string
@@ -224,7 +255,8 @@ function Search:contents(holder, label, isClass, builtIn)
   self:watch(CONTENTS, holder, nil, copy, label)
 end
 
----Watches the metatable of an object that has escaped, and its classes.
+---Watches the metatable of an object that has escaped, and its classes. A script's classes are watched in full. Of the
+---library's, only `forward` is.
 ---@package
 ---@param object table
 ---@param label string
@@ -261,6 +293,11 @@ function Search:ancestry(object, label)
   if forward then self:watch(FIELD, builtIn[1], "forward", forward, label .. ".forward") end
 end
 
+---Watches a table that has escaped. How much of it depends on whose it is:
+---
+---  a script's table, or a module       all of its fields
+---  a script's subclass of nn.Module    its fields, its `init`, and the methods that are mentioned
+---  another object of the library's     only the fields that its metatable lists in `__watched`, as an optimizer's does
 ---@package
 ---@param value table
 ---@param label string
@@ -277,7 +314,8 @@ function Search:exploreTable(value, label)
   if metatable then self:ancestry(value, label) end
 end
 
----The library's functions hold a script's code and models, if at all, in an upvalue or in a table there.
+---A library function may wrap a script's code or model, as the result of `oa.customOp` does. It then holds them in an
+---upvalue or in a table there, so this looks that far and no further.
 ---@package
 ---@param fn function
 ---@param label string
@@ -307,6 +345,7 @@ function Search:escape(value, label)
   elseif origin == "script" then
     flow.enter(self, value)
   elseif rawequal(value, rawget(loaded._G or _G, "require")) then
+    -- It may give any loaded module whose name is mentioned.
     for name in next, loaded do
       self:onceMentioned(name, function() self:escape(self:field(loaded, name, "package.loaded")) end)
     end
@@ -330,7 +369,8 @@ function Search:argument(value, label)
   end
 end
 
----Any string leads to what a script has added to `string`, or to the metatable of strings.
+---Any string has the methods that a script has added to `string` or to the metatable of strings. They count once their
+---names are mentioned.
 ---@package
 ---@param holder table
 function Search:stringMembers(holder)
@@ -344,7 +384,7 @@ function Search:stringMembers(holder)
   end
 end
 
----Searches from a call of `fn`, whose arguments have a signature.
+---Searches from the call `fn(...)`. Its arguments must already have a signature, which rules out cycles among them.
 ---@param fn function|table
 ---@param ... any
 ---@return oa.capture.Search
