@@ -53,6 +53,12 @@ cases.changing = {
     return function(x) return x * c.k end, function(i) if i < 3 then base.k = i + 1 else c.k = i + 1 end end]],
   ["an __index function"] = [[local k = 1 local c = setmetatable({}, {__index = function() return k end})
     return function(x) return x * c.any end, function(i) k = i + 1 end]],
+  ["a field that __eq reads"] = [[local class = {__eq = function(a, b) return a.k == b.k end}
+    local a, b = setmetatable({k = 1}, class), setmetatable({k = 1}, class)
+    return function(x) return a == b and x + 1 or x end, function(i) b.k = i end]],
+  ["a field that __eq reads for ~="] = [[local class = {__eq = function(a, b) return a.k == b.k end}
+    local a, b = setmetatable({k = 1}, class), setmetatable({k = 1}, class)
+    return function(x) if a ~= b then return x + 1 end return x end, function(i) a.k = i end]],
   ["a method's receiver"] = [[local o = {k = 1} function o:apply(x) return x * self.k end
     return function(x) return o:apply(x) end, function(i) o.k = i + 1 end]],
   ["a method whose name it builds"] = [[local Net, k = nn.Module:extend "Net", 1

@@ -95,8 +95,8 @@ local function decode(word, at, constants)
   elseif op == OP.CONCAT then return { kind = "join", clears = a, uses = { a, through(b) } }
   elseif op == OP.TBC then return { source = a }
   elseif op == OP.JMP then return { jump = at + 1 + bits(7, 25) - 0xFFFFFF, ends = true }
-  elseif op == OP.LT or op == OP.LE then return { jump = at + 2, uses = { a, a, b, b } }
-  elseif op >= OP.EQ and op <= OP.TEST then
+  elseif op >= OP.EQ and op <= OP.LE then return { jump = at + 2, uses = { a, a, b, b } }
+  elseif op >= OP.EQK and op <= OP.TEST then
     return { jump = at + 2, source = op >= OP.LTI and op <= OP.GEI and a or nil }
   elseif op == OP.TESTSET then return { kind = "move", target = a, source = b, maybe = true, jump = at + 2 }
   elseif op == OP.CALL or op == OP.TAILCALL then

@@ -24,7 +24,7 @@ end
 local function decode(word, at, constants)
   local op, a, d = word % 256, math.floor(word / 2 ^ 8) % 256, math.floor(word / 2 ^ 16)
   local b, c, jump = math.floor(d / 256), d % 256, at + 1 + d - 0x8000
-  if op <= OP.ISGT then return { jump = at + 2, uses = { a, a, d, d } }
+  if op <= OP.ISNEV then return { jump = at + 2, uses = { a, a, d, d } }
   elseif op == OP.ISTC or op == OP.ISFC then
     return { kind = "move", target = a, source = d, maybe = true, jump = at + 2 }
   elseif op <= OP.ISF then return { jump = at + 2 }
