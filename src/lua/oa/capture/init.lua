@@ -408,9 +408,6 @@ end
 
 ---Begins a call that `resume` then carries out in slices, so that a game can spread it over several frames. The step
 ---keeps the arguments alive, and cannot be called or started again until it has finished.
----
----    step:start(x, labels)
----    local finished, loss = step:resume(2) -- once per frame, until it has finished
 ---@param ... any the arguments of the captured function
 function Step:start(...)
   checkSlicing(self, "start")
@@ -425,6 +422,8 @@ end
 local budgetRule = options.kind("a number of at least 0", function(x) return type(x) == "number" and x >= 0 end)()
 
 ---Works for about `milliseconds` on the call that `start` began. Returns false, or true followed by the call's results.
+---
+---    local finished, loss = step:resume(2) -- once per frame
 ---
 ---On the CPU it always does some work. On Vulkan it queues work, and returns true once the device has finished. Other
 ---ops may run between two slices, but it raises if one has written into a matrix that the step has yet to use.
@@ -453,7 +452,7 @@ end
 ---
 ---    print(step:recordings()) --> 2  config.scale had changed
 ---@return integer count
----@return string? reason nil before the first call
+---@return string? reason which is nil before the first call
 function Step:recordings(...)
   checkReceiver(self, "recordings")
   options.noMore("recordings", 0, ...)
@@ -468,20 +467,13 @@ end
 ---Returns a step: a faster `fn`, which records the kernels that `fn` launches and then replays them without running
 ---Lua. Every call does to matrices what a call of `fn` would do, and returns new matrices.
 ---
----    local step = oa.capture(function(x, labels)
----      optimizer:zeroGrad()
----      local loss = oa.crossEntropy(model(x), labels)
----      loss:backward()
----      optimizer:step()
----      return loss
----    end)
----    print(step(x, labels):scalar())
+---    local step = oa.capture(function(x) return model(x):softmax() end)
 ---
 ---Reading a matrix into Lua is an error inside `fn`; return it instead. Call `backward` inside `fn`, since the results
 ---have no graph. The step records again when a shape, a mode or a Lua value that `fn` uses has changed, so keep what
 ---changes at every call in a matrix. `step:recordings()` says why it has recorded. docs/guide/capture.md has the rules.
----@param fn function|table any callable, such as a model
----@return oa.Step|function step
+---@param fn function|table any callable, such as a model or a whole training step
+---@return oa.Step|function
 local function capture(fn, ...)
   options.noMore("capture", 1, ...)
   if not native.isCallable(fn) then
