@@ -5,8 +5,7 @@ local state = require "oa.state"
 
 local isMatrix, isPlainTable = native.isMatrix, options.isPlainTable
 
-local isCallable = options.kind("a function", native.isCallable)
-local DEFINITION = { forward = options.required(isCallable()), backward = options.required(isCallable()) }
+local DEFINITION = { forward = options.required(options.callable()), backward = options.required(options.callable()) }
 
 ---@param format string
 ---@param ... any

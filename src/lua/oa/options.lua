@@ -66,45 +66,6 @@ function options.sortedKeys(map)
   return keys
 end
 
----The fewest letters to add, drop, change or exchange with a neighbour that turn one word into the other.
----@param a string
----@param b string
----@return integer
-local function editDistance(a, b)
-  local above, twoAbove = {}, {}
-  for j = 0, #b do
-    above[j] = j
-  end
-  for i = 1, #a do
-    local row = { [0] = i }
-    for j = 1, #b do
-      local substitution = above[j - 1] + (a:byte(i) == b:byte(j) and 0 or 1)
-      row[j] = math.min(substitution, above[j] + 1, row[j - 1] + 1)
-      if i > 1 and j > 1 and a:sub(i - 1, i) == b:sub(j - 1, j):reverse() then
-        row[j] = math.min(row[j], twoAbove[j - 2] + 1)
-      end
-    end
-    above, twoAbove = row, above
-  end
-  return above[#b]
-end
-
----The candidate that is spelled most like `name`.
----@param name string
----@param candidates string[]
----@return string?
----@return number edits how many slips lie between the two
-function options.nearest(name, candidates)
-  local best, bestDistance = nil, math.huge
-  for _, candidate in ipairs(candidates) do
-    local distance = editDistance(name:lower(), candidate:lower())
-    if distance < bestDistance then
-      best, bestDistance = candidate, distance
-    end
-  end
-  return best, bestDistance
-end
-
 ---A name without what styles of naming add: capitals, separators, a leading "num" and a plural.
 ---@param name string
 ---@return string
@@ -112,21 +73,23 @@ local function stem(name)
   return (name:lower():gsub("[_-]", ""):gsub("^num(...)", "%1"):gsub("(...)s$", "%1"))
 end
 
+---Whether two neighbouring letters are exchanged, or one is changed, added or dropped.
 ---Names of other meanings are often one letter apart, as `topK` and `topP` or `xlabel` and `ylabel` are. That letter
 ---is at an end, or is a digit, or the word is short; so only other slips count as misspellings.
 ---@param a string
 ---@param b string
 ---@return boolean
 local function isSlipOf(a, b)
-  if editDistance(a, b) ~= 1 or a:gsub("%D", "") ~= b:gsub("%D", "") then
+  if a == b or a:gsub("%D", "") ~= b:gsub("%D", "") then
     return false
   end
-  local at = 1
+  local at = 1 -- the first difference
   while a:byte(at) == b:byte(at) do
     at = at + 1
   end
-  local exchanged = #a == #b and a:byte(at + 1) ~= b:byte(at + 1)
-  return exchanged and #a >= 4 or math.min(#a, #b) >= 5 and at > 1 and a:sub(-1) == b:sub(-1)
+  local exchanged = a:sub(at, at + 1) == b:sub(at, at + 1):reverse() and a:sub(at + 2) == b:sub(at + 2)
+  local oneLetter = a:sub(at + 1) == b:sub(at + 1) or a:sub(at) == b:sub(at + 1) or a:sub(at + 1) == b:sub(at)
+  return exchanged and #a >= 4 or oneLetter and math.min(#a, #b) >= 5 and at > 1 and a:sub(-1) == b:sub(-1)
 end
 
 ---The one candidate that `name` spells in another style, or with one slip of the fingers.
@@ -204,6 +167,7 @@ options.string = options.kind("a string", ofType "string")
 options.table = options.kind("a table", ofType "table")
 options.array = options.kind("a plain array", isArray)
 options.callback = options.kind("a function", ofType "function")
+options.callable = options.kind("a function", native.isCallable) -- or a table with `__call`
 options.matrix = options.kind("a matrix", oa.isMatrix)
 options.number = options.kind("a finite number", isFinite)
 options.positive = options.kind("a number above 0", function(x) return isFinite(x) and x > 0 end)
