@@ -1,6 +1,11 @@
 -- Runs the user's code: interruptibly, and with errors as the user should read them.
 local process = require "oa.native.process"
 
+---Adds a spelling hint to an error. The library's `cli.run`, which catches errors itself, looks for this in its host.
+---@param problem any
+---@return any
+function process.explain(problem) return require("oa.binary.hints").explain(problem) end
+
 ---Adds a hint and a traceback, without the frames below the user's code, which are the binary's own.
 ---@param problem any
 ---@return string
@@ -8,7 +13,7 @@ local function describe(problem)
   local message = tostring(problem)
   local hinted, longer = pcall(function()
     require "oa"
-    return require("oa.native").printable(require("oa.binary.hints").explain(message), true)
+    return require("oa.native").printable(process.explain(message), true)
   end)
   local traceback = debug.traceback("", 3):gsub("\n\t%[C%]: in function 'oa%.%l+%.process%.run'.*", "")
   return (hinted and longer or message) .. traceback:gsub("\nstack traceback:$", "")

@@ -15,8 +15,6 @@ local cli = {
 
 local BROKEN_PIPE, BROKEN_PIPE_STATUS = 32, 141 -- EPIPE, and how a shell reports SIGPIPE
 
-local callableRule = options.kind("a function", native.isCallable)()
-
 ---They last until the state closes.
 local claims = {}
 
@@ -78,14 +76,6 @@ local function parseAndRun(command, main)
   end
 end
 
----Adds the binary's spelling hint to an error.
----@param problem any
----@return any
-local function explain(problem)
-  local available, hints = pcall(require, "oa.binary.hints")
-  return available and hints.explain(problem) or problem
-end
-
 ---Parses the script's arguments and calls `main` with the value of every flag and the set of those that were given.
 ---`--help` prints the usage instead. An error is printed without a traceback, and the process exits with status 1.
 ---@param command oa.cli.Command
@@ -93,8 +83,8 @@ end
 function cli.run(command, main, ...)
   options.noMore("cli.run", 2, ...)
   flags.check(command)
-  options.argument("cli.run", "main", main, callableRule)
-  local ok, problem = xpcall(function() parseAndRun(command, main) end, explain)
+  options.argument("cli.run", "main", main, options.callable())
+  local ok, problem = xpcall(function() parseAndRun(command, main) end, process.explain)
   if not ok then
     local message = native.printable(flags.respell(command, tostring(problem)), true)
     io.stdout:flush()

@@ -1,4 +1,5 @@
--- The process's terminal and signals. Only the oa-lua binary hands these over; any other host keeps them to itself.
+-- The process's terminal and signals, and hints for errors. Only a host that provides the module below hands these
+-- over, as the oa-lua binary does.
 
 local available, process = pcall(require, "oa.native.process")
 
@@ -10,4 +11,10 @@ local function never(_)
   return false
 end
 
-return { isTerminal = never, trapInterrupt = never, interrupted = never, claim = function(_) return true end }
+return {
+  isTerminal = never,
+  trapInterrupt = never,
+  interrupted = never,
+  claim = function(_) return true end,
+  explain = function(problem) return problem end,
+}
