@@ -1,15 +1,8 @@
 local oa = require "oa"
+local instructionSets = require "spec.core.cpu.instruction_sets"
 local support = require "spec.core.support"
 
--- The instruction set is chosen at start-up, so each one gets processes of its own.
-local function run(set, arguments)
-  local output, ok = support.run(("OA_CPU=%s LUA_PATH='./?.lua' %s %s"):format(set, support.binary, arguments))
-  return assert(ok and output, output)
-end
-
-local function runLua(set, code)
-  return run(set, "-e " .. support.quote("local oa = require 'oa' " .. code))
-end
+local run, runLua = instructionSets.run, instructionSets.runLua
 
 local function outcomesWith(set, threads)
   local path = support.temporaryFolder() .. "/outcomes.safetensors"
@@ -17,47 +10,43 @@ local function outcomesWith(set, threads)
   return oa.load(path)
 end
 
-for _, set in ipairs { "baseline", "avx2", "avx512" } do
-  if runLua(set, "print(oa.devices()[1].description)"):find(set) then
-    describe(("the %s kernels"):format(set), function()
-      local single
-      setup(function() single = outcomesWith(set, 1) end)
+instructionSets.describeEach("the kernels", function(set)
+  local single
+  setup(function() single = outcomesWith(set, 1) end)
 
-      it("give the same bits on 1, 2 and 3 threads", function()
-        for threads = 2, 3 do
-          for name, m in pairs((outcomesWith(set, threads))) do
-            assert(m:copyToHost() == single[name]:copyToHost(), ("%s differs on %d threads"):format(name, threads))
-          end
-        end
-      end)
+  it("give the same bits on 1, 2 and 3 threads", function()
+    for threads = 2, 3 do
+      for name, m in pairs((outcomesWith(set, threads))) do
+        assert(m:copyToHost() == single[name]:copyToHost(), ("%s differs on %d threads"):format(name, threads))
+      end
+    end
+  end)
 
-      it("agree with the default ones at large odd sizes", function()
-        for name, m in pairs(oa.scope(require "spec.core.cpu.workloads")) do
-          local expected, actual = m:cast("f64"), single[name]:cast("f64")
-          local spacing = name:find("halves") and 2 ^ -7 or 1e-5
-          assert((actual - expected):abs():max():scalar() <= spacing * (1 + expected:abs():max():scalar()), name)
-        end
-      end)
+  it("agree with the default ones at large odd sizes", function()
+    for name, m in pairs(oa.scope(require "spec.core.cpu.workloads")) do
+      local expected, actual = m:cast("f64"), single[name]:cast("f64")
+      local spacing = name:find("halves") and 2 ^ -7 or 1e-5
+      assert((actual - expected):abs():max():scalar() <= spacing * (1 + expected:abs():max():scalar()), name)
+    end
+  end)
 
-      it("pass the conformance cases", function()
-        assert.matches(" 0 failed", run(set, "spec/conformance/run.lua --mode plain spec/conformance/cases/*.lua"))
-      end)
+  it("pass the conformance cases", function()
+    assert.matches(" 0 failed", run(set, "spec/conformance/run.lua --mode plain spec/conformance/cases/*.lua"))
+  end)
 
-      it("compute the elementary functions to a few units in the last place", function()
-        assert.equal("", runLua(set, "require 'spec.core.cpu.accuracy'()"))
-      end)
+  it("compute the elementary functions to a few units in the last place", function()
+    assert.equal("", runLua(set, "require 'spec.core.cpu.accuracy'()"))
+  end)
 
-      it("encode the blocks of the gguf package", function()
-        assert.equal("true\ntrue\n", runLua(set, [[
-          local reference = oa.load "spec/fixtures/quantized.safetensors"
-          for _, format in ipairs { "q8", "q4" } do
-            local blocks = require "oa.native".quantizedBlocks(reference.values:quantize(format))
-            print(blocks:copyToHost() == reference[format]:copyToHost())
-          end]]))
-      end)
-    end)
-  end
-end
+  it("encode the blocks of the gguf package", function()
+    assert.equal("true\ntrue\n", runLua(set, [[
+      local reference = oa.load "spec/fixtures/quantized.safetensors"
+      for _, format in ipairs { "q8", "q4" } do
+        local blocks = require "oa.native".quantizedBlocks(reference.values:quantize(format))
+        print(blocks:copyToHost() == reference[format]:copyToHost())
+      end]]))
+  end)
+end)
 
 support.onEveryDevice("arithmetic", function(device)
   it("sums 2^25 ones exactly", function()
