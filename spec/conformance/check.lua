@@ -7,50 +7,54 @@
 --   grads    the gradient that should reach each matrix argument, by its number
 local oa = require "oa"
 local literal = require "spec.conformance.literal"
+local slack = require "spec.conformance.slack"
 
 local check = {}
 
 local RANDOM_SEED = 1 -- RUNNER_SEED in reference/families/basic.py
-local MASK_FILL = 1e8 -- values this large set no scale for the others
 
 function check.fail(format, ...)
   error(format:format(...), 0)
 end
 local fail = check.fail
 
-local function isNear(got, want, slack)
-  if want ~= want then return got ~= got end
-  return got == want or math.abs(got - want) <= slack
-end
-
-local function compareMatrix(got, want, tolerance, place)
+local function compareMatrix(got, want, place, allows)
   if not literal.is(got) then fail("%s: a matrix expected, got %s", place, type(got)) end
   local gotShape, wantShape = table.concat(got.shape, ", "), table.concat(want.shape, ", ")
   if gotShape ~= wantShape then fail("%s: shape [%s], expected [%s]", place, gotShape, wantShape) end
   if got.dtype ~= want.dtype then fail("%s: dtype %s, expected %s", place, got.dtype, want.dtype) end
-  if not literal.isFloat(want) then tolerance = 0 end
-  local largest = 0
-  for _, value in ipairs(want.data) do
-    if math.abs(value) < MASK_FILL then largest = math.max(largest, math.abs(value)) end
-  end
-  for i, value in ipairs(want.data) do
-    local scale = math.abs(value) < math.huge and math.max(largest, math.abs(value)) or 0
-    if not isNear(got.data[i], value, tolerance * (1 + scale)) then
-      fail("%s: element %d is %s, expected %s", place, i - 1, got.data[i], value)
+  for i, expected in ipairs(want.data) do
+    local value = got.data[i]
+    local isSame, off = value == expected or (value ~= value and expected ~= expected), math.abs(value - expected)
+    if not (isSame or literal.isFloat(want) and off < math.huge and allows(i, off)) then
+      fail("%s: element %d is %s, expected %s", place, i - 1, value, expected)
     end
   end
 end
 
-local function compare(got, want, tolerance, place)
+local function ofNumber(number)
+  return literal.new("f64", {}, { number })
+end
+
+local function compare(got, want, place, tolerance, slackAt)
   if literal.is(want) then
-    compareMatrix(got, want, tolerance, place)
+    compareMatrix(got, want, place, slackAt(place, want, tolerance))
   elseif type(want) == "table" then
     if type(got) ~= "table" then fail("%s: a table expected, got %s", place, type(got)) end
-    for key, field in pairs(want) do compare(got[key], field, tolerance, place .. "." .. key) end
+    for key, field in pairs(want) do compare(got[key], field, place .. "." .. key, tolerance, slackAt) end
   elseif math.type(want) == "float" and math.type(got) then
-    if not isNear(got, want, tolerance * (1 + math.abs(want))) then fail("%s: %s, expected %s", place, got, want) end
+    compare(ofNumber(got), ofNumber(want), place, tolerance, slackAt)
   elseif want ~= nil and got ~= want then
     fail("%s: %q, expected %q", place, tostring(got), tostring(want))
+  end
+end
+
+---Adds the elements of every literal and number in `value` to `found`, under the places that `compare` names.
+local function collect(value, place, found)
+  if literal.is(value) or math.type(value) then
+    found[place] = literal.is(value) and value.data or { value }
+  elseif type(value) == "table" then
+    for key, field in pairs(value) do collect(field, place .. "." .. key, found) end
   end
 end
 
@@ -100,12 +104,19 @@ end
 function check.run(case, upload)
   if case.refuse then return checkRefusal(case, upload) end
   local outcome = check.evaluate(case, upload)
-  compare(outcome.expect, case.expect, case.tol, "result")
-  compare(outcome.after, case.after, case.tol, "argument")
+  local slackAt = slack.of(case, function(changes)
+    local changed, found = check.evaluate(check.vary(case, changes)), {}
+    collect(changed.expect, "result", found)
+    collect(changed.after, "argument", found)
+    collect(changed.grads, "gradient", found)
+    return found
+  end)
+  compare(outcome.expect, case.expect, "result", case.tol, slackAt)
+  compare(outcome.after, case.after, "argument", case.tol, slackAt)
   local arguments = literal.list(case.args)
   for number, want in pairs(case.grads or {}) do
     local inArgumentDtype = literal.new(arguments[number].dtype, want.shape, want.data)
-    compareMatrix(outcome.grads[number], inArgumentDtype, case.gradientTol or case.tol, "gradient of matrix " .. number)
+    compare(outcome.grads[number], inArgumentDtype, "gradient." .. number, case.gradientTol or case.tol, slackAt)
   end
 end
 

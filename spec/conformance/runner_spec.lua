@@ -47,6 +47,28 @@ describe("the conformance runner", function()
     assert.same({ "plain", "views", "f64" }, failingModes(function(x) return x * 2 end, doublingCase(3)))
   end)
 
+  it("catches a wrong small element beside a large one, in a result and in a gradient", function()
+    local case = doublingCase(2)
+    case.args[1].data, case.expect.data = { 4096, 2, 3, 2 ^ -23 }, { 8192, 4, 6, 2 ^ -22 }
+    case.seeds[""].data, case.grads[1].data = case.args[1].data, case.expect.data
+    assert.same({}, failingModes(function(x) return x * 2 end, case))
+    local function lastAlone(x) return x * oa.matrix({ { 0, 0 }, { 0, 1 } }, x:dtype()) end
+    assert.same({ "plain", "views", "f64" }, failingModes(function(x) return x * 2 - lastAlone(x:detach()) end, case))
+    case.grads[1].data = { 8192, 4, 6, 2 ^ -21 }
+    assert.same({ "plain", "views", "f64" }, failingModes(function(x) return x * 2 end, case))
+  end)
+
+  it("lets a sum that cancels be off by the tolerance of its own terms, and no further", function()
+    local function plainFailures(expected)
+      local rows = M("f32", { 3, 2 }, { 1000, -1000, 2 ^ -10, -2 ^ -10, 1e6, 1e6 })
+      local case = { op = "reduceSum", n = 2, args = { rows, 1 }, tol = 1e-6, expect = M("f32", { 3 }, expected) }
+      return #select(2, conformance.run({ name = "reduceSum", cases = { case } }, conformance.modes[1], "cpu"))
+    end
+    assert.equal(0, plainFailures { 1e-4, 1e-10, 2e6 })
+    assert.equal(1, plainFailures { 1e-2, 0, 2e6 })
+    assert.equal(1, plainFailures { 0, 1e-8, 2e6 })
+  end)
+
   it("catches an op that is wrong for views alone", function()
     assert.same({ "views" }, failingModes(function(x) return x * (isDense(x) and 2 or 3) end))
   end)
