@@ -126,6 +126,28 @@ describe("loading a checkpoint", function()
     local tied = nn.Sequential { layer, layer, layer, layer }
     assertFails(function() oa.loadCheckpoint(path, { model = tied }) end, "tied")
   end)
+
+  it("refuses different values for elements that two objects share, and takes equal ones", function()
+    local function holding(values)
+      local module = nn.Module()
+      module.weight = nn.parameter(values)
+      return module
+    end
+    local function pair(first, second) return { actor = holding(first), critic = holding(second) } end
+    for _, dtype in ipairs { "f32", "f16" } do
+      local flat = oa.zeros({ 3 }, dtype)
+      local run = pair(flat[{ { 0, 2 } }], flat[{ { 1, 3 } }])
+      oa.saveCheckpoint(path, pair(oa.matrix { 1, 2 }, oa.matrix { 7, 3 }))
+      assertFails(function() oa.loadCheckpoint(path, run) end, 'weight of "actor" and weight of "critic"')
+      assert.same({ 0, 0, 0 }, flat:toTable())
+      oa.saveCheckpoint(path, pair(oa.matrix { 1, 2 }, oa.matrix { 2, 3 }))
+      oa.loadCheckpoint(path, run)
+      assert.same({ 1, 2, 3 }, flat:toTable())
+    end
+    local layer = nn.Linear(2, 2)
+    oa.saveCheckpoint(path, { actor = nn.Linear(2, 2), critic = nn.Linear(2, 2) })
+    assertFails(function() oa.loadCheckpoint(path, { actor = layer, critic = layer }) end, "share their elements")
+  end)
 end)
 
 describe("an optimizer's state in a checkpoint with its model", function()

@@ -66,6 +66,34 @@ local function defer(saved, own, deferred)
   return untouched
 end
 
+---What a checkpoint holds for one matrix of an object.
+---@class oa.checkpoint.Offer
+---@field object string
+---@field key any
+---@field tensor oa.checkpoint.Tensor
+
+---Raises if two objects share elements, as an actor and a critic may share a layer, and are offered different values
+---for them: the later one would overwrite the other's. Within one object, `loadStateDict` checks that.
+---@param origin string
+---@param handle userdata
+---@param matrices oa.Matrix[]
+---@param offers table<oa.Matrix, oa.checkpoint.Offer>
+local function refuseConflicts(origin, handle, matrices, offers)
+  local function bytesFor(matrix, first, count)
+    local values = file.fetch(handle, offers[matrix].tensor, {}):reshape { -1 }
+    return values:slice(0, first, first + count):cast(matrix:dtype()):copyToHost()
+  end
+  state.eachOverlap(matrices, function(a, b, inA, inB, count)
+    local first, second = offers[a], offers[b]
+    if first.object ~= second.object and oa.scope(bytesFor, a, inA, count) ~= oa.scope(bytesFor, b, inB, count) then
+      local message = "loadCheckpoint: %s has different values for %s of %s and %s of %s, which share their elements; "
+        .. "make one of them from a copy, or load only one"
+      local show = options.show
+      native.raise(message:format(origin, first.key, show(first.object), second.key, show(second.object)))
+    end
+  end)
+end
+
 ---A copy that later writes to the original do not reach. What is shared in the original is shared in the copy.
 ---@param value any
 ---@param copies table
@@ -91,6 +119,7 @@ end
 return function(origin, handle, objects, contents)
   local order, states, earlier, touched = options.sortedKeys(objects), contents.objects, {}, 0
   local deferred, latecomers = { matrices = {}, tensors = {} }, {}
+  local offered, offers = {}, {}
   local function attempt(name, action, ...)
     local ok, problem = pcall(action, ...)
     if not ok then
@@ -111,8 +140,14 @@ return function(origin, handle, objects, contents)
       table.insert(latecomers, name)
     end
     local own = object:stateDict()
+    eachPair(states[name], givesViews(object) and own, function(holder, key, matrix)
+      if not offers[matrix] and options.hasShape(matrix, holder[key].shape) then
+        offered[#offered + 1], offers[matrix] = matrix, { object = name, key = key, tensor = holder[key] }
+      end
+    end)
     earlier[index] = snapshot(own, givesViews(object) and defer(states[name], own, deferred) or {})
   end
+  refuseConflicts(origin, handle, offered, offers)
 
   local key, count = native.rngState()
   local ok, problem = pcall(function()
