@@ -145,6 +145,18 @@ describe("fromPretrained with a name", function()
       assert.equal("", log())
     end)
 
+    it("says what is wrong with them if the hub does not answer", function()
+      support.writeFile(cached "config.json", '{"model_type": "abacus"}')
+      set("fault", "gated")
+      assert.matches("status 401.*do not serve either.*abacus", load "tiny/gpt2")
+    end)
+
+    it("asks nothing after Ctrl-C", function()
+      local press = 'require("oa").load = function() io.popen("kill -INT $PPID"):close() while true do end end'
+      assert.matches("interrupted", load("tiny/gpt2", "", press))
+      assert.equal("", log())
+    end)
+
     it("replaces one that is damaged, and keeps those that match the hub's", function()
       local inode = require("lfs").attributes(cached "model.safetensors", "ino")
       support.writeFile(cached "tokenizer.json", "<html>")
@@ -192,11 +204,10 @@ describe("fromPretrained with a name", function()
   it("computes the checksums of the system's tools, wherever a block ends", function()
     for _, algorithm in ipairs { "sha1", "sha256" } do
       for _, length in ipairs { 0, 55, 56, 64, 1000 } do
-        local digest, bytes = require("oa.native.http").newDigest(algorithm), weights:sub(-length - 1, -2)
-        digest:add(bytes:sub(1, 7))
-        digest:add(bytes:sub(8))
+        local bytes = weights:sub(-length - 1, -2)
+        local digest = require("oa.native.http").digest(algorithm, bytes:sub(1, 7), bytes:sub(8):gmatch "..?.?")
         local path = support.writeFile(root .. "/bytes", bytes)
-        assert.equal(support.run(("%ssum %s"):format(algorithm, quote(path))):match "%x+", digest:hex())
+        assert.equal(support.run(("%ssum %s"):format(algorithm, quote(path))):match "%x+", digest)
       end
     end
   end)

@@ -174,8 +174,7 @@ static int sync_file(lua_State *L) { return luaL_fileresult(L, fsync(check_descr
 int oa_lua_open_http(lua_State *L) {
   static const luaL_Reg methods[] = {{"receive", receive}, {"__gc", close_transfer}, {"__close", close_transfer}, {0}};
   static const luaL_Reg functions[] = {
-      {"get", get},        {"makeFolder", make_folder},      {"lock", lock},
-      {"sync", sync_file}, {"newDigest", oa_lua_new_digest}, {0},
+      {"get", get}, {"makeFolder", make_folder}, {"lock", lock}, {"sync", sync_file}, {"digest", oa_lua_digest}, {0},
   };
   luaL_newmetatable(L, TRANSFER);
   luaL_setfuncs(L, methods, 0);

@@ -9,7 +9,8 @@ int oa_lua_open_http(lua_State *L);      // `oa.native.http`: downloads; the lib
 int oa_lua_open_editor(lua_State *L);    // `oa.native.editor`: the REPL's line editor
 int oa_lua_open_reference(lua_State *L); // `oa.native.reference`: the op table and the built-in sources, as data
 
-// `newDigest(algorithm)` of `oa.native.http`: a running "sha1" or "sha256", with the methods `add` and `hex`.
-int oa_lua_new_digest(lua_State *L);
+// `digest(algorithm, prefix, pieces)` of `oa.native.http`: the "sha1" or "sha256", in hexadecimal, of the prefix and of
+// each string that the iterator `pieces` gives.
+int oa_lua_digest(lua_State *L);
 
 #endif

@@ -29,11 +29,13 @@ HELPERS := jansson libpng libjpeg libzip libpcre2-8 zlib
 LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 $(HELPERS))) \
   $(BLAS_FLAGS) $(VULKAN_FLAGS)
 HELPER_LINK := $(call pkg_config,--libs $(HELPERS)) -lcsv -lutf8proc
+# This one is built in, as OpenBLAS is, so that no host has to link it.
+BASE64_LINK := -l:libb64.a -Wl,--exclude-libs,libb64.a
 SYSTEM_LINK := -lm -ldl -pthread
 # Each shared library slows the binary's start by a few per cent, so it takes this one's archive where there is one.
 UTF8PROC := $(or $(wildcard $(call pkg_config,--variable=libdir libutf8proc)/libutf8proc.a),-lutf8proc)
-LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(patsubst -lutf8proc,$(UTF8PROC),$(HELPER_LINK)) $(SYSTEM_LINK)
-BINARY_LIBRARIES := $(call pkg_config,--libs libedit)
+LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(BASE64_LINK) $(patsubst -lutf8proc,$(UTF8PROC),$(HELPER_LINK)) $(SYSTEM_LINK)
+BINARY_LIBRARIES := $(call pkg_config,--libs libedit libmd)
 # `make dist` puts the shared libraries beside the binary. The older tag also serves the libraries that they need.
 ifeq ($(RELOCATABLE),1)
   BINARY_LIBRARIES += -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib'
@@ -107,7 +109,7 @@ $(BUILD)/host-link: $(BUILD)/settings
 	echo '$(HOST_LINK)' > $@
 
 $(BUILD)/oa-lua.o: $(LIBRARY_OBJECTS)
-	$(CC) -r -nostdlib -Wl,--force-group-allocation $^ $(BLAS_LINK) -lgcc -o $@
+	$(CC) -r -nostdlib -Wl,--force-group-allocation $^ $(BLAS_LINK) $(BASE64_LINK) -lgcc -o $@
 	$(OBJCOPY) --localize-hidden --wildcard --keep-global-symbol='oa_*' --keep-global-symbol=luaopen_oa $@
 
 $(STATIC_LIBRARY): $(BUILD)/oa-lua.o

@@ -36,6 +36,8 @@ probe_group() {
       need libcsv-dev has_header csv.h
       need libutf8proc-dev has_header utf8proc.h
       need libpcre2-dev has_library libpcre2-8
+      need libb64-dev has_header b64/cencode.h
+      need libmd-dev has_library libmd
       need libedit-dev has_library libedit
       need libcurl4-openssl-dev has_library libcurl
       ;;

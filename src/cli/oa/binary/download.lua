@@ -7,6 +7,7 @@ local oa = require "oa"
 local http = require "oa.native.http"
 
 local MEGABYTE = 1000000
+local INTERRUPTED = "interrupted" -- the very value that Ctrl-C raises
 local OK, PARTIAL, NOT_FOUND, BAD_RANGE = 200, 206, 404, 416
 local NO_ACCESS = "; the model does not exist, or is private or gated and needs HF_TOKEN"
 local HINTS = { [401] = NO_ACCESS, [403] = NO_ACCESS }
@@ -36,6 +37,18 @@ Download.__index = Download
 function Download.readSmall(path)
   local file <close> = io.open(path, "rb")
   return file and file:read "a"
+end
+
+---As pcall, but Ctrl-C is passed on: it says nothing about a file or the hub.
+---@param action function
+---@return boolean ok
+---@return any result
+function Download.try(action, ...)
+  local ok, result = pcall(action, ...)
+  if not ok and result == INTERRUPTED then
+    error(result, 0)
+  end
+  return ok, result
 end
 
 ---Passes on the result of a file operation, or raises its problem.
@@ -147,13 +160,9 @@ local function matchesTag(path, tag)
   if not file then
     return nil
   end
-  local digest = http.newDigest(#hash == 64 and "sha256" or "sha1")
-  digest:add(#hash == 40 and ("blob %d\0"):format(file:seek "end") or "")
+  local prefix = #hash == 40 and ("blob %d\0"):format(file:seek "end") or ""
   file:seek "set"
-  for piece in file:lines(MEGABYTE) do
-    digest:add(piece)
-  end
-  return digest:hex() == hash:lower()
+  return http.digest(#hash == 64 and "sha256" or "sha1", prefix, file:lines(MEGABYTE)) == hash:lower()
 end
 
 ---Whether a file is the one that the hub means, or nil if that is unknown. Another server's ETag may mean anything.
@@ -172,13 +181,10 @@ end
 ---@param path string
 ---@param name string
 ---@return boolean
+---@return string? objection its reader's
 local function isOfItsKind(path, name)
   if name:find "%.safetensors$" or name:find "%.gguf$" then
-    local ok, problem = pcall(oa.scope, function() oa.load(path, { mmap = true }) end)
-    if not ok and (tostring(problem):find "interrupted" or tostring(problem):find "memory") then
-      error(problem, 0) -- That says nothing about the file.
-    end
-    return ok or tostring(problem):find "supported" ~= nil
+    return Download.try(oa.scope, function() oa.load(path, { mmap = true }) end)
   end
   local text = Download.readSmall(path) or ""
   if name:find "%.json$" then
@@ -264,10 +270,14 @@ end
 function Download:verify(response, stored)
   local path = self.path .. ".part"
   local announced = stored == (response.size or stored) and isAnnounced(path, response)
-  if not (announced or announced == nil and isOfItsKind(path, self.name)) then
+  local isSound, objection = announced, nil
+  if announced == nil then
+    isSound, objection = isOfItsKind(path, self.name)
+  end
+  if not isSound then
     self:writeBeside(".part", "") -- It is not removed, as another process may be waiting for its lock.
-    local fault = announced == nil and "is not such a file" or "contradicts the hub's checksum"
-    self.fail("cannot download %s: what arrived %s, and was discarded; run again", self.url, fault)
+    local fault = announced == nil and "is not such a file as can be read" or "contradicts the hub's checksum"
+    self.fail("cannot download %s: what arrived %s, and was discarded; %s", self.url, fault, objection or "run again")
   end
 end
 

@@ -9,7 +9,7 @@ local files = require "oa.native.files"
 
 local hub = {}
 
-local readSmall = Download.readSmall
+local readSmall, try = Download.readSmall, Download.try
 
 ---@alias oa.hub.Fail fun(message: string, ...: any)
 
@@ -107,8 +107,8 @@ end
 ---@param isCached fun(): boolean
 ---@return boolean found
 function Model:fetchAgain(name, isCached)
-  local ok, result = pcall(self.fetch, self, name, isCached, true)
-  if not ok and (tostring(result):find "interrupted" or not files.kind(self:pathOf(name) .. ".absent")) then
+  local ok, result = try(self.fetch, self, name, isCached, true)
+  if not ok and not files.kind(self:pathOf(name) .. ".absent") then
     error(result, 0)
   end
   self.isSilent = not ok
@@ -145,14 +145,15 @@ function hub.read(model, read)
   setmetatable(model, Model)
   model.folder = ("%s/%s/%s/"):format(cacheFolder(model.fail), model.repository, escape(model.revision))
   model.learned = {}
-  local first = model:pathOf(model.first)
+  local first, fail = model:pathOf(model.first), model.fail
   if files.kind(first) and not commitOf(first) then
     -- Files of no known commit serve if they make a whole model. If not, each is compared with the hub's.
-    local ok, result = pcall(read, function(name) return files.kind(model:pathOf(name)) and model:pathOf(name) end)
+    local ok, result = try(read, function(name) return files.kind(model:pathOf(name)) and model:pathOf(name) end)
     if ok then
       return result
-    elseif tostring(result):find "supported" or tostring(result):find "interrupted" then
-      error(result, 0)
+    end
+    function model.fail(message, ...)
+      fail("%s; the files in %s do not serve either: %s", message:format(...), model.folder, tostring(result))
     end
   end
   local ok, result = pcall(read, function(name) return model:locate(name) end)

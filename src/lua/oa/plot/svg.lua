@@ -1,11 +1,11 @@
 -- A surface that gives SVG.
 
 local oa = require "oa"
+local drawing = require "oa.native.drawing"
 local labels = require "oa.plot.labels"
 
 local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;", ["'"] = "&apos;" }
 local ANCHORS = { [0] = "start", [0.5] = "middle", [1] = "end" }
-local BASE64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 -- Readers of XML refuse a very long attribute.
 local NUMBERS_PER_PATH = 100000
 
@@ -13,20 +13,6 @@ local NUMBERS_PER_PATH = 100000
 ---@field package parts string[]
 local Svg = {}
 Svg.__index = Svg
-
----@param bytes string
----@return string
-local function base64(bytes)
-  return (bytes:gsub("..?.?", function(group)
-    local a, b, c = group:byte(1, 3)
-    local bits, digits = a * 0x10000 + (b or 0) * 0x100 + (c or 0), {}
-    for place = 1, 4 do
-      local digit = math.floor(bits / 64 ^ (4 - place)) % 64 + 1
-      digits[place] = place <= #group + 1 and BASE64:sub(digit, digit) or "="
-    end
-    return table.concat(digits)
-  end))
-end
 
 ---@param color oa.plot.Color
 ---@return string
@@ -81,7 +67,7 @@ end
 
 function Svg:image(left, top, image)
   local format = '<image x="%s" y="%s" width="%s" height="%s" %s xlink:href="data:image/png;base64,%s"/>'
-  local encoded = base64(oa.data.encodePng(image:round():cast "u8"))
+  local encoded = drawing.base64(oa.data.encodePng(image:round():cast "u8")):gsub("\n", "")
   self:add(format, left, top, image:size(2), image:size(1), 'style="image-rendering:pixelated"', encoded)
 end
 
