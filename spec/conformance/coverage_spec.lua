@@ -1,4 +1,4 @@
--- Every public op has cases and an entry in the reference, and none of FnMatrix's is missing.
+-- Every public op has cases and one entry in the reference, and none of FnMatrix's is missing.
 local oa = require "oa"
 local native = require "oa.native"
 local conformance = require "spec.conformance"
@@ -16,6 +16,17 @@ local function opsThatLack(has)
     if not has(name) then names[#names + 1] = name end
   end
   table.sort(names)
+  return names
+end
+
+local REFERENCE = "docs/reference/ops"
+
+-- An entry is a call, such as `sum(x)`, in the first cell of a table's row.
+local function entriesOf(page)
+  local names = {}
+  for cell in support.readFile(REFERENCE .. "/" .. page):gmatch "\n|([^|\n]*)|" do
+    for name in cell:gmatch "`(%w+)%b()`" do names[#names + 1] = name end
+  end
   return names
 end
 
@@ -40,13 +51,26 @@ describe("the operators", function()
     assert.same({}, opsThatLack(function(name) return tested[name] end))
   end)
 
-  it("each have an entry in docs/reference/ops", function()
-    local documented = {}
-    for _, page in ipairs(support.listFolder("docs/reference/ops")) do
-      for code in support.readFile("docs/reference/ops/" .. page):gsub("```.-```", ""):gmatch("`([^`]+)`") do
-        documented[code:match("^([%w_]+)%(") or code] = true
+  it("each have one entry in docs/reference/ops, and nothing else has", function()
+    local entries, repeated = {}, {}
+    for _, page in ipairs(support.listFolder(REFERENCE)) do
+      for _, name in ipairs(entriesOf(page)) do
+        if entries[name] then repeated[#repeated + 1] = ("%s in %s and %s"):format(name, entries[name], page) end
+        entries[name] = page
       end
     end
-    assert.same({}, opsThatLack(function(name) return documented[name] end))
+    assert.same({}, repeated)
+    assert.same({}, opsThatLack(function(name) return entries[name] end))
+    for name, page in pairs(entries) do
+      assert(native.ops[name] or name == "map", ("%s has an entry for %s, which is no op"):format(page, name))
+      assert(page == "fnmatrix.md" or not name:find "Bwd", ("%s belongs in fnmatrix.md, not %s"):format(name, page))
+    end
+  end)
+
+  it("stand on pages that the reference's index lists", function()
+    local index = support.readFile(REFERENCE .. "/README.md")
+    for _, page in ipairs(support.listFolder(REFERENCE)) do
+      assert(page == "README.md" or index:find("](" .. page .. ") |", 1, true), page .. " is not in the index")
+    end
   end)
 end)
