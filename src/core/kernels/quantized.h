@@ -1,4 +1,4 @@
-// Kernels for quantized weights, whose blocks are GGUF's Q8_0 and Q4_0; docs/reference/ops/layers.md defines them.
+// Kernels for quantized weights, whose blocks are GGUF's Q8_0 and Q4_0; docs/reference/ops/quantized.md defines them.
 #ifndef OA_KERNELS_QUANTIZED_H
 #define OA_KERNELS_QUANTIZED_H
 

@@ -1,4 +1,4 @@
-// Kernels that draw random numbers. docs/reference/ops/basic.md defines the stream.
+// Kernels that draw random numbers. docs/reference/ops/random.md defines the stream.
 #ifndef OA_KERNELS_RANDOM_H
 #define OA_KERNELS_RANDOM_H
 

@@ -1,4 +1,4 @@
-// Threefry-2x32 with 20 rounds; docs/reference/ops/general.md defines it.
+// Threefry-2x32 with 20 rounds; docs/reference/ops/random.md defines it.
 #ifndef OA_KERNELS_THREEFRY_H
 #define OA_KERNELS_THREEFRY_H
 

@@ -1,4 +1,4 @@
-"""References for docs/reference/ops/basic.md: creation, element-wise, reduction, shape and random operators."""
+"""Creation, element-wise, reduction, shape and random operators. Contract: docs/reference/ops/."""
 import math
 
 import torch

@@ -1,4 +1,4 @@
-"""References for docs/reference/ops/layers.md: products, norms, attention, convolution, pooling and losses."""
+"""Products, norms, attention, convolution, pooling and losses. Contract: docs/reference/ops/."""
 import math
 
 import torch
