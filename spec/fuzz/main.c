@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "api/backends.h"
 #include "core/cpu/cpu.h"
 #include "formats/elements.h"
 #include "fuzz.h"
@@ -56,7 +57,7 @@ int LLVMFuzzerInitialize(int *count, char ***arguments) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
   int chunks = 0;
-  oa_context *ctx = oa_context_new();
+  oa_context *ctx = oa_context_new(oa_backends);
   if (!ctx) abort();
   ctx->host.data = &chunks;
   ctx->host.should_stop = stop_long_work;

@@ -5,9 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "api/backends.h"
 #include "core/cpu/cpu.h"
 #include "core/float_mode.h"
 #include "core/ops/ops.h"
+#include "formats/printable.h"
 
 // The size of the first version of `oa_options`.
 static const size_t LEAST_OPTIONS = offsetof(oa_options, log) + sizeof(void (*)(void));
@@ -20,7 +22,7 @@ void oa_engine_begin(oa_engine *engine, oa_context *ctx) {
 
 oa_engine *oa_engine_new(const oa_options *options) {
   oa_engine *engine = malloc(sizeof *engine);
-  oa_context *ctx = engine ? oa_context_new() : NULL;
+  oa_context *ctx = engine ? oa_context_new(oa_backends) : NULL;
   if (!ctx) {
     free(engine);
     return NULL;
@@ -140,7 +142,7 @@ bool oa_engine_leave(oa_engine *engine, oa_frame enclosing) {
   oa_context *ctx = engine->ctx;
   if (oa_failed(ctx) && engine->result == OA_SUCCESS) {
     engine->result = results[ctx->status];
-    snprintf(engine->message, sizeof engine->message, "%s", ctx->message);
+    oa_make_printable(engine->message, sizeof engine->message, ctx->message, strlen(ctx->message), false);
   }
   oa_clear_error(ctx);
   oa_leave(ctx, enclosing);

@@ -2,8 +2,8 @@
 
 #include <stdalign.h>
 
-#include "core/capture/capture.h"
 #include "core/device.h"
+#include "core/observer.h"
 
 static void *take(char **cursor, size_t bytes) {
   *cursor += bytes;
@@ -25,7 +25,7 @@ static oa_node *new_node(oa_context *ctx, int inputs, int outputs, int saved, si
   node->params = cursor;
   node->bytes = bytes;
   node->op = ctx->frame.op;
-  node->recording = ctx->recorder ? ctx->recording_count : 0;
+  node->observed = ctx->observer ? ctx->observer->serial : 0;
   node->input_count = inputs;
   node->output_count = outputs;
   node->saved_count = saved;
@@ -80,7 +80,7 @@ oa_matrix *oa_track(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs
     node->saved[i] = oa_retain(oa_alias(ctx, saved.items[i]));
     if (!node->saved[i]) continue;
     node->saved_versions[i] = oa_version_of(node->saved[i]->storage);
-    if (ctx->recorder) oa_note_saved(ctx, node->saved[i]);
+    OA_OBSERVE(ctx, saved, ctx, node->saved[i]);
   }
   oa_attach(outputs.items[0], node, 0);
   for (int i = 1; i < outputs.count; i++) {
@@ -89,15 +89,10 @@ oa_matrix *oa_track(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs
   return oa_failed(ctx) ? NULL : outputs.items[0];
 }
 
-static void refuse_gradient(oa_context *ctx, const oa_backward *pass) {
-  (void)pass;
-  oa_fail(ctx, "a captured step keeps no graph; call backward inside it, or detach its result");
-}
-
-oa_node *oa_new_spent_graph(oa_context *ctx) {
+oa_node *oa_new_spent_graph(oa_context *ctx, oa_gradient_rule *refusal) {
   oa_node *node = new_node(ctx, 0, 1, 0, 0);
   if (!node) return NULL;
-  node->rule = refuse_gradient;
+  node->rule = refusal;
   node->op = "backward";
   node->references = 1;
   node->spent = true;
@@ -105,8 +100,10 @@ oa_node *oa_new_spent_graph(oa_context *ctx) {
 }
 
 void oa_require_gradient(oa_context *ctx, oa_matrix *m, bool required) {
-  if (required == (m->node != NULL) || !oa_expect_no_argument(ctx, m)) return;
-  oa_outdate_recordings_of(ctx, m);
+  if (required == (m->node != NULL)) return;
+  OA_OBSERVE(ctx, changes_need, ctx, m);
+  if (oa_failed(ctx)) return;
+  oa_outdate_pins_of(ctx, m);
   if (!required) {
     oa_node_release(ctx, m->node);
     m->node = NULL;
@@ -123,16 +120,16 @@ static bool is_leaf(const oa_matrix *m) { return m->node && !m->node->rule; }
 
 oa_matrix *oa_gradient_of(const oa_matrix *m) {
   oa_context *ctx = oa_device_of(m)->ctx;
-  if (ctx->recorder) oa_note_dependence(ctx, m);
+  oa_note_dependence(ctx, m);
   if (!is_leaf(m)) return NULL;
-  if (ctx->recorder) oa_note_gradient(ctx, m->node, false);
+  oa_note_gradient(ctx, m->node, false);
   return m->node->gradients[0];
 }
 
 void oa_drop_gradient(oa_context *ctx, oa_matrix *m) {
-  if (ctx->recorder) oa_note_dependence(ctx, m);
+  oa_note_dependence(ctx, m);
   if (!is_leaf(m)) return;
-  if (ctx->recorder) oa_note_gradient(ctx, m->node, true);
+  oa_note_gradient(ctx, m->node, true);
   if (oa_failed(ctx)) return;
   oa_release(ctx, m->node->gradients[0]);
   m->node->gradients[0] = NULL;

@@ -44,11 +44,11 @@ struct oa_node {
   void *params;
   void (*finalize)(void *params); // optional: releases what `params` refers to, along with what was saved
   bool used;                      // a backward pass has run the rule and dropped what it saved
-  bool spent;                     // stands for a captured step's graph; its rule only reports that
-  uint64_t recording;           // the serial number of the last recording that made it or, if a leaf, met its gradient
-  int64_t keeper;               // the host's name for what this graph needs of it: 0 for nothing, or OA_KEEPERS_DIFFER
-  const oa_node *root;          // during a backward pass: where that pass began
-  int64_t waiting;              // during a backward pass: edges whose gradient has yet to arrive
+  bool spent;                     // stands for a graph that is not there; its rule only reports that
+  uint64_t observed;   // the serial number of the last observer that saw it made or, if a leaf, met its gradient
+  int64_t keeper;      // the host's name for what this graph needs of it: 0 for nothing, or OA_KEEPERS_DIFFER
+  const oa_node *root; // during a backward pass: where that pass began
+  int64_t waiting;     // during a backward pass: edges whose gradient has yet to arrive
   oa_node *next, *next_visited; // work lists, so that no traversal recurses or allocates
 };
 
@@ -72,8 +72,9 @@ oa_matrix *oa_track(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs
                     oa_params params);
 
 void oa_attach(oa_matrix *m, oa_node *node, int output);
-// Stands for a graph that a replay did not build. The caller holds its only reference.
-oa_node *oa_new_spent_graph(oa_context *ctx);
+// Stands for a graph that was not kept. A backward pass that meets it calls `refusal`, without a pass, which must fail.
+// The caller holds its only reference.
+oa_node *oa_new_spent_graph(oa_context *ctx, oa_gradient_rule *refusal);
 
 // Makes `m` a leaf, or cuts it off the graph.
 void oa_require_gradient(oa_context *ctx, oa_matrix *m, bool required);

@@ -10,7 +10,6 @@
 #include "core/float_mode.h"
 #include "core/matrix.h"
 #include "core/os/entropy.h"
-#include "core/printable.h"
 #include "core/stopping.h"
 
 struct oa_scratch_block {
@@ -19,9 +18,10 @@ struct oa_scratch_block {
   max_align_t bytes[];
 };
 
-oa_context *oa_context_new(void) {
+oa_context *oa_context_new(const oa_backend *const *backends) {
   oa_context *ctx = calloc(1, sizeof *ctx);
   if (!ctx) return NULL;
+  ctx->backends = backends;
   ctx->frame.tracking = true;
   ctx->default_device = oa_device_open(ctx, "cpu");
   if (!ctx->default_device || !oa_os_entropy(&ctx->generator.key, sizeof ctx->generator.key)) {
@@ -59,13 +59,11 @@ void oa_leave(oa_context *ctx, oa_frame enclosing) {
 void *oa_fail(oa_context *ctx, const char *format, ...) {
   if (oa_failed(ctx)) return NULL;
   ctx->status = OA_REFUSED;
-  char text[sizeof ctx->message];
-  int prefix = ctx->frame.op ? snprintf(text, sizeof text, "%.100s: ", ctx->frame.op) : 0;
+  int prefix = ctx->frame.op ? snprintf(ctx->message, sizeof ctx->message, "%.100s: ", ctx->frame.op) : 0;
   va_list values;
   va_start(values, format);
-  vsnprintf(text + prefix, sizeof text - (size_t)prefix, format, values);
+  vsnprintf(ctx->message + prefix, sizeof ctx->message - (size_t)prefix, format, values);
   va_end(values);
-  oa_make_printable(ctx->message, sizeof ctx->message, text, strlen(text), false); // it may quote a file
   return NULL;
 }
 

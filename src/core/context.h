@@ -14,10 +14,11 @@
 #define OA_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define OA_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
+typedef struct oa_backend oa_backend;
 typedef struct oa_device oa_device;
 typedef struct oa_matrix oa_matrix;
+typedef struct oa_observer oa_observer;
 typedef struct oa_profile oa_profile;
-typedef struct oa_recording oa_recording;
 typedef struct oa_timeslice oa_timeslice;
 typedef struct oa_cpu_scratch oa_cpu_scratch;
 typedef struct oa_scratch_block oa_scratch_block;
@@ -45,22 +46,23 @@ typedef struct {
 struct oa_context {
   oa_frame frame;
   oa_status status;
-  char message[1024];
+  char message[1024]; // it may quote a file, so whoever shows it first makes it printable
+  const oa_backend *const *backends;
   oa_device *cpu; // first in the list of open devices
   oa_device *default_device;
   oa_host host;
-  oa_timeslice *timeslice;  // while it is set, work must pause when its time is up
-  uint64_t recording_count; // the serial number of the newest recording
-  uint64_t recording_epoch; // counts the changes that put recordings out of date
-  oa_recording *recorder;   // while it is set, launches go to it instead of a device
-  oa_profile *profile;      // while it is set, launches are timed
+  oa_timeslice *timeslice; // while it is set, work must pause when its time is up
+  oa_observer *observer;   // while it is set, work goes to it instead of a device
+  uint64_t observer_count; // the serial number of the newest observer
+  uint64_t pin_epoch;      // counts the changes to pinned storage
+  oa_profile *profile;     // while it is set, launches are timed
   oa_generator generator;
   bool detect_anomaly;
   bool rounds_products;   // f32 and bf16 products may use tensor cores
   uint64_t write_count;   // writes into existing matrices; a call that made none can be tried again
   uint64_t call_count;    // outermost frames
   bool has_mapped;        // whether any file has been mapped
-  bool has_paused_update; // whether a slice has ever ended inside an optimizer's update
+  bool has_paused_update; // whether a timeslice has ever ended among indivisible launches
   _Atomic int lost_pages; // of mapped files, for which the process's own handler of SIGBUS has put in zeros
   uint64_t late_faults;   // the faults that a queued device has reported
   oa_matrix *spare_matrices;
@@ -69,8 +71,8 @@ struct oa_context {
   int64_t failure_countdown; // for tests: when positive, the allocation that brings it to 0 fails
 };
 
-// NULL when memory runs out.
-oa_context *oa_context_new(void);
+// `backends` starts with the CPU's, ends with NULL and outlives the context. Returns NULL when memory runs out.
+oa_context *oa_context_new(const oa_backend *const *backends);
 void oa_context_free(oa_context *ctx);
 
 // Opens a frame on the default device, in the default floating-point mode, and returns the enclosing one, for

@@ -2,32 +2,22 @@
 
 #include <stdlib.h>
 
-#include "core/capture/capture.h"
-#include "core/cpu/cpu.h"
 #include "core/forks.h"
 #include "core/mapping.h"
+#include "core/observer.h"
 #include "core/profile.h"
-#if defined(OA_VULKAN)
-#include "gpu/backend.h"
-#endif
-
-static const oa_backend *const backends[] = {
-    &oa_cpu_backend,
-#if defined(OA_VULKAN)
-    &oa_vulkan_backend,
-#endif
-};
 
 int oa_devices_list(oa_context *ctx, oa_device_info *infos, int capacity) {
   int count = 0;
-  for (int i = 0; i < (ctx->host.cpu_only ? 1 : OA_COUNT(backends)); i++)
-    count += backends[i]->list(ctx, infos + count, capacity - count);
+  for (int i = 0; ctx->backends[i] && (i == 0 || !ctx->host.cpu_only); i++)
+    count += ctx->backends[i]->list(ctx, infos + count, capacity - count);
   return count;
 }
 
 static oa_device *open_once(oa_context *ctx, const oa_backend *backend, int index) {
   if (oa_failed(ctx)) return NULL;
-  if (ctx->host.cpu_only && backend != &oa_cpu_backend) return oa_fail(ctx, "the host allows no device but the CPU");
+  bool is_cpu = backend == ctx->backends[0];
+  if (ctx->host.cpu_only && !is_cpu) return oa_fail(ctx, "the host allows no device but the CPU");
   oa_device **link = &ctx->cpu;
   for (; *link; link = &(*link)->next) {
     bool named = index == OA_PREFERRED_DEVICE ? (*link)->preferred : (*link)->index == index;
@@ -37,12 +27,13 @@ static oa_device *open_once(oa_context *ctx, const oa_backend *backend, int inde
   if (!*link) return NULL;
   (*link)->ctx = ctx;
   (*link)->driver = backend;
-  if (backend != &oa_cpu_backend) oa_guard_against_forks(*link);
+  if (!is_cpu) oa_guard_against_forks(*link);
   return *link;
 }
 
 oa_device *oa_device_open(oa_context *ctx, const char *name) {
-  for (int i = 0; i < OA_COUNT(backends); i++) {
+  const oa_backend *const *backends = ctx->backends;
+  for (int i = 0; backends[i]; i++) {
     size_t length = strlen(backends[i]->name);
     if (strncmp(name, backends[i]->name, length) != 0) continue;
     const char *suffix = name + length;
@@ -51,9 +42,6 @@ oa_device *oa_device_open(oa_context *ctx, const char *name) {
     if (*suffix == ':' && digits > 0 && digits < 4 && suffix[1 + digits] == '\0') {
       return open_once(ctx, backends[i], (int)strtol(suffix + 1, NULL, 10));
     }
-  }
-  if (strncmp(name, "vulkan", strlen("vulkan")) == 0 && OA_COUNT(backends) == 1) {
-    return oa_fail(ctx, "device '%.40s' is not available: this build has no Vulkan backend", name);
   }
   return oa_fail(ctx, "unknown device '%.40s'; oa.devices() lists those that are available", name);
 }
@@ -77,6 +65,10 @@ size_t oa_live_bytes(const oa_context *ctx) {
 }
 
 void oa_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *source) {
+  (ctx->observer ? ctx->observer->transfer : oa_transfer_now)(ctx, out, source);
+}
+
+void oa_transfer_now(oa_context *ctx, const oa_matrix *out, const oa_matrix *source) {
   if (!oa_check_mapping(ctx, source->storage)) return;
   if (oa_device_of(source) == ctx->cpu) {
     oa_device_of(out)->backend->upload(ctx, out->storage, 0, oa_data(source), oa_bytes(out));
@@ -98,10 +90,10 @@ void oa_run(oa_context *ctx, oa_kernel kernel, oa_matrices outputs, oa_matrices 
   oa_device *device = oa_device_of(outputs.items[0]);
   if (!all_on(ctx, device, outputs) || !all_on(ctx, device, inputs)) return;
   oa_launch launch = {kernel, ctx->frame.op, outputs, inputs, params};
-  if (ctx->recorder) {
-    oa_note_launch(ctx, &launch);
+  if (ctx->observer) {
+    ctx->observer->launch(ctx, &launch);
   } else {
-    oa_launch_on(ctx, device, &launch);
+    oa_launch_now(ctx, device, &launch);
   }
 }
 
@@ -112,7 +104,7 @@ static bool check_mappings(oa_context *ctx, oa_matrices operands) {
   return true;
 }
 
-void oa_launch_on(oa_context *ctx, oa_device *device, const oa_launch *launch) {
+void oa_launch_now(oa_context *ctx, oa_device *device, const oa_launch *launch) {
   if (ctx->has_mapped && !(check_mappings(ctx, launch->outputs) && check_mappings(ctx, launch->inputs))) return;
   if (ctx->profile && !ctx->timeslice) {
     oa_profile_launch(ctx, device, launch);

@@ -14,7 +14,7 @@ typedef struct {
 enum { OA_PREFERRED_DEVICE = -1 };
 
 // Functions that take the context report errors through it.
-typedef struct {
+struct oa_backend {
   const char *name;
   // Fills in at most `capacity` entries and returns their number.
   int (*list)(oa_context *ctx, oa_device_info *infos, int capacity);
@@ -28,7 +28,7 @@ typedef struct {
   void (*download)(oa_context *ctx, const oa_storage *storage, size_t offset, void *bytes, size_t size);
   void (*launch)(oa_context *ctx, oa_device *device, const oa_launch *launch);
   void (*sync)(oa_context *ctx, oa_device *device);
-} oa_backend;
+};
 
 // The first member of each backend's own device structure.
 struct oa_device {
@@ -56,10 +56,11 @@ size_t oa_live_bytes(const oa_context *ctx);
 
 // Copies between two dense matrices, one of which is on the CPU.
 void oa_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *source);
-
 // Runs or queues a kernel on the device of its first output, unless that output is empty.
 void oa_run(oa_context *ctx, oa_kernel kernel, oa_matrices outputs, oa_matrices inputs, oa_params params);
-// The part of that which a replay needs.
-void oa_launch_on(oa_context *ctx, oa_device *device, const oa_launch *launch);
+
+// The same two for work that was checked earlier. They go to the device even if there is an observer.
+void oa_transfer_now(oa_context *ctx, const oa_matrix *out, const oa_matrix *source);
+void oa_launch_now(oa_context *ctx, oa_device *device, const oa_launch *launch);
 
 #endif

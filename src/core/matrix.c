@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
-#include "core/capture/capture.h"
+#include "core/autograd.h"
 #include "core/device.h"
+#include "core/observer.h"
 
 enum { MOST_SPARE_MATRICES = 4096 };
 
@@ -84,7 +85,7 @@ oa_matrix *oa_new_on_host(oa_context *ctx, oa_dtype dtype, oa_shape shape) {
   ctx->frame.device = ctx->cpu;
   oa_matrix *m = oa_new(ctx, dtype, shape);
   ctx->frame.device = device;
-  if (m && ctx->recorder) oa_note_host_filled(ctx, m);
+  if (m) OA_OBSERVE(ctx, host_fills, ctx, m);
   return m;
 }
 
@@ -126,8 +127,8 @@ oa_matrix *oa_new_ordered(oa_context *ctx, oa_dtype dtype, oa_shape shape, const
 oa_matrix *oa_upload(oa_context *ctx, oa_dtype dtype, oa_shape shape, const void *elements) {
   oa_matrix *m = oa_new(ctx, dtype, shape);
   if (!m || oa_bytes(m) == 0) return m;
-  if (ctx->recorder) {
-    oa_note_upload(ctx, m, elements);
+  if (ctx->observer) {
+    ctx->observer->upload(ctx, m, elements);
   } else {
     oa_device_of(m)->backend->upload(ctx, m->storage, 0, elements, oa_bytes(m));
   }

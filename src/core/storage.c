@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "core/capture/capture.h"
 #include "core/device.h"
 #include "core/float_mode.h"
+#include "core/observer.h"
 
 enum { SMALLEST_BLOCK = 64, CACHE_SLACK = 32 << 20 };
 
@@ -102,7 +102,7 @@ oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes) {
   storage->references = 1;
   storage->survived = 0;
   storage->unfinished = false;
-  if (ctx->recorder) oa_note_new_storage(ctx, storage);
+  OA_OBSERVE(ctx, storage_made, ctx, storage);
   pool->live += capacity;
   if (pool->live > pool->peak) pool->peak = pool->live;
   return storage;
@@ -141,7 +141,7 @@ oa_storage *oa_storage_stand_in(oa_context *ctx, const oa_storage *storage) {
 
 void oa_storage_release(oa_storage *storage) {
   if (!storage || --storage->references > 0) return;
-  if (storage->slot) oa_note_released_storage(storage);
+  if (storage->slot) storage->device->ctx->observer->storage_released(storage);
   if (storage->give_back) {
     destroy(storage);
     return;

@@ -16,11 +16,14 @@ typedef struct oa_storage {
   uint64_t version;                // of an original: counts writes, so that autograd notices a saved value change
   void (*give_back)(void *lender); // set for borrowed memory, which is in no pool
   void *lender;
-  int pins;              // recordings that use it on every replay
-  uint64_t survived;     // the serial number of the recording that made it and left it behind, or 0
-  bool unfinished;       // left behind by a recording, whose first replay has not computed it
-  oa_recording *updater; // the sliced replay that has paused halfway through updating it; it is then also `unfinished`
-  int slot;              // its number in the recording that is being made or matched with a call, or 0
+
+  // Marks that are an observer's to set. A storage that comes out of the cache has none.
+  int pins;             // how many hold it for work that they will repeat
+  int slot;             // its number with the present observer, or 0
+  uint64_t survived;    // the serial number of the observer under which it was made and which it outlived, or 0
+  bool unfinished;      // the work that gives it its values has yet to be done
+  oa_observer *updater; // whose work has paused halfway through updating it; it is then also `unfinished`
+
   struct oa_storage *next;
   struct oa_storage *older, **link; // in the list of all that its device has made or borrowed
 } oa_storage;

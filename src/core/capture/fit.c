@@ -1,7 +1,9 @@
 // Whether a recording serves a call whose arguments have the recorded layout.
 //
-// What a call does also depends on which of its arguments, gradients and lasting matrices share a storage that it
-// writes: that decides whether a source is copied first, and whether a value saved for a gradient is overwritten.
+// Shapes are not all. `a:addInPlace(b)` copies `b` first if the two overlap, and a write into a matrix that a gradient
+// rule has saved is an error. So the steps also depend on which arguments, gradients and lasting matrices share a
+// storage that the call writes. That pattern is described by numbers: each written storage is named after the first
+// slot that writes it. A call fits if all its slots get the same numbers as in the recorded call.
 #include "core/capture/recording.h"
 
 static bool arguments_fit(const oa_recording *recording, oa_matrix *const *arguments) {
@@ -22,7 +24,8 @@ static bool gradients_fit(const oa_recording *recording) {
   return true;
 }
 
-// Gives each storage that the call would write the number of the first slot that writes it.
+// Gives each storage that the call would write the number of the first slot that writes it. The storage's `slot` is
+// free to hold it, as no replay is matched while recording.
 static void number_written(oa_recording *recording, oa_matrix *const *arguments) {
   oa_slot *slots = recording->slots.items;
   for (int i = 0; i < recording->arguments.count; i++) {

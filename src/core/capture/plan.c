@@ -1,4 +1,5 @@
-// Makes a recording quick to replay. Nothing here changes a result by so much as a bit.
+// Makes a recording quick to replay: it removes the steps that need not run each time, and then gives the temporaries
+// as few buffers as it can, so that a replay works in memory that is still in the cache. No result changes by a bit.
 #include "core/capture/recording.h"
 #include "core/kernels/layers.h"
 
@@ -36,28 +37,36 @@ static bool same_elements(const oa_matrix *a, const oa_matrix *b) {
          oa_is_dense(b);
 }
 
-// A function of one operand, applied to a product that nothing else reads, becomes that product's activation.
+static bool is_unary(const oa_step *map) {
+  const oa_map_params *params = map->launch.params.data;
+  for (int i = 1; i < OA_MAP_INPUTS; i++) {
+    if (map->operands[1 + i].slot >= 0 || params->constants[i].type != OA_NIL) return false;
+  }
+  return true;
+}
+
+// Turns the steps `sums = a b` and `out = f(sums)` into `out = f(a b)`, where the product applies `f` to each tile
+// while that is in the cache. `index` is that of the second step, which the caller then removes.
 static bool fuse_activation(oa_recording *recording, int index) {
   oa_step *product = recording->steps.items[index - 1], *map = recording->steps.items[index];
-  if (!product || !launches(product, oa_kernel_gemm) || !launches(map, oa_kernel_map)) return false;
+  if (!product || !launches(product, oa_kernel_gemm) || !launches(map, oa_kernel_map) || !is_unary(map)) return false;
   oa_gemm_params *gemm = (oa_gemm_params *)product->launch.params.data;
-  const oa_map_params *params = map->launch.params.data;
   oa_slot_view *sums = &product->operands[0], *out = &map->operands[0], *input = &map->operands[1];
-  const oa_slot *between = &recording->slots.items[sums->slot];
-  bool unary = map->operands[2].slot < 0 && map->operands[3].slot < 0 && params->constants[1].type == OA_NIL &&
-               params->constants[2].type == OA_NIL;
-  bool unseen = between->role == OA_TEMPORARY && between->first_use == index - 1 && between->last_use == index;
-  if (gemm->activation != oa_formula_copy || !unary || input->slot != sums->slot || !unseen ||
-      recording->slots.items[out->slot].first_use != index || map->writing || oa_is_half(sums->matrix.dtype) ||
-      !same_elements(&sums->matrix, &input->matrix) || !same_elements(&sums->matrix, &out->matrix)) {
-    return false;
-  }
-  gemm->activation = params->formula;
+  if (gemm->activation != oa_formula_copy || input->slot != sums->slot) return false;
+  if (oa_is_half(sums->matrix.dtype)) return false; // eagerly, the sums are rounded before `f` sees them
+
+  const oa_slot *between = oa_slot_in(recording, sums);
+  bool no_other_reader = between->role == OA_TEMPORARY && between->first_use == index - 1 && between->last_use == index;
+  bool out_is_new = oa_slot_in(recording, out)->first_use == index && !map->writing;
+  bool same_layout = same_elements(&sums->matrix, &input->matrix) && same_elements(&sums->matrix, &out->matrix);
+  if (!no_other_reader || !out_is_new || !same_layout) return false;
+
+  gemm->activation = ((const oa_map_params *)map->launch.params.data)->formula;
   sums->slot = out->slot;
   return true;
 }
 
-// What is uploaded and never changed need not be uploaded again.
+// What is uploaded and never changed is uploaded now, once, into a storage that the slot keeps.
 static bool keep_constant(oa_context *ctx, oa_recording *recording, int index) {
   const oa_step *step = recording->steps.items[index];
   oa_slot *slot = &recording->slots.items[step->operands[0].slot];
@@ -92,12 +101,16 @@ typedef struct {
   int count;
 } buffer_stack;
 
-// Of those that are large enough the smallest, or else a new one.
+// A buffer that is this many times what a temporary needs is left for a larger one, which would else get a new buffer.
+enum { TOO_ROOMY = 4 };
+
+// The smallest free buffer that suits, or else a new one.
 static int take_buffer(oa_context *ctx, oa_recording *recording, buffer_stack *spare, const oa_storage *need) {
   int best = -1;
   for (int i = spare->count - 1; i >= 0; i--) {
     const oa_buffer *buffer = &recording->buffers.items[spare->items[i]];
-    bool fits = buffer->device == need->device && buffer->bytes >= need->capacity && buffer->bytes / 4 < need->capacity;
+    bool fits =
+        buffer->device == need->device && buffer->bytes >= need->capacity && buffer->bytes / TOO_ROOMY < need->capacity;
     if (fits && (best < 0 || buffer->bytes < recording->buffers.items[spare->items[best]].bytes)) best = i;
   }
   if (best >= 0) {
@@ -110,15 +123,20 @@ static int take_buffer(oa_context *ctx, oa_recording *recording, buffer_stack *s
   return recording->buffers.count++;
 }
 
-// The temporary that a map reads for the last time and may overwrite as it goes, or NULL.
+static oa_slot *temporary_of(const oa_recording *recording, const oa_slot_view *view) {
+  oa_slot *slot = oa_slot_in(recording, view);
+  return slot && slot->role == OA_TEMPORARY ? slot : NULL;
+}
+
+// The temporary that a map reads for the last time and may overwrite as it goes, or NULL. That is safe if every operand
+// in its slot lies exactly as the output will: each element is then read before it is written.
 static oa_slot *overwritable_input(const oa_recording *recording, int index) {
   const oa_step *step = recording->steps.items[index];
   const oa_matrix *out = &step->operands[0].matrix;
   for (int i = 1; launches(step, oa_kernel_map) && i < step->operand_count; i++) {
-    if (step->operands[i].slot < 0) continue;
-    oa_slot *slot = &recording->slots.items[step->operands[i].slot];
-    bool suits = slot->role == OA_TEMPORARY && slot->last_use == index && slot->buffer >= 0 &&
-                 slot->proxy.capacity >= out->storage->capacity;
+    oa_slot *slot = temporary_of(recording, &step->operands[i]);
+    if (!slot) continue;
+    bool suits = slot->last_use == index && slot->buffer >= 0 && slot->proxy.capacity >= out->storage->capacity;
     for (int j = 1; j < step->operand_count; j++) {
       if (step->operands[j].slot == step->operands[i].slot)
         suits = suits && same_elements(&step->operands[j].matrix, out);
@@ -128,11 +146,8 @@ static oa_slot *overwritable_input(const oa_recording *recording, int index) {
   return NULL;
 }
 
-static oa_slot *temporary_of(const oa_recording *recording, const oa_slot_view *view) {
-  oa_slot *slot = view->slot < 0 ? NULL : &recording->slots.items[view->slot];
-  return slot && slot->role == OA_TEMPORARY ? slot : NULL;
-}
-
+// Walks the steps in order. A temporary takes a buffer at its first use and frees it after its last. A step's operands
+// all take theirs before any is freed, so no output overlaps an input, unless a map takes over its input's buffer.
 static void assign_buffers(oa_context *ctx, oa_recording *recording) {
   buffer_stack spare = {oa_scratch(ctx, (size_t)recording->slots.count, sizeof(int)), 0};
   bool *holds_buffer = oa_scratch(ctx, (size_t)recording->slots.count, sizeof(bool));

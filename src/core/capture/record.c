@@ -1,4 +1,8 @@
-// Builds a recording from what the core reports.
+// The observer that builds a recording. Nothing is computed: it turns the storages that the core reports into slots,
+// and the work into steps. A storage's role shows in how it is first met:
+//   made during the call              temporary, and outgoing if it turns out to be a result or to outlive the call
+//   a stand-in that we handed out     incoming
+//   any other, used by some launch    lasting
 #include <stdalign.h>
 
 #include "core/capture/recording.h"
@@ -16,14 +20,6 @@ bool oa_grow(oa_context *ctx, void *items_pointer, int count, int *capacity, siz
   return true;
 }
 
-oa_recording *oa_recording_begin(oa_context *ctx) {
-  oa_recording *recording = oa_take_memory(ctx, sizeof *recording, alignof(oa_recording));
-  if (!recording) return NULL;
-  *recording = (oa_recording){
-      .serial = ++ctx->recording_count, .epoch = ctx->recording_epoch, .repeatable = true, .generator = ctx->generator};
-  return ctx->recorder = recording;
-}
-
 void oa_slot_pin(oa_slot *slot, oa_storage *storage) {
   slot->role = OA_LASTING;
   slot->storage = storage;
@@ -31,8 +27,9 @@ void oa_slot_pin(oa_slot *slot, oa_storage *storage) {
   storage->pins++;
 }
 
+// The storage keeps its slot's number, from 1, until the recording ends, so finding a slot takes no search.
 static oa_slot *add_slot(oa_context *ctx, oa_storage *storage, oa_role role) {
-  oa_recording *recording = ctx->recorder;
+  oa_recording *recording = oa_current_recording(ctx);
   if (!OA_MAKE_ROOM(ctx, recording->slots) || !OA_MAKE_ROOM(ctx, recording->outside)) return NULL;
   if (role != OA_TEMPORARY) recording->outside.items[recording->outside.count++] = recording->slots.count;
   oa_slot *slot = &recording->slots.items[recording->slots.count++];
@@ -46,29 +43,33 @@ static oa_slot *add_slot(oa_context *ctx, oa_storage *storage, oa_role role) {
 }
 
 static oa_slot *slot_of(const oa_storage *storage) {
-  return &storage->device->ctx->recorder->slots.items[storage->slot - 1];
+  return &oa_current_recording(storage->device->ctx)->slots.items[storage->slot - 1];
 }
 
-void oa_note_new_storage(oa_context *ctx, oa_storage *storage) { add_slot(ctx, storage, OA_TEMPORARY); }
+static void note_new_storage(oa_context *ctx, oa_storage *storage) { add_slot(ctx, storage, OA_TEMPORARY); }
 
-void oa_note_released_storage(oa_storage *storage) {
+static void note_released_storage(oa_storage *storage) {
   slot_of(storage)->storage = NULL;
   storage->slot = 0;
 }
 
-void oa_note_host_filled(oa_context *ctx, const oa_matrix *m) {
+static void note_host_filled(oa_context *ctx, const oa_matrix *m) {
   if (!oa_failed(ctx)) slot_of(m->storage)->host_filled = oa_bytes(m);
 }
 
-// What the host has written by now is all it will, so it becomes an upload.
+static void note_upload(oa_context *ctx, const oa_matrix *out, const void *elements);
+
+// The host fills a new matrix right after making it, as `oa.matrix {1, 2}` does. By the first use of that matrix the
+// elements are final, so they are copied into a step that uploads them.
 static void upload_host_filled(oa_context *ctx, oa_storage *storage) {
   size_t bytes = slot_of(storage)->host_filled;
   slot_of(storage)->host_filled = 0;
   oa_matrix whole = {.storage = storage, .dtype = OA_U8, .shape = OA_SHAPE((int64_t)bytes), .stride = {1}};
-  if (bytes > 0) oa_note_upload(ctx, &whole, storage->memory);
+  if (bytes > 0) note_upload(ctx, &whole, storage->memory);
   if (oa_failed(ctx)) slot_of(storage)->host_filled = bytes; // the op may be tried again
 }
 
+// An absent operand gives the slot -1, and so does a failure.
 static oa_slot_view view_of(oa_context *ctx, const oa_matrix *m) {
   oa_slot_view view = {.slot = -1};
   if (!m || (!m->storage->slot && !add_slot(ctx, m->storage, OA_LASTING))) return view;
@@ -80,13 +81,17 @@ static oa_slot_view view_of(oa_context *ctx, const oa_matrix *m) {
   return view;
 }
 
+// A step owns a copy of the launch, in one block:
+//   [ oa_step | a view for each operand | a pointer to each view's matrix | the parameters ]
+// The pointers are the launch's lists of outputs and inputs, so a replay passes it to the backend as it is.
 static void add_step(oa_context *ctx, oa_step_kind kind, const oa_launch *launch) {
   int outputs = launch->outputs.count, count = outputs + launch->inputs.count;
   size_t bytes = sizeof(oa_step) + (size_t)count * (sizeof(oa_slot_view) + sizeof(oa_matrix *)) + launch->params.size;
   oa_step *step = oa_take_memory(ctx, bytes, alignof(max_align_t));
   if (!step) return;
   oa_matrix **items = (oa_matrix **)(step->operands + count);
-  *step = (oa_step){bytes, kind, ctx->frame.writing, false, false, *launch, count};
+  *step =
+      (oa_step){.bytes = bytes, .kind = kind, .writing = ctx->frame.writing, .launch = *launch, .operand_count = count};
   step->launch.outputs.items = items;
   step->launch.inputs.items = items + outputs;
   step->launch.params.data = items + count;
@@ -95,41 +100,43 @@ static void add_step(oa_context *ctx, oa_step_kind kind, const oa_launch *launch
     step->operands[i] = view_of(ctx, i < outputs ? launch->outputs.items[i] : launch->inputs.items[i - outputs]);
     items[i] = step->operands[i].slot < 0 ? NULL : &step->operands[i].matrix;
   }
-  if (!oa_failed(ctx) && OA_MAKE_ROOM(ctx, ctx->recorder->steps)) {
-    ctx->recorder->steps.items[ctx->recorder->steps.count++] = step;
+  oa_recording *recording = oa_current_recording(ctx);
+  if (!oa_failed(ctx) && OA_MAKE_ROOM(ctx, recording->steps)) {
+    recording->steps.items[recording->steps.count++] = step;
   } else {
     oa_return_memory(ctx, step, bytes);
   }
 }
 
-void oa_note_launch(oa_context *ctx, const oa_launch *launch) { add_step(ctx, OA_LAUNCH, launch); }
+static void note_launch(oa_context *ctx, const oa_launch *launch) { add_step(ctx, OA_LAUNCH, launch); }
 
-void oa_note_upload(oa_context *ctx, const oa_matrix *out, const void *elements) {
+static void note_upload(oa_context *ctx, const oa_matrix *out, const void *elements) {
   add_step(ctx, OA_UPLOAD,
            &(oa_launch){.op = ctx->frame.op, OA_LIST((oa_matrix *)out), .params = {elements, oa_bytes(out)}});
 }
 
-void oa_note_seed(oa_context *ctx, oa_matrix *out, oa_generator generator) {
-  add_step(ctx, OA_SEED, &(oa_launch){.op = ctx->frame.op, OA_LIST(out), .params = OA_PARAMS(generator)});
+static void note_seed(oa_context *ctx, const oa_matrix *out, oa_generator generator) {
+  add_step(ctx, OA_SEED, &(oa_launch){.op = ctx->frame.op, OA_LIST((oa_matrix *)out), .params = OA_PARAMS(generator)});
 }
 
-void oa_note_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *dense_source) {
+// A transfer of what the host has just filled is recorded as one upload, straight to the device.
+static void note_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *dense_source) {
   if (dense_source->storage->slot && slot_of(dense_source->storage)->host_filled) {
-    oa_note_upload(ctx, out, oa_data(dense_source));
+    note_upload(ctx, out, oa_data(dense_source));
   } else {
     add_step(ctx, OA_TRANSFER,
              &(oa_launch){.op = ctx->frame.op, OA_LIST((oa_matrix *)out), OA_LIST((oa_matrix *)dense_source)});
   }
 }
 
-void oa_begin_indivisible(oa_context *ctx) {
-  if (ctx->recorder) ctx->recorder->indivisible_from = ctx->recorder->steps.count;
+static void begin_indivisible(oa_context *ctx) {
+  oa_recording *recording = oa_current_recording(ctx);
+  recording->indivisible_from = recording->steps.count;
 }
 
 // After a failure the launches are taken back. The uploads of their operands stay, as later ops count on them.
-void oa_end_indivisible(oa_context *ctx) {
-  oa_recording *recording = ctx->recorder;
-  if (!recording) return;
+static void end_indivisible(oa_context *ctx) {
+  oa_recording *recording = oa_current_recording(ctx);
   int first = recording->indivisible_from, kept = first;
   for (int index = first; index < recording->steps.count; index++) {
     oa_step *step = recording->steps.items[index];
@@ -158,7 +165,7 @@ static oa_matrix *new_stand_in(oa_context *ctx, const oa_matrix *m) {
 }
 
 oa_matrix *oa_recording_add_argument(oa_context *ctx, oa_matrix *argument) {
-  oa_recording *recording = ctx->recorder;
+  oa_recording *recording = oa_current_recording(ctx);
   if (!oa_expect_computed(ctx, argument) || !OA_MAKE_ROOM(ctx, recording->arguments)) return NULL;
   oa_matrix *stand_in = oa_retain(new_stand_in(ctx, argument));
   if (!stand_in) return NULL;
@@ -170,35 +177,43 @@ oa_matrix *oa_recording_add_argument(oa_context *ctx, oa_matrix *argument) {
   return stand_in;
 }
 
-void oa_note_dependence(oa_context *ctx, const oa_matrix *m) {
+// The matrix gets a slot though no step may use it. That pins it, so a change to it puts the recording out of date.
+static void note_dependence(oa_context *ctx, const oa_matrix *m) {
   if (!m->storage->slot) add_slot(ctx, m->storage, OA_LASTING);
 }
 
-void oa_note_saved(oa_context *ctx, const oa_matrix *m) {
-  oa_note_dependence(ctx, m);
+static void note_saved(oa_context *ctx, const oa_matrix *m) {
+  note_dependence(ctx, m);
   if (m->storage->slot) slot_of(m->storage)->saved = true;
 }
 
-static oa_slot_view outgoing_view(oa_context *ctx, const oa_matrix *m) {
+oa_slot_view oa_outgoing_view(oa_context *ctx, const oa_matrix *m) {
   oa_slot_view view = view_of(ctx, m);
-  oa_slot *slot = view.slot < 0 ? NULL : &ctx->recorder->slots.items[view.slot];
+  oa_slot *slot = oa_slot_in(oa_current_recording(ctx), &view);
   if (slot && slot->role == OA_TEMPORARY) slot->role = OA_OUTGOING;
   return view;
 }
 
+static void refuse_gradient(oa_context *ctx, const oa_backward *pass) {
+  (void)pass;
+  oa_fail(ctx, "a captured step keeps no graph; call backward inside it, or detach its result");
+}
+
 void oa_recording_add_result(oa_context *ctx, const oa_matrix *result) {
-  oa_recording *recording = ctx->recorder;
-  oa_slot_view view = outgoing_view(ctx, result);
-  if (result->node && !recording->spent_graph) recording->spent_graph = oa_new_spent_graph(ctx);
+  oa_recording *recording = oa_current_recording(ctx);
+  oa_slot_view view = oa_outgoing_view(ctx, result);
+  if (result->node && !recording->spent_graph) recording->spent_graph = oa_new_spent_graph(ctx, refuse_gradient);
   if (oa_failed(ctx) || !OA_MAKE_ROOM(ctx, recording->results)) return;
   recording->results.items[recording->results.count++] = (oa_recorded_result){view, result->node != NULL, NULL};
 }
 
-// The gradient gets a stand-in, as an argument does: a handle that was taken before the call keeps its own elements.
-void oa_note_gradient(oa_context *ctx, oa_node *leaf, bool dropping) {
-  oa_recording *recording = ctx->recorder;
+// Only the first use of a leaf counts: it shows whether the call starts from the gradient that the leaf already has.
+// If so, that gradient gets a stand-in, as an argument does. A handle that was taken before the call keeps its
+// elements.
+static void note_gradient(oa_context *ctx, oa_node *leaf, bool dropping) {
+  oa_recording *recording = oa_current_recording(ctx);
   if (!OA_CHECK(ctx, !recording->rewound, "a finalizer cannot use a gradient while oa.capture makes a recording") ||
-      leaf->recording == recording->serial || !OA_MAKE_ROOM(ctx, recording->leaves)) {
+      leaf->observed == recording->observer.serial || !OA_MAKE_ROOM(ctx, recording->leaves)) {
     return;
   }
   oa_leaf_use use = {.leaf = leaf, .drops = dropping, .entry_slot = -1, .exit.slot = -1};
@@ -211,122 +226,10 @@ void oa_note_gradient(oa_context *ctx, oa_node *leaf, bool dropping) {
     use.entry_slot = stand_in->storage->slot - 1;
     leaf->gradients[0] = stand_in;
   }
-  leaf->recording = recording->serial;
+  leaf->observed = recording->observer.serial;
   leaf->references++;
   recording->leaves.items[recording->leaves.count++] = use;
 }
-
-void oa_recording_rewind(oa_context *ctx) {
-  oa_recording *recording = ctx->recorder;
-  recording->rewound = true;
-  OA_EACH(argument, recording->arguments) {
-    oa_release(ctx, argument->stand_in);
-    argument->stand_in = NULL;
-  }
-  OA_EACH(use, recording->leaves) {
-    oa_matrix *exit = use->leaf->gradients[0];
-    use->changes = exit && use->entry ? exit->storage->original != use->entry->storage->original : exit != use->entry;
-    if (use->changes) use->exit = outgoing_view(ctx, exit);
-    oa_release(ctx, exit);
-    use->leaf->gradients[0] = use->entry;
-    use->entry = NULL;
-  }
-}
-
-// Lets go of the storages that were only watched, and says whether the caller still holds any.
-static bool collect_survivors(oa_context *ctx, oa_recording *recording) {
-  bool any = false;
-  OA_EACH(slot, recording->slots) {
-    oa_storage *storage = slot->storage;
-    if (!storage) continue;
-    storage->slot = 0;
-    if (slot->role == OA_LASTING) continue;
-    any = true;
-    storage->survived = recording->serial;
-    slot->storage = NULL;
-    if (slot->role == OA_INCOMING) continue;
-    slot->role = OA_OUTGOING;
-    slot->survivor = storage;
-    storage->references++;
-  }
-  ctx->recorder = NULL;
-  return any;
-}
-
-static bool uses_survivor_since(const oa_recording *recording, uint64_t serial) {
-  OA_EACH(slot, recording->slots) {
-    if ((slot->role == OA_LASTING ? slot->storage : &slot->proxy)->survived >= serial) return true;
-  }
-  return false;
-}
-
-static uint64_t hash_state(const oa_recording *recording) {
-  uint64_t hash = 0;
-  OA_EACH(slot, recording->slots) {
-    if (slot->role == OA_LASTING) hash = (hash ^ hash >> 32 ^ (uintptr_t)slot->storage) * UINT64_C(0x9E3779B97F4A7C15);
-  }
-  return hash;
-}
-
-static bool uses_gradient_of(const oa_recording *recording, const oa_node *leaf) {
-  OA_EACH(use, recording->leaves) {
-    if (use->leaf == leaf) return true;
-  }
-  return false;
-}
-
-// A matrix that outlives the call is either state that it has just made, and that the next call will use, or a mere
-// note. It takes that next call to tell: if it again leaves some but used none, and no other state than before, they
-// were notes.
-oa_recording_trace oa_recording_end(oa_context *ctx, oa_recording_trace earlier) {
-  oa_recording *recording = ctx->recorder;
-  bool leaves_matrices = collect_survivors(ctx, recording);
-  oa_recording_trace trace = {recording->serial, hash_state(recording)};
-  bool as_before =
-      earlier.serial > 0 && earlier.state == trace.state && !uses_survivor_since(recording, earlier.serial);
-  if (leaves_matrices && !as_before) recording->repeatable = false;
-  OA_EACH(argument, recording->arguments) {
-    if (argument->leaf && !uses_gradient_of(recording, argument->leaf)) argument->leaf = NULL;
-  }
-  recording->first_draw = recording->generator.count;
-  recording->draws = ctx->generator.count - recording->first_draw;
-  oa_link_steps(recording);
-  oa_plan(ctx, recording);
-  if (oa_failed(ctx)) recording->repeatable = false;
-  return trace;
-}
-
-#define FREE_LIST(list) oa_return_memory(ctx, (list).items, (size_t)(list).capacity * sizeof(__typeof__(*(list).items)))
-
-void oa_recording_free(oa_context *ctx, oa_recording *recording) {
-  if (!recording) return;
-  oa_timeslice_free(ctx, recording->timeslice);
-  OA_EACH(slot, recording->slots) {
-    if (slot->role != OA_LASTING) continue;
-    slot->storage->pins--;
-    oa_storage_release(slot->storage);
-  }
-  OA_EACH(step, recording->steps) oa_return_memory(ctx, *step, (*step)->bytes);
-  OA_EACH(use, recording->leaves) oa_node_release(ctx, use->leaf);
-  OA_EACH(result, recording->results) oa_release(ctx, result->pending);
-  if (recording->spent_graph) oa_node_release(ctx, recording->spent_graph);
-  FREE_LIST(recording->slots);
-  FREE_LIST(recording->outside);
-  FREE_LIST(recording->steps);
-  FREE_LIST(recording->leaves);
-  FREE_LIST(recording->arguments);
-  FREE_LIST(recording->results);
-  FREE_LIST(recording->buffers);
-  oa_return_memory(ctx, recording, sizeof *recording);
-}
-
-int oa_recording_result_count(const oa_recording *recording) { return recording->results.count; }
-
-bool oa_recording_is_repeatable(const oa_context *ctx, const oa_recording *recording) {
-  return recording->repeatable && recording->epoch == ctx->recording_epoch;
-}
-
-const char *oa_recording_obstacle(const oa_recording *recording) { return recording->obstacle; }
 
 bool oa_recording_uses(const oa_matrix *m) { return m->storage->slot != 0; }
 bool oa_recording_owns(const oa_matrix *m) { return m->storage->slot && slot_of(m->storage)->role != OA_LASTING; }
@@ -340,29 +243,56 @@ bool oa_recording_writes(const oa_recording *recording, const oa_matrix *m) {
   return false;
 }
 
-void oa_forbid_repeat(oa_context *ctx) {
-  if (!ctx->recorder || !ctx->recorder->repeatable) return;
-  ctx->recorder->repeatable = false;
-  ctx->recorder->obstacle = ctx->frame.op;
-}
-
 void oa_outdate_recordings_of(oa_context *ctx, const oa_matrix *m) {
-  if (m->storage->pins > 0) ctx->recording_epoch++;
+  oa_outdate_pins_of(ctx, m);
   if (!oa_recording_owns(m)) oa_forbid_repeat(ctx);
 }
 
-bool oa_expect_not_recording(oa_context *ctx) {
-  return OA_CHECK(ctx, !ctx->recorder,
-                  "a matrix cannot be read inside oa.capture, as a replay would not read it again; return it, and read "
-                  "the result");
+static void forbid_repeat(oa_context *ctx) {
+  oa_recording *recording = oa_current_recording(ctx);
+  if (!recording->repeatable) return;
+  recording->repeatable = false;
+  recording->obstacle = ctx->frame.op;
 }
 
-bool oa_expect_no_argument(oa_context *ctx, const oa_matrix *m) {
-  if (!ctx->recorder) return true;
-  OA_EACH(argument, ctx->recorder->arguments) {
+static void refuse_read(oa_context *ctx) {
+  oa_fail(ctx, "a matrix cannot be read inside oa.capture, as a replay would not read it again; return it, and read "
+               "the result");
+}
+
+// A replay changes only elements. So a change to a stand-in would never reach the caller's matrix, and one to a lasting
+// matrix would happen only this once.
+static void note_change_of_need(oa_context *ctx, const oa_matrix *m) {
+  OA_EACH(argument, oa_current_recording(ctx)->arguments) {
     if (argument->stand_in != m) continue;
     oa_fail(ctx, "it cannot change an argument of a captured step; call it before the step, or inside on x:detach()");
-    return false;
+    return;
   }
-  return true;
+  if (!oa_recording_owns(m)) forbid_repeat(ctx);
+}
+
+oa_recording *oa_recording_begin(oa_context *ctx) {
+  oa_recording *recording = oa_take_memory(ctx, sizeof *recording, alignof(oa_recording));
+  if (!recording) return NULL;
+  *recording = (oa_recording){.epoch = ctx->pin_epoch, .repeatable = true, .generator = ctx->generator};
+  recording->observer = (oa_observer){
+      .serial = ++ctx->observer_count,
+      .launch = note_launch,
+      .upload = note_upload,
+      .transfer = note_transfer,
+      .seed = note_seed,
+      .storage_made = note_new_storage,
+      .storage_released = note_released_storage,
+      .host_fills = note_host_filled,
+      .saved = note_saved,
+      .depends_on = note_dependence,
+      .uses_gradient = note_gradient,
+      .changes_need = note_change_of_need,
+      .begin_indivisible = begin_indivisible,
+      .end_indivisible = end_indivisible,
+      .forbid_repeat = forbid_repeat,
+      .refuse_read = refuse_read,
+  };
+  ctx->observer = &recording->observer;
+  return recording;
 }

@@ -1,6 +1,5 @@
-// Runs a recording. Its buffers come from the device's cache and go back there, so idle recordings hold none.
-#include <math.h>
-
+// Runs a recording. Beginning gives every slot its memory and makes the headers of the results, so that the steps
+// allocate no matrix. The buffers come from the device's cache and go back there, so idle recordings hold none.
 #include "core/capture/recording.h"
 #include "core/kernels/random.h"
 #include "core/mapping.h"
@@ -18,6 +17,9 @@ static void shift_view(const oa_recording *recording, oa_slot_view *view) {
   if (view->slot >= 0) view->matrix.offset += recording->slots.items[view->slot].shift;
 }
 
+// Gives the incoming slots this call's arguments and gradients. They have the recorded shapes and strides, but may
+// start elsewhere in their storage, as successive batches of one large matrix do. Every view of such a slot moves as
+// far.
 static void bind_incoming(oa_recording *recording, oa_matrix *const *arguments) {
   oa_slot *slots = recording->slots.items;
   bool shifted = false;
@@ -43,6 +45,7 @@ static oa_storage *new_storage(oa_context *ctx, oa_device *device, size_t bytes)
   return oa_failed(ctx) ? NULL : oa_storage_new(ctx, device, bytes);
 }
 
+// Points each proxy at the memory that its steps will use this time.
 static void provide_memory(oa_context *ctx, oa_recording *recording) {
   OA_EACH(buffer, recording->buffers) buffer->storage = new_storage(ctx, buffer->device, buffer->bytes);
   OA_EACH(slot, recording->slots) {
@@ -56,6 +59,7 @@ static void provide_memory(oa_context *ctx, oa_recording *recording) {
   }
 }
 
+// A real matrix for a view of a slot, with a reference for the caller.
 static oa_matrix *materialize(oa_context *ctx, const oa_recording *recording, const oa_slot_view *view) {
   if (view->slot < 0) return NULL;
   oa_matrix source = view->matrix;
@@ -85,8 +89,7 @@ static void drop_results(oa_context *ctx, oa_recording *recording) {
   for (int i = 0; i < recording->results.count; i++) oa_release(ctx, oa_replay_take_result(recording, i));
 }
 
-// So that a backward pass notices if it saved what the replay writes.
-static void count_writes(oa_context *ctx, oa_recording *recording) {
+void oa_count_replays_writes(oa_context *ctx, oa_recording *recording) {
   ctx->write_count++;
   if (!recording->writes_outside) return;
   OA_EACH(slot, recording->slots) {
@@ -94,7 +97,9 @@ static void count_writes(oa_context *ctx, oa_recording *recording) {
   }
 }
 
-// The first replay takes the very seeds of the recorded call, which may have restarted the generator.
+// A replay draws what the same call would draw eagerly: the step's seed was the nth of the recorded call, and now is
+// the nth from where the generator stood before this replay. The first replay takes the recorded seeds as they are,
+// since that call may have restarted the generator.
 static void upload_seed(oa_context *ctx, const oa_recording *recording, const oa_step *step) {
   oa_generator generator = *(const oa_generator *)step->launch.params.data;
   if (recording->replayed) {
@@ -111,26 +116,26 @@ static void carry_out(oa_context *ctx, const oa_recording *recording, const oa_s
   const oa_matrix *out = &step->operands[0].matrix;
   oa_device *device = oa_device_of(out);
   switch (step->kind) {
-  case OA_LAUNCH: oa_launch_on(ctx, device, &step->launch); break;
+  case OA_LAUNCH: oa_launch_now(ctx, device, &step->launch); break;
   case OA_UPLOAD: device->backend->upload(ctx, out->storage, 0, step->launch.params.data, oa_bytes(out)); break;
   case OA_SEED: upload_seed(ctx, recording, step); break;
-  case OA_TRANSFER: oa_transfer(ctx, out, &step->operands[1].matrix); break;
+  case OA_TRANSFER: oa_transfer_now(ctx, out, &step->operands[1].matrix); break;
   }
 }
 
-static void run_step(oa_context *ctx, const oa_recording *recording, const oa_step *step, bool unstoppable) {
+void oa_run_step(oa_context *ctx, const oa_recording *recording, const oa_step *step, bool unstoppable) {
   oa_frame enclosing = oa_enter(ctx, step->launch.op);
   ctx->frame.device = oa_device_of(&step->operands[0].matrix);
   ctx->frame.writing = step->writing || unstoppable;
   for (int i = 0; ctx->has_mapped && i < step->operand_count; i++) {
-    const oa_storage *storage =
-        step->operands[i].slot < 0 ? NULL : recording->slots.items[step->operands[i].slot].storage;
-    if (storage) oa_check_mapping(ctx, storage);
+    const oa_slot *slot = oa_slot_in(recording, &step->operands[i]);
+    if (slot && slot->storage) oa_check_mapping(ctx, slot->storage);
   }
   if (!oa_failed(ctx)) carry_out(ctx, recording, step);
   oa_leave(ctx, enclosing);
 }
 
+// Whether this step is all that it takes to give the slot its values, as for `oa.zeros`.
 static bool makes_alone(const oa_step *step, const oa_slot *slot) {
   for (int i = 1; i < step->operand_count; i++) {
     if (step->operands[i].slot >= 0) return false;
@@ -138,8 +143,9 @@ static bool makes_alone(const oa_step *step, const oa_slot *slot) {
   return slot->first_use == slot->made_by;
 }
 
-// The recorded call has already stored these matrices somewhere, and the replay may never reach them. Those that need
-// no other, as new state mostly does, get their values now, even after an error. The rest are refused until they have.
+// The recorded call has already stored its survivors where the script can reach them, but the first replay may fail or
+// pause before it writes them. Those that depend on no other matrix, as new state mostly does, get their values now,
+// even after an error. The rest are marked as unfinished, and are refused until a step has written them.
 static void prepare_survivors(oa_context *ctx, oa_recording *recording) {
   oa_status status = ctx->status;
   char message[sizeof ctx->message];
@@ -151,57 +157,11 @@ static void prepare_survivors(oa_context *ctx, oa_recording *recording) {
     if (!makes_alone(step, slot)) continue;
     slot->proxy.memory = slot->survivor->memory;
     oa_clear_error(ctx);
-    run_step(ctx, recording, step, true);
+    oa_run_step(ctx, recording, step, true);
     slot->survivor->unfinished = oa_failed(ctx);
   }
   ctx->status = status;
   memcpy(ctx->message, message, sizeof message);
-}
-
-static bool has_paused_in_update(const oa_recording *recording) {
-  return recording->timeslice && oa_timeslice_is_paused(recording->timeslice) && !recording->between_updates &&
-         recording->next_step < recording->steps.count && recording->steps.items[recording->next_step]->indivisible;
-}
-
-// While it has paused, every use of an operand of the update leads to `oa_finish_update_of`.
-static void mark_operands(oa_recording *recording, bool paused) {
-  int first = recording->next_step;
-  while (recording->steps.items[first]->joined) first--;
-  for (int index = first; index == first || (index < recording->steps.count && recording->steps.items[index]->joined);
-       index++) {
-    const oa_step *step = recording->steps.items[index];
-    for (int i = 0; i < step->operand_count; i++) {
-      oa_slot *slot = step->operands[i].slot < 0 ? NULL : &recording->slots.items[step->operands[i].slot];
-      if (!slot || !slot->storage || slot->survivor) continue;
-      slot->storage->original->updater = paused ? recording : NULL;
-      slot->storage->original->unfinished = paused;
-    }
-  }
-}
-
-// It may come in the middle of another op, even one that has failed or is being recorded.
-static void finish_update(oa_context *ctx, oa_recording *recording) {
-  if (!has_paused_in_update(recording)) return;
-  mark_operands(recording, false);
-  oa_status status = ctx->status;
-  oa_recording *recorder = ctx->recorder;
-  ctx->recorder = NULL;
-  oa_clear_error(ctx);
-  recording->hurrying = true;
-  oa_timeslice_resume(ctx, recording->timeslice, INFINITY);
-  recording->hurrying = false;
-  ctx->recorder = recorder;
-  if (status != OA_OK) ctx->status = status;
-}
-
-void oa_finish_update_of(oa_context *ctx, const oa_storage *storage) {
-  if (storage && storage->original->updater) finish_update(ctx, storage->original->updater);
-}
-
-// Another step may have paused in an update of what this one uses.
-static void finish_other_updates(oa_context *ctx, const oa_recording *recording) {
-  if (!ctx->has_paused_update) return;
-  OA_EACH(number, recording->outside) oa_finish_update_of(ctx, recording->slots.items[*number].storage);
 }
 
 void oa_replay_begin(oa_context *ctx, oa_recording *recording, oa_matrix *const *arguments) {
@@ -231,24 +191,7 @@ void oa_replay_begin(oa_context *ctx, oa_recording *recording, oa_matrix *const 
   }
 }
 
-// A pause here is outside every update: one that comes next has not begun.
-static void make_time_before(oa_context *ctx, oa_recording *recording) {
-  recording->between_updates = true;
-  recording->hurrying ? oa_timeslice_pause(ctx) : (void)oa_timeslice_make_time(ctx, 0);
-  recording->between_updates = false;
-}
-
-static void run_steps(oa_context *ctx, void *job) {
-  oa_recording *recording = job;
-  for (; recording->next_step < recording->steps.count; recording->next_step++) {
-    const oa_step *step = recording->steps.items[recording->next_step];
-    if (ctx->timeslice && !step->joined) make_time_before(ctx, recording);
-    if (ctx->timeslice && step->joined) oa_timeslice_make_time(ctx, 0);
-    run_step(ctx, recording, step, false);
-    if (oa_failed(ctx)) return;
-  }
-  if (ctx->timeslice) make_time_before(ctx, recording);
-  if (ctx->timeslice) oa_devices_sync(ctx); // so that reading the results does not wait
+void oa_complete_replay(oa_context *ctx, oa_recording *recording) {
   if (oa_failed(ctx)) return;
   OA_EACH(use, recording->leaves) {
     if (use->changes) set_gradient(ctx, use->leaf, oa_retain(use->pending));
@@ -258,77 +201,18 @@ static void run_steps(oa_context *ctx, void *job) {
 
 void oa_replay_run(oa_context *ctx, oa_recording *recording) {
   if (oa_failed(ctx) || recording->finished) return;
-  finish_other_updates(ctx, recording);
-  count_writes(ctx, recording);
-  run_steps(ctx, recording);
-}
-
-static bool is_watched(const oa_recording *recording, const oa_slot *slot) {
-  return slot->storage && slot->role != OA_OUTGOING && slot->last_use >= recording->next_step;
-}
-
-// A learning rate may change between slices, and so may anything else of one element that no gradient depends on.
-static bool may_change(const oa_recording *recording, const oa_slot *slot) {
-  if (slot->saved) return false;
-  for (int index = slot->first_use; index <= slot->last_use; index++) {
-    const oa_step *step = recording->steps.items[index];
-    for (int i = 0; i < step->operand_count; i++) {
-      if (step->operands[i].matrix.storage == &slot->proxy && oa_elements(&step->operands[i].matrix) > 1) return false;
-    }
+  oa_finish_other_updates(ctx, recording);
+  oa_count_replays_writes(ctx, recording);
+  for (; recording->next_step < recording->steps.count; recording->next_step++) {
+    oa_run_step(ctx, recording, recording->steps.items[recording->next_step], false);
+    if (oa_failed(ctx)) return;
   }
-  return true;
+  oa_complete_replay(ctx, recording);
 }
 
-// Otherwise the replay would add to a gradient that is gone, or replace one that it should have added to.
-static bool has_entry_gradient(const oa_recording *recording, const oa_leaf_use *use) {
-  const oa_matrix *gradient = use->leaf->gradients[0];
-  if (use->entry_slot < 0) return use->drops || !use->changes || !gradient;
-  return gradient && gradient->storage == recording->slots.items[use->entry_slot].storage;
-}
-
-static bool expect_undisturbed(oa_context *ctx, const oa_recording *recording) {
-  if (!OA_CHECK(ctx, recording->late_faults == ctx->late_faults,
-                "a device has reported a bad value between two slices, which may have been this step's")) {
-    return false;
-  }
-  OA_EACH(slot, recording->slots) {
-    if (!is_watched(recording, slot) || oa_version_of(slot->storage) == slot->version) continue;
-    if (!OA_CHECK(ctx, may_change(recording, slot),
-                  "a matrix that %s has yet to use was written between two slices; give the step a copy",
-                  recording->steps.items[slot->last_use]->launch.op)) {
-      return false;
-    }
-  }
-  OA_EACH(use, recording->leaves) {
-    if (!OA_CHECK(ctx, has_entry_gradient(recording, use),
-                  "a gradient that the step uses was made or dropped between two slices; finish the step first")) {
-      return false;
-    }
-  }
-  return true;
-}
-
-bool oa_replay_run_for(oa_context *ctx, oa_recording *recording, double seconds) {
-  if (!recording->timeslice) recording->timeslice = oa_timeslice_new(ctx, run_steps, recording);
-  if (oa_failed(ctx) || !expect_undisturbed(ctx, recording)) return true;
-  if (has_paused_in_update(recording)) mark_operands(recording, false);
-  finish_other_updates(ctx, recording);
-  count_writes(ctx, recording);
-  oa_replay_watch(recording);
-  bool returned = oa_timeslice_resume(ctx, recording->timeslice, seconds);
-  if (has_paused_in_update(recording)) mark_operands(recording, ctx->has_paused_update = true);
-  return returned;
-}
-
-void oa_replay_watch(oa_recording *recording) {
-  OA_EACH(slot, recording->slots) {
-    if (slot->storage) slot->version = oa_version_of(slot->storage);
-  }
-}
-
+// The survivors belong to the first replay alone. Those whose step has run are usable from here on.
 void oa_replay_end(oa_context *ctx, oa_recording *recording) {
-  finish_update(ctx, recording);
-  if (recording->timeslice) oa_timeslice_abandon(ctx, recording->timeslice);
+  oa_abandon_slices(ctx, recording);
   if (!recording->finished) drop_results(ctx, recording);
   release_memory(ctx, recording);
   if (recording->replayed) return;

@@ -42,7 +42,7 @@ static oa_matrix *differentiate_halves(oa_context *ctx, oa_formula formula, oa_m
   oa_matrix *dx = oa_new_like(ctx, x);
   oa_value first = oa_of(half_of(ctx, x, 0)), second = oa_of(half_of(ctx, x, 1));
   for (int half = 0; half < 2; half++)
-    oa_evaluate_into(ctx, half_of(ctx, dx, half), formula + 1 + half, first, second, oa_of(dy));
+    oa_evaluate_into(ctx, half_of(ctx, dx, half), oa_derivative(formula, half), first, second, oa_of(dy));
   return dx;
 }
 

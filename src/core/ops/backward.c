@@ -1,5 +1,5 @@
 // The backward pass: runs each node's rule once all gradients of its results have arrived.
-#include "core/capture/capture.h"
+#include "core/observer.h"
 #include "core/ops/ops.h"
 
 static bool check_node(oa_context *ctx, const oa_node *node) {
@@ -7,7 +7,8 @@ static bool check_node(oa_context *ctx, const oa_node *node) {
     node->rule(ctx, NULL);
     return false;
   }
-  if (node->recording != ctx->recording_count) oa_forbid_repeat(ctx); // the next call will meet another graph
+  // A graph that is older than the observer will be another one next time.
+  if (ctx->observer && node->observed != ctx->observer->serial) oa_forbid_repeat(ctx);
   if (!OA_CHECK(ctx, !node->used,
                 "the graph behind %s was already used by a backward pass; run the forward pass again, or "
                 "detach what is carried over",
@@ -64,7 +65,7 @@ static bool is_exclusive(const oa_matrix *m) {
 static void accumulate(oa_context *ctx, const oa_edge *edge, oa_matrix *gradient) {
   oa_frame enclosing = ctx->frame;
   ctx->frame.device = oa_device_of(gradient);
-  if (ctx->recorder && !edge->node->rule) oa_note_gradient(ctx, edge->node, false);
+  if (!edge->node->rule) oa_note_gradient(ctx, edge->node, false);
   oa_matrix **slot = &edge->node->gradients[edge->output], *sum = gradient;
   bool leaf = !edge->node->rule;
   if (*slot) {
@@ -85,7 +86,7 @@ static void accumulate(oa_context *ctx, const oa_edge *edge, oa_matrix *gradient
 oa_matrix *oa_gradient_so_far(oa_context *ctx, const oa_backward *pass, int input) {
   const oa_edge *edge = &pass->inputs[input];
   bool leaf = !edge->node->rule;
-  if (ctx->recorder && leaf) oa_note_gradient(ctx, edge->node, false);
+  if (leaf) oa_note_gradient(ctx, edge->node, false);
   oa_matrix *sum = edge->node->gradients[edge->output];
   if (!sum || ctx->detect_anomaly || !(leaf || is_exclusive(sum)) || oa_device_of(sum) != ctx->frame.device)
     return NULL;

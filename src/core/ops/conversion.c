@@ -1,5 +1,5 @@
 // Copies between dtypes, devices and the host.
-#include "core/capture/capture.h"
+#include "core/observer.h"
 #include "core/ops/ops.h"
 
 static void pass_through(oa_context *ctx, const oa_backward *pass) {
@@ -22,7 +22,7 @@ oa_matrix *oa_as(oa_context *ctx, oa_matrix *x, oa_dtype dtype) {
 oa_matrix *oa_dense(oa_context *ctx, oa_matrix *x) { return x && !oa_is_dense(x) ? oa_copy(ctx, x) : x; }
 
 bool oa_download(oa_context *ctx, oa_matrix *x, void *elements) {
-  if (oa_failed(ctx) || !oa_expect_not_recording(ctx)) return false;
+  if (oa_failed(ctx) || !oa_expect_readable(ctx)) return false;
   oa_frame enclosing = oa_enter(ctx, ctx->frame.op);
   ctx->frame.device = oa_device_of(x);
   x = oa_dense(ctx, oa_alias(ctx, x));
@@ -35,7 +35,7 @@ bool oa_download(oa_context *ctx, oa_matrix *x, void *elements) {
 }
 
 oa_value oa_read_scalar(oa_context *ctx, oa_matrix *x) {
-  if (oa_failed(ctx) || !oa_expect_not_recording(ctx)) return oa_nil();
+  if (oa_failed(ctx) || !oa_expect_readable(ctx)) return oa_nil();
   oa_element element = {0};
   size_t size = oa_dtype_size(x->dtype);
   oa_device_of(x)->backend->download(ctx, x->storage, (size_t)x->offset * size, &element, size);
@@ -52,7 +52,7 @@ static oa_matrix *transferred(oa_context *ctx, oa_matrix *x, oa_device *device) 
   x = oa_dense(ctx, oa_alias(ctx, x));
   ctx->frame.device = device;
   oa_matrix *y = oa_new_like(ctx, x);
-  if (y && oa_bytes(y) > 0) (ctx->recorder ? oa_note_transfer : oa_transfer)(ctx, y, x);
+  if (y && oa_bytes(y) > 0) oa_transfer(ctx, y, x);
   return oa_failed(ctx) ? NULL : y;
 }
 

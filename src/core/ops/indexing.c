@@ -34,18 +34,18 @@ typedef struct {
 } gather_memo;
 
 static void gather_gradient(oa_context *ctx, const oa_backward *pass) {
-  const gather_memo *record = pass->params;
+  const gather_memo *memo = pass->params;
   oa_matrix *indices = pass->saved[0], *dy = pass->dy[0];
-  int64_t length = pass->inputs[0].shape.size[record->axis];
+  int64_t length = pass->inputs[0].shape.size[memo->axis];
   // Many terms are summed apart, as adding them one by one to a large sum would lose their last bits.
-  bool few = oa_size(indices, record->axis) < length && !oa_is_half(dy->dtype);
+  bool few = oa_size(indices, memo->axis) < length && !oa_is_half(dy->dtype);
   oa_matrix *sum = few ? oa_gradient_so_far(ctx, pass, 0) : NULL;
-  oa_index_params adding = record->params;
+  oa_index_params adding = memo->params;
   adding.add = true;
   if (sum && oa_is_dense(sum)) {
-    oa_scatter_into(ctx, sum, indices, dy, record->axis, adding);
+    oa_scatter_into(ctx, sum, indices, dy, memo->axis, adding);
   } else {
-    pass->dx[0] = oa_scatter_sum(ctx, length, indices, dy, record->axis, adding);
+    pass->dx[0] = oa_scatter_sum(ctx, length, indices, dy, memo->axis, adding);
   }
 }
 
@@ -92,8 +92,8 @@ oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis
     oa_matrix *target = in_three_parts(ctx, y, shape, axis), *positions = in_three_parts(ctx, indices, shape, axis);
     oa_run(ctx, oa_kernel_gather, OA_LIST(target), OA_LIST(source, positions), OA_PARAMS(params));
   }
-  gather_memo record = {axis, params};
-  return oa_track(ctx, gather_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(record));
+  gather_memo memo = {axis, params};
+  return oa_track(ctx, gather_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(memo));
 }
 
 // [count, 1, ..., 1].
@@ -147,44 +147,43 @@ static oa_value gather_along(oa_context *ctx, const oa_value *args) {
 }
 
 // bool, shaped as `indices`: whether a position is the last one to hit its element of a matrix of `shape`.
-static oa_matrix *last_hits(oa_context *ctx, oa_shape shape, oa_matrix *indices, const gather_memo *record) {
+static oa_matrix *last_hits(oa_context *ctx, oa_shape shape, oa_matrix *indices, const gather_memo *memo) {
   oa_matrix *ones = oa_fill(ctx, oa_new(ctx, OA_I32, indices->shape), oa_integer(1));
-  oa_matrix *turns = oa_scan(ctx, ones, record->axis, (oa_scan_params){0}, OA_I32);
-  oa_matrix *last = oa_scatter_into(ctx, oa_zeros(ctx, OA_I32, shape), indices, turns, record->axis, record->params);
-  oa_matrix *winners = oa_gather(ctx, last, indices, record->axis, record->params);
+  oa_matrix *turns = oa_scan(ctx, ones, memo->axis, (oa_scan_params){0}, OA_I32);
+  oa_matrix *last = oa_scatter_into(ctx, oa_zeros(ctx, OA_I32, shape), indices, turns, memo->axis, memo->params);
+  oa_matrix *winners = oa_gather(ctx, last, indices, memo->axis, memo->params);
   return oa_compare(ctx, oa_formula_eq, oa_of(winners), oa_of(turns), OA_BOOL);
 }
 
 static void scatter_gradient(oa_context *ctx, const oa_backward *pass) {
-  const gather_memo *record = pass->params;
+  const gather_memo *memo = pass->params;
   oa_matrix *dy = pass->dy[0], *indices = pass->saved[0];
   pass->dx[0] = dy;
-  if (oa_wanted(pass, 1)) pass->dx[1] = oa_gather(ctx, dy, indices, record->axis, record->params);
-  if (record->params.add) return;
+  if (oa_wanted(pass, 1)) pass->dx[1] = oa_gather(ctx, dy, indices, memo->axis, memo->params);
+  if (memo->params.add) return;
   if (oa_wanted(pass, 0)) {
     oa_matrix *zero = oa_zeros(ctx, dy->dtype, OA_SHAPE(1));
-    pass->dx[0] = oa_scatter_into(ctx, oa_copy(ctx, dy), indices, zero, record->axis, record->params);
+    pass->dx[0] = oa_scatter_into(ctx, oa_copy(ctx, dy), indices, zero, memo->axis, memo->params);
   }
   if (oa_wanted(pass, 1)) {
-    pass->dx[1] =
-        oa_where(ctx, last_hits(ctx, dy->shape, indices, record), oa_of(pass->dx[1]), oa_integer(0), dy->dtype);
+    pass->dx[1] = oa_where(ctx, last_hits(ctx, dy->shape, indices, memo), oa_of(pass->dx[1]), oa_integer(0), dy->dtype);
   }
 }
 
 static oa_value scatter_along(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *indices = args[1].matrix, *source = oa_matrix_in(args[2]);
-  gather_memo record;
-  record.axis = read_along(ctx, x, indices, args[3].integer, args[5], &record.params);
-  record.params.add = strcmp(args[4].text, "add") == 0;
-  if (!record.params.add && strcmp(args[4].text, "set") != 0) {
+  gather_memo memo;
+  memo.axis = read_along(ctx, x, indices, args[3].integer, args[5], &memo.params);
+  memo.params.add = strcmp(args[4].text, "add") == 0;
+  if (!memo.params.add && strcmp(args[4].text, "set") != 0) {
     return OA_REFUSE(ctx, "mode must be 'set' or 'add', got %s", OA_DESCRIBE(args[4]));
   }
-  if (record.params.add && x->dtype == OA_BOOL) return OA_REFUSE(ctx, "a mask cannot count; cast x to 'i32' first");
+  if (memo.params.add && x->dtype == OA_BOOL) return OA_REFUSE(ctx, "a mask cannot count; cast x to 'i32' first");
   if (!source) source = oa_fill(ctx, oa_new(ctx, x->dtype, OA_SHAPE(1)), oa_adopt(ctx, args[2], x->dtype));
   if (!oa_expect_broadcast(ctx, "src", source, indices->shape)) return oa_nil();
-  oa_matrix *y = oa_cast(ctx, oa_alias(ctx, x), record.params.add ? oa_widened(x->dtype) : x->dtype);
-  y = oa_as(ctx, oa_scatter_into(ctx, y, indices, source, record.axis, record.params), x->dtype);
-  return oa_of(oa_track(ctx, scatter_gradient, OA_LIST(y), OA_LIST(x, source), OA_LIST(indices), OA_PARAMS(record)));
+  oa_matrix *y = oa_cast(ctx, oa_alias(ctx, x), memo.params.add ? oa_widened(x->dtype) : x->dtype);
+  y = oa_as(ctx, oa_scatter_into(ctx, y, indices, source, memo.axis, memo.params), x->dtype);
+  return oa_of(oa_track(ctx, scatter_gradient, OA_LIST(y), OA_LIST(x, source), OA_LIST(indices), OA_PARAMS(memo)));
 }
 
 #define INDICES OA_ARG(INDICES, indices)

@@ -41,7 +41,7 @@ static void mean_loss_gradient(oa_context *ctx, const oa_backward *pass) {
   oa_matrix *x = pass->saved[0], *t = pass->saved[1];
   oa_matrix *share = oa_evaluate(ctx, oa_formula_div, oa_of(pass->dy[0]), oa_integer(oa_elements(x)), oa_nil());
   for (int i = 0; i < 2; i++) {
-    if (oa_wanted(pass, i)) pass->dx[i] = oa_evaluate(ctx, formula + 1 + i, oa_of(x), oa_of(t), oa_of(share));
+    if (oa_wanted(pass, i)) pass->dx[i] = oa_evaluate(ctx, oa_derivative(formula, i), oa_of(x), oa_of(t), oa_of(share));
   }
 }
 

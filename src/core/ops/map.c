@@ -60,13 +60,19 @@ oa_matrix *oa_zeros(oa_context *ctx, oa_dtype dtype, oa_shape shape) {
 
 typedef enum { UNDEFINED, READS_NOTHING, READS_A, READS_B, READS_BOTH, READS_RESULT } gradient_reads;
 
-// What the gradients of `a` and `b` need. Their formulas follow the formula itself in the enumeration.
-static const gradient_reads reads[OA_FORMULA_COUNT][2] = {
+// For each formula and each of its operands `a` and `b`: the formula of that operand's gradient, and what it reads.
+static const struct {
+  gradient_reads reads;
+  oa_formula formula;
+} derivatives[OA_FORMULA_COUNT][2] = {
 #define FORMULA(name, value)
-#define UNARY(name, value, da_reads, da) [oa_formula_##name] = {READS_##da_reads},
-#define BINARY(name, value, da_reads, da, db_reads, db) [oa_formula_##name] = {READS_##da_reads, READS_##db_reads},
+#define UNARY(name, value, da_reads, da) [oa_formula_##name] = {{READS_##da_reads, oa_formula_##name##Bwd}},
+#define BINARY(name, value, da_reads, da, db_reads, db)                                                                \
+  [oa_formula_##name] = {{READS_##da_reads, oa_formula_##name##Bwd}, {READS_##db_reads, oa_formula_##name##BwdB}},
 #include "core/kernels/formulas.def"
 };
+
+oa_formula oa_derivative(oa_formula formula, int operand) { return derivatives[formula][operand].formula; }
 
 typedef struct {
   oa_formula formula;
@@ -85,23 +91,24 @@ static void map_gradient(oa_context *ctx, const oa_backward *pass) {
   for (int i = 0; i < 2; i++) {
     if (!oa_wanted(pass, i)) continue;
     bool unchanged = formula == oa_formula_add || formula == oa_formula_copy || (formula == oa_formula_sub && i == 0);
-    oa_value a = tracked_operand(pass, 0, reads[formula][i]), b = tracked_operand(pass, 1, reads[formula][i]);
-    pass->dx[i] = unchanged ? pass->dy[0] : oa_evaluate(ctx, formula + 1 + i, a, b, oa_of(pass->dy[0]));
+    oa_value a = tracked_operand(pass, 0, derivatives[formula][i].reads),
+             b = tracked_operand(pass, 1, derivatives[formula][i].reads);
+    pass->dx[i] = unchanged ? pass->dy[0] : oa_evaluate(ctx, oa_derivative(formula, i), a, b, oa_of(pass->dy[0]));
   }
 }
 
 oa_matrix *oa_map(oa_context *ctx, oa_formula formula, oa_value a, oa_value b) {
   oa_matrix *y = oa_evaluate(ctx, formula, a, b, oa_nil()), *inputs[] = {oa_matrix_in(a), oa_matrix_in(b)};
-  if (!y || reads[formula][0] == UNDEFINED || !oa_needs_tracking(ctx, (oa_matrices){inputs, 2})) return y;
+  if (!y || derivatives[formula][0].reads == UNDEFINED || !oa_needs_tracking(ctx, (oa_matrices){inputs, 2})) return y;
   oa_matrix *saved[2] = {NULL, NULL};
   for (int i = 0; i < 2; i++) {
-    gradient_reads needs = inputs[i] && inputs[i]->node ? reads[formula][i] : READS_NOTHING;
+    gradient_reads needs = inputs[i] && inputs[i]->node ? derivatives[formula][i].reads : READS_NOTHING;
     if (needs == READS_A || needs == READS_BOTH) saved[0] = inputs[0];
     if (needs == READS_B || needs == READS_BOTH) saved[1] = inputs[1];
     if (needs == READS_RESULT) saved[0] = y;
   }
-  map_memo record = {formula, {constant_in(a), constant_in(b)}};
-  return oa_track(ctx, map_gradient, OA_LIST(y), (oa_matrices){inputs, 2}, (oa_matrices){saved, 2}, OA_PARAMS(record));
+  map_memo memo = {formula, {constant_in(a), constant_in(b)}};
+  return oa_track(ctx, map_gradient, OA_LIST(y), (oa_matrices){inputs, 2}, (oa_matrices){saved, 2}, OA_PARAMS(memo));
 }
 
 static void where_gradient(oa_context *ctx, const oa_backward *pass) {

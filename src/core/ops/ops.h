@@ -44,6 +44,9 @@ static inline oa_matrix *oa_binary(oa_context *ctx, oa_formula formula, oa_matri
 static inline oa_matrix *oa_scale(oa_context *ctx, oa_matrix *x, double factor) {
   return oa_map(ctx, oa_formula_mul, oa_of(x), oa_number(factor));
 }
+// The formula that gives the gradient of operand 0 or 1 from `a`, `b` and the result's gradient `g`.
+oa_formula oa_derivative(oa_formula formula, int operand);
+
 // These track nothing. The first two take any formula; `oa_evaluate_into` and those after it return their target.
 oa_matrix *oa_evaluate(oa_context *ctx, oa_formula formula, oa_value a, oa_value b, oa_value g);
 oa_matrix *oa_evaluate_into(oa_context *ctx, oa_matrix *out, oa_formula formula, oa_value a, oa_value b, oa_value g);

@@ -1,7 +1,7 @@
 // The writes behind oa.optim and loadStateDict, each of which happens whole or not at all: whatever can fail, such as a
 // check or taking memory, comes before the first write, and nothing stops the rest. None reads back to the host.
-#include "core/capture/capture.h"
 #include "core/kernels/update.h"
+#include "core/observer.h"
 #include "core/ops/ops.h"
 
 enum { PIECE = 4096 }; // elements, which one thread or workgroup measures
@@ -204,7 +204,7 @@ static bool is_overwritten(const oa_matrix *source, oa_matrices targets, int own
 static void follow(oa_context *ctx, const route *r, oa_matrix *target) {
   for (int i = 1; i < r->count && oa_elements(target) > 0 && !oa_failed(ctx); i++) {
     if (i == 1) oa_copy_into(ctx, r->stops[1], r->stops[0]);
-    if (i > 1) (ctx->recorder ? oa_note_transfer : oa_transfer)(ctx, r->stops[i], r->stops[i - 1]);
+    if (i > 1) oa_transfer(ctx, r->stops[i], r->stops[i - 1]);
   }
   oa_copy_into(ctx, target, r->stops[r->count - 1]);
 }
@@ -247,7 +247,7 @@ static oa_value restore(oa_context *ctx, const oa_value *args) {
     }
   }
   if (copies > 1) reserve_working_memory(ctx);
-  if (room > 0 && !ctx->recorder) oa_devices_sync(ctx); // or a download might report an earlier op's fault halfway
+  if (room > 0 && !ctx->observer) oa_devices_sync(ctx); // or a download might report an earlier op's fault halfway
   for (int i = 0; i < targets.count; i++) oa_begin_write(ctx, targets.items[i], OA_NO_MATRICES);
   oa_begin_indivisible(ctx);
   for (int i = 0; i < targets.count && !oa_failed(ctx); i++) {

@@ -95,26 +95,25 @@ static bool is_transposed(const oa_matrix *x) {
 }
 
 // alpha * a b, in the memory order of the operand whose gradient it is.
-static oa_matrix *operand_gradient(oa_context *ctx, const product_memo *record, int operand, oa_matrix *a,
-                                   oa_matrix *b) {
-  if (!record->transposed[operand]) return oa_multiply(ctx, (oa_product){.a = a, .b = b, .alpha = record->alpha});
+static oa_matrix *operand_gradient(oa_context *ctx, const product_memo *memo, int operand, oa_matrix *a, oa_matrix *b) {
+  if (!memo->transposed[operand]) return oa_multiply(ctx, (oa_product){.a = a, .b = b, .alpha = memo->alpha});
   return oa_transposed(
       ctx,
-      oa_multiply(ctx, (oa_product){.a = oa_transposed(ctx, b), .b = oa_transposed(ctx, a), .alpha = record->alpha}));
+      oa_multiply(ctx, (oa_product){.a = oa_transposed(ctx, b), .b = oa_transposed(ctx, a), .alpha = memo->alpha}));
 }
 
 static void product_gradient(oa_context *ctx, const oa_backward *pass) {
-  const product_memo *record = pass->params;
+  const product_memo *memo = pass->params;
   oa_matrix *a = pass->saved[0], *b = pass->saved[1], *rectified = pass->saved[2], *dy = pass->dy[0];
   if (rectified) dy = oa_evaluate(ctx, oa_formula_reluBwd, oa_of(rectified), oa_nil(), oa_of(dy));
-  if (oa_wanted(pass, 2)) pass->dx[2] = record->beta == 1 ? dy : oa_scale(ctx, dy, record->beta);
-  if (oa_wanted(pass, 0)) pass->dx[0] = operand_gradient(ctx, record, 0, dy, oa_transposed(ctx, b));
+  if (oa_wanted(pass, 2)) pass->dx[2] = memo->beta == 1 ? dy : oa_scale(ctx, dy, memo->beta);
+  if (oa_wanted(pass, 0)) pass->dx[0] = operand_gradient(ctx, memo, 0, dy, oa_transposed(ctx, b));
   if (!oa_wanted(pass, 1)) return;
   if (pass->inputs[1].shape.rank == 2 && a->shape.rank > 2) { // the sum over the batch joins the product's own
     a = oa_as_rows(ctx, a);
     dy = oa_as_rows(ctx, dy);
   }
-  pass->dx[1] = operand_gradient(ctx, record, 1, oa_transposed(ctx, a), dy);
+  pass->dx[1] = operand_gradient(ctx, memo, 1, oa_transposed(ctx, a), dy);
 }
 
 oa_matrix *oa_multiply(oa_context *ctx, oa_product p) {
@@ -124,9 +123,9 @@ oa_matrix *oa_multiply(oa_context *ctx, oa_product p) {
   oa_formula activation = p.activation;
   if (activation != oa_formula_relu) p.activation = oa_formula_copy; // the others' gradients need their input
   oa_matrix *y = compute(ctx, p);
-  product_memo record = {p.alpha, p.beta, {is_transposed(p.a), is_transposed(p.b)}};
+  product_memo memo = {p.alpha, p.beta, {is_transposed(p.a), is_transposed(p.b)}};
   oa_matrices saved = OA_LIST(p.b->node ? p.a : NULL, p.a->node ? p.b : NULL, activation == oa_formula_relu ? y : NULL);
-  y = oa_track(ctx, product_gradient, OA_LIST(y), inputs, saved, OA_PARAMS(record));
+  y = oa_track(ctx, product_gradient, OA_LIST(y), inputs, saved, OA_PARAMS(memo));
   return activation == p.activation ? y : oa_unary(ctx, activation, y);
 }
 

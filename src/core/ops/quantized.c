@@ -51,30 +51,30 @@ typedef struct {
 } weights_memo;
 
 // A view [count, width] of rows [first, first + count).
-static oa_matrix *decoded_rows(oa_context *ctx, oa_matrix *blocks, weights_memo record, int64_t first, int64_t count) {
-  oa_matrix *rows = oa_new(ctx, OA_F32, OA_SHAPE(count, oa_round_up(record.width, OA_BLOCK_LENGTH)));
+static oa_matrix *decoded_rows(oa_context *ctx, oa_matrix *blocks, weights_memo memo, int64_t first, int64_t count) {
+  oa_matrix *rows = oa_new(ctx, OA_F32, OA_SHAPE(count, oa_round_up(memo.width, OA_BLOCK_LENGTH)));
   oa_matrix *source = oa_alias_range(ctx, blocks, 0, first, count);
-  oa_run(ctx, oa_kernel_dequantize, OA_LIST(rows), OA_LIST(source), OA_PARAMS(record.params));
-  return oa_alias_range(ctx, rows, 1, 0, record.width);
+  oa_run(ctx, oa_kernel_dequantize, OA_LIST(rows), OA_LIST(source), OA_PARAMS(memo.params));
+  return oa_alias_range(ctx, rows, 1, 0, memo.width);
 }
 
 oa_matrix *oa_gather_quantized(oa_context *ctx, const oa_matrix *weights, oa_matrix *indices) {
   if (!oa_expect_rank(ctx, "a quantized table", weights, 2, 2)) return NULL;
-  weights_memo record = {{weights->quantization}, oa_size(weights, 1)};
+  weights_memo memo = {{weights->quantization}, oa_size(weights, 1)};
   oa_matrix *chosen = oa_gather_rows(ctx, blocks_of(ctx, weights), indices);
-  return oa_dense(ctx, decoded_rows(ctx, chosen, record, 0, oa_elements(indices)));
+  return oa_dense(ctx, decoded_rows(ctx, chosen, memo, 0, oa_elements(indices)));
 }
 
 typedef enum { FORWARD, BACKWARD } direction;
 
 // Forward, y [rows, N] = x [rows, K] W^T. Backward, x += y W.
 static void multiply_by_slabs(oa_context *ctx, direction way, oa_matrix *y, oa_matrix *x, oa_matrix *blocks,
-                              weights_memo record) {
-  int64_t step = oa_divide_up(SLAB_ELEMENTS, record.width);
+                              weights_memo memo) {
+  int64_t step = oa_divide_up(SLAB_ELEMENTS, memo.width);
   for (int64_t first = 0; !oa_failed(ctx) && first < oa_size(blocks, 0); first += step) {
     oa_frame enclosing = ctx->frame;
     int64_t count = oa_min(step, oa_size(blocks, 0) - first);
-    oa_matrix *slab = decoded_rows(ctx, blocks, record, first, count), *part = oa_alias_range(ctx, y, 1, first, count);
+    oa_matrix *slab = decoded_rows(ctx, blocks, memo, first, count), *part = oa_alias_range(ctx, y, 1, first, count);
     if (way == FORWARD) {
       oa_copy_into(ctx, part, oa_matmul(ctx, x, oa_transposed(ctx, slab)));
     } else {
@@ -96,16 +96,16 @@ static bool expect_f32(oa_context *ctx, const char *name, oa_matrix *x) {
 
 oa_matrix *oa_quantized_product(oa_context *ctx, oa_matrix *x, const oa_matrix *weights) {
   if (!expect_f32(ctx, "x", x) || !oa_expect_weight(ctx, "x", x, weights, 1)) return NULL;
-  weights_memo record = {{weights->quantization}, oa_size(weights, 1)};
+  weights_memo memo = {{weights->quantization}, oa_size(weights, 1)};
   oa_matrix *y = oa_new(ctx, OA_F32, oa_shape_with(x->shape, x->shape.rank - 1, oa_size(weights, 0)));
   oa_matrix *out = oa_as_rows(ctx, y), *blocks = blocks_of(ctx, weights);
-  if (oa_device_of(x) != ctx->cpu && oa_elements(x) / record.width > FEW_ROWS) {
-    multiply_by_slabs(ctx, FORWARD, out, oa_as_rows(ctx, oa_alias(ctx, x)), blocks, record);
+  if (oa_device_of(x) != ctx->cpu && oa_elements(x) / memo.width > FEW_ROWS) {
+    multiply_by_slabs(ctx, FORWARD, out, oa_as_rows(ctx, oa_alias(ctx, x)), blocks, memo);
   } else {
     oa_matrix *rows = in_whole_blocks(ctx, x);
-    oa_run(ctx, oa_kernel_quantized_product, OA_LIST(out), OA_LIST(rows, blocks), OA_PARAMS(record.params));
+    oa_run(ctx, oa_kernel_quantized_product, OA_LIST(out), OA_LIST(rows, blocks), OA_PARAMS(memo.params));
   }
-  return oa_track(ctx, product_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(blocks), OA_PARAMS(record));
+  return oa_track(ctx, product_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(blocks), OA_PARAMS(memo));
 }
 
 static oa_value quantize(oa_context *ctx, const oa_value *args) {
@@ -122,9 +122,9 @@ static oa_value quantize(oa_context *ctx, const oa_value *args) {
 
 static oa_value dequantize(oa_context *ctx, const oa_value *args) {
   const oa_matrix *weights = args[0].matrix;
-  weights_memo record = {{weights->quantization}, oa_size(weights, -1)};
-  int64_t rows = oa_elements(weights) / record.width;
-  return oa_of(oa_reshape(ctx, decoded_rows(ctx, blocks_of(ctx, weights), record, 0, rows), weights->shape));
+  weights_memo memo = {{weights->quantization}, oa_size(weights, -1)};
+  int64_t rows = oa_elements(weights) / memo.width;
+  return oa_of(oa_reshape(ctx, decoded_rows(ctx, blocks_of(ctx, weights), memo, 0, rows), weights->shape));
 }
 
 static oa_value quantized_blocks(oa_context *ctx, const oa_value *args) {

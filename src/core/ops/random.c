@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "core/capture/capture.h"
+#include "core/observer.h"
 #include "core/ops/ops.h"
 
 // Seed 0 stands for the generator's next one.
@@ -12,9 +12,9 @@ static oa_matrix *seed_matrix(oa_context *ctx, int64_t seed) {
   uint32_t words[4] = {(uint32_t)seed, (uint32_t)((uint64_t)seed >> 32)};
   oa_generator generator = ctx->generator;
   ctx->generator.count += seed == 0;
-  if (seed == 0 && ctx->recorder) {
+  if (seed == 0 && ctx->observer) {
     oa_matrix *fresh = oa_new(ctx, OA_I32, OA_SHAPE(2));
-    if (fresh) oa_note_seed(ctx, fresh, generator);
+    if (fresh) ctx->observer->seed(ctx, fresh, generator);
     return fresh;
   }
   if (seed == 0) oa_draw_seed(generator, words);

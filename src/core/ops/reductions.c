@@ -88,10 +88,10 @@ typedef struct {
 } reduce_memo;
 
 static void sum_gradient(oa_context *ctx, const oa_backward *pass) {
-  const reduce_memo *record = pass->params;
+  const reduce_memo *memo = pass->params;
   oa_matrix *dy = pass->dy[0];
-  oa_value count = oa_integer(reduced_count(&pass->inputs[0].shape, record->axes));
-  if (record->params.mean) dy = oa_map(ctx, oa_formula_div, oa_of(dy), count);
+  oa_value count = oa_integer(reduced_count(&pass->inputs[0].shape, memo->axes));
+  if (memo->params.mean) dy = oa_map(ctx, oa_formula_div, oa_of(dy), count);
   pass->dx[0] = oa_alias_broadcast(ctx, dy, pass->inputs[0].shape);
 }
 
@@ -138,13 +138,13 @@ static oa_matrix *reduce_tracked(oa_context *ctx, oa_reduce_params params, oa_ma
   oa_matrix *y = reduce(ctx, params, x, axes);
   if (y && may_wrap(x, params.kind, reduced_count(&x->shape, axes)))
     refuse_wrapped(ctx, y, reduce(ctx, params, oa_cast(ctx, x, OA_F32), axes));
-  reduce_memo record = {params, axes};
+  reduce_memo memo = {params, axes};
   bool sums = params.kind == OA_SUM, multiplies = params.kind == OA_PRODUCT;
   return oa_track(ctx,
                   sums         ? sum_gradient
                   : multiplies ? product_gradient
                                : extreme_gradient,
-                  OA_LIST(y), OA_LIST(x), OA_LIST(sums ? NULL : x, sums ? NULL : y), OA_PARAMS(record));
+                  OA_LIST(y), OA_LIST(x), OA_LIST(sums ? NULL : x, sums ? NULL : y), OA_PARAMS(memo));
 }
 
 oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes) {

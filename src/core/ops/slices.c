@@ -114,11 +114,11 @@ typedef struct {
 // One node serves all pieces, so the gradient is written once. It is laid out like the input, which makes the way back
 // through a permutation free.
 static void pieces_gradient(oa_context *ctx, const oa_backward *pass) {
-  const pieces_memo *record = pass->params;
-  oa_matrix *dx = oa_new_ordered(ctx, pass->inputs[0].dtype, pass->inputs[0].shape, record->stride);
+  const pieces_memo *memo = pass->params;
+  oa_matrix *dx = oa_new_ordered(ctx, pass->inputs[0].dtype, pass->inputs[0].shape, memo->stride);
   int64_t start = 0;
-  for (int i = 0; i < pass->output_count; start += record->sizes[i++]) {
-    oa_matrix *part = oa_alias_range(ctx, dx, record->axis, start, record->sizes[i]);
+  for (int i = 0; i < pass->output_count; start += memo->sizes[i++]) {
+    oa_matrix *part = oa_alias_range(ctx, dx, memo->axis, start, memo->sizes[i]);
     oa_evaluate_into(ctx, part, oa_formula_copy, pass->dy[i] ? oa_of(pass->dy[i]) : oa_integer(0), oa_nil(), oa_nil());
   }
   pass->dx[0] = dx;
@@ -126,15 +126,15 @@ static void pieces_gradient(oa_context *ctx, const oa_backward *pass) {
 
 bool oa_pieces(oa_context *ctx, oa_matrix *x, int axis, const int64_t *sizes, int count, oa_matrix **pieces) {
   size_t bytes = sizeof(pieces_memo) + (size_t)count * sizeof *sizes;
-  pieces_memo *record = oa_scratch(ctx, 1, bytes);
-  if (!record || count == 0) return record != NULL;
-  record->axis = axis;
-  memcpy(record->stride, x->stride, sizeof record->stride);
-  memcpy(record->sizes, sizes, (size_t)count * sizeof *sizes);
+  pieces_memo *memo = oa_scratch(ctx, 1, bytes);
+  if (!memo || count == 0) return memo != NULL;
+  memo->axis = axis;
+  memcpy(memo->stride, x->stride, sizeof memo->stride);
+  memcpy(memo->sizes, sizes, (size_t)count * sizeof *sizes);
   int64_t start = 0;
   for (int i = 0; i < count; start += sizes[i++]) pieces[i] = oa_alias_range(ctx, x, axis, start, sizes[i]);
   return oa_track(ctx, pieces_gradient, (oa_matrices){pieces, count}, OA_LIST(x), OA_NO_MATRICES,
-                  (oa_params){record, bytes});
+                  (oa_params){memo, bytes});
 }
 
 static void concat_gradient(oa_context *ctx, const oa_backward *pass) {

@@ -85,7 +85,7 @@ static int find_and_begin(lua_State *L) {
   const oa_lua_state *state = oa_lua_state_of(L);
   oa_context *ctx = state->ctx;
   oa_leave(ctx, enclosing);
-  if (ctx->recorder || ctx->detect_anomaly) {
+  if (ctx->observer || ctx->detect_anomaly) {
     lua_pushboolean(L, false);
     return 1;
   }
@@ -160,7 +160,7 @@ static void end_recording(lua_State *L, entry *e, oa_recording_trace earlier) {
   oa_context *ctx = oa_lua_context(L);
   oa_frame enclosing = oa_enter(ctx, "capture");
   oa_recording_rewind(ctx);
-  if (!oa_failed(ctx) && oa_recording_is_repeatable(ctx, ctx->recorder)) oa_lua_collect(L);
+  if (!oa_failed(ctx) && oa_recording_is_repeatable(ctx, oa_current_recording(ctx))) oa_lua_collect(L);
   e->trace = oa_recording_end(ctx, earlier);
   oa_leave(ctx, enclosing);
 }
@@ -168,7 +168,7 @@ static void end_recording(lua_State *L, entry *e, oa_recording_trace earlier) {
 // record(entries, body, ...) records body(entry, ...) and begins the first replay. It gives the new entry, and the
 // position of one that it supersedes or 0, and why it cannot be repeated, if so. If `body` raises, what it did until
 // then is carried out, as it would have been. If it returns true, the matrices that outlive it may be among its
-// results, and so are no mere notes.
+// results, and so are no mere by-products.
 static int record(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
   int last = lua_gettop(L);
@@ -179,7 +179,7 @@ static int record(lua_State *L) {
   lua_setfield(L, LUA_REGISTRYINDEX, OBSTACLE_KEY);
   entry *e = push_entry(L, 3, last);
   oa_frame enclosing = oa_enter(ctx, "capture");
-  if (OA_CHECK(ctx, !ctx->recorder, "a recording is already being made")) e->recording = oa_recording_begin(ctx);
+  if (OA_CHECK(ctx, !ctx->observer, "a recording is already being made")) e->recording = oa_recording_begin(ctx);
   oa_leave(ctx, enclosing);
   oa_lua_check(L);
   oa_lua_state_of(L)->was_collecting = oa_lua_can_collect(L);
@@ -285,7 +285,7 @@ static int is_running(lua_State *L) {
 // The matrix or quantized weights in the first argument, while recording; otherwise NULL.
 static oa_matrix *recordable(lua_State *L) {
   const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
-  return handle && oa_lua_context(L)->recorder ? handle->matrix : NULL;
+  return handle && oa_lua_context(L)->observer ? handle->matrix : NULL;
 }
 
 // These two give nothing for any other value.
@@ -300,12 +300,12 @@ static int add_result(lua_State *L) {
   const oa_matrix *result = recordable(L);
   if (!result) return 0;
   oa_recording_add_result(oa_lua_context(L), result);
-  lua_pushinteger(L, oa_recording_result_count(oa_lua_context(L)->recorder));
+  lua_pushinteger(L, oa_recording_result_count(oa_current_recording(oa_lua_context(L))));
   return 1;
 }
 
 static int is_capturing(lua_State *L) {
-  lua_pushboolean(L, oa_lua_context(L) && oa_lua_context(L)->recorder);
+  lua_pushboolean(L, oa_lua_context(L) && oa_lua_context(L)->observer);
   return 1;
 }
 
@@ -314,9 +314,9 @@ static int is_capturing(lua_State *L) {
 // Any other value gives nothing.
 static int use_of(lua_State *L) {
   const oa_lua_handle *handle = oa_lua_to_handle(L, 1);
-  if (!handle || !oa_lua_context(L)->recorder) return 0;
-  bool written =
-      lua_toboolean(L, 2) && handle->matrix && oa_recording_writes(oa_lua_context(L)->recorder, handle->matrix);
+  if (!handle || !oa_lua_context(L)->observer) return 0;
+  bool written = lua_toboolean(L, 2) && handle->matrix &&
+                 oa_recording_writes(oa_current_recording(oa_lua_context(L)), handle->matrix);
   lua_pushboolean(L, handle->matrix && oa_recording_uses(handle->matrix));
   lua_pushboolean(L, !handle->matrix || oa_recording_owns(handle->matrix));
   lua_pushboolean(L, written);
@@ -326,7 +326,7 @@ static int use_of(lua_State *L) {
 // forbidRepeat(why?), where the reason completes "the step records anew because".
 static int forbid_repeat(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
-  if (!ctx->recorder || oa_recording_obstacle(ctx->recorder)) return 0;
+  if (!ctx->observer || oa_recording_obstacle(oa_current_recording(ctx))) return 0;
   oa_forbid_repeat(ctx);
   lua_pushstring(L, luaL_optstring(L, 1, "it changed something in Lua, such as a loader's position or a new cache"));
   lua_setfield(L, LUA_REGISTRYINDEX, OBSTACLE_KEY);

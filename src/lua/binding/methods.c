@@ -107,7 +107,7 @@ static int requires_grad(lua_State *L) {
   oa_matrix *m = oa_lua_check_matrix(L, 1);
   oa_value flag = oa_lua_to_value(L, 2);
   if (flag.type == OA_NIL) {
-    if (ctx->recorder) oa_note_dependence(ctx, m);
+    oa_note_dependence(ctx, m);
     lua_pushboolean(L, m->node != NULL);
     return 1;
   }

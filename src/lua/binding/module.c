@@ -39,7 +39,7 @@ static const luaL_Reg host_modules[] = {
 
 static int call_unless_capturing(lua_State *L) {
   const oa_context *ctx = oa_lua_context(L);
-  if (ctx && ctx->recorder) {
+  if (ctx && ctx->observer) {
     oa_lua_raise(L, lua_pushfstring(L, "%s: it cannot be called inside oa.capture, as a replay would not do it again",
                                     lua_tostring(L, lua_upvalueindex(OA_LUA_UPVALUES + 1))));
   }

@@ -1,7 +1,7 @@
 // The part of `oa.native` that prepares text for a terminal or a page.
 #include <utf8proc.h>
 
-#include "core/printable.h"
+#include "formats/printable.h"
 #include "lua/binding/binding.h"
 
 // printable(text, keepsLines = false)

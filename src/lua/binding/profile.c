@@ -31,7 +31,7 @@ static int profile(lua_State *L) {
   oa_context *ctx = oa_lua_context(L);
   if (!ctx) return oa_lua_raise(L, "oa is closed");
   if (ctx->profile) return oa_lua_raise(L, "profile: another profile is being taken");
-  if (ctx->recorder) return oa_lua_raise(L, "profile: nothing runs inside oa.capture; profile the captured step");
+  if (ctx->observer) return oa_lua_raise(L, "profile: nothing runs inside oa.capture; profile the captured step");
   oa_profile *rows = lua_newuserdatauv(L, sizeof *rows, 0);
   rows->count = 0;
   lua_insert(L, 1);

@@ -1,6 +1,6 @@
 // Devices, threads, memory and the random state, and the private functions that the Lua library builds on.
-#include "core/capture/capture.h"
 #include "core/cpu/cpu.h"
+#include "core/observer.h"
 #include "core/ops/ops.h"
 #include "lua/binding/binding.h"
 
@@ -124,8 +124,8 @@ static int move_to(lua_State *L) {
   oa_matrix *m = oa_lua_check_matrix(L, 1), *gradient = oa_gradient_of(m);
   oa_device *device = oa_lua_check_device(L, 2);
   if (device == oa_device_of(m)) return 0;
-  if (!OA_CHECK(ctx, !ctx->recorder, "a model cannot move to another device inside oa.capture")) return 0;
-  oa_outdate_recordings_of(ctx, m);
+  if (!OA_CHECK(ctx, !ctx->observer, "a model cannot move to another device inside oa.capture")) return 0;
+  oa_outdate_pins_of(ctx, m);
   ctx->frame.tracking = false;
   oa_matrix *moved = oa_to_device(ctx, m, device),
             *moved_gradient = gradient ? oa_to_device(ctx, gradient, device) : NULL;

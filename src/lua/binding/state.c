@@ -1,7 +1,8 @@
 // The binding's state, its errors, and the frames in which its functions run.
-#include "core/capture/capture.h"
+#include "api/backends.h"
 #include "core/device.h"
-#include "core/printable.h"
+#include "core/observer.h"
+#include "formats/printable.h"
 #include "lua/binding/binding.h"
 
 // Lua's collector sees a few bytes per matrix, so it is also run once the matrices have grown by this much.
@@ -26,7 +27,7 @@ static void create_state(lua_State *L) {
   lua_pushcfunction(L, close_state);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
-  state->ctx = oa_context_new();
+  state->ctx = oa_context_new(oa_backends);
   if (!state->ctx) luaL_error(L, "oa: not enough memory to start");
   luaL_newmetatable(L, METATABLE_KEY);
   lua_newtable(L);
@@ -99,13 +100,13 @@ static oa_lua_state *open_state(lua_State *L) {
 
 void oa_lua_note_caller(lua_State *L) {
   const oa_lua_state *state = oa_lua_state_of(L);
-  if (state->ctx->recorder && state->was_collecting && !oa_lua_can_collect(L)) oa_forbid_repeat(state->ctx);
+  if (state->ctx->observer && state->was_collecting && !oa_lua_can_collect(L)) oa_forbid_repeat(state->ctx);
 }
 
 oa_frame oa_lua_enter(lua_State *L, const char *op) {
   oa_lua_state *state = open_state(L);
   if (oa_live_bytes(state->ctx) > state->collect_at) oa_lua_collect(L);
-  if (state->ctx->recorder) oa_lua_note_caller(L);
+  if (state->ctx->observer) oa_lua_note_caller(L);
   const oa_lua_thread *thread = oa_lua_thread_in(L, state);
   oa_frame enclosing = oa_enter(state->ctx, op);
   state->ctx->frame.tracking = !thread || (thread->tracking && !thread->watching);

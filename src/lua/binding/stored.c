@@ -2,7 +2,7 @@
 // matrices that it goes into. Its tensors are named by the records that `openStored` lists.
 #include <zlib.h>
 
-#include "core/capture/capture.h"
+#include "core/observer.h"
 #include "core/ops/ops.h"
 #include "core/stopping.h"
 #include "formats/load.h"
@@ -118,7 +118,7 @@ static int fill_from_stored(lua_State *L) {
   oa_lua_check(L);
   int count = matrices.type == OA_TABLE && records.type == OA_TABLE ? matrices.table->item_count : 0;
   char *piece = oa_scratch(ctx, PIECE, 1);
-  oa_expect_not_recording(ctx);
+  oa_expect_readable(ctx);
   OA_CHECK(ctx, is_unchanged(file), "%s was changed in place while it was read", file->source.name);
   for (int i = 0; i < count && !oa_failed(ctx); i++) {
     oa_matrix *m = oa_matrix_in(matrices.table->items[i]);

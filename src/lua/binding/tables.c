@@ -1,6 +1,6 @@
 // Elements between matrices and Lua arrays.
-#include "core/capture/capture.h"
 #include "core/mapping.h"
+#include "core/observer.h"
 #include "core/ops/ops.h"
 #include "core/stopping.h"
 #include "lua/binding/binding.h"
@@ -94,7 +94,7 @@ static int from_table(lua_State *L) {
 // The packed elements, which last as long as the frame. A copy, if one is needed, comes from the buffer cache.
 static const void *download(lua_State *L, oa_matrix *m) {
   oa_context *ctx = oa_lua_context(L);
-  oa_expect_not_recording(ctx);
+  oa_expect_readable(ctx);
   ctx->frame.device = ctx->cpu;
   const oa_matrix *packed = oa_dense(ctx, oa_to_device(ctx, oa_alias(ctx, m), ctx->cpu));
   if (oa_failed(ctx)) oa_lua_check(L);

@@ -65,9 +65,9 @@ kernel_objects = $(patsubst src/%.c,$(BUILD)/kernels/$(1)/%.o,$(call kernel_sour
 
 objects = $(patsubst src/%.c,$(BUILD)/objects/%.o,$(1))
 
-CORE_SOURCES := $(filter-out $(KERNELS),$(call find,src/core src/formats,*.c)) $(VULKAN_SOURCES)
+CORE_SOURCES := $(filter-out $(KERNELS),$(call find,src/core src/formats,*.c)) $(VULKAN_SOURCES) src/api/backends.c
 BINDING_SOURCES := $(wildcard src/lua/binding/*.c)
-HOST_SOURCES := $(wildcard src/api/*.c src/lua/host/*.c)
+HOST_SOURCES := $(filter-out $(CORE_SOURCES),$(wildcard src/api/*.c src/lua/host/*.c))
 BINARY_SOURCES := $(wildcard src/cli/*.c)
 
 # All that does not depend on Lua's headers.

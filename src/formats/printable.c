@@ -1,4 +1,4 @@
-#include "core/printable.h"
+#include "formats/printable.h"
 
 #include <stdio.h>
 #include <string.h>
