@@ -56,44 +56,62 @@ static const char *copy_text(oa_context *ctx, const char *text, size_t length) {
   return copy ? memcpy(copy, text, length) : NULL;
 }
 
-static oa_value from_json(oa_context *ctx, json_t *json, const char *subject, int depth);
+typedef struct {
+  const char *subject;
+  bool doubles; // whether Jansson reads integers as reals
+} reading;
 
-static oa_value table_from_json(oa_context *ctx, json_t *json, const char *subject, int depth) {
-  if (depth > OA_JSON_DEPTH) return OA_REFUSE(ctx, "%s is nested more than %d deep", subject, OA_JSON_DEPTH);
+static oa_value from_json(oa_context *ctx, json_t *json, reading how, int depth);
+
+static oa_value table_from_json(oa_context *ctx, json_t *json, reading how, int depth) {
+  if (depth > OA_JSON_DEPTH) return OA_REFUSE(ctx, "%s is nested more than %d deep", how.subject, OA_JSON_DEPTH);
   oa_value value = oa_new_table(ctx, (int)json_array_size(json), (int)json_object_size(json));
   for (int i = 0; !oa_failed(ctx) && i < value.table->item_count; i++) {
-    value.table->items[i] = from_json(ctx, json_array_get(json, i), subject, depth + 1);
+    value.table->items[i] = from_json(ctx, json_array_get(json, i), how, depth + 1);
   }
   void *member = json_object_iter(json);
   for (int i = 0; !oa_failed(ctx) && member; i++, member = json_object_iter_next(json, member)) {
     const char *name = json_object_iter_key(member);
     value.table->fields[i].name = copy_text(ctx, name, strlen(name));
-    value.table->fields[i].value = from_json(ctx, json_object_iter_value(member), subject, depth + 1);
+    value.table->fields[i].value = from_json(ctx, json_object_iter_value(member), how, depth + 1);
   }
   return value;
 }
 
-static oa_value from_json(oa_context *ctx, json_t *json, const char *subject, int depth) {
+static oa_value from_json(oa_context *ctx, json_t *json, reading how, int depth) {
   switch (json_typeof(json)) {
   case JSON_NULL: return oa_nil();
   case JSON_TRUE:
   case JSON_FALSE: return (oa_value){.type = OA_BOOLEAN, .boolean = json_is_true(json)};
   case JSON_INTEGER: return oa_integer(json_integer_value(json));
-  case JSON_REAL: return oa_number(json_real_value(json));
+  case JSON_REAL: {
+    double number = json_real_value(json);
+    bool whole = how.doubles && number == trunc(number) && fabs(number) <= 0x1p53;
+    return whole ? oa_integer((int64_t)number) : oa_number(number);
+  }
   case JSON_STRING: {
     size_t length = json_string_length(json);
     return oa_string(copy_text(ctx, json_string_value(json), length), length);
   }
-  default: return table_from_json(ctx, json, subject, depth);
+  default: return table_from_json(ctx, json, how, depth);
   }
 }
 
-oa_value oa_json_decode(oa_context *ctx, const char *text, size_t length, const char *subject) {
+static oa_value decode(oa_context *ctx, const char *text, size_t length, reading how) {
   if (oa_failed(ctx)) return oa_nil();
+  const size_t flags = JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL;
   json_error_t error;
-  json_t *json = json_loadb(text, length, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
-  if (!json) return OA_REFUSE(ctx, "%s is not valid JSON at byte %d: %s", subject, error.position, error.text);
-  oa_value value = from_json(ctx, json, subject, 1);
+  json_t *json = json_loadb(text, length, flags | (how.doubles ? JSON_DECODE_INT_AS_REAL : 0), &error);
+  if (!json) return OA_REFUSE(ctx, "%s is not valid JSON at byte %d: %s", how.subject, error.position, error.text);
+  oa_value value = from_json(ctx, json, how, 1);
   json_decref(json);
   return oa_failed(ctx) ? oa_nil() : value;
+}
+
+oa_value oa_json_decode(oa_context *ctx, const char *text, size_t length, const char *subject) {
+  return decode(ctx, text, length, (reading){.subject = subject});
+}
+
+oa_value oa_json_decode_doubles(oa_context *ctx, const char *text, size_t length, const char *subject) {
+  return decode(ctx, text, length, (reading){.subject = subject, .doubles = true});
 }

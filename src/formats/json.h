@@ -10,5 +10,8 @@ enum { OA_JSON_DEPTH = 64 }; // the deepest nesting
 oa_value oa_json_encode(oa_context *ctx, oa_value value);
 // Arrays give a table's items, objects its fields and null nil. `subject` names the text in an error.
 oa_value oa_json_decode(oa_context *ctx, const char *text, size_t length, const char *subject);
+// The same with JavaScript's numbers: each is read as a double, so none is too long. A whole one up to 2^53 gives an
+// integer.
+oa_value oa_json_decode_doubles(oa_context *ctx, const char *text, size_t length, const char *subject);
 
 #endif

@@ -168,6 +168,11 @@ static int decode_json(lua_State *L) {
   return return_value(L, oa_json_decode(oa_lua_context(L), text.text, text.length, "the text"));
 }
 
+static int decode_json_doubles(lua_State *L) {
+  oa_value text = check_string(L, 1, "the text");
+  return return_value(L, oa_json_decode_doubles(oa_lua_context(L), text.text, text.length, "the text"));
+}
+
 // crc32(stringOrMatrix, previous = 0), over a matrix's packed elements.
 static int checksum(lua_State *L) {
   uint32_t previous = (uint32_t)luaL_optinteger(L, 2, 0);
@@ -196,6 +201,7 @@ int oa_lua_open_files(lua_State *L) {
       {"kind", kind_of_path},
       {"encodeJson", encode_json},
       {"decodeJson", decode_json},
+      {"decodeJsonDoubles", decode_json_doubles},
       {"crc32", checksum},
       {NULL, NULL},
   };
