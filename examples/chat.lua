@@ -25,16 +25,17 @@ local command = {
   },
 }
 
-local writeFailed = false
+local isLineOpen = false
 
----Unlike a reply that fails, an output that fails ends the conversation.
 ---@param text string
 local function show(text)
-  local ok, problem = pcall(oa.cli.write, text)
-  if not ok then
-    writeFailed = not tostring(problem):find "interrupted"
-    error(problem, 0)
-  end
+  isLineOpen = true
+  oa.cli.write(text)
+end
+
+local function endLine()
+  show "\n"
+  isLineOpen = false
 end
 
 ---@param flags table<string, any>
@@ -65,7 +66,7 @@ local function newAnswerer(flags, given)
     local limit = context - math.min(flags.tokens, context // 2)
     local prompt = conversation and conversation:prompt(text, limit) or text
     local reply, reason, ids = model:generateText(tokenizer, prompt, settings)
-    show "\n"
+    endLine()
     if reason == "context" then
       io.stderr:write(("[the context of %d tokens is full]\n"):format(context))
     end
@@ -90,8 +91,8 @@ oa.cli.run(command, function(flags, given)
   for line in io.lines() do
     if line:find "%S" then
       local ok, problem = pcall(answer, (line:gsub("\r$", "")))
-      if writeFailed then
-        error(problem, 0)
+      if isLineOpen then
+        endLine() -- If it was the output that failed, this fails too, and ends the conversation.
       end
       io.stderr:write(ok and "" or ("[%s]\n"):format(problem))
     end
