@@ -2,4 +2,5 @@
 local oa = require "oa"
 
 oa.models.fromPretrained(arg[1])
-print((require("oa.binary.hub").open(arg[1], "main", oa.cli.fail)("config.json"):match "(.*)/"))
+local model = { repository = arg[1], revision = "main", first = "config.json", fail = oa.cli.fail }
+print((require("oa.binary.hub").read(model, function(locate) return locate "config.json" end):match "(.*)/"))
