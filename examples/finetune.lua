@@ -50,6 +50,7 @@ local function split(flags, tokens)
 end
 
 ---The linear layers of the blocks, by their names in GPT-2 and in Llama. The head stays tied to the embedding.
+---A family that is not listed gets an adapter on every linear layer.
 local TARGETS = {
   gpt2 = { "c_attn", "c_proj", "c_fc" },
   llama = { "q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj" },
@@ -63,6 +64,7 @@ cli.run(command, function(flags, given)
   local keeper = Keeper.claim(flags, ADAPTER)
   local text = pretrained.text(flags)
   local model, tokenizer, parameters = pretrained.load(flags)
+  local lossOptions = pretrained.lossOptions(tokenizer)
   local training, heldOut = split(flags, tokenizer:encodeMatrix(text, { framed = true }))
   local context = math.min(pretrained.context(flags, given, model), #training - 1)
   if given.context and context < flags.context then
@@ -74,9 +76,9 @@ cli.run(command, function(flags, given)
   local schedule = optim.cosineSchedule(flags.lr, flags.steps, { warmup = flags.steps // 10, finalLr = flags.lr / 10 })
 
   local function update()
-    local inputs, targets = pretrained.randomWindows(tokenizer, training, flags.batch, context)
+    local inputs, targets = oa.data.randomWindows(training, flags.batch, context)
     optimizer:zeroGrad()
-    local loss = oa.crossEntropy(model(inputs), targets)
+    local loss = model:batchLoss(inputs, targets, lossOptions)
     loss:backward()
     optim.clipGradNorm(parameters, 1)
     optimizer:step()
@@ -87,7 +89,7 @@ cli.run(command, function(flags, given)
   ---@param isRough? boolean whether to take only their start
   local function lossOn(tokens, isRough)
     local part = isRough and tokens[{ { 0, math.min(math.max(PROBE_TOKENS, context) + 1, #tokens) } }] or tokens
-    return pretrained.meanLoss(model, tokenizer, part, flags.batch, context)
+    return model:meanLoss(part, flags.batch, context, lossOptions)
   end
 
   print(("%d tokens to train on, %d to validate on"):format(#training, #heldOut - 1))

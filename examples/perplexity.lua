@@ -23,10 +23,11 @@ oa.cli.run(command, function(flags, given)
   if count < 1 then
     oa.cli.fail("%s has fewer than 2 tokens", flags.data)
   end
+  local lossOptions = pretrained.lossOptions(tokenizer)
   local progress, total = oa.cli.progress(count, { unit = "tokens" }), 0
   for start = 0, count - 1, context do
     local stop = math.min(start + context, count)
-    total = total + pretrained.meanLoss(model, tokenizer, tokens[{ { start, stop + 1 } }], 1, context) * (stop - start)
+    total = total + model:meanLoss(tokens[{ { start, stop + 1 } }], 1, context, lossOptions) * (stop - start)
     if total - total ~= 0 then
       oa.cli.fail("the loss is %s within the first %d tokens; the weights or the adapter are damaged", total, stop)
     end

@@ -1,6 +1,7 @@
--- Trains any of the built-in language models on a text file.
+-- Trains a language model on a text file: a built-in one, or one whose file `-l` has loaded.
 --
 --   oa-lua examples/train_lm.lua --model lstm --tokenizer bpe --data input.txt
+--   oa-lua -l mygpt examples/train_lm.lua --model my-gpt --data input.txt
 
 local cli = require("oa").cli
 local trainer = dofile(arg[0]:match "^(.-)[^/]*$" .. "language/trainer.lua")
@@ -14,7 +15,7 @@ local command = {
 Trains a language model on a UTF-8 text file, holding out its last tenth. Ctrl-C saves before it stops.
 The defaults below are gpt's. --out is named after the model, and rnn, gru and lstm take --blocks 1 and --lr 0.005.]],
   flags = {
-    { name = "model", choices = { "gpt", "moe", "mamba", "rnn", "gru", "lstm" }, default = "gpt", help = "its kind" },
+    { name = "model", choices = trainer.architectures(), default = "gpt", help = "its kind" },
     { name = "experts", type = "count", default = 4, help = "in each block of moe" },
     table.unpack(trainer.flags),
   },

@@ -1,11 +1,7 @@
 -- A plain convolutional classifier.
 
 local oa = require "oa"
-local MLP = require "oa.models.mlp"
-local nn = require "oa.nn"
-local options = require "oa.options"
-local raise = require("oa.native").raise
-local sizes = require "oa.nn.sizes"
+local check, models, nn = oa.check, oa.models, oa.nn
 
 ---@class oa.models.CNNConfig
 ---@field channels? integer of the images
@@ -16,19 +12,19 @@ local sizes = require "oa.nn.sizes"
 ---@field batchNorm? boolean whether a batch norm follows each convolution
 ---@field dropout? number after each of the head's hidden layers
 
-local schema = {
-  channels = options.count(1),
-  size = sizes.pair(options.count(28)),
-  classes = options.count(10),
-  widths = sizes.list(1, { 32, 64 }),
-  hidden = sizes.list(0, { 128 }),
-  batchNorm = options.boolean(false),
-  dropout = options.fraction(0),
-}
-
 ---Images `[N, channels, height, width]` to logits `[N, classes]`: stages that each halve the image, then an MLP.
----@class oa.models.CNN: oa.nn.Module
-local CNN = nn.Module:extend "CNN"
+---@class oa.models.CNN: oa.models.Model
+local CNN = models.Model:extend "CNN"
+
+CNN.schema = {
+  channels = check.count(1),
+  size = check.pair(28),
+  classes = check.count(10),
+  widths = check.counts(1, { 32, 64 }),
+  hidden = check.counts(0, { 128 }),
+  batchNorm = check.boolean(false),
+  dropout = check.fraction(0),
+}
 
 ---@param inputs integer
 ---@param outputs integer
@@ -45,20 +41,19 @@ end
 
 ---@param given? oa.models.CNNConfig
 function CNN:init(given)
-  local config = options.check("models.CNN", given, schema)
-  local shrink = 2 ^ #config.widths
-  local positions = math.floor(config.size[1] / shrink) * math.floor(config.size[2] / shrink)
+  local config = self:configure(given)
+  local height, width, shrink = config.size[1], config.size[2], 2 ^ #config.widths
+  local positions = math.floor(height / shrink) * math.floor(width / shrink)
   if positions == 0 then
-    local message = "models.CNN: images of size %s cannot be halved for each of %d widths"
-    raise(message:format(options.showShape(config.size), #config.widths))
+    self:fail("images of size [%d, %d] cannot be halved for each of %d widths", height, width, #config.widths)
   end
   local layers, channels = {}, config.channels
-  for index, width in ipairs(config.widths) do
-    layers[index], channels = newStage(channels, width, config.batchNorm), width
+  for index, outputs in ipairs(config.widths) do
+    layers[index], channels = newStage(channels, outputs, config.batchNorm), outputs
   end
   table.insert(layers, nn.Flatten())
-  self.config, self.features = config, nn.Sequential(layers)
-  self.head = MLP {
+  self.features = nn.Sequential(layers)
+  self.head = models.MLP {
     inputs = channels * positions,
     outputs = config.classes,
     hidden = config.hidden,
@@ -66,15 +61,17 @@ function CNN:init(given)
   }
 end
 
----@param images oa.Matrix
----@return oa.Matrix
+---@param images oa.Matrix `[N, channels, height, width]`
+---@return oa.Matrix logits `[N, classes]`
 function CNN:forward(images)
   local channels, height, width = self.config.channels, table.unpack(self.config.size)
-  if not (oa.isMatrix(images) and options.hasShape(images, { #images, channels, height, width })) then
-    local message = "models.CNN: the images must be [batch, %d, %d, %d], got %s"
-    raise(message:format(channels, height, width, options.show(images)))
+  local shape = oa.isMatrix(images) and images:shape() or {}
+  if #shape ~= 4 or shape[2] ~= channels or shape[3] ~= height or shape[4] ~= width then
+    self:fail("the images must be [batch, %d, %d, %d], got %s", channels, height, width, check.show(images))
   end
   return self.head(self.features(images))
 end
+
+models.register("cnn", CNN)
 
 return CNN

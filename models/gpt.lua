@@ -1,50 +1,46 @@
 -- A decoder-only transformer in the manner of GPT-2.
 
 local oa = require "oa"
-local Transformer = require "oa.models.transformer"
-local nn = require "oa.nn"
-local options = require "oa.options"
+local check, models, nn = oa.check, oa.models, oa.nn
+local Transformer = models.Transformer
 
 local WEIGHT_DEVIATION = 0.02
 
 ---@class oa.models.GPTConfig
----@field vocabulary integer
+---@field vocabulary integer the number of tokens
 ---@field context? integer the longest sequence
 ---@field width? integer
 ---@field blocks? integer
 ---@field heads? integer
----@field kvHeads? integer
+---@field kvHeads? integer `heads` by default
 ---@field hidden? integer the feed-forward width, `4·width` by default
----@field dropout? number
----@field bias? boolean
+---@field dropout? number on the embeddings and on what each half of a block adds
+---@field bias? boolean in the blocks and the norms
 ---@field rotary? boolean rotary positions instead of learned ones
 ---@field tied? boolean whether the head shares the token embedding's weight
 
+---A decoder-only transformer to train from the start.
 ---@class oa.models.GPT: oa.models.Transformer
 local GPT = Transformer:extend "GPT"
 
-GPT.architecture = "gpt"
-
----The rules of the config, which a subclass may add to.
----@type table<string, oa.options.Rule>
 GPT.schema = {
-  vocabulary = options.required(options.count()),
-  context = options.count(64),
-  width = options.count(128),
-  blocks = options.count(4),
-  heads = options.count(4),
-  kvHeads = options.count(),
-  hidden = options.count(),
-  dropout = options.fraction(0),
-  bias = options.boolean(false),
-  rotary = options.boolean(false),
-  tied = options.boolean(true),
+  vocabulary = check.required(check.count()),
+  context = check.count(64),
+  width = check.count(128),
+  blocks = check.count(4),
+  heads = check.count(4),
+  kvHeads = check.count(),
+  hidden = check.count(),
+  dropout = check.fraction(0),
+  bias = check.boolean(false),
+  rotary = check.boolean(false),
+  tied = check.boolean(true),
 }
 
----A subclass may give each block another feed-forward layer. The second result is that layer's last weight.
----@protected
----@type fun(self: oa.models.GPT): oa.nn.Module?, oa.Matrix?
-GPT.newFeedForward = function() end
+---A subclass may give each block another feed-forward layer. Its last weight starts smaller than the others.
+---@return oa.nn.Module? layer nil for the usual one
+---@return oa.Matrix? lastWeight
+function GPT:newFeedForward() end
 
 ---Normal weights and zero biases. The projections into the residual stream start smaller, so that its variance does not
 ---grow with depth.
@@ -63,8 +59,7 @@ end
 
 ---@param given oa.models.GPTConfig
 function GPT:init(given)
-  local config = options.check(self:errorName(), given, self.schema)
-  self.config, self.maxPositions = config, config.context
+  local config = self:configure(given)
   self.tokens = nn.Embedding(config.vocabulary, config.width)
   if not config.rotary then
     self.positions = nn.Embedding(config.context, config.width)
@@ -96,10 +91,10 @@ function GPT:init(given)
 end
 
 ---@protected
----@param ids oa.Matrix
+---@param ids oa.Matrix `[B, S]`
 ---@param start oa.models.Position
 ---@param caches? oa.nn.KVCache[]
----@return oa.Matrix
+---@return oa.Matrix features `[B, S, width]`
 function GPT:features(ids, start, caches)
   local x = self.tokens(ids)
   if self.positions then
@@ -118,5 +113,7 @@ end
 function GPT:logits(features)
   return self.head(self.norm(features))
 end
+
+models.register("gpt", GPT)
 
 return GPT

@@ -1,10 +1,7 @@
 -- A language model of Mamba-3 blocks, whose state does not grow with the text.
 
 local oa = require "oa"
-local LanguageModel = require "oa.models.language"
-local nn = require "oa.nn"
-local options = require "oa.options"
-local origins = require "oa.models.origins"
+local check, models, nn = oa.check, oa.models, oa.nn
 
 local EMBEDDING_DEVIATION = 0.02
 local LARGEST_DEFAULT_HEAD = 32
@@ -22,24 +19,25 @@ local LARGEST_DEFAULT_HEAD = 32
 ---@field mimoRank? integer
 ---@field outNorm? boolean
 
-local schema = {
-  vocabulary = options.required(options.count()),
-  width = options.count(128),
-  blocks = options.count(4),
-  dropout = options.fraction(0),
-  tied = options.boolean(true),
-  dState = options.count(32),
-  headDim = options.count(),
-  expand = options.count(2),
-  nGroups = options.count(1),
-  mimoRank = options.count(1),
-  outNorm = options.boolean(false),
-}
-
+---A language model of Mamba-3 blocks, whose state does not grow with the text.
 ---@class oa.models.Mamba: oa.models.LanguageModel
-local Mamba = LanguageModel:extend "Mamba"
+local Mamba = models.LanguageModel:extend "Mamba"
 
-Mamba.architecture, Mamba.capturable = "mamba", true
+Mamba.capturable = true
+
+Mamba.schema = {
+  vocabulary = check.required(check.count()),
+  width = check.count(128),
+  blocks = check.count(4),
+  dropout = check.fraction(0),
+  tied = check.boolean(true),
+  dState = check.count(32),
+  headDim = check.count(),
+  expand = check.count(2),
+  nGroups = check.count(1),
+  mimoRank = check.count(1),
+  outNorm = check.boolean(false),
+}
 
 ---@param inner integer
 ---@return integer
@@ -62,9 +60,8 @@ end
 
 ---@param given oa.models.MambaConfig
 function Mamba:init(given)
-  local config = options.check("models.Mamba", given, schema)
+  local config = self:configure(given)
   config.headDim = config.headDim or defaultHeadDim(config.expand * config.width)
-  self.config = config
   self.tokens = nn.Embedding(config.vocabulary, config.width)
   self.dropout = nn.Dropout(config.dropout)
   self.blocks = {}
@@ -94,7 +91,7 @@ end
 ---@param positions? integer the most that it will see, which its size does not depend on
 ---@return oa.nn.Mamba3State[]
 function Mamba:newState(positions)
-  options.argument("newState", "positions", positions, options.count(1))
+  check.argument("newState", "positions", positions, check.count(1))
   local states = {}
   for index, block in ipairs(self.blocks) do
     states[index] = block.mixer:newState()
@@ -106,23 +103,18 @@ end
 ---@param states? oa.nn.Mamba3State[]
 ---@return oa.Matrix logits `[B, S, vocabulary]`
 function Mamba:forward(ids, states)
-  self:checkIds(ids)
-  self:checkState(states, #self.blocks)
-  origins.check(self, states)
+  self:checkInputs(ids, states, #self.blocks)
   local x = self.dropout(self.tokens(ids))
   for index, block in ipairs(self.blocks) do
     local mixed = block.mixer(block.norm(x), states and states[index])
-    if states then
-      states[1].spoiled = true -- Should the rest fail, a repeated call would show it these ids twice.
-    end
+    self:markAdvancing(states) -- Should the rest fail, a repeated call would show this block the ids twice.
     x = x + self.dropout(mixed)
   end
   local logits = self.head(self.norm(x))
-  if states then
-    states[1].spoiled = nil
-    origins.note(self, states, ids:size(1))
-  end
+  self:markAdvanced(states)
   return logits
 end
+
+models.register("mamba", Mamba)
 
 return Mamba

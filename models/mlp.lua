@@ -1,29 +1,28 @@
 -- A multilayer perceptron.
 
-local nn = require "oa.nn"
-local options = require "oa.options"
-local sizes = require "oa.nn.sizes"
+local oa = require "oa"
+local check, models, nn = oa.check, oa.models, oa.nn
 
 ---@class oa.models.MLPConfig
----@field inputs integer
----@field outputs integer
+---@field inputs integer the width of an input
+---@field outputs integer the width of an output
 ---@field hidden? integer[] the widths of the hidden layers
 ---@field dropout? number after each hidden layer
 
-local schema = {
-  inputs = options.required(options.count()),
-  outputs = options.required(options.count()),
-  hidden = sizes.list(0, { 128 }),
-  dropout = options.fraction(0),
-}
-
 ---`[..., inputs]` to `[..., outputs]`, with a ReLU after each hidden layer.
----@class oa.models.MLP: oa.nn.Module
-local MLP = nn.Module:extend "MLP"
+---@class oa.models.MLP: oa.models.Model
+local MLP = models.Model:extend "MLP"
+
+MLP.schema = {
+  inputs = check.required(check.count()),
+  outputs = check.required(check.count()),
+  hidden = check.counts(0, { 128 }),
+  dropout = check.fraction(0),
+}
 
 ---@param given oa.models.MLPConfig
 function MLP:init(given)
-  local config = options.check("models.MLP", given, schema)
+  local config = self:configure(given)
   local layers, width = {}, config.inputs
   for _, hidden in ipairs(config.hidden) do
     table.insert(layers, nn.Linear(width, hidden))
@@ -32,13 +31,15 @@ function MLP:init(given)
     width = hidden
   end
   table.insert(layers, nn.Linear(width, config.outputs))
-  self.config, self.layers = config, nn.Sequential(layers)
+  self.layers = nn.Sequential(layers)
 end
 
----@param x oa.Matrix
----@return oa.Matrix
+---@param x oa.Matrix `[..., inputs]`
+---@return oa.Matrix outputs `[..., outputs]`
 function MLP:forward(x)
   return self.layers(x)
 end
+
+models.register("mlp", MLP)
 
 return MLP

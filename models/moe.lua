@@ -1,8 +1,8 @@
 -- A GPT whose feed-forward layers are sparse mixtures of experts.
 
-local GPT = require "oa.models.gpt"
-local nn = require "oa.nn"
-local options = require "oa.options"
+local oa = require "oa"
+local check, models, nn = oa.check, oa.models, oa.nn
+local GPT = models.GPT
 
 ---@class oa.models.MoEGPTConfig: oa.models.GPTConfig
 ---@field experts? integer in each block
@@ -10,15 +10,15 @@ local options = require "oa.options"
 ---@field topK? integer experts per token
 ---@field balanceRate? number the step of the routing bias
 
+---A GPT whose feed-forward layers are sparse mixtures of experts.
 ---@class oa.models.MoEGPT: oa.models.GPT
 local MoEGPT = GPT:extend "MoEGPT"
 
-MoEGPT.architecture = "moe"
-
-MoEGPT.schema = { experts = options.count(4), topK = options.count(), balanceRate = options.nonNegative() }
-for name, rule in pairs(GPT.schema) do
-  MoEGPT.schema[name] = rule
-end
+MoEGPT.schema = check.extend(GPT.schema, {
+  experts = check.count(4),
+  topK = check.count(),
+  balanceRate = check.nonNegative(),
+})
 
 ---@param given oa.models.MoEGPTConfig
 function MoEGPT:init(given)
@@ -34,5 +34,7 @@ function MoEGPT:newFeedForward()
   local moe = nn.MoE(config.width, config.hidden or config.width, config.experts, settings)
   return moe, moe.down_weight
 end
+
+models.register("moe", MoEGPT)
 
 return MoEGPT

@@ -1,11 +1,7 @@
--- A language model of an embedding, a stack of recurrent layers and a linear head. Its subclasses choose the cell.
+-- Language models of an embedding, a stack of recurrent layers and a linear head. They differ only in the cell.
 
 local oa = require "oa"
-local LanguageModel = require "oa.models.language"
-local nn = require "oa.nn"
-local options = require "oa.options"
-local origins = require "oa.models.origins"
-local raise = require("oa.native").raise
+local check, models, nn = oa.check, oa.models, oa.nn
 
 ---@class oa.models.RecurrentConfig
 ---@field vocabulary integer
@@ -14,25 +10,24 @@ local raise = require("oa.native").raise
 ---@field blocks? integer recurrent layers
 ---@field dropout? number
 
-local schema = {
-  vocabulary = options.required(options.count()),
-  width = options.count(128),
-  hidden = options.count(),
-  blocks = options.count(1),
-  dropout = options.fraction(0),
-}
-
 ---@class oa.models.Recurrent: oa.models.LanguageModel
 ---@field protected Layers fun(...): oa.nn.Recurrent
-local Recurrent = LanguageModel:extend "Recurrent"
+local Recurrent = models.LanguageModel:extend "Recurrent"
 
 Recurrent.capturable = true
 
+Recurrent.schema = {
+  vocabulary = check.required(check.count()),
+  width = check.count(128),
+  hidden = check.count(),
+  blocks = check.count(1),
+  dropout = check.fraction(0),
+}
+
 ---@param given oa.models.RecurrentConfig
 function Recurrent:init(given)
-  local config = options.check(self:errorName(), given, schema)
+  local config = self:configure(given)
   config.hidden = config.hidden or (2 * config.width)
-  self.config = config
   self.tokens = nn.Embedding(config.vocabulary, config.width)
   self.dropout = nn.Dropout(config.dropout)
   self.layers = self.Layers(config.width, config.hidden, { layers = config.blocks, dropout = config.dropout })
@@ -43,7 +38,7 @@ end
 ---@param positions? integer the most that it will see, which its size does not depend on
 ---@return oa.Matrix[]
 function Recurrent:newState(positions)
-  options.argument("newState", "positions", positions, options.count(1))
+  check.argument("newState", "positions", positions, check.count(1))
   return {}
 end
 
@@ -52,7 +47,7 @@ end
 ---@param final oa.Matrix[]
 function Recurrent:advance(state, final)
   if final[1]:requiresGrad() then
-    raise(self:errorName() .. ": a state passes no gradient; call the model inside oa.noGrad")
+    self:fail "a state passes no gradient; call the model inside oa.noGrad"
   end
   for index, part in ipairs(final) do
     if state[index] then
@@ -67,16 +62,33 @@ end
 ---@param state? oa.Matrix[]
 ---@return oa.Matrix logits `[B, S, vocabulary]`
 function Recurrent:forward(ids, state)
-  self:checkIds(ids)
-  self:checkState(state)
-  origins.check(self, state)
+  self:checkInputs(ids, state)
   local output, final = self.layers(self.dropout(self.tokens(ids)), state and (state[2] and state or state[1]))
   local logits = self.head(self.dropout(output))
   if state then -- Last, so that a call that fails can be repeated.
     self:advance(state, oa.isMatrix(final) and { final } or final)
-    origins.note(self, state, ids:size(1))
+    self:markAdvanced(state)
   end
   return logits
 end
 
-return Recurrent
+---A language model of plain tanh cells.
+---@class oa.models.RNN: oa.models.Recurrent
+local RNN = Recurrent:extend "RNN"
+RNN.Layers = nn.RNN
+
+---A language model of gated recurrent units.
+---@class oa.models.GRU: oa.models.Recurrent
+local GRU = Recurrent:extend "GRU"
+GRU.Layers = nn.GRU
+
+---A language model of long short-term memory cells.
+---@class oa.models.LSTM: oa.models.Recurrent
+local LSTM = Recurrent:extend "LSTM"
+LSTM.Layers = nn.LSTM
+
+models.register("rnn", RNN)
+models.register("gru", GRU)
+models.register("lstm", LSTM)
+
+return { RNN = RNN, GRU = GRU, LSTM = LSTM }

@@ -1,8 +1,7 @@
 -- A residual network for small images, after He and others' for CIFAR-10.
 
-local nn = require "oa.nn"
-local options = require "oa.options"
-local sizes = require "oa.nn.sizes"
+local oa = require "oa"
+local check, models, nn = oa.check, oa.models, oa.nn
 
 ---@param inputs integer
 ---@param outputs integer
@@ -43,22 +42,21 @@ end
 ---@field widths? integer[] the channels of each stage; every stage but the first halves the image
 ---@field blocks? integer per stage
 
-local schema = {
-  channels = options.count(1),
-  classes = options.count(10),
-  widths = sizes.list(1, { 16, 32, 64 }),
-  blocks = options.count(1),
-}
-
 ---Images `[N, channels, height, width]` of any size to logits `[N, classes]`.
----@class oa.models.ResNet: oa.nn.Module
-local ResNet = nn.Module:extend "ResNet"
+---@class oa.models.ResNet: oa.models.Model
+local ResNet = models.Model:extend "ResNet"
+
+ResNet.schema = {
+  channels = check.count(1),
+  classes = check.count(10),
+  widths = check.counts(1, { 16, 32, 64 }),
+  blocks = check.count(1),
+}
 
 ---@param given? oa.models.ResNetConfig
 function ResNet:init(given)
-  local config = options.check("models.ResNet", given, schema)
+  local config = self:configure(given)
   local blocks, channels = {}, config.widths[1]
-  self.config = config
   self.conv1 = convolution(config.channels, channels, 3, 1)
   self.bn1 = nn.BatchNorm2d(channels)
   for stage, width in ipairs(config.widths) do
@@ -72,10 +70,12 @@ function ResNet:init(given)
   self.fc = nn.Linear(channels, config.classes)
 end
 
----@param images oa.Matrix
----@return oa.Matrix
+---@param images oa.Matrix `[N, channels, height, width]`
+---@return oa.Matrix logits `[N, classes]`
 function ResNet:forward(images)
   return self.fc(self.pool(self.blocks(self.bn1(self.conv1(images)):relu())))
 end
+
+models.register("resnet", ResNet)
 
 return ResNet

@@ -1,9 +1,7 @@
 -- An autoencoder for images whose latent is a grid of code ids.
 
 local oa = require "oa"
-local nn = require "oa.nn"
-local options = require "oa.options"
-local raise = require("oa.native").raise
+local check, models, nn = oa.check, oa.models, oa.nn
 
 ---Pixels per code along each side: the encoder halves the image twice.
 local PATCH = 4
@@ -12,26 +10,26 @@ local HALVING = { stride = 2, padding = 1 }
 ---@class oa.models.VQVAEConfig
 ---@field channels? integer of the images
 ---@field hidden? integer channels of the widest convolutions
----@field codes? integer
+---@field codes? integer in the codebook
 ---@field width? integer of a code
----@field commitment? number
+---@field commitment? number the weight of the loss that draws the encoder to its codes
 
-local schema = {
-  channels = options.count(1),
-  hidden = options.count(32),
-  codes = options.count(128),
-  width = options.count(16),
-  commitment = options.nonNegative(0.25),
+---An autoencoder for images whose latent is a grid of code ids, one for each 4 by 4 pixels.
+---@class oa.models.VQVAE: oa.models.Model
+local VQVAE = models.Model:extend "VQVAE"
+
+VQVAE.schema = {
+  channels = check.count(1),
+  hidden = check.count(32),
+  codes = check.count(128),
+  width = check.count(16),
+  commitment = check.nonNegative(0.25),
 }
-
----@class oa.models.VQVAE: oa.nn.Module
-local VQVAE = nn.Module:extend "VQVAE"
 
 ---@param given? oa.models.VQVAEConfig
 function VQVAE:init(given)
-  local config = options.check("models.VQVAE", given, schema)
+  local config = self:configure(given)
   local hidden, outer = config.hidden, math.ceil(config.hidden / 2)
-  self.config = config
   self.encoder = nn.Sequential {
     nn.Conv2d(config.channels, outer, 4, HALVING),
     nn.ReLU(),
@@ -55,8 +53,8 @@ end
 local function toVectors(model, images)
   local shape = oa.isMatrix(images) and images:shape() or {}
   if #shape ~= 4 or shape[2] ~= model.config.channels or shape[3] % PATCH ~= 0 or shape[4] % PATCH ~= 0 then
-    local message = "models.VQVAE: the images must be [batch, %d, height, width] with sides that %d divides, got %s"
-    raise(message:format(model.config.channels, PATCH, options.show(images)))
+    local message = "the images must be [batch, %d, height, width] with sides that %d divides, got %s"
+    model:fail(message, model.config.channels, PATCH, check.show(images))
   end
   return model.encoder(images):permute { 0, 2, 3, 1 }
 end
@@ -87,19 +85,23 @@ function VQVAE:loss(images)
   return reconstructionLoss + quantizerLoss, reconstructionLoss
 end
 
+---The code of each patch.
 ---@param images oa.Matrix `[B, channels, H, W]`
 ---@return oa.Matrix ids `[B, H/4, W/4]`
 function VQVAE:encode(images)
   return self.quantizer:encode(toVectors(self, images))
 end
 
+---The images that a grid of codes stands for.
 ---@param ids oa.Matrix `[B, rows, columns]`
 ---@return oa.Matrix images `[B, channels, 4·rows, 4·columns]`
 function VQVAE:decode(ids)
   if not oa.isMatrix(ids) or #ids:shape() ~= 3 then
-    raise(("models.VQVAE: the ids must be [batch, rows, columns], got %s"):format(options.show(ids)))
+    self:fail("the ids must be [batch, rows, columns], got %s", check.show(ids))
   end
   return toImages(self, self.quantizer:decode(ids))
 end
+
+models.register("vqvae", VQVAE)
 
 return VQVAE

@@ -60,41 +60,15 @@ function pretrained.context(flags, given, model)
   return math.min(flags.context, model.maxPositions)
 end
 
+---The options of `batchLoss` and `meanLoss`. A model that was trained with a start token relies on it, so every window
+---gets one.
 ---@param tokenizer oa.Tokenizer
----@return integer?
-local function startToken(tokenizer)
+---@return oa.models.LossOptions
+function pretrained.lossOptions(tokenizer)
   if #tokenizer.startTokens > 1 then
     oa.cli.fail("the tokenizer starts a text with %d tokens; a window has room for one", #tokenizer.startTokens)
   end
-  return tokenizer.startTokens[1]
-end
-
----As `oa.data.randomWindows`. A model that was trained with a start token relies on it, so every window has one.
----@param tokenizer oa.Tokenizer
----@param tokens oa.Matrix of a text that was encoded with `framed = true`
----@param batch integer
----@param context integer
----@return oa.Matrix inputs
----@return oa.Matrix targets
-function pretrained.randomWindows(tokenizer, tokens, batch, context)
-  local inputs, targets = oa.data.randomWindows(tokens, batch, context)
-  local start = startToken(tokenizer)
-  if start then
-    inputs = inputs:copy()
-    inputs[{ {}, 0 }]:fillInPlace(start)
-  end
-  return inputs, targets
-end
-
----As `model:meanLoss`, likewise.
----@param model oa.models.LanguageModel
----@param tokenizer oa.Tokenizer
----@param tokens oa.Matrix
----@param batch integer
----@param context integer
----@return number
-function pretrained.meanLoss(model, tokenizer, tokens, batch, context)
-  return model:meanLoss(tokens, batch, context, { startToken = startToken(tokenizer) })
+  return { startToken = tokenizer.startTokens[1] }
 end
 
 return pretrained

@@ -41,9 +41,8 @@ local NOT_SAVED = {
   out = true, resume = true, overwrite = true, plot = true, device = true, precision = true, threads = true,
 }
 local CHANGEABLE = { data = true, encoding = true, steps = true, saveEvery = true }
--- The flags that go into every model's config, and those that only some take.
-local SIZES = { "width", "blocks", "dropout" }
-local OWN_SIZES = { gpt = { context = true, heads = true }, moe = { context = true, heads = true, experts = true } }
+-- The flags that go into the config of a model whose schema has them.
+local SIZES = { "width", "blocks", "dropout", "context", "heads", "experts" }
 local ESTIMATE_BATCHES, PROBE_TOKENS = 20, 256
 
 ---@type SavedKind
@@ -66,11 +65,30 @@ local CHECKPOINT = {
 ---@field model oa.models.LanguageModel
 ---@field optimizer oa.optim.Optimizer
 
+---The sorted architectures of the language models, built in or not, that the flags can describe.
+---@return string[]
+function trainer.architectures()
+  local names = {}
+  for name, class in pairs(oa.models.families()) do
+    local schema = class.generate and class.schema or {}
+    names[#names + 1] = schema.width and schema.blocks and schema.dropout and name or nil
+  end
+  table.sort(names)
+  return names
+end
+
+---@param settings table<string, any>
+---@return table<string, oa.check.Rule>
+local function schemaOf(settings)
+  local class = oa.models.families()[settings.model]
+  return class and class.schema or cli.fail("no family is called %s; load its file with oa-lua -l", settings.model)
+end
+
 ---@param settings table<string, any>
 ---@param given table<string, true>
 local function refuseIdleFlags(settings, given)
   for _, name in ipairs { "heads", "experts" } do
-    if given[name] and not (OWN_SIZES[settings.model] or {})[name] then
+    if given[name] and not schemaOf(settings)[name] then
       cli.fail("%s does not apply to --model %s", cli.flagName(name), settings.model)
     end
   end
@@ -136,12 +154,9 @@ end
 ---@param vocabulary integer
 ---@return oa.models.LanguageModel
 local function newModel(settings, vocabulary)
-  local config = { vocabulary = vocabulary }
+  local config, schema = { vocabulary = vocabulary }, schemaOf(settings)
   for _, name in ipairs(SIZES) do
-    config[name] = settings[name]
-  end
-  for name in pairs(OWN_SIZES[settings.model] or {}) do
-    config[name] = settings[name]
+    config[name] = schema[name] and settings[name]
   end
   oa.setRngSeed(settings.seed)
   return oa.models.fromTable { architecture = settings.model, config = config }

@@ -234,7 +234,7 @@ describe("fromPretrained with a name", function()
       assert.matches("there is no file or folder", load(name))
     end
     assert.matches("is not the name of a file", load "tiny/llama/../../x.gguf")
-    assert.matches("only the oa%-lua binary", load("tiny/gpt2", "", 'package.preload["oa.binary.hub"] = nil'))
+    assert.matches("only the oa%-lua binary", load("tiny/gpt2", "", 'package.preload["oa.native.hub"] = nil'))
     assert.equal("", log())
   end)
 end)

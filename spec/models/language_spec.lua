@@ -62,7 +62,7 @@ for name, case in pairs {
     end)
 
     it("refuses ids without a batch, and a state where a gradient is expected", function()
-      assertFails(function() model(tokens) end, "models_spec.lua:", "[batch, positions]", "[100]")
+      assertFails(function() model(tokens) end, "language_spec.lua:", "[batch, positions]", "[100]")
       assertFails(function() model(oa.zeros({ 1, 2 }, "i32"), model:newState()) end, "oa.noGrad")
       assertFails(function() oa.noGrad(model, oa.zeros({ 1, 2 }, "i32"), 5) end, "newState()", "got 5")
     end)
@@ -135,7 +135,7 @@ describe("a state with a part for each block", function()
     it("is refused by " .. architecture .. " if a part is missing", function()
       local model, ids = smallModel(architecture, {}), oa.zeros({ 1, 1 }, "i32")
       for _, state in ipairs { {}, { model:newState()[1] } } do
-        assertFails(function() oa.noGrad(model, ids, state) end, "models_spec.lua:", "this model's newState()")
+        assertFails(function() oa.noGrad(model, ids, state) end, "language_spec.lua:", "this model's newState()")
       end
     end)
   end
@@ -168,7 +168,7 @@ describe("generate", function()
   it("refuses an empty prompt and a foreign id, and keeps the mode", function()
     local model = smallGpt()
     assertFails(function() model:generate {} end, "prompt is empty")
-    assertFails(function() model:generate { 99 } end, "models_spec.lua:", "99")
+    assertFails(function() model:generate { 99 } end, "language_spec.lua:", "99")
     assertFails(function() model:generate({ 0 }, { top_k = 2 }) end, 'did you mean "topK"')
     assert.is_true(model.training)
   end)
@@ -208,7 +208,7 @@ describe("a model whose logits are NaN", function()
     local model = smallGpt()
     oa.noGrad(oa.fillInPlace, model.norm.weight, 0 / 0)
     for _, settings in ipairs { {}, { temperature = 0 }, { topK = 2 }, { topP = 0.5 } } do
-      assertFails(function() model:generate({ 1 }, settings) end, "models_spec.lua:", "generate", "NaN")
+      assertFails(function() model:generate({ 1 }, settings) end, "language_spec.lua:", "generate", "NaN")
     end
   end)
 end)

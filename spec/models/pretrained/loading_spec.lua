@@ -73,6 +73,17 @@ describe("fromPretrained", function()
     assert.equal("{{ messages }}", select(2, fromPretrained(folder)).chatTemplate)
   end)
 
+  it("reads long numbers wherever they stand, and leaves those in strings alone", function()
+    local folder, template = pretrained.copy "gpt2", 'a\\": 10000000000000000000000, b'
+    local json = '{"limits": [1000000000000000019884624838656], "chat_template": "%s"}'
+    support.writeFile(folder .. "/tokenizer_config.json", json:format(template))
+    local model, tokenizer = fromPretrained(folder)
+    assert.equal('a": 10000000000000000000000, b', tokenizer.chatTemplate)
+    assert.equal("integer", math.type(model.endTokens[1]))
+    support.writeFile(folder .. "/tokenizer_config.json", '{"model_max_length": Infinity}')
+    assertFails(function() fromPretrained(folder) end, "tokenizer_config.json", "not valid JSON", "Infinity")
+  end)
+
   it("gives a model that a checkpoint can hold", function()
     local path, model, tokenizer = support.temporaryFolder() .. "/llama", fromPretrained(FIXTURES .. "llama")
     oa.saveCheckpoint(path, { model = model, modelDescription = model:toTable(), tokenizer = tokenizer:toTable() })

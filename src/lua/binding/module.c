@@ -6,8 +6,20 @@
 #include "lua/binding/require.h"
 #include "lua/binding/sources.h"
 
+// builtInModules() gives an array of the names of the library's Lua modules.
+static int built_in_modules(lua_State *L) {
+  lua_newtable(L);
+  for (int i = 0; oa_lua_sources[i].module; i++) {
+    lua_pushstring(L, oa_lua_sources[i].module);
+    lua_rawseti(L, -2, i + 1);
+  }
+  return 1;
+}
+
 static int open_native(lua_State *L) {
   lua_newtable(L);
+  lua_pushcfunction(L, built_in_modules);
+  lua_setfield(L, -2, "builtInModules");
   oa_lua_add_ops(L);
   oa_lua_add_table_functions(L);
   oa_lua_add_scope_functions(L);

@@ -144,7 +144,7 @@ $(BUILD)/settings: FORCE
 
 lua_tree = $(shell find $(1) -type d -o -name '*.lua' 2>/dev/null)
 
-$(BUILD)/embedded/oa_lua_sources.c: TREES := src/lua/oa=oa models=oa.models
+$(BUILD)/embedded/oa_lua_sources.c: TREES := src/lua/oa=oa models=oa.models.families
 $(BUILD)/embedded/oa_lua_sources.c: PACK := $(SMALL)
 $(BUILD)/embedded/oa_lua_sources.c: $(call lua_tree,src/lua/oa models)
 $(BUILD)/embedded/oa_binary_sources.c: TREES := src/cli/oa=oa

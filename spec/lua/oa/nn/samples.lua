@@ -59,11 +59,13 @@ local RECIPES = {
   ["models.LSTM"] = language {},
 }
 
-local ABSTRACT = { ["nn.Module"] = true, ["models.LanguageModel"] = true }
+local ABSTRACT = {
+  ["nn.Module"] = true, ["models.Model"] = true, ["models.LanguageModel"] = true, ["models.Transformer"] = true,
+}
 
 ---An array of `{name, class, input, arguments}`. A class without a recipe must do without arguments.
 samples.all = {}
-for prefix, names in pairs { nn = nn, models = getmetatable(oa.models).lazyNames } do
+for prefix, names in pairs { nn = nn, models = getmetatable(oa.models).lazyNames() } do
   for key in pairs(names) do
     local name, class = prefix .. "." .. key, oa[prefix][key]
     if type(class) == "table" and not ABSTRACT[name] then

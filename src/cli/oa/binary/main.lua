@@ -3,6 +3,9 @@ local call = require "oa.binary.call"
 local process = require "oa.native.process"
 local typed = require "oa.binary.typed"
 
+-- The library downloads models only in a host that hands it this module.
+package.preload["oa.native.hub"] = function() return require "oa.binary.hub" end
+
 local VERSION = "oa-lua 0.1.0 (" .. _VERSION .. ")"
 local USAGE = [=[
 usage: oa-lua [options] [script [arguments]]

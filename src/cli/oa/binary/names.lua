@@ -36,7 +36,8 @@ function names.of(value)
   end
   for _, holder in ipairs(names.lineage(value)) do
     add(holder)
-    add(rawget(debug.getmetatable(holder) or {}, "lazyNames"))
+    local lazyNames = rawget(debug.getmetatable(holder) or {}, "lazyNames")
+    add(type(lazyNames) == "function" and lazyNames() or lazyNames)
   end
   table.sort(sorted)
   return sorted

@@ -2,6 +2,7 @@
 
 local oa = require "oa"
 local Session = require "oa.models.session"
+local check = require "oa.check"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 
@@ -18,7 +19,7 @@ local SEED_STRIDE = 1000003
 ---| "context" # the context is full
 
 ---@class oa.models.GenerateOptions
----@field tokens? integer the most to make, 100 by default
+---@field tokens? integer the most to make
 ---@field temperature? number 0 always takes the likeliest token
 ---@field topK? integer draw among this many likeliest tokens; 0 is all
 ---@field topP? number draw among the fewest likeliest tokens that hold this share of the probability
@@ -50,7 +51,7 @@ end
 
 local idsRule = arrayOf("token ids", options.natural().accepts)
 
-local idsSchema = {
+local idsSchema = options.declare("models.LanguageModel:generate", {
   tokens = options.natural(100),
   temperature = options.nonNegative(1),
   topK = options.natural(0),
@@ -60,24 +61,19 @@ local idsSchema = {
   stopTokens = idsRule,
   session = options.kind("the result of newSession()", function(value) return getmetatable(value) == Session end)(),
   onToken = options.callback(),
-}
+})
 
-local textSchema = {
+local textSchema = check.extend(idsSchema, {
   stop = arrayOf("non-empty UTF-8 strings", function(value)
     return type(value) == "string" and (utf8.len(value) or 0) > 0
   end),
   onText = options.callback(),
-}
-for name, rule in pairs(idsSchema) do
-  textSchema[name] = rule
-end
+})
+options.declare("models.LanguageModel:generateText", textSchema)
 
 local tokenizerRule = options.kind("a tokenizer", function(value) return type(value) == "table" and value.stream end)()
 
-local defaultsSchema = { length = options.count() }
-for name, rule in pairs(textSchema) do
-  defaultsSchema[name] = rule
-end
+local defaultsSchema = check.extend(textSchema, { length = options.count() })
 
 ---The caller's options, and then the model's own defaults, and then the general ones.
 ---@param caller string
@@ -160,10 +156,12 @@ local function draw(caller, session, sequence, settings, seed)
     logits = penalize(logits, sequence, settings.repetitionPenalty)
   end
   local ok, id = pcall(sample, logits, settings, seed)
-  if not ok and not tostring(id):find "sampleLogits.*NaN" then
-    error(id, 0)
-  elseif not ok or id == 0 and logits:at(0, 0) == -math.huge then -- Only a row of nothing but -inf gives such a 0.
+  -- Sampling fails on a NaN, and gives 0 for a row of nothing but -inf. The largest logit tells both from other causes.
+  local largest = (not ok or id == 0) and logits:max():scalar()
+  if largest ~= largest or largest == -math.huge then
     raise(caller .. ": the model's logits hold NaN, or are all -inf; its training may have diverged")
+  elseif not ok then
+    error(id, 0)
   end
   return id
 end

@@ -1,84 +1,132 @@
--- Ready-made models.
+-- `oa.models`: the base classes, the families of models/, and the ways to build a model.
 
-local file = require "oa.checkpoint.file"
 local native = require "oa.native"
 local options = require "oa.options"
+local records = require("oa.nn.tree").records
+local registry = require "oa.models.registry"
 local sources = require "oa.sources"
-local tokenizer = require "oa.tokenizer"
 
----The module of each class, which is loaded when the class is first read.
-local MODULES = {
+local BASE_CLASSES = {
+  Model = "oa.models.model",
   LanguageModel = "oa.models.language",
-  GPT = "oa.models.gpt",
-  GPT2 = "oa.models.gpt2",
-  Llama = "oa.models.llama",
-  MoEGPT = "oa.models.moe",
-  RNN = "oa.models.rnn",
-  GRU = "oa.models.gru",
-  LSTM = "oa.models.lstm",
-  Mamba = "oa.models.mamba",
-  MLP = "oa.models.mlp",
-  CNN = "oa.models.cnn",
-  ResNet = "oa.models.resnet",
-  VQVAE = "oa.models.vqvae",
+  Transformer = "oa.models.transformer",
 }
 
----The language models that a checkpoint may name, and their classes.
-local ARCHITECTURES = {
-  gpt = "GPT",
-  gpt2 = "GPT2",
-  llama = "Llama",
-  moe = "MoEGPT",
-  rnn = "RNN",
-  gru = "GRU",
-  lstm = "LSTM",
-  mamba = "Mamba",
-}
+---@param family oa.models.Family
+local function classNameOf(family) return family.className end
 
+---@param family oa.models.Family
+local function architectureOf(family) return family.architecture end
+
+---@param name any
+---@return table?
+local function findClass(_, name)
+  if BASE_CLASSES[name] then
+    return (require(BASE_CLASSES[name]))
+  end
+  local family = type(name) == "string" and registry.find(name, classNameOf)
+  return family and family.class or nil
+end
+
+---For completion and help.
+---@return table<string, true>
+local function lazyNames()
+  local names = {}
+  for _, list in ipairs { options.sortedKeys(BASE_CLASSES), registry.names(classNameOf) } do
+    for _, name in ipairs(list) do
+      names[name] = true
+    end
+  end
+  return names
+end
+
+---Ready-made models, and the classes from which to make your own.
 ---@class oa.models
 ---@field [string] any
-local models = setmetatable({}, {
-  lazyNames = MODULES,
-  __index = function(_, name) return MODULES[name] and (require(MODULES[name])) end,
-})
+local models = setmetatable({}, { __index = findClass, lazyNames = lazyNames })
 
-local descriptionSchema = {
-  architecture = options.required(options.oneOf(options.sortedKeys(ARCHITECTURES))),
-  config = options.table(),
-}
+local classRule = options.kind("a subclass of oa.models.Model", function(class)
+  if records[class] then -- An instance leads to its class in the same way.
+    return false
+  end
+  repeat
+    class = type(class) == "table" and (getmetatable(class) or {}).__index
+  until not class or class == models.Model
+  return class == models.Model
+end)()
 
----Builds a language model, with fresh weights, from the result of its `toTable`.
+---Makes a class known to `fromTable` and `fromCheckpoint` and, if `published` is given, to `fromPretrained`.
+---@param architecture string what checkpoints call it; not the name of a built-in family
+---@param class table a subclass of `oa.models.Model`
+---@param published? oa.models.Published how its models are stored in folders and GGUF files
+function models.register(architecture, class, published, ...)
+  options.noMore("models.register", 3, ...)
+  options.argument("models.register", "the architecture", architecture, options.string())
+  options.argument("models.register", "the class", class, classRule)
+  if (rawget(class, "architecture") or architecture) ~= architecture then
+    local message = 'models.register: the class is "%s" already; for "%s", extend it'
+    native.raise(message:format(class.architecture, architecture))
+  end
+  published = published ~= nil and require "oa.models.pretrained.published"(published) or nil
+  registry.add { architecture = architecture, class = class, published = published }
+  class.architecture = architecture
+end
+
+---The class of every registered family, by its architecture.
+---@return table<string, table>
+function models.families(...)
+  options.noMore("models.families", 0, ...)
+  local classes = {}
+  for _, family in ipairs(registry.all()) do
+    classes[family.architecture] = family.class
+  end
+  return classes
+end
+
+local descriptionSchema = { architecture = options.required(options.string()), config = options.table() }
+
+---Builds a model, with fresh weights, from the result of its `toTable`.
 ---@param description {architecture: string, config: table}
----@return oa.models.LanguageModel
+---@return any model
 function models.fromTable(description, ...)
   options.noMore("models.fromTable", 1, ...)
   options.argument("models.fromTable", "the description", description, options.table())
   local name = options.check("models.fromTable", description, descriptionSchema).architecture
-  return models[ARCHITECTURES[name]](description.config)
+  local family = registry.find(name, architectureOf)
+  if not family then
+    local message = "models.fromTable: architecture must be %s, got %s; require the file of your own family first"
+    native.raise(message:format(options.oneOf(registry.names(architectureOf)).expected, options.show(name)))
+  end
+  return family and family.class(description.config)
 end
 
----The model, in evaluation mode, and the tokenizer of a checkpoint that was saved with the entries `model`,
----`modelDescription = model:toTable()` and `tokenizer = tokenizer:toTable()`.
----@param source oa.data.Source
----@return oa.models.LanguageModel
----@return oa.Tokenizer
+---The model, in evaluation mode, of a checkpoint with the entries `model` and `modelDescription = model:toTable()`.
+---A language model also needs the entry `tokenizer = tokenizer:toTable()`.
+---@param source oa.data.Source a path, or `{bytes = contents}`
+---@return any model
+---@return oa.Tokenizer tokenizer nil if the checkpoint has none
 function models.fromCheckpoint(source, ...)
   options.noMore("models.fromCheckpoint", 1, ...)
-  local contents = file.read("models.fromCheckpoint", source, { "model" })
+  local contents = require("oa.checkpoint.file").read("models.fromCheckpoint", source, { "model" })
   local values = contents.values
-  if not (contents.objects.model and values.modelDescription and values.tokenizer) then
+  local model = contents.objects.model and values.modelDescription and models.fromTable(values.modelDescription)
+  if not model or model.generate and not values.tokenizer then
     local message = "models.fromCheckpoint: %s lacks one of model, modelDescription and tokenizer"
     native.raise(message:format(sources.name(source)))
   end
-  local model = models.fromTable(values.modelDescription)
   model:loadStateDict(contents.objects.model)
   model:eval()
-  return model, tokenizer.fromTable(values.tokenizer)
+  return model, values.tokenizer and require("oa.tokenizer").fromTable(values.tokenizer)
 end
 
----A published GPT-2 or Llama, in evaluation mode, and its tokenizer.
+---@class oa.models.PretrainedOptions
+---@field quantize? "q8"|"q4" stores the linear layers and the token embedding in 8.5 or 4.5 bits a weight
+---@field revision? string the branch, tag or commit to download, "main" by default
+---@field ignore? string[] the names of refused fields, to load the model as if it lacked them
+
+---A published language model, such as GPT-2 or a Llama, in evaluation mode, and its tokenizer.
 ---@param source oa.data.Source a folder, a GGUF file or its bytes or, in the oa-lua binary, a name on Hugging Face
----@param given? {quantize?: "q8"|"q4", revision?: string, ignore?: string[]}
+---@param given? oa.models.PretrainedOptions
 ---@return oa.models.LanguageModel
 ---@return oa.Tokenizer
 function models.fromPretrained(source, given, ...)

@@ -1,63 +1,76 @@
 -- The interface of language models, and what can be written once on top of it.
 
 local oa = require "oa"
+local Model = require "oa.models.model"
 local Session = require "oa.models.session"
 local data = require "oa.data"
 local generation = require "oa.models.generation"
 local infer = require "oa.models.infer"
-local nn = require "oa.nn"
 local options = require "oa.options"
+local origins = require "oa.models.origins"
 local raise = require("oa.native").raise
 
----A subclass provides:
+---A model that predicts the next token. A subclass provides:
 ---
 ---- `forward(ids, state?)`: `[B, S]` ids to `[B, S, vocabulary]` logits. Given a state, the ids continue the sequence
 ---  that the state has seen, and the state is advanced in place;
 ---- `newState(positions?)`: a state that has seen nothing, and whose matrices keep themselves;
----- `architecture` and `config`: its name in `oa.models` and its constructor's argument;
 ---- `maxPositions`, if a sequence can only be so long.
----@class oa.models.LanguageModel: oa.nn.Module
----@field architecture string
----@field config table<string, any>
----@field maxPositions? integer
+---@class oa.models.LanguageModel: oa.models.Model
+---@field maxPositions? integer the longest sequence
 ---@field endTokens? integer[] the ids that end a text
 ---@field generation? oa.models.GenerationDefaults what the model's publisher chose for options that a call omits
 ---@field capturable? boolean whether `oa.capture` may record a step: all that changes in a state changes in place
----@field slides boolean private to the library: whether generation goes on past `maxPositions`
+---@field slides boolean whether generation goes on past `maxPositions`, from the latest half of the sequence
 ---@field newState fun(self: oa.models.LanguageModel, positions?: integer): any
-local LanguageModel = nn.Module:extend "LanguageModel"
+local LanguageModel = Model:extend "LanguageModel"
 
 LanguageModel.slides = true
 
----Plain values for a checkpoint; `models.fromTable` is the inverse, but for the weights.
----@return {architecture: string, config: table}
-function LanguageModel:toTable()
-  return { architecture = self.architecture, config = self.config }
-end
-
----How errors name the model.
----@protected
----@return string
-function LanguageModel:errorName()
-  return "models." .. getmetatable(self).__name
-end
-
+---A block that found no part of its own in the state would forget silently.
 ---@protected
 ---@param ids any
-function LanguageModel:checkIds(ids)
+---@param state any
+---@param parts? integer
+function LanguageModel:checkLayout(ids, state, parts)
   if not oa.isMatrix(ids) or #ids:shape() ~= 2 then
-    raise(("%s: the ids must be [batch, positions], got %s"):format(self:errorName(), options.show(ids)))
+    self:fail("the ids must be [batch, positions], got %s", options.show(ids))
+  elseif state ~= nil and not (options.array().accepts(state) and #state == (parts or #state)) then
+    self:fail("the state must come from this model's newState(), got %s", options.show(state))
   end
 end
 
----For a model whose state is an array. A block that found no part of its own there would forget silently.
----@protected
----@param state any
----@param parts? integer its length, if that is fixed
-function LanguageModel:checkState(state, parts)
-  if state ~= nil and not (options.array().accepts(state) and #state == (parts or #state)) then
-    local message = "%s: the state must come from this model's newState(), got %s"
-    raise(message:format(self:errorName(), options.show(state)))
+---The states that a call has advanced only in part.
+---@type table<table, true>
+local halfAdvanced = setmetatable({}, { __mode = "k" })
+
+---For the start of a `forward` whose state is an array. It refuses ids that are not `[B, S]`, and a state that another
+---model or other weights have computed, or that a failed call has left half advanced.
+---@param ids oa.Matrix
+---@param state? table
+---@param parts? integer the length of the state, if that is fixed
+function LanguageModel:checkInputs(ids, state, parts)
+  self:checkLayout(ids, state, parts)
+  origins.check(self, state)
+  if halfAdvanced[state] then
+    self:fail "an earlier call failed after it had begun to advance the state; make a new one"
+  end
+end
+
+---For a `forward` that has advanced a part of its state. Should the rest fail, `checkInputs` refuses that state.
+---@param state? table
+function LanguageModel:markAdvancing(state)
+  if state then
+    halfAdvanced[state] = true
+  end
+end
+
+---For the end of `forward`: notes that the state is whole, and that the model's present weights have computed it.
+---@param state? table
+function LanguageModel:markAdvanced(state)
+  if state then
+    halfAdvanced[state] = nil
+    origins.note(self, state)
   end
 end
 
@@ -69,37 +82,45 @@ function LanguageModel:nextLogits(ids, state)
   return self(ids, state):subscript { {}, -1 }
 end
 
----@param model oa.models.LanguageModel
----@param inputs oa.Matrix
----@param targets oa.Matrix
----@param startToken? integer
----@return number
-local function summedLoss(model, inputs, targets, startToken)
-  if startToken then
-    inputs = inputs:copy()
-    inputs:subscript({ {}, 0 }):fillInPlace(startToken)
-  end
-  return oa.crossEntropy(model(inputs), targets):scalar() * targets:size()
-end
+---@class oa.models.LossOptions
+---@field startToken? integer an id that takes the place of each window's first input
 
 local lossSchema = { startToken = options.natural() }
 
+---The mean cross-entropy of a batch, in nats, as a matrix to call `backward` on.
+---@param inputs oa.Matrix `[B, S]` ids
+---@param targets oa.Matrix the token after each
+---@param given? oa.models.LossOptions
+---@return oa.Matrix
+function LanguageModel:batchLoss(inputs, targets, given)
+  local startToken = options.check("batchLoss", given, lossSchema).startToken
+  if startToken then
+    self:checkLayout(inputs)
+    inputs = inputs:copy()
+    inputs:subscript({ {}, 0 }):fillInPlace(startToken)
+  end
+  return oa.crossEntropy(self(inputs), targets)
+end
+
 ---The mean cross-entropy, in nats, of every token but the first, read in consecutive windows.
 ---@param tokens oa.Matrix `[count]`, on the model's device
----@param batch integer
----@param context integer
----@param given? {startToken?: integer} an id that takes the place of each window's first input
+---@param batch integer windows in one call of the model
+---@param context integer tokens in a window
+---@param given? oa.models.LossOptions
 ---@return number
 function LanguageModel:meanLoss(tokens, batch, context, given)
   local batches = data.windows(tokens, batch, context)
-  local startToken = options.check("meanLoss", given, lossSchema).startToken
+  local settings = options.check("meanLoss", given, lossSchema)
   if #tokens < 2 then
     raise(("meanLoss: it takes at least 2 tokens, got %d"):format(#tokens))
+  end
+  local function summedLoss(inputs, targets)
+    return LanguageModel.batchLoss(self, inputs, targets, settings):scalar() * targets:size()
   end
   return infer(self)(function()
     local total = 0
     for inputs, targets in batches do
-      total = total + oa.scope(summedLoss, self, inputs, targets, startToken)
+      total = total + oa.scope(summedLoss, inputs, targets)
     end
     return total / (#tokens - 1)
   end)

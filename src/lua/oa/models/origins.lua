@@ -55,8 +55,8 @@ end
 ---Notes that a call has advanced a state.
 ---@param model oa.models.LanguageModel
 ---@param state table
----@param positions integer how many it added
----@param lengthOf? fun(state: table): integer for a state that can be reset, the positions that it holds
+---@param positions? integer for a state that can be reset, how many the call added
+---@param lengthOf? fun(state: table): integer and how many it holds
 function origins.note(model, state, positions, lengthOf)
   if origins.exempt[state] then
     return
@@ -64,7 +64,7 @@ function origins.note(model, state, positions, lengthOf)
   snapshots[state], firstParts[state] = snapshots[state] or Snapshot.of(model, false), firstParts[state] or state[1]
   -- An array of matrices that is a step's argument holds stand-ins now, and a replay may be given another in its place.
   if effects.recorded and rawequal(firstParts[state], state[1]) then
-    checkAfterReplays(model, state, positions, lengthOf)
+    checkAfterReplays(model, state, positions or 0, lengthOf)
   end
 end
 

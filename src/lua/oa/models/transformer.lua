@@ -6,7 +6,6 @@ local makeOn = require("oa.state").makeOn
 local nn = require "oa.nn"
 local options = require "oa.options"
 local origins = require "oa.models.origins"
-local raise = require("oa.native").raise
 
 local SWAP_HEADS_AND_POSITIONS = { 0, 2, 1, 3 }
 local CAUSAL = { causal = true }
@@ -14,38 +13,46 @@ local CAUSAL = { causal = true }
 ---Where the ids start in their sequence. It is a matrix inside a captured step that has caches.
 ---@alias oa.models.Position integer|oa.Matrix
 
----A subclass has `config.blocks`, and provides the two halves of `forward`: `features` gives `[B, S, width]`.
+---A decoder-only transformer, with a KV cache for each block. A subclass has `context` and `blocks` in its config, and
+---provides the two halves of `forward`: `features` and `logits`.
 ---@class oa.models.Transformer: oa.models.LanguageModel
----@field protected features fun(self: any, ids: oa.Matrix, start: oa.models.Position, caches?: table): oa.Matrix
----@field protected logits fun(self: any, features: oa.Matrix): oa.Matrix `[..., width]` to `[..., vocabulary]`
+---@field features fun(self: any, ids: oa.Matrix, start: oa.models.Position, caches?: table): oa.Matrix `[B, S, width]`
+---@field logits fun(self: any, features: oa.Matrix): oa.Matrix `[..., width]` to `[..., vocabulary]`
 local Transformer = LanguageModel:extend "Transformer"
 
 Transformer.capturable = true
 
 ---@class oa.models.TransformerConfig
----@field vocabulary integer
+---@field vocabulary integer the number of tokens
 ---@field context integer the longest sequence
----@field width integer
+---@field width integer of a position's features
 ---@field blocks integer
 ---@field heads integer
----@field endTokens? integer[]
+---@field endTokens? integer[] the ids that end a text
 ---@field generation? oa.models.GenerationDefaults
 
----Checks and keeps a config that has the usual sizes, and the fields of `ownSchema`.
----@protected
----@param given oa.models.TransformerConfig
----@param ownSchema table<string, oa.options.Rule>
----@return table<string, any>
-function Transformer:configure(given, ownSchema)
-  local size = options.required(options.count())
-  local schema = { vocabulary = size, context = size, width = size, blocks = size, heads = size }
-  schema.endTokens, schema.generation = options.array(), options.table()
-  for name, rule in pairs(ownSchema) do
-    schema[name] = rule
+local size = options.required(options.count())
+
+Transformer.schema = {
+  vocabulary = size,
+  context = size,
+  width = size,
+  blocks = size,
+  heads = size,
+  endTokens = options.array(),
+  generation = options.table(),
+}
+
+---For `init`: checks and keeps a config, whose `context` becomes `maxPositions`. Its `endTokens` and `generation`
+---become the model's.
+---@param given table
+---@return table<string, any> config
+function Transformer:configure(given)
+  local config = LanguageModel.configure(self, given)
+  if not (config.context and config.blocks) then
+    self:fail "the schema of a transformer must give it a context and blocks"
   end
-  local config = options.check(self:errorName(), given, schema)
-  self.config, self.maxPositions, self.endTokens = config, config.context, config.endTokens
-  self.generation = config.generation
+  self.maxPositions, self.endTokens, self.generation = config.context, config.endTokens, config.generation
   return config
 end
 
@@ -77,15 +84,14 @@ local unfinished = setmetatable({}, { __mode = "k" })
 ---@param lastOnly boolean
 ---@return oa.Matrix
 function Transformer:checkedLogits(ids, caches, lastOnly)
-  self:checkIds(ids)
-  self:checkState(caches, self.config.blocks)
+  self:checkLayout(ids, caches, self.config.blocks)
   local start = caches and caches[1]:position() or 0
   local known = type(start) == "number" and start or 0
   local stop = known + ids:size(1)
   if known > (unfinished[caches] or known) then
-    raise(self:errorName() .. ": an earlier call failed after it had begun to advance the state; make a new one")
+    self:fail "an earlier call failed after it had begun to advance the state; make a new one"
   elseif stop > self.maxPositions then
-    raise(("%s: %d positions exceed the context of %d"):format(self:errorName(), stop, self.maxPositions))
+    self:fail("%d positions exceed the context of %d", stop, self.maxPositions)
   end
   if caches and type(start) == "number" then -- A captured step learns its position, and is checked, once it has run.
     origins.check(self, caches, function() return start == 0 end)
@@ -100,6 +106,7 @@ function Transformer:checkedLogits(ids, caches, lastOnly)
   return logits
 end
 
+---The logits of every position. Given caches, the ids continue what those have seen.
 ---@param ids oa.Matrix `[B, S]`
 ---@param caches? oa.nn.KVCache[]
 ---@return oa.Matrix logits `[B, S, vocabulary]`
@@ -107,6 +114,7 @@ function Transformer:forward(ids, caches)
   return self:checkedLogits(ids, caches, false)
 end
 
+---The logits of the last position, without computing the others'.
 ---@param ids oa.Matrix `[B, S]`
 ---@param caches? oa.nn.KVCache[]
 ---@return oa.Matrix logits `[B, vocabulary]`

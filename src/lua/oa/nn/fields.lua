@@ -172,7 +172,8 @@ function fields.fixConfig(model)
   end
   for _, source in ipairs { config, model.schema or {} } do
     for name in pairs(source) do
-      rules[name] = model[name] == nil and FIXED or nil
+      -- A field that the constructor has assigned, if only nil, stays the model's own.
+      rules[name] = model[name] == nil and not records[model].ranks[name] and FIXED or nil
       watch(config, name, name)
       for position = 1, type(config[name]) == "table" and #config[name] + 1 or 0 do
         watch(config[name], position, name)

@@ -14,7 +14,7 @@ local linear, gather, isMatrix = oa.linear, oa.gather, oa.isMatrix
 ---@class oa.nn.Linear: oa.nn.Module
 ---@field weight oa.Matrix `[outputs, inputs]`, which may be quantized
 ---@field bias? oa.Matrix `[outputs]`
----@field rowOrder? oa.Matrix private to the library: see lora.lua
+---@field rowOrder? oa.Matrix for outputs in another order than the publisher's, the index of each in that order
 local Linear = base.Module:extend "Linear"
 
 local linearSchema = options.declare("nn.Linear", { bias = options.boolean(true) })

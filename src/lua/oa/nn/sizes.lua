@@ -19,16 +19,4 @@ function sizes.pair(element)
   return options.kind(element.expected .. ", or an array of two", accepts, convert)(element.default)
 end
 
----A rule for an array of at least `least` sizes. The array is copied.
----@param least integer
----@param default integer[]
----@return oa.options.Rule
-function sizes.list(least, default)
-  local function accepts(value)
-    return options.array().accepts(value) and #value >= least and options.tuple(#value, options.count()).accepts(value)
-  end
-  local expected = ("an array of %d or more integers, each at least 1"):format(least)
-  return options.kind(expected, accepts, function(value) return { table.unpack(value) } end)(default)
-end
-
 return sizes

@@ -11,17 +11,6 @@ local sampling = require "oa.models.pretrained.sampling"
 
 local fail = reading.fail
 
----`transformers` writes "no limit" as an integer of 31 digits, which can be read only as a float.
-local HUGE_INTEGER = '(":%s*' .. ("%d"):rep(19) .. "+)([%s,}])"
-
----Tensors that older versions saved, but that follow from the config.
-local DERIVED = { "%.attn%.bias$", "%.attn%.masked_bias$", "%.rotary_emb%.inv_freq$" }
-
-local LAYOUTS = {
-  gpt2 = { body = "transformer.", embedding = "transformer.wte.weight" },
-  llama = { body = "model.", embedding = "model.embed_tokens.weight" },
-}
-
 ---Gives the path of one of a model's files, or nil if the model has no such file.
 ---@alias oa.models.Locate fun(name: string): string?
 
@@ -38,13 +27,13 @@ function Folder:need(name)
   return self.locate(name) or fail("%s has no %s", self.source, name) --[[@as string]]
 end
 
----The fields of a JSON file, or none if it is absent.
+---The fields of a JSON file, or none if it is absent. Its numbers are read as doubles, because `transformers` writes
+---"no limit" as an integer of 31 digits.
 ---@param name string
 ---@return oa.models.Settings
 function Folder:json(name)
   local path = self.locate(name)
-  local values = not path and {}
-    or reading.parse(path, files.decodeJson, (oa.data.text(path):gsub(HUGE_INTEGER, "%1.0%2")))
+  local values = not path and {} or reading.parse(path, files.decodeJsonDoubles, oa.data.text(path))
   if type(values) ~= "table" or type(next(values)) == "number" then
     fail("%s is not a JSON object", path)
   end
@@ -74,20 +63,18 @@ local function weightFiles(folder)
 end
 
 ---@param folder oa.models.Folder
----@param body string the prefix that a model saved without its head lacks
+---@param format oa.models.FolderFormat
+---@param head string
 ---@return table<string, oa.Matrix>
-local function readTensors(folder, body)
-  local tensors = {}
+local function readTensors(folder, format, head)
+  local tensors, body = {}, format.body
   for _, path in ipairs(weightFiles(folder)) do
     for name, tensor in pairs((oa.load(path, { mmap = true }))) do
-      local key = (name:sub(1, #body) == body or name:find "^lm_head%.") and name or body .. name
+      local key = (name:sub(1, #body) == body or name:sub(1, #head + 1) == head .. ".") and name or body .. name
       if tensors[key] then
         fail("%s holds the tensor %s twice", folder.source, key)
       end
-      tensors[key] = tensor
-      for _, pattern in ipairs(DERIVED) do
-        tensors[key] = not key:find(pattern) and tensors[key] or nil
-      end
+      tensors[key] = not reading.matches(key, format.skipped) and tensor or nil
     end
   end
   return tensors
@@ -113,35 +100,36 @@ end
 ---@param source string
 ---@param locate oa.models.Locate
 ---@param ignored oa.models.Ignored
----@return oa.models.Published
+---@return oa.models.Found
 return function(source, locate, ignored)
   local folder = setmetatable({ source = source, locate = locate, ignored = ignored }, Folder)
   folder:need "config.json"
   local settings = folder:json "config.json"
-  local name, config = readConfig(settings)
+  local family, format, config = readConfig(settings)
   readGeneration(folder, settings, config)
   settings:finish()
   if next(folder:json("adapter_config.json").values) then
     fail("%s has an adapter_config.json; PEFT's adapters are not supported, so merge it into the weights", source)
   end
-  local tokenizer = readVocabulary(folder, settings)
+  local tokenizer = readVocabulary(folder, settings, format.tokenizerClass)
 
-  local architecture = LAYOUTS[name]
-  local tensors = readTensors(folder, architecture.body)
-  local head, embedding = tensors["lm_head.weight"], tensors[architecture.embedding]
+  local layers = family.published --[[@as oa.models.Published]]
+  local tensors = readTensors(folder, format, layers.head)
+  local headName, embeddingName = layers.head .. ".weight", layers.embedding .. ".weight"
+  local head, embedding = tensors[headName], tensors[embeddingName]
   if config.tied and head and embedding then
     -- As in `transformers`, a saved head that differs from the embedding outranks the config.
     config.tied = files.crc32(head) == files.crc32(embedding)
-    tensors["lm_head.weight"] = not config.tied and head or nil
+    tensors[headName] = not config.tied and head or nil
   elseif config.tied and head then
-    tensors[architecture.embedding], tensors["lm_head.weight"] = head, nil
+    tensors[embeddingName], tensors[headName] = head, nil
   end
   return {
-    architecture = name,
+    family = family,
     config = config,
     tensors = tensors,
     tokenizer = tokenizer,
     nameOf = function(path) return path end,
-    isTransposed = function(path) return name == "gpt2" and path:find "%.c_%l+%.weight$" ~= nil end,
+    isTransposed = function(path) return reading.matches(path, format.transposed) end,
   }
 end

@@ -16,27 +16,24 @@ local NAME, fail = "models.fromPretrained", reading.fail
 
 local FLOAT_DTYPES = { f16 = true, bf16 = true, f32 = true, f64 = true }
 
----Four bits cost the embedding and the head far more accuracy than they cost any other layer.
-local AT_LEAST_Q8 = { lm_head = true, embed_tokens = true, wte = true }
-
 local schema = { quantize = options.oneOf { "q8", "q4" }, revision = options.string(), ignore = options.array {} }
 
 ---@param source string
 ---@param revision? string
 ---@param ignored oa.models.Ignored
----@return oa.models.Published
+---@return oa.models.Found
 local function download(source, revision, ignored)
   local repository, file = source:match "^(%w[%w._-]*/%w[%w._-]*)/(.+%.gguf)$"
   repository = repository or not source:find "%.gguf$" and source:match "^%w[%w._-]*/%w[%w._-]*$"
   if not repository then
     fail('there is no file or folder %s, and it is no name such as "distilbert/distilgpt2"', source)
   end
-  -- Only the binary has this module, so that the library never reaches the network.
-  if not (package and package.preload["oa.binary.hub"]) then
+  -- Only the binary hands over this module, so that the library never reaches the network.
+  if not (package and package.preload["oa.native.hub"]) then
     fail("there is no file or folder %s, and only the oa-lua binary downloads models", source)
   end
   local model = { repository = repository, revision = revision or "main", first = file or "config.json", fail = fail }
-  return require("oa.binary.hub").read(model, function(locate)
+  return require("oa.native.hub").read(model, function(locate)
     if file then
       return readGguf(locate(file) or fail("%s has no %s", repository, file), ignored)
     elseif not locate "config.json" then
@@ -49,7 +46,7 @@ end
 ---@param source oa.data.Source
 ---@param revision? string
 ---@param ignored oa.models.Ignored
----@return oa.models.Published
+---@return oa.models.Found
 local function read(source, revision, ignored)
   local kind = type(source) == "table" and "bytes" or source ~= "" and files.kind(source)
   if not kind then
@@ -65,18 +62,26 @@ local function read(source, revision, ignored)
   end, ignored)
 end
 
+---The dtype for a layer's weight when `format` is asked for, or nil to leave that to the file.
+---@param layer string its path
+---@param published oa.models.Published
+---@param format? string
+---@return string?
+local function formatOf(layer, published, format)
+  for _, unquantized in ipairs(published.unquantized) do
+    if layer == unquantized then
+      return "f32"
+    end
+  end
+  -- Four bits cost the embedding and the head far more accuracy than they cost any other layer.
+  return format == "q4" and (layer == published.embedding or layer == published.head) and "q8" or format
+end
+
 ---A tensor as the model computes with it. One that is f32 or quantized already stays in the file's mapping.
 ---@param tensor oa.Matrix
----@param path string
 ---@param format? string
 ---@return oa.Matrix
-local function convert(tensor, path, format)
-  local layer = path:match "([^.]*)%.[^.]*$"
-  if format == "q4" and AT_LEAST_Q8[layer] then
-    format = "q8"
-  elseif #tensor:shape() == 1 or layer == "wpe" then
-    format = "f32"
-  end
+local function convert(tensor, format)
   local dtype = tensor:dtype()
   if not FLOAT_DTYPES[dtype] and (format == nil or format == dtype or format == "q8") then
     return tensor
@@ -86,13 +91,13 @@ local function convert(tensor, path, format)
 end
 
 ---@param source string
----@param published oa.models.Published
+---@param found oa.models.Found
 ---@param format? string
 ---@return oa.models.LanguageModel
-local function build(source, published, format)
-  local tensors = published.tensors
+local function build(source, found, format)
+  local tensors, published = found.tensors, found.family.published --[[@as oa.models.Published]]
   local function supply(path, shape)
-    local name, transposed = published.nameOf(path), published.isTransposed(path)
+    local name, transposed = found.nameOf(path), found.isTransposed(path)
     local tensor = tensors[name] or fail("%s lacks the tensor %s", source, name)
     local actual = options.showShape(tensor:shape())
     local expected = options.showShape(transposed and { shape[2], shape[1] } or shape)
@@ -102,17 +107,17 @@ local function build(source, published, format)
       fail("%s: the tensor %s is %s, which is not supported", source, name, tensor:dtype())
     end
     tensors[name] = nil
-    local weight = convert(transposed and tensor:permute { 1, 0 } or tensor, path, format)
+    local wanted = #shape == 1 and "f32" or formatOf(path:match "^(.-)%.?[^.]*$", published, format)
+    local weight = convert(transposed and tensor:permute { 1, 0 } or tensor, wanted)
     if not rawequal(weight, tensor) then
       tensor:free() -- Its pages go at once, unless the weight is a view of them.
     end
     return weight
   end
-  local description = { architecture = published.architecture, config = published.config }
-  if published.config.blocks > #options.sortedKeys(tensors) then
-    fail("%s has too few tensors for its %d blocks", source, published.config.blocks)
+  if found.config.blocks > #options.sortedKeys(tensors) then
+    fail("%s has too few tensors for its %d blocks", source, found.config.blocks)
   end
-  local model = makeOn("cpu", adopt.build, oa.models.fromTable, description, supply)
+  local model = makeOn("cpu", adopt.build, found.family.class, found.config, supply)
   if next(tensors) then
     fail("%s: the tensor %s is not supported: the model has no place for it", source, options.sortedKeys(tensors)[1])
   end
@@ -120,7 +125,7 @@ local function build(source, published, format)
 end
 
 ---@param source oa.data.Source
----@param given? {quantize?: string, revision?: string, ignore?: string[]}
+---@param given? oa.models.PretrainedOptions
 ---@return oa.models.LanguageModel
 ---@return oa.Tokenizer
 return function(source, given)
@@ -131,15 +136,15 @@ return function(source, given)
     ignored[options.argument(NAME, "a field to ignore", field, options.string())] = false
   end
   local model, tokenizer = oa.scope(function()
-    local published = read(source, settings.revision, ignored)
+    local found = read(source, settings.revision, ignored)
     for _, field in ipairs(settings.ignore) do
       if not ignored[field] then
         fail("%s has no field %s to ignore", name, options.show(field))
       end
     end
-    published.tokenizer.padded = published.config.vocabulary
-    local tokenizer = newTokenizer(("%s: the tokenizer of %s"):format(NAME, name), published.tokenizer)
-    return build(name, published, settings.quantize):to(oa.device()):eval(), tokenizer
+    found.tokenizer.padded = found.config.vocabulary
+    local tokenizer = newTokenizer(("%s: the tokenizer of %s"):format(NAME, name), found.tokenizer)
+    return build(name, found, settings.quantize):to(oa.device()):eval(), tokenizer
   end)
   native.emptyCache() -- It holds the f32 values of what was quantized or moved.
   return model, tokenizer

@@ -15,17 +15,21 @@ residual rope rotary sample scale scaling softcap softcapping softmax space toke
 ---Only whole fields can be ignored.
 local NESTED = {}
 
+---The fields of a config.json, or the metadata of a GGUF file, as a family reads them. A field that nothing reads is
+---refused if it may change the results.
 ---@class oa.models.Settings
----@field values table<string, any>
----@field path string
+---@field values table<string, any> as the file has them; looking here does not count as reading one
+---@field private path string
 ---@field private ignored oa.models.Ignored
----@field private asked table<string, true>
+---@field asked table<string, true> private to the library: the fields that have been read
+---@field private parts oa.models.Settings[] those that `within` has made
 local Settings = {}
 Settings.__index = Settings
 
 ---The fields that the user wants left out, each true once it has been met.
 ---@alias oa.models.Ignored table<string, boolean>
 
+---Private to the library.
 ---@param path string
 ---@param values table<string, any> loses the ignored fields
 ---@param ignored oa.models.Ignored
@@ -34,21 +38,21 @@ function Settings.new(path, values, ignored)
   for key in pairs(ignored) do
     ignored[key], values[key] = ignored[key] or values[key] ~= nil, nil
   end
-  return setmetatable({ path = path, values = values, ignored = ignored, asked = {} }, Settings)
+  return setmetatable({ path = path, values = values, ignored = ignored, asked = {}, parts = {} }, Settings)
 end
 
----A setting that must follow `rule`, whose default stands in for an absent one.
+---The value of a field, which must follow the rule. The rule's default stands in for an absent one.
 ---@param key string
----@param rule oa.options.Rule
+---@param rule oa.check.Rule
 ---@return any
 function Settings:need(key, rule)
   self.asked[key] = true
   return options.argument("models.fromPretrained: " .. self.path, key, self.values[key], rule)
 end
 
----The same for one that may stay absent.
+---The value of a field, which must follow the rule, or nil if it is absent.
 ---@param key string
----@param rule oa.options.Rule
+---@param rule oa.check.Rule
 ---@return any
 function Settings:find(key, rule)
   if self.values[key] ~= nil then
@@ -56,13 +60,16 @@ function Settings:find(key, rule)
   end
 end
 
----The settings in a nested table, or none if that is absent.
+---The fields of a nested table, or none if that is absent. Any of them that nothing reads is refused.
 ---@param key string
 ---@return oa.models.Settings
 function Settings:within(key)
-  return Settings.new(self.path .. ": " .. key, self:need(key, options.table {}), NESTED)
+  local part = Settings.new(self.path .. ": " .. key, self:need(key, options.table {}), NESTED)
+  table.insert(self.parts, part)
+  return part
 end
 
+---Raises an error which says that the field's value is not supported.
 ---@param key string
 ---@param reason? string
 function Settings:refuse(key, reason)
@@ -78,21 +85,23 @@ local function isUnset(value)
   return not value or type(value) == "table" and next(value) == nil
 end
 
----Refuses a setting that has none of the values that follow. Without any, it may be false or empty.
+---Refuses a field that is present with none of the values that follow. Without any, it may be false or empty.
 ---@param key string
 ---@param ... any
+---@return any value
 function Settings:allow(key, ...)
   local value, shown = self.values[key], {}
   self.asked[key] = true
   for index, allowed in ipairs { ... } do
     if value == allowed then
-      return
+      return value
     end
     shown[index] = options.show(allowed)
   end
   if value ~= nil and (#shown > 0 or not isUnset(value)) then
     self:refuse(key, #shown > 0 and "it must be " .. table.concat(shown, " or ") or nil)
   end
+  return value
 end
 
 ---Accepts any value of fields that change no result.
@@ -114,9 +123,13 @@ local function mayBeComputing(key)
   return false
 end
 
----Refuses the fields that were not asked for, unless they are 0, false or empty.
+---Refuses the fields that were not asked for, unless they are 0, false or empty. Private to the library.
+---@param self oa.models.Settings
 ---@param matters? fun(key: string): any which of them to refuse; by default, all but notes
-function Settings:finish(matters)
+function Settings.finish(self, matters)
+  for _, part in ipairs(self.parts) do
+    part:finish(function() return true end)
+  end
   for _, key in ipairs(options.sortedKeys(self.values)) do
     local value = self.values[key]
     if not (self.asked[key] or value == 0 or isUnset(value)) and (matters or mayBeComputing)(tostring(key)) then

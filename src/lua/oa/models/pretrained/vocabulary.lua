@@ -181,13 +181,14 @@ end
 
 ---@param folder oa.models.Folder
 ---@param model oa.models.Settings config.json
+---@param usualClass string the family's, for a folder that names none
 ---@return oa.tokenizer.Pretrained
-return function(folder, model)
+return function(folder, model, usualClass)
   local path, config = folder:need "tokenizer.json", folder:json "tokenizer_config.json"
   local description = reading.parse(path, json.describe, oa.data.text(path))
   local classSource = config.values.tokenizer_class and config or model
   classSource:allow("tokenizer_class", table.unpack(CLASSES))
-  local class = classSource.values.tokenizer_class or model.values.model_type == "gpt2" and CLASSES[1] or ""
+  local class = classSource.values.tokenizer_class or usualClass
   local isGpt2 = class:find "^GPT2" ~= nil
   for key in ([[auto_map split_special_tokens fix_mistral_regex fast_tokenizer_files do_lower_case
     clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output]]):gmatch "%S+" do
