@@ -1,14 +1,18 @@
-# `make lint` installs the linters and runs all five checks; each lint-... target runs one.
+# `make lint` installs the linters and runs all the checks; each lint-... target runs one.
 # A C file that passed has a stamp, and is checked again when it, a header that it includes or the rules change.
 
 LINT := $(BUILD)/lint
-LINT_CHECKS := lint-format lint-luacheck lint-types lint-warnings lint-tidy
+LINT_CHECKS := lint-includes lint-format lint-luacheck lint-types lint-warnings lint-tidy
 .PHONY: lint $(LINT_CHECKS)
 
 lint:
 	$(PACKAGES) install $(BUILD_PACKAGES) lint mpi game
 	$(MAKE) --keep-going $(LINT_CHECKS)
 	echo "Lint found nothing."
+
+lint-includes:
+	echo "  CHECK includes"
+	src/tools/checks/includes.sh
 
 C_FILES := $(call find,src spec bench examples,*.[ch])
 
