@@ -150,6 +150,29 @@ describe(".npz", function()
     assertMatrix("u8", { 1 }, { 7 }, arrays["é"])
   end)
 
+  it("holds any mix of sizes and views, and gives equal bytes in every time zone", function()
+    local folder = support.temporaryFolder()
+    local code = [[
+      local wide = oa.arange(6000):reshape { 2, 3000 }
+      oa.save(%q, { empty = oa.zeros { 0 }, wide = wide, ["a\tview\n"] = wide:transpose(0, 1) })]]
+    for _, zone in ipairs { "EAST-13", "WEST+11" } do
+      local script = support.writeFile(folder .. "/save.lua", code:format(folder .. "/" .. zone .. ".npz"))
+      assert.equal("", (support.run(("TZ=%s %s -l oa %s"):format(zone, support.binary, script))))
+    end
+    assert.is_true(support.readFile(folder .. "/EAST-13.npz") == support.readFile(folder .. "/WEST+11.npz"))
+    local arrays, wide = oa.load(folder .. "/EAST-13.npz"), oa.arange(6000):reshape { 2, 3000 }
+    assertMatrix("f32", { 0 }, {}, arrays.empty)
+    assert.same(wide:toTable(), arrays.wide:toTable())
+    assert.same(wide:transpose(0, 1):toTable(), arrays["a\tview\n"]:toTable())
+  end)
+
+  it("refuses a name that could not be read back, and keeps the earlier file", function()
+    local path = support.temporaryFolder() .. "/arrays.npz"
+    oa.save(path, { w = oa.matrix({ 7 }, "u8") })
+    assertFails(function() oa.save(path, { ["a\1"] = oa.ones { 1 } }) end, "control character")
+    assertMatrix("u8", { 1 }, { 7 }, oa.load(path).w)
+  end)
+
   it("refuses objects, other archives, changed elements and every truncation", function()
     assertFails(function() oa.load(FIXTURES .. "objects.npz") end, '"names.npy" in ' .. FIXTURES, "could run code")
     local bytes = support.readFile(FIXTURES .. "plain.npz")

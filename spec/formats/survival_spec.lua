@@ -32,9 +32,9 @@ describe("a save", function()
 
   it("of more arrays than a plain ZIP archive holds gives a ZIP64 one", function()
     local matrices, m = {}, oa.arange(2)
-    for index = 1, 65535 do matrices["m" .. index] = m end
+    for index = 1, 65536 do matrices["m" .. index] = m end
     oa.save(folder .. "/many.npz", matrices)
-    assert.same({ 0, 1 }, oa.load(folder .. "/many.npz").m65535:toTable())
+    assert.same({ 0, 1 }, oa.load(folder .. "/many.npz").m65536:toTable())
   end)
 
   it("and a load refuse an argument too many", function()

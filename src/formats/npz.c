@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <zip.h>
-#include <zlib.h>
 
 #include "formats/json.h"
 #include "formats/npy.h"
@@ -136,105 +135,118 @@ oa_archive oa_read_npz(oa_context *ctx, const oa_source *source) {
   return oa_failed(ctx) ? oa_no_archive() : archive;
 }
 
-// Writing. libzip would put the archive together in memory, so the members are stored here, one at a time: each is a
-// header and an .npy file, and a directory at the end repeats the headers with their places.
+// Writing. libzip reads the members one after the other, and goes back to each one's header when it knows the checksum.
+
+// It writes 8 KB at a time, which the system takes far more slowly than large pieces.
+enum { GATHERED_BYTES = 1 << 18 };
 
 typedef struct {
-  const char *name;
-  uint64_t offset, size;
-  uint32_t crc;
-} member_entry;
-
-// Little-endian fields, which are gathered to be written at once.
-typedef struct {
-  char bytes[128];
-  size_t size;
-} record;
-
-static void put(record *r, uint64_t value, size_t size) {
-  memcpy(r->bytes + r->size, &value, size);
-  r->size += size;
-}
-
-// In a wide archive, which is ZIP64, all ones stand for a value that follows in 8 bytes.
-static void put_narrow(record *r, uint64_t value, size_t size, bool is_wide) {
-  put(r, is_wide ? UINT64_MAX : value, size);
-}
-
-enum { PLAIN_VERSION = 20, WIDE_VERSION = 45 };
-
-static void write_header(oa_context *ctx, oa_sink *sink, const member_entry *member, bool is_wide, bool in_directory) {
-  enum { UTF8_NAME = 1 << 11, FIRST_DOS_DATE = 1 << 5 | 1 }; // 1 January 1980, as NumPy writes
-  record wide = {0}, r = {0};
-  if (is_wide) {
-    put(&wide, 1, 2); // the tag of ZIP64's values, and their size
-    put(&wide, in_directory ? 24 : 16, 2);
-    put(&wide, member->size, 8);
-    put(&wide, member->size, 8);
-    if (in_directory) put(&wide, member->offset, 8);
-  }
-  put(&r, in_directory ? 0x02014B50 : 0x04034B50, 4);
-  if (in_directory) put(&r, WIDE_VERSION, 2); // the writer's
-  put(&r, is_wide ? WIDE_VERSION : PLAIN_VERSION, 2);
-  put(&r, UTF8_NAME, 2);
-  put(&r, 0, 4); // no compression, and midnight
-  put(&r, FIRST_DOS_DATE, 2);
-  put(&r, member->crc, 4);
-  put_narrow(&r, member->size, 4, is_wide); // packed
-  put_narrow(&r, member->size, 4, is_wide);
-  put(&r, strlen(member->name) + SUFFIX_LENGTH, 2);
-  put(&r, wide.size, 2);
-  if (in_directory) {
-    r.size += 10; // no comment, the first disk, and no attributes
-    put_narrow(&r, member->offset, 4, is_wide);
-  }
-  oa_sink_write(ctx, sink, r.bytes, r.size);
-  oa_sink_write(ctx, sink, member->name, strlen(member->name));
-  oa_sink_write(ctx, sink, SUFFIX, SUFFIX_LENGTH);
-  oa_sink_write(ctx, sink, wide.bytes, wide.size);
-}
-
-static void write_end(oa_context *ctx, oa_sink *sink, uint64_t count, uint64_t directory_start, bool is_wide) {
-  uint64_t end = sink->size, directory_size = end - directory_start;
-  record r = {0};
-  if (is_wide) {
-    put(&r, 0x06064B50, 4);
-    put(&r, 44, 8); // the size of what follows in this record
-    put(&r, WIDE_VERSION << 16 | WIDE_VERSION, 4);
-    put(&r, 0, 8);     // the numbers of two disks
-    put(&r, count, 8); // on this disk
-    put(&r, count, 8);
-    put(&r, directory_size, 8);
-    put(&r, directory_start, 8);
-    put(&r, 0x07064B50, 8); // where that record is: on disk 0, at `end`, of one disk in all
-    put(&r, end, 8);
-    put(&r, 1, 4);
-  }
-  put(&r, 0x06054B50, 8); // and the numbers of two disks
-  put_narrow(&r, count, 2, is_wide);
-  put_narrow(&r, count, 2, is_wide);
-  put_narrow(&r, directory_size, 4, is_wide);
-  put_narrow(&r, directory_start, 4, is_wide);
-  put(&r, 0, 2); // no comment
-  oa_sink_write(ctx, sink, r.bytes, r.size);
-}
-
-static member_entry write_member(oa_context *ctx, oa_sink *sink, const oa_field *field, bool is_wide) {
-  member_entry member = {.name = field->name, .offset = sink->size};
-  oa_frame enclosing = oa_enter(ctx, ctx->frame.op); // so that one copy at most is alive
-  size_t size = oa_bytes(field->value.matrix);
-  const void *elements = oa_host_elements(ctx, field->value.matrix);
+  oa_context *ctx;
+  oa_sink *sink;
+  int64_t position; // in the archive, where the gathered bytes go
+  char *gathered;
+  size_t gathered_size;
+  zip_error_t error;
+  // Of the member that is being read:
+  oa_frame enclosing; // its frame's, so that one copy at most is alive
   oa_npy_prefix prefix;
-  if (!oa_failed(ctx) && oa_npy_prefix_of(ctx, field->value.matrix, &prefix)) {
-    member.size = prefix.size + size;
-    member.crc = (uint32_t)crc32_z(0, (const Bytef *)prefix.bytes, prefix.size);
-    if (size > 0) member.crc = (uint32_t)crc32_z(member.crc, elements, size);
-    write_header(ctx, sink, &member, is_wide, false);
-    oa_sink_write(ctx, sink, prefix.bytes, prefix.size);
-    oa_sink_write(ctx, sink, elements, size);
+  const char *elements;
+  size_t taken;
+} writer;
+
+typedef struct {
+  writer *w;
+  oa_matrix *matrix;
+  size_t size;
+} member;
+
+static void write_out(writer *w, const void *bytes, size_t size) {
+  oa_sink_write_at(w->ctx, w->sink, w->position, bytes, size);
+  w->position += (int64_t)size;
+}
+
+static void flush(writer *w) {
+  write_out(w, w->gathered, w->gathered_size);
+  w->gathered_size = 0;
+}
+
+static zip_int64_t answer_for_sink(void *state, void *data, zip_uint64_t length, zip_source_cmd_t command) {
+  writer *w = state;
+  switch (command) {
+  case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
+  case ZIP_SOURCE_STAT: return answer_size(data, 0);
+  case ZIP_SOURCE_TELL_WRITE: return w->position + (int64_t)w->gathered_size;
+  case ZIP_SOURCE_COMMIT_WRITE: flush(w); return 0;
+  case ZIP_SOURCE_SEEK_WRITE:
+    flush(w);
+    w->position = zip_source_seek_compute_offset(w->position, w->sink->size, data, length, &w->error);
+    return w->position < 0 ? -1 : 0;
+  case ZIP_SOURCE_WRITE:
+    if (length > GATHERED_BYTES - w->gathered_size) flush(w);
+    if (length > GATHERED_BYTES) {
+      write_out(w, data, length);
+    } else {
+      memcpy(w->gathered + w->gathered_size, data, length);
+      w->gathered_size += length;
+    }
+    return oa_failed(w->ctx) ? -1 : (int64_t)length;
+  case ZIP_SOURCE_ERROR: return zip_error_to_data(&w->error, data, length);
+  default: return 0;
   }
-  oa_leave(ctx, enclosing);
-  return member;
+}
+
+static zip_int64_t answer_for_member(void *state, void *data, zip_uint64_t length, zip_source_cmd_t command) {
+  const member *m = state;
+  writer *w = m->w;
+  switch (command) {
+  case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_READABLE;
+  case ZIP_SOURCE_STAT: return answer_size(data, m->size);
+  case ZIP_SOURCE_OPEN:
+    oa_leave(w->ctx, w->enclosing);
+    w->enclosing = oa_enter(w->ctx, w->ctx->frame.op);
+    w->elements = oa_host_elements(w->ctx, m->matrix);
+    oa_npy_prefix_of(w->ctx, m->matrix, &w->prefix);
+    w->taken = 0;
+    return oa_failed(w->ctx) ? -1 : 0;
+  case ZIP_SOURCE_READ: {
+    bool in_prefix = w->taken < w->prefix.size;
+    int64_t size = oa_min((int64_t)length, (int64_t)((in_prefix ? w->prefix.size : m->size) - w->taken));
+    if (size > 0)
+      memcpy(data, in_prefix ? w->prefix.bytes + w->taken : w->elements + (w->taken - w->prefix.size), size);
+    w->taken += size;
+    return size;
+  }
+  case ZIP_SOURCE_ERROR: return zip_error_to_data(&w->error, data, length);
+  default: return 0;
+  }
+}
+
+// libzip neither writes nor reads a name with a control character other than a tab or a line end.
+static void check_name(oa_context *ctx, const char *name) {
+  size_t length = strlen(name), plain = 0;
+  while ((uint8_t)name[plain] >= ' ' || memchr("\t\n\r", name[plain], 3)) plain++;
+  if (length > LONGEST_NAME) oa_fail(ctx, "the name \"%.80s\" is beyond the limit of %d bytes", name, LONGEST_NAME);
+  oa_json_encode(ctx, oa_string(name, length)); // which refuses all but UTF-8
+  if (plain < length) oa_fail(ctx, "the name \"%.80s\" has a control character, which .npz files cannot hold", name);
+}
+
+static void add_member(zip_t *zip, const char *name, member *m) {
+  enum { FIRST_DOS_DATE = 1 << 5 | 1 }; // 1 January 1980, as NumPy writes
+  oa_context *ctx = m->w->ctx;
+  check_name(ctx, name);
+  size_t file_size = strlen(name) + sizeof SUFFIX;
+  char *file = oa_scratch(ctx, file_size, 1);
+  oa_npy_prefix prefix;
+  if (!file || !oa_npy_prefix_of(ctx, m->matrix, &prefix)) return;
+  snprintf(file, file_size, "%s" SUFFIX, name);
+  m->size = prefix.size + oa_bytes(m->matrix);
+  zip_source_t *bytes = zip_source_function(zip, answer_for_member, m);
+  zip_int64_t index = bytes ? zip_file_add(zip, file, bytes, ZIP_FL_ENC_UTF_8) : -1;
+  if (index < 0) zip_source_free(bytes);
+  OA_CHECK(ctx,
+           index >= 0 && zip_set_file_compression(zip, index, ZIP_CM_STORE, 0) == 0 &&
+               zip_file_set_dostime(zip, index, 0, FIRST_DOS_DATE, 0) == 0,
+           "cannot add \"%.80s\": %s", name, zip_strerror(zip));
 }
 
 void oa_write_npz(oa_context *ctx, oa_sink *sink, oa_value matrices) {
@@ -244,22 +256,25 @@ void oa_write_npz(oa_context *ctx, oa_sink *sink, oa_value matrices) {
       !OA_CHECK(ctx, count <= MOST_ARRAYS, "an .npz file holds %d arrays at most, got %d", MOST_ARRAYS, count)) {
     return;
   }
-  size_t most_bytes = 0;
-  for (int i = 0; i < count && !oa_failed(ctx); i++) {
-    const char *name = ordered->fields[i].name;
-    size_t length = strlen(name);
-    if (length > LONGEST_NAME) oa_fail(ctx, "the name \"%.80s\" is beyond the limit of %d bytes", name, LONGEST_NAME);
-    oa_json_encode(ctx, oa_string(name, length)); // which refuses all but UTF-8
-    most_bytes += 2 * (sizeof(record) + length) + sizeof(oa_npy_prefix) + oa_bytes(ordered->fields[i].value.matrix);
+  member *members = oa_scratch(ctx, count, sizeof *members);
+  writer w = {.ctx = ctx, .sink = sink, .gathered = oa_scratch(ctx, GATHERED_BYTES, 1)};
+  zip_t *zip = open_zip(answer_for_sink, &w, ZIP_TRUNCATE, &w.error);
+  if (!zip) {
+    oa_fail_memory(ctx, sizeof w, "cpu");
+    return;
   }
-  bool is_wide = most_bytes >= INT32_MAX || count >= UINT16_MAX;
-  member_entry *members = oa_scratch(ctx, count, sizeof *members);
-  if (!members) return;
-
-  oa_sink_begin(ctx, sink, most_bytes);
-  for (int i = 0; i < count; i++) members[i] = write_member(ctx, sink, &ordered->fields[i], is_wide);
-  uint64_t directory_start = sink->size;
-  for (int i = 0; i < count; i++) write_header(ctx, sink, &members[i], is_wide, true);
-  write_end(ctx, sink, count, directory_start, is_wide);
+  size_t size = 0;
+  for (int i = 0; i < count && !oa_failed(ctx); i++) {
+    members[i] = (member){&w, ordered->fields[i].value.matrix, 0};
+    add_member(zip, ordered->fields[i].name, &members[i]);
+    size += members[i].size;
+  }
+  oa_sink_begin(ctx, sink, size);
+  w.enclosing = oa_enter(ctx, ctx->frame.op);
+  if (oa_failed(ctx) || zip_close(zip) != 0) {
+    oa_fail(ctx, "cannot write %s: %s", sink->path, zip_strerror(zip));
+    zip_discard(zip);
+  }
+  oa_leave(ctx, w.enclosing);
   oa_sink_finish(ctx, sink);
 }
