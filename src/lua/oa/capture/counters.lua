@@ -22,7 +22,7 @@ local function advance(list)
     sums[index] = counter.holder and places.read(counter) + counter.gain
   end
   for index, counter in ipairs(list) do
-    if counter.holder then places.write(counter, sums[index]) end
+    places.write(counter, sums[index])
   end
 end
 

@@ -19,25 +19,30 @@ local places = { UPVALUE = UPVALUE, FIELD = FIELD, INDEXED = INDEXED, METATABLE 
 ---@field value any what it held before the call; for CONTENTS, a copy of the table
 ---@field label string how a script would name it, such as "config.scale"
 
----What a place of any kind but CONTENTS holds now.
+---What a place of any kind but CONTENTS holds now; nil if it held its holder weakly, and that has been collected.
 ---@param place oa.capture.Place
 ---@return any
 function places.read(place)
-  if place.kind == UPVALUE then return (native.upvalue(place.holder, place.key)) end
-  if place.kind == METATABLE then return native.rawMetatable(place.holder) end
-  if place.kind == INDEXED then return place.holder[place.key] end
-  return rawget(place.holder, place.key)
+  local kind, holder = place.kind, place.holder
+  if not holder then return nil end
+  if kind == UPVALUE then return (native.upvalue(holder, place.key)) end
+  if kind == METATABLE then return native.rawMetatable(holder) end
+  if kind == INDEXED then return holder[place.key] end
+  return rawget(holder, place.key)
 end
 
+---Does nothing if the holder has been collected.
 ---@param place oa.capture.Place an UPVALUE, a FIELD or an INDEXED
 ---@param value any
 function places.write(place, value)
-  if place.kind == UPVALUE then
-    native.setUpvalue(place.holder, place.key, value)
-  elseif place.kind == INDEXED then
-    place.holder[place.key] = value
+  local kind, holder = place.kind, place.holder
+  if not holder then return end
+  if kind == UPVALUE then
+    native.setUpvalue(holder, place.key, value)
+  elseif kind == INDEXED then
+    holder[place.key] = value
   else
-    rawset(place.holder, place.key, value)
+    rawset(holder, place.key, value)
   end
 end
 
