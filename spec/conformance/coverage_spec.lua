@@ -1,6 +1,7 @@
 -- Every public op has cases and one entry in the reference, and none of FnMatrix's is missing.
 local oa = require "oa"
 local native = require "oa.native"
+local declarations = require "oa.native.reference"
 local conformance = require "spec.conformance"
 local support = require "spec.support"
 
@@ -21,13 +22,27 @@ end
 
 local REFERENCE = "docs/reference/ops"
 
--- An entry is a call, such as `sum(x)`, in the first cell of a table's row.
-local function entriesOf(page)
-  local names = {}
-  for cell in support.readFile(REFERENCE .. "/" .. page):gmatch "\n|([^|\n]*)|" do
-    for name in cell:gmatch "`(%w+)%b()`" do names[#names + 1] = name end
+-- An entry is a call, such as `softmax(x, dim=-1)`, in the first cell of a table's row.
+local function entries()
+  local found = {}
+  for _, page in ipairs(support.listFolder(REFERENCE)) do
+    for cell in support.readFile(REFERENCE .. "/" .. page):gmatch "\n|([^|\n]*)|" do
+      for name, arguments in cell:gmatch "`(%w+)%(([^`]*)%)`" do
+        found[#found + 1] = { name = name, page = page, arguments = arguments:gsub("=[^,]*", "") }
+      end
+    end
   end
-  return names
+  return found
+end
+
+-- The entries of the state-space scans write a letter for their many operands.
+local SISO = "c, b, x, z, adt, dt, trap, angle, cBias, bBias, d"
+local MIMO = SISO .. ", mimoX, mimoZ, mimoO, normWeight"
+
+local function declaredArguments(name)
+  local names = {}
+  for i, argument in ipairs(declarations.op(name).arguments) do names[i] = argument.name end
+  return (table.concat(names, ", "):gsub(MIMO, "M"):gsub(SISO, "S"))
 end
 
 describe("the operators", function()
@@ -51,19 +66,23 @@ describe("the operators", function()
     assert.same({}, opsThatLack(function(name) return tested[name] end))
   end)
 
-  it("each have one entry in docs/reference/ops, and nothing else has", function()
-    local entries, repeated = {}, {}
-    for _, page in ipairs(support.listFolder(REFERENCE)) do
-      for _, name in ipairs(entriesOf(page)) do
-        if entries[name] then repeated[#repeated + 1] = ("%s in %s and %s"):format(name, entries[name], page) end
-        entries[name] = page
-      end
+  it("each have exactly one entry in docs/reference/ops", function()
+    local pages = {}
+    for _, entry in ipairs(entries()) do
+      assert(not pages[entry.name], ("%s is in %s and in %s"):format(entry.name, pages[entry.name], entry.page))
+      pages[entry.name] = entry.page
     end
-    assert.same({}, repeated)
-    assert.same({}, opsThatLack(function(name) return entries[name] end))
-    for name, page in pairs(entries) do
-      assert(native.ops[name] or name == "map", ("%s has an entry for %s, which is no op"):format(page, name))
-      assert(page == "fnmatrix.md" or not name:find "Bwd", ("%s belongs in fnmatrix.md, not %s"):format(name, page))
+    assert.same({}, opsThatLack(function(name) return pages[name] end))
+  end)
+
+  it("have entries that name their declared arguments, with the backward ops on fnmatrix.md", function()
+    for _, entry in ipairs(entries()) do
+      local place = ("%s in %s"):format(entry.name, entry.page)
+      if entry.name ~= "map" then
+        assert(native.ops[entry.name], place .. " is no op")
+        assert.equal(declaredArguments(entry.name), entry.arguments, place)
+        assert(entry.page == "fnmatrix.md" or not entry.name:find "Bwd", place .. " belongs in fnmatrix.md")
+      end
     end
   end)
 
