@@ -273,7 +273,7 @@ options.schemas = {}
 
 ---Says whose options a schema checks, and returns it. A method is named with its class: "nn.Module:loadStateDict".
 ---@param names string between spaces
----@param schema table<string, oa.options.Rule?>
+---@param schema table its rules by name
 ---@return table<string, oa.options.Rule>
 function options.declare(names, schema)
   for name in names:gmatch "%S+" do

@@ -82,11 +82,6 @@ end
 ---@return string
 local function declareType(name, entry)
   local comment, lines = comments.types[name], {}
-  if not comment then
-    local parent = entry and catalogue.byValue[entry.parent]
-    local header = ("---@class %s: %s"):format(name, parent and parent.name or "oa.nn.Module")
-    comment = { lines = { header }, methods = {} }
-  end
   for _, line in ipairs(comment.lines) do
     local isLoose = line:match("^%-%-%-@field %[string%] function") or entry and line:match("^%-%-%-@overload")
     lines[#lines + 1] = not (comments.isHiddenField(line) or isLoose) and line or nil
@@ -119,7 +114,7 @@ return function()
   for _, part in ipairs(parts) do
     for line in part:gmatch("%-%-%-[@|][^\n#]*") do
       for name in line:gmatch("oa[%w_.]*[%w_]") do
-        if not declared[name] and (comments.types[name] or classes[name]) then
+        if not declared[name] and comments.types[name] then
           declared[name], parts[#parts + 1] = true, declareType(name, classes[name])
         end
       end

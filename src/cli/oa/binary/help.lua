@@ -82,31 +82,6 @@ local function describeCall(name, signature)
   return { head, prose(signature.summary), tabulate(rows), fieldsUnder("Options", signature.options) }
 end
 
----@param entry oa.binary.Entry
----@return string[] paragraphs
-local function describeEntry(entry)
-  local members = {}
-  for position, member in ipairs(entry.members or {}) do
-    members[position] = entry.kind == "table" and member.name:match("[%w_]+$") or member.name
-  end
-  if entry.kind == "table" then
-    return { bold(entry.name), prose(entry.signature.summary), terminal.columns(members) }
-  end
-  local paragraphs = describeCall(entry.name, entry.signature)
-  if entry.forward then
-    table.move(describeCall("Called as module", entry.forward), 1, 4, #paragraphs + 1, paragraphs)
-    table.insert(paragraphs, fieldsUnder("Fields", comments.fieldsOf(entry.name)))
-  end
-  for _, list in ipairs { entry.signature.parameters, entry.signature.results } do
-    for _, typed in ipairs(list) do
-      local declared = typed.name ~= "options" and typed.name ~= "config" and comments.types[typed.type]
-      members[#members + 1] = declared and declared.name ~= "oa.Matrix" and ('help "%s"'):format(declared.name) or nil
-    end
-  end
-  table.insert(paragraphs, members[1] and prose("See also " .. table.concat(members, ", ") .. ".") or "")
-  return paragraphs
-end
-
 ---@param head string
 ---@param summary string
 ---@return string
@@ -138,6 +113,38 @@ local function describeType(comment)
     fieldsUnder("Fields", comments.fieldsOf(comment.name)),
     methods[1] and bold("Methods") .. "\n" .. table.concat(methods, "\n") or "",
   }
+end
+
+---@param paragraphs string[]
+---@param more string[]
+---@return string[] paragraphs
+local function append(paragraphs, more) return table.move(more, 1, #more, #paragraphs + 1, paragraphs) end
+
+---@param entry oa.binary.Entry
+---@return string[] paragraphs
+local function describeEntry(entry)
+  local members = {}
+  for position, member in ipairs(entry.members or {}) do
+    members[position] = entry.kind == "table" and member.name:match("[%w_]+$") or member.name
+  end
+  if entry.kind == "table" then
+    return { bold(entry.name), prose(entry.signature.summary), terminal.columns(members) }
+  end
+  local paragraphs = describeCall(entry.name, entry.signature)
+  if entry.forward then
+    append(paragraphs, describeCall("Called as module", entry.forward))
+    table.insert(paragraphs, fieldsUnder("Fields", comments.fieldsOf(entry.name)))
+  elseif comments.types[entry.name] then -- a constructor with the name of its type, which a search cannot reach
+    return append(paragraphs, describeType(comments.types[entry.name]))
+  end
+  for _, list in ipairs { entry.signature.parameters, entry.signature.results } do
+    for _, typed in ipairs(list) do
+      local declared = typed.name ~= "options" and typed.name ~= "config" and comments.types[typed.type]
+      members[#members + 1] = declared and declared.name ~= "oa.Matrix" and ('help "%s"'):format(declared.name) or nil
+    end
+  end
+  table.insert(paragraphs, members[1] and prose("See also " .. table.concat(members, ", ") .. ".") or "")
+  return paragraphs
 end
 
 ---@param object table

@@ -8,7 +8,7 @@ local text = {}
 
 ---A file's text as UTF-8, without a byte-order mark and with every line ending as "\n".
 ---@param source oa.data.Source
----@param given? {encoding?: string} iconv's name for the file's encoding, if that is not UTF-8
+---@param given? {encoding?: string} the encoding is iconv's name for it, "UTF-8" by default
 ---@return string
 function text.read(source, given, ...)
   options.noMore("data.text", 2, ...)

@@ -60,7 +60,7 @@ end
 ---Writes token ids as an .npy file, replacing an earlier one whole or not at all.
 ---@param path string
 ---@param ids integer[]|oa.Matrix|fun(): integer[]|oa.Matrix|nil a function gives them in parts, and then nil
----@param given? {dtype?: "u8"|"u16"|"i32"} "u16" by default
+---@param given? {dtype?: "u8"|"u16"|"i32"} the dtype is "u16" by default
 ---@return integer count
 function tokens.save(path, ids, given, ...)
   options.noMore("data.saveTokens", 3, ...)

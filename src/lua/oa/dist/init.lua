@@ -68,7 +68,7 @@ local broadcastSchema = options.declare("dist.broadcast", { root = options.natur
 ---Overwrites matrices, or a module's parameters and buffers, with those of one rank, and returns them.
 ---@generic T
 ---@param values T a matrix, an array of matrices or a module
----@param given? {root?: integer} the rank that sends
+---@param given? {root?: integer} `root` is the rank that sends
 ---@return T
 function dist.broadcast(values, given, ...)
   options.noMore("dist.broadcast", 2, ...)
@@ -183,6 +183,8 @@ function dist.shard(...)
   return table.unpack(shares)
 end
 
+local loaderSchema = options.declare("dist.loader", { shuffle = options.boolean(false) })
+
 ---As `oa.data.loader` with `dropLast`, but it gives only this rank's share of each batch.
 ---@param matrices oa.Matrix[] the whole data set, the same on every rank
 ---@param size integer the rows of a batch, over all ranks
@@ -190,7 +192,7 @@ end
 ---@return oa.dist.Loader
 function dist.loader(matrices, size, given, ...)
   options.noMore("dist.loader", 3, ...)
-  return require "oa.dist.loader"(matrices, size, given)
+  return require "oa.dist.loader"(matrices, size, options.check("dist.loader", given, loaderSchema).shuffle)
 end
 
 return dist

@@ -70,14 +70,11 @@ function Loader:loadStateDict(saved, ...)
   self.epoch = self.rows.epoch
 end
 
-local schema = options.declare("dist.loader", { shuffle = options.boolean(false) })
-
 ---@param matrices oa.Matrix[]
 ---@param size integer
----@param given? {shuffle?: boolean}
+---@param shuffle boolean
 ---@return oa.dist.Loader
-return function(matrices, size, given)
-  local shuffle = options.check("dist.loader", given, schema).shuffle
+return function(matrices, size, shuffle)
   oa.data.loader(matrices, size, { dropLast = true }) -- checks the arguments
   if size % dist.size() ~= 0 then
     raise(("dist.loader: a batch of %d rows cannot be shared equally among %d ranks"):format(size, dist.size()))

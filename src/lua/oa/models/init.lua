@@ -124,6 +124,12 @@ end
 ---@field revision? string the branch, tag or commit to download, "main" by default
 ---@field ignore? string[] the names of refused fields, to load the model as if it lacked them
 
+local pretrainedSchema = options.declare("models.fromPretrained", {
+  quantize = options.oneOf { "q8", "q4" },
+  revision = options.string(),
+  ignore = options.array {},
+})
+
 ---A published language model, such as GPT-2 or a Llama, in evaluation mode, and its tokenizer.
 ---@param source oa.data.Source a folder, a GGUF file or its bytes or, in the oa-lua binary, a name on Hugging Face
 ---@param given? oa.models.PretrainedOptions
@@ -131,7 +137,7 @@ end
 ---@return oa.Tokenizer
 function models.fromPretrained(source, given, ...)
   options.noMore("models.fromPretrained", 2, ...)
-  return require "oa.models.pretrained.load"(source, given)
+  return require "oa.models.pretrained.load"(source, options.check("models.fromPretrained", given, pretrainedSchema))
 end
 
 return models

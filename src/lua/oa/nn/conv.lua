@@ -11,7 +11,7 @@ local uniformParameter = require "oa.nn.uniform"
 ---@field stride? integer|integer[]
 ---@field padding? integer|integer[]
 ---@field dilation? integer|integer[]
----@field outputPadding? integer|integer[] if transposed: more rows and columns at the end, below stride or dilation
+---@field outputPadding? integer|integer[] extra rows and columns of a transposed one, below stride or dilation
 ---@field groups? integer
 ---@field bias? boolean
 

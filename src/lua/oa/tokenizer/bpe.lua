@@ -53,7 +53,7 @@ local schema = options.declare("tokenizer.bpe", { vocabulary = options.between(B
 
 ---A tokenizer of the bytes and of the runs of them that are frequent in `text`. It encodes any string.
 ---@param text string
----@param given? {vocabulary?: integer} the most tokens, bytes included
+---@param given? {vocabulary?: integer} `vocabulary` is the most tokens, bytes included
 ---@return oa.Tokenizer
 local function train(text, given, ...)
   options.noMore("tokenizer.bpe", 2, ...)

@@ -15,7 +15,6 @@ local signatures = require "oa.binary.reference.signatures"
 ---@field signature oa.binary.Signature of the call or the constructor
 ---@field members? oa.binary.Entry[] of a table, or the functions of a class that are no methods
 ---@field forward? oa.binary.Signature of calling an instance of a class
----@field parent? table the class that it extends
 
 local catalogue = {}
 
@@ -61,7 +60,6 @@ local function add(name, value)
     entry.signature = signatures.ofFunction(value.init, value.schema or signatures.schemaOf(name), true)
     entry.signature.summary, entry.signature.results = "", {}
     entry.forward = signatures.ofFunction(value.forward, nil, true)
-    entry.parent = getmetatable(value).__index
   else
     entry.signature = comments.signatureOf("fun()")
   end

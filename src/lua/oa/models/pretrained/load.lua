@@ -16,8 +16,6 @@ local NAME, fail = "models.fromPretrained", reading.fail
 
 local FLOAT_DTYPES = { f16 = true, bf16 = true, f32 = true, f64 = true }
 
-local schema = { quantize = options.oneOf { "q8", "q4" }, revision = options.string(), ignore = options.array {} }
-
 ---@param source string
 ---@param revision? string
 ---@param ignored oa.models.Ignored
@@ -125,12 +123,11 @@ local function build(source, found, format)
 end
 
 ---@param source oa.data.Source
----@param given? oa.models.PretrainedOptions
+---@param settings table<string, any> the checked options
 ---@return oa.models.LanguageModel
 ---@return oa.Tokenizer
-return function(source, given)
+return function(source, settings)
   sources.check(NAME, source)
-  local settings = options.check(NAME, given, schema)
   local name, ignored = sources.name(source), {}
   for _, field in ipairs(settings.ignore) do
     ignored[options.argument(NAME, "a field to ignore", field, options.string())] = false
