@@ -10,6 +10,7 @@
 
 #include "core/float_mode.h"
 #include "core/host.h"
+#include "core/os/clock.h"
 
 #define OA_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define OA_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
@@ -20,7 +21,6 @@ typedef struct oa_matrix oa_matrix;
 typedef struct oa_observer oa_observer;
 typedef struct oa_profile oa_profile;
 typedef struct oa_timeslice oa_timeslice;
-typedef struct oa_cpu_scratch oa_cpu_scratch;
 typedef struct oa_scratch_block oa_scratch_block;
 typedef struct oa_watch oa_watch;
 
@@ -108,9 +108,6 @@ void *oa_scratch(oa_context *ctx, size_t count, size_t item_size);
 static inline bool oa_allocation_sabotaged(oa_context *ctx) {
   return ctx->failure_countdown > 0 && --ctx->failure_countdown == 0;
 }
-
-// Monotonic seconds.
-double oa_clock(void);
 
 static inline int64_t oa_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t oa_max(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -45,7 +45,7 @@ FUNCTION vector larger(vector a, vector b) { return choose(a > b, a, b); }
 #define real_log1p log1p
 #define quick_exp exp
 
-FUNCTION real normal_cdf(real x) { return erfc(-x * M_SQRT1_2) / 2; }
+FUNCTION real normal_cdf(real x) { return erfc(-x * OA_SQRT_HALF) / 2; }
 
 FUNCTION vector exp_nonpositive(vector x) {
   for (int lane = 0; lane < LANES; lane++) x[lane] = exp(x[lane]);

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "core/constants.h"
 #include "core/cpu/runtime.h"
 
 #define OA_PASTE_(a, b) a##_##b

@@ -16,10 +16,10 @@ typedef struct {
   size_t size;
 } oa_cpu_buffer;
 
-struct oa_cpu_scratch {
+typedef struct {
   oa_cpu_buffer per_thread, shared;
   bool shared_in_use; // until the launch ends
-};
+} oa_cpu_scratch;
 
 struct oa_cpu {
   oa_device device;

@@ -18,7 +18,7 @@ FUNCTION double turns_of(float x) {
 
 // For at most a quarter of a turn either way.
 FUNCTION double sine_of_turns(double turns) {
-  double x = 2 * M_PI * turns, s = x * x;
+  double x = 2 * OA_PI * turns, s = x * x;
   return x * (1 + s * (-1.0 / 6 +
                        s * (1.0 / 120 +
                             s * (-1.0 / 5040 + s * (1.0 / 362880 + s * (-1.0 / 39916800 + s * (1.0 / 6227020800)))))));
@@ -42,13 +42,13 @@ FUNCTION double wide_log2(float x) {
   int32_t exponent = (int32_t)(bits - oa_float_bits(0.707106781F)) >> 23;
   double mantissa = oa_bits_float(bits - ((uint32_t)exponent << 23)), s = (mantissa - 1) / (mantissa + 1), series = 0;
 #pragma GCC unroll 7
-  for (int odd = 13; odd > 0; odd -= 2) series = series * (s * s) + 2 * M_LOG2E / odd;
+  for (int odd = 13; odd > 0; odd -= 2) series = series * (s * s) + 2 * OA_LOG2E / odd;
   return (double)(exponent - (subnormal ? 24 : 0)) + s * series;
 }
 
 FUNCTION float wide_exp2(double unbounded) {
   double raised = unbounded < -160 ? -160 : unbounded, x = raised > 160 ? 160 : raised;
-  double rounded = x + (0x1.8p52 + 1023), r = (x - (rounded - (0x1.8p52 + 1023))) * M_LN2, series = 1, scale;
+  double rounded = x + (0x1.8p52 + 1023), r = (x - (rounded - (0x1.8p52 + 1023))) * OA_LN2, series = 1, scale;
 #pragma GCC unroll 9
   for (int n = 9; n > 0; n--) series = 1 + series * r * (1.0 / n);
   uint64_t bits;

@@ -1,6 +1,7 @@
 // Fused attention and rotary positions.
 #include <math.h>
 
+#include "core/constants.h"
 #include "core/kernels/layers.h"
 #include "core/ops/ops.h"
 #include "core/ops/routing.h"
@@ -206,7 +207,7 @@ static oa_value rope(oa_context *ctx, const oa_value *args) {
   if (!(theta > 0 && isnormal(theta))) return OA_REFUSE(ctx, "theta must be positive and finite, got %g", theta);
   uint64_t *fractions = oa_scratch(ctx, (size_t)width / 2, sizeof *fractions);
   for (int64_t i = 0; fractions && i < width / 2 && oa_reaches(ctx, i); i++) {
-    double per_position = pow(theta, -2 * (double)i / (double)width) / (2 * M_PI);
+    double per_position = pow(theta, -2 * (double)i / (double)width) / (2 * OA_PI);
     fractions[i] = (uint64_t)((per_position - floor(per_position)) * 0x1p64);
   }
   oa_rope_params params = {.first_position = first, .interleaved = args[3].boolean};

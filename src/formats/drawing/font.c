@@ -12,12 +12,9 @@
 #define STB_TRUETYPE_IMPLEMENTATION
 #include <stb/stb_truetype.h>
 
-__asm__(".pushsection .rodata\n"
-        ".globl oa_font\n"
-        ".hidden oa_font\n"
-        "oa_font: .incbin \"" OA_FONT "\"\n"
-        ".popsection");
-extern const unsigned char oa_font[] __attribute__((visibility("hidden")));
+static const unsigned char font_file[] = {
+#include <font.inc> // made by src/tools/rules/font.mk
+};
 
 // Glyphs stay under 64 pixels wide, beyond which stb_truetype makes an allocation that it does not check.
 enum { LARGEST_SIZE = 32 };
@@ -54,7 +51,7 @@ oa_matrix *oa_cover_text(oa_context *ctx, oa_matrix *characters, float size) {
   if (!OA_CHECK(ctx, characters->dtype == OA_I32 && size >= 1 && size <= LARGEST_SIZE,
                 "expected i32 characters and a size from 1 to %d, got %s and %g", LARGEST_SIZE,
                 OA_DESCRIBE(oa_of(characters)), size) ||
-      !OA_CHECK(ctx, stbtt_InitFont(&face.font, oa_font, 0), "the built-in font, " OA_FONT ", is not TrueType")) {
+      !OA_CHECK(ctx, stbtt_InitFont(&face.font, font_file, 0), "the built-in font, " OA_FONT ", is not TrueType")) {
     return NULL;
   }
   const int32_t *text = oa_host_elements(ctx, characters);

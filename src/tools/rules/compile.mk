@@ -40,8 +40,13 @@ BINARY_LIBRARIES := $(call pkg_config,--libs libedit libmd)
 ifeq ($(RELOCATABLE),1)
   BINARY_LIBRARIES += -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib'
 endif
-COMMON_FLAGS := -std=c11 -D_GNU_SOURCE -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow -pthread \
-  $(LIBRARY_FLAGS)
+# The library is ISO C. A call of anything else finds no declaration, except where SYSTEM_FLAGS are added.
+COMMON_FLAGS := -std=c11 -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow \
+  -Werror=implicit-function-declaration $(LIBRARY_FLAGS)
+SYSTEM_FLAGS := -D_GNU_SOURCE -pthread
+SYSTEM_TARGETS := objects/core/os objects/cli fuzz hosts game \
+  $(addprefix lint/,src/core/os src/cli src/dist spec bench examples)
+$(foreach folder,$(SYSTEM_TARGETS),$(BUILD)/$(folder)/%): private COMMON_FLAGS += $(SYSTEM_FLAGS)
 
 # Kernels are compiled once per variant, a compute type and an instruction set; the backend picks one at run time.
 
@@ -132,8 +137,8 @@ endef
 $(foreach variant,$(VARIANTS),$(eval $(call variant_rule,$(variant))))
 
 # Rewritten only when a setting changes, which then rebuilds everything.
-SETTINGS := $(CC) $(GLSLC) $(COMMON_FLAGS) $(foreach variant,$(VARIANTS),$(call kernel_flags,$(variant))) \
-  $(CPPFLAGS) $(CFLAGS) $(LIBRARIES) $(LDFLAGS)
+SETTINGS := $(CC) $(GLSLC) $(COMMON_FLAGS) $(SYSTEM_FLAGS) \
+  $(foreach variant,$(VARIANTS),$(call kernel_flags,$(variant))) $(CPPFLAGS) $(CFLAGS) $(LIBRARIES) $(LDFLAGS)
 $(BUILD)/settings: export SETTINGS := $(SETTINGS)
 $(BUILD)/settings: FORCE
 	$(PACKAGES) check $(BUILD_PACKAGES)

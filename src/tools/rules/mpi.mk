@@ -13,7 +13,8 @@ mpi:
 
 $(MPI_LIBRARY): src/dist/mpi.c src/dist/transport.h $(BUILD)/settings
 	echo "  LINK  $@"
-	$(CC) $(COMMON_FLAGS) $(MPI_FLAGS) $(CPPFLAGS) $(CFLAGS) -shared $< $(call pkg_config,--libs ompi-c) $(LDFLAGS) -o $@
+	$(CC) $(COMMON_FLAGS) $(SYSTEM_FLAGS) $(MPI_FLAGS) $(CPPFLAGS) $(CFLAGS) -shared $< \
+	  $(call pkg_config,--libs ompi-c) $(LDFLAGS) -o $@
 
 test-mpi: mpi
 	$(MAKE) test SPECS=spec/lua/oa/dist

@@ -32,7 +32,8 @@ FUNCTION real uniform(uint32_t word) { return R((int32_t)(word >> 8)) * R(0x1p-2
 // Box-Muller, a pair of elements from a pair of words.
 static void draw_normal(real *out, const uint32_t *words, int64_t count, real mean, real deviation) {
   for (int64_t i = 0; i < count; i += 2) {
-    real radius = real_sqrt(-2 * real_log(uniform(words[i]) + R(0x1p-24))), angle = R(2 * M_PI) * uniform(words[i + 1]);
+    real radius = real_sqrt(-2 * real_log(uniform(words[i]) + R(0x1p-24))),
+         angle = R(2 * OA_PI) * uniform(words[i + 1]);
     real cosine = real_cos(angle), sine = real_sin(angle);
     out[i] = mean + deviation * (radius * cosine);
     if (i + 1 < count) out[i + 1] = mean + deviation * (radius * sine);

@@ -26,7 +26,7 @@ static bool rotate_pairs(const oa_launch *launch, int64_t position, int64_t firs
   real *cosines = scratch, *sines = cosines + count;
   for (int64_t i = 0; i < count; i++) {
     uint64_t turn = (turns[2 * i] | (uint64_t)turns[2 * i + 1] << 32) * (start + (uint64_t)position);
-    double angle = (double)(int64_t)turn * (0x1p-63 * M_PI);
+    double angle = (double)(int64_t)turn * (0x1p-63 * OA_PI);
     cosines[i] = R(cos(angle));
     sines[i] = R(params->inverse ? -sin(angle) : sin(angle));
   }
