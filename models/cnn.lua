@@ -64,7 +64,7 @@ end
 ---@param images oa.Matrix `[N, channels, height, width]`
 ---@return oa.Matrix logits `[N, classes]`
 function CNN:forward(images)
-  local channels, height, width = self.config.channels, table.unpack(self.config.size)
+  local channels, height, width = self.config.channels, self.config.size[1], self.config.size[2]
   local shape = oa.isMatrix(images) and images:shape() or {}
   if #shape ~= 4 or shape[2] ~= channels or shape[3] ~= height or shape[4] ~= width then
     self:fail("the images must be [batch, %d, %d, %d], got %s", channels, height, width, check.show(images))

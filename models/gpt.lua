@@ -47,7 +47,7 @@ function GPT:newFeedForward() end
 ---@param model oa.models.GPT
 ---@param projections table<oa.Matrix, true>
 local function initialize(model, projections)
-  for name, parameter in pairs(model:namedParameters()) do
+  for name, parameter in model:namedParameters() do
     if name:find "bias$" then
       parameter:fillInPlace(0)
     elseif #parameter:shape() > 1 then

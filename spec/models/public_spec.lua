@@ -1,6 +1,8 @@
 -- The files that users copy: they name nothing private, and a copy of a family works as the original does.
 local support = require "spec.support"
 
+local LUAJIT = ("LUA_CPATH=\"$(dirname %s)/luajit/?.so;;\" ${LUAJIT:-luajit}"):format(support.binary)
+
 local function luaFiles(folder)
   local paths = {}
   for path in support.run(("find %s -name '*.lua' | sort"):format(folder)):gmatch "[^\n]+" do
@@ -32,7 +34,7 @@ end)
 
 describe("a renamed copy outside the tree", function()
   for _, path in ipairs(luaFiles "models") do
-    it("of " .. path .. " trains, generates, saves and loads as the original does", function()
+    it("of " .. path .. " trains, generates, saves and loads as the original does, also in LuaJIT", function()
       local folder, architectures = support.temporaryFolder(), {}
       local source = support.readFile(path):gsub('models%.register%("([^"]+)"', function(name)
         architectures[#architectures + 1] = name
@@ -42,8 +44,10 @@ describe("a renamed copy outside the tree", function()
       support.writeFile(folder .. "/mine.lua", (source:gsub(':extend "', ':extend "My')))
       local command = "root=$PWD; cd %s && %s $root/spec/models/try_copy.lua $root %s"
       local names = table.concat(architectures, " ")
-      local output = support.run(command:format(support.quote(folder), support.binary, names))
-      assert.equal(table.concat(architectures, " works\n") .. " works\n", output)
+      for _, interpreter in ipairs { support.binary, LUAJIT } do
+        local output = support.run(command:format(support.quote(folder), interpreter, names))
+        assert.equal(table.concat(architectures, " works\n") .. " works\n", output)
+      end
     end)
   end
 

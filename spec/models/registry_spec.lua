@@ -32,11 +32,11 @@ describe("the built-in families", function()
     assert.equal("lstm\tnil\n", (support.runLua(code)))
   end)
 
-  it("each have a class name of their own", function()
+  it("each have a class name of their own, and an architecture without a hyphen", function()
     assert.equal("", (support.runLua [[
       local models = require("oa").models
       for architecture, class in pairs(models.families()) do
-        assert(models[getmetatable(class).__name:match "%S+"] == class, architecture)
+        assert(models[getmetatable(class).__name:match "%S+"] == class and not architecture:find "-", architecture)
       end]]))
   end)
 end)
@@ -83,6 +83,20 @@ describe("models.register", function()
     local format = { type = "spec-window", config = read }
     models.register("spec-window", Windowed, { embedding = "model.embed_tokens", head = "lm_head", folder = format })
     assert.same({ "spec-window", 4 }, { models.fromPretrained(folder).architecture, window })
+  end)
+
+  it("loads a tied weight into a family that has its head before its embedding", function()
+    local source = support.readFile("models/llama.lua"):gsub('register%("llama"', 'register("my-llama"')
+    source = source:gsub("  self.model = {", "  self.lm_head = false\n%0")
+    assert.equal("my-llama\tlm_head.weight\ttrue\n", (support.runLua(([[
+      local oa = require "oa"
+      local folder, ids = %q, oa.arange(4):reshape { 1, 4 }
+      local expected = oa.models.fromPretrained(folder)(ids)
+      load(%q)()
+      local model = oa.models.fromPretrained(folder)
+      local first = model:namedParameters()()
+      print(model.architecture, first, (model(ids) - expected):abs():max():scalar() == 0)
+    ]]):format(pretrained.FIXTURES .. "llama", source))))
   end)
 end)
 

@@ -56,7 +56,8 @@ end
 
 require "mine"
 
-for _, name in ipairs { table.unpack(arg, 2) } do
+for position = 2, #arg do
+  local name = arg[position]
   local original, input = trained(name, name)
   local copy = trained("my-" .. name, name)
   local loaded = reloaded(copy, copy.generate and oa.tokenizer.character "abcdefgh")

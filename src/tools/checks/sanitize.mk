@@ -7,6 +7,7 @@ REPORTS := $(abspath $(SANITIZED))/reports
 # Vulkan's driver, Open MPI and LuaJIT leak by themselves, so these run without the leak check, and the others without
 # a driver.
 FOREIGN_SPECS := spec/gpu/device_spec.lua spec/gpu/tensor_cores_spec.lua spec/models/devices_spec.lua \
+  spec/models/public_spec.lua \
   spec/properties/properties_spec.lua spec/lua/oa/dist/ranks_spec.lua spec/lua/binding/luajit_spec.lua spec/lua/oa/capture/luajit_spec.lua
 # These would take minutes. One mode of the operator cases stands in for the first.
 SLOW_SPECS := spec/gpu/conformance_spec.lua spec/examples/game/learning_spec.lua

@@ -24,7 +24,7 @@ Folder.__index = Folder
 ---@param name string
 ---@return string path
 function Folder:need(name)
-  return self.locate(name) or fail("%s has no %s", self.source, name) --[[@as string]]
+  return self.locate(name) or fail("%s has no %s", self.source, name)
 end
 
 ---The fields of a JSON file, or none if it is absent. Its numbers are read as doubles, because `transformers` writes
@@ -33,11 +33,14 @@ end
 ---@return oa.models.Settings
 function Folder:json(name)
   local path = self.locate(name)
-  local values = not path and {} or reading.parse(path, files.decodeJsonDoubles, oa.data.text(path))
+  if not path then
+    return Settings.new(name, {}, self.ignored)
+  end
+  local values = reading.parse(path, files.decodeJsonDoubles, oa.data.text(path))
   if type(values) ~= "table" or type(next(values)) == "number" then
     fail("%s is not a JSON object", path)
   end
-  return Settings.new(path or name, values, self.ignored)
+  return Settings.new(path, values, self.ignored)
 end
 
 local shardRule = options.kind("the name of a file in the same folder", function(name)

@@ -95,6 +95,9 @@ end
 local function build(source, found, format)
   local tensors, published = found.tensors, found.family.published --[[@as oa.models.Published]]
   local function supply(path, shape)
+    if found.config.tied and path == published.head .. ".weight" then
+      path = published.embedding .. ".weight" -- The readers keep a tied weight under this name.
+    end
     local name, transposed = found.nameOf(path), found.isTransposed(path)
     local tensor = tensors[name] or fail("%s lacks the tensor %s", source, name)
     local actual = options.showShape(tensor:shape())

@@ -17,8 +17,9 @@ local reading = {}
 
 ---@param message string formatted with the other arguments
 ---@param ... any
+---@return any nothing as it raises; so it may stand after an `or`
 function reading.fail(message, ...)
-  raise("models.fromPretrained: " .. message:format(...))
+  return raise("models.fromPretrained: " .. message:format(...))
 end
 
 ---The family that reads a file's kind of model, and what it says about that format.
