@@ -3,10 +3,9 @@
 local oa = require "oa"
 local cli, data = oa.cli, oa.data
 
-local MOST_CLASSES, LEAST_ROWS, MOST_TOTALS = 256, 10, 4
+local MOST_CLASSES, LEAST_ROWS, MOST_FOOTER_ROWS = 256, 10, 4
 local LARGEST_VALUE = 1e145 -- The squares of larger ones may not add up in "f64".
 local NAN = 0 / 0
-local FLAG_VALUES = { ["true"] = "yes", ["false"] = "no", ["{..."] = "NAME" } -- for those that errors advise
 
 ---@class csv.Dataset
 ---@field training oa.Matrix[] inputs `[rows, features]`, and class ids `[rows]` or standardized values `[rows, 1]`
@@ -27,14 +26,11 @@ local function addNames(list, names)
   return names
 end
 
----Fails with a reader's error, in which options are spelled as flags.
+---Fails with a reader's error, under the file's name. `cli.run` spells the options that it advises as flags.
 ---@param flags table<string, any>
 ---@param problem any
 local function failToRead(flags, problem)
-  problem = tostring(problem):gsub("^.-data%.%a+: ", "", 1):gsub("^the string", { ["the string"] = flags.data })
-  cli.fail("%s", problem:gsub("{(%a+) = (.-)}+", function(name, value)
-    return cli.flagName(name) .. " " .. (FLAG_VALUES[value] or value)
-  end))
+  cli.fail("%s", tostring(problem):gsub("^.-data%.%a+: ", "", 1):gsub("^the string", { ["the string"] = flags.data }))
 end
 
 ---@param flags table<string, any>
@@ -49,23 +45,28 @@ local function readTable(flags)
   end
   local footer = flags.footer
   local function read(labels, drop)
-    local ok, values, names, classes = pcall(data.csv, { bytes = text }, {
-      labels = labels, drop = drop, missing = NAN, dtype = "f64",
-      header = flags.header and flags.header == "yes",
-      delimiter = flags.delimiter == "\\t" and "\t" or flags.delimiter,
-      skip = flags.skip, footer = footer, decimal = flags.decimal,
-    })
+    local function attempt(rowsLeftOut)
+      return pcall(data.csv, { bytes = text }, {
+        labels = labels, drop = drop, missing = NAN, dtype = "f64",
+        header = flags.header and flags.header == "yes",
+        delimiter = flags.delimiter == "\\t" and "\t" or flags.delimiter,
+        skip = flags.skip, footer = rowsLeftOut, decimal = flags.decimal,
+      })
+    end
+    local ok, values, names, classes = attempt(footer)
     if ok then
       return values, names, classes
     end
-    local evidence, name = tostring(values):match 'a row of totals, going by (.-) "(.*)"; {footer = N}'
-    if not evidence or flags.footer or footer == MOST_TOTALS then
-      failToRead(flags, values)
+    -- A footer of 0 only turns off the search for totals. If that makes a difference, the search has found some.
+    local hasTotals = not footer and select(2, attempt(0)) ~= values
+    for count = 1, hasTotals and MOST_FOOTER_ROWS or 0 do
+      if attempt(count) then
+        print(("Rows left out at the end, as totals: %d"):format(count))
+        footer = count
+        return read(labels, drop)
+      end
     end
-    local reason = evidence == "its name" and 'it is named "%s"' or "its %s is the total of the others"
-    print((footer and "The row above it" or "The last row") .. " is left out: " .. reason:format(name))
-    footer = (footer or 0) + 1
-    return read(labels, drop)
+    return failToRead(flags, values)
   end
   local values, names, classes = read(true, addNames(flags.labels, addNames(flags.drop, {})))
   if not flags.labels then

@@ -53,7 +53,7 @@ describe("examples/fit_csv.lua", function()
 
   it("leaves out a row of totals", function()
     local rows = "area,price\n" .. ("1,2.5\n3,7\n2,\n"):rep(10)
-    local note = "The last row is left out: its price is the total of the others\n"
+    local note = "Rows left out at the end, as totals: 1\n"
     assert.equal(note .. runOn(rows), runOn(rows .. ",95\n"))
     assert.matches("16 rows to train on, 5 held out", runOn(rows .. "4,94\n"))
   end)
@@ -61,11 +61,11 @@ describe("examples/fit_csv.lua", function()
   it("leaves out rows named Total and Average, whose names then are no classes", function()
     local rows = "shop,sales,size\n" .. ("a,1,big\nb,-3,small\n"):rep(6)
     local output = runOn(rows .. "Total,-12,\nAverage,-1,\n")
-    local notes = 'The last row is left out: it is named "Average"\nThe row above it is left out: it is named "Total"\n'
-    assert.equal(notes .. runOn(rows), output)
+    assert.equal("Rows left out at the end, as totals: 2\n" .. runOn(rows), output)
     assert.equal(runOn(rows), runOn(rows .. "Source: a survey\n", "--footer 1"))
     assert.matches("10 rows to train on, 3 held out", runOn(rows .. "Total,2,big\n", "--footer 0"))
-    assert.matches('line 14: .* totals, going by its name "Total"', runOn(rows .. "Total,-12,\nMax,1,\n"))
+    assert.matches('line 14: .* totals, going by its name "Total"', runOn(rows .. "Total,-12,\n" .. rows:sub(17)))
+    assert.matches('"oops" is not a number', runOn(rows .. "a,oops,big\n"))
   end)
 
   it("refuses prices and dates, unless they are named as labels", function()
@@ -114,7 +114,7 @@ describe("examples/fit_csv.lua", function()
 
   it("advises flags, not options", function()
     assert.matches("pass --header yes or --header no, and --skip N", runOn "a,2019\n1,2\n", 1, true)
-    assert.matches("in --labels NAME for class ids, or in --drop NAME", runOn "a,b\n1,$2\n", 1, true)
+    assert.matches("in --labels A,B for class ids, or in --drop A,B", runOn "a,b\n1,$2\n", 1, true)
   end)
 
   it("takes \\t for a tab", function()

@@ -93,19 +93,25 @@ function flags.check(command)
   allFlags(command)
 end
 
+local ANSWERS = { ["true"] = "yes", ["false"] = "no" }
+
 ---The library advises an option as `{encoding = "UTF-16"}`. Where a flag has that name, a user needs its spelling.
 ---@param command oa.cli.Command
 ---@param message string
 ---@return string
 function flags.respell(command, message)
-  local takesValue = {}
+  local byName = {}
   for _, flag in ipairs(command.flags) do
-    takesValue[flag.name] = flag.type ~= "boolean"
+    byName[flag.name] = flag.type ~= "boolean" and flag or nil
   end
-  return (message:gsub('{ ?(%a+) = "?([%w.-]+)"? ?}', function(name, value)
-    if takesValue[name] and value ~= "true" and value ~= "false" then
-      return flags.spell(name) .. " " .. value
+  return (message:gsub("%b{}", function(advice)
+    local name, value = advice:match "^{ ?(%a+) = ([^=]-) ?}$"
+    local flag, answer = byName[name], ANSWERS[value]
+    if not flag or answer and not (flag.choices and ruleOf(flag).accepts(answer)) then
+      return nil
     end
+    local word = value == "{...}" and (flag.placeholder or "...") or answer or value:match '^"([%w.-]+)"$' or value
+    return flags.spell(name) .. " " .. word
   end))
 end
 
