@@ -103,7 +103,7 @@ describe("a row of totals", function()
   local rows = "shop,sales\nAue,1\nUlm,2\n"
 
   it("is refused by its name, whichever columns are read", function()
-    for _, name in ipairs { "Total", "TOTAL:", "Grand Total", "Totals (EUR)", "Sum", "Average", "Gesamt", "合計" } do
+    for _, name in ipairs { "Total", "TOTAL:", "Grand Total", "Totals (EUR)", "Sum", "Gesamt", "合計" } do
       for _, options in ipairs { { labels = true }, { drop = { "shop" } }, { columns = { 1 } } } do
         assertRefused(rows .. name .. ",3\n,\n", options, "line 4", 'its name "' .. name .. '"', "{footer = 0}")
       end
@@ -113,7 +113,7 @@ describe("a row of totals", function()
 
   it("is refused by its sums", function()
     local text = "n,rate\n" .. ("3,0.5\n4.001,0.25\n"):rep(5)
-    assertRefused(text .. "35,0.375\n", nil, "line 12", 'the sum of the column "n"')
+    assertRefused(text .. "35,0.375\n", nil, "line 12", "going by its sums")
     assert.equal(11, #read(text .. "35,0.375\n", { footer = 0 }))
     assert.equal(11, #read(text .. "36,0.375\n"))
   end)
@@ -121,6 +121,52 @@ describe("a row of totals", function()
   it("is refused by a longer or recurring name together with a sum", function()
     assertRefused(rows .. "Total sales,3\n", { labels = true }, "line 4", '"Total sales"')
     assertRefused(rows .. "Total,3\nBonn,-4\nKiel,9\nTotal,5\n", { drop = { 0 } }, "line 7", '"Total"')
+  end)
+
+  local function groups(form, isAbove)
+    local lines = { "region,shop,year,sales,share" }
+    for region = 1, 8 do
+      local first, sum = #lines + 1, 0
+      for shop = 1, 3 do
+        table.insert(lines, ("r%d,s%d,2024,%.1f,0.%d"):format(region, shop, 10.3 * region + shop, shop))
+        sum = sum + 10.3 * region + shop
+      end
+      table.insert(lines, isAbove and first or #lines + 1, form:format(region) .. (",2024,%.0f,0.2"):format(sum))
+    end
+    return table.concat(lines, "\n") .. "\n" .. ("r9,s1,2024,5,0.1\n"):rep(20)
+  end
+
+  it("is refused in the middle of the table, where it adds up its group", function()
+    for _, form in ipairs {
+      "r%d,Total", "r%d Total,", "Sub-total r%d,", "r%d,All", "total_r%d,", "r%d Ergebnis,", "r%d,小計",
+    } do
+      for _, options in ipairs { { labels = { 0, 1 }, missing = -1 }, { columns = { "sales" } } } do
+        assertRefused(groups(form), options, "line 33", "row of totals")
+        assertRefused(groups(form, true), options, "line 2:", "row of totals")
+      end
+    end
+    local unnamed = "a,b,c\n" .. ("1,20,5\n2,30,4\n"):rep(2) .. "6,100,18\n" .. ("1,20,5\n"):rep(20)
+    assertRefused(unnamed, nil, "line 6", "going by its sums")
+  end)
+
+  it("named Average is refused if it holds the means, and is data if not", function()
+    local body, options = "grade,year,n\n" .. ("Good,2024,1\nPoor,2024,9\nPoor,2024,3\n"):rep(10), { labels = true }
+    for _, ending in ipairs { "Average,2024,4.3\n", "Avg. per day,2024,4.33\n", "Min,0,1\nMax,0,9\nMean,0,4.333\n" } do
+      assertRefused(body .. ending, { columns = { "n" } }, "row of totals")
+    end
+    assertRefused(body .. "Average,2024,4.3\n", options, "line 32", 'its name "Average"')
+    assert.equal(31, #read(body .. "Average,2024,5\n", options))
+    assert.equal(32, #read(body .. "Average,2024,7.5\nGood,2024,2\n", options))
+  end)
+
+  it("is not seen in a label that adds up its group now and then, by chance", function()
+    local lines = { "eclipse,minutes,rating,stars" }
+    oa.setRngSeed(1)
+    for _, draws in ipairs((oa.rand { 2000, 4 } * 3):floor():cast("i32"):toTable()) do
+      local kind, rating = ({ "Total", "Partial", "Ring" })[draws[1] + 1], ({ "Good", "Average", "Poor" })[draws[3] + 1]
+      table.insert(lines, ("%s,%d,%s,%d"):format(kind, draws[2] + 1, rating, draws[4] + 1))
+    end
+    assert.equal(2000, #read(table.concat(lines, "\n"), { labels = true }))
   end)
 
   it("is refused above notes and statistics, and as the first row", function()

@@ -10,6 +10,17 @@
 enum { MOST_CLASSES = 1 << 24 }; // whose ids f32 holds exactly
 enum { MOST_NUMBERED_LABELS = 16 };
 
+// "$5", "USD 12.50" and "Jan 5" stand for numbers, which class ids would misrepresent. "A4" and "Room 12" do not.
+static const char QUANTITY[] =
+    "^[^A-Za-z\\d]*+\\d"    // a digit before any Latin letter
+    "|^[A-Z]{3}\\s-?\\d++$" // the shape of a currency's code
+    "|\\d\\W{1,3}\\d"       // decimals, or the parts of a date or a time
+    "|\\s(19|20)\\d\\d$"    // a year
+    "|\\p{Sc}\\W?\\d"       // a currency's sign
+    "|\\b(?=[A-Za-z]{2,9}+\\W{0,2}\\d)(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sept?("
+    "ember)?"
+    "|oct(ober)?|(nov|dec)(ember)?|usd|eur|gbp|jpy|chf|cad|aud|cny|rmb|inr|rs|rp|kr|about|approx)\\W{0,2}\\d";
+
 static int compare_entries(const void *first, const void *second) {
   return strcmp(((const oa_csv_entry *)first)->text, ((const oa_csv_entry *)second)->text);
 }
@@ -81,14 +92,13 @@ bool oa_choose_columns(oa_csv_table *t, oa_value wanted, oa_value dropped) {
     }
     return OA_CHECK(t->ctx, dropped.type == OA_NIL, "give either columns or drop, not both");
   }
-  for (int i = 0; i < t->layout.width; i++) t->columns[i].place = 0;
   for (int i = 0; dropped.type == OA_TABLE && i < dropped.table->item_count; i++) {
     oa_csv_column *column = find_column(t, dropped.table->items[i]);
     if (!column) return false;
-    column->place = -1;
+    column->is_dropped = true;
   }
   for (int i = 0; i < t->layout.width; i++) {
-    if (t->columns[i].place == 0) t->columns[i].place = t->chosen_count++;
+    if (!t->columns[i].is_dropped) t->columns[i].place = t->chosen_count++;
   }
   return true;
 }
@@ -140,7 +150,7 @@ static void adopt_classes(const oa_csv_table *t, const oa_field *given) {
 
 // Marks the columns that hold a label and nothing that could stand for a number.
 static void recognise_labels(const oa_csv_table *t) {
-  const oa_csv_pattern *quantity = oa_quantity_pattern(t->ctx);
+  const oa_csv_pattern *quantity = oa_compile_pattern(t->ctx, QUANTITY);
   for (int row = 0; quantity && row < t->layout.row_count && oa_may_go_on(t->ctx); row++) {
     const char *cell = t->layout.rows[row].cells;
     for (int i = 0; i < t->layout.width; i++, cell = oa_next_cell(cell)) {

@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
   const char *name; // its position in the file, if the header gives none
   int place;        // in the result, or -1
-  bool has_labels, has_given_classes;
+  bool is_dropped, has_labels, has_given_classes;
   const char *non_label; // the first cell that kept {labels = true} from taking the column, or NULL
   int non_label_line;
   oa_csv_entry *classes; // sorted by their text

@@ -233,12 +233,13 @@ oa_csv oa_read_csv(oa_context *ctx, const oa_source *source, oa_value options) {
     return nothing;
   }
   bool reads_every_row = r.options[FOOTER].type != OA_NIL && r.options[FOOTER].integer == 0;
-  if (!reads_every_row) oa_refuse_named_totals(&r.table);
+  if (!reads_every_row) oa_refuse_plain_totals(&r.table);
   if (!oa_find_classes(&r.table, r.options[LABELS]) || !choose_decimal_mark(&r)) return nothing;
   r.result = oa_new_on_host(ctx, r.options[DTYPE].dtype, OA_SHAPE(r.table.layout.row_count, r.table.chosen_count));
   if (!r.result) return nothing;
   visit_cells(&r, store_cell);
   confirm_header(&r);
-  if (!reads_every_row && !oa_failed(ctx)) oa_refuse_sums(&r.table, r.result);
+  double missing = r.options[MISSING].type == OA_NIL ? NAN : r.options[MISSING].number;
+  if (!reads_every_row && !oa_failed(ctx)) oa_refuse_sums(&r.table, r.result, missing);
   return oa_failed(ctx) ? nothing : describe_result(&r);
 }

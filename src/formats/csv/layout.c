@@ -5,37 +5,28 @@
 
 #include "formats/csv/numerals.h"
 
-#define DELIMITER_PREFIX "sep="
-
 enum { SAMPLE_RECORDS = 200, SAMPLE_BYTES = 1 << 18, MOST_COLUMNS = 1000000 };
 
 // The right delimiter leaves the most text in cells that are numbers: "1,5;2,5" has six such bytes when cut at the
 // semicolon, and two when cut at the commas. Each record that is cut at all counts too, for tables without numbers.
-static int64_t score_delimiter(oa_context *ctx, const char *sample, char delimiter) {
-  oa_frame enclosing = oa_enter(ctx, ctx->frame.op);
-  oa_csv_records records = oa_split_records(ctx, sample, 1, delimiter, SAMPLE_RECORDS, false);
-  int64_t score = 0;
-  for (int i = 0; i < records.count; i++) {
-    if (records.items[i].count < 2) continue;
-    score++;
-    const char *cell = records.items[i].cells;
-    for (int column = 0; column < records.items[i].extent; column++, cell = oa_next_cell(cell)) {
-      if (oa_is_numeral(cell)) score += (int64_t)strlen(cell);
-    }
-  }
-  oa_leave(ctx, enclosing);
-  return score;
-}
-
 static char find_delimiter(oa_context *ctx, const char *text) {
   size_t length = oa_min(strlen(text), SAMPLE_BYTES);
   length += strcspn(text + length, "\n"); // a wide table's header must not be cut within quotes
   char best = ',', *sample = oa_scratch(ctx, length + 1, 1);
   if (!sample) return best;
   memcpy(sample, text, length);
-  int64_t best_score = 0;
+  size_t best_score = 0;
   for (const char *delimiter = "\t;|,"; *delimiter; delimiter++) {
-    int64_t score = score_delimiter(ctx, sample, *delimiter);
+    oa_csv_records records = oa_split_records(ctx, sample, 1, *delimiter, SAMPLE_RECORDS, false);
+    size_t score = 0;
+    for (int row = 0; row < records.count; row++) {
+      const char *cell = records.items[row].cells;
+      if (records.items[row].count < 2) continue;
+      score++;
+      for (int i = 0; i < records.items[row].extent; i++, cell = oa_next_cell(cell)) {
+        if (oa_is_numeral(cell)) score += strlen(cell);
+      }
+    }
     if (score <= best_score) continue;
     best = *delimiter;
     best_score = score;
@@ -57,19 +48,6 @@ static int usual_extent(const oa_csv_record *records, int count) {
   return best;
 }
 
-static bool is_word(const char *cell) { return !oa_is_numeral(cell) && !oa_is_missing(cell); }
-
-static int count_cells(const oa_csv_record *record, bool (*qualifies)(const char *cell)) {
-  int count = 0;
-  const char *cell = record->cells;
-  for (int column = 0; column < record->extent; column++, cell = oa_next_cell(cell)) count += qualifies(cell);
-  return count;
-}
-
-static bool is_all_names(const oa_csv_record *record) {
-  return count_cells(record, oa_is_numeral) == 0 && count_cells(record, is_word) > 0;
-}
-
 // Whether the cells are 0, 1, 2 and so on, as pandas names columns that have no names, perhaps after an index's blank.
 static bool counts_columns(const oa_csv_record *record) {
   int first = *record->cells == '\0';
@@ -82,36 +60,30 @@ static bool counts_columns(const oa_csv_record *record) {
   return record->extent >= 2;
 }
 
-// The words of the first record for which some cell further down their column `fits`.
-static int count_words_above(const oa_csv_record *records, int count,
-                             bool (*fits)(const char *word, const char *cell)) {
-  const char *below[SAMPLE_RECORDS] = {records->cells};
-  count = (int)oa_min(count, SAMPLE_RECORDS);
-  for (int i = 1; i < count; i++) below[i] = records[i].cells;
-  int words = 0;
-  for (int column = 0; column < records->extent; column++) {
-    const char *first = below[0];
-    bool has_fit = false;
-    for (int i = 0; i < count; i++) {
-      if (column >= records[i].count) continue;
-      has_fit = has_fit || (i > 0 && fits(first, below[i]));
-      below[i] = oa_next_cell(below[i]);
+// What the cells of a record are. A word that recurs further down its column is likelier a label than a name, and one
+// with a number below it is surely a name.
+typedef struct {
+  int numbers, words, recurring_words, words_above_numbers;
+} census;
+
+static census take_census(const oa_csv_record *record, const oa_csv_record *end) {
+  const char *cells[SAMPLE_RECORDS] = {record->cells}; // one column's
+  int count = (int)oa_min(end - record, SAMPLE_RECORDS);
+  for (int i = 1; i < count; i++) cells[i] = record[i].cells;
+  census found = {0};
+  for (int column = 0; column < record->extent; column++, cells[0] = oa_next_cell(cells[0])) {
+    bool is_number = oa_is_numeral(*cells), is_word = !is_number && !oa_is_missing(*cells);
+    bool recurs = false, is_above_number = false;
+    for (int i = 1; i < count; i++) {
+      if (column >= record[i].count) continue;
+      recurs = recurs || (is_word && strcmp(*cells, cells[i]) == 0);
+      is_above_number = is_above_number || (is_word && oa_is_numeral(cells[i]));
+      cells[i] = oa_next_cell(cells[i]);
     }
-    words += has_fit && is_word(first);
+    found = (census){found.numbers + is_number, found.words + is_word, found.recurring_words + recurs,
+                     found.words_above_numbers + is_above_number};
   }
-  return words;
-}
-
-static bool repeats(const char *word, const char *cell) { return strcmp(word, cell) == 0; }
-
-static bool holds_number(const char *word, const char *cell) {
-  (void)word;
-  return oa_is_numeral(cell);
-}
-
-// Whether each word of the first record comes again further down its column, as a label does and a name does not.
-static bool words_recur(const oa_csv_record *records, int count) {
-  return count_words_above(records, count, repeats) == count_cells(records, is_word);
+  return found;
 }
 
 void oa_ask_about_header(oa_context *ctx, const char *file, const oa_csv_record *record) {
@@ -121,19 +93,18 @@ void oa_ask_about_header(oa_context *ctx, const char *file, const oa_csv_record 
           file, record->line);
 }
 
-// The header's position among the records, or -1. Above it may be titles: records that are shorter than the table's.
-static int find_header(oa_context *ctx, const char *file, const oa_csv_records *records, oa_csv_header_choice choice) {
-  if (choice == OA_HAS_NO_HEADER) return -1;
-  const oa_csv_record *first = records->items, *full = first;
-  for (int extent = usual_extent(first, records->count); full->extent < extent;) full++;
-  int position = (int)(full - first);
-  bool could_be_labels = choice == OA_FIND_HEADER && is_all_names(full) && words_recur(full, records->count - position);
-  if (is_all_names(full) && !could_be_labels) return position;
-  if (choice == OA_HAS_HEADER || (is_all_names(first) && !could_be_labels)) return 0;
-  if (could_be_labels || counts_columns(first) || !words_recur(first, records->count)) {
+// The header, or NULL. Above it may be titles: records that are shorter than the table's.
+static const oa_csv_record *find_header(oa_context *ctx, const char *file, oa_csv_records records, bool is_promised) {
+  const oa_csv_record *first = records.items, *full = first, *end = first + records.count;
+  for (int extent = usual_extent(first, records.count); full->extent < extent;) full++;
+  census top = take_census(first, end), wide = take_census(full, end);
+  bool is_all_words = wide.words > 0 && wide.numbers == 0;
+  bool could_be_labels = !is_promised && is_all_words && wide.recurring_words == wide.words;
+  if (is_all_words && !could_be_labels) return full;
+  if (is_promised || (top.words > 0 && top.numbers == 0 && !could_be_labels)) return first;
+  if (could_be_labels || counts_columns(first) || top.recurring_words < top.words)
     oa_ask_about_header(ctx, file, first);
-  }
-  return -1;
+  return NULL;
 }
 
 static bool check_row(oa_context *ctx, const char *file, const oa_csv_layout *layout, const oa_csv_record *row) {
@@ -149,13 +120,6 @@ static bool check_row(oa_context *ctx, const char *file, const oa_csv_layout *la
           row - layout->rows < 2 ? "; {skip = N} leaves out N lines of titles" : "",
           layout->rows + layout->row_count - row <= 3 ? "; {footer = N} leaves out the last N rows" : "");
   return false;
-}
-
-// Whether the first line is one such as "sep=;", which Excel obeys.
-static bool names_delimiter(const char *text) {
-  size_t length = strlen(DELIMITER_PREFIX);
-  return strncmp(text, DELIMITER_PREFIX, length) == 0 && strspn(text + length, OA_CSV_DELIMITERS) == 1 &&
-         text[length + 1] == '\n';
 }
 
 // In a table of one column, a missing value is all there is on its line. Programs write "" for it. Spreadsheets leave
@@ -178,9 +142,9 @@ static void restore_gaps(oa_csv_records all, oa_csv_hints hints, oa_csv_layout *
 bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int first_line, oa_csv_hints hints,
                     oa_csv_layout *layout) {
   char delimiter = hints.delimiter;
-  if (names_delimiter(text)) {
-    if (!delimiter) delimiter = text[strlen(DELIMITER_PREFIX)];
-    text = strchr(text, '\n') + 1;
+  if (strncmp(text, "sep=", 4) == 0 && strspn(text + 4, OA_CSV_DELIMITERS) == 1 && text[5] == '\n') {
+    if (!delimiter) delimiter = text[4]; // Excel obeys a first line such as "sep=;".
+    text += oa_line_length(text);
     first_line++;
   }
   *layout = (oa_csv_layout){.delimiter = delimiter ? delimiter : find_delimiter(ctx, text)};
@@ -194,14 +158,13 @@ bool oa_find_layout(oa_context *ctx, const char *file, const char *text, int fir
       !OA_CHECK(ctx, records.count > 0, "%s has no rows%s", file, hints.footer ? " above its footer" : "")) {
     return false;
   }
-  int header_at = find_header(ctx, file, &records, hints.header);
-  layout->rows = records.items + header_at + 1;
-  layout->row_count = records.count - header_at - 1;
-  if (header_at >= 0) {
-    layout->header = &records.items[header_at];
+  const oa_csv_record *end = records.items + records.count;
+  if (hints.header != OA_HAS_NO_HEADER) layout->header = find_header(ctx, file, records, hints.header == OA_HAS_HEADER);
+  layout->rows = layout->header ? layout->header + 1 : records.items;
+  layout->row_count = (int)(end - layout->rows);
+  if (layout->header) {
     layout->width = layout->header->extent;
-    layout->could_lack_header =
-        hints.header == OA_FIND_HEADER && count_words_above(layout->header, layout->row_count + 1, holds_number) == 0;
+    layout->could_lack_header = hints.header == OA_FIND_HEADER && !take_census(layout->header, end).words_above_numbers;
   }
   for (int i = 0; !layout->header && i < layout->row_count; i++) {
     if (layout->rows[i].count == layout->rows->count)

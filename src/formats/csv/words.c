@@ -15,13 +15,10 @@ struct oa_csv_pattern {
 
 static void *take_scratch(size_t size, void *ctx) { return oa_scratch(ctx, size, 1); }
 
-static void leave_to_frame(void *memory, void *ctx) {
-  (void)memory;
-  (void)ctx;
-}
+static void leave_to_frame(void *memory, void *ctx) { (void)memory, (void)ctx; }
 
 // The patterns are valid, so only memory can be lacking, and `oa_scratch` has then said so.
-static oa_csv_pattern *compile(oa_context *ctx, const char *source) {
+oa_csv_pattern *oa_compile_pattern(oa_context *ctx, const char *source) {
   oa_csv_pattern *pattern = oa_scratch(ctx, 1, sizeof *pattern);
   pcre2_general_context *memory = pcre2_general_context_create(take_scratch, leave_to_frame, ctx);
   pcre2_compile_context *settings = memory ? pcre2_compile_context_create(memory) : NULL;
@@ -30,28 +27,6 @@ static oa_csv_pattern *compile(oa_context *ctx, const char *source) {
                                 PCRE2_UTF | PCRE2_UCP | PCRE2_NO_AUTO_CAPTURE, &(int){0}, &(size_t){0}, settings);
   pattern->match = pcre2_match_data_create(1, memory);
   return oa_failed(ctx) ? NULL : pattern;
-}
-
-#define MONTHS                                                                                                         \
-  "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sept?(ember)?|oct(ober)?|(nov|dec)(ember)?"
-#define AMOUNTS "usd|eur|gbp|jpy|chf|cad|aud|cny|rmb|inr|rs|rp|kr|about|approx"
-
-oa_csv_pattern *oa_quantity_pattern(oa_context *ctx) {
-  return compile(ctx, "^[^A-Za-z\\d]*+\\d"    // a digit before any Latin letter
-                      "|^[A-Z]{3}\\s-?\\d++$" // the shape of a currency's code
-                      "|\\d\\W{1,3}\\d"       // decimals, or the parts of a date or a time
-                      "|\\s(19|20)\\d\\d$"    // a year
-                      "|\\p{Sc}\\W?\\d"       // a currency's sign
-                      "|\\b(?=[A-Za-z]{2,9}+\\W{0,2}\\d)(?i:" MONTHS "|" AMOUNTS ")\\W{0,2}\\d");
-}
-
-oa_csv_pattern *oa_summary_pattern(oa_context *ctx) {
-  return compile(ctx, "(?i)^\\W*+(((grand|overall|sub)\\W?)?total(s|e|es|t)?|sum|average|avg|mean|summe|gesamt(summe)?"
-                      "|totaal|итого|всего|合计|合計|总计|합계)(\\s?\\(.*\\))?\\W*+$");
-}
-
-oa_csv_pattern *oa_summary_hint_pattern(oa_context *ctx) {
-  return compile(ctx, "(?i)^(all|overall|((sub)?total|sum)( \\S++){0,2}|(\\S++ ){1,2}total):?$");
 }
 
 bool oa_matches(const oa_csv_pattern *pattern, const char *cell) {

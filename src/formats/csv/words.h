@@ -6,13 +6,8 @@
 
 typedef struct oa_csv_pattern oa_csv_pattern;
 
-// Matches "$5", "USD 12.50" and "Jan 5": they stand for numbers, which class ids would misrepresent. Not "A4" or "Room
-// 12".
-oa_csv_pattern *oa_quantity_pattern(oa_context *ctx);
-// Matches the name of a row that sums up the others.
-oa_csv_pattern *oa_summary_pattern(oa_context *ctx);
-// Matches a name that such a row might have, but a row of data too: "Total sales", "All".
-oa_csv_pattern *oa_summary_hint_pattern(oa_context *ctx);
+// NULL after an error.
+oa_csv_pattern *oa_compile_pattern(oa_context *ctx, const char *source);
 // The cell is valid UTF-8.
 bool oa_matches(const oa_csv_pattern *pattern, const char *cell);
 // In any script. Most labels have none, which spares them the slower pattern.
