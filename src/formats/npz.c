@@ -224,7 +224,7 @@ static zip_int64_t answer_for_member(void *state, void *data, zip_uint64_t lengt
 // libzip neither writes nor reads a name with a control character other than a tab or a line end.
 static void check_name(oa_context *ctx, const char *name) {
   size_t length = strlen(name), plain = 0;
-  while ((uint8_t)name[plain] >= ' ' || memchr("\t\n\r", name[plain], 3)) plain++;
+  while (plain < length && ((uint8_t)name[plain] >= ' ' || strchr("\t\n\r", name[plain]))) plain++;
   if (length > LONGEST_NAME) oa_fail(ctx, "the name \"%.80s\" is beyond the limit of %d bytes", name, LONGEST_NAME);
   oa_json_encode(ctx, oa_string(name, length)); // which refuses all but UTF-8
   if (plain < length) oa_fail(ctx, "the name \"%.80s\" has a control character, which .npz files cannot hold", name);

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <png.h>
+#include <stdio.h>
 
 #include "core/stopping.h"
 #include "formats/elements.h"
@@ -27,8 +28,8 @@ static void on_error(png_structp png, const char *message) {
 // which do not change the samples; any other chunk with one may have held the transparency or the orientation.
 static void on_warning(png_structp png, const char *message) {
   static const char notes[] = "tEXt zTXt iTXt tIME pHYs iCCP sRGB gAMA cHRM bKGD";
-  char name[5] = "";
-  strncat(name, message, sizeof name - 1);
+  char name[5];
+  snprintf(name, sizeof name, "%.4s", message);
   bool is_note = strstr(notes, name);
   if (strstr(message, "CRC error") && !is_note) on_error(png, message);
 }
