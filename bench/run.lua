@@ -27,20 +27,6 @@ local command = {
   },
 }
 
----@return bench.Workload[]
-local function chooseWorkloads(only, device)
-  local chosen, named, names = {}, {}, {}
-  for position, workload in ipairs(suite.workloads) do
-    named[workload.name], names[position] = workload, workload.name
-    if not only and (device ~= "cpu" or not workload.gpuOnly) then table.insert(chosen, workload) end
-  end
-  for name in (only or ""):gmatch("[^,]+") do
-    if not named[name] then cli.fail("no workload is called %s; there are %s", name, table.concat(names, ", ")) end
-    table.insert(chosen, named[name])
-  end
-  return chosen
-end
-
 ---One measurement may fall in a slow moment of the machine, so each row takes another and the best counts.
 ---@param threads integer
 ---@param best? number
@@ -52,7 +38,7 @@ local function measurePeak(threads, best)
 end
 
 cli.run(command, function(flags)
-  local workloads = chooseWorkloads(flags.only, flags.device)
+  local workloads = suite.choose(flags.only, flags.device)
   flags.threads = flags.threads or tonumber((turns.outputOf("nproc")))
   flags.seconds = flags.seconds or (flags.quick and QUICK_SECONDS or SECONDS)
   flags.noCompile = flags.noCompile or flags.quick

@@ -1,5 +1,6 @@
 -- The workloads in the order of the table. Each is a program of bench/workloads/ at some sizes, which both twins get
 -- from here. `odd` holds neighbouring sizes that fit no vector or tile.
+local cli = require("oa").cli
 
 ---@alias bench.Shape table<string, any>
 
@@ -91,4 +92,20 @@ local workloads = {
   },
 }
 
-return { workloads = workloads, with = with }
+---@param only? string names between commas; by default, all that suit the device
+---@param device string
+---@return bench.Workload[]
+local function choose(only, device)
+  local chosen, named, names = {}, {}, {}
+  for position, workload in ipairs(workloads) do
+    named[workload.name], names[position] = workload, workload.name
+    if not only and (device ~= "cpu" or not workload.gpuOnly) then table.insert(chosen, workload) end
+  end
+  for name in (only or ""):gmatch("[^,]+") do
+    if not named[name] then cli.fail("no workload is called %s; there are %s", name, table.concat(names, ", ")) end
+    table.insert(chosen, named[name])
+  end
+  return chosen
+end
+
+return { choose = choose, with = with }
