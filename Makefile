@@ -28,7 +28,7 @@ BUILD_PACKAGES = build $(if $(filter 1,$(BLAS)),blas) $(if $(filter 1,$(VULKAN))
 TEST_PACKAGES = test luajit game $(if $(filter 1,$(VULKAN)),vulkan-test)
 
 .DELETE_ON_ERROR:
-.PHONY: all demo test test-big bench dist clean FORCE
+.PHONY: all demo test cases names test-big bench dist clean FORCE
 all: $(BINARY)
 
 FIRST_RULES := src/tools/rules/vulkan.mk src/tools/rules/compile.mk src/tools/rules/conda.mk
@@ -53,6 +53,14 @@ ALL_SPECS = $(call find,spec/gpu,*_spec.lua) $(filter-out spec/gpu/%,$(call find
 test:
 	$(call install_and_build,$(TEST_PACKAGES),luajit game)
 	$(BINARY) $(if $(SPECS),spec/run.lua $(SPECS),spec/parallel.lua $(ALL_SPECS))
+
+# These two write anew what the specs hold of the ops' answers and of the public names.
+cases: $(PYTHON_INSTALLED)
+	$(PYTHON) spec/conformance/reference/generate.py spec/conformance/cases $(FAMILIES)
+
+names: $(BINARY)
+	$(BINARY) -e 'io.write(require "spec.promises.names"())' > $(BUILD)/names.txt
+	cp $(BUILD)/names.txt spec/fixtures/public_names.txt
 
 SEEDS ?= 1
 test-big: $(PYTHON_INSTALLED)

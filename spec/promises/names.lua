@@ -1,5 +1,5 @@
 -- Lists what programs may rely on: Lua's functions, classes and fields, the C declarations and the binary's flags.
--- After adding to them: build/oa-lua -e 'io.write(require "spec.promises.names"())' > spec/fixtures/public_names.txt
+-- After adding to them: make names
 require "oa"
 local ops = require("oa.native").ops
 local support = require "spec.support"
