@@ -116,3 +116,13 @@ support.onEveryDevice("promotion", function()
     assertMatrix("u8", { 0, 1 }, integers)
   end)
 end)
+
+describe("a half that equals a clamp's bound", function()
+  it("keeps its gradient, though the bound has more digits", function()
+    for op, bound in pairs { clampMin = 0.1, clampMax = 0.3 } do
+      local x = oa.matrix({ bound }, "f16"):requiresGrad(true)
+      oa[op](x, bound):sum():backward()
+      assert.same({ 1 }, x:grad():toTable())
+    end
+  end)
+end)

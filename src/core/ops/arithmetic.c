@@ -56,8 +56,9 @@ static oa_dtype suitable_dtype(oa_context *ctx, oa_formula formula, oa_dtype dty
 // Where a result can jump with a number, the number is rounded as the matrix's elements were. Elsewhere it keeps the
 // precision of the arithmetic.
 static bool rounds_number(oa_formula formula) {
-  return formula == oa_formula_maximum || formula == oa_formula_minimum || formula == oa_formula_idiv ||
-         formula == oa_formula_mod || formula == oa_formula_power;
+  return formula == oa_formula_maximum || formula == oa_formula_minimum || formula == oa_formula_clampMin ||
+         formula == oa_formula_clampMax || formula == oa_formula_idiv || formula == oa_formula_mod ||
+         formula == oa_formula_power;
 }
 
 static oa_matrix *power_of(oa_context *ctx, oa_value a, oa_value b, oa_dtype dtype) {

@@ -120,6 +120,7 @@ static oa_value gather_backward(oa_context *ctx, const oa_value *args) {
 
 static oa_value gather_last_dim(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *indices = args[1].matrix;
+  oa_expect_rank(ctx, "indices", indices, x->shape.rank, x->shape.rank);
   oa_expect_shape(ctx, "indices", indices, oa_shape_with(x->shape, x->shape.rank - 1, oa_size(indices, -1)));
   return oa_of(oa_gather(ctx, x, indices, x->shape.rank - 1, (oa_index_params){0}));
 }
