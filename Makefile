@@ -86,7 +86,7 @@ dist:
 	mkdir -p $(DIST)/lib
 	cp -t $(DIST)/lib $$(ldd $(BUILD)/dist/objects/oa-lua | awk '/=>/ && $$1 !~ /^lib[cm]\.so/ { print $$3 }')
 	cp $(BUILD)/dist/objects/oa-lua src/tools/packaging/check_gpu.sh $(DIST)
-	tar -c --exclude=__pycache__ README.md CHANGELOG.md docs examples bench spec/conformance spec/support.lua | tar -x -C $(DIST)
+	tar -c --exclude=__pycache__ *.md docs examples bench spec/conformance spec/support.lua | tar -x -C $(DIST)
 	tar -czf $(DIST).tar.gz -C $(dir $(DIST)) $(notdir $(DIST))
 	du -sh $(DIST) $(DIST).tar.gz
 

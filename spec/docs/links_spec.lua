@@ -44,7 +44,7 @@ end)
 describe("the manual's links", function()
   it("all lead somewhere", function()
     local count, broken = 0, {}
-    for page in support.run("find README.md docs -name '*.md' | sort"):gmatch "[^\n]+" do
+    for page in support.run("find *.md docs -name '*.md' | sort"):gmatch "[^\n]+" do
       for link in proseOf(page):gmatch "%]%(([^%s:)]+)%)" do
         count = count + 1
         if not resolves(page, link) then broken[#broken + 1] = page .. ": " .. link end

@@ -12,7 +12,7 @@ library=$(find "$root/usr/lib" -type f -name 'liboa-lua.so.*')
 
 # The examples are programs that people run, and small systems drop /usr/share/doc.
 mkdir -p "$documents" "$shared/annotations" "$root/DEBIAN"
-cp -R README.md CHANGELOG.md docs "$documents"
+cp -R ./*.md docs "$documents"
 cp -R examples "$shared"
 "$root/usr/bin/oa-lua" --annotations > "$shared/annotations/oa.d.lua"
 strip --strip-unneeded "$root/usr/bin/oa-lua" "$library"
