@@ -92,7 +92,7 @@ end
 local function scoreClassifier(logits, set)
   local labels = set.heldOut[2]
   local correct = oa.categoricalAccuracyCount(logits, labels):scalar()
-  local commonest = oa.oneHot(set.training[2], #set.classes):sum(0):argmax()
+  local commonest = oa.oneHot(set.training[2], #set.classes):reduceSum(0):argmax()
   local baseline = labels:eq(commonest):cast("f32"):mean():scalar()
   print(("Held-out accuracy %.1f%% (%d of %d)"):format(100 * correct / #labels, correct, #labels))
   print(("Always answering %s gives %.1f%%"):format(cli.printable(set.classes[commonest + 1]), 100 * baseline))

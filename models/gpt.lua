@@ -49,7 +49,7 @@ function GPT:newFeedForward() end
 local function initialize(model, projections)
   for name, parameter in model:namedParameters() do
     if name:find "bias$" then
-      parameter:fillInPlace(0)
+      parameter:assign(0)
     elseif #parameter:shape() > 1 then
       local deviation = WEIGHT_DEVIATION / (projections[parameter] and math.sqrt(2 * #model.blocks) or 1)
       parameter:assign(oa.philoxNormal(parameter, 0, deviation))

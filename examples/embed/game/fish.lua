@@ -24,7 +24,7 @@ end
 -- A turn is worth its reward, plus the discounted worth of the best turn after it.
 local trainingStep = oa.capture(function(senses, turns, rewards, nextSenses)
   local target = rewards + DISCOUNT * oa.noGrad(settled, nextSenses):reduceMax(-1)
-  local worth = learner(senses):gatherLastDim(turns:reshape { BATCH, 1 }):reshape { BATCH }
+  local worth = learner(senses):gatherAlong(turns:reshape { BATCH, 1 }, 1):reshape { BATCH }
   optimizer:zeroGrad()
   oa.mseLoss(worth, target):backward()
   optimizer:step()
