@@ -87,11 +87,24 @@ oa_matrix *oa_swap_axes(oa_context *ctx, oa_matrix *x, int first_axis, int secon
 oa_matrix *oa_expand(oa_context *ctx, oa_matrix *x, oa_shape shape);
 oa_matrix *oa_unsqueeze(oa_context *ctx, oa_matrix *x, int axis);
 
-// slices.c. `oa_narrow` is a view, and so are the pieces, which `oa_pieces` stores in `pieces`.
+// slices.c.
+// Per axis: `count` positions from `start` on, `step` apart. A step of 0 picks one position and removes the axis.
+typedef struct {
+  int rank;
+  struct oa_range {
+    int64_t start, count, step;
+  } ranges[OA_MAX_RANK];
+} oa_selection;
+
+oa_selection oa_everything(const oa_shape *shape);
+// The first two give views, and so are the pieces, which `oa_pieces` stores in `pieces`.
+oa_matrix *oa_select(oa_context *ctx, oa_matrix *x, oa_selection chosen);
 oa_matrix *oa_narrow(oa_context *ctx, oa_matrix *x, int axis, int64_t start, int64_t length);
-oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *index);
 bool oa_pieces(oa_context *ctx, oa_matrix *x, int axis, const int64_t *sizes, int count, oa_matrix **pieces);
 oa_matrix *oa_concat(oa_context *ctx, oa_matrices parts, int axis);
+
+// subscripts.c. x[index].
+oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *index);
 
 // structure.c.
 typedef struct {

@@ -1,26 +1,18 @@
 // Ops that take matrices apart and put them together.
 #include "core/ops/ops.h"
 
-// Per axis: `count` positions from `start` on, `step` apart. A step of 0 picks one position and removes the axis.
-typedef struct {
-  int rank;
-  struct range {
-    int64_t start, count, step;
-  } ranges[OA_MAX_RANK];
-} selection;
-
-static selection everything(const oa_shape *shape) {
-  selection all = {.rank = shape->rank};
-  for (int axis = 0; axis < shape->rank; axis++) all.ranges[axis] = (struct range){0, shape->size[axis], 1};
+oa_selection oa_everything(const oa_shape *shape) {
+  oa_selection all = {.rank = shape->rank};
+  for (int axis = 0; axis < shape->rank; axis++) all.ranges[axis] = (struct oa_range){0, shape->size[axis], 1};
   return all;
 }
 
-static oa_matrix *selected(oa_context *ctx, const oa_matrix *x, const selection *chosen) {
+static oa_matrix *selected(oa_context *ctx, const oa_matrix *x, const oa_selection *chosen) {
   oa_matrix *y = oa_alias(ctx, x);
   if (!y) return NULL;
   int kept = 0;
   for (int axis = 0; axis < chosen->rank; axis++) {
-    struct range range = chosen->ranges[axis];
+    struct oa_range range = chosen->ranges[axis];
     if (range.count > 0) y->offset += range.start * x->stride[axis];
     if (range.step == 0) continue;
     y->shape.size[kept] = range.count;
@@ -31,7 +23,7 @@ static oa_matrix *selected(oa_context *ctx, const oa_matrix *x, const selection 
   return y;
 }
 
-static oa_matrix *spread(oa_context *ctx, oa_shape shape, const selection *chosen, oa_matrix *dy) {
+static oa_matrix *spread(oa_context *ctx, oa_shape shape, const oa_selection *chosen, oa_matrix *dy) {
   oa_matrix *dx = oa_zeros(ctx, dy->dtype, shape);
   oa_copy_into(ctx, selected(ctx, dx, chosen), dy);
   return dx;
@@ -46,64 +38,19 @@ static void selection_gradient(oa_context *ctx, const oa_backward *pass) {
   }
 }
 
-static oa_matrix *select_from(oa_context *ctx, oa_matrix *x, selection chosen) {
+oa_matrix *oa_select(oa_context *ctx, oa_matrix *x, oa_selection chosen) {
   oa_matrix *y = selected(ctx, x, &chosen);
   return oa_track(ctx, selection_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(chosen));
 }
 
-static selection along(const oa_shape *shape, int axis, int64_t start, int64_t length) {
-  selection chosen = everything(shape);
-  chosen.ranges[axis] = (struct range){start, length, 1};
+static oa_selection along(const oa_shape *shape, int axis, int64_t start, int64_t length) {
+  oa_selection chosen = oa_everything(shape);
+  chosen.ranges[axis] = (struct oa_range){start, length, 1};
   return chosen;
 }
 
 oa_matrix *oa_narrow(oa_context *ctx, oa_matrix *x, int axis, int64_t start, int64_t length) {
-  return oa_failed(ctx) ? NULL : select_from(ctx, x, along(&x->shape, axis, start, length));
-}
-
-static bool read_range(oa_context *ctx, const oa_table *given, int64_t size, struct range *range) {
-  if (!OA_CHECK(ctx, given->item_count <= 3 && given->field_count == 0, "a range is {start, stop, step}")) return false;
-  int64_t step = 1;
-  if (given->item_count == 3 && !oa_expect_integer(ctx, given->items[2], "a range's step", &step)) return false;
-  if (!OA_CHECK(ctx, step != 0, "a range's step must not be 0")) return false;
-  int64_t lowest = step > 0 ? 0 : -1, highest = lowest + size;
-  int64_t bounds[2] = {step > 0 ? lowest : highest, step > 0 ? highest : lowest};
-  for (int i = 0; i < oa_min(given->item_count, 2); i++) {
-    if (given->items[i].type == OA_NIL) continue;
-    if (!oa_expect_integer(ctx, given->items[i], "a range's bound", &bounds[i])) return false;
-    bounds[i] = oa_max(lowest, oa_min(bounds[i] < 0 ? bounds[i] + size : bounds[i], highest));
-  }
-  int64_t span = bounds[1] - bounds[0];
-  bool moves = step > 0 ? span > 0 : span < 0;
-  *range = (struct range){bounds[0], moves ? (span - (step > 0 ? 1 : -1)) / step + 1 : 0, step};
-  return true;
-}
-
-static bool read_position(oa_context *ctx, oa_value given, int axis, int64_t size, struct range *range) {
-  int64_t position;
-  if (!OA_CHECK(ctx, oa_whole_number(given, &position), "an index must be an integer or a range, got %s",
-                OA_DESCRIBE(given)) ||
-      !OA_CHECK(ctx, position >= -size && position < size, "index %" PRId64 " is outside [0, %" PRId64 ") on axis %d",
-                position, size, axis)) {
-    return false;
-  }
-  *range = (struct range){position < 0 ? position + size : position, 1, 0};
-  return true;
-}
-
-oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *index) {
-  if (oa_failed(ctx)) return NULL;
-  if (!oa_expect_array(ctx, "the index", index)) return NULL;
-  if (index->item_count > x->shape.rank)
-    return oa_fail(ctx, "%d indices are too many for shape %s", index->item_count, OA_TEXT(x->shape));
-  selection chosen = everything(&x->shape);
-  for (int axis = 0; axis < index->item_count; axis++) {
-    oa_value entry = index->items[axis];
-    bool valid = entry.type == OA_TABLE ? read_range(ctx, entry.table, x->shape.size[axis], &chosen.ranges[axis])
-                                        : read_position(ctx, entry, axis, x->shape.size[axis], &chosen.ranges[axis]);
-    if (!valid) return NULL;
-  }
-  return select_from(ctx, x, chosen);
+  return oa_failed(ctx) ? NULL : oa_select(ctx, x, along(&x->shape, axis, start, length));
 }
 
 typedef struct {
@@ -246,31 +193,14 @@ static oa_value slice_backward(oa_context *ctx, const oa_value *args) {
   if (!read_slice(ctx, shape, args + 1, &axis)) return oa_nil();
   int64_t length = args[3].integer - args[2].integer;
   oa_expect_shape(ctx, "dOut", args[4].matrix, oa_shape_with(*shape, axis, length));
-  selection chosen = along(shape, axis, args[2].integer, length);
+  oa_selection chosen = along(shape, axis, args[2].integer, length);
   return oa_of(spread(ctx, *shape, &chosen, args[4].matrix));
-}
-
-static oa_value subscript(oa_context *ctx, const oa_value *args) {
-  return oa_of(oa_subscript(ctx, args[0].matrix, args[1].table));
-}
-
-static oa_value assign(oa_context *ctx, const oa_value *args) {
-  oa_matrix *target = args[2].table ? oa_subscript(ctx, args[0].matrix, args[2].table) : args[0].matrix;
-  oa_update(ctx, oa_formula_copy, target, oa_storable(ctx, args[1], args[0].matrix->dtype));
-  return oa_nil();
 }
 
 #define X OA_ARG(OPERAND, x)
 #define RANGE OA_ARG(INTEGER, dim), OA_ARG(INTEGER, start), OA_ARG(INTEGER, end)
 
 const oa_op oa_slices_ops[] = {
-    OA_OP("subscript", subscript, 0, 0,
-          "A view chosen by a position or a range per axis. index is an array of integers and ranges {start, stop, "
-          "step}; {} is a whole axis.",
-          X, OA_ARG(TABLE, index)),
-    OA_OP("assign", assign, 0, 0,
-          "Writes src into dst, or into a subscript of it. src is a number, or a matrix that broadcasts.",
-          OA_ARG(OPERAND, dst), OA_ARG(SOURCE, src), OA_OPTIONAL(TABLE, index)),
     OA_OP("slice", slice, 0, 0, "A copy of [start, end) along an axis.", X, RANGE),
     OA_OP("sliceBwd", slice_backward, 0, OA_NO_GRADIENT, "The gradient of slice.", OA_ARG(SHAPE, inputShape), RANGE,
           OA_ARG(FLOAT, dOut)),
