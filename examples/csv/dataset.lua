@@ -44,6 +44,7 @@ local function readTable(flags)
     failToRead(flags, text)
   end
   local footer = flags.footer
+  ---@return oa.Matrix, string[], table<string, string[]>
   local function read(labels, drop)
     local function attempt(rowsLeftOut)
       return pcall(data.csv, { bytes = text }, {
@@ -54,11 +55,8 @@ local function readTable(flags)
       })
     end
     local ok, values, names, classes = attempt(footer)
-    if ok then
-      return values, names, classes
-    end
     -- A footer of 0 only turns off the search for totals. If that makes a difference, the search has found some.
-    local hasTotals = not footer and select(2, attempt(0)) ~= values
+    local hasTotals = not ok and not footer and select(2, attempt(0)) ~= values
     for count = 1, hasTotals and MOST_FOOTER_ROWS or 0 do
       if attempt(count) then
         print(("Rows left out at the end, as totals: %d"):format(count))
@@ -66,7 +64,10 @@ local function readTable(flags)
         return read(labels, drop)
       end
     end
-    return failToRead(flags, values)
+    if not ok then
+      failToRead(flags, values)
+    end
+    return values, names, classes
   end
   local values, names, classes = read(true, addNames(flags.labels, addNames(flags.drop, {})))
   if not flags.labels then

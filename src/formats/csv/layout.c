@@ -14,7 +14,7 @@ static char find_delimiter(oa_context *ctx, const char *text) {
   length += strcspn(text + length, "\n"); // a wide table's header must not be cut within quotes
   char best = ',', *sample = oa_scratch(ctx, length + 1, 1);
   if (!sample) return best;
-  memcpy(sample, text, length);
+  strncpy(sample, text, length);
   size_t best_score = 0;
   for (const char *delimiter = "\t;|,"; *delimiter; delimiter++) {
     oa_csv_records records = oa_split_records(ctx, sample, 1, *delimiter, SAMPLE_RECORDS, false);
