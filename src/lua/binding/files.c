@@ -67,7 +67,8 @@ static void write_any(oa_context *ctx, oa_sink *sink, oa_archive archive) {
   } else if (!is_npy && !is_npz) {
     oa_write_safetensors(ctx, sink, archive);
   } else if (archive.metadata.type != OA_NIL) {
-    oa_fail(ctx, "NumPy's formats hold no metadata");
+    oa_fail(ctx, "cannot write %s: NumPy's formats hold no metadata, which a checkpoint needs too; use .safetensors",
+            sink->path);
   } else if (is_npz) {
     oa_write_npz(ctx, sink, archive.matrices);
   } else if (OA_CHECK(ctx, is_single, "an .npy file holds one matrix, got %s", OA_DESCRIBE(archive.matrices))) {

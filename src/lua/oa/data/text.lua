@@ -23,7 +23,7 @@ end
 ---@field dtype? "f32"|"f64" "f32" by default
 ---@field header? boolean whether there is one
 ---@field skip? integer lines at the top to ignore
----@field footer? integer rows at the end to leave out, such as totals; 0 says that the last one is data
+---@field footer? integer rows at the end to leave out, such as totals; 0 says that no row holds totals
 ---@field delimiter? string ",", ";", "\t", "|", ":" or " "; the first four are found by themselves
 ---@field decimal? "."|","
 ---@field encoding? string as for `data.text`
