@@ -14,3 +14,9 @@ bench-against:
 	  mkdir -p $$other && git archive '$(REVISION)' | tar -x -C $$other && \
 	  $(MAKE) -C $$other BUILD=build build/oa-lua && \
 	  $(BINARY) bench/against.lua --other $$other/build/oa-lua $(ARGS)
+
+# make bench-ops ARGS='--only log,mul'   times single ops beside PyTorch
+.PHONY: bench-ops
+bench-ops: $(PYTHON_INSTALLED)
+	$(call install_and_build)
+	$(BINARY) bench/ops.lua --python '$(PYTHON)' $(ARGS)
