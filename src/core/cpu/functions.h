@@ -16,8 +16,12 @@
 FUNCTION bool is_nan(real x) { return x != x; }
 
 // Gives `b` where either is NaN.
-#if defined(OA_COMPUTE_F32) && defined(__AVX2__) && VECTOR_BYTES == 32
-FUNCTION vector larger(vector a, vector b) { return __builtin_ia32_maxps256(a, b); }
+#if defined(OA_COMPUTE_F32) && defined(__AVX2__)
+FUNCTION vector larger(vector a, vector b) {
+  vector result; // one instruction, where GCC makes four of the portable form
+  __asm__("vmaxps %2, %1, %0" : "=v"(result) : "v"(a), "v"(b));
+  return result;
+}
 #else
 FUNCTION vector larger(vector a, vector b) { return choose(a > b, a, b); }
 #endif

@@ -14,7 +14,11 @@ static void combine_rows(const void *context, int64_t first, int64_t end, void *
       if (!oa_cpu_affords(&done, width + 16)) return;
       const real *row = rows + map[slot] * width;
       real weight = gate ? gate[slot] : 1;
-      OA_FOR_LONG(i, width) out[i] = k == 0 ? weight * row[i] : out[i] + weight * row[i];
+      if (k == 0) {
+        FOR_LONG_ROW(width, store_part(out + i, weight * load_part(row + i, count), count));
+      } else {
+        FOR_LONG_ROW(width, store_part(out + i, load_part(out + i, count) + weight * load_part(row + i, count), count));
+      }
     }
   }
 }
@@ -34,11 +38,11 @@ static void differentiate_slots(const void *context, int64_t first, int64_t end,
   int64_t width = oa_size(launch->inputs.items[0], 1);
   int32_t choices = (int32_t)oa_size(launch->outputs.items[0], 1);
   real *dgate = oa_cpu_output(launch, 0), *restrict drow = (real *)oa_cpu_output(launch, 1) + first * width;
-  for (int32_t i = (int32_t)first; i < end; i++, drow += width) {
-    dgate[i] = R(row_dot(dy + i / choices * width, rows + map[i] * width, width));
-    const real *source = dy + slots[i] / choices * width;
-    real weight = gate[slots[i]];
-    OA_FOR_LONG(j, width) drow[j] = weight * source[j];
+  for (int32_t slot = (int32_t)first; slot < end; slot++, drow += width) {
+    dgate[slot] = R(row_dot(dy + slot / choices * width, rows + map[slot] * width, width));
+    const real *source = dy + slots[slot] / choices * width;
+    real weight = gate[slots[slot]];
+    FOR_LONG_ROW(width, store_part(drow + i, weight * load_part(source + i, count), count));
   }
 }
 

@@ -2,7 +2,7 @@
 #include "core/cpu/general/tiles.h"
 #include "core/cpu/parts.h"
 
-enum { OPERANDS = 1 + OA_MAP_INPUTS, MOST_RUNS = 64, LONG_RUN = 128 };
+enum { OPERANDS = 1 + OA_MAP_INPUTS, MOST_SHEETS = 64, LONG_RUN = 128 };
 
 typedef struct {
   const oa_map_params *params;
@@ -16,11 +16,16 @@ typedef struct {
   int64_t offset[OPERANDS];
 } cursor;
 
+// Runs of one length that follow each other along the second axis from the inside, and so lie evenly spaced.
+typedef struct {
+  int64_t runs, length, offset[OPERANDS];
+} sheet;
+
 typedef struct {
   int64_t elements;
   int count;
-  int64_t length[MOST_RUNS], offset[MOST_RUNS][OPERANDS];
-} tile_runs;
+  sheet sheets[MOST_SHEETS];
+} tile_plan;
 
 FUNCTION const oa_matrix *operand_of(const oa_launch *launch, int operand) {
   return operand ? launch->inputs.items[operand - 1] : launch->outputs.items[0];
@@ -45,9 +50,9 @@ static cursor cursor_at(const oa_map_loop *loop, int64_t position) {
   return at;
 }
 
-// `steps` does not pass the end of the innermost axis.
-FUNCTION void advance(const oa_map_loop *loop, cursor *at, int64_t steps) {
-  for (int axis = loop->rank - 1; axis >= 0; axis--) {
+// Moves along `axis`, by `steps` that do not pass its end.
+FUNCTION void advance(const oa_map_loop *loop, cursor *at, int axis, int64_t steps) {
+  for (; axis >= 0; axis--) {
     bool carries = at->index[axis] + steps == loop->size[axis];
     if (carries) steps = -at->index[axis];
     at->index[axis] += steps;
@@ -57,62 +62,86 @@ FUNCTION void advance(const oa_map_loop *loop, cursor *at, int64_t steps) {
   }
 }
 
-// Short runs share a tile, to spread the cost of a call. A long one has its own, and so needs no copying.
-FUNCTION void next_tile(const oa_map_loop *loop, cursor *at, int64_t most, tile_runs *runs) {
-  int inner = loop->rank - 1;
-  runs->elements = runs->count = 0;
+// Takes up to `most` elements. Short runs share a tile, to spread the cost of a call. A long one has its own, and so
+// needs no copying.
+FUNCTION void next_tile(const oa_map_loop *loop, cursor *at, int64_t most, tile_plan *plan) {
+  const int inner = loop->rank - 1;
+  const bool shares = inner > 0 && loop->size[inner] < LONG_RUN;
+  plan->elements = plan->count = 0;
   do {
-    int64_t length = oa_min(loop->size[inner] - at->index[inner], most - runs->elements);
-    memcpy(runs->offset[runs->count], at->offset, sizeof at->offset);
-    runs->length[runs->count++] = length;
-    runs->elements += length;
-    advance(loop, at, length);
-  } while (loop->size[inner] < LONG_RUN && runs->elements < most && runs->count < MOST_RUNS);
+    sheet *next = &plan->sheets[plan->count++];
+    int64_t room = most - plan->elements;
+    memcpy(next->offset, at->offset, sizeof at->offset);
+    next->length = oa_min(loop->size[inner] - at->index[inner], room);
+    bool whole_runs = shares && next->length == loop->size[inner];
+    next->runs = whole_runs ? loop->size[inner - 1] - at->index[inner - 1] : 1;
+    if (next->runs * next->length > room) next->runs = room / next->length;
+    plan->elements += next->runs * next->length;
+    advance(loop, at, whole_runs ? inner - 1 : inner, whole_runs ? next->runs : next->length);
+  } while (shares && plan->elements < most && plan->count < MOST_SHEETS);
+}
+
+FUNCTION int64_t element_stride(const map_job *job, int operand) { return job->loop.stride[operand][job->loop.rank - 1]; }
+
+FUNCTION int64_t run_stride(const map_job *job, int operand) {
+  return job->loop.rank > 1 ? job->loop.stride[operand][job->loop.rank - 2] : 0;
 }
 
 // The operand's own elements for this tile, if they are contiguous and need no conversion.
-FUNCTION real *direct(const map_job *job, int operand, const tile_runs *runs) {
+FUNCTION real *direct(const map_job *job, int operand, const tile_plan *plan) {
   const oa_matrix *m = job->operands[operand];
-  bool contiguous = job->unbroken[operand] || (runs->count == 1 && job->loop.stride[operand][job->loop.rank - 1] == 1);
-  return contiguous && m->dtype == REAL_DTYPE ? (real *)oa_data(m) + runs->offset[0][operand] : NULL;
-}
-
-// The operand's elements, if each of its runs is contiguous and needs no conversion.
-FUNCTION real *plain_runs(const map_job *job, int operand) {
-  const oa_matrix *m = job->operands[operand];
-  return m && m->dtype == REAL_DTYPE && job->loop.stride[operand][job->loop.rank - 1] == 1 ? oa_data(m) : NULL;
+  bool one_run = plan->elements == plan->sheets[0].length;
+  bool contiguous = job->unbroken[operand] || (one_run && element_stride(job, operand) == 1);
+  return contiguous && m->dtype == REAL_DTYPE ? (real *)oa_data(m) + plan->sheets[0].offset[operand] : NULL;
 }
 
 FUNCTION void copy_run(real *to, const real *from, int64_t length) {
   FOR_VECTORS(length, store_part(to + i, load_part(from + i, count), count); KEEP_LOOP);
 }
 
-FUNCTION const real *read_operand(const map_job *job, int operand, const tile_runs *runs, real *tile) {
-  const real *own = direct(job, operand, runs), *plain = plain_runs(job, operand);
-  if (own) return own;
-  int64_t stride = job->loop.stride[operand][job->loop.rank - 1], filled = 0;
-  for (int run = 0; run < runs->count; filled += runs->length[run++]) {
-    int64_t offset = runs->offset[run][operand];
-    if (plain) {
-      copy_run(tile + filled, plain + offset, runs->length[run]);
-    } else {
-      VARIANT(oa_cpu_load)(tile + filled, job->operands[operand], offset, stride, runs->length[run]);
-    }
-  }
-  return tile;
+FUNCTION void fill_run(real *to, real value, int64_t length) {
+  FOR_VECTORS(length, store_part(to + i, splat(value), count); KEEP_LOOP);
 }
 
-FUNCTION void write_result(const map_job *job, const tile_runs *runs, const real *result) {
-  int64_t stride = job->loop.stride[0][job->loop.rank - 1];
-  bool casts = job->params->formula == oa_formula_copy;
-  real *plain = plain_runs(job, 0);
-  for (int run = 0; run < runs->count; result += runs->length[run++]) {
-    if (plain) {
-      copy_run(plain + runs->offset[run][0], result, runs->length[run]);
-    } else {
-      VARIANT(oa_cpu_store)(job->operands[0], runs->offset[run][0], stride, result, runs->length[run], casts);
+static void gather_tile(const map_job *job, int operand, const tile_plan *plan, real *tile) {
+  const oa_matrix *m = job->operands[operand];
+  const real *own = m->dtype == REAL_DTYPE ? oa_data(m) : NULL;
+  const int64_t stride = element_stride(job, operand), between = run_stride(job, operand);
+  for (const sheet *s = plan->sheets, *end = s + plan->count; s < end; s++) {
+    const int64_t length = s->length;
+    for (int64_t runs = s->runs, offset = s->offset[operand]; runs > 0; runs--, offset += between, tile += length) {
+      if (own && stride == 1) {
+        copy_run(tile, own + offset, length);
+      } else if (own && stride == 0) {
+        fill_run(tile, own[offset], length);
+      } else {
+        VARIANT(oa_cpu_load)(tile, m, offset, stride, length);
+      }
     }
   }
+}
+
+static void scatter_tile(const map_job *job, const tile_plan *plan, const real *tile) {
+  const oa_matrix *m = job->operands[0];
+  real *own = m->dtype == REAL_DTYPE ? oa_data(m) : NULL;
+  const int64_t stride = element_stride(job, 0), between = run_stride(job, 0);
+  const bool casts = job->params->formula == oa_formula_copy;
+  for (const sheet *s = plan->sheets, *end = s + plan->count; s < end; s++) {
+    const int64_t length = s->length;
+    for (int64_t runs = s->runs, offset = s->offset[0]; runs > 0; runs--, offset += between, tile += length) {
+      if (own && stride == 1) {
+        copy_run(own + offset, tile, length);
+      } else {
+        VARIANT(oa_cpu_store)(m, offset, stride, tile, length, casts);
+      }
+    }
+  }
+}
+
+FUNCTION const real *read_operand(const map_job *job, int operand, const tile_plan *plan, real *tile) {
+  const real *own = direct(job, operand, plan);
+  if (!own) gather_tile(job, operand, plan, tile);
+  return own ? own : tile;
 }
 
 static void fill_constant(real *tile, oa_value constant, int64_t count) {
@@ -131,17 +160,17 @@ static void map_range(const void *context, int64_t first, int64_t end, void *scr
   }
   bool copies = job->params->formula == oa_formula_copy;
   cursor at = cursor_at(&job->loop, first);
-  for (tile_runs runs; first < end; first += runs.elements) {
-    next_tile(&job->loop, &at, oa_min(TILE, end - first), &runs);
-    real *out = direct(job, 0, &runs);
+  for (tile_plan plan; first < end; first += plan.elements) {
+    next_tile(&job->loop, &at, oa_min(TILE, end - first), &plan);
+    real *out = direct(job, 0, &plan);
     for (int operand = 1; operand < OPERANDS; operand++) {
       if (job->operands[operand])
-        inputs[operand] = read_operand(job, operand, &runs, copies && out ? out : tiles[operand]);
+        inputs[operand] = read_operand(job, operand, &plan, copies && out ? out : tiles[operand]);
     }
     const real *result = copies ? inputs[1] : out ? out : tiles[0];
     if (!copies)
-      VARIANT(oa_cpu_apply)(job->params->formula, out ? out : tiles[0], inputs[1], inputs[2], inputs[3], runs.elements);
-    if (result != out) write_result(job, &runs, result);
+      VARIANT(oa_cpu_apply)(job->params->formula, out ? out : tiles[0], inputs[1], inputs[2], inputs[3], plan.elements);
+    if (result != out) scatter_tile(job, &plan, result);
   }
 }
 

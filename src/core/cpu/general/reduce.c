@@ -28,6 +28,13 @@ FUNCTION bool beats(bool maximum, real candidate, real best) {
   return (maximum ? candidate > best : candidate < best) | ((int)is_nan(candidate) & !is_nan(best));
 }
 
+FUNCTION void begin(oa_reduction kind, partial result, int64_t columns) {
+  for (int64_t c = 0; c < columns; c++) {
+    result.value[c] = kind == OA_PRODUCT;
+    result.position[c] = -1;
+  }
+}
+
 // Folds x[c] into result c, for each column c.
 static void fold_across(oa_reduction kind, partial into, const real *x, int64_t columns, int64_t position) {
   bool maximum = kind == OA_MAXIMUM || kind == OA_POSITION_OF_MAXIMUM;
@@ -135,9 +142,9 @@ typedef struct {
 } workspace;
 
 // Adds rows from `at` on, a few at a time before they are widened, and returns the first that is left.
-static int64_t add_rows(const reduce_job *job, workspace *work, int64_t offset, int64_t columns, int64_t at,
+FUNCTION int64_t add_rows(const reduce_job *job, wide *sums, int64_t offset, int64_t columns, int64_t at,
                         int64_t stop) {
-  if (job->params->kind != OA_SUM || job->inner == 1 || job->x->dtype != REAL_DTYPE || REAL_DTYPE == OA_I64) return at;
+  if (job->params->kind != OA_SUM || job->x->dtype != REAL_DTYPE || REAL_DTYPE == OA_I64) return at;
   const int64_t inner = job->inner;
   for (; at + ADDED_ROWS <= stop; at += ADDED_ROWS) {
     const real *x = (const real *)oa_data(job->x) + offset + at * inner;
@@ -146,40 +153,59 @@ static int64_t add_rows(const reduce_job *job, workspace *work, int64_t offset, 
       real sum = x[c];
 #pragma GCC unroll 8
       for (int row = 1; row < ADDED_ROWS; row++) sum += x[row * inner + c];
-      work->value[c] += (wide)sum;
+      sums[c] += (wide)sum;
     }
   }
   return at;
 }
 
-// An item is one block of columns of one piece.
+// Reduces positions [start, stop) of `columns` neighbouring reductions, whose position 0 is at `offset` in x.
+FUNCTION void reduce_block(const reduce_job *job, partial into, int64_t offset, int64_t columns, int64_t start,
+                           int64_t stop, real *tile) {
+  const oa_reduction kind = job->params->kind;
+  if (job->inner == 1) {
+    for (int64_t at = start; at < stop; at += TILE) {
+      int64_t count = oa_min(TILE, stop - at);
+      fold_along(kind, into, borrow(tile, job->x, offset + at, 1, count), count, at);
+    }
+    return;
+  }
+  for (int64_t at = add_rows(job, into.value, offset, columns, start, stop); at < stop; at++)
+    fold_across(kind, into, borrow(tile, job->x, offset + at * job->inner, 1, columns), columns, at);
+}
+
+// Passes on `count` results: to the output, or to `combine_pieces`.
+static void hand_over(const reduce_job *job, workspace *work, int64_t offset, int64_t count) {
+  if (job->pieces == 1) {
+    finish(job, (partial){work->value, work->position}, offset, count, work->tile);
+    return;
+  }
+  memcpy(job->shared.value + offset, work->value, (size_t)count * sizeof(wide));
+  memcpy(job->shared.position + offset, work->position, (size_t)count * sizeof(int64_t));
+}
+
+// An item is one block of columns of one piece. The results of neighbouring items are neighbours too, so they collect
+// in the workspace and are handed over together: a short row then costs little more than its sum.
 static void reduce_items(const void *context, int64_t first, int64_t end, void *scratch) {
   const reduce_job *job = context;
   workspace *work = scratch;
-  oa_reduction kind = job->params->kind;
-  partial result = {work->value, work->position};
+  int64_t column = first % job->blocks * COLUMNS, piece = first / job->blocks % job->pieces;
+  int64_t outer = first / job->blocks / job->pieces, offset = first / job->blocks * job->inner + column, held = 0;
   for (int64_t item = first; item < end; item++) {
-    int64_t piece = item / job->blocks, outer = piece / job->pieces, column = item % job->blocks * COLUMNS;
-    int64_t start = piece % job->pieces * job->piece_length, stop = oa_min(start + job->piece_length, job->length);
-    int64_t columns = oa_min(COLUMNS, job->inner - column);
-    for (int64_t c = 0; c < columns; c++) {
-      result.value[c] = kind == OA_PRODUCT;
-      result.position[c] = -1;
+    int64_t columns = oa_min(COLUMNS, job->inner - column), start = piece * job->piece_length;
+    if (held + columns > COLUMNS) {
+      hand_over(job, work, offset, held);
+      offset += held, held = 0;
     }
-    start = add_rows(job, work, outer * job->length * job->inner + column, columns, start, stop);
-    for (int64_t at = start; at < stop; at += job->inner == 1 ? TILE : 1) {
-      int64_t count = job->inner == 1 ? oa_min(TILE, stop - at) : columns;
-      const real *x = borrow(work->tile, job->x, (outer * job->length + at) * job->inner + column, 1, count);
-      (job->inner == 1 ? fold_along : fold_across)(kind, result, x, count, at);
-    }
-    int64_t offset = piece * job->inner + column;
-    if (job->pieces == 1) {
-      finish(job, result, offset, columns, work->tile);
-    } else {
-      memcpy(job->shared.value + offset, result.value, (size_t)columns * sizeof(wide));
-      memcpy(job->shared.position + offset, result.position, (size_t)columns * sizeof(int64_t));
-    }
+    partial result = {work->value + held, work->position + held};
+    begin(job->params->kind, result, columns);
+    reduce_block(job, result, outer * job->length * job->inner + column, columns, start,
+                 oa_min(start + job->piece_length, job->length), work->tile);
+    held += columns, column += columns;
+    if (column == job->inner) column = 0, piece++;
+    if (piece == job->pieces) piece = 0, outer++;
   }
+  hand_over(job, work, offset, held);
 }
 
 // An item is one block of columns; the first piece takes in the others.
