@@ -18,7 +18,7 @@ FUNCTION bool is_nan(real x) { return x != x; }
 // Gives `b` where either is NaN.
 #if defined(OA_COMPUTE_F32) && defined(__AVX2__)
 FUNCTION vector larger(vector a, vector b) {
-  vector result; // one instruction, where GCC makes four of the portable form
+  vector result; // GCC does not find this one instruction in the portable form below
   __asm__("vmaxps %2, %1, %0" : "=v"(result) : "v"(a), "v"(b));
   return result;
 }
@@ -64,35 +64,44 @@ FUNCTION vector exp_nonpositive(vector x) {
 #define real_round nearbyintf
 #define real_fmod fmodf
 
-// e^x = 2^n e^r, with n = round(x / ln 2). Adding ROUNDER rounds, and leaves n + 127 in the low bits of the sum.
-// These macros serve scalars and vectors alike.
+// e^x = 2^n e^r, with n = round(x / ln 2) and r = x - n ln 2. A short polynomial gives e^r, as |r| <= ln 2 / 2, and
+// 2^n is the float whose exponent field is n + 127. These macros serve scalars and vectors alike.
+//
+// Floats near 1.5 * 2^23 are whole numbers. So adding ROUNDER rounds, and leaves n + 127 in the low bits of the sum,
+// from where a shift by 23 moves it into the exponent field.
 #define ROUNDER (0x1.8p23F + 127)
 #define LOG2_E 1.44269504F
-#define EXP_REMAINDER(x, n) ((x) - (n)*0.693359375F + (n)*2.12194440e-4F) // the first product is exact
-// (e^r - 1) / r for |r| <= ln 2 / 2, fitted at Chebyshev nodes.
+// r, with ln 2 in two parts. The first, 355 / 512, is so short that its product with n is exact.
+#define EXP_REMAINDER(x, n) ((x) - (n)*0.693359375F + (n)*2.12194440e-4F)
+// (e^r - 1) / r, fitted at Chebyshev nodes. Leaving the 1 of e^r out lets expm1 use it too.
 #define EXP_SLOPE(r)                                                                                                   \
   (1 + (r) * (0.5F + (r) * (0.166665766F + (r) * (0.0416664640F + (r) * (8.36324917e-3F + (r)*1.39337539e-3F)))))
 
+// A NaN stays.
 FUNCTION real within(real x, real lowest, real highest) {
   real raised = x < lowest ? lowest : x;
   return raised > highest ? highest : raised;
 }
 
+// 2^n from n + ROUNDER. It is 0 for n = -127, and infinity for n = 128.
 FUNCTION real power_of_two(real rounded) { return oa_bits_float(oa_float_bits(rounded) << 23); }
 
-// Gives 0 for results below 1e-38 and infinity above 2.4e38, which activations do not mind.
+// The bounds keep n within [-127, 128]. Results below 1e-38 are then 0, and those above 2.4e38 infinite, which
+// activations do not mind.
 FUNCTION real quick_exp(real unbounded) {
   real x = within(unbounded, -88, 89), rounded = x * LOG2_E + ROUNDER, r = EXP_REMAINDER(x, rounded - ROUNDER);
   return (1 + r * EXP_SLOPE(r)) * power_of_two(rounded);
 }
 
+// The same for a softmax, whose arguments need no upper bound.
 FUNCTION vector exp_nonpositive(vector unbounded) {
   typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
   vector x = larger(splat(-88), unbounded), rounded = x * LOG2_E + ROUNDER, r = EXP_REMAINDER(x, rounded - ROUNDER);
   return (1 + r * EXP_SLOPE(r)) * (vector)((words)rounded << 23);
 }
 
-// e^r 2^n in two steps, which reach the subnormals and the largest floats.
+// e^r 2^n as e^r 2^(n/2) 2^(n - n/2), which reaches the subnormals and the largest floats. In the two functions that
+// use it, the result is 0 or infinite from the bounds on.
 FUNCTION real scaled_exp(real r, real n) {
   real half = n * 0.5F + ROUNDER;
   return (1 + r * EXP_SLOPE(r)) * power_of_two(half) * power_of_two(n - (half - ROUNDER) + ROUNDER);
@@ -108,6 +117,7 @@ FUNCTION real real_exp2(real unbounded) {
   return scaled_exp((x - n) * 0.693147181F, n);
 }
 
+// e^x - 1 = (e^r - 1) 2^n + (2^n - 1), which does not cancel near 0, where n is 0. Below -30 it rounds to -1.
 FUNCTION real real_expm1(real unbounded) {
   real x = within(unbounded, -30, 89), rounded = x * LOG2_E + ROUNDER, r = EXP_REMAINDER(x, rounded - ROUNDER);
   real half_scale = power_of_two(rounded - 1); // 2^n itself may overflow before the result does

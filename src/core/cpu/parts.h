@@ -1,5 +1,7 @@
-// The first `count` lanes of a vector, for the end of a row. `count` is in [1, LANES], and no memory past it is
-// touched.
+// Rows whose length is no multiple of the vector. The last vector is a part: its first `count` lanes, with `count` in
+// [1, LANES]. No memory past them is touched, and no scalar loop is needed:
+//
+//   FOR_VECTORS(length, store_part(y + i, 2 * load_part(x + i, count), count));
 #ifndef OA_CPU_PARTS_H
 #define OA_CPU_PARTS_H
 
@@ -42,6 +44,7 @@
 
 FUNCTION vector_bits first_lanes(int64_t count) { return lane_numbers() < (real_bits)count; }
 
+// The first `count` lanes of v, and then `others`: 0 before a sum, -inf before a maximum.
 FUNCTION vector keep_part(vector v, int64_t count, real others) {
   return KNOWN_WHOLE(count) ? v : choose(first_lanes(count), v, splat(others));
 }
@@ -62,6 +65,7 @@ FUNCTION vector load_part(const real *from, int64_t count) {
 #endif
 }
 
+// If `count` has the bit `length`, stores so many lanes and moves the next ones to the front.
 #define STORE_RUN(length)                                                                                              \
   if ((length) < LANES && (count & (length))) {                                                                        \
     memcpy(to, &v, (length) % LANES * sizeof(real));                                                                   \

@@ -1,4 +1,5 @@
-// Kernel sources are compiled once per variant: a compute type, `real`, and an instruction set.
+// Kernel sources are compiled once per variant: a compute type, `real`, and an instruction set. They are written with
+// `vector`, which is one register of that set, and so serve every width.
 #ifndef OA_CPU_REAL_H
 #define OA_CPU_REAL_H
 
@@ -12,6 +13,7 @@
 // Every name that a kernel source exports ends in its variant.
 #define VARIANT(name) OA_PASTE(name, OA_VARIANT)
 
+// Always inlined, so that a constant argument picks its branches and unrolls its loops at compile time.
 #define FUNCTION static inline __attribute__((always_inline))
 #define R(x) ((real)(x))
 
@@ -48,11 +50,15 @@ typedef int64_t real_bits;
 #define VECTOR_BYTES 16
 #endif
 
-enum { LANES = VECTOR_BYTES / sizeof(real) };
+enum {
+  LANES = VECTOR_BYTES / sizeof(real),
+  LINE_ELEMENTS = OA_CPU_ALIGNMENT / sizeof(real), // in one cache line
+};
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef real_bits vector_bits __attribute__((vector_size(VECTOR_BYTES)));
 
+// These two need no alignment.
 FUNCTION vector load(const real *from) {
   vector v;
   memcpy(&v, from, sizeof v);
@@ -60,8 +66,11 @@ FUNCTION vector load(const real *from) {
 }
 
 FUNCTION void store(real *to, vector v) { memcpy(to, &v, sizeof v); }
+
+// x in every lane. Subtracting 0 keeps the sign of -0, which adding it would lose.
 FUNCTION vector splat(real x) { return x - (vector){0}; }
 
+// condition ? a : b, lane by lane. A comparison of vectors gives the condition: all ones where it holds, else 0.
 FUNCTION vector_bits choose_bits(vector_bits condition, vector_bits a, vector_bits b) {
   return (a & condition) | (b & ~condition);
 }

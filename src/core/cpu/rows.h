@@ -1,4 +1,5 @@
-// Vectorized passes over one contiguous row of floats.
+// Vectorized passes over one contiguous row of floats: its maximum and its sums. Each lane keeps a result of its own,
+// and the lanes meet only at the end.
 #ifndef OA_CPU_ROWS_H
 #define OA_CPU_ROWS_H
 
@@ -23,6 +24,7 @@ FUNCTION real sum_of_lanes(vector v) {
 #endif
 }
 
+// Each step compares every lane with one in the other half of its group, and halves the groups.
 FUNCTION real largest_lane(vector v) {
   if (LANES > 8) v = larger(v, SHUFFLE(v, v, PARTNER, 8));
   if (LANES > 4) v = larger(v, SHUFFLE(v, v, PARTNER, 4));
@@ -37,7 +39,7 @@ FUNCTION real row_max(const real *x, int64_t length) {
   return largest_lane(best);
 }
 
-// The same for a row of any length, within a task.
+// The same for a row of any length, within a task. Two maxima run side by side, so that neither waits for the other.
 FUNCTION real long_row_max(const real *x, int64_t length) {
   vector best = splat(-INFINITY), other = best;
   for (int64_t at = 0; at + 4 * LANES <= length && oa_cpu_reaches(at); at += 4 * LANES) {
@@ -49,11 +51,14 @@ FUNCTION real long_row_max(const real *x, int64_t length) {
   return largest_lane(larger(other, best));
 }
 
+// What is summed, with v = x[i] - shift: v, v y[i], v^2, or e^v for v <= 0.
 typedef enum { TERM_PLAIN, TERM_PRODUCT, TERM_SQUARE, TERM_EXP } row_term;
 
-// Terms are summed in blocks, and then the blocks are, so that the error does not grow with the row.
+// The rounding error of a running sum grows with its length. So only blocks of so many terms are summed in `real`, and
+// the blocks in `wide`. Being a power of two, it also suits `oa_cpu_reaches`.
 enum { SUM_BLOCK = 2048 };
 
+// `count` terms from element `i` on, and zeros after them.
 FUNCTION vector terms_at(row_term term, const real *x, const real *y, real *out, int64_t i, int64_t count, real shift) {
   vector v = load_part(x + i, count) - shift;
   if (term == TERM_EXP) v = exp_nonpositive(v);
@@ -61,7 +66,8 @@ FUNCTION vector terms_at(row_term term, const real *x, const real *y, real *out,
   return keep_part(term == TERM_PRODUCT ? v * load_part(y + i, count) : term == TERM_SQUARE ? v * v : v, count, 0);
 }
 
-// The terms of the block that starts at `i`, summed lane by lane.
+// The terms of the block that starts at `i`, summed lane by lane. Two sums take turns, which hides the delay of an
+// addition.
 FUNCTION vector sum_block(row_term term, const real *x, const real *y, real *out, int64_t i, int64_t length,
                           real shift) {
   vector even = {0}, odd = {0};
@@ -88,7 +94,7 @@ FUNCTION wide sum_terms(row_term term, const real *x, const real *y, real *out, 
 }
 
 // A sum that has overflowed is taken again over the elements times SHRINK. That power of two keeps their digits, and
-// makes even the largest number's square small enough to be added up.
+// makes even the largest number's square small enough to be added up: in f32, (2^128 SHRINK)^2 is 2^112.
 #if defined(OA_COMPUTE_F32)
 #define SHRINK 0x1p-72
 #else

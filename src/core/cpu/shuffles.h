@@ -22,13 +22,20 @@
 #define SHUFFLE(a, b, SOURCE, n) __builtin_shuffle(a, b, (vector_bits){EACH_LANE(SOURCE, n)})
 #endif
 
+// Sources for SHUFFLE: every nth lane, and the lane that differs in bit n.
 #define EVERY(lane, n) ((lane) * (n))
 #define PARTNER(lane, n) (((lane) ^ (n)) % LANES)
 
 FUNCTION vector_bits lane_numbers(void) { return (vector_bits){EACH_LANE(EVERY, 1)}; }
 FUNCTION vector even_lanes(vector a, vector b) { return SHUFFLE(a, b, EVERY, 2); }
 
-// Within every square of side 2n, swaps the two squares of side n that are off the diagonal.
+// LANES vectors make a square matrix. Within each of its squares of side 2n, this swaps the two squares of side n that
+// are off the diagonal. Doing so for n = 1, 2, 4 and on transposes the matrix, in LANES log2(LANES) shuffles:
+//
+//   a b c d           a e c g           a e i m
+//   e f g h   n = 1   b f d h   n = 2   b f j n
+//   i j k l   ---->   i m k o   ---->   c g k o
+//   m n o p           j n l p           d h l p
 #define UPPER_ROW(lane, n) ((lane) & (n) ? LANES + (lane) - (n) : (lane))
 #define LOWER_ROW(lane, n) (UPPER_ROW(lane, n) + (n) % LANES)
 #define SWAP_SQUARES(rows, n)                                                                                          \
@@ -53,7 +60,8 @@ FUNCTION void transpose_vectors(vector rows[LANES]) {
     (rows)[i] = SHUFFLE(upper, lower, UPPER_ROW, n) + SHUFFLE(upper, lower, LOWER_ROW, n);                             \
   }
 
-// Lane l is the sum of the lanes of rows[l]: far cheaper than one sum at a time. Overwrites the rows.
+// Lane l is the sum of the lanes of rows[l]. That takes LANES - 1 additions, where one row at a time would take
+// log2(LANES) for each. Overwrites the rows.
 FUNCTION vector sum_each(vector rows[LANES]) {
   FOLD_SQUARES(rows, 1)
   FOLD_SQUARES(rows, 2)

@@ -6,7 +6,8 @@
 
 FUNCTION double fraction_of(double x) { return x - nearbyint(x); }
 
-// x / (2 pi) less the nearest whole number. Each piece of 1 / (2 pi) has 29 bits, so its product with x is exact.
+// x / (2 pi) less the nearest whole number. Each piece of 1 / (2 pi) has 29 bits and x has 24, so their product fits
+// the 53 of a double exactly. Six pieces leave a fraction with enough digits even for an x of 2^128.
 FUNCTION double turns_of(float x) {
   const double pieces[] = {0x1.45f306d000000p-3,  0x1.9391054000000p-32,  0x1.4fe13ab000000p-61,
                            0x1.d1f534d000000p-90, 0x1.b81b6c5000000p-119, 0x1.5993c40000000p-150};
@@ -16,7 +17,7 @@ FUNCTION double turns_of(float x) {
   return fraction_of(turns);
 }
 
-// For at most a quarter of a turn either way.
+// Taylor's series up to x^13, for at most a quarter of a turn either way.
 FUNCTION double sine_of_turns(double turns) {
   double x = 2 * OA_PI * turns, s = x * x;
   return x * (1 + s * (-1.0 / 6 +
@@ -35,7 +36,8 @@ FUNCTION float real_sin(float x) { return (float)wide_sin(x); }
 FUNCTION float real_cos(float x) { return (float)wide_cos(x); }
 FUNCTION float real_tan(float x) { return (float)(wide_sin(x) / wide_cos(x)); }
 
-// For a finite x above 0; as `logarithm`, with more terms.
+// For a finite x above 0, which is 2^exponent m with m between the roots of 1/2 and 2. With s = (m - 1) / (m + 1),
+// ln m = 2 (s + s^3 / 3 + s^5 / 5 + ...).
 FUNCTION double wide_log2(float x) {
   bool subnormal = x < 0x1p-126F;
   uint32_t bits = oa_float_bits(subnormal ? x * 0x1p24F : x);
@@ -46,6 +48,7 @@ FUNCTION double wide_log2(float x) {
   return (double)(exponent - (subnormal ? 24 : 0)) + s * series;
 }
 
+// 2^n e^r as in functions.h, but with a double's exponent field and Taylor's series. 2^160 is beyond every float.
 FUNCTION float wide_exp2(double unbounded) {
   double raised = unbounded < -160 ? -160 : unbounded, x = raised > 160 ? 160 : raised;
   double rounded = x + (0x1.8p52 + 1023), r = (x - (rounded - (0x1.8p52 + 1023))) * OA_LN2, series = 1, scale;
@@ -58,6 +61,7 @@ FUNCTION float wide_exp2(double unbounded) {
   return (float)(series * scale);
 }
 
+// |x|^y = 2^(y log2 |x|), and then the special cases and the sign of C's pow.
 FUNCTION float real_pow(float x, float y) {
   float base = fabsf(x), edge = base == 0 ? -INFINITY : base;
   double logarithm = wide_log2(base);

@@ -1,4 +1,6 @@
-// Batch norm. A thread takes whole channels, whose later passes then find them in its cache.
+// Batch norm of x [N, C, H, W]: y = (x - mean) / sqrt(variance + eps) * gamma + beta. Training takes the mean and the
+// variance of each channel over N, H and W; evaluation uses the running ones. A thread takes whole channels, whose
+// later passes then find them in its cache.
 #include "core/cpu/rows.h"
 #include "core/kernels/images.h"
 
@@ -40,6 +42,7 @@ typedef struct {
   wide shrink, mean, variance;
 } moments;
 
+// In two passes that do not cancel, as `statistics_of` in norm.c explains.
 FUNCTION moments measure(const batch_job *job, int64_t c, const wide shrink) {
   const real *x = oa_cpu_input(job->launch, 0);
   real first = R(x[c * job->length] * shrink);
@@ -56,6 +59,8 @@ FUNCTION wide inverse_deviation_of(const batch_job *job, moments m) {
   return 1 / sqrt(m.variance + job->params->eps * m.shrink * m.shrink);
 }
 
+// Saves the statistics for the backward pass, and moves the running ones towards them. The running variance is the
+// unbiased one, with count - 1.
 FUNCTION void record(const batch_job *job, int64_t c, moments m) {
   wide mean = m.mean / m.shrink, momentum = job->params->momentum;
   set_output(job, 1, c, mean);

@@ -1,11 +1,21 @@
-// Integer products of a block of x, rounded to 8 bits, with the blocks of GROUP rows of quantized weights.
-// The sums are exact and a lane belongs to one row, so every way of tiling a product gives the same bits.
+// Products with quantized weights, one block of LENGTH = 32 terms at a time. A row of weights is a sequence of blocks:
+//
+//   q8   | f16 scale | 32 signed bytes |     w[j] = scale * code[j]
+//   q4   | f16 scale | 16 bytes        |     w[j] = scale * (code[j] - 8); byte j has code j below code j + 16
+//
+// x is rounded to blocks of 8-bit codes too. The scales then leave the sum, which is one of integers:
+//
+//   the sum of w[j] x[j] = scale * x's scale * (the sum of code[j] * x's code[j], less `excess` for q4)
+//
+// GROUP rows of weights go together, one to each lane of the result. The integer sums are exact, and each lane adds its
+// blocks in order, so every way of tiling a product gives the same bits.
 #ifndef OA_CPU_BLOCKS_H
 #define OA_CPU_BLOCKS_H
 
 #include "core/cpu/real.h"
 #include "core/kernels/quantized.h"
 
+// The floats in a vector. AVX-512 uses the code for AVX2.
 #if defined(__AVX2__)
 #include <immintrin.h>
 #define GROUP 8
@@ -21,9 +31,10 @@ enum { LENGTH = OA_BLOCK_LENGTH, HALF = LENGTH / 2, Q4_ZERO = 8 };
 typedef float group_floats __attribute__((vector_size(4 * GROUP)));
 typedef int32_t group_integers __attribute__((vector_size(4 * GROUP)));
 
+// A block of x.
 typedef struct {
   float scale;
-  int32_t excess; // what q4's codes add to a product by being Q4_ZERO too large
+  int32_t excess; // what q4's codes add to a product by being Q4_ZERO too large: that times the sum of `codes`
   int8_t codes[]; // LENGTH of them, in [-127, 127]; the panels of q8 want them widened
 } rounded_block;
 
@@ -74,10 +85,12 @@ FUNCTION group_floats add_block(oa_quantization format, group_floats total, grou
   return total + __builtin_convertvector(sums, group_floats) * (scales * x->scale);
 }
 
-// Each instruction set has `group_scales` and `group_sums`, for the blocks that start `offset` bytes into the rows.
+// Each instruction set has two functions of the blocks that start `offset` bytes into the rows. Lane i of
+// `group_scales` is the scale of row i, and lane i of `group_sums` is the integer sum of that row with x.
 
 #if defined(__AVX2__)
 
+// Interleaving gathers the first 16 bits of each row: in twos, in fours, and then all eight.
 FUNCTION group_floats group_scales(const weight_group *group, int64_t offset) {
   __m128i pairs[GROUP / 2];
 #pragma GCC unroll 4
@@ -102,6 +115,7 @@ FUNCTION __m256i add_sums(oa_quantization format, __m256i a, __m256i b) {
   return format == OA_Q8 ? _mm256_add_epi32(a, b) : _mm256_add_epi16(a, b);
 }
 
+// Neighbouring sums of 16 bits, as one of 32.
 FUNCTION __m256i add_pairs(__m256i halves) { return _mm256_madd_epi16(halves, _mm256_set1_epi16(1)); }
 
 // In each half of the result, lane i is the sum of the lanes in that half of four[i].
@@ -111,6 +125,8 @@ FUNCTION __m256i add_across(oa_quantization format, const __m256i *four) {
   return add_sums(format, _mm256_unpacklo_epi64(front, back), _mm256_unpackhi_epi64(front, back));
 }
 
+// `maddubs` multiplies unsigned bytes by signed ones, and adds neighbouring products. The codes of q4 are unsigned as
+// they are, which is why the 8 is taken off afterwards.
 FUNCTION __m256i q4_sums(const weight_group *group, int64_t offset, const rounded_block *x) {
   __m256i front = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)x->codes));
   __m256i back = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(x->codes + HALF))), sums[4];
@@ -123,7 +139,7 @@ FUNCTION __m256i q4_sums(const weight_group *group, int64_t offset, const rounde
   return add_pairs(add_across(OA_Q4, sums));
 }
 
-// One factor must be unsigned, so the weights' signs move to x.
+// For `maddubs`, the weights' signs move to x: w x = |w| (sign(w) x). No code of x is -128, so none overflows.
 FUNCTION __m256i q8_sums(const weight_group *group, int64_t offset, const rounded_block *x) {
   __m256i sums[GROUP], values = _mm256_loadu_si256((const void *)x->codes);
 #pragma GCC unroll 8

@@ -1,5 +1,11 @@
-// Weighted sums of the rows that a map names.
+// Weighted sums of the rows that a map names, which move tokens to their experts and back:
+//
+//   out[t, :] = the sum over k of gate[t, k] rows[map[t, k], :]
+//
+// The pair (t, k) is a slot.
 #include "core/cpu/rows.h"
+
+enum { ROW_COST = 16 }; // cheap operations to find a row, beside those on its elements
 
 static void combine_rows(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
@@ -11,7 +17,7 @@ static void combine_rows(const void *context, int64_t first, int64_t end, void *
   if (choices == 0) oa_cpu_clear(out, (size_t)((end - first) * width) * sizeof(real));
   for (int64_t t = first, slot = first * choices, done = 0; t < end; t++, out += width) {
     for (int64_t k = 0; k < choices; k++, slot++) {
-      if (!oa_cpu_affords(&done, width + 16)) return;
+      if (!oa_cpu_affords(&done, width + ROW_COST)) return;
       const real *row = rows + map[slot] * width;
       real weight = gate ? gate[slot] : 1;
       if (k == 0) {
@@ -25,10 +31,11 @@ static void combine_rows(const void *context, int64_t first, int64_t end, void *
 
 void VARIANT(oa_cpu_combine)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_matrix *out = launch->outputs.items[0];
-  int64_t cost = oa_size(launch->inputs.items[1], 1) * (oa_size(out, 1) + 16);
+  int64_t cost = oa_size(launch->inputs.items[1], 1) * (oa_size(out, 1) + ROW_COST);
   oa_cpu_for(cpu, oa_size(out, 0), oa_cpu_grain(cost), 0, combine_rows, launch);
 }
 
+// dgate[t, k] = dy[t, :] . rows[map[t, k], :], and drows[r, :] = gate[t, k] dy[t, :] for the slot that names row r.
 // Item i is slot i of dgate and row i of drows, so each is written once even if the two maps disagree.
 static void differentiate_slots(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
@@ -48,5 +55,5 @@ static void differentiate_slots(const void *context, int64_t first, int64_t end,
 
 void VARIANT(oa_cpu_combine_backward)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_matrix *drows = launch->outputs.items[1];
-  oa_cpu_for(cpu, oa_size(drows, 0), oa_cpu_grain(2 * oa_size(drows, 1) + 32), 0, differentiate_slots, launch);
+  oa_cpu_for(cpu, oa_size(drows, 0), oa_cpu_grain(2 * (oa_size(drows, 1) + ROW_COST)), 0, differentiate_slots, launch);
 }

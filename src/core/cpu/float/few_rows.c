@@ -1,15 +1,20 @@
-// Products of a few rows, as in decoding a token. They wait for memory, so they read b once, as it lies.
+// Products of a few rows, as in decoding a token. Each element of b serves only a few multiply-adds, so they wait for
+// memory rather than for arithmetic. Both methods therefore read b once, as it lies, and in several streams at a time.
 #include "core/cpu/float/multiply.h"
 
-enum { STREAMS = LANES < 4 ? LANES : 4, TERMS = 8 }; // columns of b, or its rows, that are read side by side
+enum {
+  STREAMS = LANES < 4 ? LANES : 4, // columns of b that are read side by side
+  TERMS = 8,                       // rows of b, likewise
+  CACHED_ELEMENTS = 1 << 16,       // a b no larger than this, 256 KB of f32, is likely in the cache already
+};
 
-enum { CACHED_ELEMENTS = 1 << 16 }; // a b no larger than this is likely in the cache already
+// By dot products, where b is the transpose of a weight: out[i, j] = a[i, :] . b[:, j], both contiguous
 
 // A row of a against columns [j, j + STREAMS) of b, lane by lane. The last column stands in for any after it. `near`
 // says that there are none after it and that b needs no prefetching.
 FUNCTION void dot_columns(const block_product *p, const real *a, int64_t j, const bool near, vector sums[STREAMS]) {
   const real *b[STREAMS];
-  const int64_t depth = p->k, ahead = 2 * (int64_t)STREAMS * p->b.column;
+  const int64_t depth = p->k, ahead = 2 * (int64_t)STREAMS * p->b.column; // the columns of the call after next
 #pragma GCC unroll 4
   for (int c = 0; c < STREAMS; c++) {
     b[c] = p->b.data + (near ? j + c : oa_min(j + c, p->n - 1)) * p->b.column;
@@ -30,6 +35,7 @@ FUNCTION void dot_columns(const block_product *p, const real *a, int64_t j, cons
   }
 }
 
+// LANES columns at a time, so that `sum_each` turns their lanes into one vector of the output.
 void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p) {
   for (int64_t j = 0, done = 0; j < p->n && oa_cpu_affords(&done, p->k); j += LANES) {
     int64_t count = oa_min(LANES, p->n - j);
@@ -48,7 +54,9 @@ void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p) {
   }
 }
 
-// Adds `terms` rows of b, from row `k` on, to one row of the output.
+// By rows: out[i, :] = the sum over k of a[i, k] b[k, :]
+
+// Adds `terms` rows of b, from row `k` on, to one row of the output, which is loaded and stored once for them all.
 FUNCTION void add_rows(const block_product *p, int64_t row, int64_t k, const int terms) {
   const real *b = p->b.data + k * p->b.row;
   const int64_t b_row = p->b.row, columns = p->n;

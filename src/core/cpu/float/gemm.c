@@ -1,5 +1,15 @@
-// The gemm kernel: cuts a batch of products into pieces for the threads. No piece is larger than MOST_PIECE, so a deep
-// product takes several passes, each over a part of the depth.
+// The gemm kernel: shares a batch of products, out [m, n] = a [m, k] b [k, n], among the threads.
+//
+// It makes two choices. The method is how one thread multiplies (multiply.h). The plan is how the work is cut:
+//
+//   one piece        too small to share
+//   splits           a small output of long sums: the threads take parts of the depth, which are then added
+//   shared panels    large: the threads pack b together, and then take strips of the output
+//   pieces           the rest: each thread takes rectangles of the output, and packs what they need
+//
+// Every plan keeps two rules. A piece is about MOST_PIECE at most, so that the kernel can stop between two; a deep
+// product therefore takes several passes, each over a part of the depth. And the number of threads may move the cuts
+// of the output, but never those that round a sum, so the result does not depend on it.
 #include "core/cpu/float/multiply.h"
 #include "core/cpu/general/tiles.h"
 #include "core/kernels/layers.h"
@@ -11,10 +21,20 @@
 #include "core/cpu/blas_lock.h"
 #endif
 
+// The limits of the plans are empirical, unless a reason is given.
 enum {
-  STREAMING_ROWS = 16,       // fetching b from memory takes as long as multiplying about so many rows by it
-  SHARED_ELEMENTS = 1 << 20, // of b, packed at once for all threads
-  LARGEST_SPLIT_OUTPUT = 1 << 15,
+  STREAMING_ROWS = 16,           // fetching b from memory takes as long as multiplying about so many rows by it
+  LEAST_DEPTH = 4 * LANES,       // a shallower product takes as long as this one, in writing its output
+  THREAD_WORK = 2 * LEAST_PIECE, // repays one more thread, which must also pack its own operands
+  AMPLE_PIECES = 4,              // per thread: one piece more or less then hardly matters
+  DOTS_DEPTH = 16 * BLOCK_DEPTH, // of one pass of dot products
+
+  LEAST_SHARING_ROWS = 16 * TILE_ROWS, // fewer give the threads too few strips to take
+  SHARED_ELEMENTS = 1 << 20,           // of b, packed at once: 4 MB of f32, for the cache that the cores share
+  SHARED_PIECE = MOST_PIECE / 8,       // these pieces pack nothing, so they can be small and even out well
+
+  LARGEST_SPLIT_OUTPUT = 1 << 15, // each split writes an output of its own, which must be added up
+  LEAST_SPLIT_DEPTH = 3 * BLOCK_DEPTH / 4,
   MOST_SPLITS = 16,
 };
 
@@ -27,9 +47,9 @@ typedef struct {
   oa_formula activation;
   int64_t batch;
   int64_t split_depth; // unless 0, the batch is made of such parts of one product's depth, each with its own output
-  int64_t piece_rows, piece_columns, row_pieces, column_pieces;
-  int64_t pass_start, pass_depth;
-  real *panels;
+  int64_t piece_rows, piece_columns, row_pieces, column_pieces; // the size of a piece, and their number each way
+  int64_t pass_start, pass_depth;                               // the terms of each sum that are in hand
+  real *shared;                                                 // the packed panels, or the outputs of the splits
 } gemm_job;
 
 static strided first_of_batch(const oa_matrix *m) {
@@ -56,6 +76,7 @@ static block_product member_of_batch(const gemm_job *job, int64_t index) {
   return p;
 }
 
+// Follows the last pass of each piece, while its output is still in the cache.
 static void activate(oa_formula activation, const block_product *p) {
   for (int64_t i = 0; activation != oa_formula_copy && i < p->m; i++) {
     real *row = p->out + i * p->out_row;
@@ -65,7 +86,10 @@ static void activate(oa_formula activation, const block_product *p) {
 
 #if defined(OA_BLAS)
 
-enum { BLAS_PIECE = 192 };
+enum {
+  LEAST_BLAS_SIZE = 64, // of m, n and k
+  BLAS_PIECE = 192,     // rows and columns
+};
 
 // The leading dimension, or 0 if BLAS cannot describe the layout.
 static int leading_dimension(strided m, int64_t rows, int64_t columns) {
@@ -76,8 +100,9 @@ static int leading_dimension(strided m, int64_t rows, int64_t columns) {
 // OpenBLAS takes the large products for which our kernels have only 128-bit vectors and it may have wider ones. With an
 // alpha of 0 it would not read the operands, and so lose their NaNs.
 static bool suits_blas(const block_product *p) {
-  return VECTOR_BYTES == 16 && oa_min(oa_min(p->m, p->n), p->k) >= 64 && p->alpha != 0 && p->out_row <= INT_MAX &&
-         p->out_row >= p->n && leading_dimension(p->a, p->m, p->k) && leading_dimension(p->b, p->k, p->n);
+  if (VECTOR_BYTES > 16 || oa_min(oa_min(p->m, p->n), p->k) < LEAST_BLAS_SIZE || p->alpha == 0) return false;
+  return leading_dimension(p->a, p->m, p->k) && leading_dimension(p->b, p->k, p->n) && p->out_row >= p->n &&
+         p->out_row <= INT_MAX;
 }
 
 static void multiply_by_blas(const block_product *p) {
@@ -103,6 +128,7 @@ static void multiply_by(method chosen, const block_product *p, void *scratch) {
 #endif
 }
 
+// An item is one piece of one product, over the pass in hand.
 static void multiply_pieces(const void *context, int64_t first, int64_t end, void *scratch) {
   const gemm_job *job = context;
   for (int64_t item = first; item < end; item++) {
@@ -120,31 +146,46 @@ static void multiply_pieces(const void *context, int64_t first, int64_t end, voi
 
 static int64_t depth_of(const gemm_job *job) { return job->split_depth ? job->split_depth : job->whole.k; }
 
-// In multiply-adds; writing the output counts for a few.
+// The time that a product takes, in multiply-adds. A thin one is bound by something else, and counts as a thicker one.
 static int64_t work_of(int64_t rows, int64_t columns, int64_t depth) {
-  return oa_max(rows, STREAMING_ROWS) * oa_max(columns, LANES) * oa_max(depth, 4 * LANES);
+  return oa_max(rows, STREAMING_ROWS) * oa_max(columns, LANES) * oa_max(depth, LEAST_DEPTH);
 }
 
-// Splits the longer side until the pieces are small enough and each thread has as many. Every piece packs its own
-// operands, so few are best.
+// Whether so many pieces keep `useful` of the threads busy until the end.
+static bool shares_evenly(int64_t pieces, int64_t useful, int64_t threads) {
+  if (useful < threads) return pieces >= useful;
+  return pieces % threads == 0 || pieces >= AMPLE_PIECES * threads;
+}
+
+typedef enum { CUT_ROWS, CUT_COLUMNS, CUT_NOTHING } cut;
+
+// The longer side of a piece, since a square reads the least for its work. Columns beyond a block do not count, as
+// those are taken a block at a time anyway. A side of less than two tiles stays whole.
+static cut next_cut(int64_t rows, int64_t columns) {
+  if (rows >= 2 * TILE_ROWS && rows >= oa_min(columns, BLOCK_COLUMNS)) return CUT_ROWS;
+  return columns >= 2 * TILE_COLUMNS ? CUT_COLUMNS : CUT_NOTHING;
+}
+
+// Sets the size of the pieces and the depth of a pass. Every piece packs its own operands, so few are best: the output
+// is cut `down` by `across` times, and only until the pieces are short enough and share out evenly.
 static void cut_for_threads(gemm_job *job, int threads) {
-  int64_t m = job->whole.m, n = job->whole.n, down = 1, across = 1;
-  int64_t wanted = oa_min(threads, job->batch * work_of(m, n, depth_of(job)) / (2 * (int64_t)LEAST_PIECE));
-  // A pass ends where the sums would be rounded anyway or, for dot products, where the shape alone says.
-  int64_t least_depth = oa_min(depth_of(job), job->method == BY_DOTS ? 16 * BLOCK_DEPTH : BLOCK_DEPTH);
+  const int64_t m = job->whole.m, n = job->whole.n;
+  const int64_t useful_threads = job->batch * work_of(m, n, depth_of(job)) / THREAD_WORK;
+  // A pass must not move a rounding. Tiles round after every block anyway, so theirs can be any number of blocks. Dot
+  // products round where a pass ends, so theirs has a fixed depth.
+  const int64_t least_pass = oa_min(depth_of(job), job->method == BY_DOTS ? DOTS_DEPTH : BLOCK_DEPTH);
+  int64_t down = 1, across = 1, work;
   for (;;) {
     job->piece_rows = oa_round_up(oa_divide_up(m, down), TILE_ROWS);
     job->piece_columns = oa_round_up(oa_divide_up(n, across), TILE_COLUMNS);
-    int64_t pieces = job->batch * down * across, work = work_of(job->piece_rows, job->piece_columns, least_depth);
-    bool even = pieces >= wanted && (pieces % threads == 0 || pieces >= 4 * (int64_t)threads || wanted < threads);
-    bool taller = m / down >= oa_min(n / across, BLOCK_COLUMNS) && m / down >= 2 * TILE_ROWS;
-    if ((even && work <= MOST_PIECE) || (!taller && n / across < 2 * TILE_COLUMNS)) {
-      job->pass_depth = job->method == BY_DOTS ? least_depth : oa_max(MOST_PIECE / work, 1) * BLOCK_DEPTH;
-      return;
-    }
-    int64_t *cuts = taller ? &down : &across;
-    *cuts += 1 + *cuts / 8;
+    work = work_of(job->piece_rows, job->piece_columns, least_pass);
+    if (work <= MOST_PIECE && shares_evenly(job->batch * down * across, useful_threads, threads)) break;
+    cut side = next_cut(m / down, n / across);
+    if (side == CUT_NOTHING) break;
+    int64_t *cuts = side == CUT_ROWS ? &down : &across;
+    *cuts += 1 + *cuts / 8; // one more at first, and then an eighth more, so that a huge product needs few rounds
   }
+  job->pass_depth = job->method == BY_DOTS ? least_pass : oa_max(MOST_PIECE / work, 1) * BLOCK_DEPTH;
 }
 
 static void multiply_in_pieces(oa_cpu *cpu, gemm_job *job) {
@@ -152,7 +193,8 @@ static void multiply_in_pieces(oa_cpu *cpu, gemm_job *job) {
   job->row_pieces = oa_divide_up(job->whole.m, job->piece_rows);
   job->column_pieces = oa_divide_up(job->whole.n, job->piece_columns);
   int64_t pieces = job->row_pieces * job->column_pieces, depth = depth_of(job);
-  int64_t grain = pieces > 1 ? 1 : oa_divide_up(2 * (int64_t)LEAST_PIECE, work_of(job->whole.m, job->whole.n, depth));
+  // Products that are not cut at all go to a thread several at a time.
+  int64_t grain = pieces > 1 ? 1 : oa_divide_up(THREAD_WORK, work_of(job->whole.m, job->whole.n, depth));
   size_t scratch = job->method == BY_TILES ? sizeof(real[MULTIPLY_SCRATCH]) : 0;
   job->pass_start = 0;
   do {
@@ -168,41 +210,45 @@ static void pack_shared(const void *context, int64_t first, int64_t end, void *s
   (void)scratch;
   const gemm_job *job = context;
   block_product p = part_of_output(job->whole, 0, first * TILE_COLUMNS, 0, (end - first) * TILE_COLUMNS);
-  VARIANT(oa_cpu_pack_panels)(job->panels + first * TILE_COLUMNS * p.k, p.b, p.k, p.n);
+  VARIANT(oa_cpu_pack_panels)(job->shared + first * TILE_COLUMNS * p.k, p.b, p.k, p.n);
 }
 
-// Neighbouring items share a block of panels, which therefore stays in one thread's cache.
+// An item is a few strips times one block of panels. Neighbours share the block, which then stays in one thread's
+// cache.
 static void multiply_by_shared(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const gemm_job *job = context;
   for (int64_t item = first; item < end; item++) {
     int64_t i = item % job->row_pieces * job->piece_rows, j = item / job->row_pieces * job->piece_columns;
     block_product p = part_of_output(job->whole, i, j, job->piece_rows, job->piece_columns);
-    VARIANT(oa_cpu_multiply_packed)(&p, job->panels + j * p.k);
+    VARIANT(oa_cpu_multiply_packed)(&p, job->shared + j * p.k);
     activate(job->activation, &p);
   }
 }
 
+// Packs all of the pass's b, and then multiplies by it.
 static void run_shared_pass(oa_cpu *cpu, gemm_job pass) {
   const block_product *p = &pass.whole;
-  int64_t panels = oa_divide_up(p->n, TILE_COLUMNS), depth = oa_max(p->k, 4 * LANES);
+  int64_t panels = oa_divide_up(p->n, TILE_COLUMNS), depth = oa_max(p->k, LEAST_DEPTH);
   pass.piece_columns = oa_cpu_even_share(panels, MULTIPLY_SCRATCH / TILE_COLUMNS / depth) * TILE_COLUMNS;
   pass.column_pieces = oa_divide_up(p->n, pass.piece_columns);
-  pass.piece_rows = oa_round_up(oa_divide_up(MOST_PIECE / 8, pass.piece_columns * depth), TILE_ROWS);
+  pass.piece_rows = oa_round_up(oa_divide_up(SHARED_PIECE, pass.piece_columns * depth), TILE_ROWS);
   pass.row_pieces = oa_divide_up(p->m, pass.piece_rows);
   oa_cpu_for(cpu, panels, oa_cpu_grain(depth * TILE_COLUMNS), 0, pack_shared, &pass);
   oa_cpu_for(cpu, pass.row_pieces * pass.column_pieces, 1, 0, multiply_by_shared, &pass);
 }
 
+// Where even one pass is too long for a single piece, each of the many pieces would pack the same b again.
 static bool suits_sharing(const gemm_job *job) {
   const block_product *p = &job->whole;
-  return job->method == BY_TILES && p->m > 16 * TILE_ROWS && p->m * p->n * oa_min(p->k, BLOCK_DEPTH) > MOST_PIECE;
+  return job->method == BY_TILES && p->m > LEAST_SHARING_ROWS && p->m * p->n * oa_min(p->k, BLOCK_DEPTH) > MOST_PIECE;
 }
 
+// A pass takes a slab of b: one block deep, and as wide as SHARED_ELEMENTS allows.
 static void multiply_sharing_panels(oa_cpu *cpu, const gemm_job *job) {
   int64_t m = job->whole.m, n = job->whole.n, depth = oa_min(job->whole.k, BLOCK_DEPTH);
   int64_t width = oa_round_up(oa_cpu_even_share(n, SHARED_ELEMENTS / BLOCK_DEPTH), TILE_COLUMNS);
-  gemm_job pass = {.panels = oa_cpu_shared_scratch(cpu, (size_t)(width * depth) * sizeof(real))};
+  gemm_job pass = {.shared = oa_cpu_shared_scratch(cpu, (size_t)(width * depth) * sizeof(real))};
   for (int64_t index = 0; index < job->batch; index++) {
     block_product p = member_of_batch(job, index);
     for (int64_t j = 0; j < n; j += width) {
@@ -217,22 +263,25 @@ static void multiply_sharing_panels(oa_cpu *cpu, const gemm_job *job) {
 }
 
 // Small outputs of long sums, such as a weight's gradient: each thread takes a part of the depth, and so reads only
-// the rows of a batch that it has just written
+// the rows of a batch that it has just written.
+//
+//   out = a[:, first part] b[first part, :] + a[:, second part] b[second part, :] + ...
 
 static bool suits_splitting(const gemm_job *job) {
   const block_product *p = &job->whole;
-  return job->batch == 1 && (job->method == BY_TILES || job->method == BY_ROWS) && p->k >= 2 * BLOCK_DEPTH &&
-         p->k >= 2 * oa_max(p->m, p->n) && p->m * p->n <= LARGEST_SPLIT_OUTPUT;
+  if (job->batch != 1 || (job->method != BY_TILES && job->method != BY_ROWS)) return false;
+  bool is_deep = p->k >= 2 * BLOCK_DEPTH && p->k >= 2 * oa_max(p->m, p->n);
+  return is_deep && p->m * p->n <= LARGEST_SPLIT_OUTPUT;
 }
 
-// An item is one row of the output.
+// out = beta * addend + the outputs of the splits, [splits, m, row], in their order. An item is one row.
 static void add_splits(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const gemm_job *job = context;
   block_product p = part_of_output(job->whole, first, 0, end - first, job->whole.n);
   int64_t row = oa_round_up(p.n, LANES), split = job->whole.m * row;
   for (int64_t i = 0; i < p.m; i++) {
-    const real *sums = job->panels + (first + i) * row;
+    const real *sums = job->shared + (first + i) * row;
     for (int64_t j = 0; j < p.n; j += LANES) {
       int64_t count = oa_min(LANES, p.n - j);
       vector total = addend_at(&p, i, j, count);
@@ -247,13 +296,13 @@ static void add_splits(const void *context, int64_t first, int64_t end, void *sc
 static void multiply_in_splits(oa_cpu *cpu, gemm_job *job) {
   int64_t m = job->whole.m, row = oa_round_up(job->whole.n, LANES);
   job->batch = 2;
-  while (job->batch < MOST_SPLITS && job->whole.k >= job->batch * 2 * (3 * BLOCK_DEPTH / 4)) job->batch *= 2;
-  job->panels = oa_cpu_shared_scratch(cpu, (size_t)(job->batch * m * row) * sizeof(real));
-  if (!job->panels) return;
+  while (job->batch < MOST_SPLITS && job->whole.k >= 2 * job->batch * LEAST_SPLIT_DEPTH) job->batch *= 2;
+  job->shared = oa_cpu_shared_scratch(cpu, (size_t)(job->batch * m * row) * sizeof(real));
+  if (!job->shared) return;
   gemm_job splits = *job;
   splits.split_depth = oa_divide_up(job->whole.k, job->batch);
   splits.activation = oa_formula_copy;
-  splits.whole.out = job->panels;
+  splits.whole.out = job->shared;
   splits.whole.out_row = row;
   multiply_in_pieces(cpu, &splits);
   oa_cpu_for(cpu, m, oa_cpu_grain(job->batch * row), 0, add_splits, job);
@@ -261,10 +310,11 @@ static void multiply_in_splits(oa_cpu *cpu, gemm_job *job) {
 
 // Products too small to share, as in a game's network, where planning the pieces would take as long as the product
 
+// One pass, and no work for a second thread.
 static bool is_one_piece(const gemm_job *job) {
   const block_product *p = &job->whole;
   return job->batch == 1 && (job->method == BY_DOTS || job->method == BY_ROWS) && p->k <= BLOCK_DEPTH &&
-         work_of(p->m, p->n, p->k) < 4 * (int64_t)LEAST_PIECE;
+         work_of(p->m, p->n, p->k) < 2 * (int64_t)THREAD_WORK;
 }
 
 static void multiply_whole(const void *context, int64_t first, int64_t end, void *scratch) {

@@ -1,7 +1,11 @@
-// Products in which each group of rows has a matrix of its own. The threads share pieces of the output.
+// Products in which each group of rows has a matrix of its own, as the experts of a mixture do. Group e is the rows
+// [offsets[e], offsets[e + 1]). The threads share pieces of the output, which are cut without regard to the groups.
 #include "core/cpu/float/multiply.h"
 
-enum { LEAST_ROWS = 16 * TILE_ROWS }; // that repay packing
+enum {
+  LEAST_ROWS = 16 * TILE_ROWS, // of a piece, to repay its packing
+  GROUP_COST = 64,             // cheap operations to find a group and set up its product
+};
 
 typedef struct {
   const oa_launch *launch;
@@ -23,6 +27,9 @@ static void run_in_pieces(oa_cpu *cpu, grouped_job *job, int64_t matrices, int64
   oa_cpu_for(cpu, pieces, oa_divide_up(LEAST_PIECE, work / pieces + 1), sizeof(real[MULTIPLY_SCRATCH]), task, job);
 }
 
+// out[r, :] = a[r, :] b[e] + bias[e, :], where e is the group of row r
+
+// A binary search, which passes over empty groups.
 static int64_t group_of(const grouped_job *job, int64_t row) {
   int64_t low = 0, high = job->groups;
   while (high - low > 1) {
@@ -48,7 +55,7 @@ static void multiply_group(const grouped_job *job, int64_t group, int64_t row, i
                      .out_row = job->columns,
                      .alpha = 1,
                      .beta = 1};
-  p.addend.row = 0;
+  p.addend.row = 0; // one bias for all the rows
   // Judged by the whole group, so that the cut does not change the sums. A dot product cannot stop within its depth.
   bool by_dots = suits_dot_products(&p) && depth <= OA_STRETCH;
   p.m = end - row;
@@ -59,9 +66,10 @@ static void multiply_group(const grouped_job *job, int64_t group, int64_t row, i
   }
 }
 
+// An item is one piece, which takes a product for each group that it meets.
 static void multiply_pieces(const void *context, int64_t first, int64_t end, void *scratch) {
   const grouped_job *job = context;
-  int64_t done = 0, group_work = oa_size(job->launch->inputs.items[1], 1) * job->piece_columns / LANES + 64;
+  int64_t done = 0, group_work = oa_size(job->launch->inputs.items[1], 1) * job->piece_columns / LANES + GROUP_COST;
   for (int64_t piece = first; piece < end; piece++) {
     int64_t row = piece / job->column_pieces * job->piece_rows, piece_end = oa_min(row + job->piece_rows, job->rows);
     while (row < piece_end && oa_cpu_affords(&done, group_work)) {
@@ -84,6 +92,9 @@ void VARIANT(oa_cpu_grouped_gemm)(oa_cpu *cpu, const oa_launch *launch) {
   run_in_pieces(cpu, &job, 1, rows * job.columns * oa_size(b, 1), multiply_pieces);
 }
 
+// The weights' gradient: out[e] = a[rows of e, :]^T b[rows of e, :]
+
+// An item is one piece of one group's matrix.
 static void sum_outer_products(const void *context, int64_t first, int64_t end, void *scratch) {
   const grouped_job *job = context;
   strided a = {oa_cpu_input(job->launch, 0), job->rows, 1}, b = {oa_cpu_input(job->launch, 1), job->columns, 1};

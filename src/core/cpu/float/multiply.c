@@ -1,5 +1,5 @@
-// A strip of a, TILE_ROWS high, stays in the first-level cache while the panels of b pass by. Each pair makes one tile
-// of the output, whose sums stay in registers.
+// The product by tiles, whose blocking multiply.h draws. The file runs from the inside out: one tile, the tiles of a
+// strip, the strips of a block, and the blocks of a product.
 #include "core/cpu/float/multiply.h"
 
 #include <stdlib.h>
@@ -9,19 +9,16 @@ typedef struct {
   int64_t depth, columns;
   strided a, addend;
   const real *b;
-  int64_t b_row, b_tile; // strides
+  int64_t b_row, b_tile; // from one row of b to the next, and from one tile's columns to the next's
   real *out;
   int64_t out_row;
   real alpha, beta;
   real *strip; // receives a, as [depth, TILE_ROWS], from the tile that copies it
 } tile_run;
 
-#define EACH_SUM(statement)                                                                                            \
-  _Pragma("GCC unroll 6") for (int i = 0; i < rows; i++) {                                                             \
-    _Pragma("GCC unroll 4") for (int v = 0; v < vectors; v++) { statement; }                                           \
-  }
+// One tile
 
-// The last vector of each row has `lanes` elements.
+// out = alpha * sums + beta * addend, for the tile at column `j`. If `ragged`, each row ends in a part of a vector.
 FUNCTION void finish_tile(const tile_run *p, int64_t j, vector sums[][TILE_VECTORS], const int rows, const int vectors,
                           const bool ragged) {
   const int64_t lanes = ragged ? p->columns - (vectors - 1) * (int64_t)LANES : LANES;
@@ -40,6 +37,9 @@ FUNCTION void finish_tile(const tile_run *p, int64_t j, vector sums[][TILE_VECTO
   EACH_SUM(real *at = out + i * out_row + v * LANES; store_part(at, sums[i][v], v == vectors - 1 ? lanes : LANES))
 }
 
+// sums[i, :] = the sum over k of a[i, k] b[k, :]. Each step loads one row of b and one element from each row of a, and
+// does rows * vectors multiply-adds with them: 24 for 10 loads, in the largest tile. No sum waits for another.
+// If it `copies`, it also leaves the elements of a that it has read in `p->strip`.
 FUNCTION void multiply_tile(const tile_run *p, int64_t j, const real *b, const int rows, const int vectors,
                             const bool ragged, const bool copies) {
   vector sums[TILE_ROWS][TILE_VECTORS];
@@ -47,22 +47,26 @@ FUNCTION void multiply_tile(const tile_run *p, int64_t j, const real *b, const i
   const real *a = p->a.data;
   real *strip = p->strip;
   const int64_t a_row = copies ? 1 : p->a.row, a_column = p->a.column, b_row = p->b_row;
+  // What will be needed after the sums: the tile's own output and, a part with each tile, the next strip.
 #pragma GCC unroll 6
   for (int i = 0; !ragged && i < rows; i++) {
     __builtin_prefetch(p->out + i * p->out_row + j + TILE_COLUMNS - 1, 1);
-    __builtin_prefetch(a + (TILE_ROWS + i) * a_row + j, 0, 2); // tile by tile, the next strip
+    __builtin_prefetch(a + (TILE_ROWS + i) * a_row + j, 0, 2);
   }
 #pragma GCC unroll 2
   for (int64_t k = p->depth; k > 0; k--, a += a_column, b += b_row) {
     EACH_SUM(sums[i][v] += a[i * a_row] * load(b + v * LANES); if (v == vectors - 1) END_OF_ROW)
     if (copies) {
-      __builtin_prefetch(a + 4 * TILE_ROWS, 0, 2);
+      __builtin_prefetch(a + 4 * TILE_ROWS, 0, 2); // for a later strip, in the next cache line or so
       memcpy(strip, a, sizeof(real[TILE_ROWS]));
       strip += TILE_ROWS;
     }
   }
   finish_tile(p, j, sums, rows, vectors, ragged);
 }
+
+// The tiles of a strip. Sizes must be constants for the sums to stay in registers, so every size has a function:
+// `whole_tiles` for each height, and `last_tiles` for each height and number of vectors.
 
 typedef void tile_function(const tile_run *p);
 
@@ -90,12 +94,17 @@ EACH_TILE(LAST_TILE)
 static tile_function *const whole_tiles[TILE_ROWS] = {EACH_HEIGHT(WHOLE_ENTRY, TILE_VECTORS)};
 static tile_function *const last_tiles[TILE_ROWS][TILE_VECTORS] = {EACH_TILE(LAST_ENTRY)};
 
-// The copying hides behind the arithmetic.
+// The first tile of a scattered strip. The copying hides behind the arithmetic.
 static void copying_tile(const tile_run *p) { multiply_tile(p, 0, p->b, TILE_ROWS, TILE_VECTORS, false, true); }
 
-// Whether `depth` rows that lie `stride` apart are close enough to share the first-level cache.
+// The strips of a block
+
+// Whether `depth` rows that lie `stride` apart are as good as packed: they span no more than the smallest usual
+// first-level cache, or than a panel would.
 FUNCTION bool is_compact(int64_t depth, int64_t stride) {
-  return depth * llabs(stride) * (int64_t)sizeof(real) <= oa_max(32768, sizeof(real[BLOCK_DEPTH][TILE_COLUMNS]));
+  enum { FIRST_LEVEL_BYTES = 32 << 10 };
+  return depth * llabs(stride) * (int64_t)sizeof(real) <=
+         oa_max(FIRST_LEVEL_BYTES, sizeof(real[BLOCK_DEPTH][TILE_COLUMNS]));
 }
 
 // Where the tiles find b: the whole ones from `first` on, and a last, narrower one at `last`.
@@ -109,6 +118,8 @@ FUNCTION void move_to(tile_run *run, const block_product *p, int64_t i, int64_t 
   run->out = p->out + i * p->out_row + j;
 }
 
+// `a` is read where it lies, unless it is scattered: transposed, with each step of the depth far from the last, so that
+// its cache lines would evict each other. The first tile of a strip then makes a compact copy for the others.
 static void multiply_strips(const block_product *p, const panel_layout *b) {
   real strip[BLOCK_DEPTH * TILE_ROWS];
   int64_t whole = p->n / TILE_COLUMNS * TILE_COLUMNS;
@@ -145,8 +156,13 @@ void VARIANT(oa_cpu_multiply_packed)(const block_product *p, const real *panels)
   multiply_strips(p, &(panel_layout){panels, last, TILE_COLUMNS, TILE_COLUMNS * p->k, TILE_COLUMNS});
 }
 
+// The blocks of a product
+
+// Packing costs a pass over b. That is saved where b has contiguous rows, and is either compact or read by too few
+// strips to repay it. Only a last panel that ends within a vector is then packed, for its padding.
 static void multiply_block(const block_product *p, real *panels) {
-  bool little_reuse = p->m <= TILE_ROWS || (p->m <= 6 * TILE_ROWS && p->k <= 128);
+  enum { FEW_STRIPS = 6, SHALLOW = BLOCK_DEPTH / 2 }; // both empirical
+  bool little_reuse = p->m <= TILE_ROWS || (p->m <= FEW_STRIPS * TILE_ROWS && p->k <= SHALLOW);
   if (p->b.column != 1 || !(little_reuse || is_compact(p->k, p->b.row))) {
     VARIANT(oa_cpu_pack_panels)(panels, p->b, p->k, p->n);
     VARIANT(oa_cpu_multiply_packed)(p, panels);
@@ -167,9 +183,10 @@ void VARIANT(oa_cpu_multiply)(const block_product *p, real *scratch) {
     return;
   }
   for (int64_t j = 0, done = 0; j < p->n; j += BLOCK_COLUMNS) {
-    for (int64_t k = 0; k == 0 || k < p->k; k += BLOCK_DEPTH) {
+    for (int64_t k = 0; k == 0 || k < p->k; k += BLOCK_DEPTH) { // an empty sum is written too
       block_product block = part_of_depth(part_of_output(*p, 0, j, p->m, BLOCK_COLUMNS), k, BLOCK_DEPTH);
-      if (!affords_products(&done, oa_max(block.m, TILE_ROWS) * oa_max(block.n, TILE_COLUMNS) * (block.k + 8))) return;
+      int64_t work = oa_max(block.m, TILE_ROWS) * oa_max(block.n, TILE_COLUMNS) * (block.k + STORING_DEPTH);
+      if (!affords_products(&done, work)) return;
       multiply_block(&block, scratch);
     }
   }

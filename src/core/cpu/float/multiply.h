@@ -1,10 +1,23 @@
-// One thread's matrix product, for the gemm kernel and for fused kernels that multiply blocks.
+// One thread's matrix product, out [m, n] = a [m, k] b [k, n], for the gemm kernel and for fused kernels.
+//
+// A core multiplies faster than it loads, so the product is cut up until each load serves many multiply-adds:
+//
+//                               b   +-------+-------+-------+
+//                                   | panel |       |       |   A block of b is BLOCK_DEPTH by BLOCK_COLUMNS,
+//                                   |       |       |       |   256 KB, and stays in the second-level cache.
+//                                   +-------+-------+-------+   It is copied ("packed") into panels, each contiguous.
+//   a   +---------------+     out   +-------+-------+-------+
+//       |     strip     |           | tile  |  -->  |       |   A strip of a, TILE_ROWS by BLOCK_DEPTH, stays in the
+//       +---------------+           +-------+-------+-------+   first-level cache while the panels pass by.
+//       |               |           |   |                   |
+//       +---------------+           +---v-------------------+   A strip times a panel is a tile, held in registers.
 #ifndef OA_CPU_MULTIPLY_H
 #define OA_CPU_MULTIPLY_H
 
 #include "core/cpu/parts.h"
 
-// The register tile is TILE_ROWS by TILE_VECTORS vectors: with its operands it fills the 16 or 32 vector registers.
+// A tile is TILE_ROWS by TILE_VECTORS vectors of sums. With a row of the panel and one element of a, it needs
+// 6 * 2 + 2 + 1 = 15 of 16 vector registers, or 6 * 4 + 4 + 1 = 29 of 32.
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
 #define TILE_VECTORS 4
 #else
@@ -18,17 +31,29 @@
 #define END_OF_ROW (void)0
 #endif
 
+// Runs the statement for each sum of a tile of `rows` by `vectors`, as row `i` and vector `v`. Unrolling it fully is
+// what lets the sums live in registers.
+#define EACH_SUM(statement)                                                                                            \
+  _Pragma("GCC unroll 6") for (int i = 0; i < rows; i++) {                                                             \
+    _Pragma("GCC unroll 4") for (int v = 0; v < vectors; v++) { statement; }                                           \
+  }
+
 enum {
   TILE_ROWS = 6,
   TILE_COLUMNS = TILE_VECTORS * LANES,
-  // A packed block of b, BLOCK_DEPTH by BLOCK_COLUMNS, stays in the second-level cache.
   BLOCK_DEPTH = 256,
   BLOCK_COLUMNS = 1024 / sizeof(real),
   MULTIPLY_SCRATCH = BLOCK_DEPTH * BLOCK_COLUMNS, // in elements
+  STORING_DEPTH = 8,                              // storing a tile counts as so many more terms of its sums
 };
 
-// In multiply-adds: the least that repays waking a thread, and the most between two chances to stop or pause.
-enum { LEAST_PIECE = 1 << 17, MOST_PIECE = LANES << (VECTOR_BYTES == 16 ? 19 : 20) };
+// Sizes of one thread's piece of work, in multiply-adds.
+enum {
+  LEAST_PIECE = 1 << 17, // repays waking a thread
+  // The most between two chances to stop or pause: 2^20 vector instructions, or about 0.2 ms. The 128-bit kernels
+  // count two instructions for a multiply-add, as SSE2 needs.
+  MOST_PIECE = LANES << (VECTOR_BYTES == 16 ? 19 : 20),
+};
 
 // `oa_cpu_affords`, in multiply-adds. A stretch of them is the largest piece.
 FUNCTION bool affords_products(int64_t *done, int64_t work) {
@@ -89,19 +114,20 @@ FUNCTION vector addend_at(const block_product *p, int64_t i, int64_t j, int64_t 
 // Each of these sums an element in the same order however the output is cut into parts. They are for tasks, and end
 // early if theirs is to stop.
 
-// The same holds for parts of the depth that are multiples of BLOCK_DEPTH. `scratch` is aligned.
+// By tiles. The order is also the same if the depth is cut at multiples of BLOCK_DEPTH. `scratch` is aligned, and has
+// MULTIPLY_SCRATCH elements.
 void VARIANT(oa_cpu_multiply)(const block_product *p, real *scratch);
 
-// Reads `panels` in place of b, and sums the whole depth in one go.
+// By tiles, with `panels` in place of b. It sums the whole depth in one go.
 void VARIANT(oa_cpu_multiply_packed)(const block_product *p, const real *panels);
 
-// With so few rows, packing b would cost more than the product. It is then read once, in the order in which it lies.
+// In few_rows.c. With at most half a tile of rows, packing b would cost more than the product. It is then read once, in
+// the order in which it lies: by dot products if its columns are contiguous, and by rows if its rows are.
 enum { FEW_ROWS = 3 };
 FUNCTION bool suits_dot_products(const block_product *p) {
   return p->m <= FEW_ROWS && p->a.column == 1 && p->b.row == 1 && p->k >= LANES;
 }
 FUNCTION bool suits_rows(const block_product *p) { return p->m <= FEW_ROWS && p->b.column == 1; }
-// In few_rows.c.
 void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p);
 void VARIANT(oa_cpu_multiply_by_rows)(const block_product *p);
 

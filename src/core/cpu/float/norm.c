@@ -1,9 +1,12 @@
-// Layer norm and RMS norm over rows. LANES rows go together, so that a vector holds one statistic of them all. The
-// backward pass recomputes the statistics while the rows are in cache.
+// Layer norm and RMS norm over the rows of x [rows, width]:
+//
+//   u = (x - mean(x)) / sqrt(variance(x) + eps),  y = u * weight + bias
+//
+// RMS norm takes the mean to be 0. LANES rows go together, so that a vector holds one statistic of them all: they then
+// share the combining of lanes, the root and the division, which would dominate a short row. Nothing is saved for the
+// backward pass, which computes the statistics again while the rows are in the cache.
 #include "core/cpu/rows.h"
 #include "core/kernels/layers.h"
-
-enum { AMPLE_PARTIALS = 64, LARGEST_RANGE = 1 << 18 };
 
 // A normalised element is (x * shrink - mean - rest) * scale. `rest` is what rounding the mean lost, and `shrink` is 1
 // unless the row's sums would overflow.
@@ -11,7 +14,7 @@ typedef struct {
   vector shrink, mean, rest, scale;
 } statistics;
 
-// Lane r is the mean of the terms of row r. The last row stands in for any after it.
+// Lane r is the mean of the terms (rows.h) of row r, shifted by shifts[r]. The last row stands in for any after it.
 FUNCTION vector mean_terms(row_term term, const real *x, int64_t rows, int64_t width, vector shifts) {
   vector total = {0};
   for (int64_t start = 0; start < width && oa_cpu_reaches(start); start += SUM_BLOCK) {
@@ -39,6 +42,9 @@ static __attribute__((cold, noinline)) void shrink_row(statistics *s, int64_t r,
   s->scale[r] = R(1 / sqrt(variance + params->eps * SHRINK * SHRINK));
 }
 
+// Two passes, as mean(x^2) - mean(x)^2 would cancel in a row that lies far from 0. For the same reason, the first pass
+// sums distances from the row's first element. The second sums (x - mean)^2 around the rounded mean, which makes it too
+// large by rest^2.
 static statistics statistics_of(const oa_norm_params *params, const real *x, int64_t rows, int64_t width) {
   statistics s = {.shrink = splat(1)};
   if (params->centered) {
@@ -67,6 +73,7 @@ FUNCTION normal_row row_of(const statistics *s, const real *x, int64_t r, int64_
   return (normal_row){x + r * width, s->shrink[r], s->mean[r], s->rest[r], s->scale[r]};
 }
 
+// `count` elements of u from `i` on, and zeros after them.
 FUNCTION vector normalised(normal_row row, int64_t i, int64_t count) {
   return keep_part((load_part(row.x + i, count) * row.shrink - row.mean - row.rest) * row.scale, count, 0);
 }
@@ -101,13 +108,26 @@ void VARIANT(oa_cpu_norm)(oa_cpu *cpu, const oa_launch *launch) {
   oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(oa_size(x, 1) + 32), 0, norm_rows, launch);
 }
 
+// Backward. With g = dy * weight, and means taken along a row:
+//
+//   dx = scale * (g - mean(g) - u mean(g u))     RMS norm omits mean(g)
+//   dweight = the sum of dy u over the rows,  dbias = the sum of dy
+//
+// Each range of rows adds up its own share of the last two, and the shares are then added in order. The ranges depend
+// on the shape alone, so the result does not depend on the threads.
+
+enum {
+  AMPLE_PARTIALS = 64,     // ranges: enough for the threads, and few to add up
+  LARGEST_RANGE = 1 << 18, // elements, so that a range stays short
+};
+
 typedef struct {
   const oa_launch *launch;
   int64_t width, padded_width, grain, ranges;
-  real *partials; // [ranges, 2, padded_width]: each range's share of dweight and dbias
+  real *partials; // [ranges, 2, padded_width]: the shares, padded so that no two threads write one cache line
 } backward_job;
 
-// With u the normalised row and g = dy * weight: dx = scale * (g - mean(g) - u mean(g u)); RMS norm omits mean(g).
+// Up to LANES rows. One pass sums g (`shifts`) and g u (`slopes`) and adds to the shares, and a second writes dx.
 static void differentiate_rows(const backward_job *job, int64_t first, int64_t rows, real *dweight, real *dbias) {
   const oa_norm_params *params = job->launch->params.data;
   oa_matrix *const *inputs = job->launch->inputs.items;
@@ -176,7 +196,7 @@ static void add_partials(const void *context, int64_t first, int64_t end, void *
 
 void VARIANT(oa_cpu_norm_backward)(oa_cpu *cpu, const oa_launch *launch) {
   int64_t rows = oa_size(launch->inputs.items[0], 0), width = oa_size(launch->inputs.items[0], 1);
-  backward_job job = {launch, width, .padded_width = oa_round_up(width, OA_CPU_ALIGNMENT / sizeof(real))};
+  backward_job job = {launch, width, .padded_width = oa_round_up(width, LINE_ELEMENTS)};
   job.grain = oa_max(oa_cpu_grain(2 * width + 64), oa_min(oa_divide_up(rows, AMPLE_PARTIALS), LARGEST_RANGE / width));
   job.grain = oa_round_up(job.grain, LANES);
   job.ranges = oa_divide_up(rows, job.grain);

@@ -1,4 +1,6 @@
-// The extreme of each window, with a vector of neighbouring windows at a time.
+// The extreme of each window of x [N, C, H, W], and its offset in x. A vector holds neighbouring windows of one row, so
+// lane l of a tap is the element `stride` further on than lane l - 1. For strides of 1 and 2, that is a plain load or
+// the even lanes of two; other strides load lane by lane.
 #include "core/cpu/shuffles.h"
 #include "core/kernels/images.h"
 
@@ -76,8 +78,9 @@ static void pool_planes(const void *context, int64_t first, int64_t end, void *s
   const pool_job job = *(const pool_job *)context; // a copy, which no store can be suspected of changing
   int64_t size = job.height * job.width, stop = end * job.rows * job.columns, stride = job.window.across.stride;
   int64_t done = 0;
-  if (job.window_work > 64 * (int64_t)OA_STRETCH) stride = 0;
+  if (job.window_work > 64 * (int64_t)OA_STRETCH) stride = 0; // a huge window must be able to stop within itself
   for (int64_t plane = first; plane < end; plane++) {
+    // Whole vectors may be read only where x goes on for two of them on both sides of the plane.
     bool surrounded = oa_min(plane * size, job.elements - (plane + 1) * size) >= 2 * LANES;
     for (int64_t j = (job.columns - 1) / LANES * LANES; j >= 0; j -= LANES) {
       bool whole = surrounded && stride == 1   ? pool_strip(&job, plane, j, stop, &done, 1)
@@ -105,6 +108,7 @@ void VARIANT(oa_cpu_pool)(oa_cpu *cpu, const oa_launch *launch) {
   oa_cpu_for(cpu, oa_size(x, 0) * oa_size(x, 1), oa_cpu_grain(job.height * job.width), 0, pool_planes, &job);
 }
 
+// dx is 0 but for dx[indices[i]] += dy[i]. A window's index lies in its own plane, so threads take whole planes.
 static void unpool_planes(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const oa_launch *launch = context;

@@ -1,18 +1,21 @@
-// Encoding and decoding Q8_0 and Q4_0 blocks.
+// Encoding and decoding GGUF's Q8_0 and Q4_0 blocks, whose layout blocks.h shows.
 #include "core/cpu/float/blocks.h"
 
-enum { PARTS = LENGTH / LANES };
+enum { PARTS = LENGTH / LANES }; // vectors in a block
 
 static oa_quantization format_of(const oa_launch *launch) {
   return ((const oa_quantized_params *)launch->params.data)->format;
 }
 
+// The value of the largest magnitude gets the code of the largest: 127 or -127 in q8. The codes of q4 stand for -8 to
+// 7, so there the scale takes the sign that makes it -8.
 FUNCTION float scale_for(oa_quantization format, const float *values, float largest) {
   if (format == OA_Q8) return largest / 127;
   while (fabsf(*values) < largest) values++;
-  return *values / -8;
+  return *values / -Q4_ZERO;
 }
 
+// A code is value / scale, rounded. For q4, adding 8.5 and truncating both offsets and rounds it.
 FUNCTION void encode(oa_quantization format, uint8_t *restrict codes, const float *values, float scale) {
   float inverse = isfinite(1 / scale) ? 1 / scale : 0, scaled[LENGTH];
   for (int j = 0; j < LENGTH; j++) scaled[j] = values[j] * inverse;
@@ -76,12 +79,13 @@ FUNCTION real scale_of(const uint8_t *block) {
 #endif
 }
 
-// The block's elements [part * LANES, (part + 1) * LANES), before scaling.
+// The block's elements [part * LANES, (part + 1) * LANES), before scaling. Flipping a byte's top bit takes 8 off its
+// upper code, and the signed shift then extracts that.
 FUNCTION vector codes_of(oa_quantization format, const uint8_t *block, int part) {
   const uint8_t *codes = block + OA_BLOCK_SCALE_BYTES;
   if (format == OA_Q8) return __builtin_convertvector(load_bytes(codes + part * LANES), vector);
   vector_bits pairs = load_bytes(codes + part * LANES % HALF);
-  return __builtin_convertvector(part * LANES < HALF ? (pairs & 15) - 8 : (pairs ^ -128) >> 4, vector);
+  return __builtin_convertvector(part * LANES < HALF ? (pairs & 15) - Q4_ZERO : (pairs ^ -128) >> 4, vector);
 }
 
 static void decode_blocks(const void *context, int64_t first, int64_t end, void *scratch) {

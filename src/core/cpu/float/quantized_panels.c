@@ -1,15 +1,23 @@
-// Quantized products of many rows with AVX2. A panel of the weights is unpacked so that each lane holds one column of
-// the result; the inner loop then only broadcasts, multiplies and adds.
+// Quantized products of many rows with AVX2. As the weights lie, a vector holds the codes of one row, and every block
+// ends with sums across lanes. So a panel of PANEL_COLUMNS rows is first transposed, in units of four bytes:
+//
+//   as stored   row 0:  | codes 0-3 | codes 4-7 | ...      in a panel   step 0:  | row 0, 0-3 | row 1, 0-3 | ...
+//               row 1:  | codes 0-3 | codes 4-7 | ...                   step 1:  | row 0, 4-7 | row 1, 4-7 | ...
+//
+// Each lane then holds one column of the result, and the inner loop only broadcasts four bytes of x, multiplies and
+// adds. The panel stays in the first-level cache while a band of x's rows passes by, a tile at a time.
 #include "core/cpu/float/blocks.h"
 
 #if defined(__AVX2__)
 
 enum {
-  TILE_ROWS = 4,
+  TILE_ROWS = 4, // by TILE_GROUPS: eight vectors of sums, which leave half the registers for the operands
   TILE_GROUPS = 2,
   PANEL_COLUMNS = TILE_GROUPS * GROUP,
-  PANEL_BYTES = 22 << 10, // stay in the first-level cache
-  BAND_BYTES = 256 << 10, // of x, stay in the second
+  PANEL_BYTES = 22 << 10,     // of a 32 KB first-level cache; the rest is for the tile's rows of x
+  BAND_BYTES = 256 << 10,     // of x, which stay in the second-level cache
+  LEAST_BAND = 8 * TILE_ROWS, // rows, to repay unpacking
+  BLOCK_COST = 8,             // cheap operations for one block of one row of x, with a panel
 };
 
 // A step multiplies four bytes of each lane: four codes of q4, or two of q8, whose sums would overflow 16 bits.
@@ -49,7 +57,7 @@ FUNCTION void transpose_q8(__m256i *steps, const weight_group *group, int64_t of
   transpose_quads(quads, group, offset + OA_BLOCK_SCALE_BYTES);
   transpose_quads(quads + HALF / 4, group, offset + OA_BLOCK_SCALE_BYTES + HALF);
 #pragma GCC unroll 8
-  for (int j = 0; j < LENGTH / 4; j++) {
+  for (int j = 0; j < LENGTH / 4; j++) { // with codes a b c d as a c b d, the low bytes are a b and the high ones c d
     quads[j] = _mm256_shuffle_epi8(quads[j], middle_swapped);
     steps[2 * j] = _mm256_srai_epi16(_mm256_slli_epi16(quads[j], 8), 8);
     steps[2 * j + 1] = _mm256_srai_epi16(quads[j], 8);
@@ -86,6 +94,7 @@ FUNCTION group_floats load_group(const quantized_job *job, int64_t row, int64_t 
   return totals;
 }
 
+// The blocks [first_block, end_block) of PANEL_COLUMNS rows of the weights, from row `column` on.
 typedef struct {
   __m256i *vectors;
   int64_t column, first_block, end_block;
@@ -182,7 +191,7 @@ FUNCTION void multiply_item(const panels_job *all, const oa_quantization format,
   const quantized_job job = all->product;
   int64_t first_row = item / all->panels * all->band_rows, end_row = oa_min(first_row + all->band_rows, job.rows);
   for (int64_t block = 0, done = 0; block < job.blocks; block += all->panel_blocks) {
-    if (!oa_cpu_affords(&done, (end_row - first_row) * all->panel_blocks * 8)) return;
+    if (!oa_cpu_affords(&done, (end_row - first_row) * all->panel_blocks * BLOCK_COST)) return;
     panel p = {scratch, item % all->panels * PANEL_COLUMNS, block, oa_min(block + all->panel_blocks, job.blocks)};
     unpack(&job, format, &p);
     int64_t row = first_row;
@@ -203,8 +212,7 @@ static void multiply_items(const void *context, int64_t first, int64_t end, void
 }
 
 void VARIANT(oa_cpu_multiply_panels)(oa_cpu *cpu, const quantized_job *job) {
-  const int64_t least_band = 8 * TILE_ROWS; // that repays unpacking
-  int64_t most_band = oa_max(BAND_BYTES / (job->blocks * rounded_bytes(job->format == OA_Q8)), least_band);
+  int64_t most_band = oa_max(BAND_BYTES / (job->blocks * rounded_bytes(job->format == OA_Q8)), LEAST_BAND);
   panels_job all = {
       .product = *job,
       .band_rows = oa_round_up(oa_cpu_even_share(job->rows, most_band), TILE_ROWS),
@@ -213,7 +221,7 @@ void VARIANT(oa_cpu_multiply_panels)(oa_cpu *cpu, const quantized_job *job) {
           oa_cpu_even_share(job->blocks, PANEL_BYTES / (vectors_per_block(job->format) * (int)sizeof(__m256i))),
   };
   int64_t items = oa_divide_up(job->rows, all.band_rows) * all.panels;
-  oa_cpu_for(cpu, items, oa_cpu_grain(all.band_rows * job->blocks * 8), PANEL_BYTES, multiply_items, &all);
+  oa_cpu_for(cpu, items, oa_cpu_grain(all.band_rows * job->blocks * BLOCK_COST), PANEL_BYTES, multiply_items, &all);
 }
 
 #endif

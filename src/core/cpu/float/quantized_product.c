@@ -1,10 +1,12 @@
-// Products with quantized weights: x is rounded to 8 bits a block, and multiplied as integers.
+// y = x times the transpose of quantized weights, by the arithmetic of blocks.h. First x is rounded, once. A few rows
+// of it then meet the weights as they lie, here; many rows repay unpacking them, in quantized_panels.c.
 #include "core/cpu/float/blocks.h"
 
 // Rows of x that share the decoding of the weights. With AVX2, more than these go through panels.
 enum { TILE_ROWS = GROUP == 8 ? 2 : 4 };
 
-// Widened codes have 16 bits.
+// scale = the largest magnitude / 127, and code = round(value / scale). A block so tiny that the inverse of its scale
+// might overflow gets codes of 0. Widened codes have 16 bits, and need no `excess`, as only q8 uses them.
 FUNCTION void round_block(const bool widened, rounded_block *restrict block, const float *values) {
   const float whole_numbers = 0x1.8p23F; // adding this rounds, and leaves the integer in the low bits
   float largest = largest_magnitude(values), inverse = largest > 1e-30F ? 127 / largest : 0;
@@ -45,16 +47,20 @@ static void round_blocks(const void *context, int64_t first, int64_t end, void *
 }
 
 // With few rows of x, the time goes into reading the weights, and a core reads several long streams faster than one.
-// So each lane walks a stretch of the weights' rows of its own; an item is one step of all the lanes.
+// So each lane walks a stretch of the weights' rows of its own. An item is one step of all the lanes: item i takes the
+// rows i, i + stretch, i + 2 stretch and so on.
 typedef struct {
   quantized_job product;
   int64_t stretch;
 } streams_job;
 
+// Addresses 4 KB apart compete for one set of the first-level cache. Streams that lie a multiple of half that apart
+// would all crowd into two sets, so one more row moves them on.
 static int64_t stretch_for(const quantized_job *job) {
+  enum { CROWDING_BYTES = 2048 };
   int64_t stretch = oa_divide_up(job->outputs, GROUP);
-  bool share_cache_sets = stretch * job->blocks * oa_block_bytes(job->format) % 2048 == 0;
-  return stretch + share_cache_sets;
+  bool crowded = stretch * job->blocks * oa_block_bytes(job->format) % CROWDING_BYTES == 0;
+  return stretch + crowded;
 }
 
 // One item of `rows` rows of the result, from `row` on.

@@ -5,6 +5,8 @@
 
 #include "core/cpu/rows.h"
 
+// Philox turns a counter into a block of four words, and element i takes word i % 4 of block i / 4. So a draw depends
+// on its position alone, whichever thread makes it. BLOCKS of them are drawn at once, in loops that vectorize.
 enum { BLOCKS = 64, WORDS = 4 * BLOCKS };
 
 // The words of elements [first, first + count), rounded up to whole blocks; `first` starts a block.
@@ -27,9 +29,10 @@ static void draw_words(uint32_t *restrict words, const oa_launch *launch, int64_
   }
 }
 
+// In [0, 1), from the upper 24 bits, which a float holds exactly.
 FUNCTION real uniform(uint32_t word) { return R((int32_t)(word >> 8)) * R(0x1p-24); }
 
-// Box-Muller, a pair of elements from a pair of words.
+// Box-Muller: from uniform u in (0, 1] and v, two normal draws are sqrt(-2 ln u) times cos(2 pi v) and sin(2 pi v).
 static void draw_normal(real *out, const uint32_t *words, int64_t count, real mean, real deviation) {
   for (int64_t i = 0; i < count; i += 2) {
     real radius = real_sqrt(-2 * real_log(uniform(words[i]) + R(0x1p-24))),
@@ -87,6 +90,8 @@ static bool check_logits(oa_cpu *cpu, const real *logits, int64_t count, int64_t
   return false;
 }
 
+// Weighs each candidate by e^((logit - top) / temperature), and takes the one at which the running sum passes `draw`
+// times the total. Top-p first keeps only as many leading candidates as make up that share of the total.
 static int32_t choose_candidate(const oa_sample_params *params, const real *logits, int64_t count, real draw,
                                 real *weights) {
   real top = long_row_max(logits, count), temperature = R(params->temperature);

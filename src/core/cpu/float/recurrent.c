@@ -1,5 +1,12 @@
-// Recurrent scans. In both directions a step is a product of the step before with the packed weight, and then the
-// cell's formulas; a block of rows and units does both while its sums are in the first-level cache.
+// The scans of an RNN, a GRU or an LSTM, over B sequences with H units of G gates. The input's projection, a, comes
+// ready for all steps. What remains must go step by step:
+//
+//   forward    b [B, G H] = h [B, H] weight^T + bias        h = cell_step(a, b, h)
+//   backward   carried [B, H] = db [B, G H] weight          da, db = cell_gradient(dout + carried), a step earlier
+//
+// So in both directions a pass is a product of the pass before with the weight, and then the cell's formulas
+// (kernels/cells.h). The weight is packed once for all passes. A block of sequences and units does both halves at once,
+// while its sums are in the cache.
 #include "core/kernels/recurrent.h"
 
 #include "core/cpu/float/multiply.h"
@@ -9,9 +16,11 @@ typedef struct cell_unit cell_unit;
 #include "core/kernels/cells.h"
 
 enum {
-  UNITS = 64, // a whole number of panels in every variant
-  ROWS = 6 * TILE_ROWS,
-  CACHED_WEIGHTS = 1 << 16, // about as many as stay in one core's second-level cache
+  UNITS = 64,               // of a block: a whole number of panels in every variant
+  ROWS = 6 * TILE_ROWS,     // of a block, whose sums then take 9 KB of f32 for each gate
+  CACHED_WEIGHTS = 1 << 16, // 256 KB of f32, which stay in one core's second-level cache
+  PRODUCTS_PER_COST = 8,    // multiply-adds that count as one cheap operation
+  GATE_COST = 4,            // cheap operations in one gate of one unit
 };
 
 enum { GATES_I, WEIGHT, BIAS };                              // inputs
@@ -95,7 +104,7 @@ static void scan_rows(const void *context, int64_t first, int64_t end, void *scr
   const scan_job *job = context;
   block b = {.pass = job->pass, .row = first, .rows = end - first};
   for (; b.pass < job->end_pass; b.pass++) {
-    for (b.unit = 0; b.unit < job->width && oa_cpu_reaches(16 * b.unit); b.unit += UNITS) {
+    for (b.unit = 0; b.unit < job->width && oa_cpu_reaches(LSTM_GATES * GATE_COST * b.unit); b.unit += UNITS) {
       b.units = oa_min(UNITS, job->width - b.unit);
       job->advance(job, &b, scratch);
     }
@@ -113,8 +122,28 @@ static void scan_blocks(const void *context, int64_t first, int64_t end, void *s
   }
 }
 
-// Threads take whole sequences and never wait for each other, unless the weight is too large for each to hold: then
-// they share out its units, pass by pass. The results are the same either way.
+// Sequences do not depend on each other, so threads that take whole ones never wait. Each gets equally many ranges of
+// at most ROWS sequences. A long scan goes in rounds of passes, each about MOST_PIECE for a range.
+static void share_out_sequences(oa_cpu *cpu, scan_job *job, int64_t weights) {
+  int64_t shares = oa_round_up(oa_divide_up(job->batch, ROWS), cpu->thread_count);
+  int64_t step_cost = weights / PRODUCTS_PER_COST + GATE_COST * job->gates * job->width;
+  int64_t rows = oa_min(ROWS, oa_max(oa_cpu_grain(job->passes * step_cost), oa_divide_up(job->batch, shares)));
+  int64_t pass_cost = oa_max(oa_min(rows, job->batch), TILE_ROWS) * step_cost;
+  int64_t passes = oa_divide_up(MOST_PIECE / PRODUCTS_PER_COST, pass_cost);
+  for (; job->pass < job->passes; job->pass = job->end_pass) {
+    job->end_pass = oa_min(job->pass + passes, job->passes);
+    oa_cpu_for(cpu, job->batch, rows, sizeof(workspace), scan_rows, job);
+  }
+}
+
+// For a weight that is too large for each thread to hold. A unit needs all units of the pass before, so the threads
+// meet after every pass.
+static void share_out_units(oa_cpu *cpu, scan_job *job) {
+  int64_t blocks = oa_divide_up(job->batch, ROWS) * oa_divide_up(job->width, UNITS);
+  for (; job->pass < job->passes; job->pass++) oa_cpu_for(cpu, blocks, 1, sizeof(workspace), scan_blocks, job);
+}
+
+// The results are the same whichever way the work is shared.
 static void scan(oa_cpu *cpu, scan_job *job) {
   int64_t weights = job->weight.data ? job->gates * job->width * job->width : 0;
   if (weights > 0) {
@@ -123,18 +152,10 @@ static void scan(oa_cpu *cpu, scan_job *job) {
     oa_cpu_for(cpu, panels, oa_cpu_grain(per_item), 0, pack_panels, job);
   }
   if (weights <= CACHED_WEIGHTS) {
-    int64_t shares = oa_round_up(oa_divide_up(job->batch, ROWS), cpu->thread_count);
-    int64_t step_cost = weights / 8 + 4 * job->gates * job->width; // a cheap operation is 8 multiply-adds
-    int64_t rows = oa_min(ROWS, oa_max(oa_cpu_grain(job->passes * step_cost), oa_divide_up(job->batch, shares)));
-    int64_t passes = oa_divide_up(MOST_PIECE / 8, oa_max(oa_min(rows, job->batch), TILE_ROWS) * step_cost);
-    for (; job->pass < job->passes; job->pass = job->end_pass) {
-      job->end_pass = oa_min(job->pass + passes, job->passes);
-      oa_cpu_for(cpu, job->batch, rows, sizeof(workspace), scan_rows, job);
-    }
-    return;
+    share_out_sequences(cpu, job, weights);
+  } else {
+    share_out_units(cpu, job);
   }
-  int64_t blocks = oa_divide_up(job->batch, ROWS) * oa_divide_up(job->width, UNITS);
-  for (; job->pass < job->passes; job->pass++) oa_cpu_for(cpu, blocks, 1, sizeof(workspace), scan_blocks, job);
 }
 
 // Element `offset` of an operand, or NULL for an absent one.
@@ -145,11 +166,13 @@ FUNCTION real *element(oa_matrices operands, int index, int64_t offset) {
 // A step touches a short run of each sequence in each operand, which no processor foresees. So the next step's, at
 // `distance` from these, are fetched while this one is computed.
 FUNCTION void prefetch_runs(const real *run, int64_t distance, int count, int64_t width, int64_t units) {
-  for (int64_t i = 0; run && i < units; i += OA_CPU_ALIGNMENT / sizeof(real)) {
+  for (int64_t i = 0; run && i < units; i += LINE_ELEMENTS) {
     for (int g = 0; g < count; g++) __builtin_prefetch(run + distance * count + g * width + i, 0, 2);
   }
 }
 
+// One step of the block's units in one sequence, given the `sums` of its product. The new state goes to the output, and
+// to where the next step reads it. `state` and `gate` are offsets into [B, S, H] and [B, S, G H].
 FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real (*sums)[UNITS], const int gates) {
   oa_matrices inputs = job->launch->inputs, outputs = job->launch->outputs;
   int64_t width = job->width, units = b->units, position = row * job->steps + b->pass;
@@ -161,6 +184,7 @@ FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real
   const real *bias = element(inputs, BIAS, (inputs.items[BIAS]->shape.rank > 1 ? row * gates * width : 0) + b->unit);
   real *out = element(outputs, OUT, state), *next_h = element(outputs, last ? H_FINAL : H_PREV, next);
   real *next_c = element(outputs, last ? C_FINAL : C_PREV, next);
+  // Where no backward pass needs b, it overwrites the sums, which saves the loop a branch.
   real *kept = outputs.items[GATES_H] ? element(outputs, GATES_H, gate) : sums[0];
   int64_t kept_gate = outputs.items[GATES_H] ? width : UNITS;
   prefetch_runs(a, width, gates, width, units);
@@ -198,7 +222,8 @@ void VARIANT(oa_cpu_recurrent)(oa_cpu *cpu, const oa_launch *launch) {
   scan(cpu, &job);
 }
 
-// `carried` is the gradient that the next step's hidden projection sends back; DH holds the rest of it.
+// The gradient of a step's h has three parts: `dout`, from the output; `carried`, through the next step's product; and
+// DH, through the next step's cell.
 FUNCTION void backward_row(const scan_job *job, const block *b, int64_t row, int64_t step, const real *carried,
                            const int gates) {
   oa_matrices inputs = job->launch->inputs, outputs = job->launch->outputs;

@@ -1,8 +1,9 @@
-// A sparse matrix applied along the middle axis of [outer, length, inner].
+// A sparse matrix applied along the middle axis of [outer, length, inner], for averaging pools and upsampling. Each
+// result is a weighted sum of a span of neighbours. Vectors run along the inner axis, where all lanes share a weight.
 #include "core/cpu/float/multiply.h"
 #include "core/kernels/images.h"
 
-enum { TURNED_ROWS = 2 * LANES };
+enum { TURNED_ROWS = 2 * LANES }; // that `resample_rows` transposes at once
 
 typedef struct {
   const real *x, *weights;

@@ -1,4 +1,5 @@
-// Rotary position embedding. Each position's sines and cosines are computed once, for all heads.
+// Rotary position embedding: pair i of a head at position p turns by the angle p * turns[i]. Each position's sines and
+// cosines are computed once, for all heads.
 #include "core/cpu/real.h"
 #include "core/kernels/layers.h"
 
@@ -26,7 +27,7 @@ static bool rotate_pairs(const oa_launch *launch, int64_t position, int64_t firs
   real *cosines = scratch, *sines = cosines + count;
   for (int64_t i = 0; i < count; i++) {
     uint64_t turn = (turns[2 * i] | (uint64_t)turns[2 * i + 1] << 32) * (start + (uint64_t)position);
-    double angle = (double)(int64_t)turn * (0x1p-63 * OA_PI);
+    double angle = (double)(int64_t)turn * (0x1p-63 * OA_PI); // 2^64 is a full turn, so whole turns have wrapped away
     cosines[i] = R(cos(angle));
     sines[i] = R(params->inverse ? -sin(angle) : sin(angle));
   }

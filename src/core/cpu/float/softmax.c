@@ -1,7 +1,14 @@
-// Softmax and cross-entropy over rows, forward and backward.
+// Softmax and cross-entropy over rows, forward and backward. With `top` the largest element of a row x:
+//
+//   softmax[i]     = e^(x[i] - top) / total,  where total = the sum of e^(x[j] - top)
+//   log softmax[i] = x[i] - top - log(total)
+//
+// Subtracting `top` changes neither result, and keeps every exponential in [0, 1]. A thread takes whole rows, so only
+// the first pass over a row reads memory.
 #include "core/cpu/rows.h"
 #include "core/kernels/layers.h"
 
+// A row costs three passes, and a fixed amount for combining lanes and for a division or a logarithm.
 static void for_rows(oa_cpu *cpu, const oa_matrix *x, oa_cpu_task *task, const void *job) {
   oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(3 * oa_size(x, 1) + 64), 0, task, job);
 }
@@ -32,10 +39,12 @@ FUNCTION wide others_mass(const real *x, int64_t length, real top) {
     at = end;
     if (at == length || !oa_cpu_reaches(at)) break;
   }
+  // Elements that tie with the largest give 1 each.
   return mass + (sum_of_lanes(__builtin_convertvector(tops, vector)) - 1);
 }
 
-// log(1 + others). The logarithm is the faster function, and in `wide` has digits to spare for all but tiny f32 sums.
+// log(1 + others). `log` is faster than `log1p`, but adding the 1 costs digits. A double has 29 more than a float, and
+// so can spare the 20 that an f32 sum of 2^-20 loses.
 FUNCTION wide log_total_of(wide others) {
   return others < (sizeof(real) < sizeof(wide) ? 0x1p-20 : 1) ? log1p(others) : log(1 + others);
 }
@@ -64,7 +73,7 @@ void VARIANT(oa_cpu_softmax)(oa_cpu *cpu, const oa_launch *launch) {
   for_rows(cpu, launch->inputs.items[0], softmax_rows, launch);
 }
 
-// dx = dy - e^y sum(dy).
+// For y = log softmax(x): dx = dy - e^y sum(dy).
 static void differentiate_logarithms(real *restrict dx, const real *y, const real *dy, int64_t length) {
   real total = R(row_sum(dy, length, 0));
   if (isfinite(total)) {
@@ -75,6 +84,7 @@ static void differentiate_logarithms(real *restrict dx, const real *y, const rea
   OA_FOR_LONG(i, length) dx[i] = R((dy[i] * SHRINK - exp(y[i]) * shrunk) / SHRINK);
 }
 
+// For y = softmax(x), dy[i]/dx[j] = y[i] ((i == j) - y[j]), and so dx = y (dy - sum(dy y)).
 static void softmax_backward_rows(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const oa_launch *launch = context;
@@ -96,6 +106,13 @@ void VARIANT(oa_cpu_softmax_backward)(oa_cpu *cpu, const oa_launch *launch) {
   for_rows(cpu, launch->inputs.items[0], softmax_backward_rows, launch);
 }
 
+// Cross-entropy. With a smoothing of s, the target puts 1 - s on the label and spreads s over all classes:
+//
+//   loss = log(total) - (1 - s) (x[label] - top) - s mean(x - top)
+//
+// The probabilities are never stored. The backward pass computes them again, from two statistics of each row: `top`,
+// and `others`, which is total - 1.
+
 typedef struct {
   oa_cpu *cpu;
   const oa_launch *launch;
@@ -105,6 +122,7 @@ typedef struct {
 
 enum { NOT_COUNTED = -1 };
 
+// NOT_COUNTED for the ignored label, and for a bad one, which also fails the launch.
 static int64_t label_of(const loss_job *job, int64_t row) {
   const oa_matrix *labels = job->launch->inputs.items[1];
   int64_t label = oa_read_integer(oa_data(labels), row, labels->dtype);
@@ -134,14 +152,14 @@ static void cross_entropy_rows(const void *context, int64_t first, int64_t end, 
     if (label == NOT_COUNTED) continue;
     const real *x = (const real *)oa_cpu_input(job->launch, 0) + row * job->classes;
     real top = long_row_max(x, job->classes);
-    wide others = others_mass(x, job->classes, top),
-         target = smoothing < 1 ? (1 - smoothing) * ((wide)x[label] - top) : 0;
+    wide others = others_mass(x, job->classes, top);
+    wide target = smoothing < 1 ? (1 - smoothing) * ((wide)x[label] - top) : 0; // 0 times -inf would be NaN
     if (smoothing > 0) target += weighted_mean_gap(x, job->classes, top, smoothing);
     losses[row] = R(-target);
     statistics[2 * row] = top;
     statistics[2 * row + 1] = R(others);
   }
-  // The logarithms are taken a vector at a time. Rows that are not counted add log(1).
+  // Adds log(total) to each loss, a vector of rows at a time. Rows that are not counted add log(1).
   for (; first < end; first += LANES) {
     int64_t count = oa_min(LANES, end - first);
     real logarithms[LANES];

@@ -1,17 +1,28 @@
 // The optimizers' steps and clipping, a tile at a time, so that every operand passes through the cache once.
+//
+// Every method ends with value = value * shrink - rate * direction. For the gradient g, at step t:
+//
+//   Adam      m = b1 m + (1 - b1) g                  direction = m / (1 - b1^t) / (sqrt(v / (1 - b2^t)) + eps)
+//             v = b2 v + (1 - b2) g^2
+//   SGD       m = momentum m + (1 - dampening) g     direction = m, or g + momentum m for Nesterov's
+//   RMSprop   v as in Adam, and then SGD on g / (sqrt(v) + eps)
+//   Muon      m as in Adam                           the caller gives the direction
+//
+// Weight decay either joins g, as decay * value, or is decoupled, with shrink = 1 - rate * decay. Whatever depends only
+// on t is folded into the job's factors, once per launch.
 #include <float.h>
 
 #include "core/cpu/functions.h"
 #include "core/cpu/general/tiles.h"
 #include "core/kernels/update.h"
 
+// The least normal number, the largest finite one, and the largest power of two whose square is finite.
 #if defined(OA_COMPUTE_F64)
 static const real LEAST = DBL_MIN, MOST = DBL_MAX, SQUARABLE = 0x1p511;
 #else
 static const real LEAST = FLT_MIN, MOST = FLT_MAX, SQUARABLE = 0x1p63F;
 #endif
 
-// Every method ends with value = value * shrink - rate * direction.
 typedef struct {
   const oa_launch *launch;
   oa_update_method method;
@@ -19,7 +30,7 @@ typedef struct {
   real shrink, rate, coupled_decay, eps;
   real momentum, entering;      // momentum = momentum * this + gradient * that
   real square_kept, square_new; // likewise for the mean square, and the mean
-  real root_correction;
+  real root_correction;         // Adam's 1 / sqrt(1 - b2^t); `rate` holds its 1 / (1 - b1^t)
 } update_job;
 
 // A subnormal number would never decay to 0, and slows every step that meets it.
@@ -69,7 +80,7 @@ static void normalize(update_job job, real *out, real *square, real *mean, const
   }
 }
 
-// out = a * x + b * y. Either input may be `out`.
+// out = a * x + b * y, or 0 where that is smaller than `least`. Either input may be `out`.
 static __attribute__((noinline)) void blend(real *out, real a, const real *x, real b, const real *y, int64_t count,
                                             real least) {
   INDEPENDENT_ITERATIONS
@@ -84,6 +95,7 @@ static real *state_at(const oa_launch *launch, int output, int64_t offset) {
   return state ? state + offset : NULL;
 }
 
+// `g` points at the gradient as each stage leaves it: in its matrix at first, and in `tile` once a stage changes it.
 static void step_tile(const update_job *job, real *value, int64_t offset, int64_t count) {
   real tile[TILE], *momentum = state_at(job->launch, 1, offset), *square = state_at(job->launch, 2, offset);
   const real *g = borrow(tile, job->launch->inputs.items[0], offset, 1, count);
@@ -107,6 +119,7 @@ static void step_tile(const update_job *job, real *value, int64_t offset, int64_
   blend(value, job->shrink, value, -job->rate, direction, count, 0);
 }
 
+// Values of f16 or bf16 are widened into a tile, and rounded back after the step.
 static void update_range(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const update_job *job = context;
@@ -124,7 +137,9 @@ static void update_range(const void *context, int64_t first, int64_t end, void *
   }
 }
 
-// Says whether there is anything to clip. PyTorch's 1e-6 is kept from swamping a tiny length.
+// Clipping multiplies by limit / (length + 1e-6), as PyTorch does, but the 1e-6 never adds more than a thousandth to a
+// tiny length. A huge length may have overflowed, or its factor may underflow, so that is applied in two steps, with
+// the reduced length. Says whether there is anything to clip.
 static bool plan_clipping(update_job *job, const oa_matrix *lengths, double limit) {
   double length = oa_read_element(oa_data(lengths), 0, lengths->dtype).number;
   bool huge = !(length < 0x1p60);

@@ -1,4 +1,5 @@
-// One vectorized loop for each row of the formula tables.
+// One vectorized loop for each row of the formula tables. It counts in whole vectors, so the compiler adds no scalar
+// loop for the rest.
 #include "core/cpu/functions.h"
 #include "core/cpu/general/tiles.h"
 #include "core/cpu/parts.h"

@@ -1,8 +1,17 @@
-// Gather and scatter along the middle axis. Where one index serves a whole run of the inner axis, so does one check.
+// Gather and scatter along the middle axis of [outer, length, inner], by indices [outer, count, inner]:
+//
+//   gather    out[o, k, c] = source[o, indices[o, k, c], c]
+//   scatter   out[o, indices[o, k, c], c] = source[o, k, c], or +=, in the order of k
+//
+// Where one index serves a whole run of the inner axis, as in an embedding, so do one check and one copy.
 #include "core/cpu/functions.h"
 #include "core/cpu/general/tiles.h"
 
-enum { SCATTER_COLUMNS = 256, SKIPPED = -1 };
+enum {
+  SCATTER_COLUMNS = 256, // of an item
+  INDEX_COST = 16,       // cheap operations to read and check an index
+  SKIPPED = -1,
+};
 
 typedef struct {
   oa_cpu *cpu;
@@ -30,6 +39,7 @@ FUNCTION int64_t offset_of(const oa_matrix *m, int64_t outer, int64_t k, int64_t
   return outer * m->stride[0] + k * m->stride[1] + column * m->stride[2];
 }
 
+// SKIPPED for the ignored index, and for a bad one, which also fails the launch.
 FUNCTION int64_t checked_index(const index_job *job, int64_t outer, int64_t k, int64_t column) {
   int64_t index =
       oa_read_integer(oa_data(job->indices), offset_of(job->indices, outer, k, column), job->indices->dtype);
@@ -70,10 +80,11 @@ static void gather_items(const void *context, int64_t first, int64_t end, void *
 
 void VARIANT(oa_cpu_gather)(oa_cpu *cpu, const oa_launch *launch) {
   index_job job = job_for(cpu, launch, launch->inputs.items[0]);
-  int64_t cost = job.whole_runs ? job.inner + 16 : job.inner * 16;
+  int64_t cost = job.whole_runs ? job.inner + INDEX_COST : job.inner * INDEX_COST;
   oa_cpu_for(cpu, oa_size(job.out, 0) * job.count, oa_cpu_grain(cost), 0, gather_items, &job);
 }
 
+// Writes or adds `count` values to the output. The sums go through `wide`, in which integers wrap.
 FUNCTION void put(const index_job *job, int64_t offset, const real *values, int64_t count, real *tile) {
   if (job->params->add && job->out->dtype == REAL_DTYPE) {
     real *restrict sums = (real *)oa_data(job->out) + offset;
@@ -108,10 +119,13 @@ static void scatter_items(const void *context, int64_t first, int64_t end, void 
   }
 }
 
+// Two indices may name one place, so threads cannot share them out. Many indices take several passes instead, between
+// which the kernel can stop.
 void VARIANT(oa_cpu_scatter)(oa_cpu *cpu, const oa_launch *launch) {
   index_job job = job_for(cpu, launch, launch->outputs.items[0]);
   int64_t items = oa_size(job.out, 0) * oa_divide_up(job.inner, SCATTER_COLUMNS);
-  int64_t columns = oa_min(job.inner, SCATTER_COLUMNS), cost = job.whole_runs ? columns + 32 : columns * 16 + 32;
+  int64_t columns = oa_min(job.inner, SCATTER_COLUMNS);
+  int64_t cost = (job.whole_runs ? columns : columns * INDEX_COST) + 2 * INDEX_COST;
   int64_t per_pass = oa_min(job.count, MOST_WORK / cost);
   for (; job.first_index < job.count && !oa_failed(cpu->ctx); job.first_index = job.end_index) {
     job.end_index = oa_min(job.first_index + per_pass, job.count);

@@ -1,8 +1,22 @@
-// The element-wise kernel. It walks the output in tiles, each made of runs along the innermost axis.
+// The element-wise kernel: out = formula(a, b, g), for operands of any strides and dtypes.
+//
+// The formulas' loops take contiguous `real`s. Operands that all are so already go straight to them, in `map_flat`.
+// Otherwise `oa_plan_map` merges what axes it can, and the output is walked a tile at a time: each input is gathered
+// into a tile, the formula runs over the tiles, and the result is scattered. An operand skips its copy wherever its
+// part of the tile is contiguous.
+//
+//   run     neighbours along the innermost axis
+//   sheet   runs of one length, along the next axis, which therefore lie evenly spaced
+//   tile    sheets, with at most TILE elements in all
 #include "core/cpu/general/tiles.h"
 #include "core/cpu/parts.h"
 
-enum { OPERANDS = 1 + OA_MAP_INPUTS, MOST_SHEETS = 64, LONG_RUN = 128 };
+enum {
+  OPERANDS = 1 + OA_MAP_INPUTS,   // the output comes first
+  MOST_SHEETS = 64,               // of a tile
+  LONG_RUN = 128,                 // repays a call of the formula's loop by itself; empirical
+  PADDED_TILE = TILE + 2 * LANES, // keeps the same element of each tile in a different cache set
+};
 
 typedef struct {
   const oa_map_params *params;
@@ -11,12 +25,12 @@ typedef struct {
   oa_map_loop loop;
 } map_job;
 
+// A position in the loop, and where each operand has it.
 typedef struct {
   int64_t index[OA_MAX_RANK];
   int64_t offset[OPERANDS];
 } cursor;
 
-// Runs of one length that follow each other along the second axis from the inside, and so lie evenly spaced.
 typedef struct {
   int64_t runs, length, offset[OPERANDS];
 } sheet;
@@ -31,6 +45,7 @@ FUNCTION const oa_matrix *operand_of(const oa_launch *launch, int operand) {
   return operand ? launch->inputs.items[operand - 1] : launch->outputs.items[0];
 }
 
+// Whether `m` is contiguous and has so many elements, so that none is broadcast.
 FUNCTION bool is_run_of(const oa_matrix *m, int64_t elements) {
   int64_t expected = 1;
   for (int axis = m->shape.rank - 1; axis >= 0; expected *= m->shape.size[axis--]) {
@@ -50,7 +65,7 @@ static cursor cursor_at(const oa_map_loop *loop, int64_t position) {
   return at;
 }
 
-// Moves along `axis`, by `steps` that do not pass its end.
+// Moves along `axis`, by `steps` that do not pass its end. Reaching the end carries into the axis before.
 FUNCTION void advance(const oa_map_loop *loop, cursor *at, int axis, int64_t steps) {
   for (; axis >= 0; axis--) {
     bool carries = at->index[axis] + steps == loop->size[axis];
@@ -81,7 +96,9 @@ FUNCTION void next_tile(const oa_map_loop *loop, cursor *at, int64_t most, tile_
   } while (shares && plan->elements < most && plan->count < MOST_SHEETS);
 }
 
-FUNCTION int64_t element_stride(const map_job *job, int operand) { return job->loop.stride[operand][job->loop.rank - 1]; }
+FUNCTION int64_t element_stride(const map_job *job, int operand) {
+  return job->loop.stride[operand][job->loop.rank - 1];
+}
 
 FUNCTION int64_t run_stride(const map_job *job, int operand) {
   return job->loop.rank > 1 ? job->loop.stride[operand][job->loop.rank - 2] : 0;
@@ -151,13 +168,14 @@ static void fill_constant(real *tile, oa_value constant, int64_t count) {
 
 static void map_range(const void *context, int64_t first, int64_t end, void *scratch) {
   const map_job *job = context;
-  real(*tiles)[TILE + 2 * LANES] = scratch; // the padding keeps the tiles in different cache sets
+  real(*tiles)[PADDED_TILE] = scratch;
   const real *inputs[OPERANDS];
   for (int operand = 1; operand < OPERANDS; operand++) {
     inputs[operand] = tiles[operand];
     oa_value constant = job->params->constants[operand - 1];
     if (oa_is_number(constant)) fill_constant(tiles[operand], constant, oa_min(TILE, end - first));
   }
+  // A copy has no formula to run: its input is gathered straight into the output, or scattered from where it lies.
   bool copies = job->params->formula == oa_formula_copy;
   cursor at = cursor_at(&job->loop, first);
   for (tile_plan plan; first < end; first += plan.elements) {
@@ -221,7 +239,7 @@ static void map_in_tiles(oa_cpu *cpu, const oa_launch *launch) {
   if (job.params->formula == oa_formula_copy && job.unbroken[0] && job.unbroken[1] && source->dtype == out->dtype) {
     oa_cpu_for(cpu, (int64_t)oa_bytes(out), oa_cpu_grain(1) * 4, 0, copy_bytes, &job);
   } else {
-    oa_cpu_for(cpu, oa_elements(out), oa_cpu_grain(2), sizeof(real[OPERANDS][TILE + 2 * LANES]), map_range, &job);
+    oa_cpu_for(cpu, oa_elements(out), oa_cpu_grain(2), sizeof(real[OPERANDS][PADDED_TILE]), map_range, &job);
   }
 }
 

@@ -1,14 +1,23 @@
-// Reductions over the middle axis of [outer, length, inner]. A long axis is cut into pieces that depend on the shape
-// alone and are combined in order, so the result does not depend on the threads.
+// Reductions over the middle axis: out[o, c] = the sum, product or extreme over p of x[o, p, c], for x of
+// [outer, length, inner].
+//
+// With an inner size of 1, vectors run along the axis. Otherwise they run across a block of columns, a result in each
+// lane. Sums and products are kept in `wide`. A long axis is cut into pieces that depend on the shape alone and are
+// combined in order, so the result does not depend on the threads.
 #include "core/cpu/functions.h"
 #include "core/cpu/general/tiles.h"
 #if !defined(OA_COMPUTE_I64)
 #include "core/cpu/rows.h"
 #endif
 
-enum { COLUMNS = 512, AMPLE_PIECES = 64, ADDED_ROWS = 8 };
+enum {
+  COLUMNS = 512,     // of a block, whose running results, 8 KB, stay in the first-level cache
+  AMPLE_PIECES = 64, // items for the threads; with so many blocks, only the need to stop cuts the axis
+  ADDED_ROWS = 8,    // are summed in `real` for each widening, which costs more than the additions
+  ROW_COST = 16,     // cheap operations to reach one row of a block
+};
 
-// The running result of up to COLUMNS neighbouring reductions.
+// The running results of neighbouring reductions. An extreme also has its position, which is -1 at first.
 typedef struct {
   wide *value;
   int64_t *position;
@@ -17,13 +26,15 @@ typedef struct {
 typedef struct {
   const oa_reduce_params *params;
   const oa_matrix *x, *out;
-  int64_t length, inner, blocks, pieces, piece_length;
-  partial shared; // [outer, pieces, inner], when there are several pieces
+  int64_t length, inner;
+  int64_t blocks, pieces, piece_length; // the columns are cut into blocks, and the axis into pieces
+  partial shared;                       // [outer, pieces, inner], when there are several pieces
 } reduce_job;
 
 FUNCTION bool seeks_extreme(oa_reduction kind) { return kind >= OA_MAXIMUM; }
 FUNCTION bool seeks_position(oa_reduction kind) { return kind >= OA_POSITION_OF_MAXIMUM; }
 
+// A tie goes to the earlier element. The first NaN beats everything.
 FUNCTION bool beats(bool maximum, real candidate, real best) {
   return (maximum ? candidate > best : candidate < best) | ((int)is_nan(candidate) & !is_nan(best));
 }
@@ -57,6 +68,7 @@ static void fold_across(oa_reduction kind, partial into, const real *x, int64_t 
   }
 }
 
+// Each lane keeps its own extreme, in a loop that the compiler turns into one vector operation.
 static real extreme_of(bool maximum, const real *x, int64_t count) {
   real best[LANES], result = x[0];
   for (int lane = 0; lane < LANES; lane++) best[lane] = result;
@@ -111,10 +123,11 @@ static double second_pass(const reduce_job *job, int64_t result, int64_t *done) 
     exponent += element_exponent + running_exponent;
   }
   if (job->params->mean) running /= (double)job->length;
-  return ldexp(running, (int)oa_max(-4096, oa_min(exponent, 4096)));
+  return ldexp(running, (int)oa_max(-4096, oa_min(exponent, 4096))); // beyond any double, and within an int
 }
 #endif
 
+// Writes `columns` results to the output, from element `offset` on.
 static void finish(const reduce_job *job, partial result, int64_t offset, int64_t columns, real *tile) {
   if (seeks_position(job->params->kind)) {
     for (int64_t c = 0; c < columns; c++)
@@ -143,7 +156,7 @@ typedef struct {
 
 // Adds rows from `at` on, a few at a time before they are widened, and returns the first that is left.
 FUNCTION int64_t add_rows(const reduce_job *job, wide *sums, int64_t offset, int64_t columns, int64_t at,
-                        int64_t stop) {
+                          int64_t stop) {
   if (job->params->kind != OA_SUM || job->x->dtype != REAL_DTYPE || REAL_DTYPE == OA_I64) return at;
   const int64_t inner = job->inner;
   for (; at + ADDED_ROWS <= stop; at += ADDED_ROWS) {
@@ -241,8 +254,9 @@ void VARIANT(oa_cpu_reduce)(oa_cpu *cpu, const oa_launch *launch) {
                     .pieces = 1};
   job.blocks = oa_divide_up(job.inner, COLUMNS);
   int64_t results = oa_size(x, 0) * job.blocks, columns = oa_min(job.inner, COLUMNS);
+  // A piece is long enough to repay combining it, no shorter than the threads need, and short enough to stop after.
   job.piece_length = oa_max(oa_cpu_grain(columns) * 2, oa_divide_up(job.length, oa_divide_up(AMPLE_PIECES, results)));
-  job.piece_length = oa_min(job.piece_length, MOST_WORK / (columns == 1 ? 1 : columns + 16));
+  job.piece_length = oa_min(job.piece_length, MOST_WORK / (columns == 1 ? 1 : columns + ROW_COST));
   if (job.length > job.piece_length) {
     job.pieces = oa_divide_up(job.length, job.piece_length);
     size_t partials = (size_t)(oa_size(x, 0) * job.pieces * job.inner);

@@ -1,7 +1,7 @@
 // Running sums and products along the middle axis of [outer, length, inner].
 #include "core/cpu/general/tiles.h"
 
-enum { COLUMNS = 256 };
+enum { COLUMNS = 256 }; // that run side by side; with an inner size of 1, a tile runs along the axis instead
 
 // A long axis takes several passes, each over steps [first_step, end_step).
 typedef struct {

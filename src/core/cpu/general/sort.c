@@ -2,13 +2,18 @@
 #include "core/cpu/functions.h"
 #include "core/cpu/general/tiles.h"
 
-enum { SHORT_RUN = 8, LONG_RUN = 4096, FEW_WANTED = 256 };
+enum {
+  SHORT_RUN = 8,    // is sorted by insertion
+  LONG_RUN = 4096,  // is the most that one task sorts in full
+  FEW_WANTED = 256, // with no more, most elements cost one comparison, and a task can take a far longer row
+};
 
 typedef struct {
   real_bits key; // ascending keys give the wanted order
   int32_t position;
 } entry;
 
+// An integer that orders as x does. The magnitudes of floats order as their bits; NaN comes last, and -0 ties with 0.
 FUNCTION real_bits key_of(real x, bool descending) {
   real_bits key;
 #if defined(OA_COMPUTE_I64)
@@ -105,7 +110,8 @@ static void sort_run(const void *context, int64_t first, int64_t end, void *scra
   memcpy(job->from + first, entries, (size_t)oa_min(end - first, job->wanted) * sizeof(entry));
 }
 
-// An item is one entry of the merged runs. A range lies within one of them.
+// An item is one entry of the merged runs. A range lies within one of them, and finds by a binary search where in the
+// two sources it starts.
 static void merge_piece(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const merge_job *job = context;

@@ -1,4 +1,5 @@
-// General kernels serve every dtype by converting cache-sized tiles to and from `real`.
+// General kernels serve every dtype with one loop over `real`: they convert a tile of elements to `real`, compute, and
+// convert the result back. Where the dtype is `real` already, they borrow the elements instead.
 #ifndef OA_CPU_TILES_H
 #define OA_CPU_TILES_H
 
@@ -6,7 +7,7 @@
 #include "core/kernels/general.h"
 
 enum {
-  TILE = 1024,
+  TILE = 1024,         // elements: a tile for each of four operands stays in the first-level cache
   MOST_WORK = 1 << 18, // cheap element operations between two chances to stop or pause
 };
 
