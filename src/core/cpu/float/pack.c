@@ -1,6 +1,8 @@
-// Where a size is no multiple of the vector, the last vector overlaps its neighbour.
+// Copies of strided matrices, in the layouts that the register tiles read. Where a size is no multiple of the vector,
+// the last vector overlaps its neighbour: copying an element twice does no harm, and needs no mask.
 #include "core/cpu/float/multiply.h"
 
+// For contiguous rows of at least `step` elements, so many at a time.
 FUNCTION void copy_rows(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns, const int step) {
   for (int64_t i = 0, last = columns - step; i < rows; i++, to += to_row, from.data += from.row) {
     for (int64_t j = 0; j < last; j += step) {
@@ -11,6 +13,7 @@ FUNCTION void copy_rows(real *to, int64_t to_row, strided from, int64_t rows, in
   }
 }
 
+// LANES by LANES elements, from contiguous columns to contiguous rows.
 FUNCTION void transpose_square(real *to, int64_t to_row, const real *from, int64_t from_column) {
   vector square[LANES];
 #pragma GCC unroll 16
@@ -20,18 +23,32 @@ FUNCTION void transpose_square(real *to, int64_t to_row, const real *from, int64
   for (int i = 0; i < LANES; i++) store(to + i * to_row, square[i]);
 }
 
-// Runs along the longer side, whose few streams the prefetcher can follow.
+FUNCTION void prefetch_streams(strided streams, int64_t first, int64_t along) {
+#pragma GCC unroll 16
+  for (int s = 0; s < LANES; s++) __builtin_prefetch(strided_from(streams, first + s, along).data);
+}
+
+// Takes the squares in bands along the longer side. At one end of the copy, a band is then LANES contiguous streams.
+// The processor is slow to pick up so many, so they are fetched a few cache lines ahead, and on into the next band.
 static void transpose(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns) {
-  bool wide_block = columns > rows;
-  int64_t shorter = oa_min(rows, columns), longer = oa_max(rows, columns);
-  for (int64_t a = 0; a < shorter; a += LANES) {
-    for (int64_t b = 0; b < longer; b += LANES) {
-      int64_t i = oa_min(wide_block ? a : b, rows - LANES), j = oa_min(wide_block ? b : a, columns - LANES);
+  enum { AHEAD = 3 * LINE_ELEMENTS };
+  const bool wide_block = columns > rows;
+  const int64_t shorter = oa_min(rows, columns), longer = oa_max(rows, columns);
+  const strided streams = {wide_block ? to : from.data, wide_block ? to_row : from.column, 1};
+  for (int64_t band = 0; band < shorter; band += LANES) {
+    for (int64_t along = 0; along < longer; along += LANES) {
+      if (longer > AHEAD && along % LINE_ELEMENTS == 0) {
+        bool wraps = along + AHEAD >= longer;
+        prefetch_streams(streams, wraps ? band + LANES : band, along + AHEAD - (wraps ? longer : 0));
+      }
+      int64_t i = oa_min(wide_block ? band : along, rows - LANES);
+      int64_t j = oa_min(wide_block ? along : band, columns - LANES);
       transpose_square(to + i * to_row + j, to_row, from.data + i + j * from.column, from.column);
     }
   }
 }
 
+// For any strides. Only those of `into` are used.
 static void copy_elements(real *to, strided into, strided from, int64_t rows, int64_t columns) {
   for (int64_t i = 0; i < rows; i++) {
     for (int64_t j = 0; j < columns; j++)
@@ -39,6 +56,7 @@ static void copy_elements(real *to, strided into, strided from, int64_t rows, in
   }
 }
 
+// Elements between two chances to stop. Copying one is cheaper than the operations that a stretch counts.
 enum { MOST_AT_ONCE = 4 * OA_STRETCH };
 
 // Halves the longer side until the parts are short. False if the task is to stop.
@@ -65,12 +83,16 @@ void VARIANT(oa_cpu_pack)(real *to, int64_t to_row, strided from, int64_t rows, 
     transpose(to, to_row, from, rows, columns);
   } else if (columns >= rows) {
     copy_elements(to, into, from, rows, columns);
-  } else {
+  } else { // the longer side makes the inner loop
     copy_elements(to, strided_transpose(into), strided_transpose(from), columns, rows);
   }
 }
 
-// A few rows at a time: the reads then form streams, and the writes fill whole cache lines.
+// Panels: element (k, j) of b goes to panels[j / TILE_COLUMNS][k][j % TILE_COLUMNS], so that a tile reads its panel
+// from start to end.
+
+// Whole panels, from contiguous rows. It takes a few rows at a time: the reads then form streams, and the writes fill
+// whole cache lines.
 static void copy_panels(real *panels, strided b, int64_t depth, int64_t columns) {
   enum { ROWS = 8 };
   for (int64_t start = 0; start < depth; start += ROWS) {
@@ -84,6 +106,7 @@ static void copy_panels(real *panels, strided b, int64_t depth, int64_t columns)
   }
 }
 
+// The part that `load_part` leaves empty is the padding.
 static void copy_last_panel(real *panel, strided b, int64_t depth, int64_t columns) {
   for (int64_t k = 0; k < depth; k++)
     FOR_VECTORS(columns, store(panel + k * TILE_COLUMNS + i, load_part(b.data + k * b.row + i, count)));
