@@ -19,7 +19,7 @@ local SHAPES = { -- batch, m, n, k
 local function wholeNumbers(shape) return (oa.rand(shape) * 7):floor() - 3 end
 
 local function operand(random, batch, rows, columns, transposed)
-  return transposed and random { batch, columns, rows }:transpose(1, 2) or random { batch, rows, columns }
+  return transposed and random { batch, columns, rows }:permute { 0, 2, 1 } or random { batch, rows, columns }
 end
 
 -- m [B, rows, columns] times v [B, 1, columns] as [B, 1, rows], without the product's kernel.
