@@ -7,6 +7,7 @@
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_spirv_intrinsics : require
 #extension GL_KHR_shader_subgroup_shuffle : require
+#include "gpu/shared.h"
 
 // SignedZeroInfNanPreserve for 32 bits: without it, a driver may assume that there are no infinities or NaNs.
 spirv_execution_mode(capabilities = [4466], 4461, 32);
@@ -19,7 +20,12 @@ layout(constant_id = 1) const int SUBGROUP = 1; // 1 where subgroups must not be
 
 // Follows a shader's `struct Arguments`, and makes it `args`.
 #define PUSH_ARGUMENTS \
-  layout(push_constant, scalar) uniform Push { address table; int first_group, unused; Arguments args; }
+  layout(push_constant, scalar) uniform Push { address table_at; int first_group, unused; Arguments args; }
+
+// Says which struct of gpu/shared.h the dispatch's table holds. Most tables have one entry, which is `table`.
+#define TABLE_OF(type) layout(buffer_reference, scalar, buffer_reference_align = 16) buffer Table { type entries[]; }
+#define table_entry(i) Table(table_at).entries[i]
+#define table table_entry(0)
 
 // Shuffles need neighbouring numbers to share a subgroup, which Vulkan does not promise of gl_LocalInvocationID.
 // The remainder changes nothing, but tells the driver the range.
@@ -50,7 +56,6 @@ layout(buffer_reference, scalar, buffer_reference_align = 1) buffer U8Cell { uin
 #define i32_at(base, i) I32Cell(element(base, i, 4)).value
 #define u16_at(base, i) U16Cell(element(base, i, 2)).value
 #define u8_at(base, i) U8Cell(element(base, i, 1)).value
-#define table_entry(i) i32_at(table, i)
 
 // Ints `i` and `i + 1`; and the same as one number, the first being the low half.
 uvec2 pair_at(address base, int i) { return uvec2(i32_at(base, i), i32_at(base, i + 1)); }
@@ -58,10 +63,11 @@ uint64_t u64_at(address base, int i) { return packUint2x32(pair_at(base, i)); }
 
 int divide_up(int a, int b) { return (a + b - 1) / b; }
 
-// Makes the next wait fail; `site` comes from oa_gpu_fault. Many invocations may report at once, so the two numbers
-// go in one store, which keeps them a pair.
+layout(buffer_reference, scalar, buffer_reference_align = 8) buffer FaultCell { oa_gpu_fault_record record; };
+
+// Makes the next wait fail; `site` comes from oa_gpu_fault.
 void report_fault(address site, int value, int limit) {
-  U64Cell(site).value = packUint2x32(uvec2(value, limit));
-  i32_at(site, 2) = 1;
-  i32_at(u64_at(site, 4), 0) = 1;
+  FaultCell(site).record.numbers = packUint2x32(uvec2(value, limit));
+  FaultCell(site).record.raised = 1;
+  i32_at(FaultCell(site).record.flag, 0) = 1;
 }

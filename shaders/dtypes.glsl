@@ -1,5 +1,4 @@
-// Elements of a dtype that is known only at run time. The numbers are those of oa_dtype.
-const int F32 = 0, F16 = 2, BF16 = 3, I32 = 4, U8 = 6, BOOL = 7;
+// Elements of a dtype that is known only at run time.
 
 // Done by hand, as packHalf2x16 may round either way and flush subnormals.
 float from_f16(uint bits) {
@@ -23,36 +22,36 @@ uint to_bf16(float value) {
 }
 
 int load_integer(address base, int i, int dtype) {
-  return dtype == I32 ? i32_at(base, i) : min(int(uint(u8_at(base, i))), dtype == BOOL ? 1 : 255);
+  return dtype == OA_I32 ? i32_at(base, i) : min(int(uint(u8_at(base, i))), dtype == OA_BOOL ? 1 : 255);
 }
 
 float load_float(address base, int i, int dtype) {
-  if (dtype == F32) return f32_at(base, i);
-  if (dtype >= I32) return float(load_integer(base, i, dtype));
+  if (dtype == OA_F32) return f32_at(base, i);
+  if (dtype >= OA_I32) return float(load_integer(base, i, dtype));
   uint bits = uint(u16_at(base, i));
-  return dtype == F16 ? from_f16(bits) : uintBitsToFloat(bits << 16);
+  return dtype == OA_F16 ? from_f16(bits) : uintBitsToFloat(bits << 16);
 }
 
 // These convert as `cast` does, except that an integer wraps into u8.
 void store_float(address base, int i, int dtype, float value) {
-  if (dtype == F32) {
+  if (dtype == OA_F32) {
     f32_at(base, i) = value;
-  } else if (dtype == I32) {
+  } else if (dtype == OA_I32) {
     i32_at(base, i) = isnan(value) ? 0 : value >= 2147483648.0 ? 0x7fffffff : int(max(value, -2147483648.0));
-  } else if (dtype == U8) {
+  } else if (dtype == OA_U8) {
     u8_at(base, i) = uint8_t(value > 0 ? uint(min(value, 255)) : 0u);
-  } else if (dtype == BOOL) {
+  } else if (dtype == OA_BOOL) {
     u8_at(base, i) = uint8_t(uint((floatBitsToUint(value) << 1) != 0u));
   } else {
-    u16_at(base, i) = uint16_t(dtype == F16 ? to_f16(value) : to_bf16(value));
+    u16_at(base, i) = uint16_t(dtype == OA_F16 ? to_f16(value) : to_bf16(value));
   }
 }
 
 void store_integer(address base, int i, int dtype, int value) {
-  if (dtype == I32) {
+  if (dtype == OA_I32) {
     i32_at(base, i) = value;
-  } else if (dtype >= U8) {
-    u8_at(base, i) = uint8_t(dtype == U8 ? uint(value) : uint(value != 0));
+  } else if (dtype >= OA_U8) {
+    u8_at(base, i) = uint8_t(dtype == OA_U8 ? uint(value) : uint(value != 0));
   } else {
     store_float(base, i, dtype, float(value));
   }

@@ -3,8 +3,8 @@
 #include "dtypes.glsl"
 #include "formulas.glsl"
 
-CONSTANT(0) int ACTIVATION = 0;
-CONSTANT(1) int DTYPE = 0;
+CONSTANT(0) int ACTIVATION = oa_formula_copy;
+CONSTANT(1) int DTYPE = OA_F32;
 
 struct Arguments {
   address result, a, b, addend, partials;
@@ -15,24 +15,20 @@ struct Arguments {
   int by_fours; // rows of the result, the addend and the partial sums are aligned f32
 };
 PUSH_ARGUMENTS;
+TABLE_OF(oa_gpu_product_table);
 
-const int RESULT = 0, A = 1, B = 2, ADDEND = 3;
-
-// The table has each operand's two batch strides, unless there is one batch.
-int batch_offset(int operand, int batch) {
-  if (batch == 0) return 0;
-  return batch / args.inner_batches * table_entry(2 * operand) +
-         batch % args.inner_batches * table_entry(2 * operand + 1);
-}
+// Where an operand's matrix number `batch` starts. A product of one batch comes without a table.
+#define batch_offset(strides, batch) \
+  (batch == 0 ? 0 : batch / args.inner_batches * table.strides[0] + batch % args.inner_batches * table.strides[1])
 
 int addend_offset(int batch, int i, int j) {
-  return batch_offset(ADDEND, batch) + i * args.addend_strides.x + j * args.addend_strides.y;
+  return batch_offset(addend_strides, batch) + i * args.addend_strides.x + j * args.addend_strides.y;
 }
 
 void finish(int batch, int i, int j, float sum) {
   sum *= args.alpha;
   if (args.addend != 0) sum += args.beta * load_float(args.addend, addend_offset(batch, i, j), DTYPE);
-  store_float(args.result, batch_offset(RESULT, batch) + i * args.result_row + j, DTYPE,
+  store_float(args.result, batch_offset(out_strides, batch) + i * args.result_row + j, DTYPE,
               apply_formula(ACTIVATION, sum, 0, 0));
 }
 
@@ -42,10 +38,10 @@ void deliver(int split, int batch, int i, int j, vec4 sums) {
   int partial = ((split * args.batches + batch) * args.m + i) * args.n + j;
   if (args.by_fours != 0 && args.splits > 1) {
     vec4_at(args.partials, partial) = sums;
-  } else if (args.by_fours != 0 && ACTIVATION == 0) {
+  } else if (args.by_fours != 0 && ACTIVATION == oa_formula_copy) {
     sums *= args.alpha;
     if (args.addend != 0) sums += args.beta * vec4_at(args.addend, addend_offset(batch, i, j));
-    vec4_at(args.result, batch_offset(RESULT, batch) + i * args.result_row + j) = sums;
+    vec4_at(args.result, batch_offset(out_strides, batch) + i * args.result_row + j) = sums;
   } else {
     [[dont_unroll]] for (int c = 0; c < min(4, args.n - j); c++, sums = sums.yzwx) {
       if (args.splits > 1) {

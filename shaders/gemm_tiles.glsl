@@ -7,12 +7,12 @@
 #endif
 
 // How an operand's vec4 lies: along the depth or across it, and whether it can be loaded at once.
-const int ALONG_DEPTH = 1, ALIGNED = 2;
+const int ALONG_DEPTH = OA_GPU_ALONG_DEPTH, ALIGNED = OA_GPU_ALIGNED;
 CONSTANT(2) int A_LAYOUT = 0;
 CONSTANT(3) int B_LAYOUT = 0;
 CONSTANT(4) int QUADS = 1;
 
-const int SIDE = 64 * QUADS, DEPTH = 16 / QUADS;
+const int SIDE = OA_GPU_TILE_SIDE * QUADS, DEPTH = 16 / QUADS;
 const int PITCH = SIDE / 4 + 1;           // the padding spreads transposing stores over the banks
 shared vec4 tiles[2 * 2 * DEPTH * PITCH]; // [buffer, operand, depth, side]
 
@@ -35,7 +35,7 @@ vec4 fetch(int how, Operand operand, int k, int stop) {
   ivec2 at = place_in_tile(how) + ivec2(operand.first, k), strides = operand.strides, limits = ivec2(operand.end, stop);
   int offset = operand.offset + at.x * strides.x + at.y * strides.y;
   if ((how & ALIGNED) != 0) return at.x < limits.x && at.y < limits.y ? vec4_at(operand.base, offset) : vec4(0);
-  ivec2 step = ivec2(1 - (how & ALONG_DEPTH), how & ALONG_DEPTH);
+  ivec2 step = ivec2(int((how & ALONG_DEPTH) == 0), int((how & ALONG_DEPTH) != 0));
   vec4 values;
   [[unroll]] for (int i = 0; i < 4; i++) {
     bool inside = all(lessThan(at + i * step, limits));

@@ -39,8 +39,8 @@ void attend(float headroom) {
     if (any(isinf(sums[i])) || any(isnan(sums[i]))) overflowed = true;
     if (X == 0 && place.first_column == 0 && first_query + i < args.queries) {
       int row = (place.batch * args.heads + place.head) * args.queries + first_query + i;
-      f32_at(args.statistics, 2 * row) = total == 0 ? 0 : tops[i];
-      f32_at(args.statistics, 2 * row + 1) = scale;
+      f32_at(args.operands[STATISTICS], 2 * row) = total == 0 ? 0 : tops[i];
+      f32_at(args.operands[STATISTICS], 2 * row + 1) = scale;
     }
   }
   store_tile(rows_of(OUT, place.batch, place.head, args.queries), place.first_position, place.first_column, sums);

@@ -7,24 +7,25 @@ CONSTANT(0) bool ALIGNED = false; // every row starts on a multiple of 16 bytes,
 // A constant, as Mesa 26 loads from an address that all invocations share even in a branch that none takes.
 CONSTANT(2) bool HAS_LENGTH = false;
 
-const int Q = 0, K = 1, V = 2, MASK = 3, OUT = 4, DY = 5, DQ = 6, DK = 7, DV = 8;
+const int Q = OA_GPU_Q, K = OA_GPU_K, V = OA_GPU_V, MASK = OA_GPU_MASK, OUT = OA_GPU_OUT, DY = OA_GPU_DY;
+const int DQ = OA_GPU_DQ, DK = OA_GPU_DK, DV = OA_GPU_DV, STATISTICS = OA_GPU_STATISTICS;
 
-// The table has the four strides of each operand, and then the address of the number of keys that exist.
 struct Arguments {
-  address operands[9], statistics; // backward, `statistics` has a query's dy . out as well
+  address operands[OA_GPU_ATTENTION_OPERANDS];
   int heads, group, queries, keys, width, causal;
   float scale;
 };
 PUSH_ARGUMENTS;
+TABLE_OF(oa_gpu_attention_table);
 
 int key_count; // each shader first calls `count_keys`
 
 void count_keys() {
   key_count = args.keys;
-  if (HAS_LENGTH) key_count = i32_at(u64_at(table, 36), 0);
+  if (HAS_LENGTH) key_count = i32_at(table.key_length, 0);
 }
 
-const int SIDE = 64, DEPTH = 16, PITCH = SIDE / 4 + 1;
+const int SIDE = OA_GPU_ATTENTION_SIDE, DEPTH = 16, PITCH = SIDE / 4 + 1;
 shared vec4 steps[2 * DEPTH * PITCH];
 shared vec4 weights[SIDE * PITCH]; // [other position, own position]
 
@@ -38,8 +39,8 @@ struct Rows {
 };
 
 Rows rows_of(int operand, int batch, int head, int count) {
-  int offset = batch * table_entry(4 * operand) + head * table_entry(4 * operand + 1);
-  return Rows(element(args.operands[operand], offset, 4), table_entry(4 * operand + 2), count);
+  int offset = batch * table.strides[operand][0] + head * table.strides[operand][1];
+  return Rows(element(args.operands[operand], offset, 4), table.strides[operand][2], count);
 }
 
 // What lies outside is 0.
@@ -114,7 +115,7 @@ int visible_keys(int query) {
 float masked_score(float product, Rows mask, int query, int key) {
   if (query >= args.queries || key >= visible_keys(query)) return -INFINITY;
   precise float score = product * args.scale; // rounded alike in both passes, even beside a huge mask
-  if (args.operands[MASK] != 0) score += f32_at(mask.base, query * mask.stride + key * table_entry(4 * MASK + 3));
+  if (args.operands[MASK] != 0) score += f32_at(mask.base, query * mask.stride + key * table.strides[MASK][3]);
   return score;
 }
 

@@ -14,7 +14,7 @@ void differentiate(inout mat4 p, inout mat4 ds, Place place, int head, int first
   int first_key = OWNS_KEYS ? place.first_position + 4 * Y : first_other + 4 * X;
   [[unroll]] for (int query = 0; query < 4; query++) {
     int row = (place.batch * args.heads + head) * args.queries + min(first_query + query, args.queries - 1);
-    vec4 statistics = vec4_at(args.statistics, 4 * row);
+    vec4 statistics = vec4_at(args.operands[STATISTICS], 4 * row);
     [[unroll]] for (int key = 0; key < 4; key++) {
       int i = OWNS_KEYS ? key : query, j = OWNS_KEYS ? query : key;
       p[i][j] = exp_of_difference(masked_score(p[i][j], mask, first_query + query, first_key + key), statistics.x) *

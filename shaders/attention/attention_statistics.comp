@@ -16,7 +16,7 @@ void main() {
     int row = (place.batch * args.heads + place.head) * args.queries + query;
     if (X == 0 && query < args.queries) {
       vec4_at(args.operands[DQ], 4 * row) =
-          vec4(f32_at(args.statistics, 2 * row), f32_at(args.statistics, 2 * row + 1), sum, 0);
+          vec4(f32_at(args.operands[STATISTICS], 2 * row), f32_at(args.operands[STATISTICS], 2 * row + 1), sum, 0);
     }
   }
 }

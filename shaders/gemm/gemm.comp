@@ -9,8 +9,8 @@ void main() {
   int left = GROUP % across * SIDE, top = GROUP / across % down * SIDE;
   int batch = GROUP / across / down % args.batches, split = GROUP / across / down / args.batches;
   int start = split * args.split_depth, stop = min(start + args.split_depth, args.k);
-  multiply_tile(Operand(args.a, batch_offset(A, batch), args.a_strides, top, args.m),
-                Operand(args.b, batch_offset(B, batch), args.b_strides.yx, left, args.n), start, stop);
+  multiply_tile(Operand(args.a, batch_offset(a_strides, batch), args.a_strides, top, args.m),
+                Operand(args.b, batch_offset(b_strides, batch), args.b_strides.yx, left, args.n), start, stop);
   [[unroll]] for (int i = 0; i < 4 * QUADS; i++) {
     [[unroll]] for (int q = 0; q < QUADS; q++) {
       deliver(split, batch, top + row_of(i), left + column_of(q), sums[i * QUADS + q]);

@@ -4,7 +4,7 @@
 #include "gemm.glsl"
 #include "team.glsl"
 
-const int TEAM = 32;
+const int TEAM = OA_GPU_DOT_TEAM;
 
 void main() {
   int item = GROUP * (THREADS / TEAM) + THREAD / TEAM;
@@ -13,7 +13,8 @@ void main() {
   bool present = split < args.splits;
   float sum = 0;
   if (present) {
-    int a = batch_offset(A, batch) + i * args.a_strides.x, b = batch_offset(B, batch) + j * args.b_strides.y;
+    int a = batch_offset(a_strides, batch) + i * args.a_strides.x;
+    int b = batch_offset(b_strides, batch) + j * args.b_strides.y;
     int start = split * args.split_depth, stop = start + min(args.split_depth, args.k - start);
     for (int k = start + THREAD % TEAM; k < stop; k += TEAM) {
       sum += load_float(args.a, a + k * args.a_strides.y, DTYPE) * load_float(args.b, b + k * args.b_strides.x, DTYPE);

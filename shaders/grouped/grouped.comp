@@ -4,7 +4,7 @@
 #include "dtypes.glsl"
 
 CONSTANT(0) bool OUTER = false;
-const int DTYPE = F32;
+const int DTYPE = OA_F32;
 
 #include "gemm_tiles.glsl"
 #include "grouped.glsl"

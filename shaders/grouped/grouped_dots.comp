@@ -4,7 +4,7 @@
 #include "grouped.glsl"
 #include "team.glsl"
 
-const int TEAM = 32;
+const int TEAM = OA_GPU_DOT_TEAM;
 
 void main() {
   int item = GROUP * (THREADS / TEAM) + THREAD / TEAM, column = item % args.n;

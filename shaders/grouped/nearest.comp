@@ -3,7 +3,7 @@
 #include "common.glsl"
 #include "dtypes.glsl"
 
-const int DTYPE = F32;
+const int DTYPE = OA_F32;
 #define TERM(a, b) (((a) - (b)) * ((a) - (b)))
 
 #include "gemm_tiles.glsl"

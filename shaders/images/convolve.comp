@@ -15,12 +15,9 @@ struct Arguments {
   int images, groups, outputs, channels, splits, split_depth;
 };
 PUSH_ARGUMENTS;
+TABLE_OF(oa_gpu_convolution_table);
 
-// The table holds the strides of w [G, O, C, Kh, Kw], then those of y [N, G * O, H', W'].
-#define W_STRIDE(axis) table_entry(axis)
-#define Y_STRIDE(axis) table_entry(5 + axis)
-
-const int GROUP_SIZE = 256, DEPTH = 16;
+const int GROUP_SIZE = OA_GPU_THREADS, DEPTH = OA_GPU_CONVOLUTION_DEPTH;
 const int COLUMNS = 16 * QUADS * GROUP_SIZE / ROWS, ACROSS = COLUMNS / 4;
 const int FACTOR_LOADS = ROWS * DEPTH / GROUP_SIZE, WINDOW_LOADS = COLUMNS * DEPTH / GROUP_SIZE;
 const int FACTOR_PITCH = ROWS / 4 + 1, WINDOW_PITCH = ACROSS + 1; // the padding spreads stores over the banks
@@ -30,7 +27,7 @@ shared vec4 factor_tile[DEPTH * FACTOR_PITCH], window_tile[DEPTH * WINDOW_PITCH]
 // A place describes a window or a tap, and spares the inner loop all divisions. In `xy` and `z`, a window's and a
 // tap's add up to the position in the image and the offset in x; `w` is a window's offset in y, or a tap's in w.
 shared ivec4 column_places[COLUMNS], depth_places[GROUP_SIZE];
-const int NOWHERE = -(1 << 30);
+const int NOWHERE = -2 * OA_GPU_FARTHEST; // no true position, added to it, reaches the image;
 
 ivec3 w_strides, y_strides;
 int group, factor_start, factor_row;
@@ -98,9 +95,10 @@ void main() {
   group = GROUP / down / across / args.splits;
   int rows = args.outputs - top, first_output = group * args.outputs + top;
 
-  w_strides = ivec3(W_STRIDE(3), W_STRIDE(4), W_STRIDE(2));
-  y_strides = ivec3(Y_STRIDE(2), Y_STRIDE(3), Y_STRIDE(0));
-  int w_row = W_STRIDE(1), w_start = group * W_STRIDE(0) + top * w_row, y_row = Y_STRIDE(1);
+  w_strides = ivec3(table.w_strides[3], table.w_strides[4], table.w_strides[2]);
+  y_strides = ivec3(table.y_strides[2], table.y_strides[3], table.y_strides[0]);
+  int w_row = table.w_strides[1], w_start = group * table.w_strides[0] + top * w_row;
+  int y_row = table.y_strides[1];
   factor_row = TO_WEIGHTS ? y_row : w_row;
   factor_start = TO_WEIGHTS ? first_output * y_row : w_start;
   if (THREAD < COLUMNS) column_places[THREAD] = place_of(!TO_WEIGHTS, left + THREAD, columns);

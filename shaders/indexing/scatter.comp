@@ -54,7 +54,7 @@ void scatter_run() {
 }
 
 void main() {
-  integer = args.source_dtype >= I32;
+  integer = args.source_dtype >= OA_I32;
   if (args.order == 0) {
     scatter_column();
   } else {

@@ -14,7 +14,7 @@ PUSH_ARGUMENTS;
 int row_start;
 
 int key_at(int position) {
-  bool integer = args.dtype >= I32;
+  bool integer = args.dtype >= OA_I32;
   int key = order_of(load_word(args.x, row_start + position * args.step, args.dtype, integer), integer);
   return args.descending != 0 ? ~key : key;
 }

@@ -23,6 +23,6 @@ void main() {
   if (INVOCATION >= args.count) return;
   ivec4 offsets = offsets_of(INVOCATION);
   int result = apply_formula(read_word(1, offsets, true), read_word(2, offsets, true), read_word(3, offsets, true));
-  if (FORMULA_ROW == 0 && dtype_of(0) == U8) result = clamp(result, 0, 255);
+  if (FORMULA_ROW == 0 && dtype_of(0) == OA_U8) result = clamp(result, 0, 255);
   store_integer(args.operands[0], offsets[0], dtype_of(0), result);
 }

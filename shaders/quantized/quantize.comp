@@ -36,13 +36,13 @@ int extreme_of(vec2 values, int member) {
 
 void main() {
   int block_number = min(INVOCATION / HALF, args.count - 1), member = THREAD % HALF;
-  int first = block_number * BLOCK_LENGTH + member;
+  int first = block_number * OA_BLOCK_LENGTH + member;
   vec2 values = vec2(f32_at(args.x, first), f32_at(args.x, first + HALF));
   int extreme = extreme_of(values, member), magnitude = extreme & 0x7fffffff;
   if (INVOCATION / HALF >= args.count) return;
 
-  bool negligible = magnitude < LEAST_MAGNITUDE, negative = FORMAT != Q8 && extreme >= 0;
-  float scale = negligible ? 0 : exact_quotient(intBitsToFloat(magnitude), FORMAT == Q8 ? 127 : 8);
+  bool negligible = magnitude < LEAST_MAGNITUDE, negative = FORMAT != OA_Q8 && extreme >= 0;
+  float scale = negligible ? 0 : exact_quotient(intBitsToFloat(magnitude), FORMAT == OA_Q8 ? 127 : 8);
   uint stored = to_f16(scale);
   if (stored >= 0x7c00u) { // infinity and NaN come here too, as huge quotients
     report_fault(args.fault, 0, 0);
@@ -52,14 +52,14 @@ void main() {
   precise vec2 scaled = values * (negative ? -inverse : inverse);
   address block = element(args.blocks, block_number, BLOCK_BYTES);
   if (member == 0) u16_at(block, 0) = uint16_t(stored | uint(negative) << 15);
-  if (FORMAT == Q8) {
+  if (FORMAT == OA_Q8) {
     precise vec2 rest = scaled - trunc(scaled);
     uvec2 codes = uvec2(ivec2(scaled) + ivec2(2 * rest)); // halves go away from zero
-    u8_at(block, SCALE_BYTES + member) = uint8_t(codes.x);
-    u8_at(block, SCALE_BYTES + member + HALF) = uint8_t(codes.y);
+    u8_at(block, OA_BLOCK_SCALE_BYTES + member) = uint8_t(codes.x);
+    u8_at(block, OA_BLOCK_SCALE_BYTES + member + HALF) = uint8_t(codes.y);
   } else {
     precise vec2 shifted = scaled + 8.5;
     uvec2 codes = min(uvec2(shifted), 15u);
-    u8_at(block, SCALE_BYTES + member) = uint8_t(codes.x | codes.y << 4);
+    u8_at(block, OA_BLOCK_SCALE_BYTES + member) = uint8_t(codes.x | codes.y << 4);
   }
 }

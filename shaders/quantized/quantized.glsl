@@ -1,25 +1,25 @@
 // Reads Q8_0 and Q4_0 blocks: an f16 scale and then the codes, at an even address.
 #include "dtypes.glsl"
 
-const int Q8 = 1; // as in oa_quantization
-CONSTANT(0) int FORMAT = Q8;
+CONSTANT(0) int FORMAT = OA_Q8;
 
-const int BLOCK_LENGTH = 32, HALF = BLOCK_LENGTH / 2, SCALE_BYTES = 2;
-const int BLOCK_BYTES = SCALE_BYTES + (FORMAT == Q8 ? BLOCK_LENGTH : HALF);
+const int HALF = OA_BLOCK_LENGTH / 2;
+const int BLOCK_BYTES = OA_BLOCK_SCALE_BYTES + (FORMAT == OA_Q8 ? OA_BLOCK_LENGTH : HALF);
 
 // Neighbouring invocations share a block. Quarter q is its elements 4 q to 4 q + 3, and those HALF further on.
-const int QUARTERS = 4;
+const int QUARTERS = OA_GPU_QUARTERS;
 
 struct Quarter {
   vec4 low, high;
   float scale;
 };
 
-int first_element_of(int quarter) { return quarter / QUARTERS * BLOCK_LENGTH + quarter % QUARTERS * 4; }
+int first_element_of(int quarter) { return quarter / QUARTERS * OA_BLOCK_LENGTH + quarter % QUARTERS * 4; }
 
 // Four signed bytes of the codes, from an even position on.
 ivec4 code_bytes(address block, int first) {
-  int front = int(u16_at(block + SCALE_BYTES, first / 2)), back = int(u16_at(block + SCALE_BYTES, first / 2 + 1));
+  int front = int(u16_at(block + OA_BLOCK_SCALE_BYTES, first / 2));
+  int back = int(u16_at(block + OA_BLOCK_SCALE_BYTES, first / 2 + 1));
   return ivec4(front << 24, front << 16, back << 24, back << 16) >> 24;
 }
 
@@ -29,6 +29,6 @@ Quarter load_quarter(address blocks, int quarter) {
   int first = quarter % QUARTERS * 4;
   ivec4 bytes = code_bytes(block, first);
   float scale = from_f16(uint(u16_at(block, 0)));
-  if (FORMAT == Q8) return Quarter(vec4(bytes), vec4(code_bytes(block, HALF + first)), scale);
+  if (FORMAT == OA_Q8) return Quarter(vec4(bytes), vec4(code_bytes(block, HALF + first)), scale);
   return Quarter(vec4((bytes & 15) - 8), vec4((bytes >> 4 & 15) - 8), scale);
 }

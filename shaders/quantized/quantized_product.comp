@@ -29,7 +29,7 @@ void main() {
   EACH_ELEMENT {
     Quarter codes = load_quarter(weights, column);
     [[unroll]] for (int row = 0; row < X_ROWS; row++) {
-      int at = min(first_row + row, args.x_rows - 1) * row_blocks * BLOCK_LENGTH + first_element_of(column);
+      int at = min(first_row + row, args.x_rows - 1) * row_blocks * OA_BLOCK_LENGTH + first_element_of(column);
       sums[row] += codes.scale * (dot(codes.low, four_of_x(at)) + dot(codes.high, four_of_x(at + HALF)));
     }
   }

@@ -3,7 +3,6 @@
 #include "common.glsl"
 #include "functions.glsl"
 
-const int UNIFORM = 0, NORMAL = 1;
 CONSTANT(0) int KIND = 0;
 
 struct Arguments {
@@ -35,11 +34,12 @@ void main() {
   if (first >= args.count) return;
   uint64_t low = args.offset + uint64_t(INVOCATION), high = args.subsequence + uint64_t(low < args.offset);
   uvec4 words = philox(uvec4(unpackUint2x32(low), unpackUint2x32(high)), pair_at(args.seed, 0));
-  vec4 draws = KIND == NORMAL ? vec4(box_muller(words.xy), box_muller(words.zw)) : vec4(words >> 8) * TWO_TO_MINUS_24;
+  vec4 draws =
+      KIND == OA_NORMAL ? vec4(box_muller(words.xy), box_muller(words.zw)) : vec4(words >> 8) * TWO_TO_MINUS_24;
   [[unroll]] for (int i = 0; i < 4; i++) {
     if (first + i >= args.count) break;
     bool kept = words[i] >= args.threshold;
-    if (KIND <= NORMAL) {
+    if (KIND != OA_DROPOUT) {
       f32_at(args.result, first + i) = args.shift + args.scale * draws[i];
     } else {
       f32_at(args.result, first + i) = kept ? f32_at(args.x, first + i) / args.scale : 0;

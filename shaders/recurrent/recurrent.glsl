@@ -3,11 +3,9 @@
 // splits the depth of the product with the weight, and then the team's first ROWS members take one sequence each.
 // The includer declares the arguments and GROUPS, the number of sums per unit.
 #include "functions.glsl"
-
-const int RNN_GATES = 1, GRU_GATES = 3, LSTM_GATES = 4;
 #include "core/kernels/cells.h"
 
-const int STAGED = 2048 / ROWS; // as in gpu/kernels/recurrent.c
+const int STAGED = OA_GPU_STAGED / ROWS;
 
 shared float staged[ROWS * STAGED], partials[ROWS * gl_WorkGroupSize.x];
 

@@ -5,8 +5,7 @@
 #include "dtypes.glsl"
 #include "team.glsl"
 
-const int SUM = 0, SUM_SQUARES = 1, PRODUCT = 2, MAXIMUM = 3, MINIMUM = 4, POSITION_OF_MAXIMUM = 5, POSITION_OF_MINIMUM = 6;
-CONSTANT(0) int KIND = 0;
+CONSTANT(0) int KIND = OA_SUM;
 CONSTANT(1) bool INTEGER = false;
 
 struct Arguments {
@@ -21,7 +20,7 @@ PUSH_ARGUMENTS;
 // - An extreme's note is its position, and -1 until it has met an element.
 // - A float sum's note is the same sum of terms times SHRINK, for when the plain one is not finite.
 // - A float product is the word times 2 to the power of its note.
-const bool SHRUNK = KIND == SUM && !INTEGER, SPLIT = KIND == PRODUCT && !INTEGER;
+const bool SHRUNK = KIND == OA_SUM && !INTEGER, SPLIT = KIND == OA_PRODUCT && !INTEGER;
 const float SHRINK = 1.0 / 4294967296.0;
 
 // Moves the exponent of a normal float into the note. Notes are bounded so that their sums cannot wrap.
@@ -32,7 +31,7 @@ ivec2 normalized(int word, int note) {
 }
 
 ivec2 first_result(int word, int position) {
-  if (KIND == SUM_SQUARES) return ivec2(multiply_words(word, word, INTEGER), 0);
+  if (KIND == OA_SUM_SQUARES) return ivec2(multiply_words(word, word, INTEGER), 0);
   if (SHRUNK) return ivec2(word, floatBitsToInt(intBitsToFloat(word) * SHRINK));
   return SPLIT ? normalized(word, 0) : ivec2(word, position);
 }
@@ -53,10 +52,10 @@ float final_float(ivec2 result) {
 
 ivec2 combine(ivec2 a, ivec2 b) {
   if (SPLIT) return normalized(multiply_words(a.x, b.x, false), a.y + b.y);
-  if (KIND == PRODUCT) return ivec2(a.x * b.x, 0);
-  if (KIND < PRODUCT) return ivec2(add_words(a.x, b.x, INTEGER), SHRUNK ? add_words(a.y, b.y, false) : 0);
+  if (KIND == OA_PRODUCT) return ivec2(a.x * b.x, 0);
+  if (KIND < OA_PRODUCT) return ivec2(add_words(a.x, b.x, INTEGER), SHRUNK ? add_words(a.y, b.y, false) : 0);
   ivec2 merit = ivec2(order_of(a.x, INTEGER), order_of(b.x, INTEGER));
-  if (KIND == MINIMUM || KIND == POSITION_OF_MINIMUM) { // NaNs stay on top
+  if (KIND == OA_MINIMUM || KIND == OA_POSITION_OF_MINIMUM) { // NaNs stay on top
     merit = INTEGER ? ~merit : mix(~merit, merit, equal(merit, ivec2(0x7fffffff)));
   }
   bool a_wins = b.y < 0 || (a.y >= 0 && (merit.x > merit.y || (merit.x == merit.y && a.y < b.y)));
@@ -70,18 +69,18 @@ void main() {
   bool present = outer < args.outer && column < args.inner;
   int start = piece % args.pieces * args.piece_length, stop = present ? min(start + args.piece_length, args.extent) : 0;
 
-  ivec2 result = ivec2(word_of(KIND == PRODUCT ? 1 : 0, INTEGER), KIND >= MAXIMUM ? -1 : 0);
+  ivec2 result = ivec2(word_of(KIND == OA_PRODUCT ? 1 : 0, INTEGER), KIND >= OA_MAXIMUM ? -1 : 0);
   for (int at = start + lane; at < stop; at += args.lanes) {
     int i = (outer * args.extent + at) * args.inner + column, word = load_word(args.x, i, args.x_dtype, INTEGER);
     result = combine(result, args.x_notes != 0 ? ivec2(word, i32_at(args.x_notes, i)) : first_result(word, at));
   }
   for (int distance = args.columns; distance < team; distance *= 2) {
-    int note = KIND >= MAXIMUM || SHRUNK || SPLIT ? exchange(result.y, distance) : 0;
+    int note = KIND >= OA_MAXIMUM || SHRUNK || SPLIT ? exchange(result.y, distance) : 0;
     result = combine(result, ivec2(exchange(result.x, distance), note));
   }
 
   if (!present || lane != 0) return;
-  if (!INTEGER && KIND <= PRODUCT && args.notes == 0) result.x = floatBitsToInt(final_float(result));
+  if (!INTEGER && KIND <= OA_PRODUCT && args.notes == 0) result.x = floatBitsToInt(final_float(result));
   if (args.values != 0) store_word(args.values, piece * args.inner + column, args.out_dtype, INTEGER, result.x);
   if (args.notes != 0) i32_at(args.notes, piece * args.inner + column) = result.y;
 }

@@ -14,7 +14,7 @@ PUSH_ARGUMENTS;
 void main() {
   int chunk = INVOCATION / args.inner, outer = chunk / args.chunks;
   if (outer >= args.outer) return;
-  bool integer = args.x_dtype >= I32;
+  bool integer = args.x_dtype >= OA_I32;
   int running = args.carries != 0 ? i32_at(args.carries, INVOCATION) : word_of(args.product, integer);
   int start = chunk % args.chunks * args.chunk_length, stop = min(start + args.chunk_length, args.extent);
   for (int step = start; step < stop; step++) {

@@ -4,7 +4,7 @@
 #include "functions.glsl"
 #include "team.glsl"
 
-const int COLUMNS = 32;
+const int COLUMNS = OA_GPU_NORM_COLUMNS;
 
 struct Arguments {
   address dweight, dbias, x, dy, statistics;

@@ -3,13 +3,14 @@
 #include "functions.glsl"
 #include "core/kernels/ssm_functions.h"
 
-int B = table_entry(0), L = table_entry(1), H = table_entry(2), G = table_entry(3), RANK = table_entry(4);
-int P = table_entry(5), N = table_entry(6), A = table_entry(7);
-int CHUNK_TOKENS = table_entry(8), CHUNKS = table_entry(9), CHUNK_ROWS = CHUNK_TOKENS * RANK;
+TABLE_OF(oa_gpu_ssm_table);
+int B = table.batch, L = table.tokens, H = table.heads, G = table.groups, RANK = table.rank;
+int P = table.head_size, N = table.state_size, A = table.angles;
+int CHUNK_TOKENS = table.chunk_tokens, CHUNKS = table.chunks, CHUNK_ROWS = CHUNK_TOKENS * RANK;
 
 // What one dispatch does. As constants, these would multiply the pipelines and save next to nothing.
-bool REVERSE = table_entry(10) != 0, KEYS = table_entry(11) != 0;
-int FIRST_STEP = table_entry(12), END_STEP = table_entry(13);
+bool REVERSE = table.reverse != 0, KEYS = table.keys != 0;
+int FIRST_STEP = table.first_step, END_STEP = table.end_step;
 
 // A "place" is an index into [B, L, H]; the next token of the same head is H places on.
 struct Chunk {
@@ -28,7 +29,7 @@ int place_of(Chunk chunk, int token) { return chunk.first_place + token * H; }
 int row_of(Chunk chunk, int row) { return place_of(chunk, row / RANK) * RANK + row % RANK; }
 
 // ssm_weights.comp leaves these for each place; DECAYS + s is the decay from an earlier token `s` of its chunk.
-const int READ = 0, CARRY = 1, INFLOW = 2, WRITE = 3, CURRENT = 4, DECAYS = 5;
+const int READ = 0, CARRY = 1, INFLOW = 2, WRITE = 3, CURRENT = 4, DECAYS = OA_GPU_SSM_WEIGHTS;
 #define weight_at(weights, place, field) f32_at(weights, (place) * (DECAYS + CHUNK_TOKENS) + (field))
 
 mat2 rotation_by(float theta) {

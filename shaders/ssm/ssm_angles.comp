@@ -9,7 +9,7 @@ struct Arguments {
 PUSH_ARGUMENTS;
 #include "ssm.glsl"
 
-const int ANGLES = 8;
+const int ANGLES = OA_GPU_SSM_ANGLES;
 shared float totals[gl_WorkGroupSize.x];
 
 float add(float sum, float term) { return REVERSE ? sum + term : wrap_angle(sum + term); }

@@ -9,7 +9,7 @@ struct Arguments {
 PUSH_ARGUMENTS;
 #include "ssm.glsl"
 
-const int TEAM = 8;
+const int TEAM = OA_GPU_SSM_TEAM;
 
 void main() {
   int place = GROUP * (THREADS / TEAM) + THREAD / TEAM;

@@ -1,5 +1,5 @@
 // Products of a chunk's small matrices. A workgroup of 8 by 8 invocations computes a square of SIDE.
-const int SIDE = 32, PITCH = SIDE / 4 + 1; // the padding spreads transposing stores over the banks
+const int SIDE = OA_GPU_SSM_SIDE, PITCH = SIDE / 4 + 1; // the padding spreads transposing stores over the banks
 shared vec4 tiles[2 * SIDE * PITCH]; // [operand, depth, side]
 
 // This invocation's sums: sums[i][j] is at row TILE_ROW + i and column TILE_COLUMN + j of the square.

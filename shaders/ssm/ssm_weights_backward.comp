@@ -10,7 +10,7 @@ struct Arguments {
 PUSH_ARGUMENTS;
 #include "ssm.glsl"
 
-const int MOST_TOKENS = 32, SIDE = 32;
+const int MOST_TOKENS = OA_SSM_CHUNK_ROWS, SIDE = OA_GPU_SSM_SIDE;
 shared float from_state[MOST_TOKENS]; // the path from the state before the chunk to a token
 shared float from_token[MOST_TOKENS][MOST_TOKENS + 1]; // [t, s]: the paths from s to t and beyond
 

@@ -30,8 +30,7 @@ int shared_place(int cell) {
 }
 
 void main() {
-  // The table follows the batch strides with the padded sizes and the addresses of the measured maxima.
-  int padded_m = table_entry(8), padded_n = table_entry(9), padded_k = table_entry(10);
+  int padded_m = table.padded_m, padded_n = table.padded_n, padded_k = table.padded_k;
   int down = padded_m / (A_STRIPS * TILE), across = padded_n / (B_STRIPS * TILE);
   int batch = GROUP / across / down % args.batches, split = GROUP / across / down / args.batches;
   // Workgroups that run together cover a band of 8 rows of blocks, and so share their operands in the cache.
@@ -80,7 +79,7 @@ void main() {
 
   // Which invocation holds which sum is hidden, so each row of tiles goes through the subgroup's part of shared memory.
   const int OUT_ROW = TILE, OUT_CELLS = TILE * OUT_ROW;
-  float a_unscale = 1 / scale_for(u64_at(table, 11)), b_unscale = 1 / scale_for(u64_at(table, 13));
+  float a_unscale = 1 / scale_for(table.a_largest), b_unscale = 1 / scale_for(table.b_largest);
   [[dont_unroll]] for (int i = 0; i < 4; i++) {
     barrier();
     // Only constant indices keep the sums in registers.

@@ -21,7 +21,7 @@ struct Arguments {
 };
 PUSH_ARGUMENTS;
 
-const int BLOCK = 64;
+const int BLOCK = OA_GPU_PACK_BLOCK;
 shared float block[BLOCK][BLOCK + 1]; // [side, depth]
 
 vec4 four_halves(int offset) {
@@ -36,7 +36,7 @@ vec4 fetch(int offset, ivec2 at) {
   offset += at.x * args.strides.z + at.y * args.strides.w;
   if (ALIGNED) {
     if (any(greaterThanEqual(at, limits))) return vec4(0);
-    return DTYPE == F32 ? vec4_at(args.source, offset) : four_halves(offset);
+    return DTYPE == OA_F32 ? vec4_at(args.source, offset) : four_halves(offset);
   }
   vec4 values;
   [[unroll]] for (int i = 0; i < 4; i++) {
@@ -67,7 +67,7 @@ void main() {
   }
   barrier();
   // Eight elements at a time, in the order in which they will lie.
-  [[unroll]] for (int first = 8 * THREAD; first < BLOCK * BLOCK; first += 8 * 256) {
+  [[unroll]] for (int first = 8 * THREAD; first < BLOCK * BLOCK; first += 8 * OA_GPU_THREADS) {
     int tile = first / (TILE * TILE), within = first % (TILE * TILE);
     ivec2 at = ivec2(tile / (BLOCK / TILE), tile % (BLOCK / TILE)) * TILE,
           place = at + ivec2(within / TILE, within % TILE);

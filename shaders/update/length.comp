@@ -5,7 +5,7 @@
 #include "functions.glsl"
 #include "team.glsl"
 
-CONSTANT(0) int DTYPE = F32;
+CONSTANT(0) int DTYPE = OA_F32;
 
 struct Arguments {
   address lengths, reduced, x;

@@ -4,8 +4,6 @@
 #include "dtypes.glsl"
 #include "functions.glsl"
 
-const int SGD = 0, ADAM = 1, RMSPROP = 2, MUON = 3, CLIP = 4, COUNT_STEP = 5;
-
 // No constant selects the method or the dtype: with a single pipeline, only a step's first launch can fail to make it.
 struct Arguments {
   address value, momentum, square, mean, gradient, rate, count, faulted;
@@ -49,19 +47,19 @@ void take_step(int i, int method, int dtype) {
     if (next_square(square, g) == INFINITY && abs(g) != INFINITY) g = g < 0 ? -SQUARABLE : SQUARABLE;
     f32_at(args.square, i) = square = flushed(next_square(square, g));
   }
-  if (method == RMSPROP) {
+  if (method == OA_RMSPROP) {
     float mean = args.mean == 0 ? 0 : flushed(f32_at(args.mean, i) * args.square_kept + g * args.square_new);
     if (args.mean != 0) f32_at(args.mean, i) = mean;
     g /= root_of(square - mean * mean) + args.eps;
   }
   float direction = g;
   if (args.momentum != 0) {
-    float entering = method == SGD && step == 1 ? 1 : args.entering;
+    float entering = method == OA_SGD && step == 1 ? 1 : args.entering;
     f32_at(args.momentum, i) = direction = flushed(f32_at(args.momentum, i) * args.momentum_kept + g * entering);
     if (KIND(2) != 0) direction = g + direction * args.momentum_kept;
   }
-  if (method == MUON) direction = f32_at(args.mean, i);
-  if (method == ADAM) {
+  if (method == OA_MUON) direction = f32_at(args.mean, i);
+  if (method == OA_ADAM) {
     precise float root = root_of(square) / real_sqrt(-real_expm1(step * args.log_beta2));
     direction = direction / -real_expm1(step * args.log_beta1) / (root + args.eps);
   }
@@ -71,9 +69,9 @@ void take_step(int i, int method, int dtype) {
 void main() {
   int i = INVOCATION, method = KIND(0);
   if (i >= args.elements || i32_at(args.faulted, 0) != 0) return;
-  if (method == COUNT_STEP) {
+  if (method == OA_COUNT_STEP) {
     if (float(i32_at(args.value, 0)) < args.limit) i32_at(args.value, 0) += 1;
-  } else if (method == CLIP) {
+  } else if (method == OA_CLIP) {
     clip(i);
   } else {
     take_step(i, method, KIND(1));

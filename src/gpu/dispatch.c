@@ -134,7 +134,8 @@ void oa_gpu_sync(oa_context *ctx, oa_device *device) {
     v->clears_flag = true;
     ctx->late_faults++;
     char text[200];
-    snprintf(text, sizeof text, v->fault_sites[site].format, records[site].value, records[site].limit);
+    uint64_t numbers = records[site].numbers;
+    snprintf(text, sizeof text, v->fault_sites[site].format, (int32_t)numbers, (int32_t)(numbers >> 32));
     oa_fail(ctx, "an earlier %s failed on %s: %s%s", v->fault_sites[site].op, device->name, v->fault_sites[site].noun,
             text);
     records[site].raised = 0;

@@ -4,8 +4,9 @@
 
 #include "core/device.h"
 #include "gpu/shader.h"
+#include "gpu/shared.h"
 
-enum { OA_GPU_THREADS = 256, OA_GPU_CONSTANTS = 10, OA_GPU_ARGUMENT_BYTES = 112, OA_GPU_TABLE_BYTES = 1024 };
+enum { OA_GPU_CONSTANTS = 10, OA_GPU_ARGUMENT_BYTES = 112, OA_GPU_TABLE_BYTES = 1024 };
 enum { OA_GPU_RESIDENT_GROUPS = 256 }; // a large GPU runs about this many workgroups at once
 
 // The first member of the whole device, which gpu/vulkan.h keeps to the runtime.
@@ -44,7 +45,7 @@ typedef struct {
   int threads;                          // per group; 0 stands for OA_GPU_THREADS. A multiple of 64, or of the subgroup
   uint32_t constants[OA_GPU_CONSTANTS]; // CONSTANT(0) and up; each combination is a pipeline, so use few
   oa_params arguments;                  // laid out as the shader's Arguments: addresses first, then 4-byte members
-  oa_params table;                      // optional: ints that do not fit the arguments, for `table_entry`
+  oa_params table;                      // optional: what does not fit the arguments, as a struct of gpu/shared.h
   int64_t loops;                        // an upper bound on one invocation's loop iterations, if they may be many
   int64_t work;                         // roughly one invocation's operations, if more than a hundred
 } oa_gpu_dispatch;

@@ -71,11 +71,7 @@ typedef struct {
   bool in_flight;
 } oa_gpu_batch;
 
-// Written by shaders, and read by the host after a wait.
-typedef struct {
-  int32_t value, limit, raised, unused;
-  oa_address flag; // of the device's own note that some fault is raised, which is quicker for shaders to read
-} oa_gpu_fault_record;
+typedef struct oa_gpu_fault_record oa_gpu_fault_record;
 
 // Commands of these two kinds never share a phase, so that the second kind sees the faults queued before it and no
 // others.

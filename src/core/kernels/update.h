@@ -4,7 +4,6 @@
 
 #include "core/kernels/kernels.h"
 
-// shaders/update/update.comp has the same numbers.
 typedef enum { OA_SGD, OA_ADAM, OA_RMSPROP, OA_MUON, OA_CLIP, OA_COUNT_STEP } oa_update_method;
 
 // update: value, momentum?, square?, mean? (all updated) <- gradient?, rate [1], i32 count? [1], direction?.

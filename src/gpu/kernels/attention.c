@@ -4,9 +4,8 @@
 extern const oa_gpu_shader oa_shader_attention, oa_shader_attention_statistics, oa_shader_attention_backward,
     oa_shader_rope;
 
-enum { Q, K, V, MASK, OUT, DY, DQ, DK, DV, STATISTICS, OPERANDS };
-enum { LENGTH_INPUT = 4, OUT_INPUT, STATISTICS_INPUT, DY_INPUT }; // of a launch, after the first four operands
-enum { SIDE = 64 };
+enum { Q, K, V, MASK, LENGTH, OUT, STATISTICS, DY }; // a launch's inputs; the first three are also its gradients
+enum { OPERANDS = OA_GPU_ATTENTION_OPERANDS, SIDE = OA_GPU_ATTENTION_SIDE };
 
 // `written` has a bit for each operand that the shader writes.
 static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shader, oa_matrix *const *operands,
@@ -26,17 +25,14 @@ static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shade
             (int32_t)oa_size(q, 3),
             params->causal,
             (float)params->scale};
-  struct {
-    int32_t strides[STATISTICS][4];
-    oa_address length;
-  } table = {.length = oa_gpu_reads(gpu, launch->inputs.items[LENGTH_INPUT])};
-  bool aligned = true, owns_keys = written >> DK & 1;
+  struct oa_gpu_attention_table table = {.key_length = oa_gpu_reads(gpu, launch->inputs.items[LENGTH])};
+  bool aligned = true, owns_keys = written >> OA_GPU_DK & 1;
   for (int i = 0; i < OPERANDS; i++) {
     const oa_matrix *m = operands[i];
     args.operands[i] = (written >> i & 1 ? oa_gpu_writes : oa_gpu_reads)(gpu, m);
-    if (!m || i == STATISTICS) continue;
+    if (!m || i == OA_GPU_STATISTICS) continue;
     for (int axis = 0; axis < 4; axis++) table.strides[i][axis] = (int32_t)m->stride[axis];
-    aligned = aligned && (i == MASK || oa_gpu_is_aligned_along(m, 3));
+    aligned = aligned && (i == OA_GPU_MASK || oa_gpu_is_aligned_along(m, 3));
   }
   const oa_matrix *owned = owns_keys ? k : q;
   int64_t tiles_met = owns_keys ? args.group * oa_divide_up(args.queries, SIDE) : oa_divide_up(args.keys, SIDE);
@@ -44,7 +40,7 @@ static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shade
                       .shader = shader,
                       .groups = oa_size(owned, 0) * oa_size(owned, 1) * oa_divide_up(oa_size(owned, 2), SIDE) *
                                 oa_divide_up(args.width, SIDE),
-                      .constants = {aligned, owns_keys, table.length != 0},
+                      .constants = {aligned, owns_keys, table.key_length != 0},
                       .arguments = OA_PARAMS(args),
                       .table = OA_PARAMS(table),
                       .loops = tiles_met * (3 * (int64_t)args.width + 256),
@@ -52,24 +48,26 @@ static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shade
                   });
 }
 
+#define SCORED(in) [OA_GPU_Q] = (in)[Q], [OA_GPU_K] = (in)[K], [OA_GPU_V] = (in)[V], [OA_GPU_MASK] = (in)[MASK]
+
 void oa_gpu_attention(oa_gpu *gpu, const oa_launch *launch) {
   oa_matrix *const *in = launch->inputs.items, *const *out = launch->outputs.items;
-  run(gpu, launch, &oa_shader_attention,
-      (oa_matrix *[OPERANDS]){in[Q], in[K], in[V], in[MASK], out[0], [STATISTICS] = out[1]},
-      1U << OUT | 1U << STATISTICS);
+  oa_matrix *operands[OPERANDS] = {SCORED(in), [OA_GPU_OUT] = out[0], [OA_GPU_STATISTICS] = out[1]};
+  run(gpu, launch, &oa_shader_attention, operands, 1U << OA_GPU_OUT | 1U << OA_GPU_STATISTICS);
 }
 
 void oa_gpu_attention_backward(oa_gpu *gpu, const oa_launch *launch) {
-  oa_matrix *const *in = launch->inputs.items, *const *out = launch->outputs.items,
-                   *forward_statistics = in[STATISTICS_INPUT], *dy = in[DY_INPUT];
-  oa_matrix *statistics = oa_new(gpu->ctx, OA_F32, oa_shape_with(forward_statistics->shape, 3, 4));
-  run(gpu, launch, &oa_shader_attention_statistics,
-      (oa_matrix *[OPERANDS]){[OUT] = in[OUT_INPUT], dy, statistics, [STATISTICS] = forward_statistics}, 1U << DQ);
-  run(gpu, launch, &oa_shader_attention_backward,
-      (oa_matrix *[OPERANDS]){in[Q], in[K], in[V], in[MASK], [DY] = dy, out[Q], [STATISTICS] = statistics}, 1U << DQ);
-  run(gpu, launch, &oa_shader_attention_backward,
-      (oa_matrix *[OPERANDS]){in[Q], in[K], in[V], in[MASK], [DY] = dy, [DK] = out[K], out[V], statistics},
-      1U << DK | 1U << DV);
+  oa_matrix *const *in = launch->inputs.items, *const *out = launch->outputs.items;
+  oa_matrix *statistics = oa_new(gpu->ctx, OA_F32, oa_shape_with(in[STATISTICS]->shape, 3, 4));
+  oa_matrix *to_statistics[OPERANDS] = {
+      [OA_GPU_OUT] = in[OUT], [OA_GPU_DY] = in[DY], [OA_GPU_DQ] = statistics, [OA_GPU_STATISTICS] = in[STATISTICS]};
+  oa_matrix *to_queries[OPERANDS] = {
+      SCORED(in), [OA_GPU_DY] = in[DY], [OA_GPU_DQ] = out[Q], [OA_GPU_STATISTICS] = statistics};
+  oa_matrix *to_keys[OPERANDS] = {
+      SCORED(in), [OA_GPU_DY] = in[DY], [OA_GPU_DK] = out[K], [OA_GPU_DV] = out[V], [OA_GPU_STATISTICS] = statistics};
+  run(gpu, launch, &oa_shader_attention_statistics, to_statistics, 1U << OA_GPU_DQ);
+  run(gpu, launch, &oa_shader_attention_backward, to_queries, 1U << OA_GPU_DQ);
+  run(gpu, launch, &oa_shader_attention_backward, to_keys, 1U << OA_GPU_DK | 1U << OA_GPU_DV);
 }
 
 void oa_gpu_rope(oa_gpu *gpu, const oa_launch *launch) {

@@ -5,8 +5,6 @@
 
 extern const oa_gpu_shader oa_shader_gemm, oa_shader_gemm_dots, oa_shader_gemm_finish;
 
-enum { ALONG_DEPTH = 1, ALIGNED = 2 }; // an operand's layout, as in gemm_tiles.glsl
-
 // Dot products serve a few rows. They also serve long sums into a small output, which would leave a tile all but empty.
 enum { MOST_DOT_ROWS = 4, SMALL_OUTPUT = 256, LONG_SUM = 4096, DEEPEST_DOT = 1 << 16 };
 
@@ -44,10 +42,12 @@ static bool is_aligned_along(const oa_matrix *m, int axis) {
 
 static void run_shader(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch, bool finishes) {
   const oa_matrix *operands[] = {p->out, p->a, p->b, p->addend};
-  int32_t table[16] = {0}, strides[4][2] = {{0}};
+  struct oa_gpu_product_table table = p->table;
+  int32_t *batch_strides[] = {table.out_strides, table.a_strides, table.b_strides, table.addend_strides};
+  int32_t strides[4][2] = {{0}};
   for (int i = 0; i < 4; i++) {
     for (int axis = 0; operands[i] && operands[i]->shape.rank == 4 && axis < 2; axis++) {
-      table[2 * i + axis] = (int32_t)operands[i]->stride[axis];
+      batch_strides[i][axis] = (int32_t)operands[i]->stride[axis];
       strides[i][axis] = (int32_t)operands[i]->stride[2 + axis];
     }
   }
@@ -79,8 +79,7 @@ static void run_shader(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dis
   dispatch.constants[0] = finishes ? p->params->activation : oa_formula_copy;
   dispatch.constants[1] = p->out->dtype;
   dispatch.arguments = OA_PARAMS(args);
-  if (dispatch.table.size > 0) memcpy(table + 8, dispatch.table.data, dispatch.table.size);
-  if (dispatch.table.size > 0 || p->batches > 1) dispatch.table = OA_PARAMS(table);
+  if (table.padded_k > 0 || p->batches > 1) dispatch.table = OA_PARAMS(table);
   oa_gpu_run(gpu, &dispatch);
 }
 
@@ -98,7 +97,8 @@ void oa_gpu_run_product(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch di
 uint32_t oa_gpu_tile_layout(const oa_matrix *m, int depth_axis) {
   int side_axis = 5 - depth_axis;
   bool along_depth = oa_size(m, side_axis) == 1 || llabs(m->stride[depth_axis]) < llabs(m->stride[side_axis]);
-  return (along_depth ? ALONG_DEPTH : 0) | (is_aligned_along(m, along_depth ? depth_axis : side_axis) ? ALIGNED : 0);
+  return (along_depth ? OA_GPU_ALONG_DEPTH : 0) |
+         (is_aligned_along(m, along_depth ? depth_axis : side_axis) ? OA_GPU_ALIGNED : 0);
 }
 
 int64_t oa_gpu_count_tiles(const oa_gpu_product *p, uint32_t quads) {

@@ -13,13 +13,13 @@ typedef struct {
 } shader_windows;
 
 static shader_windows windows_of(oa_gpu *gpu, const oa_window *window, const oa_matrix *x, const oa_matrix *y) {
-  enum { FARTHEST = 1 << 29 }; // two positions add up without overflow, and stay clear of convolve.comp's NOWHERE
   shader_windows windows;
   for (int i = 0; i < 2; i++) {
     const oa_window_axis *axis = i == 0 ? &window->down : &window->across;
     int64_t length = oa_size(x, 2 + i), count = oa_size(y, 2 + i), stride = count > 1 ? axis->stride : 1;
-    if (oa_max(length, (count - 1) * stride + axis->taps * axis->dilation) + llabs(axis->before) > FARTHEST)
-      oa_fail(gpu->ctx, "the windows over shape %s span more than Vulkan's %d positions", OA_TEXT(x->shape), FARTHEST);
+    if (oa_max(length, (count - 1) * stride + axis->taps * axis->dilation) + llabs(axis->before) > OA_GPU_FARTHEST)
+      oa_fail(gpu->ctx, "the windows over shape %s span more than Vulkan's %d positions", OA_TEXT(x->shape),
+              OA_GPU_FARTHEST);
     windows.image[i] = (int32_t)length;
     windows.count[i] = (int32_t)count;
     windows.taps[i] = (int32_t)axis->taps;
@@ -33,7 +33,7 @@ static shader_windows windows_of(oa_gpu *gpu, const oa_window *window, const oa_
 // Convolution
 
 // Splits of the batch fill a large GPU, and bound an invocation's sum.
-enum { TILE_SUMS = 4096, TILE_DEPTH = 16, SHALLOWEST_SPLIT = 256, DEEPEST_SPLIT = 8192 };
+enum { TILE_SUMS = 16 * OA_GPU_THREADS, SHALLOWEST_SPLIT = 256, DEEPEST_SPLIT = 8192 };
 
 // The product of convolve.comp; `y` and `w` stand for their gradients too.
 typedef struct {
@@ -57,8 +57,9 @@ static tiled_convolution tile(const oa_launch *launch, const oa_matrix *y, const
 
 static void run_convolution(oa_gpu *gpu, const tiled_convolution *c, const oa_matrix *result) {
   oa_matrix *const *inputs = c->launch->inputs.items;
-  int32_t strides[9];
-  for (int i = 0; i < OA_COUNT(strides); i++) strides[i] = (int32_t)(i < 5 ? c->w->stride[i] : c->y->stride[i - 5]);
+  struct oa_gpu_convolution_table table;
+  for (int i = 0; i < OA_COUNT(table.w_strides); i++) table.w_strides[i] = (int32_t)c->w->stride[i];
+  for (int i = 0; i < OA_COUNT(table.y_strides); i++) table.y_strides[i] = (int32_t)c->y->stride[i];
   struct {
     oa_address result, x, factors, bias;
     shader_windows windows;
@@ -78,8 +79,8 @@ static void run_convolution(oa_gpu *gpu, const tiled_convolution *c, const oa_ma
                                      .groups = c->tiles * args.splits,
                                      .constants = {c->to_weights, c->rows, c->quads},
                                      .arguments = OA_PARAMS(args),
-                                     .table = OA_PARAMS(strides),
-                                     .loops = 2 * oa_divide_up(c->split_depth, TILE_DEPTH),
+                                     .table = OA_PARAMS(table),
+                                     .loops = 2 * oa_divide_up(c->split_depth, OA_GPU_CONVOLUTION_DEPTH),
                                      .work = c->split_depth * 32 * c->quads});
 }
 

@@ -4,7 +4,7 @@
 
 extern const oa_gpu_shader oa_shader_map, oa_shader_map_integer, oa_shader_refuse;
 
-enum { OPERANDS = 1 + OA_MAP_INPUTS, PUSHED_AXES = 3 };
+enum { OPERANDS = 1 + OA_MAP_INPUTS, PUSHED_AXES = OA_GPU_PUSHED_AXES };
 
 static uint32_t integer_row(oa_formula formula) {
   static const oa_formula rows[] = {
@@ -34,9 +34,7 @@ void oa_gpu_map(oa_gpu *gpu, const oa_launch *launch) {
     uint32_t constants[OA_MAP_INPUTS];
     int32_t count, dtypes, sizes[PUSHED_AXES], strides[PUSHED_AXES][OPERANDS];
   } args = {.count = (int32_t)oa_elements(launch->outputs.items[0]), .dtypes = loop.rank << 4 * OPERANDS};
-  struct {
-    int32_t size, strides[OPERANDS];
-  } table[OA_MAX_RANK - PUSHED_AXES];
+  struct oa_gpu_map_axis table[OA_MAX_RANK - PUSHED_AXES];
 
   bool by_fours = !integer && loop.size[loop.rank - 1] % 4 == 0;
   for (int operand = 0; operand < OPERANDS; operand++) {

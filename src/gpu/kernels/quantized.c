@@ -5,7 +5,7 @@
 extern const oa_gpu_shader oa_shader_quantize, oa_shader_dequantize, oa_shader_quantized_product;
 
 // Elements that one invocation encodes or decodes, and the rows of x that share a decoding.
-enum { ENCODED = 2, DECODED = 8, MOST_ROWS = 4 };
+enum { ENCODED = 2, DECODED = OA_BLOCK_LENGTH / OA_GPU_QUARTERS, MOST_ROWS = 4 };
 
 static uint32_t format_of(const oa_launch *launch) {
   return ((const oa_quantized_params *)launch->params.data)->format;

@@ -13,11 +13,10 @@ enum {
   SMALL_WEIGHT = 1 << 17,
   SHARED_ROWS = 8,       // sequences that share each load of a large weight
   FEWEST_UNITS = 8,      // per group, for whole memory transactions
-  STAGED = 2048,         // elements of the step before that a group holds at a time, as in recurrent.glsl
   LONGEST_RUN = 1 << 18, // loop iterations in one dispatch, for the watchdog's sake
 };
 
-_Static_assert(STAGED / LSTM_GATES >= OA_GPU_THREADS, "a group that runs several steps holds a whole one");
+_Static_assert(OA_GPU_STAGED / LSTM_GATES >= OA_GPU_THREADS, "a group that runs several steps holds a whole one");
 
 typedef struct {
   oa_address operands[10]; // the launch's outputs, then its inputs
@@ -53,7 +52,8 @@ static void scan(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shad
     while (args.units > FEWEST_UNITS && count_groups(&args, rows) < OA_GPU_RESIDENT_GROUPS) args.units /= 2;
   }
   int64_t depth = weight ? oa_size(weight, 0) : 0, team = OA_GPU_THREADS / args.units;
-  int64_t loops = depth / team + depth / OA_GPU_THREADS + 5 * oa_divide_up(depth * rows, STAGED) + gates * (team + 4);
+  int64_t loops =
+      depth / team + depth / OA_GPU_THREADS + 5 * oa_divide_up(depth * rows, OA_GPU_STAGED) + gates * (team + 4);
   int64_t run = shares_steps ? 1 : oa_max(oa_min(gpu->loop_budget, LONGEST_RUN) / loops, 1);
   for (int64_t pass = 0; pass < passes && !oa_failed(gpu->ctx); pass += run) {
     args.first_pass = (int32_t)pass;

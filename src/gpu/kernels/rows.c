@@ -4,7 +4,7 @@
 
 extern const oa_gpu_shader oa_shader_softmax, oa_shader_cross_entropy, oa_shader_norm, oa_shader_norm_weights;
 
-enum { MOST_PASSES = 4, WEIGHT_COLUMNS = 32, WEIGHT_PIECE = 256 };
+enum { MOST_PASSES = 4, WEIGHT_PIECE = 256 };
 
 typedef struct {
   int32_t rows, length, team;
@@ -106,7 +106,7 @@ void oa_gpu_norm_backward(oa_gpu *gpu, const oa_launch *launch) {
             (int32_t)width,
             WEIGHT_PIECE};
   oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_norm_weights,
-                                     .groups = pieces * oa_divide_up(width, WEIGHT_COLUMNS),
+                                     .groups = pieces * oa_divide_up(width, OA_GPU_NORM_COLUMNS),
                                      .arguments = OA_PARAMS(args),
                                      .work = 2 * (int64_t)WEIGHT_PIECE});
   for (int i = 0; i < 2 && pieces > 1; i++) oa_gpu_sum_pieces(gpu, gradients[i], partials[i]);

@@ -7,8 +7,6 @@ extern const oa_gpu_shader oa_shader_ssm_weights, oa_shader_ssm_angles, oa_shade
     oa_shader_ssm_scores, oa_shader_ssm_mix, oa_shader_ssm_weights_backward, oa_shader_ssm_rotate_backward,
     oa_shader_ssm_angles_backward;
 
-// As in the shaders.
-enum { SIDE = 32, SQUARE_THREADS = 64, WEIGHT_FIELDS = 5, ANGLES_PER_GROUP = 8, ANGLE_TEAM = 8 };
 enum { LOOPS_PER_SQUARE = 220, MOST_STEPS_PER_DISPATCH = 1024 };
 
 typedef struct {
@@ -32,8 +30,9 @@ static void run_task(const scan *s, oa_gpu_dispatch dispatch, task t, oa_matrice
   for (int i = 0; i < written.count; i++) addresses[i] = oa_gpu_writes(s->gpu, written.items[i]);
   for (int i = 0; i < read.count; i++) addresses[written.count + i] = oa_gpu_reads(s->gpu, read.items[i]);
   const oa_ssm_params *z = &s->sizes;
-  const int32_t table[] = {z->batch,  z->length,       z->heads,  z->groups, z->rank, z->head_size, z->state_size,
-                           z->angles, s->chunk_tokens, s->chunks, t.reverse, t.keys,  t.first_step, t.end_step};
+  const struct oa_gpu_ssm_table table = {z->batch,     z->length,     z->heads,     z->groups,       z->rank,
+                                         z->head_size, z->state_size, z->angles,    s->chunk_tokens, s->chunks,
+                                         t.reverse,    t.keys,        t.first_step, t.end_step};
   dispatch.arguments = OA_PARAMS(addresses);
   dispatch.table = OA_PARAMS(table);
   oa_gpu_run(s->gpu, &dispatch);
@@ -43,16 +42,16 @@ static void run(const scan *s, oa_gpu_dispatch dispatch, oa_matrices written, oa
   run_task(s, dispatch, (task){0}, written, read);
 }
 
-static int64_t squares(int64_t extent) { return oa_divide_up(extent, SIDE); }
+static int64_t squares(int64_t extent) { return oa_divide_up(extent, OA_GPU_SSM_SIDE); }
 
 // For a stack of `count` results [rows, columns], each of which takes products of `depth` squares in all.
 static oa_gpu_dispatch by_squares(const oa_gpu_shader *shader, int64_t count, int64_t rows, int64_t columns,
                                   int64_t depth) {
   return (oa_gpu_dispatch){.shader = shader,
                            .groups = count * squares(rows) * squares(columns),
-                           .threads = SQUARE_THREADS,
+                           .threads = OA_GPU_SSM_THREADS,
                            .loops = (depth + 1) * LOOPS_PER_SQUARE,
-                           .work = (depth + 1) * 32 * SIDE};
+                           .work = (depth + 1) * 32 * OA_GPU_SSM_SIDE};
 }
 
 static oa_matrix *new_per_place(const scan *s, int64_t rows, int64_t width) {
@@ -64,10 +63,10 @@ static oa_matrix *new_per_chunk(const scan *s, int64_t rows, int64_t columns) {
 }
 
 static void sum_angles(const scan *s, oa_matrix *theta, oa_matrix *initial, bool reverse) {
-  int64_t slices = OA_GPU_THREADS / ANGLES_PER_GROUP, loops = 2 * oa_divide_up(s->sizes.length, slices) + slices + 4;
+  int64_t slices = OA_GPU_THREADS / OA_GPU_SSM_ANGLES, loops = 2 * oa_divide_up(s->sizes.length, slices) + slices + 4;
   run_task(s,
            (oa_gpu_dispatch){.shader = &oa_shader_ssm_angles,
-                             .groups = s->items * oa_divide_up(s->sizes.angles, ANGLES_PER_GROUP),
+                             .groups = s->items * oa_divide_up(s->sizes.angles, OA_GPU_SSM_ANGLES),
                              .loops = loops,
                              .work = 20 * loops},
            (task){.reverse = reverse}, OA_LIST(theta), OA_LIST(s->inputs[OA_SSM_ANGLE], s->inputs[OA_SSM_DT], initial));
@@ -128,7 +127,7 @@ static scan prepare(oa_gpu *gpu, const oa_launch *launch, oa_matrix *const *init
   s.chunks = oa_divide_up(s.sizes.length, s.chunk_tokens);
   s.items = s.sizes.batch * s.sizes.heads;
   s.places = s.items * s.sizes.length;
-  s.weights = new_per_place(&s, 1, WEIGHT_FIELDS + s.chunk_tokens);
+  s.weights = new_per_place(&s, 1, OA_GPU_SSM_WEIGHTS + s.chunk_tokens);
   s.theta = s.sizes.angles > 0 ? new_per_place(&s, 1, s.sizes.angles) : NULL;
   s.q = new_per_place(&s, s.sizes.rank, s.sizes.state_size);
   s.k = oa_new_like(gpu->ctx, s.q);
@@ -171,8 +170,8 @@ static void differentiate_rotation(const scan *s, oa_matrix *const *gradients) {
       OA_LIST(gradients[OA_SSM_C], gradients[OA_SSM_B], dangle), OA_LIST(s->q, s->k, s->theta));
   sum_angles(s, dangle, NULL, true);
   run(s,
-      (oa_gpu_dispatch){&oa_shader_ssm_angles_backward, oa_gpu_groups(s->places * ANGLE_TEAM),
-                        .loops = angles / ANGLE_TEAM + 10, .work = angles},
+      (oa_gpu_dispatch){&oa_shader_ssm_angles_backward, oa_gpu_groups(s->places * OA_GPU_SSM_TEAM),
+                        .loops = angles / OA_GPU_SSM_TEAM + 10, .work = angles},
       OA_LIST(dangle, gradients[OA_SSM_DT]), OA_LIST(s->inputs[OA_SSM_ANGLE], s->inputs[OA_SSM_DT]));
 }
 
@@ -187,9 +186,9 @@ void oa_gpu_ssm_backward(oa_gpu *gpu, const oa_launch *launch) {
   oa_matrix *dwrites = mix(&s, gradients[OA_SSM_B], (mixture){true, dscores, s.q, v, dstates, s.k});
 
   int64_t p = s.sizes.head_size, n = s.sizes.state_size, rank = s.sizes.rank;
-  int64_t loops = p * n / SQUARE_THREADS + rank * (s.chunk_rows + 2 * squares(n) + 1) + 4 * s.chunk_tokens + 20;
+  int64_t loops = p * n / OA_GPU_SSM_THREADS + rank * (s.chunk_rows + 2 * squares(n) + 1) + 4 * s.chunk_tokens + 20;
   run(&s,
-      (oa_gpu_dispatch){&oa_shader_ssm_weights_backward, s.items * s.chunks, SQUARE_THREADS, .loops = loops,
+      (oa_gpu_dispatch){&oa_shader_ssm_weights_backward, s.items * s.chunks, OA_GPU_SSM_THREADS, .loops = loops,
                         .work = 10 * loops},
       OA_LIST(gradients[OA_SSM_ADT], gradients[OA_SSM_CURRENT], gradients[OA_SSM_PREVIOUS], gradients[OA_SSM_SKIP]),
       OA_LIST(s.weights, s.scores, dmixing, s.states, dstates, dreads, dwrites));

@@ -8,7 +8,7 @@
 
 extern const oa_gpu_shader oa_shader_tensor_pack, oa_shader_tensor_gemm;
 
-enum { PACK_BLOCK = 64, GRID_ROWS = 2, GRID_COLUMNS = 2, STEP_TILES = 2, SMALLEST_SIZE = 32 };
+enum { GRID_ROWS = 2, GRID_COLUMNS = 2, STEP_TILES = 2, SMALLEST_SIZE = 32 };
 
 // `m` is [P, Q, side, depth]. A measured maximum, if there is to be one, goes to `largest`.
 static oa_matrix *pack(oa_gpu *gpu, const oa_matrix *m, int64_t padded_side, int64_t padded_depth,
@@ -33,7 +33,8 @@ static oa_matrix *pack(oa_gpu *gpu, const oa_matrix *m, int64_t padded_side, int
               {0}};
     for (int axis = 0; axis < 4; axis++) args.strides[axis] = (int32_t)m->stride[axis];
     oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_tensor_pack,
-                                       .groups = batches * (padded_side / PACK_BLOCK) * (padded_depth / PACK_BLOCK),
+                                       .groups = batches * (padded_side / OA_GPU_PACK_BLOCK) *
+                                                 (padded_depth / OA_GPU_PACK_BLOCK),
                                        .constants = {measures, m->dtype, gpu->tensor_tile, along_depth, aligned},
                                        .arguments = OA_PARAMS(args),
                                        .work = 500});
@@ -47,22 +48,23 @@ bool oa_gpu_tensor_product(oa_gpu *gpu, oa_gpu_product *p) {
   if (gpu->tensor_tile == 0 || !(exact || p->params->may_round) || oa_min(oa_min(p->m, p->n), p->k) < SMALLEST_SIZE)
     return false;
   int64_t rows = (int64_t)gpu->tensor_tile * 4 * GRID_ROWS, columns = (int64_t)gpu->tensor_tile * 4 * GRID_COLUMNS;
-  int64_t m = oa_round_up(p->m, rows), n = oa_round_up(p->n, columns), k = oa_round_up(p->k, PACK_BLOCK);
+  int64_t m = oa_round_up(p->m, rows), n = oa_round_up(p->n, columns), k = oa_round_up(p->k, OA_GPU_PACK_BLOCK);
   const oa_matrix *maxima = exact ? NULL : oa_upload(ctx, OA_F32, OA_SHAPE(2), (float[]){0, 0});
   const oa_matrix *a_largest = oa_alias_range(ctx, maxima, 0, 0, 1), *b_largest = oa_alias_range(ctx, maxima, 0, 1, 1);
   p->a = pack(gpu, p->a, m, k, a_largest);
   p->b = pack(gpu, oa_alias_swapped(ctx, p->b, 2, 3), n, k, b_largest);
   int64_t tiles = p->batches * (m / rows) * (n / columns);
   oa_gpu_split_product(gpu, p, tiles);
-  oa_address addresses[] = {oa_gpu_reads(gpu, a_largest), oa_gpu_reads(gpu, b_largest)};
-  int32_t extra[7] = {(int32_t)m, (int32_t)n, (int32_t)k};
-  memcpy(extra + 3, addresses, sizeof addresses);
+  p->table = (struct oa_gpu_product_table){.a_largest = oa_gpu_reads(gpu, a_largest),
+                                           .b_largest = oa_gpu_reads(gpu, b_largest),
+                                           .padded_m = (int32_t)m,
+                                           .padded_n = (int32_t)n,
+                                           .padded_k = (int32_t)k};
   oa_gpu_run_product(gpu, p,
                      (oa_gpu_dispatch){.shader = &oa_shader_tensor_gemm,
                                        .groups = tiles * p->splits,
                                        .threads = GRID_ROWS * GRID_COLUMNS * gpu->subgroup_size,
                                        .constants = {[2] = gpu->tensor_tile, GRID_ROWS, GRID_COLUMNS, STEP_TILES},
-                                       .table = OA_PARAMS(extra),
                                        .work = 16 * p->split_depth});
   return true;
 }
