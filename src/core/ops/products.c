@@ -1,4 +1,7 @@
 // Matrix products. One kernel and one gradient rule serve them all.
+#include <math.h>
+#include <stdlib.h>
+
 #include "core/kernels/layers.h"
 #include "core/ops/ops.h"
 
@@ -85,6 +88,30 @@ static oa_matrix *compute(oa_context *ctx, oa_product p) {
   return oa_failed(ctx) ? NULL : oa_as(ctx, y, dtype);
 }
 
+// A kernel applies alpha to the finished sum, or to one operand. If alpha is far from 1, either may leave the range of
+// floats although the result fits. The product is then taken twice: of the operands as they are, and of operands that
+// share alpha between them, as a power of two. The one with the larger terms has lost nothing to underflow, and stands
+// wherever it has not overflowed.
+static oa_matrix *compute_at_any_scale(oa_context *ctx, oa_product p) {
+  enum { FAR_EXPONENT = 24 }; // 2^-24 is 6e-8: a mean over a batch or a rate of learning stays one product
+  oa_dtype dtype = p.a->dtype, work = oa_widened(dtype);
+  if (p.alpha == 1 || !oa_is_float(dtype) || !isnormal(p.alpha) || abs(ilogb(p.alpha)) <= FAR_EXPONENT)
+    return compute(ctx, p);
+  double share = ldexp(1, ilogb(p.alpha) / 2);
+  oa_matrix *a = converted(ctx, oa_alias(ctx, p.a), work), *b = converted(ctx, oa_alias(ctx, p.b), work);
+  oa_product shared = {.a = oa_scale(ctx, a, share), .b = oa_scale(ctx, b, share), .alpha = 1};
+  if (oa_failed(ctx)) return NULL;
+  oa_matrix *plain = oa_scale(ctx, compute(ctx, (oa_product){.a = a, .b = b, .alpha = 1}), p.alpha);
+  oa_matrix *scaled = oa_scale(ctx, compute(ctx, shared), p.alpha / share / share);
+  oa_matrix *larger = share < 1 ? plain : scaled, *smaller = share < 1 ? scaled : plain;
+  oa_matrix *fits =
+      oa_compare(ctx, oa_formula_lt, oa_of(oa_unary(ctx, oa_formula_abs, larger)), oa_number(INFINITY), OA_BOOL);
+  oa_matrix *y = oa_where(ctx, fits, oa_of(larger), oa_of(smaller), work);
+  if (y && p.addend && oa_expect_broadcast(ctx, "c", p.addend, y->shape))
+    y = oa_binary(ctx, oa_formula_add, y, oa_scale(ctx, converted(ctx, oa_alias(ctx, p.addend), work), p.beta));
+  return oa_failed(ctx) ? NULL : oa_as(ctx, y, dtype);
+}
+
 typedef struct {
   double alpha, beta;
   bool transposed[2]; // whether each operand is stored with its last two axes swapped
@@ -119,10 +146,10 @@ static void product_gradient(oa_context *ctx, const oa_backward *pass) {
 oa_matrix *oa_multiply(oa_context *ctx, oa_product p) {
   if (oa_failed(ctx) || !p.a || !p.b) return NULL;
   oa_matrices inputs = OA_LIST(p.a, p.b, p.addend);
-  if (!oa_needs_tracking(ctx, inputs)) return compute(ctx, p);
+  if (!oa_needs_tracking(ctx, inputs)) return compute_at_any_scale(ctx, p);
   oa_formula activation = p.activation;
   if (activation != oa_formula_relu) p.activation = oa_formula_copy; // the others' gradients need their input
-  oa_matrix *y = compute(ctx, p);
+  oa_matrix *y = compute_at_any_scale(ctx, p);
   product_memo memo = {p.alpha, p.beta, {is_transposed(p.a), is_transposed(p.b)}};
   oa_matrices saved = OA_LIST(p.b->node ? p.a : NULL, p.a->node ? p.b : NULL, activation == oa_formula_relu ? y : NULL);
   y = oa_track(ctx, product_gradient, OA_LIST(y), inputs, saved, OA_PARAMS(memo));
