@@ -131,8 +131,17 @@ static oa_value apply(oa_context *ctx, const char *name, const oa_any *arguments
   if (count > OA_MAX_ARGUMENTS) return OA_REFUSE(ctx, "%zu arguments are too many", count);
   if (count > 0 && !arguments) return OA_REFUSE(ctx, "the arguments are NULL");
   oa_value values[OA_MAX_ARGUMENTS];
-  for (size_t i = 0; i < count; i++) values[i] = oa_from_any(ctx, arguments[i]);
-  return oa_failed(ctx) ? oa_nil() : oa_call(ctx, op, values, (int)count);
+  int placed = 0;
+  for (; placed < (int)count && !arguments[placed].name; placed++) values[placed] = oa_from_any(ctx, arguments[placed]);
+  if (placed < (int)count) { // the named ones become the table that ends a call in Lua
+    oa_value named = from_list(ctx, oa_any_list(arguments + placed, count - (size_t)placed), 0);
+    if (oa_failed(ctx) || !OA_CHECK(ctx, named.table->item_count == 0, "an argument without a name follows '%.40s'",
+                                    arguments[placed].name)) {
+      return oa_nil();
+    }
+    values[placed++] = named;
+  }
+  return oa_failed(ctx) ? oa_nil() : oa_call(ctx, op, values, placed);
 }
 
 oa_any oa_apply(oa_engine *engine, const char *op, const oa_any *arguments, size_t count) {

@@ -25,6 +25,7 @@ static const char *type_of(oa_argument_kind kind) {
   case OA_ARG_DTYPE: return "oa.Dtype";
   case OA_ARG_SHAPE: return "integer[]";
   case OA_ARG_TABLE: return "table";
+  case OA_ARG_RECORD:
   case OA_ARG_ANY: break;
   }
   return "any";

@@ -1,4 +1,8 @@
 // The op table. One row per op gives its arguments, so checks, defaults, the Lua binding and help all come from it.
+//
+// A caller may give any argument by its name in the row, in a trailing table: f(x, {keepDims = true}). So an option,
+// such as `reduction` or `mode`, is just an optional argument of the row, and the op's function sees no difference.
+// Only an OA_ARG_RECORD, and an OA_ARG_TABLE named `options` or `config`, takes a table with fields as it is.
 #ifndef OA_OP_H
 #define OA_OP_H
 
@@ -25,6 +29,7 @@ typedef enum {
   OA_ARG_DTYPE,             // .dtype
   OA_ARG_SHAPE,             // .shape, from an array of 1 to OA_MAX_RANK integers of any sign
   OA_ARG_TABLE,             // .table
+  OA_ARG_RECORD,            // as given, which may be a table with fields
   OA_ARG_ANY,               // as given
 } oa_argument_kind;
 

@@ -22,10 +22,10 @@ for reason, names in pairs {
   for name in names:gmatch "%S+" do REDUNDANT[name] = reason end
 end
 
--- All that a call leaves behind, as a string; nil if it is refused.
-local function outcome(name, args, count)
+-- All that a call leaves behind, as a string; nil if it is refused. `arrange` may pass the arguments in another way.
+local function outcome(name, args, count, arrange)
   local uploaded = literal.map(args, literal.upload)
-  local ok, result = pcall(sweep.call, name, uploaded, count)
+  local ok, result = pcall(sweep.call, name, arrange and arrange(uploaded) or uploaded, count)
   if not ok then return nil end
   local parts = { tostring(oa.rand({ 1 }):scalar()) }
   local function describe(m)
@@ -118,6 +118,27 @@ describe("every op", function()
     assert.equal("", table.concat(idle, " "))
   end)
 
+  it("does the same with arguments by name as by position", function()
+    local differing = {}
+    for _, op in ipairs(ops) do
+      for number, case in ipairs(op.cases) do
+        -- The first case names all its arguments, and each later one begins at another position.
+        local first = (number - 1) % math.max(case.n, 1) + 1
+        local function byName(args)
+          local named = {}
+          for position = first, case.n do named[op.arguments[position].name] = args[position] end
+          return copyWith(table.move(args, 1, first - 1, 1, {}), first, next(named) and named)
+        end
+        local replaced = op.arguments[first] and op.arguments[first].name
+        local hasOwnFields = replaced == "options" or replaced == "config"
+        if not hasOwnFields and outcome(op.name, case.args, first, byName) ~= outcome(op.name, case.args, case.n) then
+          differing[#differing + 1] = ("%s#%d"):format(op.name, number)
+        end
+      end
+    end
+    assert.equal("", table.concat(differing, " "))
+  end)
+
   it("refuses one argument too many, and an unknown field in any table", function()
     local lax = {}
     for _, op in ipairs(ops) do
@@ -134,6 +155,33 @@ describe("every op", function()
       end
     end
     assert.equal("", table.concat(lax, " "))
+  end)
+end)
+
+describe("an argument by name", function()
+  local x = oa.matrix { { 1, 5 }, { 4, 2 } }
+
+  it("may skip others, and spell an axis in any of three ways", function()
+    assertClose({ { 12 } }, x:reduceSum { keepDims = true })
+    for _, name in ipairs { "dim", "axis", "axes" } do assertClose({ 6, 6 }, x:reduceSum { [name] = 1 }) end
+    assertClose({ { 6 }, { 6 } }, oa.reduceSum(x, nil, { axes = 1, keepDims = true }, nil))
+    assertClose({ { 5, 1 }, { 4, 2 } }, x:sort({ descending = true }).values)
+  end)
+
+  it("is refused if it is unknown, unsuitable or given twice", function()
+    assertFails(function() x:reduceSum { keepdim = true } end, "reduceSum: unknown argument 'keepdim'", "axes, keepDims")
+    assertFails(function() x:reduceSum { keepDims = 1 } end, "reduceSum: keepDims must be true or false, got 1")
+    assertFails(function() x:reduceSum(0, { axes = 1 }) end, "reduceSum: axes is given twice")
+    assertFails(function() x:reduceSum { axis = 0, dim = 1 } end, "reduceSum: axes is given twice")
+    assertFails(function() x:reduceSum { 1, keepDims = true } end, "reduceSum: ", "array")
+    assertFails(function() x:reduceSum(0, true, 0, { axes = 1 }) end, "reduceSum: takes at most 3")
+    assertFails(function() x:sum { dim = -1 } end, "sum: ", "x:reduceSum(-1)")
+  end)
+
+  it("is absent from an empty table, unless the argument in that place may be an array", function()
+    assertClose(x:sort().values, x:sort({}).values)
+    assertClose(x:exp(), x:exp {})
+    assertClose(x, x:reduceSum {})
   end)
 end)
 

@@ -1,4 +1,4 @@
-// Runs a row of the op table: checks its arguments, fills in defaults and applies its flags.
+// Runs a row of the op table: puts named arguments in place, checks them all, fills in defaults and applies its flags.
 #include <stdio.h>
 
 #include "core/ops/ops.h"
@@ -32,6 +32,7 @@ static const char *const expectations[] = {
     [OA_ARG_DTYPE] = ("one of " OA_DTYPE_NAMES),
     [OA_ARG_SHAPE] = "an array of 1 to 8 integers",
     [OA_ARG_TABLE] = "a table",
+    [OA_ARG_RECORD] = "given",
     [OA_ARG_ANY] = "given",
 };
 
@@ -134,27 +135,62 @@ static bool read_argument(oa_context *ctx, const oa_argument *spec, oa_value *va
                   OA_DESCRIBE(*value));
 }
 
-// The position of an option; -1, with an error that lists them all, for an unknown one.
-static int find_option(oa_context *ctx, const char *name, const oa_argument *options) {
-  for (int i = 0; options[i].name; i++) {
-    if (strcmp(name, options[i].name) == 0) return i;
+static bool names_axis(const char *name) {
+  return strcmp(name, "dim") == 0 || strcmp(name, "axis") == 0 || strcmp(name, "axes") == 0;
+}
+
+// The position of a name; -1, with an error that lists them all, for an unknown one. The rows spell an axis in three
+// ways, and each spelling finds the others.
+static int find_name(oa_context *ctx, const char *noun, const char *name, const oa_argument *declared) {
+  for (int i = 0; declared[i].name; i++) {
+    if (strcmp(name, declared[i].name) == 0) return i;
   }
-  char known[256] = "";
-  for (size_t i = 0, used = 0; options[i].name && used < sizeof known; i++)
-    used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", options[i].name);
-  oa_fail(ctx, "unknown option '%.40s'; it takes %s", name, known);
+  for (int i = 0; declared[i].name; i++) {
+    if (names_axis(name) && names_axis(declared[i].name)) return i;
+  }
+  char known[512] = "none";
+  for (size_t i = 0, used = 0; declared[i].name && used < sizeof known; i++)
+    used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", declared[i].name);
+  oa_fail(ctx, "unknown %s '%.40s'; it takes %s", noun, name, known);
   return -1;
+}
+
+// Puts each field where `declared` has its name.
+static bool place_fields(oa_context *ctx, const char *noun, const oa_table *table, const oa_argument *declared,
+                         oa_value *values) {
+  for (int i = 0; i < table->field_count; i++) {
+    int position = find_name(ctx, noun, table->fields[i].name, declared);
+    if (position < 0 || !OA_CHECK(ctx, values[position].type == OA_NIL, "%s is given twice", declared[position].name))
+      return false;
+    values[position] = table->fields[i].value;
+  }
+  return true;
+}
+
+// Whether a table that ends a call names arguments, or else is the argument `spec` itself. An empty table is the
+// argument wherever it could be one.
+static bool names_arguments(const oa_table *table, const oa_argument *spec) {
+  if (table->item_count > 0 || spec->kind == OA_ARG_RECORD) return false;
+  if (table->field_count == 0) return !spec->name || (spec->optional && spec->kind < OA_ARG_SHAPE);
+  return spec->kind != OA_ARG_TABLE || (strcmp(spec->name, "options") != 0 && strcmp(spec->name, "config") != 0);
+}
+
+// For a call whose last argument is a table. Returns the new count of arguments.
+static int place_named_arguments(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
+  int declared = 0, last = count - 1;
+  while (op->arguments[declared].name) declared++;
+  const oa_table *table = args[last].table;
+  if (last > declared || !names_arguments(table, &op->arguments[last])) return count;
+  for (int i = last; i < declared; i++) args[i] = oa_nil();
+  place_fields(ctx, "argument", table, op->arguments, args);
+  return declared;
 }
 
 bool oa_read_options(oa_context *ctx, oa_value table, const oa_argument *options, oa_value *values) {
   for (int i = 0; options[i].name; i++) values[i] = oa_nil();
   const oa_table *given = table.type == OA_TABLE ? table.table : &(oa_table){0};
   if (!OA_CHECK(ctx, given->item_count == 0, "options go by name, as in {%s = ...}", options[0].name)) return false;
-  for (const oa_field *field = given->fields; field && field < given->fields + given->field_count; field++) {
-    int position = find_option(ctx, field->name, options);
-    if (position < 0) return false;
-    values[position] = field->value;
-  }
+  if (!place_fields(ctx, "option", given, options, values)) return false;
   call_facts facts = {0};
   for (int i = 0; options[i].name; i++) {
     if (!read_argument(ctx, &options[i], &values[i], &facts)) return false;
@@ -200,13 +236,17 @@ static void cast_operands(oa_context *ctx, const oa_op *op, oa_value *args, oa_d
 }
 
 oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
+  while (count > 0 && args[count - 1].type == OA_NIL) count--;
+  if (count > 0 && args[count - 1].type == OA_TABLE) {
+    count = place_named_arguments(ctx, op, args, count);
+    if (oa_failed(ctx)) return oa_nil();
+  }
   call_facts facts = {.promotes = op->flags & OA_PROMOTE};
   int taken = 0;
   for (; op->arguments[taken].name; taken++) {
     if (taken >= count) args[taken] = oa_nil();
     if (!read_argument(ctx, &op->arguments[taken], &args[taken], &facts)) return oa_nil();
   }
-  while (count > taken && args[count - 1].type == OA_NIL) count--;
   if (count > taken) return OA_REFUSE(ctx, "takes at most %d argument%s, got %d", taken, taken == 1 ? "" : "s", count);
 
   if (facts.located) ctx->frame.device = oa_device_of(facts.located);

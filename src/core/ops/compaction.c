@@ -121,7 +121,7 @@ const oa_op oa_compaction_ops[] = {
           OA_OPTIONAL(ANY, inputShape)),
     OA_OP("scatterRows", scatter_rows, 0, OA_WIDEN,
           "x with compacted rows added back; a compactRows result may stand for rowMap and count.", OA_ARG(OPERAND, x),
-          OA_ARG(OPERAND, source), OA_ARG(ANY, rowMap), OA_OPTIONAL(INDICES, count)),
+          OA_ARG(OPERAND, source), OA_ARG(RECORD, rowMap), OA_OPTIONAL(INDICES, count)),
     OA_OP("scatterRowsBwdSource", scatter_rows_backward, 0, OA_NO_GRADIENT, "The gradient of scatterRows to source.",
           MAPPED_GRADIENT, OA_OPTIONAL(INDICES, dispatchArgs)),
     OA_OP("scatterAddRows", scatter_add_rows, 0, OA_WIDEN,

@@ -16,10 +16,20 @@ static oa_value run_op(lua_State *L, const oa_lua_state *state, const oa_op *op,
 
 // Some methods have a namesake in PyTorch that reads the same call differently. They refuse where the answers differ.
 
+// Whether the second argument is -1, or a table that names it so.
+static bool gives_minus_one(lua_State *L) {
+  if (!lua_istable(L, 2)) return lua_tonumber(L, 2) == -1;
+  oa_value named = oa_lua_to_value(L, 2);
+  for (int i = 0; named.type == OA_TABLE && i < named.table->field_count; i++) {
+    if (oa_is_number(named.table->fields[i].value) && named.table->fields[i].value.number == -1) return true;
+  }
+  return false;
+}
+
 // The op reads the dim -1 as all elements, and PyTorch as the last axis.
 static oa_value run_reducing_method(lua_State *L, const oa_lua_state *state, const oa_op *op, int count) {
   oa_context *ctx = state->ctx;
-  const oa_matrix *x = count >= 2 && lua_tonumber(L, 2) == -1 ? oa_matrix_in(oa_lua_to_value(L, 1)) : NULL;
+  const oa_matrix *x = count >= 2 && gives_minus_one(L) ? oa_matrix_in(oa_lua_to_value(L, 1)) : NULL;
   if (!x || oa_shape_product(&x->shape, 0, x->shape.rank - 1) == 1) return run_op(L, state, op, count);
   static const char *const alternatives[][2] = {
       {"sum", "reduceSum"}, {"mean", "reduceMean"}, {"max", "reduceMax"}, {"argmax", "argMaxAlong"}};

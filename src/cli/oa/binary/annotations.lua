@@ -28,16 +28,30 @@ local function describe(signature)
   return #paragraphs > 0 and "---" .. table.concat(paragraphs, "\n\n"):gsub("\n", "\n---") .. "\n" or ""
 end
 
+---The type of a parameter. In the place of an op's optional one may stand a table that names it and the later ones.
+---@param signature oa.binary.Signature
+---@param position integer
+---@return string
+local function typeAt(signature, position)
+  local parameter, fields = signature.parameters[position], {}
+  if not (signature.named and parameter.optional) or parameter.type == "any" then return parameter.type end
+  for _, later in ipairs { table.unpack(signature.parameters, position) } do
+    fields[#fields + 1] = ("%s?: %s"):format(later.name, later.type)
+  end
+  return ("%s|{%s}"):format(parameter.type, table.concat(fields, ", "))
+end
+
 ---@param head string such as `oa.add`
 ---@param signature oa.binary.Signature
 ---@param first? integer the first parameter to declare
 ---@return string
 local function declareFunction(head, signature, first)
   local lines, parameters = { signature.generics and "---@generic " .. signature.generics }, {}
-  for _, parameter in ipairs { table.unpack(signature.parameters, first or 1) } do
+  for position = first or 1, #signature.parameters do
+    local parameter, declared = signature.parameters[position], typeAt(signature, position)
     parameters[#parameters + 1] = identifier(parameter.name)
     local words = parameter.default ~= nil and ("%s by default"):format(parameter.default) or parameter.text or ""
-    local line = ("---@param %s%s %s"):format(parameters[#parameters], parameter.optional and "?" or "", parameter.type)
+    local line = ("---@param %s%s %s"):format(parameters[#parameters], parameter.optional and "?" or "", declared)
     lines[#lines + 1] = words ~= "" and line .. " # " .. words or line
   end
   for _, result in ipairs(signature.results) do

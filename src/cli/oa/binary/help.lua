@@ -82,6 +82,19 @@ local function describeCall(name, signature)
   return { head, prose(signature.summary), tabulate(rows), fieldsUnder("Options", signature.options) }
 end
 
+---A call that gives the op's last argument by name.
+---@param name string
+---@param signature oa.binary.Signature
+---@return string
+local function byName(name, signature)
+  local words = {}
+  for _, parameter in ipairs(signature.parameters) do
+    words[#words + 1] = not parameter.optional and parameter.name or nil
+  end
+  table.insert(words, ("{ %s = ... }"):format(signature.parameters[#signature.parameters].name))
+  return ("Arguments also go by name, in a table at the end: %s(%s)."):format(name, table.concat(words, ", "))
+end
+
 ---@param head string
 ---@param summary string
 ---@return string
@@ -131,6 +144,7 @@ local function describeEntry(entry)
     return { bold(entry.name), prose(entry.signature.summary), terminal.columns(members) }
   end
   local paragraphs = describeCall(entry.name, entry.signature)
+  table.insert(paragraphs, entry.signature.named and prose(byName(entry.name, entry.signature)) or "")
   if entry.forward then
     append(paragraphs, describeCall("Called as module", entry.forward))
     table.insert(paragraphs, fieldsUnder("Fields", comments.fieldsOf(entry.name)))

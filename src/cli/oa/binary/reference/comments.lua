@@ -15,6 +15,7 @@ local comments = {}
 ---@field results {type: string, text?: string}[]
 ---@field generics? string
 ---@field options? oa.binary.Parameter[] what the last parameter may hold
+---@field named? boolean whether it has optional parameters that also go by name, as an op does
 
 ---@class oa.binary.Comment: oa.binary.Signature
 ---@field lines string[] as written

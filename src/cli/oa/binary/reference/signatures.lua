@@ -85,9 +85,11 @@ end
 function signatures.ofOp(name)
   local op = reference.op(name)
   local result, last = natives.resultOf(name, op.help), op.arguments[#op.arguments]
-  if last and (last.name == "options" or last.name == "config") then last.type = natives.optionsOf(name) end
+  local hasOptions = last and (last.name == "options" or last.name == "config")
+  if hasOptions then last.type = natives.optionsOf(name) end
+  local named = last and last.optional and not hasOptions
   local results = { result ~= "" and { type = result } or nil }
-  return withOptions { summary = op.help, parameters = op.arguments, results = results }
+  return withOptions { summary = op.help, parameters = op.arguments, results = results, named = named }
 end
 
 ---Of a C function that is no op.
