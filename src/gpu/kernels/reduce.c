@@ -63,13 +63,14 @@ void oa_gpu_sum_pieces(oa_gpu *gpu, oa_matrix *out, const oa_matrix *pieces) {
   oa_run(gpu->ctx, oa_kernel_reduce, OA_LIST(out), OA_LIST(oa_alias_reshaped(gpu->ctx, pieces, stack)), OA_PARAMS(sum));
 }
 
-// `shape` is [outer, length, inner].
-static void scan_chunks(oa_gpu *gpu, const oa_scan_params *params, oa_shape shape, const oa_matrix *x,
-                        const oa_matrix *out, const oa_matrix *carries, const oa_matrix *totals) {
+// `x` is [outer, length, inner], or a scan's own totals, whose last axis of 2 holds the running results of scan.comp.
+static void scan_chunks(oa_gpu *gpu, const oa_scan_params *params, const oa_matrix *x, const oa_matrix *out,
+                        const oa_matrix *carries, const oa_matrix *totals) {
+  const oa_shape shape = x->shape;
   int64_t chunks = oa_divide_up(shape.size[1], SCAN_CHUNK);
   struct {
     oa_address x, out, carries, totals;
-    int32_t x_dtype, out_dtype, outer, length, inner, chunks, chunk_length, product, reverse, exclusive;
+    int32_t x_dtype, out_dtype, outer, length, inner, chunks, chunk_length, product, reverse, exclusive, of_totals;
   } args = {oa_gpu_reads(gpu, x),
             oa_gpu_writes(gpu, out),
             oa_gpu_reads(gpu, carries),
@@ -83,26 +84,27 @@ static void scan_chunks(oa_gpu *gpu, const oa_scan_params *params, oa_shape shap
             SCAN_CHUNK,
             params->product,
             params->reverse,
-            params->exclusive};
+            params->exclusive,
+            shape.rank == 4};
   oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_scan,
                                      .groups = oa_gpu_groups(shape.size[0] * chunks * shape.size[2]),
                                      .arguments = OA_PARAMS(args),
                                      .work = 20 * (int64_t)SCAN_CHUNK});
 }
 
-static void scan(oa_gpu *gpu, const oa_scan_params *params, oa_shape shape, const oa_matrix *x, const oa_matrix *out) {
+static void scan(oa_gpu *gpu, const oa_scan_params *params, const oa_matrix *x, const oa_matrix *out) {
   oa_matrix *carries = NULL;
-  if (shape.size[1] > SCAN_CHUNK) {
-    oa_shape chunks = oa_shape_with(shape, 1, oa_divide_up(shape.size[1], SCAN_CHUNK));
+  if (oa_size(x, 1) > SCAN_CHUNK) {
+    oa_shape chunks = OA_SHAPE(oa_size(x, 0), oa_divide_up(oa_size(x, 1), SCAN_CHUNK), oa_size(x, 2), 2);
     oa_matrix *totals = oa_new(gpu->ctx, word_dtype(x), chunks);
     carries = oa_new_like(gpu->ctx, totals);
     if (!carries) return;
-    scan_chunks(gpu, params, shape, x, NULL, NULL, totals);
-    scan(gpu, &(oa_scan_params){.product = params->product, .exclusive = true}, chunks, totals, carries);
+    scan_chunks(gpu, params, x, NULL, NULL, totals);
+    scan(gpu, &(oa_scan_params){.product = params->product, .exclusive = true}, totals, carries);
   }
-  scan_chunks(gpu, params, shape, x, out, carries, NULL);
+  scan_chunks(gpu, params, x, out, carries, NULL);
 }
 
 void oa_gpu_scan(oa_gpu *gpu, const oa_launch *launch) {
-  scan(gpu, launch->params.data, launch->inputs.items[0]->shape, launch->inputs.items[0], launch->outputs.items[0]);
+  scan(gpu, launch->params.data, launch->inputs.items[0], launch->outputs.items[0]);
 }
