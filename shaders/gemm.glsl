@@ -1,5 +1,10 @@
-// What the product's shaders share: its arguments, and what becomes of a finished sum.
-// With several splits of the depth, sums go to `partials [splits, batches, m, n]`, for gemm_finish.comp.
+// What the product's shaders share: its arguments, and what becomes of a finished sum. For each batch,
+//   result [m, n] = activation(alpha * a [m, k] b [k, n] + beta * addend).
+// k is the depth, and the sums are f32 whatever the dtype. The backward pass is two more products, dy b^T and a^T dy,
+// in which a transpose is only a swap of strides.
+//
+// A small result has too few sums to fill a GPU. Its depth is then cut into splits, whose sums go to
+// `partials [splits, batches, m, n]`. gemm_finish.comp adds those in order, so the result does not depend on timing.
 #include "dtypes.glsl"
 #include "formulas.glsl"
 
@@ -25,6 +30,7 @@ int addend_offset(int batch, int i, int j) {
   return batch_offset(addend_strides, batch) + i * args.addend_strides.x + j * args.addend_strides.y;
 }
 
+// Turns the whole sum of element (i, j) into its result.
 void finish(int batch, int i, int j, float sum) {
   sum *= args.alpha;
   if (args.addend != 0) sum += args.beta * load_float(args.addend, addend_offset(batch, i, j), DTYPE);
@@ -32,7 +38,8 @@ void finish(int batch, int i, int j, float sum) {
               apply_formula(ACTIVATION, sum, 0, 0));
 }
 
-// Columns [j, j + 4) of row i, as far as they exist.
+// Hands on one split's sums for columns [j, j + 4) of row i, as far as they exist: in one store where that is possible.
+// The loop for the other cases stays rolled, as callers unroll theirs and each copy would hold the activation.
 void deliver(int split, int batch, int i, int j, vec4 sums) {
   if (i >= args.m || j >= args.n) return;
   int partial = ((split * args.batches + batch) * args.m + i) * args.n + j;

@@ -1,6 +1,12 @@
-// The register-tiled product. A workgroup of 16 by 16 invocations computes a square of SIDE; each invocation keeps
-// QUADS by QUADS blocks of 4 by 4 sums. A step brings one vec4 of each operand per invocation into shared memory, and
-// the next step's are on their way while this one is multiplied.
+// The register-tiled product: sums[i, j] = the sum over d of a[i, d] b[d, j], for one square of the result.
+// Each element of a serves a whole row of sums, and each of b a column, so both are loaded once and then shared:
+//
+//   who            keeps                              loads, for each d             for
+//   a workgroup    SIDE by SIDE sums                  2 SIDE floats from memory     SIDE^2 multiply-adds
+//   an invocation  QUADS by QUADS blocks of 4 by 4    2 QUADS vec4s, shared         16 QUADS^2 multiply-adds
+//
+// The workgroup is 16 by 16 invocations, which makes SIDE 64 QUADS. A QUADS of 2 doubles the arithmetic for each load,
+// but takes 64 registers for sums and makes a quarter as many workgroups; the launcher chooses.
 // The includer supplies DTYPE, and may define TERM to sum something other than products.
 #ifndef TERM
 #define TERM(a, b) ((a) * (b))
@@ -12,11 +18,13 @@ CONSTANT(2) int A_LAYOUT = 0;
 CONSTANT(3) int B_LAYOUT = 0;
 CONSTANT(4) int QUADS = 1;
 
+// A step has DEPTH terms, as DEPTH by SIDE floats are one vec4 of each operand for each invocation to fetch.
 const int SIDE = OA_GPU_TILE_SIDE * QUADS, DEPTH = 16 / QUADS;
 const int PITCH = SIDE / 4 + 1;           // the padding spreads transposing stores over the banks
 shared vec4 tiles[2 * 2 * DEPTH * PITCH]; // [buffer, operand, depth, side]
 
-// This invocation's vec4 in a step's tile: (place along the side, depth).
+// This invocation's vec4 in a step's tile: (place along the side, depth). Neighbouring invocations take vec4s that are
+// neighbours in memory, whichever way the operand lies.
 ivec2 place_in_tile(int how) {
   return (how & ALONG_DEPTH) != 0 ? ivec2(THREAD / (DEPTH / 4), THREAD % (DEPTH / 4) * 4)
                                   : ivec2(THREAD % (SIDE / 4) * 4, THREAD / (SIDE / 4));
@@ -44,6 +52,7 @@ vec4 fetch(int how, Operand operand, int k, int stop) {
   return values;
 }
 
+// In shared memory a vec4 always lies along the side, so one that was fetched along the depth is transposed here.
 void share(int how, int tile, vec4 values) {
   ivec2 place = place_in_tile(how);
   int first = (tile * DEPTH + place.y) * PITCH + place.x / 4;
@@ -58,12 +67,16 @@ void share(int how, int tile, vec4 values) {
 #define BLOCK_X (THREAD % 8 + THREAD / 32 % 2 * 8)
 #define BLOCK_Y (THREAD / 8 % 4 + THREAD / 64 * 4)
 
-// sums[i * QUADS + q] is four columns of the square, from column_of(q) on, in row row_of(i).
+// sums[i * QUADS + q] is four columns of the square, from column_of(q) on, in row row_of(i). An invocation's
+// blocks lie 64 apart, so that neighbouring invocations read neighbouring vec4s.
 vec4 sums[4 * QUADS * QUADS];
 int row_of(int i) { return i / 4 * 64 + 4 * BLOCK_Y + i % 4; }
 int column_of(int q) { return 64 * q + 4 * BLOCK_X; }
 
 // Sums over depths [start, stop). The whole workgroup calls this, once.
+// Each step shares what was fetched, starts the next step's fetches so that they arrive during the arithmetic, and adds
+// DEPTH outer products of a column of a and a row of b. Steps alternate between two buffers, and so need one barrier:
+// nobody writes a buffer again before all have passed the next step's barrier, and so have finished reading it.
 void multiply_tile(Operand left, Operand right, int start, int stop) {
   [[unroll]] for (int i = 0; i < 4 * QUADS * QUADS; i++) sums[i] = vec4(0);
   vec4 next_a = fetch(A_LAYOUT, left, start, stop), next_b = fetch(B_LAYOUT, right, start, stop);

@@ -1,5 +1,6 @@
 #version 460
-// A workgroup computes one tile of one product, over one split of the depth.
+// A workgroup computes one tile of one product, over one split of the depth. Workgroups count through
+// [splits, batches, tiles down, tiles across], so that neighbours read the same rows of a.
 #include "common.glsl"
 #include "gemm.glsl"
 #include "gemm_tiles.glsl"

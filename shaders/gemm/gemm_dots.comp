@@ -1,5 +1,7 @@
 #version 460
-// A product of very few rows, whose time is that of reading b: a team takes one split of one dot product.
+// A product of very few rows, whose time is that of reading b. A tile would be nearly empty, so a team takes one split
+// of one dot product instead. Its members take every TEAM-th term, which makes their loads neighbours, and then add up.
+// Teams count through [splits, batches, n, m], so that those which read one column of b run together.
 #include "common.glsl"
 #include "gemm.glsl"
 #include "team.glsl"

@@ -8,7 +8,8 @@ extern const oa_gpu_shader oa_shader_gemm, oa_shader_gemm_dots, oa_shader_gemm_f
 // Dot products serve a few rows. They also serve long sums into a small output, which would leave a tile all but empty.
 enum { MOST_DOT_ROWS = 4, SMALL_OUTPUT = 256, LONG_SUM = 4096, DEEPEST_DOT = 1 << 16 };
 
-// Splits of the depth fill the device, and bound an invocation's loop.
+// Splits of the depth fill the device, and bound an invocation's loop. Each costs a store and a load of every sum, so
+// none is very shallow and their number is limited.
 enum { SHALLOWEST_SPLIT = 128, DEEPEST_SPLIT = 16384, MOST_FILLING_SPLITS = 64 };
 
 static void split_depth(oa_gpu *gpu, oa_gpu_product *p, int64_t splits) {
@@ -106,7 +107,8 @@ int64_t oa_gpu_count_tiles(const oa_gpu_product *p, uint32_t quads) {
   return p->batches * oa_divide_up(p->m, side) * oa_divide_up(p->n, side);
 }
 
-// Large tiles do twice the arithmetic per load, if there is work enough for them and little of it is padding.
+// Large tiles do twice the arithmetic per load. They are chosen if they fill half the device, counting splits that are
+// still deep, and if with their padding they cover at most half as much again as small ones would.
 uint32_t oa_gpu_tile_quads(const oa_gpu_product *p) {
   int64_t large = oa_gpu_count_tiles(p, 2), small = oa_gpu_count_tiles(p, 1);
   bool plenty = large * oa_max(p->k / (4 * (int64_t)SHALLOWEST_SPLIT), 1) >= OA_GPU_RESIDENT_GROUPS / 2;
