@@ -130,4 +130,15 @@ FUNCTION void row_scale(real *x, int64_t length, real factor) {
   FOR_VECTORS(length, store_part(x + i, load_part(x + i, count) * factor, count));
 }
 
+// A cheap test that results are finite. Flaws are zeros, or NaN in the lanes that were not finite. They combine with
+// `|`, which unlike a sum keeps no loop waiting.
+FUNCTION vector_bits flaws_of(vector v) { return (vector_bits)(v * 0); }
+FUNCTION bool is_flawless(vector_bits flaws) { return sum_of_lanes((vector)flaws) == 0; }
+
+FUNCTION vector_bits row_flaws(const real *x, int64_t length) {
+  vector_bits flaws = {0};
+  FOR_VECTORS(length, flaws |= flaws_of(load_part(x + i, count)));
+  return flaws;
+}
+
 #endif

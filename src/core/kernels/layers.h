@@ -40,7 +40,8 @@ typedef struct {
 // i32 length? [1] in [0, Sk]: how many of the keys exist. With it, the three gradients must hold zeros.
 // attention_backward: dq, dk, dv <- q, k, v, mask?, length?, out, statistics, dy.
 // `statistics` holds a query's largest score and the reciprocal of its sum of exponentials, both 0 if it sees no key.
-// It is dense; the mask has any strides; the rest have any strides but a last one of 1.
+// They may be NaN where a score overflows. A key that `causal` or a mask of -inf hides from a query has no effect on
+// it. `statistics` is dense; the mask has any strides; the rest have any strides but a last one of 1.
 typedef struct {
   double scale;
   bool causal;

@@ -84,11 +84,13 @@ static oa_matrix *pairwise(oa_context *ctx, oa_matrix *a, oa_matrix *b, double f
 }
 
 // The mask's gradient is that of the scores, which the fused kernel never stores. With P = softmax(q k^T * scale +
-// mask) and dP = dy v^T, it is P * (dP - sum(P * dP)) along each row. Keys that do not exist may hold anything, even
-// NaN.
+// mask) and dP = dy v^T, it is P * (dP - sum(P * dP)) along each row. Keys that are hidden or do not exist may hold
+// anything, even NaN.
 static oa_matrix *mask_gradient(oa_context *ctx, oa_matrix *const state[SAVED], oa_matrix *dy,
                                 const oa_attention_params *params) {
   oa_matrix *visible = visible_keys(ctx, state, params->causal);
+  oa_matrix *unmasked = oa_compare(ctx, oa_formula_ne, oa_of(state[MASK]), oa_number(-INFINITY), OA_BOOL);
+  visible = oa_where(ctx, visible, oa_of(unmasked), oa_integer(0), OA_BOOL);
   oa_matrix *scores = oa_binary(ctx, oa_formula_add, pairwise(ctx, state[Q], state[K], params->scale), state[MASK]);
   scores = oa_as_rows(ctx, oa_where(ctx, visible, oa_of(scores), oa_number(-INFINITY), dy->dtype));
   oa_matrix *dp = oa_where(ctx, visible, oa_of(pairwise(ctx, dy, state[V], 1)), oa_integer(0), dy->dtype);

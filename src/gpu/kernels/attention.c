@@ -43,7 +43,7 @@ static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shade
                       .constants = {aligned, owns_keys, table.key_length != 0},
                       .arguments = OA_PARAMS(args),
                       .table = OA_PARAMS(table),
-                      .loops = tiles_met * (3 * (int64_t)args.width + 256),
+                      .loops = tiles_met * (3 * (int64_t)args.width + 256), // over all passes
                       .work = tiles_met * 32 * (args.width + SIDE),
                   });
 }
