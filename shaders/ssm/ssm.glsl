@@ -1,4 +1,4 @@
-// What the state-space shaders share. They follow src/core/cpu/float/ssm.c, with every chunk at once.
+// What the state-space shaders share. They follow src/core/cpu/float/ssm.h, with every chunk at once.
 // Include it after PUSH_ARGUMENTS: the sizes, in the letters of src/core/kernels/ssm.h, arrive in the table.
 #include "functions.glsl"
 #include "core/kernels/ssm_functions.h"

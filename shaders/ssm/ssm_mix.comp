@@ -19,7 +19,8 @@ PUSH_ARGUMENTS;
 #include "ssm_tiles.glsl"
 
 void read_state(Chunk chunk, ivec2 corner) {
-  multiply(chunk_block(chunk, args.probe, KEYS ? P : N), false, state_block(chunk.number, args.states), !KEYS, corner);
+  Block probe = chunk_block(chunk, args.probe, KEYS ? P : N);
+  multiply(probe, false, state_block(chunk.number, args.states), !KEYS, corner, false);
   [[unroll]] for (int i = 0; i < 4; i++) {
     int row = corner.x + TILE_ROW + i;
     if (KEYS) {
@@ -36,6 +37,6 @@ void main() {
   int width = KEYS ? N : P;
   Chunk chunk = chunk_numbered(find_square(CHUNK_ROWS, width, corner));
   if (args.states != 0) read_state(chunk, corner);
-  multiply(square_block(chunk, args.mixing), REVERSE, chunk_block(chunk, args.mixed, width), false, corner);
+  multiply(square_block(chunk, args.mixing), REVERSE, chunk_block(chunk, args.mixed, width), false, corner, !REVERSE);
   store_sums(chunk_block(chunk, args.result, width), corner);
 }

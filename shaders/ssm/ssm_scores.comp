@@ -25,7 +25,7 @@ void main() {
   ivec2 corner;
   Chunk chunk = chunk_numbered(find_square(CHUNK_ROWS, CHUNK_ROWS, corner));
   int width = KEYS ? N : P;
-  multiply(chunk_block(chunk, args.left, width), false, chunk_block(chunk, args.right, width), true, corner);
+  multiply(chunk_block(chunk, args.left, width), false, chunk_block(chunk, args.right, width), true, corner, false);
   if (args.raw != 0) store_sums(square_block(chunk, args.raw), corner);
   ivec2 own = corner + ivec2(TILE_ROW, TILE_COLUMN);
   [[unroll]] for (int i = 0; i < 4; i++) {

@@ -17,7 +17,7 @@ void resume(int item, ivec2 corner) {
   Block values = dense_block(args.last_value, item * RANK * P, RANK, P, P);
   values.factors = element(args.previous, chunk_numbered(item * CHUNKS).first_place, 4);
   load_sums(state_block(item, args.initial), corner);
-  multiply(values, true, dense_block(args.last_key, item * RANK * N, RANK, N, N), false, corner);
+  multiply(values, true, dense_block(args.last_key, item * RANK * N, RANK, N, N), false, corner, false);
 }
 
 void main() {
@@ -37,7 +37,7 @@ void main() {
     Block values = chunk_block(chunk, args.values, P);
     values.factors = element(args.weights, chunk.first_place * (DECAYS + CHUNK_TOKENS) + (REVERSE ? READ : WRITE), 4);
     values.factor_stride = H * (DECAYS + CHUNK_TOKENS);
-    multiply(values, true, chunk_block(chunk, args.keys, N), false, corner);
+    multiply(values, true, chunk_block(chunk, args.keys, N), false, corner, false);
     bool last = step + 1 == CHUNKS;
     store_sums(state_block(last ? item : chunk_at(item, step + 1), last ? args.final : args.states), corner);
   }

@@ -82,16 +82,25 @@ void share(int operand, Block block, bool rows_are_depth, int side, int depth) {
   }
 }
 
+void add_term(int d, bvec4 to_rows) {
+  vec4 from_a = tiles[d * PITCH + THREAD / 8], from_b = tiles[(SIDE + d) * PITCH + THREAD % 8];
+  [[unroll]] for (int i = 0; i < 4; i++) {
+    if (to_rows[i]) sums[i] += from_a[i] * from_b;
+  }
+}
+
 // Adds a square of a b to the sums. The whole workgroup must call it.
-void multiply(Block a, bool transpose_a, Block b, bool transpose_b, ivec2 corner) {
+// If it is `causal`, a row's sum stops after the rows of its own token. A weight of 0 would not hide a later NaN.
+void multiply(Block a, bool transpose_a, Block b, bool transpose_b, ivec2 corner, bool causal) {
+  ivec4 ends = ((corner.x + TILE_ROW + ivec4(0, 1, 2, 3)) / RANK + 1) * RANK;
   for (int depth = 0; depth < (transpose_a ? a.rows : a.columns); depth += SIDE) {
     barrier();
     share(0, a, transpose_a, corner.x, depth);
     share(1, b, !transpose_b, corner.y, depth);
     barrier();
-    for (int d = 0; d < SIDE; d++) {
-      vec4 from_a = tiles[d * PITCH + THREAD / 8], from_b = tiles[(SIDE + d) * PITCH + THREAD % 8];
-      [[unroll]] for (int i = 0; i < 4; i++) sums[i] += from_a[i] * from_b;
-    }
+    // First come the terms that all four rows take, and then the few that only the later ones do.
+    ivec4 terms = causal ? clamp(ends - depth, 0, SIDE) : ivec4(SIDE);
+    for (int d = 0; d < terms[0]; d++) add_term(d, bvec4(true));
+    for (int d = terms[0]; d < terms[3]; d++) add_term(d, lessThan(ivec4(d), terms));
   }
 }

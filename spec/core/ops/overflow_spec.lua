@@ -1,4 +1,5 @@
 -- A result that fits is not lost on the way to it, whether to rounding beside a 1 or to a sum that overflows.
+-- Nor is it lost to a NaN or an infinity in a token that it cannot see.
 local oa = require "oa"
 local support = require "spec.core.support"
 
@@ -14,6 +15,14 @@ local function assertRelative(expected, actual, tolerance)
 end
 
 local function labels(...) return oa.matrix({ ... }, "i32") end
+
+---The result of attention, and its gradients for `dy`.
+local function attentionOutcomes(q, k, v, dy, options)
+  q, k, v = q:detach():requiresGrad(true), k:detach():requiresGrad(true), v:detach():requiresGrad(true)
+  local out = oa.attention(q, k, v, options)
+  oa.sum(out * dy):backward()
+  return { out = out:detach(), dq = q:grad(), dk = k:grad(), dv = v:grad() }
+end
 
 support.onEveryDevice("beside a class that is nearly certain,", function(device)
   local other = math.exp(-18)
@@ -123,7 +132,9 @@ support.onEveryDevice("sampleLogits", function()
   end)
 end)
 
-support.onEveryDevice("near the largest float,", function()
+support.onEveryDevice("near the largest float,", function(device)
+  before_each(function() oa.setRngSeed(1) end)
+
   it("attention averages values whose sum overflows, and leaves the other heads as they are", function()
     for _, case in ipairs { { 1, 300 }, { 70, 70 } } do
       local queries, keys = case[1], case[2]
@@ -132,6 +143,70 @@ support.onEveryDevice("near the largest float,", function()
       local expected = oa.attention(q, k, v, { causal = true }) * sizes
       assertRelative(expected:reshape { -1 }:toTable(), oa.attention(q, k, v * sizes, { causal = true }))
     end
+  end)
+
+  it("cumsum comes back from sums that do not fit, within a chunk and across chunks", function()
+    local big = 2.0 ^ 127
+    for _, gap in ipairs { 0, 40, 1500 } do
+      local function spaced(value) return oa.concat({ oa.matrix { value }, oa.zeros { gap } }, 0) end
+      local x = oa.concat({ spaced(-big), spaced(big), spaced(big), spaced(big), spaced(-big), spaced(-big),
+        spaced(2 ^ -120) }, 0)
+      for _, sums in ipairs { x:cumsum(), oa.stack({ x, x }, 1):cumsum(0):transpose()[1] } do
+        assert.same({ -big, 0, big, math.huge, big, 0, 2 ^ -120 }, sums:reshape { 7, -1 }:transpose()[gap]:toTable())
+      end
+    end
+    local late = oa.concat({ oa.full({ 1 }, -big), oa.zeros { 31 }, oa.full({ 2 }, big), oa.zeros { 31 } }, 0)
+    assert.equal(big, late:cumsum()[64]:scalar())
+    assert.same({ 1, math.huge, math.huge }, oa.matrix { 1, math.huge, -big }:cumsum():toTable())
+  end)
+
+  it("gemm and its gradients fit, however far alpha is from 1", function()
+    for _, size in ipairs { 1, 9 } do
+      for _, case in ipairs { { 1e20, 1e20, 1e-30 }, { 1e-20, 1e30, 1e-30 }, { 1e-25, 1e-25, 1e30 },
+        { 1e30, 1e-35, -1e30 }, { 3, 5, 1e-20 } } do
+        local x, y, alpha = table.unpack(case)
+        local expected = size * x * y * alpha
+        local a, b = oa.full({ size, size }, x), oa.full({ size, size }, y)
+        assertRelative({ expected }, oa.gemm(a, b, nil, alpha)[0][0])
+        assertRelative({ 3 * expected }, oa.gemm(a, b, oa.matrix { expected }, alpha, 2)[0][0])
+        assertRelative({ expected }, oa.gemm(a:cast "bf16", b:cast "bf16", nil, alpha)[0][0], 2e-2)
+        oa.sum(oa.gemm(a:requiresGrad(true), b, nil, alpha) * x):backward()
+        assertRelative({ expected }, a:grad()[0][0])
+      end
+    end
+  end)
+
+  it("attention's gradients fit although dy . v does not", function()
+    for _, queries in ipairs { 1, 70 } do
+      local q, k, v = oa.randN { 1, 4, queries, 9 }, oa.randN { 1, 2, 140, 9 }, oa.rand { 1, 2, 140, 9 } + 1
+      local dy = oa.rand(q:shape()) + 1
+      -- The scores stay as they are, and ds grows by 2^140 in the first head of keys.
+      local sizes = oa.matrix { 2 ^ 100, 1 }:reshape { 1, 2, 1, 1 }
+      local ofQueries = oa.matrix { 2 ^ 100, 2 ^ 100, 1, 1 }:reshape { 1, 4, 1, 1 }
+      local expected = attentionOutcomes(q, k, v, dy, { causal = true, scale = 0.25 })
+      local actual = attentionOutcomes(q, k, v * sizes, dy * 2 ^ 40, { causal = true, scale = 0.25 })
+      support.assertClose(expected.dv, actual.dv / 2 ^ 40, 1e-4)
+      actual = attentionOutcomes(q * 2 ^ 30, k * 2 ^ 30, v * sizes, dy * 2 ^ 40, { causal = true, scale = 2 ^ -62 })
+      support.assertClose(expected.dq, actual.dq / ofQueries / 2 ^ 10, 1e-4)
+      support.assertClose(expected.dk, actual.dk / sizes / 2 ^ 10, 1e-4)
+    end
+  end)
+
+  it("attention keeps a key whose q . k overflows, in either direction", function()
+    local q, k, v = oa.rand { 1, 1, 7, 9 } + 1, oa.rand { 1, 1, 70, 9 } + 1, oa.randN { 1, 1, 70, 9 }
+    local dy = oa.randN(q:shape())
+    for _, sign in ipairs { 1, -1 } do
+      local expected = attentionOutcomes(q, k * sign, v, dy, { scale = 1 / 4 })
+      local actual = attentionOutcomes(q * 2 ^ 62, k * sign * 2 ^ 62, v, dy, { scale = 2 ^ -126 })
+      support.assertClose(expected.out, actual.out, 1e-4)
+      support.assertClose(expected.dv, actual.dv, 1e-4)
+    end
+  end)
+
+  it("attention does not take scores below the range of floats for a query that sees nothing", function()
+    local one = oa.ones { 1, 1, 1, 1 }
+    local result = oa.attention(one * 1e25, one * -1e25, one * 7):scalar()
+    assert.is_true(result == 7 or device ~= "cpu" and result ~= result)
   end)
 
   it("uniform draws fill a range whose length does not fit", function()
@@ -153,5 +228,79 @@ support.onEveryDevice("near the largest float,", function()
     local x = support.leaf { { 1e30, 1e30, 1e-30, 1e-30 }, { 1e-30, 1e-30, 1e30, 1e30 }, { 2, 0, 3, 4 } }
     oa.sum(x:reduceProd(1) * 2):backward()
     assertRelative({ 2e-30, 2e-30, 2e30, 2e30, 2e30, 2e30, 2e-30, 2e-30, 0, 48, 0, 0 }, x:grad())
+  end)
+end)
+
+support.onEveryDevice("a token that is not finite", function()
+  before_each(function() oa.setRngSeed(1) end)
+
+  local POISONS = { 0 / 0, math.huge, -math.huge }
+
+  ---A copy of `x` with `poison` throughout one position of an axis.
+  local function poisoned(x, axis, position, poison)
+    local shape = {}
+    for i = 1, #x:shape() do shape[i] = i == axis + 1 and -1 or 1 end
+    return oa.where(oa.arange(x:shape()[axis + 1]):eq(position):reshape(shape), poison, x)
+  end
+
+  local function countFinite(x) return x:abs():lt(math.huge):sum():scalar() end
+
+  it("does not reach earlier queries in causal attention, and does reach those that see it", function()
+    for _, case in ipairs { { 3, 2 }, { 150, 70 }, { 150, 140 } } do
+      local length, at = case[1], case[2]
+      local q, k, v = oa.randN { 1, 2, length, 17 }, oa.randN { 1, 1, length, 17 }, oa.randN { 1, 1, length, 17 }
+      local dy = oa.randN(q:shape())
+      local expected = attentionOutcomes(q, k, v, dy, { causal = true })
+      for _, poison in ipairs(POISONS) do
+        for _, keys in ipairs { k, poisoned(k, 2, at, poison) } do
+          local actual = attentionOutcomes(q, keys, poisoned(v, 2, at, poison), dy, { causal = true })
+          support.assertClose(expected.out:slice(2, 0, at), actual.out:slice(2, 0, at))
+          support.assertClose(expected.dq:slice(2, 0, at), actual.dq:slice(2, 0, at), 1e-4)
+          assert.equal(0, countFinite(actual.out:slice(2, at, length)))
+        end
+      end
+    end
+  end)
+
+  it("has no effect on attention or its gradients behind a mask", function()
+    for _, queries in ipairs { 1, 30 } do
+      local q, k, v = oa.randN { 2, 4, queries, 70 }, oa.randN { 2, 2, 67, 70 }, oa.randN { 2, 2, 67, 70 }
+      local dy, seen = oa.randN(q:shape()), oa.arange(67):ne(5)
+      local bias = oa.where(seen, oa.randN { queries, 67 }, -math.huge)
+      local learned = bias:detach():requiresGrad(true)
+      local plain, biased = attentionOutcomes(q, k, v, dy, { mask = seen }),
+        attentionOutcomes(q, k, v, dy, { mask = learned })
+      for _, poison in ipairs(POISONS) do
+        local keys, values = poisoned(k, 2, 5, poison), poisoned(v, 2, 5, poison)
+        local mask = bias:detach():requiresGrad(true)
+        for name, actual in pairs(attentionOutcomes(q, keys, values, dy, { mask = seen })) do
+          support.assertClose(plain[name], actual, 1e-4)
+        end
+        support.assertClose(biased.out, attentionOutcomes(q, keys, values, dy, { mask = mask }).out)
+        support.assertClose(learned:grad(), mask:grad(), 1e-4)
+      end
+    end
+  end)
+
+  it("does not reach earlier tokens of a Mamba scan, whichever operand holds it", function()
+    local length = 45
+    for _, rank in ipairs { 1, 3 } do
+      local operands = { oa.randN { 1, length, rank, 6 }, oa.randN { 1, length, rank, 6 }, oa.randN { 1, length, 2, 5 },
+        oa.randN { 1, length, 2, 5 }, -oa.rand { 1, length, 2 }, oa.rand { 1, length, 2 }, oa.randN { 1, length, 2 },
+        oa.randN { 1, length, 2 }, oa.randN { 2, rank, 6 }, oa.randN { 2, rank, 6 }, oa.randN { 2 },
+        oa.randN { 2, rank, 5 }, oa.randN { 2, rank, 5 }, oa.randN { 2, rank, 5 } }
+      local expected = oa.mamba3Mimo(table.unpack(operands))
+      for operand = 1, 8 do
+        for _, at in ipairs { 6, 42 } do
+          for _, poison in ipairs(POISONS) do
+            local changed = { table.unpack(operands) }
+            changed[operand] = poisoned(operands[operand], 1, at, poison)
+            local actual = oa.mamba3Mimo(table.unpack(changed))
+            support.assertClose(expected:slice(1, 0, at), actual:slice(1, 0, at), 1e-4)
+            if poison ~= poison then assert.equal(0, countFinite(actual:slice(1, at, at + 1))) end
+          end
+        end
+      end
+    end
   end)
 end)

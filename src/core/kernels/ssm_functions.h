@@ -25,7 +25,8 @@ FUNCTION real wrapped_sin(real x) {
 }
 
 // A product of decays that is flushed to 0 long before it is subnormal, and slow.
+#define LEAST_DECAY R(1e-25)
 FUNCTION real decayed(real decay, real factor) {
   real product = decay * factor;
-  return product < R(1e-25) ? R(0) : product;
+  return product < LEAST_DECAY ? R(0) : product;
 }
