@@ -12,7 +12,7 @@ local WARM_UP = 0.5 -- seconds
 local command = {
   summary = "Prints this build's time over another's, on one thread, for each CPU workload of bench/suite.lua.",
   flags = {
-    { name = "other", placeholder = "PATH", required = true, help = "the other build's oa-lua" },
+    { name = "other", placeholder = "PATH", help = "the other build's oa-lua" },
     { name = "only", placeholder = "NAME,...", help = "the workloads to run (default: all)" },
     { name = "rounds", type = "count", default = 5, help = "times that each pair is run" },
     { name = "seconds", type = "positive", default = 1, help = "timed in a round" },
@@ -38,6 +38,7 @@ local function runTogether(binaries, workload, mode, seconds)
 end
 
 oa.cli.run(command, function(flags)
+  if not flags.other then oa.cli.fail "--other must name the build to compare with" end
   print "| Workload | Mode | Time over the other's |\n|---|---|---|"
   for _, workload in ipairs(suite.choose(flags.only, "cpu")) do
     local modes = workload.eagerOnly and { "eager" } or { "eager", "captured" }
