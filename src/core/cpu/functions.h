@@ -37,9 +37,13 @@ FUNCTION vector larger(vector a, vector b) { return choose(a > b, a, b); }
 #define real_sin sin
 #define real_cos cos
 #define real_tan tan
+#define real_asin asin
+#define real_acos acos
+#define real_atan2 atan2
 #define real_sinh sinh
 #define real_cosh cosh
 #define real_tanh tanh
+#define real_atanh atanh
 #define real_erf erf
 #define real_exp exp
 #define real_exp2 exp2

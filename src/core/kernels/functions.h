@@ -31,6 +31,19 @@ FUNCTION real real_log1p(real x) {
 
 FUNCTION real sign_of(real x) { return x > 0 ? R(1) : x < 0 ? R(-1) : x; }
 FUNCTION real clamp_to(real x, real bound) { return x > bound ? bound : x < -bound ? -bound : x; }
+FUNCTION bool is_finite(real x) { return real_abs(x) < INFINITY; }
+
+// In factors, which do not cancel near 1.
+FUNCTION real one_minus_square(real x) {
+  EXACT real product = (1 - x) * (1 + x);
+  return product;
+}
+
+// `real_log1p` for every x.
+FUNCTION real log_of_one_plus(real x) {
+  real inside = real_log1p(x), edge = x == -1 ? -INFINITY : x < 0 ? NAN : x, upper = x < INFINITY ? inside : x;
+  return x > -1 ? upper : edge;
+}
 
 FUNCTION real floor_modulo(real a, real b) {
   real rest = real_fmod(a, b);
@@ -110,6 +123,40 @@ FUNCTION real real_cosh(real x) {
 }
 
 FUNCTION real real_sinh(real x) { return real_tanh(x) * real_cosh(x); }
+
+// ln((1 + x) / (1 - x)) / 2, for the magnitude of x.
+FUNCTION real real_atanh(real x) {
+  real magnitude = log_of_one_plus(2 * real_abs(x) / (1 - real_abs(x))) / 2;
+  return real_abs(x) > 1 ? NAN : x < 0 ? -magnitude : magnitude;
+}
+
+// For t in [0, 1]: t + t^3 p(t^2), with the polynomial fitted to a largest relative error of 2e-08.
+FUNCTION real first_octant_atan(real t) {
+  real s = t * t;
+  real p = R(2.920508453e-03);
+  p = p * s + R(-1.636719568e-02);
+  p = p * s + R(4.321067696e-02);
+  p = p * s + R(-7.552114867e-02);
+  p = p * s + R(1.066595859e-01);
+  p = p * s + R(-1.421104383e-01);
+  p = p * s + R(1.999377146e-01);
+  p = p * s + R(-3.333315268e-01);
+  return t + t * s * p;
+}
+
+// Mirrors the point into the first octant, and its angle back. As in C, the sign of a zero counts.
+FUNCTION real real_atan2(real y, real x) {
+  real rise = real_abs(y), run = real_abs(x);
+  real low = rise > run ? run : rise, high = rise > run ? rise : run;
+  real slope = low / high, diagonal = high == 0 ? R(0) : R(1); // 0 / 0 and inf / inf have angles too
+  real angle = first_octant_atan(low == high ? diagonal : slope);
+  angle = rise > run ? R(1.5707963267948966) - angle : angle;
+  angle = float_bits(x) < 0 ? R(3.141592653589793) - angle : angle;
+  return float_bits(y) < 0 ? -angle : angle;
+}
+
+FUNCTION real real_asin(real x) { return real_atan2(x, real_sqrt(one_minus_square(x))); }
+FUNCTION real real_acos(real x) { return real_atan2(real_sqrt(one_minus_square(x)), x); }
 #endif
 
 // With t = tanh(softplus(x)) and s = sigmoid(-x), 1 - t^2 is (2 s / (1 + s^2))^2, which does not cancel for large x.

@@ -82,6 +82,8 @@ const oa_op oa_activations_ops[] = {
     OA_OP("sigmoid", activate, oa_formula_sigmoid, OA_PROMOTE, "1 / (1 + e^-x).", X),
     OA_OP("tanh", activate, oa_formula_tanh, OA_PROMOTE, "The hyperbolic tangent.", X),
     OA_OP("softplus", activate, oa_formula_softplus, 0, "log(1 + e^x).", X),
+    OA_OP("logSigmoid", activate, oa_formula_logSigmoid, 0, "log(sigmoid(x)), finite for every finite x.", X),
+    OA_OP("hardSwish", activate, oa_formula_hardSwish, 0, "x clamp(x + 3, 0, 6) / 6.", X),
     OA_OP("silu", activate, oa_formula_silu, 0, "x sigmoid(x).", X),
     OA_OP("gelu", activate, oa_formula_gelu, 0, "GELU in its tanh form.", X),
     OA_OP("geluErf", activate, oa_formula_geluErf, OA_PRIVATE, "GELU in its exact form.", X),

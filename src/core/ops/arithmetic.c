@@ -11,9 +11,9 @@ static oa_value unary(oa_context *ctx, const oa_value *args) {
 }
 
 // The matrix among two operands.
-static oa_matrix *matrix_of_pair(oa_context *ctx, const oa_value *pair) {
-  oa_matrix *m = oa_matrix_in(pair[pair[0].type == OA_MATRIX ? 0 : 1]);
-  return m ? m : oa_fail(ctx, "a or b must be a matrix, got %s and %s", OA_DESCRIBE(pair[0]), OA_DESCRIBE(pair[1]));
+static oa_matrix *matrix_of_pair(oa_context *ctx, oa_value a, oa_value b) {
+  oa_matrix *m = oa_matrix_in(a.type == OA_MATRIX ? a : b);
+  return m ? m : oa_fail(ctx, "a or b must be a matrix, got %s and %s", OA_DESCRIBE(a), OA_DESCRIBE(b));
 }
 
 // A Lua number raises a matrix to its own kind, and no further: a float makes integers f32, an integer makes a mask
@@ -69,10 +69,10 @@ static oa_matrix *power_of(oa_context *ctx, oa_value a, oa_value b, oa_dtype dty
   return oa_map(ctx, oa_formula_power, a, b);
 }
 
-static oa_value binary(oa_context *ctx, const oa_value *args) {
-  const oa_matrix *m = matrix_of_pair(ctx, args);
+static oa_value combine(oa_context *ctx, oa_formula formula, oa_value first, oa_value second) {
+  const oa_value args[] = {first, second};
+  const oa_matrix *m = matrix_of_pair(ctx, first, second);
   if (!m) return oa_nil();
-  oa_formula formula = oa_row_formula(ctx);
   // As in Lua, 2^8 - 1 serves as bits.
   oa_dtype dtype = is_bitwise(formula) && m->dtype != OA_BOOL ? m->dtype : raised_by_numbers(m->dtype, args);
   dtype = suitable_dtype(ctx, formula, dtype);
@@ -84,10 +84,56 @@ static oa_value binary(oa_context *ctx, const oa_value *args) {
   return oa_of(formula == oa_formula_power ? power_of(ctx, a, b, dtype) : oa_map(ctx, formula, a, b));
 }
 
+static oa_value binary(oa_context *ctx, const oa_value *args) {
+  return combine(ctx, oa_row_formula(ctx), args[0], args[1]);
+}
+
 // Unlike `power`, this leaves the exponent of a float matrix unrounded.
 static oa_value scalar_power(oa_context *ctx, const oa_value *args) {
   oa_dtype dtype = args[0].matrix->dtype;
   return oa_is_float(dtype) ? oa_of(power_of(ctx, args[0], args[1], dtype)) : binary(ctx, args);
+}
+
+// The bounds are applied one after the other, so the upper one wins where they cross.
+static oa_value clamp(oa_context *ctx, const oa_value *args) {
+  if (args[1].type == OA_NIL && args[2].type == OA_NIL) return OA_REFUSE(ctx, "needs low or high, got neither");
+  oa_value x = oa_of(oa_as(ctx, args[0].matrix, raised_by_numbers(args[0].matrix->dtype, args + 1)));
+  for (int i = 1; i <= 2 && !oa_failed(ctx); i++) {
+    if (args[i].type != OA_NIL) x = combine(ctx, i == 1 ? oa_formula_clampMin : oa_formula_clampMax, x, args[i]);
+  }
+  return x;
+}
+
+// y = a + weight (b - a). A weight that is a number is in the params.
+static void lerp_gradient(oa_context *ctx, const oa_backward *pass) {
+  oa_value dy = oa_of(pass->dy[0]), weight = pass->saved[2] ? oa_of(pass->saved[2]) : *(const oa_value *)pass->params;
+  if (oa_wanted(pass, 0)) {
+    oa_value rest =
+        pass->saved[2] ? oa_of(oa_map(ctx, oa_formula_sub, oa_integer(1), weight)) : oa_number(1 - weight.number);
+    pass->dx[0] = oa_map(ctx, oa_formula_mul, dy, rest);
+  }
+  if (oa_wanted(pass, 1)) pass->dx[1] = oa_map(ctx, oa_formula_mul, dy, weight);
+  if (oa_wanted(pass, 2))
+    pass->dx[2] =
+        oa_map(ctx, oa_formula_mul, dy, oa_of(oa_binary(ctx, oa_formula_sub, pass->saved[1], pass->saved[0])));
+}
+
+static oa_value lerp(oa_context *ctx, const oa_value *args) {
+  oa_matrix *a = args[0].matrix, *b = args[1].matrix, *weights = oa_matrix_in(args[2]);
+  oa_value number = weights ? oa_nil() : oa_adopt(ctx, args[2], a->dtype);
+  oa_matrix *y = oa_evaluate(ctx, oa_formula_lerp, args[0], args[1], weights ? args[2] : number);
+  bool needs_ends = weights && weights->node;
+  return oa_of(oa_track(ctx, lerp_gradient, OA_LIST(y), OA_LIST(a, b, weights),
+                        OA_LIST(needs_ends ? a : NULL, needs_ends ? b : NULL, weights), OA_PARAMS(number)));
+}
+
+static oa_value angle(oa_context *ctx, const oa_value *args) {
+  const oa_matrix *m = matrix_of_pair(ctx, args[0], args[1]);
+  if (!m) return oa_nil();
+  oa_dtype dtype = oa_is_float(m->dtype) ? m->dtype : OA_F32;
+  oa_value a = operand_as(ctx, args[0], dtype, oa_widened(dtype)),
+           b = operand_as(ctx, args[1], dtype, oa_widened(dtype));
+  return oa_of(oa_map(ctx, oa_formula_atan2, a, b));
 }
 
 static oa_value in_place(oa_context *ctx, const oa_value *args) {
@@ -137,7 +183,7 @@ static oa_matrix *compare_with_number(oa_context *ctx, oa_formula formula, oa_ma
 }
 
 static oa_value compare(oa_context *ctx, const oa_value *args) {
-  oa_matrix *m = matrix_of_pair(ctx, args);
+  oa_matrix *m = matrix_of_pair(ctx, args[0], args[1]);
   oa_formula formula = oa_row_formula(ctx);
   if (!m) return oa_nil();
   if (args[0].type != OA_MATRIX) return oa_of(compare_with_number(ctx, mirrored(formula), m, args[0], OA_BOOL));
@@ -151,6 +197,12 @@ static oa_value compare_as_f32(oa_context *ctx, const oa_value *args) {
 
 static oa_value is_nan(oa_context *ctx, const oa_value *args) {
   return oa_of(oa_compare(ctx, oa_formula_isnan, args[0], oa_nil(), OA_BOOL));
+}
+
+static oa_value is_finite(oa_context *ctx, const oa_value *args) {
+  const oa_matrix *x = args[0].matrix;
+  if (!oa_is_float(x->dtype)) return oa_of(oa_fill(ctx, oa_new(ctx, OA_BOOL, x->shape), oa_integer(1)));
+  return oa_of(oa_compare(ctx, oa_formula_isFinite, args[0], oa_nil(), OA_BOOL));
 }
 
 static oa_value where(oa_context *ctx, const oa_value *args) {
@@ -204,6 +256,11 @@ const oa_op oa_arithmetic_ops[] = {
     OA_OP("pow", scalar_power, oa_formula_power, 0, "x to the power of a number.", X, OA_ARG(NUMBER, exponent)),
     OA_OP("clampMin", binary, oa_formula_clampMin, 0, "max(x, lo).", X, OA_ARG(NUMBER, lo)),
     OA_OP("clampMax", binary, oa_formula_clampMax, 0, "min(x, hi).", X, OA_ARG(NUMBER, hi)),
+    OA_OP("clamp", clamp, 0, OA_PROMOTE,
+          "x, raised to low and then lowered to high. Each is a number, a matrix that broadcasts, or nil.", X,
+          OA_OPTIONAL(OPERAND_OR_NUMBER, low), OA_OPTIONAL(OPERAND_OR_NUMBER, high)),
+    OA_OP("lerp", lerp, 0, OA_PROMOTE | OA_WIDEN, "a + weight * (b - a), broadcast. The weight may be a number.",
+          OA_ARG(FLOAT, a), OA_ARG(FLOAT, b), OA_ARG(OPERAND_OR_NUMBER, weight)),
 
     OA_OP("maximum", binary, oa_formula_maximum, OA_PROMOTE, "The larger of a and b, broadcast.", PAIR),
     OA_OP("minimum", binary, oa_formula_minimum, OA_PROMOTE, "The smaller of a and b, broadcast.", PAIR),
@@ -224,6 +281,7 @@ const oa_op oa_arithmetic_ops[] = {
     OA_OP("equal", compare_as_f32, oa_formula_eq, 0, "An f32 mask of x == value.", X, OA_ARG(NUMBER, value)),
     OA_OP("greaterEqual", compare_as_f32, oa_formula_ge, 0, "An f32 mask of x >= value.", X, OA_ARG(NUMBER, value)),
     OA_OP("isnan", is_nan, 0, 0, "A mask of the NaNs.", X),
+    OA_OP("isFinite", is_finite, 0, 0, "A mask of the elements that are neither NaN nor infinite.", X),
     OA_OP("where", where, 0, OA_PROMOTE, "a where the condition is not 0, else b. All three broadcast.",
           OA_ARG(MATRIX, condition), PAIR),
 
@@ -236,15 +294,24 @@ const oa_op oa_arithmetic_ops[] = {
     OA_OP("heaviside", unary, oa_formula_heaviside, 0, "1 where x > 0, else 0.", X),
     OA_OP("reciprocal", unary, oa_formula_reciprocal, OA_PROMOTE, "1 / x.", FLOAT_X),
     OA_OP("sqrt", unary, oa_formula_sqrt, OA_PROMOTE, "The square root.", FLOAT_X),
+    OA_OP("rsqrt", unary, oa_formula_rsqrt, OA_PROMOTE, "1 / sqrt(x).", FLOAT_X),
     OA_OP("exp", unary, oa_formula_exp, OA_PROMOTE, "e ^ x.", FLOAT_X),
     OA_OP("exp2", unary, oa_formula_exp2, OA_PROMOTE, "2 ^ x.", FLOAT_X),
+    OA_OP("expm1", unary, oa_formula_expm1, OA_PROMOTE, "e ^ x - 1, accurate near 0.", FLOAT_X),
     OA_OP("log", unary, oa_formula_log, OA_PROMOTE, "The natural logarithm.", FLOAT_X),
     OA_OP("log2", unary, oa_formula_log2, OA_PROMOTE, "The logarithm to base 2.", FLOAT_X),
+    OA_OP("log1p", unary, oa_formula_log1p, OA_PROMOTE, "log(1 + x), accurate near 0.", FLOAT_X),
     OA_OP("sin", unary, oa_formula_sin, OA_PROMOTE, "The sine, of radians.", FLOAT_X),
     OA_OP("cos", unary, oa_formula_cos, OA_PROMOTE, "The cosine, of radians.", FLOAT_X),
     OA_OP("tan", unary, oa_formula_tan, OA_PROMOTE, "The tangent, of radians.", FLOAT_X),
+    OA_OP("asin", unary, oa_formula_asin, OA_PROMOTE, "The inverse sine, in [-pi/2, pi/2].", FLOAT_X),
+    OA_OP("acos", unary, oa_formula_acos, OA_PROMOTE, "The inverse cosine, in [0, pi].", FLOAT_X),
+    OA_OP("atan", unary, oa_formula_atan, OA_PROMOTE, "The inverse tangent, in [-pi/2, pi/2].", FLOAT_X),
+    OA_OP("atan2", angle, 0, OA_PROMOTE,
+          "The angle of the point with ordinate a and abscissa b, in [-pi, pi]. Either may be a number.", PAIR),
     OA_OP("sinh", unary, oa_formula_sinh, OA_PROMOTE, "The hyperbolic sine.", FLOAT_X),
     OA_OP("cosh", unary, oa_formula_cosh, OA_PROMOTE, "The hyperbolic cosine.", FLOAT_X),
+    OA_OP("atanh", unary, oa_formula_atanh, OA_PROMOTE, "The inverse hyperbolic tangent.", FLOAT_X),
     OA_OP("erf", unary, oa_formula_erf, OA_PROMOTE, "The error function.", FLOAT_X),
     {0},
 };
