@@ -8,7 +8,7 @@
 #include "api/backends.h"
 #include "core/cpu/cpu.h"
 #include "core/float_mode.h"
-#include "core/ops/ops.h"
+#include "core/ops/backward.h"
 #include "formats/printable.h"
 
 // The size of the first version of `oa_options`.

@@ -12,19 +12,20 @@ static void *take(char **cursor, size_t bytes) {
 
 // One block holds the node and its arrays, all of whose items are multiples of 8 bytes.
 static oa_node *new_node(oa_context *ctx, int inputs, int outputs, int saved, size_t params_size) {
-  size_t bytes = sizeof(oa_node) + (size_t)inputs * sizeof(oa_edge) + (size_t)saved * sizeof(uint64_t) +
+  size_t bytes = sizeof(oa_node) + (size_t)inputs * sizeof(oa_edge) + (size_t)saved * sizeof(oa_saved_facts) +
                  (size_t)(outputs + saved) * sizeof(oa_matrix *) + params_size;
   oa_node *node = oa_take_memory(ctx, bytes, alignof(oa_node));
   if (!node) return NULL;
   memset(node, 0, bytes);
   char *cursor = (char *)(node + 1);
   node->inputs = take(&cursor, (size_t)inputs * sizeof(oa_edge));
-  node->saved_versions = take(&cursor, (size_t)saved * sizeof(uint64_t));
+  node->saved_facts = take(&cursor, (size_t)saved * sizeof(oa_saved_facts));
   node->gradients = take(&cursor, (size_t)outputs * sizeof(oa_matrix *));
   node->saved = take(&cursor, (size_t)saved * sizeof(oa_matrix *));
   node->params = cursor;
   node->bytes = bytes;
   node->op = ctx->frame.op;
+  node->serial = ++ctx->node_count;
   node->observed = ctx->observer ? ctx->observer->serial : 0;
   node->input_count = inputs;
   node->output_count = outputs;
@@ -70,7 +71,7 @@ oa_matrix *oa_track(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs
   for (int i = 0; i < inputs.count; i++) {
     const oa_matrix *input = inputs.items[i];
     if (!input) continue;
-    node->inputs[i] = (oa_edge){input->node, input->node_output, input->dtype, input->shape};
+    node->inputs[i] = oa_edge_of(input);
     if (!input->node) continue;
     input->node->references++;
     int64_t keeper = input->node->keeper;
@@ -79,7 +80,7 @@ oa_matrix *oa_track(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs
   for (int i = 0; i < saved.count; i++) {
     node->saved[i] = oa_retain(oa_alias(ctx, saved.items[i]));
     if (!node->saved[i]) continue;
-    node->saved_versions[i] = oa_version_of(node->saved[i]->storage);
+    node->saved_facts[i].version = oa_version_of(node->saved[i]->storage);
     OA_OBSERVE(ctx, saved, ctx, node->saved[i]);
   }
   oa_attach(outputs.items[0], node, 0);
@@ -87,6 +88,31 @@ oa_matrix *oa_track(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs
     if (outputs.items[i]) oa_attach(outputs.items[i], node, i);
   }
   return oa_failed(ctx) ? NULL : outputs.items[0];
+}
+
+static bool is_input(const oa_node *node, const oa_matrix *m) {
+  for (int i = 0; i < node->input_count; i++) {
+    if (node->inputs[i].node == m->node) return true;
+  }
+  return false;
+}
+
+oa_matrix *oa_track_differentiable(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs, oa_matrices inputs,
+                                   oa_matrices saved, oa_params params) {
+  uint64_t newest = ctx->node_count;
+  oa_matrix *first = oa_track(ctx, rule, outputs, inputs, saved, params);
+  if (!first || ctx->node_count == newest) return first;
+  oa_node *node = first->node;
+  node->differentiable = true;
+  for (int i = 0; i < saved.count; i++) {
+    const oa_matrix *m = saved.items[i];
+    if (!m || !m->node) continue;
+    // Only an edge keeps another node alive. Without one, refusing is better than taking the matrix for a constant.
+    if (m->node != node && !is_input(node, m)) node->differentiable = false;
+    node->saved_facts[i].node = m->node;
+    node->saved_facts[i].output = m->node_output;
+  }
+  return first;
 }
 
 oa_node *oa_new_spent_graph(oa_context *ctx, oa_gradient_rule *refusal) {
@@ -142,6 +168,13 @@ void oa_node_drop_saved(oa_context *ctx, oa_node *node) {
   node->finalize = NULL;
 }
 
+void oa_node_drop_gradients(oa_context *ctx, oa_node *node) {
+  for (int i = 0; i < node->output_count; i++) {
+    oa_release(ctx, node->gradients[i]);
+    node->gradients[i] = NULL;
+  }
+}
+
 void oa_node_release(oa_context *ctx, oa_node *node) {
   if (--node->references > 0) return;
   node->next = NULL;
@@ -154,7 +187,7 @@ void oa_node_release(oa_context *ctx, oa_node *node) {
       next = input;
     }
     oa_node_drop_saved(ctx, node);
-    for (int i = 0; i < node->output_count; i++) oa_release(ctx, node->gradients[i]);
+    oa_node_drop_gradients(ctx, node);
     oa_return_memory(ctx, node, node->bytes);
     ctx->live_objects--;
     node = next;

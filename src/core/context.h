@@ -61,6 +61,7 @@ struct oa_context {
   bool rounds_products;   // f32 and bf16 products may use tensor cores
   uint64_t write_count;   // writes into existing matrices; a call that made none can be tried again
   uint64_t call_count;    // outermost frames
+  uint64_t node_count;    // the serial number of autograd's newest node
   bool has_mapped;        // whether any file has been mapped
   bool has_paused_update; // whether a timeslice has ever ended among indivisible launches
   _Atomic int lost_pages; // of mapped files, for which the process's own handler of SIGBUS has put in zeros

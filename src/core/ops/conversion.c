@@ -8,7 +8,7 @@ static void pass_through(oa_context *ctx, const oa_backward *pass) {
 }
 
 oa_matrix *oa_track_unchanged(oa_context *ctx, oa_matrix *y, oa_matrix *x) {
-  return oa_track(ctx, pass_through, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_NO_PARAMS);
+  return oa_track_differentiable(ctx, pass_through, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_NO_PARAMS);
 }
 
 oa_matrix *oa_cast(oa_context *ctx, oa_matrix *x, oa_dtype dtype) {
@@ -63,8 +63,8 @@ oa_matrix *oa_to_device(oa_context *ctx, oa_matrix *x, oa_device *device) {
   oa_matrix *y = source == ctx->cpu ? x : transferred(ctx, x, ctx->cpu);
   if (y && device != ctx->cpu) y = transferred(ctx, y, device);
   ctx->frame.device = current;
-  return oa_track(ctx, transfer_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES,
-                  (oa_params){&source, sizeof(oa_device *)});
+  return oa_track_differentiable(ctx, transfer_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES,
+                                 (oa_params){&source, sizeof(oa_device *)});
 }
 
 static oa_value from_bytes(oa_context *ctx, const oa_value *args) {

@@ -1,5 +1,7 @@
 #include "core/ops/derive.h"
 
+#include "core/ops/backward.h"
+
 void oa_derive_begin(oa_context *ctx, oa_matrix **operands, int count) {
   for (int i = 0; i < count; i++) {
     operands[i] = oa_alias(ctx, operands[i]);

@@ -101,6 +101,8 @@ oa_selection oa_everything(const oa_shape *shape);
 oa_matrix *oa_select(oa_context *ctx, oa_matrix *x, oa_selection chosen);
 oa_matrix *oa_narrow(oa_context *ctx, oa_matrix *x, int axis, int64_t start, int64_t length);
 bool oa_pieces(oa_context *ctx, oa_matrix *x, int axis, const int64_t *sizes, int count, oa_matrix **pieces);
+// The reverse of `oa_select`: zeros of `shape` with `x` in the chosen places.
+oa_matrix *oa_spread(oa_context *ctx, oa_matrix *x, oa_shape shape, oa_selection chosen);
 oa_matrix *oa_concat(oa_context *ctx, oa_matrices parts, int axis);
 
 // subscripts.c. x[index].
@@ -121,9 +123,10 @@ oa_matrix *oa_alias_diagonal(oa_context *ctx, const oa_matrix *x, int64_t offset
 #define OA_ALL_AXES(x) ((1U << (x)->shape.rank) - 1)
 oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes);
 oa_matrix *oa_mean(oa_context *ctx, oa_matrix *x, unsigned axes);
-// These track nothing. `oa_sum_to` undoes broadcasting; `oa_scan` is along one axis, into `dtype`.
-oa_matrix *oa_reduce(oa_context *ctx, oa_reduction kind, oa_matrix *x, unsigned axes);
+// Undoes broadcasting.
 oa_matrix *oa_sum_to(oa_context *ctx, oa_matrix *x, oa_shape shape);
+// These track nothing. `oa_scan` is along one axis, into `dtype`.
+oa_matrix *oa_reduce(oa_context *ctx, oa_reduction kind, oa_matrix *x, unsigned axes);
 oa_matrix *oa_scan(oa_context *ctx, oa_matrix *x, int axis, oa_scan_params params, oa_dtype dtype);
 
 // indexing.c. `indices` has the rank of `x` and, off `axis`, its sizes or size 1; the result is stretched over those.
@@ -164,17 +167,5 @@ oa_matrix *oa_score_mask(oa_context *ctx, oa_matrix *mask, oa_dtype dtype, oa_sh
 // quantized.c. The product is x times the transpose of the weights, with the operands checked.
 oa_matrix *oa_quantized_product(oa_context *ctx, oa_matrix *x, const oa_matrix *weights);
 oa_value oa_quantized_to_device(oa_context *ctx, const oa_matrix *weights, oa_device *device);
-
-// backward.c. `reclaim` releases the matrices that the host no longer needs, and says whether it could.
-typedef struct {
-  bool (*reclaim)(void *host);
-  void *host;
-} oa_reclaimer;
-
-// Adds to the gradient of every leaf that the one-element `loss` depends on.
-void oa_run_backward_reclaiming(oa_context *ctx, oa_matrix *loss, oa_reclaimer reclaimer);
-static inline void oa_run_backward(oa_context *ctx, oa_matrix *loss) {
-  oa_run_backward_reclaiming(ctx, loss, (oa_reclaimer){NULL, NULL});
-}
 
 #endif

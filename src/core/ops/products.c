@@ -132,7 +132,12 @@ static oa_matrix *operand_gradient(oa_context *ctx, const product_memo *memo, in
 static void product_gradient(oa_context *ctx, const oa_backward *pass) {
   const product_memo *memo = pass->params;
   oa_matrix *a = pass->saved[0], *b = pass->saved[1], *rectified = pass->saved[2], *dy = pass->dy[0];
-  if (rectified) dy = oa_evaluate(ctx, oa_formula_reluBwd, oa_of(rectified), oa_nil(), oa_of(dy));
+  if (rectified && pass->builds_graph) {
+    oa_matrix *passes = oa_evaluate(ctx, oa_formula_reluBwd, oa_of(rectified), oa_nil(), oa_integer(1));
+    dy = oa_where(ctx, passes, oa_of(dy), oa_integer(0), dy->dtype);
+  } else if (rectified) {
+    dy = oa_evaluate(ctx, oa_formula_reluBwd, oa_of(rectified), oa_nil(), oa_of(dy));
+  }
   if (oa_wanted(pass, 2)) pass->dx[2] = memo->beta == 1 ? dy : oa_scale(ctx, dy, memo->beta);
   if (oa_wanted(pass, 0)) pass->dx[0] = operand_gradient(ctx, memo, 0, dy, oa_transposed(ctx, b));
   if (!oa_wanted(pass, 1)) return;
@@ -152,7 +157,7 @@ oa_matrix *oa_multiply(oa_context *ctx, oa_product p) {
   oa_matrix *y = compute_at_any_scale(ctx, p);
   product_memo memo = {p.alpha, p.beta, {is_transposed(p.a), is_transposed(p.b)}};
   oa_matrices saved = OA_LIST(p.b->node ? p.a : NULL, p.a->node ? p.b : NULL, activation == oa_formula_relu ? y : NULL);
-  y = oa_track(ctx, product_gradient, OA_LIST(y), inputs, saved, OA_PARAMS(memo));
+  y = oa_track_differentiable(ctx, product_gradient, OA_LIST(y), inputs, saved, OA_PARAMS(memo));
   return activation == p.activation ? y : oa_unary(ctx, activation, y);
 }
 

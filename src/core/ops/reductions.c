@@ -71,7 +71,7 @@ oa_matrix *oa_sum_to(oa_context *ctx, oa_matrix *x, oa_shape shape) {
   for (int axis = 0, own = shape.rank - x->shape.rank; axis < x->shape.rank; axis++, own++) {
     if (own < 0 || shape.size[own] != x->shape.size[axis]) axes |= 1U << axis;
   }
-  return oa_regroup(ctx, oa_reduce(ctx, OA_SUM, x, axes), shape);
+  return oa_regroup(ctx, oa_sum(ctx, x, axes), shape);
 }
 
 oa_matrix *oa_scan(oa_context *ctx, oa_matrix *x, int axis, oa_scan_params params, oa_dtype dtype) {
@@ -92,7 +92,7 @@ static void sum_gradient(oa_context *ctx, const oa_backward *pass) {
   oa_matrix *dy = pass->dy[0];
   oa_value count = oa_integer(reduced_count(&pass->inputs[0].shape, memo->axes));
   if (memo->params.mean) dy = oa_map(ctx, oa_formula_div, oa_of(dy), count);
-  pass->dx[0] = oa_alias_broadcast(ctx, dy, pass->inputs[0].shape);
+  pass->dx[0] = oa_expand(ctx, dy, pass->inputs[0].shape);
 }
 
 // Tied elements share the gradient. A NaN is the extreme of its elements, and gets NaN.
@@ -140,11 +140,9 @@ static oa_matrix *reduce_tracked(oa_context *ctx, oa_reduce_params params, oa_ma
     refuse_wrapped(ctx, y, reduce(ctx, params, oa_cast(ctx, x, OA_F32), axes));
   reduce_memo memo = {params, axes};
   bool sums = params.kind == OA_SUM, multiplies = params.kind == OA_PRODUCT;
-  return oa_track(ctx,
-                  sums         ? sum_gradient
-                  : multiplies ? product_gradient
-                               : extreme_gradient,
-                  OA_LIST(y), OA_LIST(x), OA_LIST(sums ? NULL : x, sums ? NULL : y), OA_PARAMS(memo));
+  if (sums) return oa_track_differentiable(ctx, sum_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(memo));
+  return oa_track(ctx, multiplies ? product_gradient : extreme_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x, y),
+                  OA_PARAMS(memo));
 }
 
 oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes) {

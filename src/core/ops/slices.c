@@ -23,10 +23,15 @@ static oa_matrix *selected(oa_context *ctx, const oa_matrix *x, const oa_selecti
   return y;
 }
 
-static oa_matrix *spread(oa_context *ctx, oa_shape shape, const oa_selection *chosen, oa_matrix *dy) {
-  oa_matrix *dx = oa_zeros(ctx, dy->dtype, shape);
-  oa_copy_into(ctx, selected(ctx, dx, chosen), dy);
-  return dx;
+static void spread_gradient(oa_context *ctx, const oa_backward *pass) {
+  pass->dx[0] = oa_select(ctx, pass->dy[0], *(const oa_selection *)pass->params);
+}
+
+oa_matrix *oa_spread(oa_context *ctx, oa_matrix *x, oa_shape shape, oa_selection chosen) {
+  if (oa_failed(ctx)) return NULL;
+  oa_matrix *y = oa_zeros(ctx, x->dtype, shape);
+  oa_copy_into(ctx, selected(ctx, y, &chosen), x);
+  return oa_track_differentiable(ctx, spread_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(chosen));
 }
 
 static void selection_gradient(oa_context *ctx, const oa_backward *pass) {
@@ -34,13 +39,13 @@ static void selection_gradient(oa_context *ctx, const oa_backward *pass) {
   if (sum) {
     oa_evaluate_into(ctx, part, oa_formula_add, oa_of(part), oa_of(pass->dy[0]), oa_nil());
   } else {
-    pass->dx[0] = spread(ctx, pass->inputs[0].shape, pass->params, pass->dy[0]);
+    pass->dx[0] = oa_spread(ctx, pass->dy[0], pass->inputs[0].shape, *(const oa_selection *)pass->params);
   }
 }
 
 oa_matrix *oa_select(oa_context *ctx, oa_matrix *x, oa_selection chosen) {
   oa_matrix *y = selected(ctx, x, &chosen);
-  return oa_track(ctx, selection_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(chosen));
+  return oa_track_differentiable(ctx, selection_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(chosen));
 }
 
 static oa_selection along(const oa_shape *shape, int axis, int64_t start, int64_t length) {
@@ -58,9 +63,24 @@ typedef struct {
   int64_t stride[OA_MAX_RANK], sizes[];
 } pieces_memo;
 
+static oa_matrix *joined_gradients(oa_context *ctx, const oa_backward *pass) {
+  const pieces_memo *memo = pass->params;
+  const oa_edge *x = &pass->inputs[0];
+  oa_matrix **parts = oa_scratch(ctx, (size_t)pass->output_count, sizeof(oa_matrix *));
+  oa_matrix *zero = oa_zeros(ctx, x->dtype, OA_SHAPE(1));
+  for (int i = 0; parts && i < pass->output_count; i++) {
+    parts[i] = pass->dy[i] ? pass->dy[i] : oa_expand(ctx, zero, oa_shape_with(x->shape, memo->axis, memo->sizes[i]));
+  }
+  return oa_concat(ctx, (oa_matrices){parts, pass->output_count}, memo->axis);
+}
+
 // One node serves all pieces, so the gradient is written once. It is laid out like the input, which makes the way back
 // through a permutation free.
 static void pieces_gradient(oa_context *ctx, const oa_backward *pass) {
+  if (pass->builds_graph) {
+    pass->dx[0] = joined_gradients(ctx, pass);
+    return;
+  }
   const pieces_memo *memo = pass->params;
   oa_matrix *dx = oa_new_ordered(ctx, pass->inputs[0].dtype, pass->inputs[0].shape, memo->stride);
   int64_t start = 0;
@@ -80,16 +100,15 @@ bool oa_pieces(oa_context *ctx, oa_matrix *x, int axis, const int64_t *sizes, in
   memcpy(memo->sizes, sizes, (size_t)count * sizeof *sizes);
   int64_t start = 0;
   for (int i = 0; i < count; start += sizes[i++]) pieces[i] = oa_alias_range(ctx, x, axis, start, sizes[i]);
-  return oa_track(ctx, pieces_gradient, (oa_matrices){pieces, count}, OA_LIST(x), OA_NO_MATRICES,
-                  (oa_params){memo, bytes});
+  return oa_track_differentiable(ctx, pieces_gradient, (oa_matrices){pieces, count}, OA_LIST(x), OA_NO_MATRICES,
+                                 (oa_params){memo, bytes});
 }
 
 static void concat_gradient(oa_context *ctx, const oa_backward *pass) {
   int axis = *(const int *)pass->params;
   int64_t start = 0;
   for (int i = 0; i < pass->input_count; start += pass->inputs[i++].shape.size[axis]) {
-    if (oa_wanted(pass, i))
-      pass->dx[i] = oa_alias_range(ctx, pass->dy[0], axis, start, pass->inputs[i].shape.size[axis]);
+    if (oa_wanted(pass, i)) pass->dx[i] = oa_narrow(ctx, pass->dy[0], axis, start, pass->inputs[i].shape.size[axis]);
   }
 }
 
@@ -109,7 +128,7 @@ oa_matrix *oa_concat(oa_context *ctx, oa_matrices parts, int axis) {
   for (int i = 0; i < parts.count; start += oa_size(parts.items[i++], axis)) {
     oa_copy_into(ctx, oa_alias_range(ctx, y, axis, start, oa_size(parts.items[i], axis)), parts.items[i]);
   }
-  return oa_track(ctx, concat_gradient, OA_LIST(y), parts, OA_NO_MATRICES, OA_PARAMS(axis));
+  return oa_track_differentiable(ctx, concat_gradient, OA_LIST(y), parts, OA_NO_MATRICES, OA_PARAMS(axis));
 }
 
 static oa_value concat(oa_context *ctx, const oa_value *args) {
@@ -193,8 +212,7 @@ static oa_value slice_backward(oa_context *ctx, const oa_value *args) {
   if (!read_slice(ctx, shape, args + 1, &axis)) return oa_nil();
   int64_t length = args[3].integer - args[2].integer;
   oa_expect_shape(ctx, "dOut", args[4].matrix, oa_shape_with(*shape, axis, length));
-  oa_selection chosen = along(shape, axis, args[2].integer, length);
-  return oa_of(spread(ctx, *shape, &chosen, args[4].matrix));
+  return oa_of(oa_spread(ctx, args[4].matrix, *shape, along(shape, axis, args[2].integer, length)));
 }
 
 #define X OA_ARG(OPERAND, x)

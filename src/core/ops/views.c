@@ -39,7 +39,7 @@ oa_matrix *oa_permute(oa_context *ctx, oa_matrix *x, const int *axes) {
     y->stride[i] = x->stride[axes[i]];
     inverse[axes[i]] = i;
   }
-  return oa_track(ctx, permute_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(inverse));
+  return oa_track_differentiable(ctx, permute_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(inverse));
 }
 
 oa_matrix *oa_swap_axes(oa_context *ctx, oa_matrix *x, int first_axis, int second_axis) {
@@ -48,6 +48,8 @@ oa_matrix *oa_swap_axes(oa_context *ctx, oa_matrix *x, int first_axis, int secon
   return oa_permute(ctx, x, axes);
 }
 
+static void flip_gradient(oa_context *ctx, const oa_backward *pass);
+
 static oa_matrix *flipped(oa_context *ctx, oa_matrix *x, unsigned axes) {
   oa_matrix *y = oa_alias(ctx, x);
   for (int axis = 0; y && axis < x->shape.rank; axis++) {
@@ -55,7 +57,7 @@ static oa_matrix *flipped(oa_context *ctx, oa_matrix *x, unsigned axes) {
     y->offset += (x->shape.size[axis] - 1) * x->stride[axis];
     y->stride[axis] = -x->stride[axis];
   }
-  return y;
+  return oa_track_differentiable(ctx, flip_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(axes));
 }
 
 static void flip_gradient(oa_context *ctx, const oa_backward *pass) {
@@ -66,8 +68,7 @@ static oa_value flip(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
   unsigned axes;
   oa_read_axes(ctx, args[1], x->shape.rank, &axes);
-  oa_matrix *y = flipped(ctx, x, axes);
-  return oa_of(oa_track(ctx, flip_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(axes)));
+  return oa_of(flipped(ctx, x, axes));
 }
 
 static oa_value reshape(oa_context *ctx, const oa_value *args) {

@@ -1,6 +1,6 @@
 // Graph nodes whose gradient rule is a Lua function, and the backward pass that may meet them. oa/custom.lua builds
 // oa.customOp on these.
-#include "core/ops/ops.h"
+#include "core/ops/backward.h"
 #include "lua/binding/keepers.h"
 
 typedef struct {
@@ -53,8 +53,8 @@ static int call_rule(lua_State *L) {
   return 0;
 }
 
-// The stack of `backward`, which rules run on.
-enum { LOSS = 1, RULE_CALLER, RULE_ERROR };
+// The stack of `backward` and `grad`, which rules run on.
+enum { LAST_ARGUMENT = 3, RULE_CALLER, RULE_ERROR };
 
 static void custom_gradient(oa_context *ctx, const oa_backward *pass) {
   lua_State *L = ((const custom_memo *)pass->params)->state->differentiating;
@@ -68,19 +68,78 @@ static void custom_gradient(oa_context *ctx, const oa_backward *pass) {
 
 static bool collect(void *L) { return oa_lua_collect(L); }
 
-int oa_lua_backward(lua_State *L) {
+// With inputs, this stores their gradients; without, it adds to those of the leaves.
+static void run_pass(lua_State *L, oa_matrix *output, oa_matrices inputs, oa_pass_options options,
+                     oa_matrix **gradients) {
   oa_lua_state *state = oa_lua_state_of(L);
-  oa_matrix *loss = oa_lua_check_matrix(L, LOSS);
-  if (!OA_CHECK(state->ctx, lua_isnoneornil(L, 2), "takes no argument; weigh the result and sum it instead")) return 0;
-  lua_settop(L, LOSS);
+  oa_lua_check(L);
+  lua_settop(L, LAST_ARGUMENT);
   lua_rawgetp(L, LUA_REGISTRYINDEX, state);
   lua_State *enclosing = state->differentiating;
   state->differentiating = L;
-  state->pass_count++;
-  state->ctx->write_count++; // gradients add up, so the pass must not run twice
-  oa_run_backward_reclaiming(state->ctx, loss, (oa_reclaimer){collect, L});
+  state->ctx->write_count++; // gradients add up and the graph is used up, so the pass must not run twice
+  options.reclaimer = (oa_reclaimer){collect, L};
+  if (gradients) {
+    oa_find_gradients(state->ctx, output, inputs, options, gradients);
+  } else {
+    state->pass_count++;
+    oa_add_gradients(state->ctx, output, options);
+  }
   state->differentiating = enclosing;
-  return lua_gettop(L) == RULE_ERROR ? lua_error(L) : 0;
+  if (lua_gettop(L) == RULE_ERROR) lua_error(L);
+}
+
+enum { GRADIENT, RETAIN_GRAPH, CREATE_GRAPH, OPTION_COUNT };
+#define PASS_OPTIONS OA_OPTIONAL(FLOAT, gradient), OA_OPTIONAL(BOOLEAN, retainGraph)
+
+static oa_pass_options check_options(lua_State *L, int index, const oa_argument *known) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_value given = oa_lua_to_value(L, index), values[OPTION_COUNT] = {0};
+  if (OA_CHECK(ctx, given.type == OA_NIL || given.type == OA_TABLE,
+               "the options must be a table such as { gradient = g }, got %s", OA_DESCRIBE(given))) {
+    oa_read_options(ctx, given, known, values);
+  }
+  oa_lua_check(L);
+  bool builds = values[CREATE_GRAPH].type == OA_BOOLEAN && values[CREATE_GRAPH].boolean;
+  bool retains = values[RETAIN_GRAPH].type == OA_BOOLEAN ? values[RETAIN_GRAPH].boolean : builds;
+  return (oa_pass_options){
+      .gradient = oa_matrix_in(values[GRADIENT]), .builds_graph = builds, .retains_graph = retains};
+}
+
+int oa_lua_backward(lua_State *L) {
+  static const oa_argument known[] = {PASS_OPTIONS, {0}};
+  oa_lua_check_count(L, "backward", 2);
+  oa_matrix *loss = oa_lua_check_matrix(L, 1);
+  run_pass(L, loss, OA_NO_MATRICES, check_options(L, 2, known), NULL);
+  return 0;
+}
+
+// One matrix, or an array of them.
+static oa_matrices check_inputs(lua_State *L, int index) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_value given = oa_lua_to_value(L, index);
+  oa_table single = {.items = &given, .item_count = 1}, *list = given.type == OA_TABLE ? given.table : &single;
+  if (list == &single ? given.type != OA_MATRIX : list->item_count == 0 || list->field_count > 0)
+    oa_fail(ctx, "inputs must be an array of one or more matrices, got %s", OA_DESCRIBE(given));
+  oa_matrix **items = oa_scratch(ctx, (size_t)list->item_count, sizeof(oa_matrix *));
+  for (int i = 0; items && i < list->item_count; i++) {
+    items[i] = oa_matrix_in(list->items[i]);
+    if (!items[i]) oa_fail(ctx, "inputs[%d] must be a matrix, got %s", i + 1, OA_DESCRIBE(list->items[i]));
+  }
+  oa_lua_check(L);
+  return (oa_matrices){items, list->item_count};
+}
+
+static int grad(lua_State *L) {
+  static const oa_argument known[] = {PASS_OPTIONS, OA_OPTIONAL(BOOLEAN, createGraph), {0}};
+  oa_context *ctx = oa_lua_context(L);
+  oa_lua_check_count(L, "grad", 3);
+  oa_matrix *output = oa_lua_check_matrix(L, 1);
+  oa_matrices inputs = check_inputs(L, 2);
+  oa_matrix **gradients = oa_scratch(ctx, (size_t)inputs.count, sizeof(oa_matrix *));
+  run_pass(L, output, inputs, check_options(L, 3, known), gradients);
+  oa_lua_push_value(L, oa_array_of(ctx, (oa_matrices){gradients, inputs.count}));
+  return 1;
 }
 
 static oa_matrices check_matrices(lua_State *L, int index) {
@@ -155,8 +214,13 @@ static int move_generator(lua_State *L) {
 
 void oa_lua_add_custom_functions(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"customOp", track_custom}, {"newWatch", new_watch},           {"watchedShape", watched_shape},
-      {"progress", progress},     {"moveGenerator", move_generator}, {NULL, NULL},
+      {"grad", grad},
+      {"customOp", track_custom},
+      {"newWatch", new_watch},
+      {"watchedShape", watched_shape},
+      {"progress", progress},
+      {"moveGenerator", move_generator},
+      {NULL, NULL},
   };
   oa_lua_set_functions(L, functions);
   oa_lua_open_keepers(L);

@@ -33,6 +33,12 @@ natives.functions = {
     "fun(): {name: string, description: string}[]",
     'The devices that can compute, named "cpu", "vulkan:0" and so on.',
   },
+  ["oa.grad"] = {
+    "fun(output: oa.Matrix, inputs: oa.Matrix[], "
+      .. "options?: { createGraph?: boolean, retainGraph?: boolean, gradient?: oa.Matrix }): oa.Matrix[]",
+    "The gradient of `output` to each input. It leaves every `m:grad()` alone.",
+    "With `createGraph` they can be differentiated again. The other options are those of `m:backward`.",
+  },
   ["oa.isMatrix"] = { "fun(value: any): boolean", "Whether a value is a matrix. Quantized weights are not." },
   ["oa.load"] = {
     "fun(path: string, options?: {mmap?: boolean}): any, table",
@@ -78,7 +84,11 @@ natives.functions = {
     "fun(...: integer): number",
     "One element, as a Lua number. Indices count from 0, and negative ones from the end.",
   },
-  ["m:backward"] = { "fun()", "Adds the gradient of this loss of one element to each leaf's `grad()`." },
+  ["m:backward"] = {
+    "fun(options?: { gradient?: oa.Matrix, retainGraph?: boolean })",
+    "Adds the gradient of this loss to each leaf's `grad()`.",
+    "A loss of several elements needs `gradient`, which weighs them. `retainGraph` allows another pass.",
+  },
   ["m:device"] = { "fun(): string", "The name of its device." },
   ["m:dtype"] = { "fun(): oa.Dtype", "The type of its elements." },
   ["m:free"] = { "fun()", "Releases it now, as the end of `local m <close>` does." },
