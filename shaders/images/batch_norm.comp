@@ -8,12 +8,13 @@
 CONSTANT(0) bool BACKWARD = false;
 CONSTANT(1) bool TRAINING = false;
 CONSTANT(2) bool SUMMING = false;
+CONSTANT(3) bool BY_ROWS = false; // gamma and beta are [C, H]
 
 struct Arguments {
   address result, vectors[4]; // the kernel's outputs
   address x, gamma, inputs[3]; // then beta and the running statistics or, backward, the statistics and dy
   address partials;
-  int channels, plane, count, pieces; // a channel has `count` elements, `plane` of them in each image
+  int channels, run, count, pieces; // a channel has `count` elements: `run` in each image or, BY_ROWS, in each row
   float eps, momentum;
 };
 PUSH_ARGUMENTS;
@@ -26,7 +27,15 @@ PUSH_ARGUMENTS;
 
 int piece_start(int piece) { return min(piece * divide_up(args.count, args.pieces), args.count); }
 int piece_size(int piece) { return piece_start(piece + 1) - piece_start(piece); }
-int offset_of(int e) { return (e / args.plane * args.channels + CHANNEL) * args.plane + e % args.plane; }
+int offset_of(int e) {
+  return BY_ROWS ? CHANNEL * args.count + e : (e / args.run * args.channels + CHANNEL) * args.run + e % args.run;
+}
+
+// Gamma or beta for the element at offset `i`.
+float weight_at(address weights, int i) { return f32_at(weights, BY_ROWS ? i / args.run : CHANNEL); }
+
+// A gamma that varies within the channel goes with dy, and any other with the channel's scale.
+float dy_at(int i) { return BY_ROWS ? f32_at(DY, i) * weight_at(args.gamma, i) : f32_at(DY, i); }
 
 // Runs over this invocation's share of the piece; `i` is the offset in x.
 #define EACH_ELEMENT \
@@ -41,8 +50,8 @@ void sum_piece() {
   vec2 first = vec2(0), second = vec2(0);
   EACH_ELEMENT {
     vec2 x = centered_twice(i);
-    first += BACKWARD ? vec2(f32_at(DY, i), x.y * x.y) : x;
-    if (BACKWARD) second += f32_at(DY, i) * x;
+    first += BACKWARD ? vec2(dy_at(i), x.y * x.y) : x;
+    if (BACKWARD) second += dy_at(i) * x;
   }
   first = totals(first);
   if (!BACKWARD) {
@@ -79,8 +88,26 @@ void normalise() {
   } else {
     variance = vec2(of_channel(args.inputs[2]));
   }
-  float scale = of_channel(args.gamma) * inverse_deviation_of(variance, args.eps), beta = of_channel(args.inputs[0]);
-  EACH_ELEMENT f32_at(args.result, i) = centered(i) * scale + beta;
+  float inverse_deviation = inverse_deviation_of(variance, args.eps);
+  EACH_ELEMENT {
+    precise float scale = weight_at(args.gamma, i) * inverse_deviation;
+    f32_at(args.result, i) = centered(i) * scale + weight_at(args.inputs[0], i);
+  }
+}
+
+// The gradients of gamma and beta, BY_ROWS. The channel's workgroups take its rows in turn.
+void sum_rows(float inverse_deviation) {
+  int rows = args.count / args.run;
+  for (int row = CHANNEL * rows + PIECE; row < (CHANNEL + 1) * rows; row += args.pieces) {
+    vec2 sums = vec2(0);
+    for (int i = row * args.run + THREAD; i < (row + 1) * args.run; i += THREADS)
+      sums += f32_at(DY, i) * vec2(normalised(i, inverse_deviation), 1);
+    sums = totals(sums);
+    if (THREAD == 0) {
+      f32_at(args.vectors[0], row) = sums.x;
+      f32_at(args.vectors[1], row) = sums.y;
+    }
+  }
 }
 
 // A variance that did not fit where it was saved is taken from the shrunk squares.
@@ -91,13 +118,15 @@ void differentiate() {
   float inverse_deviation = inverse_deviation_of(variance, args.eps), dbeta = sums.x;
   precise float dgamma = !is_shrunk && overflowed(products.x) ? products.y * inverse_deviation / SHRINK
                                                               : chosen(products) * inverse_deviation;
-  if (PIECE == 0 && THREAD == 0) {
+  if (BY_ROWS) {
+    sum_rows(inverse_deviation);
+  } else if (PIECE == 0 && THREAD == 0) {
     of_channel(args.vectors[0]) = dgamma;
     of_channel(args.vectors[1]) = dbeta;
   }
-  precise float scale = of_channel(args.gamma) * inverse_deviation * chosen(BOTH_SCALES);
+  precise float scale = (BY_ROWS ? 1 : of_channel(args.gamma)) * inverse_deviation * chosen(BOTH_SCALES);
   float shift = dbeta / args.count, slope = dgamma * inverse_deviation / args.count;
-  EACH_ELEMENT f32_at(args.result, i) = scale * (f32_at(DY, i) - (TRAINING ? shift + centered(i) * slope : 0));
+  EACH_ELEMENT f32_at(args.result, i) = scale * (dy_at(i) - (TRAINING ? shift + centered(i) * slope : 0));
 }
 
 void main() {

@@ -13,13 +13,16 @@ typedef struct {
   oa_window_axis down, across;
 } oa_window;
 
+// From the first tap to the last, both included.
+static inline int64_t oa_window_span(const oa_window_axis *axis) { return (axis->taps - 1) * axis->dilation + 1; }
+
 // convolve: y [N, G * O, H', W'] <- x [N, G * C, H, W], w [G, O, C, Kh, Kw], bias? [G * O], with zeros outside x.
 // `w` has any strides. `y` may be every few rows and columns of a dense image. `before` may be negative.
 // convolve_weight_backward: dw [G, O, C, Kh, Kw] <- x, dy, with N at least 1.
 // The parameters of both are an `oa_window`.
 
 // pool: y, i32 indices? [N, C, H', W'] <- x [N, C, H, W]: the first NaN, else the first extreme element, of each window
-// and its offset in x. Every window meets the image, and the dilations are 1.
+// and its offset in x. Every window has a tap inside the image.
 // pool_backward: dx <- indices, dy.
 typedef struct {
   oa_window window;
@@ -34,6 +37,8 @@ typedef struct {
 
 // batch_norm: y, mean, variance, new running mean?, new running variance? <- x [N, C, H, W], gamma, beta,
 // running mean?, running variance?. All but x and y are [C]. Evaluation writes y alone.
+// If N is 1, gamma and beta may be [C, H] instead, which gives each row its own. A group norm is that, with a group
+// for a channel.
 // batch_norm_backward: dx, dgamma, dbeta <- x, gamma, mean, variance, dy.
 typedef struct {
   bool training;

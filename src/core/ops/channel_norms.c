@@ -1,4 +1,4 @@
-// Normalisation with one weight per channel: over the batch, and over the channels themselves.
+// Normalisation with one weight per channel: over the batch, over groups of channels, and over all channels.
 #include "core/ops/norms.h"
 #include "core/ops/windows.h"
 
@@ -7,7 +7,7 @@
 // `names` go with the four vectors, any of which may be nil.
 static bool expect_batch_norm(oa_context *ctx, const oa_matrix *x, const oa_value *vectors, const char *const names[4],
                               double eps) {
-  if (!oa_expect_images(ctx, "x", &x->shape, 4)) return false;
+  if (oa_failed(ctx)) return false;
   for (int i = 0; i < 4; i++) oa_expect_shape(ctx, names[i], vectors[i].matrix, OA_SHAPE(oa_size(x, 1)));
   return !oa_failed(ctx) && OA_CHECK(ctx, eps >= 0, "eps must be at least 0, got %g", eps);
 }
@@ -22,8 +22,59 @@ static void batch_norm_gradients(oa_context *ctx, oa_matrix *const saved[4], oa_
   oa_run(ctx, oa_kernel_batch_norm_backward, (oa_matrices){gradients, 3}, (oa_matrices){inputs, 5}, OA_PARAMS(params));
 }
 
+// The same in tracked ops, which can be differentiated again.
+static void batch_norm_gradient_in_steps(oa_context *ctx, const oa_backward *pass, oa_batch_norm_params params) {
+  oa_matrix *x = pass->saved[0], *dy = pass->dy[0];
+  oa_shape column = OA_SHAPE(oa_size(x, 1), 1, 1), weights = column;
+  if (pass->saved[1]->shape.rank == 2) weights.size[1] = oa_size(x, 2);
+  oa_matrix *gamma = oa_regroup(ctx, pass->saved[1], weights);
+  if (params.training) {
+    oa_norm_backward_in_steps(ctx, pass, x, gamma, OA_ALL_AXES(x) & ~2U, (oa_norm_params){true, params.eps});
+  } else {
+    oa_matrix *variance = oa_regroup(ctx, pass->saved[3], column);
+    oa_matrix *padded = oa_map(ctx, oa_formula_add, oa_of(variance), oa_number(params.eps));
+    oa_matrix *scaled = oa_binary(ctx, oa_formula_div, dy, oa_unary(ctx, oa_formula_sqrt, padded));
+    oa_matrix *centred = oa_binary(ctx, oa_formula_sub, x, oa_regroup(ctx, pass->saved[2], column));
+    pass->dx[0] = oa_binary(ctx, oa_formula_mul, scaled, gamma);
+    pass->dx[1] = oa_binary(ctx, oa_formula_mul, scaled, centred);
+    pass->dx[2] = dy;
+  }
+  unsigned shared_over = 1U | 1U << 3 | (weights.size[1] == 1 ? 1U << 2 : 0);
+  for (int i = 1; i < 3; i++) pass->dx[i] = oa_wanted(pass, i) ? oa_sum(ctx, pass->dx[i], shared_over) : NULL;
+}
+
 static void batch_norm_gradient(oa_context *ctx, const oa_backward *pass) {
-  batch_norm_gradients(ctx, pass->saved, pass->dy[0], *(const oa_batch_norm_params *)pass->params, pass->dx);
+  oa_batch_norm_params params = *(const oa_batch_norm_params *)pass->params;
+  if (ctx->frame.tracking) {
+    batch_norm_gradient_in_steps(ctx, pass, params);
+  } else {
+    batch_norm_gradients(ctx, pass->saved, pass->dy[0], params, pass->dx);
+  }
+}
+
+// Runs the kernel, whose five inputs and five results these are.
+static void run_batch_norm(oa_context *ctx, oa_matrix *inputs[5], oa_batch_norm_params params, oa_matrix *results[5]) {
+  for (int i = 0; i < 5; i++) results[i] = NULL, inputs[i] = oa_dense(ctx, inputs[i]);
+  if (oa_failed(ctx)) return;
+  oa_matrix *x = inputs[0];
+  results[0] = oa_new_like(ctx, x);
+  bool measures = params.training && oa_elements(x) > 0;
+  for (int i = 0; i < 2; i++) { // the statistics that are used, and the new running ones
+    oa_matrix *running = oa_alias(ctx, inputs[3 + i]);
+    results[1 + i] = params.training ? (measures ? oa_new : oa_zeros)(ctx, x->dtype, OA_SHAPE(oa_size(x, 1)))
+                                     : oa_copy(ctx, running);
+    results[3 + i] = measures ? oa_new_like(ctx, running) : oa_copy(ctx, running);
+  }
+  oa_run(ctx, oa_kernel_batch_norm, (oa_matrices){results, 5}, (oa_matrices){inputs, 5}, OA_PARAMS(params));
+  oa_track(ctx, batch_norm_gradient, OA_LIST(results[0]), (oa_matrices){inputs, 3},
+           OA_LIST(x, inputs[1], results[1], results[2]), OA_PARAMS(params));
+}
+
+// That x is [N, C, ...], with a rank in this range and no empty axis but the first.
+static bool expect_channels(oa_context *ctx, const oa_matrix *x, int lowest, int highest, const char *layout) {
+  bool valid = x->shape.rank >= lowest && x->shape.rank <= highest;
+  return OA_CHECK(ctx, valid && oa_shape_product(&x->shape, 1, x->shape.rank) > 0,
+                  "x must have shape %s, with only N allowed to be 0, got %s", layout, OA_TEXT(x->shape));
 }
 
 static bool expect_statistics(oa_context *ctx, const oa_matrix *x, const oa_value *running, bool training) {
@@ -36,25 +87,30 @@ static bool expect_statistics(oa_context *ctx, const oa_matrix *x, const oa_valu
                   OA_TEXT(x->shape));
 }
 
+enum { PLANAR, LINEAR };
+
 static oa_value batch_norm(oa_context *ctx, const oa_value *args) {
-  oa_matrix *x = args[0].matrix, *gamma = args[1].matrix, *beta = args[2].matrix;
+  oa_matrix *x = args[0].matrix, *results[5];
   oa_batch_norm_params params = {args[5].boolean, args[6].number, args[7].number};
-  if (!expect_batch_norm(ctx, x, args + 1, (const char *[]){"gamma", "beta", "runningMean", "runningVar"},
+  bool linear = ctx->frame.variant == LINEAR;
+  if (!expect_channels(ctx, x, linear ? 2 : 4, linear ? 3 : 4, linear ? "[N, C] or [N, C, L]" : "[N, C, H, W]") ||
+      !expect_batch_norm(ctx, x, args + 1, (const char *[]){"gamma", "beta", "runningMean", "runningVar"},
                          params.eps) ||
       !expect_statistics(ctx, x, args + 3, params.training)) {
     return oa_nil();
   }
-  oa_matrix *inputs[5], *results[5] = {oa_new_like(ctx, x)};
-  for (int i = 0; i < 5; i++) inputs[i] = oa_dense(ctx, oa_alias(ctx, args[i].matrix));
-  bool measures = params.training && oa_elements(x) > 0;
-  for (int i = 0; i < 2; i++) { // the statistics that are used, and the new running ones
-    results[1 + i] =
-        params.training ? (measures ? oa_new : oa_zeros)(ctx, x->dtype, gamma->shape) : oa_copy(ctx, inputs[3 + i]);
-    results[3 + i] = measures ? oa_new_like(ctx, inputs[3 + i]) : oa_copy(ctx, inputs[3 + i]);
-  }
-  oa_run(ctx, oa_kernel_batch_norm, (oa_matrices){results, 5}, (oa_matrices){inputs, 5}, OA_PARAMS(params));
-  oa_track(ctx, batch_norm_gradient, OA_LIST(results[0]), OA_LIST(x, gamma, beta),
-           OA_LIST(inputs[0], gamma, results[1], results[2]), OA_PARAMS(params));
+  int64_t count = oa_size(x, 0), channels = oa_size(x, 1), plane = oa_shape_product(&x->shape, 2, x->shape.rank);
+  // The kernel's vectors run along a plane. Where that is one element, the batch takes its place.
+  bool turned = plane == 1 && count > 1;
+  oa_matrix *images = turned   ? oa_reshape(ctx, oa_swap_axes(ctx, x, 0, 1), OA_SHAPE(1, channels, 1, count))
+                      : linear ? oa_reshape(ctx, x, OA_SHAPE(count, channels, 1, plane))
+                               : x;
+  run_batch_norm(ctx,
+                 (oa_matrix *[]){images, oa_given_or(ctx, args[1].matrix, x, channels, 1),
+                                 oa_given_or(ctx, args[2].matrix, x, channels, 0), args[3].matrix, args[4].matrix},
+                 params, results);
+  if (turned) results[0] = oa_swap_axes(ctx, results[0], 1, 3);
+  if (turned || linear) results[0] = oa_reshape(ctx, results[0], x->shape);
   return OA_FIELDS(ctx, {"out", oa_of(results[0])}, {"mean", oa_of(results[1])}, {"var", oa_of(results[2])},
                    {"runningMean", oa_of(results[3])}, {"runningVar", oa_of(results[4])});
 }
@@ -62,12 +118,38 @@ static oa_value batch_norm(oa_context *ctx, const oa_value *args) {
 static oa_value batch_norm_backward(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *dy = args[6].matrix, *gradients[3];
   oa_batch_norm_params params = {.training = args[8].boolean, .eps = args[7].number};
-  if (!expect_batch_norm(ctx, x, args + 1, (const char *[]){"gamma", "beta", "mean", "var"}, params.eps) ||
+  if (!oa_expect_images(ctx, "x", &x->shape, 4) ||
+      !expect_batch_norm(ctx, x, args + 1, (const char *[]){"gamma", "beta", "mean", "var"}, params.eps) ||
       !oa_expect_shape(ctx, "dy", dy, x->shape)) {
     return oa_nil();
   }
   batch_norm_gradients(ctx, (oa_matrix *[]){x, args[1].matrix, args[3].matrix, args[4].matrix}, dy, params, gradients);
   return OA_FIELDS(ctx, {"dX", oa_of(gradients[0])}, {"dGamma", oa_of(gradients[1])}, {"dBeta", oa_of(gradients[2])});
+}
+
+// Over groups: a batch norm of one image [1, N * groups, C / groups, positions], with a weight for each row.
+
+static oa_matrix *for_each_row(oa_context *ctx, oa_matrix *weights, const oa_matrix *x, oa_shape rows) {
+  return oa_reshape(ctx, oa_expand(ctx, weights, OA_SHAPE(oa_size(x, 0), oa_size(x, 1))), rows);
+}
+
+static oa_value group_norm(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix, *results[5];
+  int64_t groups = args[1].integer;
+  oa_batch_norm_params params = {.training = true, .eps = args[4].number};
+  if (!expect_channels(ctx, x, 2, OA_MAX_RANK, "[N, C, ...]") || !oa_expect_at_least(ctx, "groups", groups, 1) ||
+      !OA_CHECK(ctx, oa_size(x, 1) % groups == 0, "%" PRId64 " groups do not divide the %" PRId64 " channels of x %s",
+                groups, oa_size(x, 1), OA_TEXT(x->shape)) ||
+      !expect_batch_norm(ctx, x, (oa_value[4]){args[2], args[3]}, (const char *[4]){"weight", "bias"}, params.eps)) {
+    return oa_nil();
+  }
+  int64_t channels = oa_size(x, 1), positions = oa_shape_product(&x->shape, 2, x->shape.rank);
+  oa_shape rows = OA_SHAPE(oa_size(x, 0) * groups, channels / groups);
+  oa_matrix *inputs[5] = {oa_reshape(ctx, x, OA_SHAPE(1, rows.size[0], rows.size[1], positions))};
+  inputs[1] = for_each_row(ctx, oa_given_or(ctx, args[2].matrix, x, channels, 1), x, rows);
+  inputs[2] = for_each_row(ctx, oa_given_or(ctx, args[3].matrix, x, channels, 0), x, rows);
+  run_batch_norm(ctx, inputs, params, results);
+  return oa_of(oa_regroup(ctx, results[0], x->shape));
 }
 
 // Over the channels: a layer norm of the transposed [B, T, C].
@@ -117,24 +199,33 @@ static oa_value channel_norm_backward(oa_context *ctx, const oa_value *args) {
 }
 
 #define WEIGHTED OA_ARG(FLOAT, x), OA_ARG(FLOAT, w)
-#define LAYOUT OA_ARG(INTEGER, B), OA_ARG(INTEGER, C), OA_ARG(INTEGER, T), OA_ARG(NUMBER, eps)
+#define AFFINE OA_OPTIONAL(FLOAT, weight), OA_OPTIONAL(FLOAT, bias)
+#define EPS OA_NUMBER_OR(eps, 1e-5)
+#define LAYOUT OA_ARG(INTEGER, B), OA_ARG(INTEGER, C), OA_ARG(INTEGER, T), EPS
+#define BATCH_NORM                                                                                                     \
+  OA_ARG(FLOAT, x), OA_OPTIONAL(FLOAT, gamma), OA_OPTIONAL(FLOAT, beta), OA_OPTIONAL(FLOAT, runningMean),              \
+      OA_OPTIONAL(FLOAT, runningVar), OA_BOOLEAN_OR(training, false), EPS, OA_NUMBER_OR(momentum, 0.1)
 
 const oa_op oa_channel_norms_ops[] = {
-    OA_OP("batchNorm2d", batch_norm, 0, OA_WIDEN,
+    OA_OP("batchNorm2d", batch_norm, PLANAR, OA_WIDEN,
           "{out, mean, var, runningMean, runningVar}: standardises each channel over the batch. x is [N, C, H, W]. It "
           "changes no argument.",
-          OA_ARG(FLOAT, x), OA_ARG(FLOAT, gamma), OA_ARG(FLOAT, beta), OA_OPTIONAL(FLOAT, runningMean),
-          OA_OPTIONAL(FLOAT, runningVar), OA_BOOLEAN_OR(training, false), OA_NUMBER_OR(eps, 1e-5),
-          OA_NUMBER_OR(momentum, 0.1)),
+          BATCH_NORM),
+    OA_OP("nn.BatchNorm1d", batch_norm, LINEAR, OA_WIDEN | OA_PRIVATE, "batchNorm2d for [N, C] and [N, C, L].",
+          BATCH_NORM),
     OA_OP("batchNorm2dBwd", batch_norm_backward, 0, OA_WIDEN | OA_NO_GRADIENT,
           "The gradients {dX, dGamma, dBeta} of batchNorm2d.", OA_ARG(FLOAT, x), OA_ARG(FLOAT, gamma),
           OA_OPTIONAL(FLOAT, beta), OA_ARG(FLOAT, mean), OA_ARG(FLOAT, var), OA_OPTIONAL(MATRIX, out),
           OA_ARG(FLOAT, dy), OA_ARG(NUMBER, eps), OA_ARG(BOOLEAN, training)),
+    OA_OP("groupNorm", group_norm, 0, OA_WIDEN,
+          "Standardises each group of channels in each sample, then scales and shifts each channel. x is [N, C, ...]; "
+          "weight and bias are [C].",
+          OA_ARG(FLOAT, x), OA_ARG(INTEGER, groups), AFFINE, EPS),
     OA_OP("channelNorm", channel_norm, PLAIN, OA_WIDEN,
-          "Standardises the channels at each position. x is read as [B, C, T]; w and b are [C].", WEIGHTED,
-          OA_OPTIONAL(FLOAT, b), LAYOUT),
-    OA_OP("channelNormRelu", channel_norm, RECTIFIED, OA_WIDEN, "relu(channelNorm(...)).", WEIGHTED,
-          OA_OPTIONAL(FLOAT, b), LAYOUT),
+          "Standardises the channels at each position. x is read as [B, C, T]; weight and bias are [C].",
+          OA_ARG(FLOAT, x), AFFINE, LAYOUT),
+    OA_OP("channelNormRelu", channel_norm, RECTIFIED, OA_WIDEN, "relu(channelNorm(...)).", OA_ARG(FLOAT, x), AFFINE,
+          LAYOUT),
     OA_OP("channelNormBwd", channel_norm_backward, PLAIN, OA_WIDEN | OA_NO_GRADIENT,
           "The gradients {dX, dWeight, dBias} of channelNorm.", WEIGHTED, OA_ARG(FLOAT, dy), LAYOUT),
     OA_OP("channelNormReluBwd", channel_norm_backward, RECTIFIED, OA_WIDEN | OA_NO_GRADIENT,

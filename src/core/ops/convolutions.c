@@ -6,7 +6,6 @@ typedef struct {
   oa_window window;
   oa_shape source, result; // [N, G * C, H, W] and [N, G * O, H', W']
   oa_shape weight;         // [G, O, C, Kh, Kw]
-  bool transposed;
 } convolution;
 
 // These three track nothing and take operands of any shape with the right elements.
@@ -94,32 +93,45 @@ static oa_matrix *result_to_source(oa_context *ctx, const convolution *c, oa_mat
   return x;
 }
 
-// The op's own view: from x to y, whichever of the two is the source.
+// With the bias left aside, sum(result * convolve(source, weight)) is linear in each of three operands. The three
+// functions above are its derivatives by one of them, given the other two. So the gradients of each are the other two
+// functions, to any order.
+typedef enum { SOURCE, WEIGHT, RESULT, BIAS } role;
 
-// In the rank of the op's operands.
-static oa_shape output_shape(const convolution *c, int rank) {
-  oa_shape shape = c->transposed ? c->source : c->result;
-  return rank == 3 ? oa_shape_without(shape, 2) : shape;
-}
+typedef struct {
+  convolution c;
+  role solved;
+} solution;
 
-static oa_matrix *to_data(oa_context *ctx, const convolution *c, oa_matrix *dy, oa_matrix *w) {
-  return oa_failed(ctx) ? NULL : (c->transposed ? source_to_result : result_to_source)(ctx, c, dy, w, NULL);
-}
+static oa_gradient_rule convolution_gradient;
 
-static oa_matrix *to_weight(oa_context *ctx, const convolution *c, oa_matrix *x, oa_matrix *dy) {
-  return oa_failed(ctx) ? NULL : c->transposed ? weight_gradient(ctx, c, dy, x) : weight_gradient(ctx, c, x, dy);
+// The operand in the role `solved`, in this shape, from the others.
+static oa_matrix *solve(oa_context *ctx, const convolution *c, role solved, oa_shape shape, oa_matrix *const given[4]) {
+  if (oa_failed(ctx)) return NULL;
+  oa_matrix *found = solved == RESULT   ? source_to_result(ctx, c, given[SOURCE], given[WEIGHT], given[BIAS])
+                     : solved == SOURCE ? result_to_source(ctx, c, given[RESULT], given[WEIGHT], given[BIAS])
+                                        : weight_gradient(ctx, c, given[SOURCE], given[RESULT]);
+  found = oa_regroup(ctx, found, shape);
+  if (!found) return NULL;
+  oa_matrix *first = given[(solved + 1) % 3], *second = given[(solved + 2) % 3]; // each serves the other's gradient
+  return oa_track(ctx, convolution_gradient, OA_LIST(found), OA_LIST(first, second, given[BIAS]),
+                  OA_LIST(second->node ? first : NULL, first->node ? second : NULL),
+                  OA_PARAMS(((solution){*c, solved})));
 }
 
 static oa_matrix *to_bias(oa_context *ctx, oa_matrix *dy) {
   if (oa_failed(ctx)) return NULL;
-  return oa_regroup(ctx, oa_reduce(ctx, OA_SUM, dy, OA_ALL_AXES(dy) & ~2U), OA_SHAPE(oa_size(dy, 1)));
+  return oa_regroup(ctx, oa_sum(ctx, dy, OA_ALL_AXES(dy) & ~2U), OA_SHAPE(oa_size(dy, 1)));
 }
 
 static void convolution_gradient(oa_context *ctx, const oa_backward *pass) {
-  oa_matrix *dy = oa_dense(ctx, pass->dy[0]);
+  const solution *s = pass->params;
+  oa_matrix *given[4] = {NULL}, *dy = given[s->solved] = oa_dense(ctx, pass->dy[0]);
+  for (int i = 0; i < 2; i++) given[(s->solved + 1 + i) % 3] = pass->saved[i];
   if (oa_wanted(pass, 2)) pass->dx[2] = to_bias(ctx, dy);
-  if (oa_wanted(pass, 1)) pass->dx[1] = to_weight(ctx, pass->params, pass->saved[0], dy);
-  if (oa_wanted(pass, 0)) pass->dx[0] = to_data(ctx, pass->params, dy, pass->saved[1]);
+  for (int i = 0; i < 2; i++) {
+    if (oa_wanted(pass, i)) pass->dx[i] = solve(ctx, &s->c, (s->solved + 1 + i) % 3, pass->inputs[i].shape, given);
+  }
 }
 
 // Planning
@@ -127,6 +139,15 @@ static void convolution_gradient(oa_context *ctx, const oa_backward *pass) {
 enum { PLANAR = 0, LINEAR = 1, TRANSPOSED = 2, RECTIFIED = 4 }; // bits of a row's variant
 
 static int rank_of_operands(const oa_context *ctx) { return ctx->frame.variant & LINEAR ? 3 : 4; }
+
+// The roles of the op's own x and y.
+static role input_role(const oa_context *ctx) { return ctx->frame.variant & TRANSPOSED ? RESULT : SOURCE; }
+static role output_role(const oa_context *ctx) { return ctx->frame.variant & TRANSPOSED ? SOURCE : RESULT; }
+
+static oa_shape output_shape(const oa_context *ctx, const convolution *c) {
+  oa_shape shape = output_role(ctx) == SOURCE ? c->source : c->result;
+  return ctx->frame.variant & LINEAR ? oa_shape_without(shape, 2) : shape;
+}
 
 // As the caller gave them; nil for what an op does not take.
 typedef struct {
@@ -152,67 +173,86 @@ static int64_t transposed_length(oa_context *ctx, const oa_window_axis *axis, in
 
 static bool check_channels(oa_context *ctx, const oa_shape *x, const oa_matrix *w, int64_t groups, bool transposed) {
   int rank = rank_of_operands(ctx);
-  if (!oa_expect_images(ctx, "x", x, rank) || !oa_expect_rank(ctx, "w", w, rank, rank) ||
+  if (!oa_expect_images(ctx, "x", x, rank) || !oa_expect_rank(ctx, "weight", w, rank, rank) ||
       !oa_expect_at_least(ctx, "groups", groups, 1) ||
       !OA_CHECK(ctx, oa_size(w, 0) % groups == 0 && oa_elements(w) > 0,
-                "w of shape %s cannot be split into %" PRId64 " non-empty groups", OA_TEXT(w->shape), groups)) {
+                "weight of shape %s cannot be split into %" PRId64 " non-empty groups", OA_TEXT(w->shape), groups)) {
     return false;
   }
   int64_t channels = transposed ? oa_size(w, 0) : groups * oa_size(w, 1);
-  return OA_CHECK(ctx, x->size[1] == channels, "x of shape %s must have %" PRId64 " channel%s to fit w of shape %s",
-                  OA_TEXT(*x), channels, channels == 1 ? "" : "s", OA_TEXT(w->shape));
+  return OA_CHECK(ctx, x->size[1] == channels,
+                  "x of shape %s must have %" PRId64 " channel%s to fit weight of shape %s", OA_TEXT(*x), channels,
+                  channels == 1 ? "" : "s", OA_TEXT(w->shape));
+}
+
+// Pads so that the axis keeps its length. An odd position goes behind it.
+static void pad_same(oa_context *ctx, oa_window_axis *axis, int64_t *after) {
+  if (!OA_CHECK(ctx, axis->stride == 1, "the padding \"same\" needs a stride of 1, got %" PRId64, axis->stride) ||
+      !OA_CHECK(ctx, (double)(axis->taps - 1) * (double)axis->dilation < 0x1p60,
+                "a dilation of %" PRId64 " is too large", axis->dilation)) {
+    return;
+  }
+  axis->before = (oa_window_span(axis) - 1) / 2;
+  *after = oa_window_span(axis) - 1 - axis->before;
+}
+
+static oa_padded_window read_window(oa_context *ctx, const oa_matrix *w, settings given, bool transposed) {
+  bool named = given.padding.type == OA_STRING && !transposed;
+  oa_padded_window padded =
+      oa_read_window(ctx, w->shape.rank - 2, oa_nil(), given.stride, given.dilation, named ? oa_nil() : given.padding);
+  padded.window.down.taps = oa_image_shape(w->shape).size[2];
+  padded.window.across.taps = oa_size(w, -1);
+  if (named && strcmp(given.padding.text, "same") == 0) {
+    pad_same(ctx, &padded.window.down, &padded.below);
+    pad_same(ctx, &padded.window.across, &padded.right);
+  } else if (named && strcmp(given.padding.text, "valid") != 0) {
+    oa_fail(ctx, "the padding must be integers, \"same\" or \"valid\", got %s", OA_DESCRIBE(given.padding));
+  }
+  return padded;
 }
 
 static bool plan(oa_context *ctx, convolution *c, const oa_shape *x, const oa_matrix *w, settings given) {
   int64_t groups = given.groups.type == OA_NIL ? 1 : given.groups.integer;
-  c->transposed = ctx->frame.variant & TRANSPOSED;
-  if (!check_channels(ctx, x, w, groups, c->transposed)) return false;
+  bool transposed = ctx->frame.variant & TRANSPOSED;
+  if (!check_channels(ctx, x, w, groups, transposed)) return false;
   oa_shape sizes = oa_image_shape(w->shape);
-  oa_padded_window padded = oa_read_window(ctx, x->rank - 2, oa_nil(), given.stride, given.dilation, given.padding);
-  padded.window.down.taps = sizes.size[2];
-  padded.window.across.taps = sizes.size[3];
+  oa_padded_window padded = read_window(ctx, w, given, transposed);
   c->weight = OA_SHAPE(groups, sizes.size[0] / groups, sizes.size[1], sizes.size[2], sizes.size[3]);
   c->source = oa_image_shape(*x);
-  if (c->transposed) {
-    oa_padded_window extra = oa_read_window(ctx, 2, oa_nil(), oa_nil(), oa_nil(), given.output_padding);
+  if (transposed) {
+    oa_padded_window extra = oa_read_window(ctx, x->rank - 2, oa_nil(), oa_nil(), oa_nil(), given.output_padding);
     c->source.size[1] = groups * sizes.size[1];
-    c->source.size[2] = transposed_length(ctx, &padded.window.down, padded.below, extra.below, x->size[2]);
-    c->source.size[3] = transposed_length(ctx, &padded.window.across, padded.right, extra.right, x->size[3]);
+    c->source.size[2] = transposed_length(ctx, &padded.window.down, padded.below, extra.below, c->source.size[2]);
+    c->source.size[3] = transposed_length(ctx, &padded.window.across, padded.right, extra.right, c->source.size[3]);
   }
   c->result = oa_shape_with(oa_place_windows(ctx, &padded, c->source), 1, sizes.size[0]);
   // An output padding of a stride or more leaves room for windows that x has no positions for.
-  if (c->transposed) c->result = oa_image_shape(*x);
+  if (transposed) c->result = oa_image_shape(*x);
   c->window = padded.window;
   return !oa_failed(ctx);
 }
 
 // Ops
 
-// Reads the arguments (stride, padding) and `third`: in one dimension the dilation, in two the groups.
+// The settings come in PyTorch's order, but for conv2d, whose groups come before the dilation.
+static oa_value convolve(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix, *w = args[1].matrix, *bias = args[2].matrix;
+  settings given = ctx->frame.variant & TRANSPOSED ? (settings){args[3], args[4], args[7], args[6], args[5]}
+                   : ctx->frame.variant & LINEAR   ? (settings){args[3], args[4], args[5], args[6], oa_nil()}
+                                                   : (settings){args[3], args[4], args[6], args[5], oa_nil()};
+  convolution c;
+  if (!plan(ctx, &c, &x->shape, w, given)) return oa_nil();
+  oa_shape shape = output_shape(ctx, &c);
+  oa_expect_shape(ctx, "bias", bias, OA_SHAPE(shape.size[1]));
+  oa_matrix *y = solve(ctx, &c, output_role(ctx), shape, (oa_matrix *[]){x, w, x, bias}); // x has the remaining role
+  return oa_of(ctx->frame.variant & RECTIFIED ? oa_unary(ctx, oa_formula_relu, y) : y);
+}
+
+// Reads a backward op's (s, p) and `third`: in one dimension the dilation, in two the groups.
 static settings settings_from(const oa_context *ctx, const oa_value *args, const oa_value *third) {
   settings given = {.stride = args[0], .padding = args[1]};
   if (!(ctx->frame.variant & TRANSPOSED)) *(ctx->frame.variant & LINEAR ? &given.dilation : &given.groups) = *third;
   return given;
-}
-
-static oa_value convolve_with(oa_context *ctx, const oa_value *args, settings given) {
-  oa_matrix *x = args[0].matrix, *w = args[1].matrix, *bias = args[2].matrix;
-  convolution c;
-  if (!plan(ctx, &c, &x->shape, w, given)) return oa_nil();
-  oa_shape shape = output_shape(&c, x->shape.rank);
-  oa_expect_shape(ctx, "b", bias, OA_SHAPE(shape.size[1]));
-  oa_matrix *y = oa_regroup(ctx, (c.transposed ? result_to_source : source_to_result)(ctx, &c, x, w, bias), shape);
-  y = oa_track(ctx, convolution_gradient, OA_LIST(y), OA_LIST(x, w, bias),
-               OA_LIST(w->node ? x : NULL, x->node ? w : NULL), OA_PARAMS(c));
-  return oa_of(ctx->frame.variant & RECTIFIED ? oa_unary(ctx, oa_formula_relu, y) : y);
-}
-
-static oa_value convolve(oa_context *ctx, const oa_value *args) {
-  return convolve_with(ctx, args, settings_from(ctx, args + 3, args + 5));
-}
-
-static oa_value convolve_for_module(oa_context *ctx, const oa_value *args) {
-  return convolve_with(ctx, args, (settings){args[3], args[4], args[5], args[6], args[7]});
 }
 
 static oa_value data_backward(oa_context *ctx, const oa_value *args) {
@@ -221,59 +261,63 @@ static oa_value data_backward(oa_context *ctx, const oa_value *args) {
   const oa_shape *shape = args[linear ? 5 : 4].shape;
   convolution c;
   if (!plan(ctx, &c, shape, w, settings_from(ctx, args + 2, args + (linear ? 4 : 5)))) return oa_nil();
-  oa_expect_shape(ctx, "dy", dy, output_shape(&c, shape->rank));
-  return oa_of(oa_regroup(ctx, to_data(ctx, &c, dy, w), *shape));
+  oa_expect_shape(ctx, "dy", dy, output_shape(ctx, &c));
+  return oa_of(solve(ctx, &c, input_role(ctx), *shape, (oa_matrix *[]){dy, w, dy, NULL}));
 }
 
 static oa_value weight_backward(oa_context *ctx, const oa_value *args) {
-  oa_matrix *x = args[0].matrix, *dy = args[1].matrix, *w = args[2].matrix;
+  oa_matrix *x = args[0].matrix, *dy = args[1].matrix, *w = args[2].matrix, *given[4] = {NULL};
   convolution c;
   if (!plan(ctx, &c, &x->shape, w, settings_from(ctx, args + 3, args + 5))) return oa_nil();
-  oa_expect_shape(ctx, "dy", dy, output_shape(&c, x->shape.rank));
-  oa_matrix *dw = oa_regroup(ctx, to_weight(ctx, &c, x, dy), w->shape);
+  oa_expect_shape(ctx, "dy", dy, output_shape(ctx, &c));
+  given[input_role(ctx)] = x;
+  given[output_role(ctx)] = dy;
+  oa_matrix *dw = solve(ctx, &c, WEIGHT, w->shape, given);
   return OA_FIELDS(ctx, {"dWeight", oa_of(dw)}, {"dBias", oa_of(to_bias(ctx, dy))});
 }
 
-#define LAYER OA_ARG(FLOAT, x), OA_ARG(FLOAT, w), OA_OPTIONAL(FLOAT, b)
+#define LAYER                                                                                                          \
+  OA_ARG(FLOAT, x), OA_ARG(FLOAT, weight), OA_OPTIONAL(FLOAT, bias), OA_SIZES_OR(stride, 1), OA_SIZES_OR(padding, 0)
+#define GROUPS OA_INTEGER_OR(groups, 1)
+#define DILATION OA_SIZES_OR(dilation, 1)
+#define LINEAR_LAYER LAYER, DILATION, GROUPS
+#define TRANSPOSED_LAYER LAYER, OA_SIZES_OR(outputPadding, 0), GROUPS, DILATION
 #define STEPS OA_ARG(INTEGER, s), OA_ARG(INTEGER, p)
-#define LINEAR_LAYER LAYER, OA_INTEGER_OR(s, 1), OA_INTEGER_OR(p, 0), OA_INTEGER_OR(d, 1)
 #define TO_DATA OA_ARG(FLOAT, dy), OA_ARG(FLOAT, w), STEPS
 #define TO_WEIGHT OA_ARG(FLOAT, x), OA_ARG(FLOAT, dy), OA_ARG(FLOAT, w), STEPS
-#define GROUPS OA_INTEGER_OR(groups, 1)
-#define MODULE                                                                                                         \
-  LAYER, OA_ARG(ANY, stride), OA_ARG(ANY, padding), OA_ARG(ANY, dilation), GROUPS, OA_OPTIONAL(ANY, outputPadding)
 
-enum { BACKWARD = OA_WIDEN | OA_NO_GRADIENT, FOR_MODULE = OA_WIDEN | OA_PRIVATE };
+enum { BACKWARD = OA_WIDEN | OA_NO_GRADIENT };
 
 const oa_op oa_convolutions_ops[] = {
-    OA_OP("conv1dGemm", convolve, LINEAR, OA_WIDEN,
-          "The convolution of sequences. x [N, C, L] and w [O, C, K] give [N, O, L']; s, p and d are the stride, "
-          "padding and dilation.",
+    OA_OP("conv1d", convolve, LINEAR, OA_WIDEN,
+          "The convolution of sequences. x [N, C, L] and weight [O, C / groups, K] give [N, O, L']. The padding may be "
+          "\"same\".",
           LINEAR_LAYER),
-    OA_OP("conv1dReluGemm", convolve, LINEAR | RECTIFIED, OA_WIDEN, "relu(conv1dGemm(...)).", LINEAR_LAYER),
-    OA_OP("conv1dBwdData", data_backward, LINEAR, BACKWARD, "The gradient of conv1dGemm to x.", TO_DATA,
-          OA_ARG(INTEGER, d), OA_ARG(SHAPE, shape)),
-    OA_OP("conv1dBwdWeight", weight_backward, LINEAR, BACKWARD, "The gradients {dWeight, dBias} of conv1dGemm.",
-          TO_WEIGHT, OA_ARG(INTEGER, d)),
+    OA_OP("conv1dGemm", convolve, LINEAR, OA_WIDEN, "FnMatrix's name for conv1d.", LINEAR_LAYER),
+    OA_OP("conv1dReluGemm", convolve, LINEAR | RECTIFIED, OA_WIDEN, "relu(conv1d(...)).", LINEAR_LAYER),
+    OA_OP("conv1dBwdData", data_backward, LINEAR, BACKWARD, "The gradient of conv1d to x.", TO_DATA, OA_ARG(INTEGER, d),
+          OA_ARG(SHAPE, shape)),
+    OA_OP("conv1dBwdWeight", weight_backward, LINEAR, BACKWARD, "The gradients {dWeight, dBias} of conv1d.", TO_WEIGHT,
+          OA_ARG(INTEGER, d)),
     OA_OP("conv2d", convolve, PLANAR, OA_WIDEN,
-          "The convolution of images. x [N, C, H, W] and w [O, C / groups, Kh, Kw] give [N, O, H', W']; s and p are "
-          "the stride and padding.",
-          LAYER, STEPS, GROUPS),
+          "The convolution of images. x [N, C, H, W] and weight [O, C / groups, Kh, Kw] give [N, O, H', W']. The "
+          "padding may be \"same\".",
+          LAYER, GROUPS, DILATION),
     OA_OP("conv2dBwdData", data_backward, PLANAR, BACKWARD, "The gradient of conv2d to x.", TO_DATA,
           OA_ARG(SHAPE, shape), GROUPS),
     OA_OP("conv2dBwdWeight", weight_backward, PLANAR, BACKWARD, "The gradients {dWeight, dBias} of conv2d.", TO_WEIGHT,
           GROUPS),
+    OA_OP("convTranspose1d", convolve, LINEAR | TRANSPOSED, OA_WIDEN,
+          "The transposed convolution of sequences, which lengthens them by the stride. x [N, C, L] and weight "
+          "[C, O / groups, K] give [N, O, L'].",
+          TRANSPOSED_LAYER),
     OA_OP("convTranspose2d", convolve, TRANSPOSED, OA_WIDEN,
-          "The transposed convolution of images. x [N, C, H, W] and w [C, O, Kh, Kw] give [N, O, (H - 1) s - 2 p + Kh, "
-          "(W - 1) s - 2 p + Kw].",
-          LAYER, STEPS),
+          "The transposed convolution of images, which enlarges them by the stride. x [N, C, H, W] and weight "
+          "[C, O / groups, Kh, Kw] give [N, O, H', W'].",
+          TRANSPOSED_LAYER),
     OA_OP("convTranspose2dBwdData", data_backward, TRANSPOSED, BACKWARD, "The gradient of convTranspose2d to x.",
           TO_DATA, OA_ARG(SHAPE, shape)),
     OA_OP("convTranspose2dBwdWeight", weight_backward, TRANSPOSED, BACKWARD,
           "The gradients {dWeight, dBias} of convTranspose2d.", TO_WEIGHT),
-    OA_OP("nn.Conv1d", convolve_for_module, LINEAR, FOR_MODULE, "conv1dGemm with groups.", MODULE),
-    OA_OP("nn.Conv2d", convolve_for_module, PLANAR, FOR_MODULE, "conv2d with settings per axis.", MODULE),
-    OA_OP("nn.ConvTranspose2d", convolve_for_module, TRANSPOSED, FOR_MODULE, "convTranspose2d with settings per axis.",
-          MODULE),
     {0},
 };

@@ -12,10 +12,12 @@ typedef struct {
   resampling_method method;
   int64_t length, count;
   oa_window_axis window; // of an average
+  int64_t after;         // its padding behind the axis
 } resampling_axis;
 
 typedef struct {
   resampling_axis down, across;
+  bool transposed;
 } resampling;
 
 // The sources [first, end) of one result. The first has its own weight. Neither bound falls as the result advances.
@@ -40,9 +42,11 @@ static source_span sources_of(const resampling_axis *axis, int64_t i) {
     double position = fmin(fmax(centre, 0), (double)(axis->length - 1)), fraction = position - floor(position);
     return (source_span){(int64_t)position, (int64_t)ceil(position) + 1, 1 - fraction, fraction};
   }
-  int64_t start = i * axis->window.stride - axis->window.before, end = oa_min(start + axis->window.taps, axis->length);
+  int64_t start = i * axis->window.stride - axis->window.before;
+  int64_t padded_end = oa_min(start + axis->window.taps, axis->length + axis->after);
+  int64_t end = oa_min(padded_end, axis->length);
   first = oa_max(start, 0);
-  return even_span(first, end, axis->method == AVERAGE ? end - first : axis->window.taps);
+  return even_span(first, end, axis->method == AVERAGE ? end - first : padded_end - start);
 }
 
 typedef struct {
@@ -99,37 +103,53 @@ static oa_matrix *resample_axis(oa_context *ctx, oa_matrix *x, int along, const 
   return oa_failed(ctx) ? NULL : y;
 }
 
-// The pass across is the slower, so it runs where there are fewer rows.
-static oa_matrix *apply(oa_context *ctx, oa_matrix *x, const resampling *plan, bool transposed) {
-  bool down_first = (plan->down.count < plan->down.length) != transposed;
-  if (down_first) x = resample_axis(ctx, x, 2, &plan->down, transposed);
-  x = resample_axis(ctx, x, 3, &plan->across, transposed);
-  return down_first ? x : resample_axis(ctx, x, 2, &plan->down, transposed);
+static oa_gradient_rule resampling_gradient;
+
+// The pass across is the slower, so it runs where there are fewer rows. An axis of one position that stays one, such as
+// the height of a sequence, needs no pass unless padding counts.
+static oa_matrix *apply(oa_context *ctx, oa_matrix *x, resampling plan) {
+  const resampling_axis *down = &plan.down;
+  bool flat = down->length == 1 && down->count == 1 && down->window.taps <= 1;
+  bool down_first = (down->count < down->length) != plan.transposed;
+  oa_matrix *y = x;
+  if (down_first && !flat) y = resample_axis(ctx, y, 2, down, plan.transposed);
+  y = resample_axis(ctx, y, 3, &plan.across, plan.transposed);
+  if (!down_first && !flat) y = resample_axis(ctx, y, 2, down, plan.transposed);
+  return oa_track(ctx, resampling_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(plan));
 }
 
 static void resampling_gradient(oa_context *ctx, const oa_backward *pass) {
-  pass->dx[0] = apply(ctx, pass->dy[0], pass->params, true);
+  resampling plan = *(const resampling *)pass->params;
+  plan.transposed = !plan.transposed;
+  pass->dx[0] = apply(ctx, pass->dy[0], plan);
 }
 
 // Resamples `x` to `shape` or, given `dy`, returns the gradient of doing so.
 static oa_value resample(oa_context *ctx, oa_matrix *x, oa_matrix *dy, oa_shape shape, resampling_method method,
-                         oa_window window) {
+                         oa_padded_window padded) {
   if (!oa_expect_shape(ctx, "dy", dy, shape) || !oa_expect_images(ctx, "the result", &shape, 4)) return oa_nil();
-  resampling plan = {{method, oa_size(x, 2), shape.size[2], window.down},
-                     {method, oa_size(x, 3), shape.size[3], window.across}};
-  if (dy) return oa_of(apply(ctx, dy, &plan, true));
-  oa_matrix *y = apply(ctx, x, &plan, false);
-  return oa_of(oa_track(ctx, resampling_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(plan)));
+  resampling plan = {{method, oa_size(x, 2), shape.size[2], padded.window.down, padded.below},
+                     {method, oa_size(x, 3), shape.size[3], padded.window.across, padded.right},
+                     dy != NULL};
+  return oa_of(apply(ctx, dy ? dy : x, plan));
 }
 
-enum { FORWARD, BACKWARD, FOR_MODULE };
+enum { FORWARD, BACKWARD, LINEAR };
 
 static oa_value average_pool(oa_context *ctx, const oa_value *args) {
-  bool backward = ctx->frame.variant == BACKWARD;
-  oa_window window;
-  oa_shape shape = oa_read_pool(ctx, args[0].matrix, args + 1 + backward, &window);
-  resampling_method method = ctx->frame.variant == FOR_MODULE && args[4].boolean ? AVERAGE_WITH_PADDING : AVERAGE;
-  return resample(ctx, args[0].matrix, backward ? args[1].matrix : NULL, shape, method, window);
+  bool linear = ctx->frame.variant == LINEAR;
+  oa_matrix *x = args[0].matrix;
+  oa_padded_window padded;
+  oa_shape shape = oa_read_pool(ctx, x, linear ? 3 : 4, args + 1, oa_nil(), args[4].boolean, &padded);
+  resampling_method method = args[5].boolean ? AVERAGE_WITH_PADDING : AVERAGE;
+  oa_value y = resample(ctx, linear ? oa_unsqueeze(ctx, x, 2) : x, NULL, shape, method, padded);
+  return linear ? oa_of(oa_regroup(ctx, y.matrix, oa_shape_without(shape, 2))) : y;
+}
+
+static oa_value average_pool_backward(oa_context *ctx, const oa_value *args) {
+  oa_padded_window padded;
+  oa_shape shape = oa_read_pool(ctx, args[0].matrix, 4, args + 2, oa_nil(), false, &padded);
+  return resample(ctx, args[0].matrix, args[1].matrix, shape, AVERAGE, padded);
 }
 
 static oa_value adaptive_average_pool(oa_context *ctx, const oa_value *args) {
@@ -137,7 +157,7 @@ static oa_value adaptive_average_pool(oa_context *ctx, const oa_value *args) {
   if (!oa_expect_images(ctx, "x", &x->shape, 4)) return oa_nil();
   if (args[1].integer == 1 && args[2].integer == 1) return oa_of(oa_mean(ctx, x, 1U << 2 | 1U << 3));
   oa_shape shape = OA_SHAPE(oa_size(x, 0), oa_size(x, 1), args[1].integer, args[2].integer);
-  return resample(ctx, x, NULL, shape, ADAPTIVE_AVERAGE, (oa_window){0});
+  return resample(ctx, x, NULL, shape, ADAPTIVE_AVERAGE, (oa_padded_window){0});
 }
 
 static oa_value upsample(oa_context *ctx, const oa_value *args) {
@@ -150,24 +170,24 @@ static oa_value upsample(oa_context *ctx, const oa_value *args) {
       return OA_REFUSE(ctx, "a factor of %" PRId64 " is too large", factor);
   }
   return resample(ctx, args[0].matrix, backward ? args[1].matrix : NULL, shape,
-                  args[2 + backward].boolean ? BILINEAR : NEAREST, (oa_window){0});
+                  args[2 + backward].boolean ? BILINEAR : NEAREST, (oa_padded_window){0});
 }
 
 #define IMAGES OA_ARG(FLOAT, x)
+#define AVERAGE_POOL IMAGES, OA_POOL_WINDOW, OA_BOOLEAN_OR(ceilMode, false), OA_BOOLEAN_OR(countIncludePad, false)
 
 const oa_op oa_resampling_ops[] = {
     OA_OP("avgPool2d", average_pool, FORWARD, OA_WIDEN,
-          "The mean of each window's elements inside x. x is [N, C, H, W]; K, s and p are the window, stride and "
-          "padding.",
-          IMAGES, OA_POOL_WINDOW),
-    OA_OP("avgPool2dBwd", average_pool, BACKWARD, OA_WIDEN | OA_NO_GRADIENT, "The gradient of avgPool2d.", IMAGES,
-          OA_ARG(FLOAT, dy), OA_POOL_WINDOW),
+          "The mean of each window. x is [N, C, H, W]. The stride is the kernel by default. Unlike in PyTorch, padding "
+          "counts only with countIncludePad.",
+          AVERAGE_POOL),
+    OA_OP("avgPool2dBwd", average_pool_backward, 0, OA_WIDEN | OA_NO_GRADIENT, "The gradient of avgPool2d.", IMAGES,
+          OA_ARG(FLOAT, dy), OA_BACKWARD_POOL_WINDOW),
     OA_OP("upsample", upsample, FORWARD, OA_WIDEN, "Enlarges images by a whole factor. x is [N, C, H, W].", IMAGES,
           OA_ARG(INTEGER, f), OA_BOOLEAN_OR(bilinear, false)),
     OA_OP("upsampleBwd", upsample, BACKWARD, OA_WIDEN | OA_NO_GRADIENT, "The gradient of upsample.", IMAGES,
           OA_ARG(FLOAT, dy), OA_ARG(INTEGER, f), OA_ARG(BOOLEAN, bilinear)),
-    OA_OP("nn.AvgPool2d", average_pool, FOR_MODULE, OA_WIDEN | OA_PRIVATE, "avgPool2d with settings per axis.", IMAGES,
-          OA_POOL_WINDOW_PER_AXIS, OA_ARG(BOOLEAN, countIncludePad)),
+    OA_OP("nn.AvgPool1d", average_pool, LINEAR, OA_WIDEN | OA_PRIVATE, "avgPool2d for sequences.", AVERAGE_POOL),
     OA_OP("nn.AdaptiveAvgPool2d", adaptive_average_pool, 0, OA_WIDEN | OA_PRIVATE,
           "The means of a grid of regions that cover each image.", IMAGES, OA_ARG(INTEGER, height),
           OA_ARG(INTEGER, width)),

@@ -34,29 +34,32 @@ oa_padded_window oa_read_window(oa_context *ctx, int axes, oa_value kernel, oa_v
     read[slot].before = read_entry(ctx, "the padding", widths, 0, 2, 0);
     after[slot] = read_entry(ctx, "the padding", widths, 1, 2, 0);
   }
-  return (oa_padded_window){{read[0], read[1]}, after[0], after[1]};
+  return (oa_padded_window){{read[0], read[1]}, after[0], after[1], false};
 }
 
-static int64_t count_windows(oa_context *ctx, oa_window_axis *axis, int64_t length, int64_t after) {
+static int64_t count_windows(oa_context *ctx, oa_window_axis *axis, int64_t length, int64_t after, bool ceil_mode) {
   if (oa_failed(ctx) || !OA_CHECK(ctx, (double)length + (double)axis->before + (double)after < LONGEST_AXIS,
                                   "a padding of %" PRId64 " is too large", oa_max(axis->before, after))) {
     return 1;
   }
   int64_t padded = length + axis->before + after;
-  if (!OA_CHECK(ctx, padded > 0 && axis->taps - 1 <= (padded - 1) / axis->dilation,
+  int64_t room = padded + (ceil_mode ? oa_min(axis->stride - 1, (int64_t)LONGEST_AXIS) : 0);
+  if (!OA_CHECK(ctx, padded > 0 && axis->taps - 1 <= (room - 1) / axis->dilation,
                 "a kernel of size %" PRId64 " and dilation %" PRId64 " does not fit an axis of size %" PRId64
                 " (%" PRId64 " with its padding)",
                 axis->taps, axis->dilation, length, padded)) {
     return 1;
   }
-  axis->stride = oa_min(axis->stride, padded);
   axis->dilation = axis->taps > 1 ? axis->dilation : 1;
-  return (padded - 1 - (axis->taps - 1) * axis->dilation) / axis->stride + 1;
+  int64_t count = (room - oa_window_span(axis)) / axis->stride + 1;
+  if (ceil_mode && (count - 1) * axis->stride >= axis->before + length) count--;
+  axis->stride = oa_min(axis->stride, padded);
+  return count;
 }
 
 oa_shape oa_place_windows(oa_context *ctx, oa_padded_window *padded, oa_shape images) {
-  images.size[2] = count_windows(ctx, &padded->window.down, images.size[2], padded->below);
-  images.size[3] = count_windows(ctx, &padded->window.across, images.size[3], padded->right);
+  images.size[2] = count_windows(ctx, &padded->window.down, images.size[2], padded->below, padded->ceil_mode);
+  images.size[3] = count_windows(ctx, &padded->window.across, images.size[3], padded->right, padded->ceil_mode);
   oa_check_shape(ctx, &images);
   return images;
 }
@@ -74,19 +77,26 @@ bool oa_expect_images(oa_context *ctx, const char *name, const oa_shape *shape, 
          oa_check_shape(ctx, shape);
 }
 
-oa_shape oa_read_pool(oa_context *ctx, const oa_matrix *x, const oa_value *args, oa_window *window) {
-  oa_padded_window padded = oa_read_window(ctx, 2, args[0], args[1], oa_nil(), args[2]);
-  int64_t taps[] = {padded.window.down.taps, padded.window.across.taps};
-  int64_t widths[] = {oa_max(padded.window.down.before, padded.below),
-                      oa_max(padded.window.across.before, padded.right)};
-  for (int i = 0; i < 2; i++) {
-    if (widths[i] >= taps[i])
-      oa_fail(ctx, "the padding, %" PRId64 ", must be below the kernel size, %" PRId64, widths[i], taps[i]);
+// Every window of a pool needs a tap inside the image.
+static void check_pool_axis(oa_context *ctx, const oa_window_axis *axis, int64_t after, int64_t length) {
+  int64_t padding = oa_max(axis->before, after);
+  if (padding >= axis->taps)
+    oa_fail(ctx, "the padding, %" PRId64 ", must be below the kernel size, %" PRId64, padding, axis->taps);
+  if (axis->before > 0 && axis->dilation > length) {
+    oa_fail(ctx, "from the padding, a dilation of %" PRId64 " steps over an axis of size %" PRId64, axis->dilation,
+            length);
   }
-  oa_expect_images(ctx, "x", &x->shape, 4);
-  oa_shape pooled = oa_place_windows(ctx, &padded, x->shape);
-  *window = padded.window;
-  return pooled;
+}
+
+oa_shape oa_read_pool(oa_context *ctx, const oa_matrix *x, int rank, const oa_value *args, oa_value dilation,
+                      bool ceil_mode, oa_padded_window *padded) {
+  *padded = oa_read_window(ctx, rank - 2, args[0], args[args[1].type == OA_NIL ? 0 : 1], dilation, args[2]);
+  padded->ceil_mode = ceil_mode;
+  oa_expect_images(ctx, "x", &x->shape, rank);
+  oa_shape images = oa_image_shape(x->shape);
+  check_pool_axis(ctx, &padded->window.down, padded->below, images.size[2]);
+  check_pool_axis(ctx, &padded->window.across, padded->right, images.size[3]);
+  return oa_place_windows(ctx, padded, images);
 }
 
 // Unfolding
@@ -160,19 +170,30 @@ static oa_matrix *add_windows(oa_context *ctx, const unfolding *plan, oa_matrix 
   return oa_cast(ctx, inside_padding(ctx, plan, padded), columns->dtype);
 }
 
+// Each of the two is linear, and the other's gradient.
+static oa_gradient_rule unfold_gradient, fold_gradient;
+
+static oa_matrix *unfolded(oa_context *ctx, const unfolding *plan, oa_matrix *x) {
+  return oa_track(ctx, unfold_gradient, OA_LIST(copy_windows(ctx, plan, x)), OA_LIST(x), OA_NO_MATRICES,
+                  OA_PARAMS(*plan));
+}
+
+static oa_matrix *folded(oa_context *ctx, const unfolding *plan, oa_matrix *columns) {
+  return oa_track(ctx, fold_gradient, OA_LIST(add_windows(ctx, plan, columns)), OA_LIST(columns), OA_NO_MATRICES,
+                  OA_PARAMS(*plan));
+}
+
 static void unfold_gradient(oa_context *ctx, const oa_backward *pass) {
-  pass->dx[0] = add_windows(ctx, pass->params, pass->dy[0]);
+  pass->dx[0] = folded(ctx, pass->params, pass->dy[0]);
 }
 
 static void fold_gradient(oa_context *ctx, const oa_backward *pass) {
-  pass->dx[0] = copy_windows(ctx, pass->params, pass->dy[0]);
+  pass->dx[0] = unfolded(ctx, pass->params, pass->dy[0]);
 }
 
 static oa_matrix *unfold_images(oa_context *ctx, oa_matrix *x, oa_padded_window padded) {
   unfolding plan;
-  if (!plan_unfolding(ctx, &plan, padded, x->shape)) return NULL;
-  return oa_track(ctx, unfold_gradient, OA_LIST(copy_windows(ctx, &plan, x)), OA_LIST(x), OA_NO_MATRICES,
-                  OA_PARAMS(plan));
+  return plan_unfolding(ctx, &plan, padded, x->shape) ? unfolded(ctx, &plan, x) : NULL;
 }
 
 // From the arguments (kernel, stride, dilation, padding). Gives the number of axes, or 0 after an error.
@@ -206,8 +227,7 @@ static oa_value fold(oa_context *ctx, const oa_value *args) {
     return OA_REFUSE(ctx, "columns must have shape [N, C * %" PRId64 ", %" PRId64 "], got %s",
                      oa_shape_product(&plan.taps, 2, 4), expected.size[2], OA_TEXT(columns->shape));
   }
-  oa_matrix *y = oa_regroup(ctx, add_windows(ctx, &plan, columns), shape);
-  return oa_of(oa_track(ctx, fold_gradient, OA_LIST(y), OA_LIST(columns), OA_NO_MATRICES, OA_PARAMS(plan)));
+  return oa_of(oa_regroup(ctx, folded(ctx, &plan, columns), shape));
 }
 
 static oa_value sequence_to_columns(oa_context *ctx, const oa_value *args) {
@@ -229,7 +249,7 @@ static oa_value columns_to_sequence(oa_context *ctx, const oa_value *args) {
   return oa_of(columns ? oa_regroup(ctx, add_windows(ctx, &plan, columns), shape) : NULL);
 }
 
-#define WINDOW OA_ARG(TABLE, kernel), OA_OPTIONAL(ANY, stride), OA_OPTIONAL(ANY, dilation), OA_OPTIONAL(ANY, padding)
+#define WINDOW OA_ARG(TABLE, kernel), OA_SIZES_OR(stride, 1), OA_SIZES_OR(dilation, 1), OA_SIZES_OR(padding, 0)
 #define STEPS OA_ARG(INTEGER, K), OA_ARG(INTEGER, s), OA_ARG(INTEGER, p)
 
 const oa_op oa_windows_ops[] = {

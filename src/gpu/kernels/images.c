@@ -126,8 +126,8 @@ static void pool(oa_gpu *gpu, const oa_launch *launch, bool backward) {
             windows_of(gpu, &params->window, backward ? result : source, backward ? source : result),
             (int32_t)oa_elements(result),
             params->minimum ? -1.0F : 1.0F};
-  int64_t rows = oa_min(params->window.down.taps, oa_size(source, 2));
-  int64_t columns = oa_min(params->window.across.taps, oa_size(source, 3));
+  int64_t rows = oa_min(oa_window_span(&params->window.down), oa_size(source, 2));
+  int64_t columns = oa_min(oa_window_span(&params->window.across), oa_size(source, 3));
   run_elements(gpu, &oa_shader_pool, result, backward, OA_PARAMS(args), rows * (columns + 2));
 }
 
@@ -160,13 +160,15 @@ static void run_batch_norm(oa_gpu *gpu, const oa_launch *launch, const oa_matrix
   const oa_batch_norm_params *params = launch->params.data;
   const oa_matrix *x = launch->inputs.items[0];
   int64_t count = oa_elements(x) / oa_size(x, 1), loops = 2 * oa_gpu_groups(oa_divide_up(count, pieces)) + 40;
+  int64_t rows = oa_elements(launch->inputs.items[1]) / oa_size(x, 1);
+  if (rows > 1) loops += oa_divide_up(rows, pieces) * (oa_gpu_groups(count / rows) + 20);
   struct {
     oa_address outputs[5], inputs[5], partials;
-    int32_t channels, plane, count, pieces;
+    int32_t channels, run, count, pieces;
     float eps, momentum;
   } args = {.partials = (summing ? oa_gpu_writes : oa_gpu_reads)(gpu, partials),
             .channels = (int32_t)oa_size(x, 1),
-            .plane = (int32_t)oa_shape_product(&x->shape, 2, 4),
+            .run = (int32_t)(oa_shape_product(&x->shape, 2, 4) / rows),
             .count = (int32_t)count,
             .pieces = (int32_t)pieces,
             .eps = (float)params->eps,
@@ -177,7 +179,7 @@ static void run_batch_norm(oa_gpu *gpu, const oa_launch *launch, const oa_matrix
   bool backward = launch->kernel == oa_kernel_batch_norm_backward;
   oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_batch_norm,
                                      .groups = oa_size(x, 1) * pieces,
-                                     .constants = {backward, params->training, summing},
+                                     .constants = {backward, params->training, summing, rows > 1},
                                      .arguments = OA_PARAMS(args),
                                      .loops = loops,
                                      .work = 20 * loops});

@@ -24,6 +24,22 @@ local layers = {
   Upsample = { nn.Upsample, 2 },
   ["Upsample bilinear"] = { nn.Upsample, 3, { mode = "bilinear" } },
   ChannelNorm = { nn.ChannelNorm, 5 },
+  ["Conv1d same"] = { nn.Conv1d, 2, 2, 4, { padding = "same", dilation = 3 } },
+  ["Conv2d same"] = { nn.Conv2d, 2, 2, { 2, 3 }, { padding = "same" } },
+  ["Conv2d valid"] = { nn.Conv2d, 2, 2, 3, { stride = 2, padding = "valid" } },
+  ConvTranspose1d = {
+    nn.ConvTranspose1d, 4, 2, 3, { stride = 3, padding = 1, outputPadding = 1, groups = 2, dilation = 2 },
+  },
+  MaxPool1d = { nn.MaxPool1d, 3, { stride = 2, padding = 1, dilation = 2, ceilMode = true } },
+  ["MaxPool2d dilated"] = { nn.MaxPool2d, { 2, 3 }, { padding = { 1, 0 }, dilation = { 3, 1 }, ceilMode = true } },
+  AvgPool1d = { nn.AvgPool1d, 3, { stride = 2, padding = 1, ceilMode = true } },
+  ["AvgPool2d ceiling"] = { nn.AvgPool2d, { 2, 3 }, { padding = { 0, 1 }, ceilMode = true } },
+  GroupNorm = { nn.GroupNorm, 2, 6, { eps = 0.1 } },
+  ["GroupNorm without weights"] = { nn.GroupNorm, 1, 3, { affine = false } },
+  InstanceNorm2d = { nn.InstanceNorm2d, 2 },
+  ["InstanceNorm2d with weights"] = { nn.InstanceNorm2d, 2, { affine = true } },
+  BatchNorm1d = { nn.BatchNorm1d, 3, { trackRunningStats = false } },
+  ["BatchNorm2d bare"] = { nn.BatchNorm2d, 2, { affine = false, trackRunningStats = false } },
 }
 
 local networks = {
@@ -38,6 +54,13 @@ local networks = {
     }
   end,
   ResNet = function() return models.ResNet { channels = 2, classes = 3, widths = { 3, 5 } } end,
+  Norms = function()
+    return nn.Sequential {
+      nn.Conv2d(2, 3, 3), nn.InstanceNorm2d(3, { momentum = 0.2, affine = true, trackRunningStats = true }),
+      nn.Flatten(2), nn.Conv1d(3, 4, 3), nn.BatchNorm1d(4), nn.Tanh(), nn.AvgPool1d(11),
+      nn.Flatten(), nn.Linear(8, 5), nn.BatchNorm1d(5), nn.Tanh(), nn.Linear(5, 3),
+    }
+  end,
 }
 
 ---The loss before each of some steps of SGD on one batch.
@@ -117,17 +140,27 @@ describe("an image layer", function()
     assert.same(inOrder, differentiate(nn.Sequential { nn.ReLU(), pool }))
   end)
 
-  it("names itself in a refusal", function()
+  it("names itself or its op in a refusal", function()
     local images = oa.zeros { 1, 2, 4, 4 }
     assertFails(function() nn.Conv2d(3, 4, 3, { groups = 2 }) end, "nn.Conv2d", "2 groups", "3 inputs")
     assertFails(function() nn.Conv2d(2, 4, { 3 }) end, "nn.Conv2d", "the kernel", "array of two")
     assertFails(function() nn.Conv1d(2, 4, 3, { strides = 2 }) end, "nn.Conv1d", 'did you mean "stride"')
-    assertFails(function() nn.Conv2d(3, 4, 3)(images) end, "nn.Conv2d", "[1, 2, 4, 4]", "3 channels")
-    assertFails(function() nn.Conv2d(2, 4, 5)(images) end, "nn.Conv2d", "size 5", "size 4")
-    assertFails(function() nn.Conv2d(2, 4, 3)(images[0]) end, "nn.Conv2d", "[N, C, H, W]", "[2, 4, 4]")
+    assertFails(function() nn.Conv2d(3, 4, 3)(images) end, "conv2d", "[1, 2, 4, 4]", "3 channels")
+    assertFails(function() nn.Conv2d(2, 4, 5)(images) end, "conv2d", "size 5", "size 4")
+    assertFails(function() nn.Conv2d(2, 4, 3)(images[0]) end, "conv2d", "[N, C, H, W]", "[2, 4, 4]")
     assertFails(function() nn.ConvTranspose2d(2, 1, 2, { outputPadding = 1 })(images) end, "below the stride")
     assertFails(function() nn.MaxPool2d(2, { padding = { 0, 2 } })(images) end, "nn.MaxPool2d", "padding")
     assertFails(function() nn.ChannelNorm(4)(images) end, "nn.ChannelNorm", "[N, 4, ...]")
+    assertFails(function() nn.Conv2d(2, 4, 3, { padding = "same", stride = { 1, 2 } }) end, "nn.Conv2d", "stride of 1")
+    assertFails(function() nn.Conv1d(2, 4, 3, { padding = "full" }) end, "nn.Conv1d", '"same" or "valid"')
+    assertFails(function() nn.ConvTranspose1d(2, 4, 3, { padding = "same" }) end, "nn.ConvTranspose1d", "padding")
+    assertFails(function() nn.MaxPool1d(2)(images) end, "nn.MaxPool1d", "[N, C, L]", "[1, 2, 4, 4]")
+    assertFails(function() nn.GroupNorm(4, 6) end, "nn.GroupNorm", "4 groups", "6 channels")
+    assertFails(function() nn.GroupNorm(1, 3, { affine = false })(images) end, "nn.GroupNorm", "[N, 3, ...]")
+    assertFails(function() nn.InstanceNorm2d(2)(oa.zeros { 3, 2, 1, 1 }) end, "nn.InstanceNorm2d", "[3, 2, 1, 1]")
+    assertFails(function() nn.InstanceNorm2d(2, { momentum = 0.5 }) end, "momentum", "trackRunningStats")
+    assertFails(function() nn.BatchNorm1d(2)(images) end, "nn.BatchNorm1d", "[N, C] or [N, C, L]")
+    assertFails(function() nn.BatchNorm1d(2)(oa.zeros { 1, 2 }) end, "nn.BatchNorm1d", "more than one value")
   end)
 end)
 

@@ -4,11 +4,12 @@
 #include "core/cpu/rows.h"
 #include "core/kernels/images.h"
 
-// A channel c is the `length` elements at c * length + n * step, for each offset below `elements`.
+// Gamma and beta have an entry for each of a channel's `parts`: the whole channel, or one of its rows. Part p, counted
+// through all channels, is the `length` elements at p * length + n * step, for each offset below `elements`.
 typedef struct {
   const oa_launch *launch;
   const oa_batch_norm_params *params;
-  int64_t length, step, elements;
+  int64_t parts, length, step, elements;
   wide count; // of a channel's elements
 } batch_job;
 
@@ -20,19 +21,23 @@ FUNCTION void set_output(const batch_job *job, int output, int64_t c, wide value
   ((real *)oa_cpu_output(job->launch, output))[c] = R(value);
 }
 
-// Runs over the channel's runs of `length` elements, each of which starts at `at`.
-#define FOR_RUNS(job, c)                                                                                               \
-  for (int64_t at = (c) * (job)->length, done = 0; at < (job)->elements && oa_cpu_affords(&done, (job)->length + 16);  \
-       at += (job)->step)
+// Runs over the runs of so many elements that begin with the one at `start`. Each starts at `at`.
+#define FOR_RUNS(job, start, length)                                                                                   \
+  for (int64_t at = (start), done = 0; at < (job)->elements && oa_cpu_affords(&done, (length) + 16); at += (job)->step)
 
-// Over the channel, the sum of a term (rows.h) of x * shrink - shift.
-FUNCTION wide channel_sum(const batch_job *job, int64_t c, row_term term, const real *x, const real *y, wide shrink,
-                          real shift) {
+// Runs over the parts `p` of channel c.
+#define FOR_PARTS(job, c)                                                                                              \
+  for (int64_t p = (c) * (job)->parts, spent = 0;                                                                      \
+       p < ((c) + 1) * (job)->parts && oa_cpu_affords(&spent, (job)->length + 16); p++)
+
+// The sum of a term (rows.h) of x * shrink - shift, over the `index`th channel or part, whose runs have this length.
+FUNCTION wide sum_runs(const batch_job *job, int64_t index, int64_t length, row_term term, const real *x, const real *y,
+                       wide shrink, real shift) {
   wide sum = 0;
-  FOR_RUNS(job, c) {
+  FOR_RUNS(job, index * length, length) {
     const real *factors = term == TERM_PRODUCT ? y + at : NULL;
-    sum += shrink == 1 ? sum_terms(term, x + at, factors, NULL, job->length, shift)
-                       : sum_shrunk_terms(term, x + at, factors, job->length, shift);
+    sum += shrink == 1 ? sum_terms(term, x + at, factors, NULL, length, shift)
+                       : sum_shrunk_terms(term, x + at, factors, length, shift);
   }
   return sum;
 }
@@ -45,9 +50,10 @@ typedef struct {
 // In two passes that do not cancel, as `statistics_of` in norm.c explains.
 FUNCTION moments measure(const batch_job *job, int64_t c, const wide shrink) {
   const real *x = oa_cpu_input(job->launch, 0);
-  real first = R(x[c * job->length] * shrink);
-  wide mean = first + channel_sum(job, c, TERM_PLAIN, x, NULL, shrink, first) / job->count, rest = mean - R(mean);
-  wide excess = channel_sum(job, c, TERM_SQUARE, x, NULL, shrink, R(mean)) / job->count - rest * rest;
+  const int64_t length = job->parts * job->length;
+  real first = R(x[c * length] * shrink);
+  wide mean = first + sum_runs(job, c, length, TERM_PLAIN, x, NULL, shrink, first) / job->count, rest = mean - R(mean);
+  wide excess = sum_runs(job, c, length, TERM_SQUARE, x, NULL, shrink, R(mean)) / job->count - rest * rest;
   return (moments){shrink, mean, excess < 0 ? 0 : excess};
 }
 
@@ -85,14 +91,20 @@ static void normalise_channels(const void *context, int64_t first, int64_t end, 
     } else {
       m = (moments){1, input_at(job, 3, c), input_at(job, 4, c)};
     }
-    real shrink = R(m.shrink), centre = R(m.mean), scale = R(input_at(job, 1, c) * inverse_deviation_of(job, m));
-    real shift = R(input_at(job, 2, c) - (m.mean - centre) * scale); // with what rounding the mean lost
-    FOR_RUNS(job, c) { OA_FOR_LONG(i, job->length) y[at + i] = (x[at + i] * shrink - centre) * scale + shift; }
+    real shrink = R(m.shrink), centre = R(m.mean);
+    wide inverse_deviation = inverse_deviation_of(job, m);
+    FOR_PARTS(job, c) {
+      real scale = R(input_at(job, 1, p) * inverse_deviation);
+      real shift = R(input_at(job, 2, p) - (m.mean - centre) * scale); // with what rounding the mean lost
+      FOR_RUNS(job, p * job->length, job->length) {
+        OA_FOR_LONG(i, job->length) y[at + i] = (x[at + i] * shrink - centre) * scale + shift;
+      }
+    }
   }
 }
 
-// With u the normalised x: dbeta = sum(dy), dgamma = sum(dy u), and dx = gamma / deviation * dy, from which training
-// takes mean(dy) + u mean(dy u), as x also moves the statistics.
+// With u the normalised x, each part has dbeta = sum(dy) and dgamma = sum(dy u). With g = gamma dy, dx = g / deviation.
+// As x also moves the statistics in training, g then loses the channel's mean(g) + u mean(g u).
 static void backward_channels(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const batch_job copy = *(const batch_job *)context, *job = &copy; // which no call can be suspected of changing
@@ -101,32 +113,44 @@ static void backward_channels(const void *context, int64_t first, int64_t end, v
   const bool training = job->params->training;
   for (int64_t c = first; c < end; c++) {
     moments m = {1, input_at(job, 2, c), input_at(job, 3, c)};
-    wide dbeta = 0, products = 0;
-    FOR_RUNS(job, c) {
-      dbeta += row_sum(dy + at, job->length, 0);
-      products += sum_terms(TERM_PRODUCT, x + at, dy + at, NULL, job->length, R(m.mean));
-    }
     if (training && !isfinite(m.variance)) m = measure_shrunk(copy, c); // it did not fit where it was saved
-    wide inverse_deviation = inverse_deviation_of(job, m), dgamma = products * inverse_deviation;
-    if (m.shrink != 1 || !isfinite(products)) {
-      wide further = SHRINK / m.shrink;
-      dgamma = channel_sum(job, c, TERM_PRODUCT, x, dy, SHRINK, R(m.mean * further)) * inverse_deviation / further;
+    wide inverse_deviation = inverse_deviation_of(job, m), shifts = 0, slopes = 0;
+    FOR_PARTS(job, c) {
+      wide dbeta = 0, products = 0;
+      FOR_RUNS(job, p * job->length, job->length) {
+        dbeta += row_sum(dy + at, job->length, 0);
+        products += sum_terms(TERM_PRODUCT, x + at, dy + at, NULL, job->length, R(m.mean));
+      }
+      wide dgamma = products * inverse_deviation;
+      if (m.shrink != 1 || !isfinite(products)) {
+        wide further = SHRINK / m.shrink;
+        products = sum_runs(job, p, job->length, TERM_PRODUCT, x, dy, SHRINK, R(m.mean * further));
+        dgamma = products * inverse_deviation / further;
+      }
+      set_output(job, 1, p, dgamma);
+      set_output(job, 2, p, dbeta);
+      shifts += input_at(job, 1, p) * dbeta;
+      slopes += input_at(job, 1, p) * dgamma;
     }
-    set_output(job, 1, c, dgamma);
-    set_output(job, 2, c, dbeta);
-    real shrink = R(m.shrink), mean = R(m.mean), scale = R(input_at(job, 1, c) * inverse_deviation * m.shrink);
-    real shift = R(dbeta / job->count), slope = R(dgamma * inverse_deviation / job->count);
-    FOR_RUNS(job, c) {
-      OA_FOR_LONG(i, job->length)
-      dx[at + i] = scale * (training ? dy[at + i] - shift - (x[at + i] * shrink - mean) * slope : dy[at + i]);
+    real shrink = R(m.shrink), mean = R(m.mean), scale = R(inverse_deviation * m.shrink);
+    real shift = R(shifts / job->count), slope = R(slopes * inverse_deviation / job->count);
+    FOR_PARTS(job, c) {
+      real gamma = input_at(job, 1, p);
+      FOR_RUNS(job, p * job->length, job->length) {
+        OA_FOR_LONG(i, job->length) {
+          real g = gamma * dy[at + i];
+          dx[at + i] = scale * (training ? g - shift - (x[at + i] * shrink - mean) * slope : g);
+        }
+      }
     }
   }
 }
 
 static void for_channels(oa_cpu *cpu, const oa_launch *launch, oa_cpu_task *task) {
   const oa_matrix *x = launch->inputs.items[0];
-  int64_t channels = oa_size(x, 1), length = oa_shape_product(&x->shape, 2, 4), count = oa_size(x, 0) * length;
-  batch_job job = {launch, launch->params.data, length, channels * length, oa_elements(x), (wide)count};
+  int64_t channels = oa_size(x, 1), plane = oa_shape_product(&x->shape, 2, 4), count = oa_size(x, 0) * plane;
+  int64_t parts = oa_elements(launch->inputs.items[1]) / channels;
+  batch_job job = {launch, launch->params.data, parts, plane / parts, channels * plane, oa_elements(x), (wide)count};
   oa_cpu_for(cpu, channels, oa_cpu_grain(3 * count), 0, task, &job);
 }
 

@@ -39,6 +39,12 @@ FUNCTION void store_windows(const pool_job *job, int64_t at, int64_t room, vecto
   }
 }
 
+// The position of a window's first tap that does not lie before the image.
+FUNCTION int64_t first_inside(int64_t start, int64_t dilation) {
+  if (start >= 0) return start;
+  return dilation == 1 ? 0 : start + oa_round_up(-start, dilation);
+}
+
 // A strip of windows, from column `j`, down one plane. Lanes past the last column spill into the rows below, as far
 // as result `stop`. With a known stride, whole vectors are read, which may reach into the neighbouring planes.
 // False if the task is to stop. Only without a known stride can it stop within a window.
@@ -47,17 +53,22 @@ FUNCTION bool pool_strip(const pool_job *job, int64_t plane, int64_t j, int64_t 
   const oa_window_axis down = job->window.down, across = job->window.across;
   int64_t left = j * across.stride - across.before, width = job->width;
   int64_t last = left + (oa_min(LANES, job->columns - j) - 1) * across.stride;
-  int64_t first_tap = oa_max(-last, 0), end_tap = oa_min(across.taps, width - left);
-  vector_bits columns = lane_numbers() * (real_bits)across.stride + (real_bits)left;
+  // Taps go by their distance from the window's start. Those outside these bounds miss the image in every lane.
+  int64_t first_tap = first_inside(last, across.dilation) - last,
+          end_tap = oa_min(oa_window_span(&across), width - left);
+  vector_bits columns = lane_numbers() * (real_bits)across.stride + (real_bits)left, first_columns = columns;
+  for (int lane = 0; left < 0 && lane < LANES; lane++)
+    first_columns[lane] = (real_bits)first_inside(columns[lane], across.dilation);
+  int64_t row_step = oa_min(down.dilation, job->height) * width;
   for (int64_t i = 0, top = -down.before; i < job->rows; i++, top += down.stride) {
     if (known_stride > 0 && !oa_cpu_affords(done, job->window_work)) return false;
-    int64_t row = (plane * job->height + oa_max(top, 0)) * width;
-    int64_t end_row = (plane * job->height + oa_min(top + down.taps, job->height)) * width;
+    int64_t row = (plane * job->height + first_inside(top, down.dilation)) * width;
+    int64_t end_row = (plane * job->height + oa_min(top + oa_window_span(&down), job->height)) * width;
     vector best = splat(-INFINITY);
-    vector_bits offsets = (columns & (columns > 0)) + (real_bits)row; // the first element wins if all are -inf
-    for (; row < end_row; row += width) {
+    vector_bits offsets = first_columns + (real_bits)row; // the first element wins if all are -inf
+    for (; row < end_row; row += row_step) {
       vector_bits column = columns + (real_bits)first_tap, row_offset = (real_bits)row - (vector_bits){0};
-      for (int64_t tap = first_tap; tap < end_tap; tap++, column += 1) {
+      for (int64_t tap = first_tap; tap < end_tap; tap += across.dilation, column += (real_bits)across.dilation) {
         if (known_stride == 0 && !oa_cpu_affords(done, LANES)) return false;
         vector v = load_every(job, row + left + tap, known_stride) * job->sign;
         // A NaN fails both comparisons: it beats any number, and nothing beats it.

@@ -1,15 +1,16 @@
 -- Convolutions.
 
+local oa = require "oa"
 local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
 local native = require "oa.native"
 local options = require "oa.options"
-local pair = require("oa.nn.sizes").pair
+local sizes = require "oa.nn.sizes"
 local uniformParameter = require "oa.nn.uniform"
 
 ---@class oa.nn.ConvOptions
 ---@field stride? integer|integer[]
----@field padding? integer|integer[]
+---@field padding? integer|integer[]|"same"|"valid" the two words are not for a transposed one
 ---@field dilation? integer|integer[]
 ---@field outputPadding? integer|integer[] extra rows and columns of a transposed one, below stride or dilation
 ---@field groups? integer
@@ -34,18 +35,27 @@ local function addParameters(layer, shape, biases)
   end
 end
 
+---@param widths oa.options.Rule
+---@return oa.options.Rule
+local function orNamedPadding(widths)
+  local function accepts(value) return value == "same" or value == "valid" or widths.accepts(value) end
+  local function convert(value) return type(value) == "string" and value or widths.convert(value) end
+  return options.kind(widths.expected .. ', "same" or "valid"', accepts, convert)(widths.default)
+end
+
 ---@param name string
+---@param convolve function the op
 ---@param perAxis fun(rule: oa.options.Rule): oa.options.Rule
 ---@param transposed boolean
 ---@return any class
-local function defineConvolution(name, perAxis, transposed)
+local function defineConvolution(name, convolve, perAxis, transposed)
   local class, caller = base.Module:extend(name), "nn." .. name
-  local convolve = native[caller]
+  local widths = perAxis(options.natural(0))
   local schema = options.declare(caller, {
     stride = perAxis(options.count(1)),
-    padding = perAxis(options.natural(0)),
+    padding = transposed and widths or orNamedPadding(widths),
     dilation = perAxis(options.count(1)),
-    outputPadding = transposed and perAxis(options.natural(0)) or nil,
+    outputPadding = transposed and widths or nil,
     groups = options.count(1),
     bias = options.boolean(true),
   })
@@ -64,25 +74,34 @@ local function defineConvolution(name, perAxis, transposed)
   function class:init(inputs, outputs, kernel, given)
     inputs = options.argument(caller, "inputs", inputs, options.count())
     outputs = options.argument(caller, "outputs", outputs, options.count())
-    local sizes = options.argument(caller, "the kernel", kernel, perAxis(options.count()))
+    local taps = options.argument(caller, "the kernel", kernel, perAxis(options.count()))
     local settings = options.check(caller, given, schema)
     local groups = settings.groups
     if inputs % groups ~= 0 or outputs % groups ~= 0 then
       local message = "%s: %d groups do not divide both %d inputs and %d outputs"
       native.raise(message:format(caller, groups, inputs, outputs))
     end
+    local stride = type(settings.stride) == "table" and math.max(table.unpack(settings.stride)) or settings.stride
+    if settings.padding == "same" and stride > 1 then
+      native.raise(('%s: the padding "same" needs a stride of 1, got %d'):format(caller, stride))
+    end
     self.stride, self.padding, self.dilation = settings.stride, settings.padding, settings.dilation
     self.groups, self.outputPadding = groups, settings.outputPadding
     local rows, columns = transposed and inputs or outputs, math.floor((transposed and outputs or inputs) / groups)
-    local shape = { rows, columns, table.unpack(type(sizes) == "table" and sizes or { sizes }) }
+    local shape = { rows, columns, table.unpack(type(taps) == "table" and taps or { taps }) }
     addParameters(self, shape, settings.bias and outputs or nil)
   end
 
   ---@param x oa.Matrix
   ---@return oa.Matrix
   function class:forward(x)
-    local weight, bias = self.weight, self.bias
-    return convolve(x, weight, bias, self.stride, self.padding, self.dilation, self.groups, self.outputPadding)
+    local weight, bias, stride, padding = self.weight, self.bias, self.stride, self.padding
+    if transposed then
+      return convolve(x, weight, bias, stride, padding, self.outputPadding, self.groups, self.dilation)
+    elseif perAxis == sizes.pair then
+      return convolve(x, weight, bias, stride, padding, self.groups, self.dilation)
+    end
+    return convolve(x, weight, bias, stride, padding, self.dilation, self.groups)
   end
 
   return class
@@ -94,11 +113,15 @@ end
 ---A convolution of images, `[N, inputs, H, W]` to `[N, outputs, H', W']`. A size is one integer or `{down, across}`.
 ---@class oa.nn.Conv2d: oa.nn.Conv
 
+---The transposed convolution of sequences `[N, inputs, L]`, which lengthens them by the stride.
+---@class oa.nn.ConvTranspose1d: oa.nn.Conv
+
 ---The transposed convolution of images, which enlarges them by the stride. A size is one integer or `{down, across}`.
 ---@class oa.nn.ConvTranspose2d: oa.nn.Conv
 
 return {
-  Conv1d = defineConvolution("Conv1d", function(rule) return rule end, false),
-  Conv2d = defineConvolution("Conv2d", pair, false),
-  ConvTranspose2d = defineConvolution("ConvTranspose2d", pair, true),
+  Conv1d = defineConvolution("Conv1d", oa.conv1d, sizes.single, false),
+  Conv2d = defineConvolution("Conv2d", oa.conv2d, sizes.pair, false),
+  ConvTranspose1d = defineConvolution("ConvTranspose1d", oa.convTranspose1d, sizes.single, true),
+  ConvTranspose2d = defineConvolution("ConvTranspose2d", oa.convTranspose2d, sizes.pair, true),
 }

@@ -1,73 +1,76 @@
--- Layers without parameters that shrink or enlarge images `[N, C, H, W]`.
+-- Layers without parameters that shrink or enlarge images `[N, C, H, W]` and sequences `[N, C, L]`.
 
 local oa = require "oa"
 local Module = require("oa.nn.module").Module
 local native = require "oa.native"
 local fields = require "oa.nn.fields"
 local options = require "oa.options"
-local pair = require("oa.nn.sizes").pair
+local sizes = require "oa.nn.sizes"
 
-local maxPool, averagePool = native["nn.MaxPool2d"], native["nn.AvgPool2d"]
 local adaptiveAveragePool = native["nn.AdaptiveAvgPool2d"]
 
-local sizeRule, paddingRule = pair(options.count()), pair(options.natural(0))
+local sizeRule = sizes.pair(options.count())
+
+---@class oa.nn.PoolOptions
+---@field stride? integer|integer[] the kernel by default
+---@field padding? integer|integer[] below the kernel
+---@field dilation? integer|integer[] of a max pool
+---@field ceilMode? boolean keeps a last window that reaches beyond the end
+---@field countIncludePad? boolean whether an average counts the padding as zeros
 
 ---@class oa.nn.Pool: oa.nn.Module
----@field kernel integer[]
----@field stride integer[] the kernel by default
----@field padding integer[] below the kernel
+---@field kernel integer|integer[]
+
+---@param name string
+---@param pool function the op
+---@param perAxis fun(rule: oa.options.Rule): oa.options.Rule
+---@param averages boolean
+---@return any class
+local function definePool(name, pool, perAxis, averages)
+  local class, caller, kernelRule = Module:extend(name), "nn." .. name, perAxis(options.count())
+  local schema = options.declare(caller, {
+    stride = kernelRule,
+    padding = perAxis(options.natural(0)),
+    dilation = not averages and perAxis(options.count(1)) or nil,
+    ceilMode = options.boolean(false),
+    countIncludePad = averages and options.boolean(true) or nil,
+  })
+  local changeable = { kernel = kernelRule }
+  for key, rule in pairs(schema) do changeable[key] = rule end
+  fields.declare(class, changeable)
+
+  ---@param kernel integer|integer[]
+  ---@param given? oa.nn.PoolOptions
+  function class:init(kernel, given)
+    self.kernel = options.argument(caller, "the kernel", kernel, kernelRule)
+    local settings = options.check(caller, given, schema)
+    settings.stride = settings.stride or self.kernel
+    for key, value in pairs(settings) do self[key] = value end
+  end
+
+  ---@param x oa.Matrix
+  ---@return oa.Matrix
+  function class:forward(x)
+    if averages then
+      return pool(x, self.kernel, self.stride, self.padding, self.ceilMode, self.countIncludePad)
+    end
+    return pool(x, self.kernel, self.stride, self.padding, self.dilation, self.ceilMode)
+  end
+
+  return class
+end
+
+---The largest element of each window of `[N, C, L]`.
+---@class oa.nn.MaxPool1d: oa.nn.Pool
 
 ---The largest element of each window of `[N, C, H, W]`. A size is one integer or `{down, across}`.
 ---@class oa.nn.MaxPool2d: oa.nn.Pool
-local MaxPool2d = Module:extend "MaxPool2d"
 
-local maxPoolSchema = options.declare("nn.MaxPool2d", { stride = sizeRule, padding = paddingRule })
-fields.declare(MaxPool2d, { kernel = sizeRule, stride = sizeRule, padding = paddingRule }, "dilation")
-
----@param kernel integer|integer[]
----@param given? {stride?: integer|integer[], padding?: integer|integer[]} the stride is the kernel by default
-function MaxPool2d:init(kernel, given)
-  self.kernel = options.argument("nn.MaxPool2d", "the kernel", kernel, sizeRule)
-  local settings = options.check("nn.MaxPool2d", given, maxPoolSchema)
-  self.stride, self.padding = settings.stride or self.kernel, settings.padding
-end
-
----@param x oa.Matrix
----@return oa.Matrix
-function MaxPool2d:forward(x)
-  return maxPool(x, self.kernel, self.stride, self.padding)
-end
+---The mean of each window of `[N, C, L]`.
+---@class oa.nn.AvgPool1d: oa.nn.Pool
 
 ---The mean of each window of `[N, C, H, W]`. Unlike `oa.avgPool2d`, it counts the padding as zeros by default.
 ---@class oa.nn.AvgPool2d: oa.nn.Pool
-local AvgPool2d = Module:extend "AvgPool2d"
-
-local averagePoolSchema = options.declare("nn.AvgPool2d", {
-  stride = sizeRule,
-  padding = paddingRule,
-  countIncludePad = options.boolean(true),
-})
-fields.declare(AvgPool2d, {
-  kernel = sizeRule,
-  stride = sizeRule,
-  padding = paddingRule,
-  countIncludePad = options.boolean(),
-})
-
----@param kernel integer|integer[]
----@param given? {stride?: integer|integer[], padding?: integer|integer[], countIncludePad?: boolean} as for MaxPool2d
-function AvgPool2d:init(kernel, given)
-  self.kernel = options.argument("nn.AvgPool2d", "the kernel", kernel, sizeRule)
-  local settings = options.check("nn.AvgPool2d", given, averagePoolSchema)
-  self.stride, self.padding = settings.stride or self.kernel, settings.padding
-  self.countIncludePad = settings.countIncludePad
-end
-
----@param x oa.Matrix
----@return oa.Matrix
-function AvgPool2d:forward(x)
-  return averagePool(x, self.kernel, self.stride, self.padding, self.countIncludePad)
-end
 
 ---Averages images of any size down to one size.
 ---@class oa.nn.AdaptiveAvgPool2d: oa.nn.Module
@@ -107,4 +110,11 @@ function Upsample:forward(x)
   return oa.upsample(x, self.factor, self.mode == "bilinear")
 end
 
-return { MaxPool2d = MaxPool2d, AvgPool2d = AvgPool2d, AdaptiveAvgPool2d = AdaptiveAvgPool2d, Upsample = Upsample }
+return {
+  MaxPool1d = definePool("MaxPool1d", native["nn.MaxPool1d"], sizes.single, false),
+  MaxPool2d = definePool("MaxPool2d", native["nn.MaxPool2d"], sizes.pair, false),
+  AvgPool1d = definePool("AvgPool1d", native["nn.AvgPool1d"], sizes.single, true),
+  AvgPool2d = definePool("AvgPool2d", oa.avgPool2d, sizes.pair, true),
+  AdaptiveAvgPool2d = AdaptiveAvgPool2d,
+  Upsample = Upsample,
+}

@@ -19,4 +19,11 @@ function sizes.pair(element)
   return options.kind(element.expected .. ", or an array of two", accepts, convert)(element.default)
 end
 
+---The counterpart of `sizes.pair` for a sequence, which has one axis.
+---@param element oa.options.Rule
+---@return oa.options.Rule
+function sizes.single(element)
+  return element
+end
+
 return sizes
