@@ -119,7 +119,7 @@ describe("the annotations", function()
   it("have types for every C function", function()
     assert.same({}, namesThat(function(entry)
       local isC = entry.kind == "function" and debug.getinfo(entry.value, "S").what == "C"
-      return isC and not natives.functions[entry.name] and not ops[entry.name:match "[%w_]+$"]
+      return isC and not natives.functions[entry.name] and not ops[entry.name:gsub("^oa%.", "")]
     end))
   end)
 
@@ -137,7 +137,7 @@ describe("the annotations", function()
     local wrong = {}
     for _, file in ipairs(conformance.files()) do
       for _, op in ipairs(conformance.load(file)) do
-        local declared = catalogue.byValue[oa[op.name]]
+        local declared = catalogue.byValue[ops[op.name]]
         for _, case in ipairs(declared and op.cases or {}) do
           local result = declared.signature.results[1]
           if case.expect and not fits(result and result.type or "", case.expect) then wrong[op.name] = true end

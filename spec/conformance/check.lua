@@ -5,18 +5,28 @@
 --   after    arguments that the op writes, by position, as they should end
 --   seeds    the gradient fed to each field of the result ("" for the result itself)
 --   grads    the gradient that should reach each matrix argument, by its number
+--   second   second derivatives; see second.lua
+--   cpuOnly  true if any other device must refuse the call
+--   reads    true if the call reads elements into the host, as for its result's shape, so a capture must refuse it
 local oa = require "oa"
 local literal = require "spec.conformance.literal"
 local slack = require "spec.conformance.slack"
 
 local check = {}
 
-local RANDOM_SEED = 1 -- RUNNER_SEED in reference/families/basic.py
+check.RANDOM_SEED = 1 -- RUNNER_SEED in reference/families/basic.py
 
 function check.fail(format, ...)
   error(format:format(...), 0)
 end
 local fail = check.fail
+
+---The function that a case names, such as "add" or "linalg.solve".
+function check.op(name)
+  local found = oa
+  for part in name:gmatch "[^.]+" do found = found[part] end
+  return found
+end
 
 local function compareMatrix(got, want, place, allows)
   if not literal.is(got) then fail("%s: a matrix expected, got %s", place, type(got)) end
@@ -63,49 +73,59 @@ function check.seeded(result, key)
   return key == "" and result or result[key]
 end
 
-local function backward(result, seeds)
+---The sum of each seed, a matrix, times its field of the result.
+function check.seededSum(result, seeds)
   local loss
   for key, seed in pairs(seeds) do
-    local term = oa.sum(oa.mul(check.seeded(result, key), literal.upload(seed)))
+    local term = oa.sum(oa.mul(key == "" and result or result[key], seed))
     loss = loss and oa.add(loss, term) or term
   end
-  loss:backward()
+  return loss
 end
 
----Calls the op and returns the outcome in literals, under a case's names: { expect, after, grads }.
----`upload(literal, number)` makes each matrix argument.
-function check.evaluate(case, upload)
+---A case's arguments, and the matrices among them by their numbers. `upload(literal, number)` makes each.
+function check.arguments(case, upload)
   local leaves = {}
   local args = literal.map(case.args, function(source, number)
     leaves[number] = (upload or literal.upload)(source, number)
     if source.grad then leaves[number]:requiresGrad(true) end
     return leaves[number]
   end)
-  oa.setRngSeed(RANDOM_SEED)
-  local result = oa[case.op](table.unpack(args, 1, case.n))
-  oa.sync() -- a device reports a bad index at the next synchronisation
+  oa.setRngSeed(check.RANDOM_SEED)
+  return args, leaves
+end
 
+---What a call and its backward pass have left, in literals under a case's names: { expect, after, grads }.
+function check.outcome(case, result, args, leaves)
+  oa.sync() -- a device reports a bad index at the next synchronisation
   local outcome = { expect = literal.map(result, literal.download), after = {}, grads = {} }
   for position in pairs(case.after or {}) do outcome.after[position] = literal.download(args[position]) end
-  if next(case.grads or {}) then backward(result, case.seeds) end
   for number in pairs(case.grads or {}) do
     outcome.grads[number] = literal.download(leaves[number]:grad() or fail("matrix %d got no gradient", number))
   end
   return outcome
 end
 
-local function checkRefusal(case, upload)
-  local ok, message = pcall(check.evaluate, case, upload)
-  if ok then fail("bad input was accepted") end
-  if not tostring(message):find(case.op, 1, true) then fail("the error does not name the op: %s", message) end
+---Calls the op, and returns the outcome.
+function check.evaluate(case, upload)
+  local args, leaves = check.arguments(case, upload)
+  local result = check.op(case.op)(table.unpack(args, 1, case.n))
+  if next(case.grads or {}) then check.seededSum(result, literal.map(case.seeds, literal.upload)):backward() end
+  return check.outcome(case, result, args, leaves)
 end
 
----Raises an error unless the op does what the case says. `case.gradientTol` may set the gradients' own tolerance.
-function check.run(case, upload)
-  if case.refuse then return checkRefusal(case, upload) end
-  local outcome = check.evaluate(case, upload)
+---Raises an error unless these results of a `pcall` are an error that names the op, and holds the text `reason`.
+function check.refusal(case, reason, ok, message)
+  if ok then fail("the call was accepted, and should have been refused") end
+  if not tostring(message):find(case.op, 1, true) then fail("the error does not name the op: %s", message) end
+  if not tostring(message):find(reason, 1, true) then fail("the error does not say %q: %s", reason, message) end
+end
+
+---Raises an error unless the outcome is the case's. `case.gradientTol` may set the gradients' own tolerance.
+---`evaluate(case)` gives the outcome for slightly different inputs.
+function check.judge(case, outcome, evaluate)
   local slackAt = slack.of(case, function(changes)
-    local changed, found = check.evaluate(check.vary(case, changes)), {}
+    local changed, found = evaluate(check.vary(case, changes)), {}
     collect(changed.expect, "result", found)
     collect(changed.after, "argument", found)
     collect(changed.grads, "gradient", found)
@@ -114,10 +134,17 @@ function check.run(case, upload)
   compare(outcome.expect, case.expect, "result", case.tol, slackAt)
   compare(outcome.after, case.after, "argument", case.tol, slackAt)
   local arguments = literal.list(case.args)
-  for number, want in pairs(case.grads or {}) do
-    local inArgumentDtype = literal.new(arguments[number].dtype, want.shape, want.data)
-    compare(outcome.grads[number], inArgumentDtype, "gradient." .. number, case.gradientTol or case.tol, slackAt)
+  for key, want in pairs(case.grads or {}) do
+    local inArgumentDtype = literal.new((arguments[key] or want).dtype, want.shape, want.data)
+    compare(outcome.grads[key], inArgumentDtype, "gradient." .. key, case.gradientTol or case.tol, slackAt)
   end
+end
+
+---Raises an error unless the op does what the case says.
+function check.run(case, upload)
+  if case.refuse then return check.refusal(case, "", pcall(check.evaluate, case, upload)) end
+  if case.cpuOnly and oa.device() ~= "cpu" then return check.refusal(case, "CPU", pcall(check.evaluate, case)) end
+  check.judge(case, check.evaluate(case, upload), check.evaluate)
 end
 
 ---A copy of a case with some fields replaced.

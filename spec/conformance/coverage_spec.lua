@@ -27,7 +27,7 @@ local function entries()
   local found = {}
   for _, page in ipairs(support.listFolder(REFERENCE)) do
     for cell in support.readFile(REFERENCE .. "/" .. page):gmatch "\n|([^|\n]*)|" do
-      for name, arguments in cell:gmatch "`(%w+)%(([^`]*)%)`" do
+      for name, arguments in cell:gmatch "`([%w.]+)%(([^`]*)%)`" do
         found[#found + 1] = { name = name, page = page, arguments = arguments:gsub("=[^,]*", "") }
       end
     end

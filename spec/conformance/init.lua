@@ -17,6 +17,7 @@ conformance.modes = {
   precision.f16,
   precision.bf16,
   (require "spec.conformance.differences"),
+  (require "spec.conformance.captured"),
 }
 
 ---The paths of the committed case files.
@@ -43,8 +44,8 @@ end
 local function needsCpu(value)
   if literal.is(value) then value = value.dtype end
   if type(value) ~= "table" then return value == "f64" or value == "i64" end
-  for _, field in pairs(value) do
-    if needsCpu(field) then return true end
+  for key, field in pairs(value) do
+    if key ~= "second" and needsCpu(field) then return true end
   end
   return false
 end
@@ -53,7 +54,8 @@ end
 function conformance.select(op, mode, device)
   local selected = {}
   for number, case in ipairs(op.cases) do
-    if mode.applies(case) and (device == "cpu" or not (mode.cpuOnly or needsCpu(case))) then
+    local isRefused = case.cpuOnly and mode.name ~= "plain" -- which checks the refusal
+    if mode.applies(case) and (device == "cpu" or not (mode.cpuOnly or isRefused or needsCpu(case))) then
       table.insert(selected, { number = number, case = case })
     end
   end

@@ -43,8 +43,8 @@ describe("the conformance runner", function()
   end)
 
   it("catches a wrong value and a wrong gradient", function()
-    assert.same({ "plain", "views", "f64" }, failingModes(function(x) return x * 2 + 1e-3 end))
-    assert.same({ "plain", "views", "f64" }, failingModes(function(x) return x * 2 end, doublingCase(3)))
+    assert.same({ "plain", "views", "f64", "captured" }, failingModes(function(x) return x * 2 + 1e-3 end))
+    assert.same({ "plain", "views", "f64", "captured" }, failingModes(function(x) return x * 2 end, doublingCase(3)))
   end)
 
   it("catches a wrong small element beside a large one, in a result and in a gradient", function()
@@ -53,9 +53,9 @@ describe("the conformance runner", function()
     case.seeds[""].data, case.grads[1].data = case.args[1].data, case.expect.data
     assert.same({}, failingModes(function(x) return x * 2 end, case))
     local function lastAlone(x) return x * oa.matrix({ { 0, 0 }, { 0, 1 } }, x:dtype()) end
-    assert.same({ "plain", "views", "f64" }, failingModes(function(x) return x * 2 - lastAlone(x:detach()) end, case))
+    assert.same({ "plain", "views", "f64", "captured" }, failingModes(function(x) return x * 2 - lastAlone(x:detach()) end, case))
     case.grads[1].data = { 8192, 4, 6, 2 ^ -21 }
-    assert.same({ "plain", "views", "f64" }, failingModes(function(x) return x * 2 end, case))
+    assert.same({ "plain", "views", "f64", "captured" }, failingModes(function(x) return x * 2 end, case))
   end)
 
   it("lets a sum that cancels be off by the tolerance of its own terms, and no further", function()
@@ -70,7 +70,7 @@ describe("the conformance runner", function()
   end)
 
   it("catches an op that is wrong for views alone", function()
-    assert.same({ "views" }, failingModes(function(x) return x * (isDense(x) and 2 or 3) end))
+    assert.same({ "views", "captured" }, failingModes(function(x) return x * (isDense(x) and 2 or 3) end)) -- It reads x.
   end)
 
   it("catches an op that is wrong for one dtype alone", function()
@@ -81,6 +81,18 @@ describe("the conformance runner", function()
 
   it("catches a gradient that the case shares but the values contradict", function()
     assert.same({ "differences" }, failingModes(function(x) return x + x:detach() end, doublingCase(1)))
+  end)
+
+  it("catches an op that a capture refuses, or does not refuse, against its case's word", function()
+    local function reading(x) return x * (x:at(0, 0) * 0 + 2) end
+    local case = doublingCase(2)
+    assert.same({ "captured" }, failingModes(reading, case))
+    case.reads = true
+    assert.same({ "captured" }, failingModes(function(x) return x * 2 end, case))
+  end)
+
+  it("catches an op that cannot be replayed", function()
+    assert.same({ "captured" }, failingModes(function(x) return x * (2 + 0 * math.random()) end))
   end)
 
   it("catches accepted bad input, and an error that does not name the op", function()

@@ -70,6 +70,7 @@ typedef struct {
 } oa_op;
 
 // A row: OA_OP("name", function, variant, flags, "One line of help.", arguments...).
+// A public row called "linalg.solve" is `oa.linalg.solve` in Lua, and is no method.
 // clang-format off
 #define OA_OP(name, function, variant, flags, help, ...) \
   {name, function, variant, flags, help, (const oa_argument[]){__VA_ARGS__, {0}}}

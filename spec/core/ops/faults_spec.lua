@@ -1,5 +1,6 @@
 -- Every op's conformance cases again, with each allocation failing in turn and with each argument wrong in turn.
 local oa = require "oa"
+local check = require "spec.conformance.check"
 local conformance = require "spec.conformance"
 local leaks = require "spec.leaks"
 local literal = require "spec.conformance.literal"
@@ -29,7 +30,7 @@ end
 
 local function callAndDifferentiate(name, args, count)
   local loss
-  for _, m in ipairs(matricesIn((oa[name](table.unpack(args, 1, count))))) do
+  for _, m in ipairs(matricesIn((check.op(name)(table.unpack(args, 1, count))))) do
     if oa.isMatrix(m) and m:requiresGrad() then loss = loss and loss + m:sum() or m:sum() end
   end
   if loss then loss:backward() end
@@ -67,7 +68,7 @@ local function passEachArgumentWrong(name, args, count)
   local function attempt(position, value)
     local changed = table.move(args, 1, count, 1, {})
     changed[position] = value
-    local ok, message = pcall(oa[name], table.unpack(changed, 1, count))
+    local ok, message = pcall(check.op(name), table.unpack(changed, 1, count))
     assert(ok or message:find(": " .. name .. ": ", 1, true), message)
     return ok
   end
@@ -83,7 +84,7 @@ end
 
 local function checkResultsAreNew(name, args, count)
   for _, m in ipairs(matricesIn(args)) do m:requiresGrad(false) end
-  for _, result in ipairs(matricesIn((oa[name](table.unpack(args, 1, count))))) do
+  for _, result in ipairs(matricesIn((check.op(name)(table.unpack(args, 1, count))))) do
     if result:dtype():find("f") then result:requiresGrad(true) end
   end
   for number, m in ipairs(matricesIn(args)) do
@@ -93,10 +94,10 @@ end
 
 for _, file in ipairs(conformance.files()) do
   describe("the ops of " .. file, function()
-    local function forEachOp(check)
+    local function forEachOp(try)
       local failures = {}
       for _, op in ipairs(conformance.load(file)) do
-        local ok, message = pcall(check, typicalCase(op))
+        local ok, message = pcall(try, typicalCase(op))
         if not ok then failures[#failures + 1] = op.name .. ": " .. message end
       end
       assert(#failures == 0, table.concat(failures, "\n"))

@@ -32,7 +32,7 @@ end
 ---Calls the op on arguments that hold matrices. Returns its result by field, with "" for a result that has none.
 function sweep.call(name, args, count)
   oa.setRngSeed(1)
-  local result = oa[name](table.unpack(args, 1, count))
+  local result = native.ops[name](table.unpack(args, 1, count))
   if type(result) == "userdata" and not oa.isMatrix(result) then result = result:dequantize() end
   return type(result) == "table" and result or { [""] = result }
 end

@@ -149,7 +149,8 @@ void oa_lua_add_ops(lua_State *L) {
       list_op(L, table, "ops", op->name);
       oa_argument_kind first = op->arguments[0].kind;
       bool takes_matrix = first == OA_ARG_ANY || (first <= OA_ARG_INDICES && first != OA_ARG_OPERANDS);
-      if (op->arguments[0].name && takes_matrix) list_op(L, table, "methods", op->name);
+      bool grouped = strchr(op->name, '.'); // as oa.linalg.solve is
+      if (op->arguments[0].name && takes_matrix && !grouped) list_op(L, table, "methods", op->name);
     }
   }
   static const luaL_Reg stricter[] = {{"sum", call_reducing_method},

@@ -13,7 +13,14 @@ require "oa.matrix"
 ---@field [string] any
 local oa = {}
 
-for name, op in pairs(native.ops) do oa[name] = op end
+---Solving, inverting and factoring matrices, on the CPU.
+---@class oa.linalg
+oa.linalg = {}
+
+for name, op in pairs(native.ops) do
+  local group, member = name:match "^(%w+)%.(%w+)$"
+  if group then oa[group][member] = op else oa[name] = op end
+end
 for _, name in ipairs {
   "matrix", "isMatrix", "map", "scope", "noGrad", "detectAnomaly",
   "devices", "device", "setDevice", "sync", "threads", "setThreads", "setMatmulPrecision",

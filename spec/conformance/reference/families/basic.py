@@ -146,7 +146,8 @@ def each_dtype(g):
     return [stored(g, dtype, g.n(1, (2, 3)), g.n(3, (9, 99))) for dtype in DTYPES]
 
 
-op("copyToHost", cases=lambda g: [(m,) for m in each_dtype(g)], refuse=lambda g: [(None,)], diff=False)(packed)
+op("copyToHost", cases=lambda g: [(m,) for m in each_dtype(g)], refuse=lambda g: [(None,)], diff=False,
+   reads=True)(packed)
 
 
 @op("fromBytes", diff=False, tol=1e-7, refuse=lambda g: [(bytes(7), [2]), (bytes(12), [2], "i32")],
@@ -166,7 +167,7 @@ def from_int32_cases(g):
 op("fromInt32", cases=from_int32_cases, refuse=lambda g: [([1, 2, 3], [2, 2]), ([1, 2.5], [2])], diff=False)(
     lambda data, shape, dtype="i32": converted(torch.tensor(data).reshape(shape), dtype))
 op("scalar", cases=lambda g: [(g.f(1),), (g.f(1, 1, 1, dtype="f16"),), (g.of([16777217], "i32"),)],
-   refuse=lambda g: [(g.f(2),), (g.f(0),)], diff=False)(lambda x: x.item())
+   refuse=lambda g: [(g.f(2),), (g.f(0),)], diff=False, reads=True)(lambda x: x.item())
 
 
 def cast_cases(g):
@@ -426,7 +427,7 @@ def maximum(x, dim=-1):
 
 op("maxBwd", cases=lambda g: [(x, g.of(maximum(x.t)), g.f(1)) for x, *_ in max_cases(g)[1:]], diff=False,
    refuse=lambda g: [(g.f(2, 3), g.f(1), g.f(2))])(lambda x, top, d_out: (x == top) * d_out)
-op("argmax", cases=lambda g: max_cases(g) + [(values(g, -INF, -INF),)], refuse=bad_max, diff=False)(
+op("argmax", cases=lambda g: max_cases(g) + [(values(g, -INF, -INF),)], refuse=bad_max, diff=False, reads=True)(
     lambda x, dim=-1: int(x.argmax()))
 
 

@@ -437,7 +437,7 @@ class LuaFunction(int):
         return self.source
 
 
-@general("map", diff=False, cases=lambda g: [
+@general("map", diff=False, reads=True, cases=lambda g: [
     (LuaFunction("x", "x * x - 1"), g.f(few(g), row(g, 3))),
     (LuaFunction("a, b, c", "a * b + c"), *[any_of(g, "f64", *shape) for shape in ([2, 1], [row(g, 3)], [1])]),
     (LuaFunction("x", "x // 3"), any_of(g, "i64", row(g, 3)))],

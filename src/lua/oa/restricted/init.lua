@@ -111,7 +111,10 @@ end
 
 ---@return table
 local function scriptModule()
-  local module, allowed = copyInto({ capture = capture }, native.ops), {}
+  local module, allowed = { capture = capture }, {}
+  for name, op in pairs(native.ops) do
+    module[name] = not name:find "^linalg%." and op or nil -- No time limit can stop LAPACK.
+  end
   for _, name in ipairs(NAMES) do allowed[name] = true end
   return setmetatable(module, {
     __index = function(_, name)

@@ -46,7 +46,7 @@ end
 ---@param value any
 ---@return oa.binary.Entry
 local function add(name, value)
-  local key = name:match("[%w_]+$")
+  local key = name:gsub("^oa%.", "") -- an op's name in its row
   local entry = { name = name, value = value }
   entry.kind = type(value) == "function" and "function" or isClass(value) and "class"
     or type(value) == "table" and "table" or "constant"
