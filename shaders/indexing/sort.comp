@@ -6,7 +6,7 @@
 
 struct Arguments {
   address x, sorted_runs, result; // positions; no `sorted_runs` in the first pass
-  int dtype, rows, extent, run, kept, descending;
+  int dtype, rows, extent, run, skipped, kept, descending;
   int columns, outer_stride, step, column_stride; // row r starts at x[r / columns, 0, r % columns]
 };
 PUSH_ARGUMENTS;
@@ -42,5 +42,6 @@ void main() {
     }
     place = (second ? at - args.run : at) + low;
   }
-  if (place < args.kept) i32_at(args.result, row * args.kept + place) = position;
+  place -= args.skipped;
+  if (place >= 0 && place < args.kept) i32_at(args.result, row * args.kept + place) = position;
 }

@@ -60,6 +60,7 @@ typedef struct {
 // Equal elements keep their order; NaNs are equal and above everything else.
 typedef struct {
   bool descending;
+  int64_t skipped; // so many leading elements of the order are left out; unless that is 0, `count` is 1
 } oa_sort_params;
 
 // gather:  out [outer, count, inner] <- x [outer, length, inner], indices: out[o, k, i] = x[o, indices[o, k, i], i].

@@ -8,7 +8,7 @@ oa_matrix *oa_sort_order(oa_context *ctx, oa_matrix *x, int axis, int64_t count,
   oa_matrix *swapped = oa_alias_swapped(ctx, x, axis, last), *rows = oa_as_rows(ctx, swapped);
   if (!rows) return NULL;
   oa_matrix *order = oa_new(ctx, OA_I32, OA_SHAPE(oa_size(rows, 0), count));
-  oa_sort_params params = {descending};
+  oa_sort_params params = {.descending = descending};
   oa_run(ctx, oa_kernel_sort, OA_LIST(order), OA_LIST(rows), OA_PARAMS(params));
   return oa_dense(
       ctx, oa_alias_swapped(ctx, oa_regroup(ctx, order, oa_shape_with(swapped->shape, last, count)), axis, last));

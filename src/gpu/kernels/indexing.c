@@ -8,7 +8,7 @@ extern const oa_gpu_shader oa_shader_sort, oa_shader_gather, oa_shader_scatter;
 enum { FIRST_RUN = 64, SHORT_SCATTER = 32, SCATTER_WINDOW = 16384 };
 
 // Sorts along the middle axis of `x [outer, length, columns]`, with any strides, into `order [outer * columns, kept]`.
-static void sort(oa_gpu *gpu, const oa_matrix *order, const oa_matrix *x, int64_t kept, bool descending) {
+static void sort(oa_gpu *gpu, const oa_matrix *order, const oa_matrix *x, int64_t kept, oa_sort_params params) {
   if (!x) return;
   int64_t length = oa_size(x, 1), count = oa_elements(x);
   const oa_matrix *sorted_runs = NULL, *spare = NULL;
@@ -17,7 +17,7 @@ static void sort(oa_gpu *gpu, const oa_matrix *order, const oa_matrix *x, int64_
     const oa_matrix *out = last ? order : spare ? spare : oa_gpu_temporary(gpu, OA_I32, count);
     struct {
       oa_address x, sorted_runs, out;
-      int32_t dtype, rows, length, run, kept, descending, columns, outer_stride, step, column_stride;
+      int32_t dtype, rows, length, run, skipped, kept, descending, columns, outer_stride, step, column_stride;
     } args = {oa_gpu_reads(gpu, x),
               oa_gpu_reads(gpu, sorted_runs),
               oa_gpu_writes(gpu, out),
@@ -25,8 +25,9 @@ static void sort(oa_gpu *gpu, const oa_matrix *order, const oa_matrix *x, int64_
               (int32_t)(count / length),
               (int32_t)length,
               (int32_t)(sorted_runs ? merged / 2 : merged),
+              (int32_t)(last ? params.skipped : 0),
               (int32_t)(last ? kept : length),
-              descending,
+              params.descending,
               (int32_t)oa_size(x, 2),
               (int32_t)x->stride[0],
               (int32_t)x->stride[1],
@@ -44,7 +45,7 @@ static void sort(oa_gpu *gpu, const oa_matrix *order, const oa_matrix *x, int64_
 void oa_gpu_sort(oa_gpu *gpu, const oa_launch *launch) {
   const oa_matrix *order = launch->outputs.items[0], *x = launch->inputs.items[0];
   sort(gpu, order, oa_alias_reshaped(gpu->ctx, x, OA_SHAPE(oa_size(x, 0), oa_size(x, 1), 1)), oa_size(order, 1),
-       ((const oa_sort_params *)launch->params.data)->descending);
+       *(const oa_sort_params *)launch->params.data);
 }
 
 typedef struct {
@@ -104,7 +105,7 @@ void oa_gpu_scatter(oa_gpu *gpu, const oa_launch *launch) {
   for (int64_t start = 0; start < count; start += SCATTER_WINDOW) {
     int64_t size = oa_min(SCATTER_WINDOW, count - start);
     const oa_matrix *window = oa_alias_range(ctx, indices, 1, start, size);
-    if (sorts) sort(gpu, order, oa_alias_range(ctx, window, 2, 0, index_columns), size, false);
+    if (sorts) sort(gpu, order, oa_alias_range(ctx, window, 2, 0, index_columns), size, (oa_sort_params){0});
     run_pass(gpu, launch,
              (index_pass){&oa_shader_scatter, oa_alias_range(ctx, source, 1, start, size), window, order,
                           oa_size(launch->outputs.items[0], 1), outer * (sorts ? size : 1) * inner, size * 7 / 2});

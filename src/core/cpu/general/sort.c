@@ -1,4 +1,5 @@
 // Stable sorting of rows: a merge sort, which skips most of a long row when only its first few elements are wanted.
+// One element from further on, such as the median, is found without sorting.
 #include "core/cpu/functions.h"
 #include "core/cpu/general/tiles.h"
 
@@ -161,9 +162,60 @@ static void sort_long_rows(oa_cpu *cpu, const oa_launch *launch, size_t scratch)
   }
 }
 
+// Keeps, in their order, only the entries that share a bucket of keys with the one of sorted rank `*rank`, and makes
+// that its rank among those. Returns their count, or 0 if all keys are equal. Each call settles 8 bits of the key.
+static int64_t keep_bucket(entry *entries, int64_t count, int64_t *rank) {
+  enum { BUCKETS = 256 };
+  real_bits lowest = entries[0].key, highest = lowest;
+  OA_FOR_LONG(i, count) {
+    lowest = entries[i].key < lowest ? entries[i].key : lowest;
+    highest = entries[i].key > highest ? entries[i].key : highest;
+  }
+  if (lowest == highest) return 0;
+  int shift = 0;
+  while (((uint64_t)highest - (uint64_t)lowest) >> shift >= BUCKETS) shift++;
+  int32_t sizes[BUCKETS] = {0};
+  OA_FOR_LONG(i, count) sizes[(((uint64_t)entries[i].key - (uint64_t)lowest) >> shift) % BUCKETS]++;
+  uint64_t bucket = 0;
+  while (bucket < BUCKETS - 1 && *rank >= sizes[bucket]) *rank -= sizes[bucket++];
+  int64_t kept = 0;
+  OA_FOR_LONG(i, count) {
+    entry next = entries[i];
+    entries[kept] = next;
+    kept += ((uint64_t)next.key - (uint64_t)lowest) >> shift == bucket;
+  }
+  return kept;
+}
+
+static void select_in_rows(const void *context, int64_t first, int64_t end, void *scratch) {
+  const oa_launch *launch = context;
+  const oa_sort_params params = *(const oa_sort_params *)launch->params.data;
+  int64_t length = oa_size(launch->inputs.items[0], 1);
+  real *tile = scratch;
+  entry *entries = (entry *)(tile + TILE);
+  for (int64_t row = first; row < end; row++) {
+    for (int64_t start = 0; start < length; start += TILE) {
+      if (!oa_cpu_reaches(start)) return;
+      int64_t size = oa_min(TILE, length - start);
+      const real *values = borrow(tile, launch->inputs.items[0], row * length + start, 1, size);
+      for (int64_t i = 0; i < size; i++)
+        entries[start + i] = (entry){key_of(values[i], params.descending), (int32_t)(start + i)};
+    }
+    int64_t count = length, rank = params.skipped;
+    while (count > 2 * SHORT_RUN) count = keep_bucket(entries, count, &rank);
+    insertion_sort(entries, count);
+    write_order(launch, row, entries + rank, 1);
+  }
+}
+
 void VARIANT(oa_cpu_sort)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_matrix *x = launch->inputs.items[0];
   int64_t length = oa_size(x, 1), wanted = oa_size(launch->outputs.items[0], 1);
+  if (((const oa_sort_params *)launch->params.data)->skipped > 0) {
+    size_t bytes = sizeof(real[TILE]) + (size_t)length * sizeof(entry);
+    oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(8 * length), bytes, select_in_rows, launch);
+    return;
+  }
   bool is_long = length > (wanted > FEW_WANTED ? LONG_RUN : MOST_WORK / 2);
   int64_t capacity = capacity_for(is_long ? LONG_RUN : length, wanted);
   size_t scratch = sizeof(real[TILE]) + (size_t)(capacity + capacity / 2) * sizeof(entry);
