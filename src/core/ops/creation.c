@@ -13,6 +13,12 @@ static oa_value constant(oa_context *ctx, const oa_value *args) {
   return oa_of(oa_fill(ctx, oa_new(ctx, args[1].dtype, *args[0].shape), oa_integer(ctx->frame.variant)));
 }
 
+static oa_value constant_like(oa_context *ctx, const oa_value *args) {
+  const oa_matrix *like = args[0].matrix;
+  oa_dtype dtype = args[1].type == OA_NIL ? like->dtype : args[1].dtype;
+  return oa_of(oa_fill(ctx, oa_new(ctx, dtype, like->shape), oa_integer(ctx->frame.variant)));
+}
+
 static oa_value full(oa_context *ctx, const oa_value *args) {
   return oa_of(oa_fill(ctx, oa_new(ctx, args[2].dtype, *args[0].shape), args[1]));
 }
@@ -120,12 +126,15 @@ static oa_value one_hot(oa_context *ctx, const oa_value *args) {
 }
 
 #define SHAPE OA_ARG(SHAPE, shape)
+#define LIKE OA_ARG(OPERAND, like), OA_OPTIONAL(DTYPE, dtype)
 #define DTYPE OA_DTYPE_OR(dtype, "f32")
 
 const oa_op oa_creation_ops[] = {
     {"weightDtype", weight_dtype, 0, 0, "The default dtype, 'f32'.", (const oa_argument[]){{0}}},
     OA_OP("zeros", constant, 0, 0, "A matrix of zeros.", SHAPE, DTYPE),
     OA_OP("ones", constant, 1, 0, "A matrix of ones.", SHAPE, DTYPE),
+    OA_OP("zerosLike", constant_like, 0, 0, "Zeros with the shape, device and dtype of like.", LIKE),
+    OA_OP("onesLike", constant_like, 1, 0, "Ones with the shape, device and dtype of like.", LIKE),
     OA_OP("full", full, 0, 0, "A matrix with one value throughout.", SHAPE, OA_ARG(NUMBER, value), DTYPE),
     OA_OP("fill", fill, 0, 0, "An f32 matrix with one value throughout.", SHAPE, OA_ARG(NUMBER, value)),
     OA_OP("fillInPlace", fill_in_place, 0, 0, "Sets every element.", OA_ARG(OPERAND, x), OA_ARG(NUMBER, value)),

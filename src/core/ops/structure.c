@@ -4,23 +4,26 @@
 static void pad_gradient(oa_context *ctx, const oa_backward *pass) {
   const oa_padding *padding = pass->params;
   const oa_shape *shape = &pass->inputs[0].shape;
-  pass->dx[0] = pass->dy[0];
-  for (int axis = 0; axis < shape->rank; axis++) {
-    pass->dx[0] = oa_alias_range(ctx, pass->dx[0], axis, padding->before[axis], shape->size[axis]);
-  }
+  oa_selection inside = oa_everything(shape);
+  for (int axis = 0; axis < shape->rank; axis++) inside.ranges[axis].start = padding->before[axis];
+  pass->dx[0] = oa_select(ctx, pass->dy[0], inside);
 }
 
-oa_matrix *oa_pad(oa_context *ctx, oa_matrix *x, oa_padding padding, oa_value number) {
+static oa_matrix *new_padded(oa_context *ctx, const oa_matrix *x, const oa_padding *padding) {
   if (oa_failed(ctx)) return NULL;
   oa_shape shape = x->shape;
   for (int axis = 0; axis < shape.rank; axis++) {
-    if (__builtin_add_overflow(shape.size[axis], padding.before[axis], &shape.size[axis]) ||
-        __builtin_add_overflow(shape.size[axis], padding.after[axis], &shape.size[axis])) {
+    if (__builtin_add_overflow(shape.size[axis], padding->before[axis], &shape.size[axis]) ||
+        __builtin_add_overflow(shape.size[axis], padding->after[axis], &shape.size[axis])) {
       return oa_fail(ctx, "axis %d of shape %s grows too large", axis, OA_TEXT(x->shape));
     }
   }
-  oa_matrix *y = oa_new(ctx, x->dtype, shape), *inside = y;
-  for (int axis = 0; axis < shape.rank; axis++) {
+  return oa_new(ctx, x->dtype, shape);
+}
+
+oa_matrix *oa_pad(oa_context *ctx, oa_matrix *x, oa_padding padding, oa_value number) {
+  oa_matrix *y = new_padded(ctx, x, &padding), *inside = y;
+  for (int axis = 0; y && axis < y->shape.rank; axis++) {
     int64_t start = padding.before[axis], length = x->shape.size[axis];
     oa_fill(ctx, oa_alias_range(ctx, inside, axis, 0, start), number);
     oa_fill(ctx, oa_alias_range(ctx, inside, axis, start + length, padding.after[axis]), number);
@@ -28,6 +31,72 @@ oa_matrix *oa_pad(oa_context *ctx, oa_matrix *x, oa_padding padding, oa_value nu
   }
   oa_copy_into(ctx, inside, x);
   return oa_track(ctx, pad_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(padding));
+}
+
+// The other modes fill each border with elements from inside. Axis by axis, the part that is done grows by the borders
+// of that axis, so a corner is the border of a border.
+typedef enum { CONSTANT, REFLECT, REPLICATE, CIRCULAR } border_mode;
+
+typedef struct {
+  border_mode mode;
+  oa_padding padding;
+} border_memo;
+
+// A view of `padded` without the borders of the axes from `first_axis` on.
+static oa_matrix *without_borders(oa_context *ctx, oa_matrix *padded, const oa_padding *padding, int first_axis) {
+  for (int axis = first_axis; padded && axis < padded->shape.rank; axis++) {
+    int64_t before = padding->before[axis];
+    padded = oa_alias_range(ctx, padded, axis, before, oa_size(padded, axis) - before - padding->after[axis]);
+  }
+  return padded;
+}
+
+// Views of one border of an axis, and of the elements that it repeats: for REPLICATE, only the edge. Says whether there
+// is such a border.
+static bool find_border(oa_context *ctx, oa_matrix *padded, const border_memo *memo, int axis, bool after,
+                        oa_matrix **border, oa_matrix **source) {
+  int64_t width = after ? memo->padding.after[axis] : memo->padding.before[axis];
+  if (width == 0 || oa_failed(ctx)) return false;
+  int64_t start = memo->padding.before[axis], end = oa_size(padded, axis) - memo->padding.after[axis];
+  oa_matrix *done = without_borders(ctx, padded, &memo->padding, axis + 1);
+  *border = oa_alias_range(ctx, done, axis, after ? end : 0, width);
+  if (memo->mode == REPLICATE) {
+    *source = oa_alias_range(ctx, done, axis, after ? end - 1 : start, 1);
+  } else if (memo->mode == CIRCULAR) {
+    *source = oa_alias_range(ctx, done, axis, after ? start : end - width, width);
+  } else {
+    *source = oa_alias_range(ctx, done, axis, after ? end - 2 : start + width, 1);
+    if (*source) (*source)->shape.size[axis] = width, (*source)->stride[axis] *= -1;
+  }
+  return !oa_failed(ctx);
+}
+
+// Repeating elements and summing the repeats back are each other's gradient.
+static oa_gradient_rule sum_borders_back, repeat_borders_again;
+
+static oa_matrix *with_borders(oa_context *ctx, oa_matrix *x, const border_memo *memo) {
+  oa_matrix *y = new_padded(ctx, x, &memo->padding), *border, *source;
+  oa_copy_into(ctx, without_borders(ctx, y, &memo->padding, 0), x);
+  for (int side = 0; y && side < 2 * y->shape.rank; side++) {
+    if (find_border(ctx, y, memo, side / 2, side % 2, &border, &source)) oa_copy_into(ctx, border, source);
+  }
+  return oa_track(ctx, sum_borders_back, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(*memo));
+}
+
+static void sum_borders_back(oa_context *ctx, const oa_backward *pass) {
+  const border_memo *memo = pass->params;
+  oa_matrix *dy = pass->dy[0], *sums = oa_cast(ctx, oa_alias(ctx, dy), oa_widened(dy->dtype)), *border, *source;
+  for (int side = 2 * dy->shape.rank - 1; side >= 0; side--) {
+    if (!find_border(ctx, sums, memo, side / 2, side % 2, &border, &source)) continue;
+    if (!oa_same_shape(&border->shape, &source->shape)) border = oa_sum_to(ctx, border, source->shape);
+    oa_evaluate_into(ctx, source, oa_formula_add, oa_of(source), oa_of(border), oa_nil());
+  }
+  oa_matrix *dx = oa_alias(ctx, without_borders(ctx, sums, &memo->padding, 0));
+  pass->dx[0] = oa_track(ctx, repeat_borders_again, OA_LIST(dx), OA_LIST(dy), OA_NO_MATRICES, OA_PARAMS(*memo));
+}
+
+static void repeat_borders_again(oa_context *ctx, const oa_backward *pass) {
+  pass->dx[0] = with_borders(ctx, pass->dy[0], pass->params);
 }
 
 static bool read_width(oa_context *ctx, oa_value given, int64_t *width) {
@@ -56,9 +125,24 @@ bool oa_read_padding(oa_context *ctx, oa_value widths, int axes, oa_padding *pad
 
 static oa_value pad(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
-  oa_padding padding;
-  oa_read_padding(ctx, args[1], x->shape.rank, &padding);
-  return oa_of(oa_pad(ctx, x, padding, oa_adopt(ctx, args[2], x->dtype)));
+  static const char *const modes[] = {"constant", "reflect", "replicate", "circular"};
+  border_memo memo = {CONSTANT};
+  while (memo.mode < CIRCULAR && strcmp(args[3].text, modes[memo.mode]) != 0) memo.mode++;
+  if (strcmp(args[3].text, modes[memo.mode]) != 0)
+    return OA_REFUSE(ctx, "mode must be 'constant', 'reflect', 'replicate' or 'circular', got %s",
+                     OA_DESCRIBE(args[3]));
+  if (!oa_read_padding(ctx, args[1], x->shape.rank, &memo.padding)) return oa_nil();
+  if (memo.mode == CONSTANT) return oa_of(oa_pad(ctx, x, memo.padding, oa_adopt(ctx, args[2], x->dtype)));
+  if (args[2].number != 0) return OA_REFUSE(ctx, "mode '%s' takes no value, got %g", args[3].text, args[2].number);
+  for (int axis = 0; axis < x->shape.rank; axis++) {
+    int64_t width = oa_max(memo.padding.before[axis], memo.padding.after[axis]);
+    int64_t needed = memo.mode == REPLICATE ? 1 : width, size = oa_size(x, axis) - (memo.mode == REFLECT);
+    if (width > 0 && size < needed) {
+      return OA_REFUSE(ctx, "axis %d of shape %s is too short for a width of %" PRId64 " in mode '%s'", axis,
+                       OA_TEXT(x->shape), width, args[3].text);
+    }
+  }
+  return oa_of(with_borders(ctx, x, &memo));
 }
 
 static int64_t clamped(int64_t value, int64_t lowest, int64_t highest) {
@@ -77,30 +161,34 @@ oa_matrix *oa_alias_diagonal(oa_context *ctx, const oa_matrix *x, int64_t offset
   return view;
 }
 
+// Taking a diagonal and surrounding it with zeros are each other's gradient.
+static oa_gradient_rule diag_gradient;
+
 static oa_matrix *copy_of_diagonal(oa_context *ctx, oa_matrix *x, int64_t offset) {
-  return oa_copy(ctx, oa_alias_diagonal(ctx, x, offset));
+  oa_matrix *y = oa_copy(ctx, oa_alias_diagonal(ctx, x, offset));
+  return oa_track(ctx, diag_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(offset));
 }
 
 static oa_matrix *zeros_with_diagonal(oa_context *ctx, oa_shape shape, oa_matrix *diagonal, int64_t offset) {
   oa_matrix *y = oa_zeros(ctx, diagonal->dtype, shape);
   oa_copy_into(ctx, oa_alias_diagonal(ctx, y, offset), diagonal);
-  return y;
+  return oa_track(ctx, diag_gradient, OA_LIST(y), OA_LIST(diagonal), OA_NO_MATRICES, OA_PARAMS(offset));
 }
 
 static void diag_gradient(oa_context *ctx, const oa_backward *pass) {
   int64_t offset = *(const int64_t *)pass->params;
   oa_shape shape = pass->inputs[0].shape;
-  pass->dx[0] = shape.rank == 1 ? copy_of_diagonal(ctx, pass->dy[0], offset)
-                                : zeros_with_diagonal(ctx, shape, pass->dy[0], offset);
+  oa_matrix *dy = pass->dy[0];
+  pass->dx[0] =
+      shape.rank < dy->shape.rank ? copy_of_diagonal(ctx, dy, offset) : zeros_with_diagonal(ctx, shape, dy, offset);
 }
 
 static oa_value diag(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
   int64_t offset = clamped(args[1].integer, -INT64_MAX / 2, INT64_MAX / 2);
   int64_t side = oa_size(x, 0) + imaxabs(offset);
-  oa_matrix *y =
-      x->shape.rank == 1 ? zeros_with_diagonal(ctx, OA_SHAPE(side, side), x, offset) : copy_of_diagonal(ctx, x, offset);
-  return oa_of(oa_track(ctx, diag_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(offset)));
+  return oa_of(x->shape.rank == 1 ? zeros_with_diagonal(ctx, OA_SHAPE(side, side), x, offset)
+                                  : copy_of_diagonal(ctx, x, offset));
 }
 
 static oa_value fill_diagonal(oa_context *ctx, const oa_value *args) {
@@ -140,6 +228,15 @@ static oa_value band(oa_context *ctx, const oa_value *args) {
   return keep_band(ctx, "x", args[0].matrix, below, above, oa_integer(0));
 }
 
+enum { LOWER, UPPER };
+
+static oa_value triangle(oa_context *ctx, const oa_value *args) {
+  int64_t diagonal = oa_max(args[1].integer, -INT64_MAX);
+  bool upper = ctx->frame.variant == UPPER;
+  return keep_band(ctx, "x", args[0].matrix, upper ? -diagonal : INT64_MAX, upper ? INT64_MAX : diagonal,
+                   oa_integer(0));
+}
+
 static oa_value lower_triangle(oa_context *ctx, const char *name, oa_matrix *x, double outside) {
   if (!oa_expect_rank(ctx, name, x, 2, OA_MAX_RANK)) return oa_nil();
   oa_expect_at_least(ctx, "each of the last two sizes", oa_min(oa_size(x, -2), oa_size(x, -1)), 1);
@@ -167,8 +264,9 @@ static oa_value causal_mask_backward(oa_context *ctx, const oa_value *args) {
 
 const oa_op oa_structure_ops[] = {
     OA_OP("pad", pad, 0, 0,
-          "Surrounds x with a value. widths is one integer, or for each axis an integer or {before, after}.", X,
-          OA_ARG(ANY, widths), OA_NUMBER_OR(value, 0)),
+          "Surrounds x with a value, or with its own elements. widths is one integer, or for each axis an integer or "
+          "{before, after}. mode is 'constant', 'reflect', 'replicate' or 'circular'.",
+          X, OA_ARG(ANY, widths), OA_NUMBER_OR(value, 0), OA_STRING_OR(mode, "constant")),
     OA_OP("diag", diag, 0, 0,
           "A copy of a diagonal, or a square with a vector on one. [..., R, C] gives [..., D], and [D] a square; "
           "offset is the column less the row.",
@@ -177,6 +275,10 @@ const oa_op oa_structure_ops[] = {
           OA_INTEGER_OR(offset, 0)),
     OA_OP("band", band, 0, 0, "A copy with zeros outside a band of diagonals. band(x, nil, 0) is the lower triangle.",
           X, OA_OPTIONAL(INTEGER, below), OA_OPTIONAL(INTEGER, above)),
+    OA_OP("tril", triangle, LOWER, 0, "The lower triangle: a copy with zeros above a diagonal.", X,
+          OA_INTEGER_OR(diagonal, 0)),
+    OA_OP("triu", triangle, UPPER, 0, "The upper triangle: a copy with zeros below a diagonal.", X,
+          OA_INTEGER_OR(diagonal, 0)),
     OA_OP("causalMask", causal_mask, 0, 0, "Scores with -1e9 above the diagonal; for a size, such a square of zeros.",
           OA_ARG(OPERAND_OR_NUMBER, scores)),
     OA_OP("causalMaskBwd", causal_mask_backward, 0, OA_NO_GRADIENT, "The gradient of causalMask.", OA_ARG(FLOAT, dy)),
