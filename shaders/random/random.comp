@@ -1,5 +1,5 @@
 #version 460
-// One invocation turns one Philox block into four elements.
+// One invocation turns one Philox block into four elements, or two integers.
 #include "common.glsl"
 #include "functions.glsl"
 
@@ -7,10 +7,10 @@ CONSTANT(0) int KIND = 0;
 
 struct Arguments {
   address result, mask, seed, x;
-  uint64_t subsequence, offset;
+  uint64_t subsequence, offset, span;
   float shift, scale;
   uint threshold;
-  int count;
+  int count, lowest;
 };
 PUSH_ARGUMENTS;
 
@@ -29,17 +29,33 @@ vec2 box_muller(uvec2 words) {
   return radius * rotation_of_turn(uint64_t(words.y >> 8) << 40);
 }
 
+// These two are explained in the CPU's random.c.
+float gumbel(uint word) {
+  return -real_log(-real_log1p(-min((float(word) + 0.5) * (TWO_TO_MINUS_24 / 256), 1 - TWO_TO_MINUS_24)));
+}
+
+int integer_of(uvec2 words) {
+  return args.lowest + int(uint(((uint64_t(words.x) * args.span >> 32) + uint64_t(words.y) * args.span) >> 32));
+}
+
 void main() {
-  int first = 4 * INVOCATION;
+  int first = (KIND == OA_INTEGERS ? 2 : 4) * INVOCATION;
   if (first >= args.count) return;
   uint64_t low = args.offset + uint64_t(INVOCATION), high = args.subsequence + uint64_t(low < args.offset);
   uvec4 words = philox(uvec4(unpackUint2x32(low), unpackUint2x32(high)), pair_at(args.seed, 0));
+  if (KIND == OA_INTEGERS) {
+    i32_at(args.result, first) = integer_of(words.xy);
+    if (first + 1 < args.count) i32_at(args.result, first + 1) = integer_of(words.zw);
+    return;
+  }
   vec4 draws =
       KIND == OA_NORMAL ? vec4(box_muller(words.xy), box_muller(words.zw)) : vec4(words >> 8) * TWO_TO_MINUS_24;
   [[unroll]] for (int i = 0; i < 4; i++) {
     if (first + i >= args.count) break;
     bool kept = words[i] >= args.threshold;
-    if (KIND != OA_DROPOUT) {
+    if (KIND == OA_GUMBEL) {
+      f32_at(args.result, first + i) = gumbel(words[i]);
+    } else if (KIND != OA_DROPOUT) {
       f32_at(args.result, first + i) = args.shift + args.scale * draws[i];
     } else {
       f32_at(args.result, first + i) = kept ? f32_at(args.x, first + i) / args.scale : 0;

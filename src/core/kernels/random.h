@@ -6,11 +6,14 @@
 
 // random: out, u8 mask? <- i32 seed [2] (low word first), x?. `x` and `mask` are for dropout.
 // The seed is a matrix so that a recorded launch can be replayed with a fresh one.
+// `out` is i32 or i64 for OA_INTEGERS, and i32 for OA_PERMUTATION, which is serial work and runs on the CPU alone.
 typedef struct {
-  enum { OA_UNIFORM, OA_NORMAL, OA_DROPOUT } kind;
+  enum { OA_UNIFORM, OA_NORMAL, OA_DROPOUT, OA_GUMBEL, OA_INTEGERS, OA_PERMUTATION } kind;
   double shift, scale; // out = shift + scale * draw; dropout keeps x / scale
   uint32_t threshold;  // dropout keeps an element whose word is at least this
   uint64_t subsequence, offset;
+  int64_t lowest; // of the integers
+  uint64_t span;  // how many different ones there are
 } oa_random_params;
 
 // sample: i32 choice [rows] <- logits [rows, candidates], uniform [rows]. With `top_p` below 1 the logits descend.

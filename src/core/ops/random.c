@@ -5,10 +5,9 @@
 #include <math.h>
 
 #include "core/observer.h"
-#include "core/ops/ops.h"
+#include "core/ops/random.h"
 
-// Seed 0 stands for the generator's next one.
-static oa_matrix *seed_matrix(oa_context *ctx, int64_t seed) {
+oa_matrix *oa_take_seed(oa_context *ctx, int64_t seed) {
   uint32_t words[4] = {(uint32_t)seed, (uint32_t)((uint64_t)seed >> 32)};
   oa_generator generator = ctx->generator;
   ctx->generator.count += seed == 0;
@@ -22,7 +21,7 @@ static oa_matrix *seed_matrix(oa_context *ctx, int64_t seed) {
 }
 
 static oa_matrix *draw(oa_context *ctx, oa_dtype dtype, oa_shape shape, oa_random_params params, int64_t seed) {
-  oa_matrix *out = oa_new(ctx, oa_widened(dtype), shape), *words = seed_matrix(ctx, seed);
+  oa_matrix *out = oa_new(ctx, oa_widened(dtype), shape), *words = oa_take_seed(ctx, seed);
   oa_run(ctx, oa_kernel_random, OA_LIST(out, NULL), OA_LIST(words, NULL), OA_PARAMS(params));
   return oa_failed(ctx) ? NULL : oa_as(ctx, out, dtype);
 }
@@ -87,16 +86,27 @@ static oa_value initialise(oa_context *ctx, const oa_value *args) {
   return oa_of(draw(ctx, args[1].dtype, *shape, scheme >= XAVIER ? uniform_between(-bound, bound) : unit, 0));
 }
 
+static oa_gradient_rule dropout_gradient;
+
 static oa_matrix *drop(oa_context *ctx, oa_matrix *x, oa_matrix *seed, const oa_random_params *params,
                        oa_matrix *mask) {
   oa_matrix *y = oa_new_like(ctx, x), *source = oa_dense(ctx, oa_alias(ctx, x));
   oa_run(ctx, oa_kernel_random, OA_LIST(y, mask), OA_LIST(seed, source), OA_PARAMS(*params));
-  return y;
+  return oa_track(ctx, dropout_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(seed), OA_PARAMS(*params));
 }
 
 // The seed gives the mask again, so none is stored.
 static void dropout_gradient(oa_context *ctx, const oa_backward *pass) {
   pass->dx[0] = drop(ctx, pass->dy[0], pass->saved[0], pass->params, NULL);
+}
+
+static oa_random_params dropping(double p) {
+  return (oa_random_params){.kind = OA_DROPOUT, .scale = 1 - p, .threshold = (uint32_t)(p * 0x1p32)};
+}
+
+oa_matrix *oa_dropout(oa_context *ctx, oa_matrix *x, double p) {
+  oa_random_params params = dropping(p);
+  return oa_failed(ctx) ? NULL : drop(ctx, x, oa_take_seed(ctx, 0), &params, NULL);
 }
 
 enum { WITHOUT_MASK, WITH_MASK };
@@ -105,14 +115,13 @@ static oa_value dropout(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *mask = NULL;
   double p = args[1].number;
   if (!(p >= 0 && p < 1)) return OA_REFUSE(ctx, "p must be in [0, 1), got %g", p);
-  oa_random_params params = {.kind = OA_DROPOUT, .scale = 1 - p, .threshold = (uint32_t)(p * 0x1p32)};
+  oa_random_params params = dropping(p);
   if (ctx->frame.variant == WITH_MASK) {
     params.subsequence = (uint64_t)args[3].integer;
     params.offset = (uint64_t)args[4].integer;
     mask = oa_new(ctx, OA_U8, x->shape);
   }
-  oa_matrix *seed = seed_matrix(ctx, args[2].integer), *y = drop(ctx, x, seed, &params, mask);
-  y = oa_track(ctx, dropout_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(seed), OA_PARAMS(params));
+  oa_matrix *y = drop(ctx, x, oa_take_seed(ctx, args[2].integer), &params, mask);
   return mask ? OA_FIELDS(ctx, {"out", oa_of(y)}, {"mask", oa_of(mask)}) : oa_of(y);
 }
 

@@ -9,22 +9,25 @@ void oa_gpu_random(oa_gpu *gpu, const oa_launch *launch) {
   oa_matrix *const *outputs = launch->outputs.items, *const *inputs = launch->inputs.items;
   struct {
     oa_address out, mask, seed, x;
-    uint64_t subsequence, offset;
+    uint64_t subsequence, offset, span;
     float shift, scale;
     uint32_t threshold;
-    int32_t count;
+    int32_t count, lowest;
   } args = {oa_gpu_writes(gpu, outputs[0]),
             oa_gpu_writes(gpu, outputs[1]),
             oa_gpu_reads(gpu, inputs[0]),
             oa_gpu_reads(gpu, inputs[1]),
             params->subsequence,
             params->offset,
+            params->span,
             (float)params->shift,
             (float)params->scale,
             params->threshold,
-            (int32_t)oa_elements(outputs[0])};
+            (int32_t)oa_elements(outputs[0]),
+            (int32_t)params->lowest};
+  int per_block = params->kind == OA_INTEGERS ? 2 : 4;
   oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_random,
-                                     .groups = oa_gpu_groups(oa_divide_up(args.count, 4)),
+                                     .groups = oa_gpu_groups(oa_divide_up(args.count, per_block)),
                                      .constants = {params->kind},
                                      .arguments = OA_PARAMS(args),
                                      .work = 300});

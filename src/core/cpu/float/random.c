@@ -1,4 +1,4 @@
-// Philox draws, dropout, and sampling a class from logits.
+// Philox draws, dropout, permutations, and sampling a class from logits.
 #include "core/kernels/random.h"
 
 #include <inttypes.h>
@@ -43,6 +43,12 @@ static void draw_normal(real *out, const uint32_t *words, int64_t count, real me
   }
 }
 
+// -log(-log(1 - u)). The largest of many draws come from the smallest u, so those keep all 32 bits of their words.
+FUNCTION real gumbel(uint32_t word) {
+  real u = (R(word) + R(0.5)) * R(0x1p-32), highest = 1 - R(0x1p-24);
+  return -real_log(-real_log1p(-(u < highest ? u : highest)));
+}
+
 static void draw_range(const void *context, int64_t first, int64_t end, void *scratch) {
   const oa_launch *launch = context;
   const oa_random_params *params = launch->params.data;
@@ -58,6 +64,8 @@ static void draw_range(const void *context, int64_t first, int64_t end, void *sc
       for (int64_t i = 0; i < count; i++) out[i] = shift + scale * uniform(words[i]);
     } else if (params->kind == OA_NORMAL) {
       draw_normal(out, words, count, shift, scale);
+    } else if (params->kind == OA_GUMBEL) {
+      for (int64_t i = 0; i < count; i++) out[i] = gumbel(words[i]);
     } else {
       for (int64_t i = 0; i < count; i++) {
         real kept = x[first + i] / scale;
@@ -68,9 +76,56 @@ static void draw_range(const void *context, int64_t first, int64_t end, void *sc
   }
 }
 
+// floor(span * f), for the fraction f in [0, 1) whose digits are `count` words, lowest first. With 32 more bits in f
+// than in the span, the chances of two results differ by a share of 2^-32 at most.
+FUNCTION uint64_t integer_below(uint64_t span, const uint32_t *words, int count) {
+  uint64_t high = span >> 32, low = (uint32_t)span, carry = 0;
+  for (int i = 0; i < count; i++) carry = (((uint32_t)carry + words[i] * low) >> 32) + (carry >> 32) + words[i] * high;
+  return carry;
+}
+
+static void draw_integers(const void *context, int64_t first, int64_t end, void *scratch) {
+  const oa_launch *launch = context;
+  const oa_random_params params = *(const oa_random_params *)launch->params.data;
+  const oa_dtype dtype = launch->outputs.items[0]->dtype;
+  const int digits = params.span > 1ULL << 32 ? 4 : 2;
+  void *out = oa_cpu_output(launch, 0);
+  uint32_t *words = scratch;
+  for (; first < end; first += WORDS / digits) {
+    int64_t count = oa_min(WORDS / digits, end - first);
+    draw_words(words, launch, first * digits, count * digits);
+    if (dtype == OA_I32) {
+      for (int64_t i = 0; i < count; i++)
+        ((int32_t *)out)[first + i] = (int32_t)(params.lowest + (int64_t)integer_below(params.span, words + 2 * i, 2));
+    } else {
+      for (int64_t i = 0; i < count; i++)
+        ((uint64_t *)out)[first + i] = (uint64_t)params.lowest + integer_below(params.span, words + digits * i, digits);
+    }
+  }
+}
+
+// Fisher and Yates's shuffle: each number in turn takes one of the places so far, whose holder moves to the end.
+static void draw_permutation(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)first, (void)end;
+  const oa_launch *launch = context;
+  int32_t *out = oa_cpu_output(launch, 0);
+  uint32_t *words = scratch;
+  for (int64_t i = 0, length = oa_elements(launch->outputs.items[0]); i < length && oa_cpu_reaches(i); i++) {
+    if (2 * i % WORDS == 0) draw_words(words, launch, 2 * i, oa_min(WORDS, 2 * (length - i)));
+    uint64_t place = integer_below((uint64_t)i + 1, words + 2 * i % WORDS, 2);
+    out[i] = (int64_t)place < i ? out[place] : 0;
+    out[place] = (int32_t)i;
+  }
+}
+
 void VARIANT(oa_cpu_random)(oa_cpu *cpu, const oa_launch *launch) {
-  oa_cpu_for(cpu, oa_elements(launch->outputs.items[0]), 16 * (int64_t)WORDS, sizeof(uint32_t[WORDS]), draw_range,
-             launch);
+  const oa_random_params *params = launch->params.data;
+  if (params->kind == OA_PERMUTATION) {
+    oa_cpu_for(cpu, 1, 1, sizeof(uint32_t[WORDS]), draw_permutation, launch);
+  } else {
+    oa_cpu_for(cpu, oa_elements(launch->outputs.items[0]), 16 * (int64_t)WORDS, sizeof(uint32_t[WORDS]),
+               params->kind == OA_INTEGERS ? draw_integers : draw_range, launch);
+  }
 }
 
 typedef struct {
