@@ -161,6 +161,10 @@ bool oa_expect_weight(oa_context *ctx, const char *name, const oa_matrix *x, con
 // activation(x w^T + bias), with the shapes checked.
 oa_matrix *oa_linear(oa_context *ctx, oa_matrix *x, oa_matrix *weight, oa_matrix *bias, oa_formula activation);
 
+// softmax.c. Along the last axis, of f32 or f64. A row of scores that are all -inf gives zeros.
+oa_matrix *oa_softmax(oa_context *ctx, oa_matrix *x, bool logarithm);
+oa_matrix *oa_softmax_of_scores(oa_context *ctx, oa_matrix *scores);
+
 // attention.c. A float mask in `dtype`, stretched to the scores; NULL for none.
 oa_matrix *oa_score_mask(oa_context *ctx, oa_matrix *mask, oa_dtype dtype, oa_shape scores);
 

@@ -22,7 +22,7 @@ static oa_matrix *reduced_axes_last(oa_context *ctx, oa_matrix *x, unsigned axes
       if ((axes >> axis & 1) == reduced) order[count++] = axis;
     }
   }
-  return oa_permute(ctx, oa_alias(ctx, x), order);
+  return oa_permute(ctx, x, order);
 }
 
 static oa_dtype result_dtype(oa_reduction kind, oa_dtype dtype) {
@@ -49,7 +49,7 @@ static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x,
   if (rest != 0 && (oa_is_half(x->dtype) || params.kind == OA_SUM_SQUARES || params.kind == OA_PRODUCT)) {
     oa_shape kept = reduced_shape(shape, axes);
     parts = OA_SHAPE(oa_shape_product(&kept, 0, kept.rank), reduced_count(&shape, axes), 1);
-    x = reduced_axes_last(ctx, x, axes, order);
+    x = reduced_axes_last(ctx, oa_alias(ctx, x), axes, order);
     rest = 0;
   }
   if (params.kind >= OA_POSITION_OF_MAXIMUM && parts.size[1] > INT32_MAX)
@@ -97,18 +97,39 @@ static void sum_gradient(oa_context *ctx, const oa_backward *pass) {
 
 // Tied elements share the gradient. A NaN is the extreme of its elements, and gets NaN.
 static void extreme_gradient(oa_context *ctx, const oa_backward *pass) {
-  oa_matrix *x = pass->saved[0], *hits = oa_binary(ctx, oa_formula_isExtreme, x, pass->saved[1]);
+  oa_matrix *x = pass->saved[0],
+            *hits = oa_evaluate(ctx, oa_formula_isExtreme, oa_of(x), oa_of(pass->saved[1]), oa_nil());
   oa_matrix *ties = oa_reduce(ctx, OA_SUM, hits, ((const reduce_memo *)pass->params)->axes);
   pass->dx[0] = oa_where(ctx, hits, oa_of(oa_binary(ctx, oa_formula_div, pass->dy[0], ties)), oa_integer(0), x->dtype);
+}
+
+// The product of each row, by multiplying one half with the other until one column is left. Every derivative of that
+// is a product too, and so is right where factors are 0.
+static oa_matrix *multiply_halves(oa_context *ctx, oa_matrix *rows) {
+  while (rows && oa_size(rows, 1) > 1) {
+    int64_t half = oa_size(rows, 1) / 2;
+    oa_matrix *parts[3] = {NULL};
+    if (!oa_pieces(ctx, rows, 1, (int64_t[]){half, half, oa_size(rows, 1) % 2}, 3, parts)) return NULL;
+    rows = oa_concat(ctx, OA_LIST(oa_binary(ctx, oa_formula_mul, parts[0], parts[1]), parts[2]), 1);
+  }
+  return rows;
 }
 
 // The product of the others is that of those before times that of those after, which needs no division by zeros.
 static void product_gradient(oa_context *ctx, const oa_backward *pass) {
   unsigned axes = ((const reduce_memo *)pass->params)->axes;
   oa_matrix *x = pass->saved[0];
+  if (oa_elements(x) == 0) {
+    pass->dx[0] = oa_new_like(ctx, x);
+    return;
+  }
   int order[OA_MAX_RANK] = {0};
   oa_matrix *rows = oa_reshape(ctx, reduced_axes_last(ctx, x, axes, order),
                                OA_SHAPE(oa_elements(pass->dy[0]), reduced_count(&x->shape, axes)));
+  if (pass->builds_graph) {
+    oa_differentiate(ctx, pass, OA_LIST(multiply_halves(ctx, rows)));
+    return;
+  }
   oa_matrix *before = oa_scan(ctx, rows, 1, (oa_scan_params){.product = true, .exclusive = true}, x->dtype);
   oa_matrix *after =
       oa_scan(ctx, rows, 1, (oa_scan_params){.product = true, .exclusive = true, .reverse = true}, x->dtype);
@@ -141,8 +162,8 @@ static oa_matrix *reduce_tracked(oa_context *ctx, oa_reduce_params params, oa_ma
   reduce_memo memo = {params, axes};
   bool sums = params.kind == OA_SUM, multiplies = params.kind == OA_PRODUCT;
   if (sums) return oa_track_differentiable(ctx, sum_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(memo));
-  return oa_track(ctx, multiplies ? product_gradient : extreme_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x, y),
-                  OA_PARAMS(memo));
+  return oa_track_differentiable(ctx, multiplies ? product_gradient : extreme_gradient, OA_LIST(y), OA_LIST(x),
+                                 OA_LIST(x, y), OA_PARAMS(memo));
 }
 
 oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes) {
@@ -176,20 +197,23 @@ static oa_value sum_or_mean(oa_context *ctx, const oa_value *args) {
   return oa_of(dim == -1 ? oa_regroup(ctx, y, OA_SHAPE(1)) : y);
 }
 
-// `max` and `argmax` look at all elements. They take a dim only where it comes to the same, or -1 for "all".
+// `max`, `min` and `argmax` look at all elements. They take a dim only where it comes to the same, or -1 for "all".
 static oa_matrix *extreme_of_all(oa_context *ctx, oa_reduction kind, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
   int64_t dim = args[1].integer;
   int axis = oa_resolve_axis(ctx, dim, x->shape.rank);
   if (axis < 0 || !expect_some(ctx, x, OA_ALL_AXES(x))) return NULL;
   if (dim != -1 && oa_size(x, axis) != oa_elements(x)) {
+    const char *along = kind == OA_MAXIMUM ? "reduceMax" : kind == OA_MINIMUM ? "reduceMin" : "argMaxAlong";
     return oa_fail(ctx, "it looks at all elements of shape %s, never along a dim; write x:%s(%" PRId64 ")",
-                   OA_TEXT(x->shape), kind == OA_MAXIMUM ? "reduceMax" : "argMaxAlong", dim);
+                   OA_TEXT(x->shape), along, dim);
   }
   return oa_regroup(ctx, reduce_tracked(ctx, (oa_reduce_params){.kind = kind}, x, OA_ALL_AXES(x)), OA_SHAPE(1));
 }
 
-static oa_value max(oa_context *ctx, const oa_value *args) { return oa_of(extreme_of_all(ctx, OA_MAXIMUM, args)); }
+static oa_value extreme(oa_context *ctx, const oa_value *args) {
+  return oa_of(extreme_of_all(ctx, params_of(ctx).kind, args));
+}
 
 static oa_value max_backward(oa_context *ctx, const oa_value *args) {
   if (!oa_expect_elements(ctx, "maxValue", args[1].matrix, 1) || !oa_expect_elements(ctx, "dOut", args[2].matrix, 1))
@@ -216,18 +240,31 @@ static oa_value reduce_axes(oa_context *ctx, const oa_value *args) {
   return oa_of(args[2].boolean ? y : oa_regroup(ctx, y, shape));
 }
 
-static void cumsum_gradient(oa_context *ctx, const oa_backward *pass) {
-  pass->dx[0] =
-      oa_scan(ctx, pass->dy[0], *(const int *)pass->params, (oa_scan_params){.reverse = true}, pass->dy[0]->dtype);
+typedef struct {
+  int axis;
+  bool reverse;
+} running_sum_memo;
+
+static oa_matrix *running_sum(oa_context *ctx, oa_matrix *x, running_sum_memo memo);
+
+// The gradient of a running sum is the one that runs the other way.
+static void running_sum_gradient(oa_context *ctx, const oa_backward *pass) {
+  const running_sum_memo *memo = pass->params;
+  pass->dx[0] = running_sum(ctx, pass->dy[0], (running_sum_memo){memo->axis, !memo->reverse});
+}
+
+static oa_matrix *running_sum(oa_context *ctx, oa_matrix *x, running_sum_memo memo) {
+  oa_matrix *y = oa_scan(ctx, x, memo.axis, (oa_scan_params){.reverse = memo.reverse}, result_dtype(OA_SUM, x->dtype));
+  return oa_track_differentiable(ctx, running_sum_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(memo));
 }
 
 static oa_value cumsum(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
   int axis = oa_resolve_axis(ctx, args[1].integer, x->shape.rank);
-  oa_matrix *y = oa_scan(ctx, x, axis, (oa_scan_params){0}, result_dtype(OA_SUM, x->dtype));
+  oa_matrix *y = running_sum(ctx, x, (running_sum_memo){.axis = axis});
   if (y && may_wrap(x, OA_SUM, oa_size(x, axis)))
     refuse_wrapped(ctx, y, oa_scan(ctx, oa_cast(ctx, x, OA_F32), axis, (oa_scan_params){0}, OA_F32));
-  return oa_of(oa_track(ctx, cumsum_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(axis)));
+  return oa_of(y);
 }
 
 #define X OA_ARG(OPERAND, x)
@@ -240,8 +277,10 @@ const oa_op oa_reductions_ops[] = {
     OA_OP("sum", sum_or_mean, OA_SUM, 0, "The sum of everything (dim -1), or along dim, which stays.", X, DIM),
     OA_OP("mean", sum_or_mean, MEAN, OA_PROMOTE, "The mean of everything (dim -1), or along dim, which stays.", FLOAT_X,
           DIM),
-    OA_OP("max", max, 0, OA_WIDEN, "The largest of all elements. The result is [1]; reduceMax works along axes.", X,
-          DIM),
+    OA_OP("max", extreme, OA_MAXIMUM, OA_WIDEN,
+          "The largest of all elements. The result is [1]; reduceMax works along axes.", X, DIM),
+    OA_OP("min", extreme, OA_MINIMUM, OA_WIDEN,
+          "The smallest of all elements. The result is [1]; reduceMin works along axes.", X, DIM),
     OA_OP("maxBwd", max_backward, 0, OA_NO_GRADIENT, "The gradient of max.", OA_ARG(FLOAT, x), OA_ARG(FLOAT, maxValue),
           OA_ARG(FLOAT, dOut)),
     OA_OP("argmax", argmax, 0, 0, "The flat index of the largest element, as a number.", X, DIM),

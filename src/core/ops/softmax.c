@@ -11,14 +11,32 @@ static oa_matrix *run_on_rows(oa_context *ctx, oa_kernel kernel, oa_matrix *x, o
   return oa_failed(ctx) ? NULL : y;
 }
 
+// What the kernel computes: y (dy - sum(dy y)), or dy - e^y sum(dy) for the logarithm.
+static oa_matrix *plain_gradient(oa_context *ctx, oa_matrix *y, oa_matrix *dy, bool logarithm) {
+  oa_matrix *terms = logarithm ? dy : oa_binary(ctx, oa_formula_mul, dy, y);
+  oa_matrix *total = oa_sum(ctx, terms, 1U << (y->shape.rank - 1));
+  if (!logarithm) return oa_binary(ctx, oa_formula_mul, y, oa_binary(ctx, oa_formula_sub, dy, total));
+  return oa_binary(ctx, oa_formula_sub, dy, oa_binary(ctx, oa_formula_mul, oa_unary(ctx, oa_formula_exp, y), total));
+}
+
 static void softmax_gradient(oa_context *ctx, const oa_backward *pass) {
-  pass->dx[0] = run_on_rows(ctx, oa_kernel_softmax_backward, pass->saved[0], pass->dy[0],
-                            *(const oa_softmax_params *)pass->params);
+  const oa_softmax_params *params = pass->params;
+  oa_matrix *y = pass->saved[0], *dy = pass->dy[0];
+  pass->dx[0] = pass->builds_graph ? plain_gradient(ctx, y, dy, params->logarithm)
+                                   : run_on_rows(ctx, oa_kernel_softmax_backward, y, dy, *params);
 }
 
 static oa_matrix *softmax_last(oa_context *ctx, oa_matrix *x, oa_softmax_params params) {
   oa_matrix *y = run_on_rows(ctx, oa_kernel_softmax, x, NULL, params);
-  return oa_track(ctx, softmax_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(y), OA_PARAMS(params));
+  return oa_track_differentiable(ctx, softmax_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(y), OA_PARAMS(params));
+}
+
+oa_matrix *oa_softmax(oa_context *ctx, oa_matrix *x, bool logarithm) {
+  return softmax_last(ctx, x, (oa_softmax_params){.logarithm = logarithm});
+}
+
+oa_matrix *oa_softmax_of_scores(oa_context *ctx, oa_matrix *scores) {
+  return softmax_last(ctx, scores, (oa_softmax_params){.zero_if_masked = true});
 }
 
 // Exchanges an axis with the last one.
@@ -30,8 +48,8 @@ enum { PLAIN, LOGARITHM };
 
 static oa_value softmax(oa_context *ctx, const oa_value *args) {
   int axis = oa_resolve_axis(ctx, args[1].integer, args[0].matrix->shape.rank);
-  oa_softmax_params params = {.logarithm = ctx->frame.variant == LOGARITHM};
-  return oa_of(exchanged(ctx, softmax_last(ctx, exchanged(ctx, args[0].matrix, axis), params), axis));
+  oa_matrix *y = oa_softmax(ctx, exchanged(ctx, args[0].matrix, axis), ctx->frame.variant == LOGARITHM);
+  return oa_of(exchanged(ctx, y, axis));
 }
 
 static oa_value softmax_backward(oa_context *ctx, const oa_value *args) {
@@ -46,7 +64,7 @@ static oa_value scaled_masked(oa_context *ctx, const oa_value *args) {
   oa_matrix *mask = oa_score_mask(ctx, args[1].matrix, args[0].matrix->dtype, args[0].matrix->shape);
   oa_matrix *scores = oa_scale(ctx, args[0].matrix, args[2].number);
   if (mask) scores = oa_binary(ctx, oa_formula_add, scores, mask);
-  return oa_of(softmax_last(ctx, scores, (oa_softmax_params){.zero_if_masked = true}));
+  return oa_of(oa_softmax_of_scores(ctx, scores));
 }
 
 static oa_value scaled_masked_backward(oa_context *ctx, const oa_value *args) {

@@ -22,7 +22,7 @@ for name, op in pairs(native.ops) do
   if group then oa[group][member] = op else oa[name] = op end
 end
 for _, name in ipairs {
-  "matrix", "isMatrix", "map", "scope", "noGrad", "detectAnomaly",
+  "matrix", "isMatrix", "map", "scope", "grad", "noGrad", "detectAnomaly",
   "devices", "device", "setDevice", "sync", "threads", "setThreads", "setMatmulPrecision",
   "memory", "clock",
 } do
