@@ -47,7 +47,14 @@ static oa_matrix *differentiate_halves(oa_context *ctx, oa_formula formula, oa_m
 }
 
 static void halves_gradient(oa_context *ctx, const oa_backward *pass) {
-  pass->dx[0] = differentiate_halves(ctx, *(const oa_formula *)pass->params, pass->saved[0], pass->dy[0]);
+  oa_formula formula = *(const oa_formula *)pass->params;
+  oa_matrix *x = pass->saved[0], *halves[2];
+  int64_t half = oa_size(x, -1) / 2;
+  if (!pass->builds_graph) {
+    pass->dx[0] = differentiate_halves(ctx, formula, x, pass->dy[0]);
+  } else if (oa_pieces(ctx, x, x->shape.rank - 1, (int64_t[]){half, half}, 2, halves)) {
+    oa_differentiate(ctx, pass, OA_LIST(oa_binary(ctx, formula, halves[0], halves[1])));
+  }
 }
 
 static bool expect_halves(oa_context *ctx, const oa_matrix *x, int64_t half) {
@@ -60,7 +67,7 @@ static oa_value gate_halves(oa_context *ctx, const oa_value *args) {
   oa_formula formula = oa_row_formula(ctx);
   expect_halves(ctx, x, args[1].integer);
   oa_matrix *y = oa_binary(ctx, formula, half_of(ctx, x, 0), half_of(ctx, x, 1));
-  return oa_of(oa_track(ctx, halves_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x), OA_PARAMS(formula)));
+  return oa_of(oa_track_differentiable(ctx, halves_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x), OA_PARAMS(formula)));
 }
 
 static oa_value gate_halves_backward(oa_context *ctx, const oa_value *args) {

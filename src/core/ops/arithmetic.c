@@ -1,7 +1,8 @@
 // Element-wise arithmetic, functions and comparisons. A row's variant is its formula.
+#include <float.h>
 #include <math.h>
 
-#include "core/ops/ops.h"
+#include "core/ops/map.h"
 
 static oa_value unary(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
@@ -123,8 +124,9 @@ static oa_value lerp(oa_context *ctx, const oa_value *args) {
   oa_value number = weights ? oa_nil() : oa_adopt(ctx, args[2], a->dtype);
   oa_matrix *y = oa_evaluate(ctx, oa_formula_lerp, args[0], args[1], weights ? args[2] : number);
   bool needs_ends = weights && weights->node;
-  return oa_of(oa_track(ctx, lerp_gradient, OA_LIST(y), OA_LIST(a, b, weights),
-                        OA_LIST(needs_ends ? a : NULL, needs_ends ? b : NULL, weights), OA_PARAMS(number)));
+  return oa_of(oa_track_differentiable(ctx, lerp_gradient, OA_LIST(y), OA_LIST(a, b, weights),
+                                       OA_LIST(needs_ends ? a : NULL, needs_ends ? b : NULL, weights),
+                                       OA_PARAMS(number)));
 }
 
 static oa_value angle(oa_context *ctx, const oa_value *args) {
@@ -205,6 +207,19 @@ static oa_value is_finite(oa_context *ctx, const oa_value *args) {
   return oa_of(oa_compare(ctx, oa_formula_isFinite, args[0], oa_nil(), OA_BOOL));
 }
 
+static double largest_float(oa_dtype dtype) {
+  return dtype == OA_F64 ? DBL_MAX : dtype == OA_F16 ? 65504 : dtype == OA_BF16 ? 0x1.fep127 : FLT_MAX;
+}
+
+static oa_value nan_to_number(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  if (!oa_is_float(x->dtype)) return oa_of(oa_copy(ctx, x));
+  oa_value above = args[2].type == OA_NIL ? oa_number(largest_float(x->dtype)) : args[2];
+  oa_value below = args[3].type == OA_NIL ? oa_number(-largest_float(x->dtype)) : args[3];
+  oa_matrix *for_infinities = oa_evaluate(ctx, oa_formula_bySign, args[0], above, below);
+  return oa_of(oa_map_with(ctx, oa_formula_finiteOr, args[0], oa_of(for_infinities), args[1]));
+}
+
 static oa_value where(oa_context *ctx, const oa_value *args) {
   const oa_matrix *m = oa_matrix_in(args[args[1].type == OA_MATRIX ? 1 : 2]);
   oa_dtype dtype = m ? raised_by_numbers(m->dtype, args + 1) : args[1].type == OA_BOOLEAN ? OA_BOOL : OA_F32;
@@ -282,6 +297,9 @@ const oa_op oa_arithmetic_ops[] = {
     OA_OP("greaterEqual", compare_as_f32, oa_formula_ge, 0, "An f32 mask of x >= value.", X, OA_ARG(NUMBER, value)),
     OA_OP("isnan", is_nan, 0, 0, "A mask of the NaNs.", X),
     OA_OP("isFinite", is_finite, 0, 0, "A mask of the elements that are neither NaN nor infinite.", X),
+    OA_OP("nanToNum", nan_to_number, 0, 0,
+          "Replaces NaN and the infinities by numbers. Those for the infinities are by default the dtype's extremes.",
+          X, OA_NUMBER_OR(nan, 0), OA_OPTIONAL(NUMBER, posInf), OA_OPTIONAL(NUMBER, negInf)),
     OA_OP("where", where, 0, OA_PROMOTE, "a where the condition is not 0, else b. All three broadcast.",
           OA_ARG(MATRIX, condition), PAIR),
 

@@ -1,5 +1,5 @@
 // Element-wise formulas on matrices, and their one gradient rule.
-#include "core/ops/ops.h"
+#include "core/ops/map.h"
 
 static oa_matrix *first_matrix(oa_value a, oa_value b, oa_value g) {
   return oa_matrix_in(a.type == OA_MATRIX ? a : b.type == OA_MATRIX ? b : g);
@@ -93,12 +93,12 @@ static void map_gradient(oa_context *ctx, const oa_backward *pass) {
     bool unchanged = formula == oa_formula_add || formula == oa_formula_copy || (formula == oa_formula_sub && i == 0);
     oa_value a = tracked_operand(pass, 0, derivatives[formula][i].reads),
              b = tracked_operand(pass, 1, derivatives[formula][i].reads);
-    pass->dx[i] = unchanged ? pass->dy[0] : oa_evaluate(ctx, oa_derivative(formula, i), a, b, oa_of(pass->dy[0]));
+    pass->dx[i] = unchanged ? pass->dy[0] : oa_chain(ctx, formula, i, a, b, pass->dy[0]);
   }
 }
 
-oa_matrix *oa_map(oa_context *ctx, oa_formula formula, oa_value a, oa_value b) {
-  oa_matrix *y = oa_evaluate(ctx, formula, a, b, oa_nil()), *inputs[] = {oa_matrix_in(a), oa_matrix_in(b)};
+oa_matrix *oa_map_with(oa_context *ctx, oa_formula formula, oa_value a, oa_value b, oa_value constant) {
+  oa_matrix *y = oa_evaluate(ctx, formula, a, b, constant), *inputs[] = {oa_matrix_in(a), oa_matrix_in(b)};
   if (!y || derivatives[formula][0].reads == UNDEFINED || !oa_needs_tracking(ctx, (oa_matrices){inputs, 2})) return y;
   oa_matrix *saved[2] = {NULL, NULL};
   for (int i = 0; i < 2; i++) {
@@ -108,21 +108,26 @@ oa_matrix *oa_map(oa_context *ctx, oa_formula formula, oa_value a, oa_value b) {
     if (needs == READS_RESULT) saved[0] = y;
   }
   map_memo memo = {formula, {constant_in(a), constant_in(b)}};
-  return oa_track(ctx, map_gradient, OA_LIST(y), (oa_matrices){inputs, 2}, (oa_matrices){saved, 2}, OA_PARAMS(memo));
+  return oa_track_differentiable(ctx, map_gradient, OA_LIST(y), (oa_matrices){inputs, 2}, (oa_matrices){saved, 2},
+                                 OA_PARAMS(memo));
+}
+
+oa_matrix *oa_map(oa_context *ctx, oa_formula formula, oa_value a, oa_value b) {
+  return oa_map_with(ctx, formula, a, b, oa_nil());
 }
 
 static void where_gradient(oa_context *ctx, const oa_backward *pass) {
-  oa_value dy = oa_of(pass->dy[0]), zero = oa_integer(0), mask = oa_of(pass->saved[0]);
-  if (oa_wanted(pass, 0)) pass->dx[0] = oa_evaluate(ctx, oa_formula_where, dy, zero, mask);
-  if (oa_wanted(pass, 1)) pass->dx[1] = oa_evaluate(ctx, oa_formula_where, zero, dy, mask);
+  oa_value dy = oa_of(pass->dy[0]), zero = oa_integer(0);
+  if (oa_wanted(pass, 0)) pass->dx[0] = oa_where(ctx, pass->saved[0], dy, zero, dy.matrix->dtype);
+  if (oa_wanted(pass, 1)) pass->dx[1] = oa_where(ctx, pass->saved[0], zero, dy, dy.matrix->dtype);
 }
 
 oa_matrix *oa_where(oa_context *ctx, oa_matrix *mask, oa_value a, oa_value b, oa_dtype dtype) {
   if (oa_failed(ctx)) return NULL;
   const oa_value operands[] = {a, b, oa_of(mask)};
   oa_matrix *y = launch(ctx, new_result(ctx, dtype, operands), oa_formula_where, dtype, operands);
-  return oa_track(ctx, where_gradient, OA_LIST(y), OA_LIST(oa_matrix_in(a), oa_matrix_in(b)), OA_LIST(mask),
-                  OA_NO_PARAMS);
+  return oa_track_differentiable(ctx, where_gradient, OA_LIST(y), OA_LIST(oa_matrix_in(a), oa_matrix_in(b)),
+                                 OA_LIST(mask), OA_NO_PARAMS);
 }
 
 // Whether writing `target` element by element could change `source` before it is read.
