@@ -92,7 +92,7 @@ static oa_matrix *drop(oa_context *ctx, oa_matrix *x, oa_matrix *seed, const oa_
                        oa_matrix *mask) {
   oa_matrix *y = oa_new_like(ctx, x), *source = oa_dense(ctx, oa_alias(ctx, x));
   oa_run(ctx, oa_kernel_random, OA_LIST(y, mask), OA_LIST(seed, source), OA_PARAMS(*params));
-  return oa_track(ctx, dropout_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(seed), OA_PARAMS(*params));
+  return oa_track_differentiable(ctx, dropout_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(seed), OA_PARAMS(*params));
 }
 
 // The seed gives the mask again, so none is stored.

@@ -1,18 +1,5 @@
-// Reductions and running sums.
-#include "core/ops/ops.h"
-
-static oa_shape reduced_shape(oa_shape shape, unsigned axes) {
-  for (int axis = 0; axis < shape.rank; axis++) {
-    if (axes >> axis & 1) shape.size[axis] = 1;
-  }
-  return shape;
-}
-
-static int64_t reduced_count(const oa_shape *shape, unsigned axes) {
-  int64_t count = 1;
-  for (int axis = 0; axis < shape->rank; axis++) count *= axes >> axis & 1 ? shape->size[axis] : 1;
-  return count;
-}
+// Reductions and running sums and products.
+#include "core/ops/axes.h"
 
 // A view with the reduced axes behind the others; `order` receives the permutation.
 static oa_matrix *reduced_axes_last(oa_context *ctx, oa_matrix *x, unsigned axes, int *order) {
@@ -35,7 +22,7 @@ static unsigned last_run(const oa_shape *shape, unsigned axes, int *first, int *
   for (*end = shape->rank; *end > 0 && (!(axes >> (*end - 1) & 1) || shape->size[*end - 1] == 1);) --*end;
   for (*first = *end; *first > 0 && (axes >> (*first - 1) & 1 || shape->size[*first - 1] == 1);) --*first;
   unsigned rest = axes & ((1U << *first) - 1);
-  return reduced_count(shape, rest) == 1 ? 0 : rest;
+  return oa_reduced_count(shape, rest) == 1 ? 0 : rest;
 }
 
 static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
@@ -47,15 +34,15 @@ static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x,
                             oa_shape_product(&shape, end, shape.rank));
   // Separate runs are reduced one after another, unless that would round or square twice, or overflow in between.
   if (rest != 0 && (oa_is_half(x->dtype) || params.kind == OA_SUM_SQUARES || params.kind == OA_PRODUCT)) {
-    oa_shape kept = reduced_shape(shape, axes);
-    parts = OA_SHAPE(oa_shape_product(&kept, 0, kept.rank), reduced_count(&shape, axes), 1);
+    oa_shape kept = oa_reduced_shape(shape, axes);
+    parts = OA_SHAPE(oa_shape_product(&kept, 0, kept.rank), oa_reduced_count(&shape, axes), 1);
     x = reduced_axes_last(ctx, oa_alias(ctx, x), axes, order);
     rest = 0;
   }
   if (params.kind >= OA_POSITION_OF_MAXIMUM && parts.size[1] > INT32_MAX)
     return oa_fail(ctx, "shape %s has positions beyond i32", OA_TEXT(shape));
   x = oa_reshape(ctx, oa_alias(ctx, x), parts);
-  oa_matrix *y = x ? oa_new(ctx, result_dtype(params.kind, x->dtype), reduced_shape(shape, axes & ~rest)) : NULL;
+  oa_matrix *y = x ? oa_new(ctx, result_dtype(params.kind, x->dtype), oa_reduced_shape(shape, axes & ~rest)) : NULL;
   oa_run(ctx, oa_kernel_reduce, OA_LIST(y), OA_LIST(x), OA_PARAMS(params));
   if (!y || oa_failed(ctx)) return NULL;
   return rest != 0 ? reduce(ctx, params, y, rest) : y;
@@ -90,7 +77,7 @@ typedef struct {
 static void sum_gradient(oa_context *ctx, const oa_backward *pass) {
   const reduce_memo *memo = pass->params;
   oa_matrix *dy = pass->dy[0];
-  oa_value count = oa_integer(reduced_count(&pass->inputs[0].shape, memo->axes));
+  oa_value count = oa_integer(oa_reduced_count(&pass->inputs[0].shape, memo->axes));
   if (memo->params.mean) dy = oa_map(ctx, oa_formula_div, oa_of(dy), count);
   pass->dx[0] = oa_expand(ctx, dy, pass->inputs[0].shape);
 }
@@ -125,7 +112,7 @@ static void product_gradient(oa_context *ctx, const oa_backward *pass) {
   }
   int order[OA_MAX_RANK] = {0};
   oa_matrix *rows = oa_reshape(ctx, reduced_axes_last(ctx, x, axes, order),
-                               OA_SHAPE(oa_elements(pass->dy[0]), reduced_count(&x->shape, axes)));
+                               OA_SHAPE(oa_elements(pass->dy[0]), oa_reduced_count(&x->shape, axes)));
   if (pass->builds_graph) {
     oa_differentiate(ctx, pass, OA_LIST(multiply_halves(ctx, rows)));
     return;
@@ -157,7 +144,7 @@ static void refuse_wrapped(oa_context *ctx, oa_matrix *y, oa_matrix *estimate) {
 
 static oa_matrix *reduce_tracked(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
   oa_matrix *y = reduce(ctx, params, x, axes);
-  if (y && may_wrap(x, params.kind, reduced_count(&x->shape, axes)))
+  if (y && may_wrap(x, params.kind, oa_reduced_count(&x->shape, axes)))
     refuse_wrapped(ctx, y, reduce(ctx, params, oa_cast(ctx, x, OA_F32), axes));
   reduce_memo memo = {params, axes};
   bool sums = params.kind == OA_SUM, multiplies = params.kind == OA_PRODUCT;
@@ -183,7 +170,7 @@ static oa_reduce_params params_of(const oa_context *ctx) {
 }
 
 static bool expect_some(oa_context *ctx, const oa_matrix *x, unsigned axes) {
-  return OA_CHECK(ctx, reduced_count(&x->shape, axes) > 0, "shape %s has no elements to reduce", OA_TEXT(x->shape));
+  return OA_CHECK(ctx, oa_reduced_count(&x->shape, axes) > 0, "shape %s has no elements to reduce", OA_TEXT(x->shape));
 }
 
 static oa_value sum_or_mean(oa_context *ctx, const oa_value *args) {
@@ -233,11 +220,7 @@ static oa_value reduce_axes(oa_context *ctx, const oa_value *args) {
   if (!oa_read_axes(ctx, args[1], x->shape.rank, &axes) || (params.kind >= OA_MAXIMUM && !expect_some(ctx, x, axes)))
     return oa_nil();
   oa_matrix *y = reduce_tracked(ctx, params, x, axes);
-  oa_shape shape = x->shape;
-  for (int axis = shape.rank - 1; axis >= 0; axis--) {
-    if (axes >> axis & 1) shape = oa_shape_without(shape, axis);
-  }
-  return oa_of(args[2].boolean ? y : oa_regroup(ctx, y, shape));
+  return oa_of(args[2].boolean ? y : oa_without_axes(ctx, y, axes));
 }
 
 typedef struct {
@@ -265,6 +248,57 @@ static oa_value cumsum(oa_context *ctx, const oa_value *args) {
   if (y && may_wrap(x, OA_SUM, oa_size(x, axis)))
     refuse_wrapped(ctx, y, oa_scan(ctx, oa_cast(ctx, x, OA_F32), axis, (oa_scan_params){0}, OA_F32));
   return oa_of(y);
+}
+
+// A running product by multiplications alone, so that every derivative is right where factors are 0. Each round
+// doubles the number of factors in an element.
+static oa_matrix *multiply_by_doubling(oa_context *ctx, oa_matrix *x, int axis) {
+  for (int64_t reach = 1; x && reach < oa_size(x, axis); reach *= 2) {
+    int64_t rest = oa_size(x, axis) - reach;
+    oa_matrix *earlier = oa_narrow(ctx, x, axis, 0, rest), *later = oa_narrow(ctx, x, axis, reach, rest);
+    oa_matrix *complete = oa_narrow(ctx, x, axis, 0, reach);
+    x = oa_concat(ctx, OA_LIST(complete, oa_binary(ctx, oa_formula_mul, earlier, later)), axis);
+  }
+  return x;
+}
+
+// Before a row's first zero, dx[i] is the sum over j >= i of dy[j] y[j] / x[i], and after it 0. At that zero it is the
+// sum of dy[j] times what y[j] would be with a 1 in its place.
+static void running_product_gradient(oa_context *ctx, const oa_backward *pass) {
+  int axis = *(const int *)pass->params;
+  oa_matrix *x = pass->saved[0], *y = pass->saved[1], *dy = pass->dy[0];
+  if (oa_size(x, axis) <= 1) {
+    pass->dx[0] = dy;
+    return;
+  }
+  if (pass->builds_graph) {
+    oa_differentiate(ctx, pass, OA_LIST(multiply_by_doubling(ctx, x, axis)));
+    return;
+  }
+  oa_matrix *sums =
+      oa_scan(ctx, oa_binary(ctx, oa_formula_mul, dy, y), axis, (oa_scan_params){.reverse = true}, x->dtype);
+  oa_matrix *dx = oa_evaluate_into(ctx, sums, oa_formula_quotientOrZero, oa_of(sums), oa_of(x), oa_nil());
+  // A row without a zero has position 0, where 0 is added, both to x and to dx.
+  oa_index_params adding = {.add = true};
+  oa_matrix *zeros = oa_map(ctx, oa_formula_eq, oa_of(x), oa_integer(0));
+  oa_matrix *position = oa_reduce(ctx, OA_POSITION_OF_MAXIMUM, zeros, 1U << axis);
+  oa_matrix *found = oa_gather(ctx, zeros, position, axis, (oa_index_params){0});
+  oa_matrix *mended = oa_scatter_into(ctx, oa_copy_into(ctx, zeros, x), position, found, axis, adding);
+  oa_matrix *terms = oa_scan(ctx, mended, axis, (oa_scan_params){.product = true}, x->dtype);
+  oa_evaluate_into(ctx, terms, oa_formula_mul, oa_of(terms), oa_of(dy), oa_nil());
+  oa_evaluate_into(ctx, terms, oa_formula_where, oa_integer(0), oa_of(terms), oa_of(y));
+  pass->dx[0] = oa_scatter_into(ctx, dx, position, oa_reduce(ctx, OA_SUM, terms, 1U << axis), axis, adding);
+}
+
+static oa_value cumprod(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  int axis = oa_resolve_axis(ctx, args[1].integer, x->shape.rank);
+  oa_scan_params params = {.product = true};
+  oa_matrix *y = oa_scan(ctx, x, axis, params, result_dtype(OA_PRODUCT, x->dtype));
+  if (y && may_wrap(x, OA_PRODUCT, oa_size(x, axis)))
+    refuse_wrapped(ctx, y, oa_scan(ctx, oa_cast(ctx, x, OA_F32), axis, params, OA_F32));
+  return oa_of(
+      oa_track_differentiable(ctx, running_product_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x, y), OA_PARAMS(axis)));
 }
 
 #define X OA_ARG(OPERAND, x)
@@ -299,6 +333,8 @@ const oa_op oa_reductions_ops[] = {
     OA_OP("argMinAlong", reduce_axes, OA_POSITION_OF_MINIMUM, 0,
           "The position of the smallest along an axis. It is i32, and the first of ties wins.", X, AXIS),
     OA_OP("cumsum", cumsum, 0, 0, "The running sum along an axis. Each element is included.", X,
+          OA_INTEGER_OR(axis, -1)),
+    OA_OP("cumprod", cumprod, 0, OA_WIDEN, "The running product along an axis. Each element is included.", X,
           OA_INTEGER_OR(axis, -1)),
     {0},
 };

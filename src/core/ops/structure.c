@@ -30,7 +30,7 @@ oa_matrix *oa_pad(oa_context *ctx, oa_matrix *x, oa_padding padding, oa_value nu
     inside = oa_alias_range(ctx, inside, axis, start, length);
   }
   oa_copy_into(ctx, inside, x);
-  return oa_track(ctx, pad_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(padding));
+  return oa_track_differentiable(ctx, pad_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(padding));
 }
 
 // The other modes fill each border with elements from inside. Axis by axis, the part that is done grows by the borders
@@ -80,7 +80,7 @@ static oa_matrix *with_borders(oa_context *ctx, oa_matrix *x, const border_memo 
   for (int side = 0; y && side < 2 * y->shape.rank; side++) {
     if (find_border(ctx, y, memo, side / 2, side % 2, &border, &source)) oa_copy_into(ctx, border, source);
   }
-  return oa_track(ctx, sum_borders_back, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(*memo));
+  return oa_track_differentiable(ctx, sum_borders_back, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(*memo));
 }
 
 static void sum_borders_back(oa_context *ctx, const oa_backward *pass) {
@@ -92,7 +92,8 @@ static void sum_borders_back(oa_context *ctx, const oa_backward *pass) {
     oa_evaluate_into(ctx, source, oa_formula_add, oa_of(source), oa_of(border), oa_nil());
   }
   oa_matrix *dx = oa_alias(ctx, without_borders(ctx, sums, &memo->padding, 0));
-  pass->dx[0] = oa_track(ctx, repeat_borders_again, OA_LIST(dx), OA_LIST(dy), OA_NO_MATRICES, OA_PARAMS(*memo));
+  pass->dx[0] =
+      oa_track_differentiable(ctx, repeat_borders_again, OA_LIST(dx), OA_LIST(dy), OA_NO_MATRICES, OA_PARAMS(*memo));
 }
 
 static void repeat_borders_again(oa_context *ctx, const oa_backward *pass) {
@@ -166,13 +167,13 @@ static oa_gradient_rule diag_gradient;
 
 static oa_matrix *copy_of_diagonal(oa_context *ctx, oa_matrix *x, int64_t offset) {
   oa_matrix *y = oa_copy(ctx, oa_alias_diagonal(ctx, x, offset));
-  return oa_track(ctx, diag_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(offset));
+  return oa_track_differentiable(ctx, diag_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(offset));
 }
 
 static oa_matrix *zeros_with_diagonal(oa_context *ctx, oa_shape shape, oa_matrix *diagonal, int64_t offset) {
   oa_matrix *y = oa_zeros(ctx, diagonal->dtype, shape);
   oa_copy_into(ctx, oa_alias_diagonal(ctx, y, offset), diagonal);
-  return oa_track(ctx, diag_gradient, OA_LIST(y), OA_LIST(diagonal), OA_NO_MATRICES, OA_PARAMS(offset));
+  return oa_track_differentiable(ctx, diag_gradient, OA_LIST(y), OA_LIST(diagonal), OA_NO_MATRICES, OA_PARAMS(offset));
 }
 
 static void diag_gradient(oa_context *ctx, const oa_backward *pass) {

@@ -143,35 +143,6 @@ static oa_value unsqueeze(oa_context *ctx, const oa_value *args) {
       oa_unsqueeze(ctx, args[0].matrix, oa_resolve_axis(ctx, args[1].integer, args[0].matrix->shape.rank + 1)));
 }
 
-// For `shape` seen as [outer, length, inner] around the axis: [outer, length, repeats, inner], and the grown shape.
-static bool plan_repeats(oa_context *ctx, const oa_shape *shape, const oa_value *args, oa_shape *apart,
-                         oa_shape *grown) {
-  int64_t repeats = args[0].integer;
-  int axis = oa_resolve_axis(ctx, args[1].integer, shape->rank);
-  if (!oa_expect_at_least(ctx, "repeats", repeats, 1) || !oa_check_shape(ctx, shape)) return false;
-  oa_shape around = oa_shape_around(shape, axis);
-  *apart = OA_SHAPE(around.size[0], around.size[1], repeats, around.size[2]);
-  if (!oa_check_shape(ctx, apart)) return false;
-  *grown = oa_shape_with(*shape, axis, around.size[1] * repeats);
-  return oa_check_shape(ctx, grown);
-}
-
-static oa_value repeat_interleave(oa_context *ctx, const oa_value *args) {
-  oa_shape apart, grown;
-  if (!plan_repeats(ctx, &args[0].matrix->shape, args + 1, &apart, &grown)) return oa_nil();
-  oa_matrix *stretched = oa_expand(ctx, oa_regroup(ctx, args[0].matrix, oa_shape_with(apart, 2, 1)), apart);
-  return oa_of(oa_regroup(ctx, oa_copy(ctx, stretched), grown));
-}
-
-static oa_value repeat_interleave_backward(oa_context *ctx, const oa_value *args) {
-  oa_shape apart, grown;
-  if (!plan_repeats(ctx, args[1].shape, args + 2, &apart, &grown) ||
-      !oa_expect_shape(ctx, "dOut", args[0].matrix, grown))
-    return oa_nil();
-  return oa_of(
-      oa_regroup(ctx, oa_reduce(ctx, OA_SUM, oa_regroup(ctx, args[0].matrix, apart), 1U << 2), *args[1].shape));
-}
-
 // Reads B, S and H, and checks that they are sizes.
 static bool read_heads(oa_context *ctx, const oa_value *args, oa_shape *sizes) {
   *sizes = OA_SHAPE(args[0].integer, args[1].integer, args[2].integer);
@@ -208,7 +179,6 @@ static oa_value merge_heads(oa_context *ctx, const oa_value *args) {
 
 #define HEADS OA_ARG(INTEGER, B), OA_ARG(INTEGER, S), OA_ARG(INTEGER, H)
 #define X OA_ARG(OPERAND, x)
-#define REPEATS OA_ARG(INTEGER, repeats), OA_ARG(INTEGER, dim)
 
 const oa_op oa_views_ops[] = {
     OA_OP("reshape", reshape, 0, 0,
@@ -226,10 +196,6 @@ const oa_op oa_views_ops[] = {
           OA_OPTIONAL(ANY, axes)),
     OA_OP("squeeze", squeeze, 0, 0, "A view without axes of size 1. nil removes them all.", X, OA_OPTIONAL(ANY, axes)),
     OA_OP("unsqueeze", unsqueeze, 0, 0, "A view with a new axis of size 1.", X, OA_ARG(INTEGER, axis)),
-    OA_OP("repeatInterleave", repeat_interleave, 0, 0, "Repeats each position along an axis. a b becomes a a b b.", X,
-          REPEATS),
-    OA_OP("repeatInterleaveBwd", repeat_interleave_backward, 0, OA_NO_GRADIENT, "The gradient of repeatInterleave.",
-          OA_ARG(FLOAT, dOut), OA_ARG(SHAPE, inputShape), REPEATS),
     OA_OP("splitHeads", split_heads, 0, 0, "[B * S, H * D] as [B * H, S, D].", OA_ARG(FLOAT, x), HEADS),
     OA_OP("mergeHeads", merge_heads, 0, 0, "[B * H, S, D] as [B * S, H * D].", OA_ARG(FLOAT, y), HEADS),
     {0},

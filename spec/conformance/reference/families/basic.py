@@ -548,7 +548,7 @@ def repeat_cases(g):
 
 
 op("repeatInterleave", cases=lambda g: repeat_cases(g) + [(stored(g, "u8", *wide(g)), 3, 1)],
-   refuse=lambda g: [(g.f(2, 3), 0, 1), (g.f(2, 3), 2, 2)])(
+   refuse=lambda g: [(g.f(2, 3), -1, 1), (g.f(2, 3), 2, 2)])(
     lambda x, repeats, dim: like(x.repeat_interleave(repeats, dim), x))
 op("repeatInterleaveBwd", diff=False, refuse=lambda g: [(g.f(2, 5), [2, 3], 2, 1)],
    cases=lambda g: [(g.f(*x.t.repeat_interleave(repeats, dim).shape), list(x.t.shape), repeats, dim)
