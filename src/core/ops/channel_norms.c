@@ -45,7 +45,7 @@ static void batch_norm_gradient_in_steps(oa_context *ctx, const oa_backward *pas
 
 static void batch_norm_gradient(oa_context *ctx, const oa_backward *pass) {
   oa_batch_norm_params params = *(const oa_batch_norm_params *)pass->params;
-  if (ctx->frame.tracking) {
+  if (pass->builds_graph) {
     batch_norm_gradient_in_steps(ctx, pass, params);
   } else {
     batch_norm_gradients(ctx, pass->saved, pass->dy[0], params, pass->dx);
@@ -66,8 +66,8 @@ static void run_batch_norm(oa_context *ctx, oa_matrix *inputs[5], oa_batch_norm_
     results[3 + i] = measures ? oa_new_like(ctx, running) : oa_copy(ctx, running);
   }
   oa_run(ctx, oa_kernel_batch_norm, (oa_matrices){results, 5}, (oa_matrices){inputs, 5}, OA_PARAMS(params));
-  oa_track(ctx, batch_norm_gradient, OA_LIST(results[0]), (oa_matrices){inputs, 3},
-           OA_LIST(x, inputs[1], results[1], results[2]), OA_PARAMS(params));
+  oa_track_differentiable(ctx, batch_norm_gradient, OA_LIST(results[0]), (oa_matrices){inputs, 3},
+                          OA_LIST(x, inputs[1], results[1], results[2]), OA_PARAMS(params));
 }
 
 // That x is [N, C, ...], with a rank in this range and no empty axis but the first.

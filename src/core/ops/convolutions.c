@@ -114,9 +114,9 @@ static oa_matrix *solve(oa_context *ctx, const convolution *c, role solved, oa_s
   found = oa_regroup(ctx, found, shape);
   if (!found) return NULL;
   oa_matrix *first = given[(solved + 1) % 3], *second = given[(solved + 2) % 3]; // each serves the other's gradient
-  return oa_track(ctx, convolution_gradient, OA_LIST(found), OA_LIST(first, second, given[BIAS]),
-                  OA_LIST(second->node ? first : NULL, first->node ? second : NULL),
-                  OA_PARAMS(((solution){*c, solved})));
+  return oa_track_differentiable(ctx, convolution_gradient, OA_LIST(found), OA_LIST(first, second, given[BIAS]),
+                                 OA_LIST(second->node ? first : NULL, first->node ? second : NULL),
+                                 OA_PARAMS(((solution){*c, solved})));
 }
 
 static oa_matrix *to_bias(oa_context *ctx, oa_matrix *dy) {

@@ -44,7 +44,7 @@ void oa_norm_backward_in_steps(oa_context *ctx, const oa_backward *pass, oa_matr
 static void norm_gradient(oa_context *ctx, const oa_backward *pass) {
   oa_matrix *x = pass->saved[0], *weight = pass->saved[1];
   oa_norm_params params = *(const oa_norm_params *)pass->params;
-  if (ctx->frame.tracking) {
+  if (pass->builds_graph) {
     oa_norm_backward_in_steps(ctx, pass, x, weight, 1U << (x->shape.rank - 1), params);
   } else {
     oa_norm_backward(ctx, x, weight, oa_wanted(pass, 2), pass->dy[0], params, pass->dx);
@@ -61,7 +61,8 @@ oa_matrix *oa_norm(oa_context *ctx, oa_matrix *x, oa_matrix *weight, oa_matrix *
   x = oa_dense(ctx, x);
   oa_matrix *y = oa_new_like(ctx, x), *rows = oa_as_rows(ctx, oa_alias(ctx, x));
   oa_run(ctx, oa_kernel_norm, OA_LIST(y), OA_LIST(rows, oa_dense(ctx, weight), oa_dense(ctx, bias)), OA_PARAMS(params));
-  return oa_track(ctx, norm_gradient, OA_LIST(y), OA_LIST(x, weight, bias), OA_LIST(x, weight), OA_PARAMS(params));
+  return oa_track_differentiable(ctx, norm_gradient, OA_LIST(y), OA_LIST(x, weight, bias), OA_LIST(x, weight),
+                                 OA_PARAMS(params));
 }
 
 static oa_value layer_norm(oa_context *ctx, const oa_value *args) {

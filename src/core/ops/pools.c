@@ -12,7 +12,8 @@ static void pool_gradient(oa_context *ctx, const oa_backward *pass) {
   oa_matrix *dy = oa_dense(ctx, pass->dy[0]), *dx = oa_new(ctx, pass->dy[0]->dtype, pass->inputs[0].shape);
   oa_run(ctx, oa_kernel_pool_backward, OA_LIST(dx), OA_LIST(pass->saved[0], dy),
          (oa_params){pass->params, sizeof(oa_pool_params)});
-  pass->dx[0] = oa_track(ctx, unpool_gradient, OA_LIST(dx), OA_LIST(dy), OA_LIST(pass->saved[0]), OA_NO_PARAMS);
+  pass->dx[0] =
+      oa_track_differentiable(ctx, unpool_gradient, OA_LIST(dx), OA_LIST(dy), OA_LIST(pass->saved[0]), OA_NO_PARAMS);
 }
 
 enum { WIDEST_WINDOW = 1 << 26 };                         // kernels count the columns of several at once in i32
@@ -32,7 +33,7 @@ static oa_value pool(oa_context *ctx, const oa_value *args) {
   oa_matrix *y = oa_new(ctx, args[0].matrix->dtype, shape);
   oa_matrix *indices = !alone || oa_needs_tracking(ctx, OA_LIST(x)) ? oa_new(ctx, OA_I32, shape) : NULL;
   oa_run(ctx, oa_kernel_pool, OA_LIST(y, indices), OA_LIST(oa_dense(ctx, oa_alias(ctx, x))), OA_PARAMS(params));
-  y = oa_track(ctx, pool_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(params));
+  y = oa_track_differentiable(ctx, pool_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(params));
   if (linear) y = oa_regroup(ctx, y, oa_shape_without(shape, 2));
   return alone ? oa_of(y) : OA_FIELDS(ctx, {"out", oa_of(y)}, {"indices", oa_of(indices)});
 }

@@ -115,7 +115,7 @@ static oa_matrix *apply(oa_context *ctx, oa_matrix *x, resampling plan) {
   if (down_first && !flat) y = resample_axis(ctx, y, 2, down, plan.transposed);
   y = resample_axis(ctx, y, 3, &plan.across, plan.transposed);
   if (!down_first && !flat) y = resample_axis(ctx, y, 2, down, plan.transposed);
-  return oa_track(ctx, resampling_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(plan));
+  return oa_track_differentiable(ctx, resampling_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(plan));
 }
 
 static void resampling_gradient(oa_context *ctx, const oa_backward *pass) {

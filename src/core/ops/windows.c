@@ -174,13 +174,13 @@ static oa_matrix *add_windows(oa_context *ctx, const unfolding *plan, oa_matrix 
 static oa_gradient_rule unfold_gradient, fold_gradient;
 
 static oa_matrix *unfolded(oa_context *ctx, const unfolding *plan, oa_matrix *x) {
-  return oa_track(ctx, unfold_gradient, OA_LIST(copy_windows(ctx, plan, x)), OA_LIST(x), OA_NO_MATRICES,
-                  OA_PARAMS(*plan));
+  return oa_track_differentiable(ctx, unfold_gradient, OA_LIST(copy_windows(ctx, plan, x)), OA_LIST(x), OA_NO_MATRICES,
+                                 OA_PARAMS(*plan));
 }
 
 static oa_matrix *folded(oa_context *ctx, const unfolding *plan, oa_matrix *columns) {
-  return oa_track(ctx, fold_gradient, OA_LIST(add_windows(ctx, plan, columns)), OA_LIST(columns), OA_NO_MATRICES,
-                  OA_PARAMS(*plan));
+  return oa_track_differentiable(ctx, fold_gradient, OA_LIST(add_windows(ctx, plan, columns)), OA_LIST(columns),
+                                 OA_NO_MATRICES, OA_PARAMS(*plan));
 }
 
 static void unfold_gradient(oa_context *ctx, const oa_backward *pass) {

@@ -96,7 +96,8 @@ end
 local function overBatch(op)
   return function(layer, x)
     local mean, variance = layer.running_mean, layer.running_var
-    local result = op(x, layer.weight, layer.bias, mean, variance, layer.training or not mean, layer.eps, layer.momentum)
+    local measures = layer.training or not mean
+    local result = op(x, layer.weight, layer.bias, mean, variance, measures, layer.eps, layer.momentum)
     if learnsStatistics(layer) then
       oa.assign(mean, result.runningMean)
       oa.assign(variance, result.runningVar)
