@@ -100,17 +100,12 @@ static oa_value batch_norm(oa_context *ctx, const oa_value *args) {
     return oa_nil();
   }
   int64_t count = oa_size(x, 0), channels = oa_size(x, 1), plane = oa_shape_product(&x->shape, 2, x->shape.rank);
-  // The kernel's vectors run along a plane. Where that is one element, the batch takes its place.
-  bool turned = plane == 1 && count > 1;
-  oa_matrix *images = turned   ? oa_reshape(ctx, oa_swap_axes(ctx, x, 0, 1), OA_SHAPE(1, channels, 1, count))
-                      : linear ? oa_reshape(ctx, x, OA_SHAPE(count, channels, 1, plane))
-                               : x;
+  oa_matrix *images = linear ? oa_reshape(ctx, x, OA_SHAPE(count, channels, 1, plane)) : x;
   run_batch_norm(ctx,
                  (oa_matrix *[]){images, oa_given_or(ctx, args[1].matrix, x, channels, 1),
                                  oa_given_or(ctx, args[2].matrix, x, channels, 0), args[3].matrix, args[4].matrix},
                  params, results);
-  if (turned) results[0] = oa_swap_axes(ctx, results[0], 1, 3);
-  if (turned || linear) results[0] = oa_reshape(ctx, results[0], x->shape);
+  if (linear) results[0] = oa_reshape(ctx, results[0], x->shape);
   return OA_FIELDS(ctx, {"out", oa_of(results[0])}, {"mean", oa_of(results[1])}, {"var", oa_of(results[2])},
                    {"runningMean", oa_of(results[3])}, {"runningVar", oa_of(results[4])});
 }

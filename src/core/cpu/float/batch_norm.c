@@ -77,9 +77,8 @@ FUNCTION void record(const batch_job *job, int64_t c, moments m) {
   set_output(job, 4, c, (1 - momentum) * input_at(job, 4, c) + added);
 }
 
-static void normalise_channels(const void *context, int64_t first, int64_t end, void *scratch) {
-  (void)scratch;
-  const batch_job copy = *(const batch_job *)context, *job = &copy; // which no call can be suspected of changing
+static void normalise_channels(const batch_job copy, int64_t first, int64_t end) {
+  const batch_job *job = &copy;
   const real *x = oa_cpu_input(job->launch, 0);
   real *restrict y = oa_cpu_output(job->launch, 0);
   for (int64_t c = first; c < end; c++) {
@@ -105,9 +104,8 @@ static void normalise_channels(const void *context, int64_t first, int64_t end, 
 
 // With u the normalised x, each part has dbeta = sum(dy) and dgamma = sum(dy u). With g = gamma dy, dx = g / deviation.
 // As x also moves the statistics in training, g then loses the channel's mean(g) + u mean(g u).
-static void backward_channels(const void *context, int64_t first, int64_t end, void *scratch) {
-  (void)scratch;
-  const batch_job copy = *(const batch_job *)context, *job = &copy; // which no call can be suspected of changing
+static void backward_channels(const batch_job copy, int64_t first, int64_t end) {
+  const batch_job *job = &copy;
   const real *x = oa_cpu_input(job->launch, 0), *dy = oa_cpu_input(job->launch, 4);
   real *restrict dx = oa_cpu_output(job->launch, 0);
   const bool training = job->params->training;
@@ -146,16 +144,83 @@ static void backward_channels(const void *context, int64_t first, int64_t end, v
   }
 }
 
-static void for_channels(oa_cpu *cpu, const oa_launch *launch, oa_cpu_task *task) {
+// Where a plane is one element, x is [N, C], and vectors run along a block of its columns instead. A block in which
+// something overflows goes back to the functions above.
+
+enum { COLUMNS = 128 };
+
+// Runs over the rows of `width` columns from c on. Each starts at `at`.
+#define FOR_ROWS(job, c, width) FOR_RUNS(job, c, width) INDEPENDENT_ITERATIONS for (int64_t i = 0; i < (width); i++)
+
+FUNCTION bool normalise_columns(const batch_job *job, int64_t c, int64_t width) {
+  const real *x = oa_cpu_input(job->launch, 0);
+  real *y = oa_cpu_output(job->launch, 0), centres[COLUMNS], scales[COLUMNS], shifts[COLUMNS];
+  wide means[COLUMNS] = {0}, squares[COLUMNS] = {0};
+  if (job->params->training) {
+    FOR_ROWS(job, c, width) means[i] += x[at + i] - x[c + i];
+    for (int64_t i = 0; i < width; i++) means[i] = x[c + i] + means[i] / job->count;
+    FOR_ROWS(job, c, width) squares[i] += (x[at + i] - means[i]) * (x[at + i] - means[i]);
+  }
+  for (int64_t i = 0; i < width; i++) {
+    if (!isfinite(R(squares[i]))) return false;
+    moments m = {1, means[i], squares[i] / job->count};
+    if (job->params->training) {
+      record(job, c + i, m);
+    } else {
+      m = (moments){1, input_at(job, 3, c + i), input_at(job, 4, c + i)};
+    }
+    centres[i] = R(m.mean);
+    scales[i] = R(input_at(job, 1, c + i) * inverse_deviation_of(job, m));
+    shifts[i] = R(input_at(job, 2, c + i) - (m.mean - centres[i]) * scales[i]);
+  }
+  FOR_ROWS(job, c, width) y[at + i] = (x[at + i] - centres[i]) * scales[i] + shifts[i];
+  return true;
+}
+
+FUNCTION bool backward_columns(const batch_job *job, int64_t c, int64_t width) {
+  const real *x = oa_cpu_input(job->launch, 0), *dy = oa_cpu_input(job->launch, 4);
+  const real *means = (const real *)oa_cpu_input(job->launch, 2) + c;
+  real *dx = oa_cpu_output(job->launch, 0), scales[COLUMNS], shifts[COLUMNS], slopes[COLUMNS];
+  wide sums[COLUMNS] = {0}, products[COLUMNS] = {0};
+  FOR_ROWS(job, c, width) {
+    sums[i] += dy[at + i];
+    products[i] += (x[at + i] - means[i]) * dy[at + i];
+  }
+  for (int64_t i = 0; i < width; i++) {
+    moments m = {1, means[i], input_at(job, 3, c + i)};
+    if (!isfinite(m.variance + products[i])) return false;
+    wide inverse_deviation = inverse_deviation_of(job, m), dgamma = products[i] * inverse_deviation;
+    set_output(job, 1, c + i, dgamma);
+    set_output(job, 2, c + i, sums[i]);
+    scales[i] = R(input_at(job, 1, c + i) * inverse_deviation);
+    shifts[i] = job->params->training ? R(sums[i] / job->count) : 0;
+    slopes[i] = job->params->training ? R(dgamma * inverse_deviation / job->count) : 0;
+  }
+  FOR_ROWS(job, c, width) dx[at + i] = scales[i] * (dy[at + i] - shifts[i] - (x[at + i] - means[i]) * slopes[i]);
+  return true;
+}
+
+static void run_channels(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const batch_job job = *(const batch_job *)context; // a copy, which no call can be suspected of changing
+  bool backward = job.launch->kernel == oa_kernel_batch_norm_backward;
+  for (int64_t c = first; c < end; c += COLUMNS) {
+    int64_t width = oa_min(COLUMNS, end - c);
+    bool is_flat = job.parts * job.length == 1;
+    if (is_flat && (backward ? backward_columns(&job, c, width) : normalise_columns(&job, c, width))) continue;
+    (backward ? backward_channels : normalise_channels)(job, c, c + width);
+  }
+}
+
+// Threads take whole blocks of columns, so that it does not depend on them which ones share an overflow.
+void VARIANT(oa_cpu_batch_norm)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_matrix *x = launch->inputs.items[0];
   int64_t channels = oa_size(x, 1), plane = oa_shape_product(&x->shape, 2, 4), count = oa_size(x, 0) * plane;
   int64_t parts = oa_elements(launch->inputs.items[1]) / channels;
   batch_job job = {launch, launch->params.data, parts, plane / parts, channels * plane, oa_elements(x), (wide)count};
-  oa_cpu_for(cpu, channels, oa_cpu_grain(3 * count), 0, task, &job);
+  oa_cpu_for(cpu, channels, oa_round_up(oa_cpu_grain(3 * count), plane == 1 ? COLUMNS : 1), 0, run_channels, &job);
 }
 
-void VARIANT(oa_cpu_batch_norm)(oa_cpu *cpu, const oa_launch *launch) { for_channels(cpu, launch, normalise_channels); }
-
 void VARIANT(oa_cpu_batch_norm_backward)(oa_cpu *cpu, const oa_launch *launch) {
-  for_channels(cpu, launch, backward_channels);
+  VARIANT(oa_cpu_batch_norm)(cpu, launch);
 }
