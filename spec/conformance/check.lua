@@ -6,7 +6,7 @@
 --   seeds    the gradient fed to each field of the result ("" for the result itself)
 --   grads    the gradient that should reach each matrix argument, by its number
 --   second   second derivatives; see second.lua
---   cpuOnly  true if any other device must refuse the call
+--   partial  true if the op reads one triangle of a symmetric operand, so differences cannot check its gradient
 --   reads    true if the call reads elements into the host, as for its result's shape, so a capture must refuse it
 local oa = require "oa"
 local literal = require "spec.conformance.literal"
@@ -143,7 +143,6 @@ end
 ---Raises an error unless the op does what the case says.
 function check.run(case, upload)
   if case.refuse then return check.refusal(case, "", pcall(check.evaluate, case, upload)) end
-  if case.cpuOnly and oa.device() ~= "cpu" then return check.refusal(case, "CPU", pcall(check.evaluate, case)) end
   check.judge(case, check.evaluate(case, upload), check.evaluate)
 end
 

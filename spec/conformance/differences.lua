@@ -62,7 +62,7 @@ end
 return {
   name = "differences",
   cpuOnly = true,
-  applies = function(case) return precision.applies(case) and next(case.grads or {}) ~= nil end,
+  applies = function(case) return precision.applies(case) and not case.partial and next(case.grads or {}) ~= nil end,
   run = function(case)
     local wide, judgedAny = precision.convertCase(case, "f32", "f64"), false
     for number, gradient in pairs(check.evaluate(wide).grads) do

@@ -18,6 +18,7 @@ conformance.modes = {
   precision.bf16,
   (require "spec.conformance.differences"),
   (require "spec.conformance.captured"),
+  (require "spec.conformance.second"),
 }
 
 ---The paths of the committed case files.
@@ -54,8 +55,7 @@ end
 function conformance.select(op, mode, device)
   local selected = {}
   for number, case in ipairs(op.cases) do
-    local isRefused = case.cpuOnly and mode.name ~= "plain" -- which checks the refusal
-    if mode.applies(case) and (device == "cpu" or not (mode.cpuOnly or isRefused or needsCpu(case))) then
+    if mode.applies(case) and (device == "cpu" or not (mode.cpuOnly or needsCpu(case))) then
       table.insert(selected, { number = number, case = case })
     end
   end

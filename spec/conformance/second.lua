@@ -61,7 +61,7 @@ return {
       grads = literal.map(case.second.grads, held),
     }
     local ok, outcome = pcall(evaluate, twice)
-    if not ok and mayRefuse(case.op) then return check.refusal(case, "second derivative", ok, outcome) end
+    if not ok and mayRefuse(case.op) then return check.refusal(case, "no higher derivative", ok, outcome) end
     if not ok then error(outcome, 0) end
     check.judge(twice, outcome, evaluate)
   end,

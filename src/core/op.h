@@ -16,7 +16,7 @@ typedef enum {
   OA_ARG_FLOAT,             // .matrix, of a float dtype
   OA_ARG_WEIGHTS,           // .matrix, which may be quantized
   OA_ARG_OPERAND_OR_NUMBER, // as given, which may also be true or false
-  OA_ARG_OPERANDS,          // .matrices, from an array of at least one
+  OA_ARG_OPERANDS,          // .matrices, from an array of at least one; at a row's end, also one by one
   OA_ARG_MATRIX,            // .matrix, of any dtype of its own
   OA_ARG_SOURCE,            // as given: a matrix of its own dtype, a number, true or false; see `oa_storable`
   OA_ARG_QUANTIZED,         // .matrix, quantized

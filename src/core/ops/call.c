@@ -186,6 +186,17 @@ static int place_named_arguments(oa_context *ctx, const oa_op *op, oa_value *arg
   return declared;
 }
 
+// A row's last argument, if it is an array of operands, may also be given as one matrix after the other. Returns the
+// new count of arguments.
+static int collect_operands(oa_context *ctx, const oa_op *op, oa_value *args, int count, int position) {
+  if (op->arguments[position + 1].name || args[position].type != OA_MATRIX) return count;
+  oa_value array = oa_new_table(ctx, count - position, 0);
+  if (oa_failed(ctx)) return count;
+  memcpy(array.table->items, args + position, (size_t)(count - position) * sizeof *args);
+  args[position] = array;
+  return position + 1;
+}
+
 bool oa_read_options(oa_context *ctx, oa_value table, const oa_argument *options, oa_value *values) {
   for (int i = 0; options[i].name; i++) values[i] = oa_nil();
   const oa_table *given = table.type == OA_TABLE ? table.table : &(oa_table){0};
@@ -245,6 +256,7 @@ oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
   int taken = 0;
   for (; op->arguments[taken].name; taken++) {
     if (taken >= count) args[taken] = oa_nil();
+    if (op->arguments[taken].kind == OA_ARG_OPERANDS) count = collect_operands(ctx, op, args, count, taken);
     if (!read_argument(ctx, &op->arguments[taken], &args[taken], &facts)) return oa_nil();
   }
   if (count > taken) return OA_REFUSE(ctx, "takes at most %d argument%s, got %d", taken, taken == 1 ? "" : "s", count);

@@ -5,9 +5,8 @@ enum { NO_ROW = -1, DISPATCH_GROUP = 256 };
 
 static const oa_index_params skipping = {.ignore = true, .ignored = NO_ROW};
 
-// A map of rows, shaped to index the first axis of `x`.
 static oa_matrix *for_rows_of(oa_context *ctx, oa_matrix *map, const oa_matrix *x) {
-  return map ? oa_regroup(ctx, map, (oa_shape){x->shape.rank, {oa_elements(map), 1, 1, 1, 1, 1, 1, 1}}) : NULL;
+  return oa_along_axis(ctx, map, x->shape.rank, 0);
 }
 
 static oa_matrix *among_first(oa_context *ctx, oa_matrix *count, int64_t rows) {
@@ -70,17 +69,6 @@ static oa_value compact_rows_backward(oa_context *ctx, const oa_value *args) {
       oa_scatter_sum(ctx, oa_size(dy, 0), live_rows(ctx, dy, args[1].matrix, args[2].matrix), dy, 0, skipping));
 }
 
-static void add_rows_gradient(oa_context *ctx, const oa_backward *pass) {
-  pass->dx[0] = pass->dy[0];
-  if (oa_wanted(pass, 1)) pass->dx[1] = oa_gather(ctx, pass->dy[0], pass->saved[0], 0, skipping);
-}
-
-// Adds into `sums`, which holds the values of `x`, or zeros if that is NULL.
-static oa_value add_rows(oa_context *ctx, oa_matrix *sums, oa_matrix *x, oa_matrix *source, oa_matrix *map) {
-  oa_scatter_into(ctx, sums, map, source, 0, (oa_index_params){.add = true, .ignore = true, .ignored = NO_ROW});
-  return oa_of(oa_track(ctx, add_rows_gradient, OA_LIST(sums), OA_LIST(x, source), OA_LIST(map), OA_NO_PARAMS));
-}
-
 static oa_value scatter_rows(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *source = args[1].matrix;
   bool planned = args[2].type == OA_TABLE && args[3].type == OA_NIL;
@@ -91,7 +79,7 @@ static oa_value scatter_rows(oa_context *ctx, const oa_value *args) {
     return oa_nil();
   }
   oa_matrix *live = live_rows(ctx, x, map.matrix, count.matrix);
-  return add_rows(ctx, oa_copy_into(ctx, oa_new_like(ctx, x), x), x, source, live);
+  return oa_of(oa_scatter(ctx, x, live, source, 0, (oa_index_params){.add = true, .ignore = true, .ignored = NO_ROW}));
 }
 
 static oa_value scatter_rows_backward(oa_context *ctx, const oa_value *args) {
@@ -106,7 +94,7 @@ static oa_value scatter_add_rows(oa_context *ctx, const oa_value *args) {
   oa_expect_at_least(ctx, "outRows", rows, 1);
   oa_expect_shape(ctx, "indices", args[1].matrix, OA_SHAPE(oa_size(source, 0)));
   oa_matrix *map = for_rows_of(ctx, oa_checked_indices(ctx, "index", args[1].matrix, rows), source);
-  return add_rows(ctx, oa_zeros(ctx, source->dtype, oa_shape_with(source->shape, 0, rows)), NULL, source, map);
+  return oa_of(oa_scatter_sum(ctx, rows, map, source, 0, (oa_index_params){0}));
 }
 
 #define MAPPED_GRADIENT OA_ARG(FLOAT, gradOut), OA_ARG(INDICES, rowMap), OA_ARG(INDICES, count)

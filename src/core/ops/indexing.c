@@ -20,14 +20,6 @@ oa_matrix *oa_scatter_into(oa_context *ctx, oa_matrix *out, oa_matrix *indices, 
   return oa_failed(ctx) ? NULL : out;
 }
 
-oa_matrix *oa_scatter_sum(oa_context *ctx, int64_t length, oa_matrix *indices, oa_matrix *source, int axis,
-                          oa_index_params params) {
-  if (oa_failed(ctx)) return NULL;
-  params.add = true;
-  oa_matrix *sums = oa_zeros(ctx, oa_widened(source->dtype), oa_shape_with(source->shape, axis, length));
-  return oa_as(ctx, oa_scatter_into(ctx, sums, indices, source, axis, params), source->dtype);
-}
-
 typedef struct {
   int axis;
   oa_index_params params;
@@ -62,9 +54,8 @@ static bool gather_by_offsets(oa_context *ctx, oa_matrix *y, oa_matrix *x, oa_ma
   for (int along = 0; along < x->shape.rank; along++) {
     int64_t size = oa_size(x, along);
     if (along != axis && size == 1) continue;
-    oa_shape line = oa_shape_with((oa_shape){x->shape.rank, {1, 1, 1, 1, 1, 1, 1, 1}}, along, size);
-    oa_matrix *positions =
-        along == axis ? oa_checked_indices(ctx, "index", indices, size) : oa_regroup(ctx, oa_counting(ctx, size), line);
+    oa_matrix *positions = along == axis ? oa_checked_indices(ctx, "index", indices, size)
+                                         : oa_along_axis(ctx, oa_counting(ctx, size), x->shape.rank, along);
     oa_matrix *steps = oa_with_integer(ctx, oa_formula_mul, positions, size > 1 ? x->stride[along] : 0);
     oa_evaluate_into(ctx, offsets, oa_formula_add, oa_of(offsets), oa_of(steps), oa_nil());
   }
@@ -93,16 +84,18 @@ oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis
     oa_run(ctx, oa_kernel_gather, OA_LIST(target), OA_LIST(source, positions), OA_PARAMS(params));
   }
   gather_memo memo = {axis, params};
-  return oa_track(ctx, gather_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(memo));
+  return oa_track_differentiable(ctx, gather_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(indices), OA_PARAMS(memo));
 }
 
-// [count, 1, ..., 1].
-static oa_matrix *as_column(oa_context *ctx, oa_matrix *indices, int rank) {
-  return oa_regroup(ctx, indices, (oa_shape){rank, {oa_elements(indices), 1, 1, 1, 1, 1, 1, 1}});
+oa_matrix *oa_along_axis(oa_context *ctx, oa_matrix *indices, int rank, int axis) {
+  if (oa_failed(ctx)) return NULL;
+  return oa_regroup(ctx, indices,
+                    oa_shape_with((oa_shape){rank, {1, 1, 1, 1, 1, 1, 1, 1}}, axis, oa_elements(indices)));
 }
 
 oa_matrix *oa_gather_rows(oa_context *ctx, oa_matrix *x, oa_matrix *indices) {
-  return oa_failed(ctx) ? NULL : oa_gather(ctx, x, as_column(ctx, indices, x->shape.rank), 0, (oa_index_params){0});
+  if (oa_failed(ctx)) return NULL;
+  return oa_gather(ctx, x, oa_along_axis(ctx, indices, x->shape.rank, 0), 0, (oa_index_params){0});
 }
 
 static oa_value gather(oa_context *ctx, const oa_value *args) {
@@ -115,7 +108,7 @@ static oa_value gather_backward(oa_context *ctx, const oa_value *args) {
   const oa_shape *given = &args[1].matrix->shape;
   oa_expect_aligned(ctx, "indices", indices, "dOut", oa_shape_without(*given, given->rank - 1));
   oa_expect_shape(ctx, "dOut, as rows,", dy, OA_SHAPE(oa_elements(indices), args[3].integer));
-  return oa_of(oa_scatter_sum(ctx, args[2].integer, as_column(ctx, indices, 2), dy, 0, (oa_index_params){0}));
+  return oa_of(oa_scatter_sum(ctx, args[2].integer, oa_along_axis(ctx, indices, 2, 0), dy, 0, (oa_index_params){0}));
 }
 
 static oa_value gather_last_dim(oa_context *ctx, const oa_value *args) {
@@ -156,35 +149,78 @@ static oa_matrix *last_hits(oa_context *ctx, oa_shape shape, oa_matrix *indices,
   return oa_compare(ctx, oa_formula_eq, oa_of(winners), oa_of(turns), OA_BOOL);
 }
 
+// Gathering and scattering are each other's transposes, so each is the other's gradient, to any order.
 static void scatter_gradient(oa_context *ctx, const oa_backward *pass) {
   const gather_memo *memo = pass->params;
   oa_matrix *dy = pass->dy[0], *indices = pass->saved[0];
   pass->dx[0] = dy;
   if (oa_wanted(pass, 1)) pass->dx[1] = oa_gather(ctx, dy, indices, memo->axis, memo->params);
   if (memo->params.add) return;
-  if (oa_wanted(pass, 0)) {
-    oa_matrix *zero = oa_zeros(ctx, dy->dtype, OA_SHAPE(1));
-    pass->dx[0] = oa_scatter_into(ctx, oa_copy(ctx, dy), indices, zero, memo->axis, memo->params);
-  }
+  if (oa_wanted(pass, 0))
+    pass->dx[0] = oa_scatter(ctx, dy, indices, oa_zeros(ctx, dy->dtype, OA_SHAPE(1)), memo->axis, memo->params);
   if (oa_wanted(pass, 1)) {
     pass->dx[1] = oa_where(ctx, last_hits(ctx, dy->shape, indices, memo), oa_of(pass->dx[1]), oa_integer(0), dy->dtype);
   }
 }
 
+// `y` is a new matrix with the values of `x`, or zeros if that is NULL. Sums of halves are rounded once, at the end.
+static oa_matrix *scatter_onto(oa_context *ctx, oa_matrix *y, oa_matrix *x, oa_matrix *indices, oa_matrix *source,
+                               gather_memo memo) {
+  y = oa_as(ctx, oa_scatter_into(ctx, y, indices, source, memo.axis, memo.params), source->dtype);
+  return oa_track_differentiable(ctx, scatter_gradient, OA_LIST(y), OA_LIST(x, source), OA_LIST(indices),
+                                 OA_PARAMS(memo));
+}
+
+oa_matrix *oa_scatter(oa_context *ctx, oa_matrix *x, oa_matrix *indices, oa_matrix *source, int axis,
+                      oa_index_params params) {
+  if (oa_failed(ctx)) return NULL;
+  oa_matrix *y = oa_cast(ctx, oa_alias(ctx, x), params.add ? oa_widened(x->dtype) : x->dtype);
+  return scatter_onto(ctx, y, x, indices, source, (gather_memo){axis, params});
+}
+
+oa_matrix *oa_scatter_sum(oa_context *ctx, int64_t length, oa_matrix *indices, oa_matrix *source, int axis,
+                          oa_index_params params) {
+  if (oa_failed(ctx)) return NULL;
+  params.add = true;
+  oa_matrix *sums = oa_zeros(ctx, oa_widened(source->dtype), oa_shape_with(source->shape, axis, length));
+  return scatter_onto(ctx, sums, NULL, indices, source, (gather_memo){axis, params});
+}
+
+static bool expect_countable(oa_context *ctx, const oa_matrix *x) {
+  return OA_CHECK(ctx, x->dtype != OA_BOOL, "a mask cannot count; cast x to 'i32' first");
+}
+
 static oa_value scatter_along(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *indices = args[1].matrix, *source = oa_matrix_in(args[2]);
-  gather_memo memo;
-  memo.axis = read_along(ctx, x, indices, args[3].integer, args[5], &memo.params);
-  memo.params.add = strcmp(args[4].text, "add") == 0;
-  if (!memo.params.add && strcmp(args[4].text, "set") != 0) {
+  oa_index_params params;
+  int axis = read_along(ctx, x, indices, args[3].integer, args[5], &params);
+  params.add = strcmp(args[4].text, "add") == 0;
+  if (!params.add && strcmp(args[4].text, "set") != 0) {
     return OA_REFUSE(ctx, "mode must be 'set' or 'add', got %s", OA_DESCRIBE(args[4]));
   }
-  if (memo.params.add && x->dtype == OA_BOOL) return OA_REFUSE(ctx, "a mask cannot count; cast x to 'i32' first");
+  if (params.add && !expect_countable(ctx, x)) return oa_nil();
   if (!source) source = oa_fill(ctx, oa_new(ctx, x->dtype, OA_SHAPE(1)), oa_adopt(ctx, args[2], x->dtype));
-  if (!oa_expect_broadcast(ctx, "src", source, indices->shape)) return oa_nil();
-  oa_matrix *y = oa_cast(ctx, oa_alias(ctx, x), memo.params.add ? oa_widened(x->dtype) : x->dtype);
-  y = oa_as(ctx, oa_scatter_into(ctx, y, indices, source, memo.axis, memo.params), x->dtype);
-  return oa_of(oa_track(ctx, scatter_gradient, OA_LIST(y), OA_LIST(x, source), OA_LIST(indices), OA_PARAMS(memo)));
+  oa_expect_broadcast(ctx, "src", source, indices->shape);
+  return oa_of(oa_scatter(ctx, x, indices, source, axis, params));
+}
+
+static oa_value index_add(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix, *indices = args[2].matrix, *source = args[3].matrix;
+  int axis = oa_resolve_axis(ctx, args[1].integer, x->shape.rank);
+  if (!oa_expect_rank(ctx, "indices", indices, 1, 1) || !expect_countable(ctx, x) ||
+      !oa_expect_shape(ctx, "src", source, oa_shape_with(x->shape, axis, oa_size(indices, 0)))) {
+    return oa_nil();
+  }
+  if (args[4].number != 1) source = oa_map(ctx, oa_formula_mul, oa_of(source), oa_adopt(ctx, args[4], x->dtype));
+  return oa_of(oa_scatter(ctx, x, oa_along_axis(ctx, indices, x->shape.rank, axis), source, axis,
+                          (oa_index_params){.add = true}));
+}
+
+static oa_value masked_fill(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix, *value = oa_matrix_in(args[2]);
+  if (!oa_expect_elements(ctx, "value", value, 1)) return oa_nil();
+  oa_value filling = value ? oa_of(oa_regroup(ctx, value, OA_SHAPE(1))) : oa_adopt(ctx, args[2], x->dtype);
+  return oa_of(oa_where(ctx, args[1].matrix, filling, args[0], x->dtype));
 }
 
 #define INDICES OA_ARG(INDICES, indices)
@@ -208,5 +244,11 @@ const oa_op oa_indexing_ops[] = {
           "broadcasts to the indices.",
           OA_ARG(OPERAND, x), INDICES, OA_ARG(OPERAND_OR_NUMBER, src), OA_ARG(INTEGER, axis), OA_STRING_OR(mode, "set"),
           OA_OPTIONAL(INTEGER, ignoreIndex)),
+    OA_OP("indexAdd", index_add, 0, OA_WIDEN,
+          "A copy of x with alpha times each slice of src added at its index along an axis. indices is a vector.",
+          OA_ARG(OPERAND, x), OA_ARG(INTEGER, axis), INDICES, OA_ARG(OPERAND, src), OA_NUMBER_OR(alpha, 1)),
+    OA_OP("maskedFill", masked_fill, 0, 0,
+          "A copy of x with a value wherever the mask is true. The two broadcast, and value is a single number.",
+          OA_ARG(OPERAND, x), OA_ARG(MATRIX, mask), OA_ARG(OPERAND_OR_NUMBER, value)),
     {0},
 };

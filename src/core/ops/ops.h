@@ -105,6 +105,9 @@ bool oa_pieces(oa_context *ctx, oa_matrix *x, int axis, const int64_t *sizes, in
 oa_matrix *oa_spread(oa_context *ctx, oa_matrix *x, oa_shape shape, oa_selection chosen);
 oa_matrix *oa_concat(oa_context *ctx, oa_matrices parts, int axis);
 
+// searching.c. The flat i32 positions of the true elements of a bool matrix. A capture refuses it.
+oa_matrix *oa_true_positions(oa_context *ctx, oa_matrix *mask);
+
 // subscripts.c. x[index].
 oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *index);
 
@@ -131,11 +134,16 @@ oa_matrix *oa_scan(oa_context *ctx, oa_matrix *x, int axis, oa_scan_params param
 
 // indexing.c. `indices` has the rank of `x` and, off `axis`, its sizes or size 1; the result is stretched over those.
 oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis, oa_index_params params);
+// The flattened indices, in a shape of this rank that has size 1 off `axis`.
+oa_matrix *oa_along_axis(oa_context *ctx, oa_matrix *indices, int rank, int axis);
 // Rows of `x [V, ...]` at the flattened indices.
 oa_matrix *oa_gather_rows(oa_context *ctx, oa_matrix *x, oa_matrix *indices);
-// These track nothing. The first writes into the dense `out`; the second adds into zeros of `length` along `axis`.
+// Writes into the dense `out`, and tracks nothing.
 oa_matrix *oa_scatter_into(oa_context *ctx, oa_matrix *out, oa_matrix *indices, oa_matrix *source, int axis,
                            oa_index_params params);
+// The first gives a copy of `x` with the source set or added; the second adds into zeros of `length` along `axis`.
+oa_matrix *oa_scatter(oa_context *ctx, oa_matrix *x, oa_matrix *indices, oa_matrix *source, int axis,
+                      oa_index_params params);
 oa_matrix *oa_scatter_sum(oa_context *ctx, int64_t length, oa_matrix *indices, oa_matrix *source, int axis,
                           oa_index_params params);
 
