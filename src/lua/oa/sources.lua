@@ -43,4 +43,16 @@ function sources.load(caller, source, given)
   return oa.deserialize(source.bytes)
 end
 
+---As pcall, for one result, but Ctrl-C is passed on: it is no fault of the source.
+---@param action function
+---@return boolean ok
+---@return any result
+function sources.try(action, ...)
+  local ok, result = pcall(action, ...)
+  if not ok and result == "interrupted" then
+    error(result, 0)
+  end
+  return ok, result
+end
+
 return sources

@@ -136,6 +136,16 @@ describe("a published tokenizer", function()
     assertFails(function() edited(unclosed) end, "the pattern (a fails: missing closing parenthesis")
   end)
 
+  it("does not blame the text for Ctrl-C", function()
+    local decodeJson = require("oa.native.files").decodeJson
+    debug.sethook(function()
+      if debug.getinfo(2, "f").func == decodeJson then error("interrupted", 0) end
+    end, "c")
+    local _, problem = pcall(fromJson, TEXT)
+    debug.sethook()
+    assert.equal("interrupted", problem)
+  end)
+
   it("refuses damaged descriptions and text that is not UTF-8", function()
     assertFails(function() fromJson(TEXT:sub(1, 5000)) end, "tokenizer.fromJson: ", "not valid JSON at byte")
     assertFails(function() fromJson "model/tokenizer.json" end, "expected the contents of a tokenizer.json")

@@ -5,9 +5,9 @@
 
 local oa = require "oa"
 local http = require "oa.native.http"
+local sources = require "oa.sources"
 
 local MEGABYTE = 1000000
-local INTERRUPTED = "interrupted" -- the very value that Ctrl-C raises
 local OK, PARTIAL, NOT_FOUND, BAD_RANGE = 200, 206, 404, 416
 local NO_ACCESS = "; the model does not exist, or is private or gated and needs HF_TOKEN"
 local HINTS = { [401] = NO_ACCESS, [403] = NO_ACCESS }
@@ -37,18 +37,6 @@ Download.__index = Download
 function Download.readSmall(path)
   local file <close> = io.open(path, "rb")
   return file and file:read "a"
-end
-
----As pcall, but Ctrl-C is passed on: it says nothing about a file or the hub.
----@param action function
----@return boolean ok
----@return any result
-function Download.try(action, ...)
-  local ok, result = pcall(action, ...)
-  if not ok and result == INTERRUPTED then
-    error(result, 0)
-  end
-  return ok, result
 end
 
 ---Passes on the result of a file operation, or raises its problem.
@@ -184,7 +172,7 @@ end
 ---@return string? objection its reader's
 local function isOfItsKind(path, name)
   if name:find "%.safetensors$" or name:find "%.gguf$" then
-    return Download.try(oa.scope, function() oa.load(path, { mmap = true }) end)
+    return sources.try(oa.scope, function() oa.load(path, { mmap = true }) end)
   end
   local text = Download.readSmall(path) or ""
   if name:find "%.json$" then

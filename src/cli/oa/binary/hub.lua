@@ -9,7 +9,7 @@ local files = require "oa.native.files"
 
 local hub = {}
 
-local readSmall, try = Download.readSmall, Download.try
+local readSmall, try = Download.readSmall, require("oa.sources").try
 
 ---@alias oa.hub.Fail fun(message: string, ...: any)
 

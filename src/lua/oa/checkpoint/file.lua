@@ -95,20 +95,11 @@ local function verify(subject, handle, tensors, metadata)
   for _, tensor in pairs(tensors) do
     setmetatable(tensor, Tensor)
   end
-  local ok, contents = pcall(decodeContents, metadata.contents, tensors)
+  local ok, contents = sources.try(decodeContents, metadata.contents, tensors)
   if not ok then
-    file.passOnInterrupt(contents)
     refuse("is damaged: " .. tostring(contents))
   end
   return contents
-end
-
----Ctrl-C is no fault of the file.
----@param problem any
-function file.passOnInterrupt(problem)
-  if problem == "interrupted" then
-    error(problem, 0)
-  end
 end
 
 ---Checks the whole file, and returns what `use` makes of it. The contents have tensors in the place of matrices. The

@@ -12,6 +12,7 @@ local files = require "oa.native.files"
 local names = require "oa.checkpoint.names"
 local native = require "oa.native"
 local options = require "oa.options"
+local sources = require "oa.sources"
 local state = require "oa.state"
 
 ---@param object any
@@ -121,9 +122,8 @@ return function(origin, handle, objects, contents)
   local deferred, latecomers = { matrices = {}, tensors = {} }, {}
   local offered, offers = {}, {}
   local function attempt(name, action, ...)
-    local ok, problem = pcall(action, ...)
+    local ok, problem = sources.try(action, ...)
     if not ok then
-      file.passOnInterrupt(problem)
       local reason = tostring(problem):gsub("^.-loadStateDict: ", "")
       native.raise(("loadCheckpoint: %s does not fit %s: %s"):format(origin, options.show(name), reason))
     end

@@ -4,6 +4,7 @@ local decodeJson = require("oa.native.files").decodeJson
 local options = require "oa.options"
 local pretrained = require "oa.tokenizer.pretrained"
 local raise = require("oa.native").raise
+local sources = require "oa.sources"
 local spelling = require "oa.tokenizer.spelling"
 
 local CALLER = "tokenizer.fromJson"
@@ -218,7 +219,7 @@ end
 ---@return table
 local function parse(text)
   options.argument(CALLER, "the text", text, options.string())
-  local ok, root = pcall(decodeJson, text:sub(1, 3) == BYTE_ORDER_MARK and text:sub(4) or text)
+  local ok, root = sources.try(decodeJson, text:sub(1, 3) == BYTE_ORDER_MARK and text:sub(4) or text)
   if not ok then
     raise(("%s: expected the contents of a tokenizer.json, but %s"):format(CALLER, root:match "the text.*" or root))
   end

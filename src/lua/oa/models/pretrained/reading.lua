@@ -3,6 +3,7 @@
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local registry = require "oa.models.registry"
+local sources = require "oa.sources"
 
 local reading = {}
 
@@ -60,7 +61,7 @@ end
 ---@param contents any
 ---@return T
 function reading.parse(path, parse, contents)
-  local ok, result = pcall(parse, contents)
+  local ok, result = sources.try(parse, contents)
   if not ok then
     reading.fail("%s: %s", path, tostring(result):match "^.-:%d+: [%w.]+: (.*)$" or tostring(result))
   end
