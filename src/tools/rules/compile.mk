@@ -43,6 +43,8 @@ endif
 # The library is ISO C. A call of anything else finds no declaration, except where SYSTEM_FLAGS are added.
 COMMON_FLAGS := -std=c11 -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow \
   -Werror=implicit-function-declaration $(LIBRARY_FLAGS)
+# Ops and file formats are much of the small build's code, and little of a step's time.
+$(BUILD)/objects/core/ops/%.o $(BUILD)/objects/formats/%.o: private COMMON_FLAGS += $(if $(SMALL),-Os)
 SYSTEM_FLAGS := -D_GNU_SOURCE -pthread
 SYSTEM_TARGETS := objects/core/os objects/cli fuzz hosts game \
   $(addprefix lint/,src/core/os src/cli src/dist spec bench examples)
