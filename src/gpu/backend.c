@@ -129,6 +129,7 @@ static void launch_kernel(oa_context *ctx, oa_device *device, const oa_launch *l
   static oa_gpu_kernel *const kernels[OA_KERNEL_COUNT] = {
 #define OA_GENERAL_KERNEL(name) [oa_kernel_##name] = oa_gpu_##name,
 #define OA_FLOAT_KERNEL OA_GENERAL_KERNEL
+#define OA_CPU_KERNEL(name)
 #include "core/kernels/kernels.def"
   };
   oa_frame enclosing = ctx->frame;

@@ -22,6 +22,7 @@ typedef void oa_gpu_kernel(oa_gpu *gpu, const oa_launch *launch);
 
 #define OA_GENERAL_KERNEL(name) oa_gpu_kernel oa_gpu_##name;
 #define OA_FLOAT_KERNEL(name) oa_gpu_kernel oa_gpu_##name;
+#define OA_CPU_KERNEL(name)
 #include "core/kernels/kernels.def"
 
 typedef uint64_t oa_address;

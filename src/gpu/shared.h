@@ -8,6 +8,7 @@
 #define SAME(name, number) const int name = number
 #else
 #include "core/kernels/general.h"
+#include "core/kernels/points.h"
 #include "core/kernels/quantized.h"
 #include "core/kernels/random.h"
 #include "core/kernels/recurrent.h"
@@ -53,6 +54,12 @@ SAME(OA_BLOCK_SCALE_BYTES, 2);
 SAME(RNN_GATES, 1);
 SAME(GRU_GATES, 3);
 SAME(LSTM_GATES, 4);
+
+SAME(OA_EUCLIDEAN, 0);
+SAME(OA_MANHATTAN, 1);
+SAME(OA_CHEBYSHEV, 2);
+SAME(OA_HAMMING, 3);
+SAME(OA_MINKOWSKI, 4);
 
 SAME(OA_SSM_CHUNK_ROWS, 32);
 

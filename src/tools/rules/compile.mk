@@ -16,13 +16,15 @@ LUA_LIBRARY ?= $(call pkg_config,--variable=libdir lua5.4)/liblua5.4.a
 LUA_LINK := -Wl,--export-dynamic,--wrap=lua_resume,--wrap=lua_error,--whole-archive $(LUA_LIBRARY) -Wl,--no-whole-archive
 
 # The serial OpenBLAS starts no threads of its own, and its symbols stay local. Ours may call it at once
-# thanks to src/core/cpu/blas_lock.c.
+# thanks to src/core/cpu/blas_lock.c, and src/core/cpu/lapack.c takes the other calls that are wrapped.
 OPENBLAS_LIBRARY ?= /usr/lib/$(MULTIARCH)/openblas-serial/libopenblas.a
 OPENBLAS_INCLUDE ?= /usr/include/$(MULTIARCH)/openblas-serial
 ifeq ($(BLAS),1)
   BLAS_FLAGS := -DOA_BLAS -isystem $(OPENBLAS_INCLUDE)
+  BLAS_WRAPPED := blas_memory_alloc blas_memory_free xerbla_ _gfortran_concat_string \
+    $(foreach routine,gemm trsm gemv symv laed4 lasd4,s$(routine)_ d$(routine)_)
   BLAS_LINK := $(OPENBLAS_LIBRARY) -Wl,--exclude-libs,$(notdir $(OPENBLAS_LIBRARY)) \
-    -Wl,--wrap=blas_memory_alloc,--wrap=blas_memory_free
+    $(BLAS_WRAPPED:%=-Xlinker --wrap=%)
 endif
 
 HELPERS := jansson libpng libjpeg libzip libpcre2-8 zlib

@@ -1,0 +1,42 @@
+// The LAPACK inside OpenBLAS, made fit for a kernel: it can be stopped, and it never prints.
+#ifndef OA_CPU_LAPACK_H
+#define OA_CPU_LAPACK_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+// Fortran takes every argument by address, and then the length of each string. Matrices lie column by column.
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type
+#define OA_DECLARE_LAPACK(p, T)                                                                                        \
+  void p##gemm_(const char *trans_a, const char *trans_b, const int *m, const int *n, const int *k, const T *alpha,    \
+                const T *a, const int *lda, const T *b, const int *ldb, const T *beta, T *c, const int *ldc);          \
+  void p##trsm_(const char *side, const char *uplo, const char *trans, const char *diag, const int *m, const int *n,   \
+                const T *alpha, const T *a, const int *lda, T *b, const int *ldb);                                     \
+  void p##syrk_(const char *uplo, const char *trans, const int *n, const int *k, const T *alpha, const T *a,           \
+                const int *lda, const T *beta, T *c, const int *ldc);                                                  \
+  void p##laswp_(const int *n, T *a, const int *lda, const int *first, const int *last, const int *pivots,             \
+                 const int *step);                                                                                     \
+  void p##getrf_(const int *m, const int *n, T *a, const int *lda, int *pivots, int *info);                            \
+  void p##potrf_(const char *uplo, const int *n, T *a, const int *lda, int *info, size_t);                             \
+  void p##geqrf_(const int *m, const int *n, T *a, const int *lda, T *tau, T *work, const int *lwork, int *info);      \
+  void p##orgqr_(const int *m, const int *n, const int *k, T *a, const int *lda, const T *tau, T *work,                \
+                 const int *lwork, int *info);                                                                         \
+  void p##gesdd_(const char *job, const int *m, const int *n, T *a, const int *lda, T *s, T *u, const int *ldu, T *vt, \
+                 const int *ldvt, T *work, const int *lwork, int *iwork, int *info, size_t);                           \
+  void p##syevd_(const char *job, const char *uplo, const int *n, T *a, const int *lda, T *values, T *work,            \
+                 const int *lwork, int *iwork, const int *liwork, int *info, size_t, size_t);                          \
+  void p##gelsy_(const int *m, const int *n, const int *sides, T *a, const int *lda, T *b, const int *ldb,             \
+                 int *pivots, const T *rcond, int *rank, T *work, const int *lwork, int *info);
+// NOLINTEND(bugprone-macro-parentheses)
+
+OA_DECLARE_LAPACK(s, float)
+OA_DECLARE_LAPACK(d, double)
+
+// For a task of `oa_cpu_for`: runs `work`, which may call the routines above and must own nothing. It is abandoned if
+// the task is to stop or if LAPACK rejects an argument, and the result is then false.
+bool oa_lapack_run(void (*work)(void *job), void *job);
+
+// For that work: counts so many multiply-adds, and now and then lets the task pause or stop.
+void oa_lapack_spend(double work);
+
+#endif
