@@ -87,9 +87,15 @@ support.onEveryDevice("where a sum overflows,", function(device)
     assertIgnoresScale(function(x, w) return oa.rmsNorm(x, w, 1e-12) end, { 3, 301 }, 301, middleRow)
   end)
 
+  it("groupNorm is right", function()
+    local function norm(x, w, b) return oa.groupNorm(x, 2, w, b, 1e-12) end
+    assertIgnoresScale(norm, { 3, 6, 41 }, 6, function(factor) return { { { 1 } }, { { factor } }, { { 1 } } } end)
+  end)
+
   it("batch norm is right, and so are the statistics that fit", function()
     local function norm(x, w, b) return oa.batchNorm2d(x, w, b, nil, nil, true, 1e-12).out end
     assertIgnoresScale(norm, { 3, 2, 9, 101 }, 2, function(factor) return { { { 1 } }, { { factor } } } end)
+    assertIgnoresScale(norm, { 40, 2, 1, 1 }, 2, function(factor) return { { { 1 } }, { { factor } } } end)
     local x = oa.matrix { 1e19, 3e19 }:reshape { 1, 1, 1, 2 }:expand { 1, 1, 500, 2 }
     local result = oa.batchNorm2d(x, oa.ones { 1 }, oa.zeros { 1 }, nil, nil, true)
     assertRelative({ 2e19, 1e38 }, oa.concat({ result.mean, result.var }, 0))

@@ -140,11 +140,26 @@ def group_norm(x, groups, weight=None, bias=None, eps=1e-5):
     return F.group_norm(x, groups, weight, bias, eps)
 
 
+def column_cases(g):
+    n, c = g.n(3, (33, 70)), g.n(2, (257, 400))
+    return [(g.of(g.f(n, c, 1, 1).t + 50, grad=True), dict(training=True)),
+            (g.f(n, c, 1, 1), g.f(c), None, g.f(c, grad=False), g.f(c, lo=0.5, hi=2, grad=False))]
+
+
+@op("batchNorm2d, of vectors", cases=column_cases, diff=("out",))
+@by_name
+def batch_norm(x, gamma=None, beta=None, mean=None, var=None, training=False):
+    result = dict(out=F.batch_norm(x, mean, var, gamma, beta, training))
+    if training:
+        return dict(result, mean=x.detach().mean((0, 2, 3)), var=x.detach().var((0, 2, 3), correction=0))
+    return dict(result, mean=mean, var=var, runningMean=mean, runningVar=var)
+
+
 @op("layerNorm, defaults",
     cases=lambda g: [(g.f(2, g.n(3, (33, 130)), scale=3e-3),), (g.f(2, 3), dict(bias=g.f(3), eps=0.5))])
 @by_name
 def layer_norm(x, weight=None, bias=None, eps=1e-5):
-    return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+    return F.layer_norm(x, x.shape[-1:], eps=eps) * (1 if weight is None else weight) + (0 if bias is None else bias)
 
 
 @op("rmsNorm, defaults", cases=lambda g: [(g.f(2, g.n(3, (33, 130)), scale=0.2),)])
