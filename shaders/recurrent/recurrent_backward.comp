@@ -7,7 +7,7 @@ CONSTANT(1) int ROWS = 1;
 const int GROUPS = 1;
 
 struct Arguments {
-  address dgates_h, dgates_i, dh, dc, gates_i, weight, gates_h, h_prev, c_prev, dout;
+  address dgates_h, dgates_i, dh, dc, gates_i, weight, gates_h, h_prev, c_prev, dout, mask;
   int batch, steps, width, units, first_pass, end_pass;
 };
 PUSH_ARGUMENTS;
@@ -18,15 +18,20 @@ PUSH_ARGUMENTS;
 void retreat(int step, float dh) {
   int position = row * args.steps + step, state = position * args.width + unit, carry = row * args.width + unit;
   int first_gate = position * GATES * args.width + unit;
-  cell_unit x;
-  x.h = GATES == GRU_GATES ? f32_at(args.h_prev, state) : 0;
-  x.c = GATES == LSTM_GATES ? f32_at(args.c_prev, state) : 0;
-  [[unroll]] for (int g = 0; g < GATES; g++) {
-    x.a[g] = f32_at(args.gates_i, first_gate + g * args.width);
-    x.b[g] = f32_at(args.gates_h, first_gate + g * args.width);
+  cell_unit d; // At first the gradients of a step that is skipped.
+  d.h = dh;
+  d.c = GATES == LSTM_GATES ? f32_at(args.dc, carry) : 0;
+  [[unroll]] for (int g = 0; g < GATES; g++) d.a[g] = d.b[g] = 0;
+  if (args.mask == 0 || f32_at(args.mask, position) != 0) {
+    cell_unit x;
+    x.h = GATES == GRU_GATES ? f32_at(args.h_prev, state) : 0;
+    x.c = GATES == LSTM_GATES ? f32_at(args.c_prev, state) : 0;
+    [[unroll]] for (int g = 0; g < GATES; g++) {
+      x.a[g] = f32_at(args.gates_i, first_gate + g * args.width);
+      x.b[g] = f32_at(args.gates_h, first_gate + g * args.width);
+    }
+    d = cell_gradient(GATES, x, f32_at(args.dout, state) + dh, d.c);
   }
-  float dc = GATES == LSTM_GATES ? f32_at(args.dc, carry) : 0;
-  cell_unit d = cell_gradient(GATES, x, f32_at(args.dout, state) + dh, dc);
   [[unroll]] for (int g = 0; g < GATES; g++) {
     f32_at(args.dgates_h, first_gate + g * args.width) = d.b[g];
     hand_over(g * args.width + unit, d.b[g]);

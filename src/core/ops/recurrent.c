@@ -3,6 +3,7 @@
 #include "core/kernels/recurrent.h"
 
 #include "core/ops/ops.h"
+#include "core/ops/routing.h"
 
 typedef struct {
   int gates;
@@ -14,10 +15,10 @@ static oa_shape sequence_shape(const scan_sizes *s) { return OA_SHAPE(s->batch, 
 static oa_shape gates_shape(const scan_sizes *s) { return OA_SHAPE(s->batch, s->steps, s->gates * s->width); }
 
 // What the backward kernel needs of the forward pass.
-enum { GATES_I, WEIGHT, GATES_H, H_PREV, C_PREV, SAVED };
+enum { GATES_I, WEIGHT, GATES_H, H_PREV, C_PREV, MASK, SAVED };
 
 typedef struct {
-  oa_matrix *gates_i, *weight, *bias, *h, *c;
+  oa_matrix *gates_i, *weight, *bias, *h, *c, *mask;
 } scan_operands;
 
 typedef struct {
@@ -45,7 +46,7 @@ static scan_operands scan_backward(oa_context *ctx, const scan_sizes *s, oa_matr
   oa_recurrent_params params = {s->gates};
   oa_run(ctx, oa_kernel_recurrent_backward, OA_LIST(d.bias, gru ? d.gates_i : NULL, d.h, d.c),
          OA_LIST(gates_i, oa_dense(ctx, saved[WEIGHT]), oa_dense(ctx, saved[GATES_H]),
-                 gru ? oa_dense(ctx, saved[H_PREV]) : NULL, saved[C_PREV], dout),
+                 gru ? oa_dense(ctx, saved[H_PREV]) : NULL, saved[C_PREV], dout, saved[MASK]),
          OA_PARAMS(params));
   return d;
 }
@@ -116,11 +117,12 @@ static scan_results scan(oa_context *ctx, scan_sizes s, scan_operands x) {
   }
   oa_matrices inputs = OA_LIST(x.gates_i, x.weight, x.bias, x.h, x.c);
   oa_matrix *gates_h = oa_needs_tracking(ctx, inputs) ? oa_new_like(ctx, x.gates_i) : NULL;
+  oa_matrix *mask = oa_dense(ctx, oa_as(ctx, x.mask, dtype));
   oa_recurrent_params params = {s.gates};
   oa_run(ctx, oa_kernel_recurrent, OA_LIST(y.out, y.h_prev, y.h_final, y.c_prev, y.c_final, gates_h),
-         OA_LIST(x.gates_i, oa_dense(ctx, x.weight), x.bias), OA_PARAMS(params));
+         OA_LIST(x.gates_i, oa_dense(ctx, x.weight), x.bias, mask), OA_PARAMS(params));
   oa_track(ctx, scan_gradient, OA_LIST(y.out, y.h_final, y.c_final, y.h_prev, y.c_prev), inputs,
-           OA_LIST(x.gates_i, x.weight, gates_h, y.h_prev, y.c_prev), OA_PARAMS(s));
+           OA_LIST(x.gates_i, x.weight, gates_h, y.h_prev, y.c_prev, mask), OA_PARAMS(s));
   return y;
 }
 
@@ -152,9 +154,13 @@ static bool read_scan(oa_context *ctx, const oa_matrix *gates_i, const oa_value 
 static oa_value scan_sequences(oa_context *ctx, const oa_value *args) {
   scan_sizes s;
   bool lstm = ctx->frame.variant == LSTM_GATES;
-  scan_operands x = {args[0].matrix, args[1].matrix, args[5].matrix, args[6].matrix, lstm ? args[7].matrix : NULL};
+  scan_operands x = {args[0].matrix, args[1].matrix, args[5].matrix, args[6].matrix, .mask = args[7 + lstm].matrix};
+  if (lstm) x.c = args[7].matrix;
+  if (x.mask && x.mask->dtype != OA_BOOL)
+    return OA_REFUSE(ctx, "mask must be bool, got %s", OA_DESCRIBE(oa_of(x.mask)));
   if (!read_scan(ctx, x.gates_i, args + 1, &s) || !oa_expect_shape(ctx, "h0", x.h, state_shape(&s)) ||
-      !oa_expect_shape(ctx, "c0", x.c, state_shape(&s))) {
+      !oa_expect_shape(ctx, "c0", x.c, state_shape(&s)) ||
+      !oa_expect_shape(ctx, "mask", x.mask, OA_SHAPE(s.batch, s.steps))) {
     return oa_nil();
   }
   scan_results y = scan(ctx, s, x);
@@ -179,6 +185,16 @@ static oa_value scan_sequences_backward(oa_context *ctx, const oa_value *args) {
   if (d.gates_i == d.bias) d.gates_i = oa_copy(ctx, d.bias);
   return OA_FIELDS(ctx, {"dGatesI", oa_of(oa_reshape(ctx, d.gates_i, gates_i->shape))}, {"dGatesH", oa_of(d.bias)},
                    {"dH0", oa_of(d.h)});
+}
+
+// mask[b, t] = t < lengths[b]. The lengths are checked on their device, so each replay may bring others.
+static oa_value length_mask(oa_context *ctx, const oa_value *args) {
+  ctx->frame.op = "a recurrent layer"; // what the script called
+  int64_t steps = args[1].integer;
+  if (!oa_expect_at_least(ctx, "seqLen", steps, 1) || !oa_check_shape(ctx, &OA_SHAPE(steps))) return oa_nil();
+  oa_matrix *lengths = oa_checked_indices(ctx, "length", args[0].matrix, steps + 1);
+  oa_matrix *column = oa_regroup(ctx, lengths, OA_SHAPE(oa_elements(args[0].matrix), 1));
+  return oa_of(oa_compare(ctx, oa_formula_lt, oa_of(oa_counting(ctx, steps)), oa_of(column), OA_BOOL));
 }
 
 // The sizes of one step from a `state` of [B, H].
@@ -271,6 +287,7 @@ static oa_value step_backward(oa_context *ctx, const oa_value *args) {
   OA_ARG(FLOAT, weightHh), OA_ARG(INTEGER, hiddenSize), OA_ARG(INTEGER, seqLen), OA_ARG(INTEGER, batch),               \
       OA_OPTIONAL(FLOAT, biasHh)
 #define SCAN OA_ARG(FLOAT, gatesI), LAYER, OA_OPTIONAL(FLOAT, h0)
+#define TAKEN OA_OPTIONAL(MATRIX, mask)
 #define SCAN_BACKWARD OA_ARG(FLOAT, dOut), OA_ARG(FLOAT, gatesI), OA_ARG(FLOAT, hPrev), LAYER
 
 const oa_op oa_recurrent_ops[] = {
@@ -296,15 +313,17 @@ const oa_op oa_recurrent_ops[] = {
           OA_ARG(FLOAT, gradOutput), OA_ARG(INTEGER, hiddenSize), PLACE),
     OA_OP("rnnScan", scan_sequences, RNN_GATES, OA_WIDEN,
           "An RNN over whole sequences: {out, hPrev, hFinal}. gatesI is the input's projection; weightHh is [H, H].",
-          SCAN),
+          SCAN, TAKEN),
     OA_OP("gruScan", scan_sequences, GRU_GATES, OA_WIDEN,
           "A GRU over whole sequences: {out, hPrev, hFinal}. gatesI is the input's projection, with the gates r, z, n; "
           "weightHh is [3 H, H].",
-          SCAN),
+          SCAN, TAKEN),
     OA_OP("lstmScan", scan_sequences, LSTM_GATES, OA_WIDEN,
           "An LSTM over whole sequences: {out, hPrev, hFinal, cPrev, cFinal}. gatesI is the input's projection, with "
           "the gates i, f, g, o; weightHh is [4 H, H].",
-          SCAN, OA_OPTIONAL(FLOAT, c0)),
+          SCAN, OA_OPTIONAL(FLOAT, c0), TAKEN),
+    OA_OP("lengthMask", length_mask, 0, OA_PRIVATE | OA_CONSTANT,
+          "Whether each step lies within its sequence's length.", OA_ARG(INDICES, lengths), OA_ARG(INTEGER, seqLen)),
     OA_OP("rnnScanBwd", scan_sequences_backward, RNN_GATES, OA_WIDEN | OA_NO_GRADIENT,
           "The gradients {dGatesI, dGatesH, dH0} of rnnScan.", SCAN_BACKWARD),
     OA_OP("gruScanBwd", scan_sequences_backward, GRU_GATES, OA_WIDEN | OA_NO_GRADIENT,

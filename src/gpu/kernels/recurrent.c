@@ -19,8 +19,9 @@ enum {
 _Static_assert(OA_GPU_STAGED / LSTM_GATES >= OA_GPU_THREADS, "a group that runs several steps holds a whole one");
 
 typedef struct {
-  oa_address operands[10]; // the launch's outputs, then its inputs
-  int32_t batch, steps, width, units, first_pass, end_pass, bias_row;
+  // The launch's outputs, then its inputs. The forward kernel has one fewer, and its last is the bias's stride.
+  oa_address operands[11];
+  int32_t batch, steps, width, units, first_pass, end_pass;
 } scan_arguments;
 
 static int gates_of(const oa_launch *launch) { return ((const oa_recurrent_params *)launch->params.data)->gates; }
@@ -44,7 +45,7 @@ static void scan(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shad
                          .steps = (int32_t)oa_size(gates_i, 1),
                          .width = width,
                          .units = oa_gpu_team(oa_max(width, FEWEST_UNITS), OA_GPU_THREADS),
-                         .bias_row = (int32_t)bias_row};
+                         .operands[10] = (oa_address)bias_row};
   bool shares_steps = weight && (width > OA_GPU_THREADS || oa_elements(weight) > SMALL_WEIGHT);
   int rows = shares_steps && args.batch > 1 ? SHARED_ROWS : 1;
   if (shares_steps) {

@@ -126,18 +126,20 @@ def rnn_linear(gates_i, hidden, weight_hh, offset=0, stride=1, bias=None):
 
 # Scans
 
-def scan(step, gates_i, weight_hh, size, length, batch, bias, initial, probe=None):
+def scan(step, gates_i, weight_hh, size, length, batch, bias, initial, probe=None, mask=None):
     """`probe` [B*S, G*H] is added to the hidden projections, so that its gradient is theirs."""
     now = [gates_i.new_zeros(batch, size) if s is None else s for s in initial]
     history = [now]
+    taken = torch.ones(batch, length, 1, dtype=torch.bool) if mask is None else mask.bool()[..., None]
     for t in range(length):
         gates_h = F.linear(now[0], weight_hh, bias)
         if probe is not None:
             gates_h = gates_h + probe.view(batch, length, -1)[:, t]
-        now = step(gates_i.reshape(batch, length, -1)[:, t], gates_h, *now)
+        after = step(gates_i.reshape(batch, length, -1)[:, t], gates_h, *now)
+        now = [new.where(taken[:, t], old) for new, old in zip(after, now)]
         history.append(now)
     tracks = [torch.stack(track, 1) for track in zip(*history)]
-    result = dict(out=tracks[0][:, 1:])
+    result = dict(out=tracks[0][:, 1:].where(taken, 0))
     for name, track in zip("hc", tracks):
         result |= {f"{name}Prev": track[:, :-1], f"{name}Final": track[:, -1]}
     return result
@@ -162,29 +164,37 @@ def scan_cases(g, gates, widest):
             with_state(g.n(2, (65, 80)), 1, g.n(3, (9, 13)))]
 
 
+def masked_cases(g, gates, widest):
+    """Steps that are skipped at random, in a batch of several, one wide row and a single step."""
+    cases = scan_cases(g, gates, widest)
+    return [(*args, g.i(args[4], args[3], hi=2, dtype="bool")) for args in (cases[1], cases[3], cases[4])]
+
+
 def scan_refusals(g, gates):
-    """A row count that is not batch * seqLen, and a last initial state of the wrong shape."""
+    """A row count that is not batch * seqLen, a last initial state of the wrong shape, and two wrong masks."""
     partial = (None, None) if gates == LSTM else (None,)
     return [(g.f(5, gates * 2), g.f(gates * 2, 2), 2, 3, 2),
-            (g.f(6, gates * 2), g.f(gates * 2, 2), 2, 3, 2, *partial, g.f(3, 2))]
+            (g.f(6, gates * 2), g.f(gates * 2, 2), 2, 3, 2, *partial, g.f(3, 2)),
+            *[(g.f(6, gates * 2), g.f(gates * 2, 2), 2, 3, 2, *partial, None, mask)
+              for mask in (g.i(3, 2, hi=2, dtype="bool"), g.i(2, 3, hi=2))]]
 
 
 @op("rnnScan", cases=lambda g: scan_cases(g, RNN, (1025, 1040)), refuse=lambda g: scan_refusals(g, RNN),
     diff=("out", "hFinal"))
-def rnn_scan(gates_i, weight_hh, size, length, batch, bias=None, h0=None):
-    return scan(rnn_step, gates_i, weight_hh, size, length, batch, bias, [h0])
+def rnn_scan(gates_i, weight_hh, size, length, batch, bias=None, h0=None, mask=None):
+    return scan(rnn_step, gates_i, weight_hh, size, length, batch, bias, [h0], mask=mask)
 
 
 @op("gruScan", cases=lambda g: scan_cases(g, GRU, (1025, 1040)), refuse=lambda g: scan_refusals(g, GRU),
     diff=("out", "hFinal"))
-def gru_scan(gates_i, weight_hh, size, length, batch, bias=None, h0=None):
-    return scan(gru_step, gates_i, weight_hh, size, length, batch, bias, [h0])
+def gru_scan(gates_i, weight_hh, size, length, batch, bias=None, h0=None, mask=None):
+    return scan(gru_step, gates_i, weight_hh, size, length, batch, bias, [h0], mask=mask)
 
 
 @op("lstmScan", cases=lambda g: scan_cases(g, LSTM, (257, 300)), refuse=lambda g: scan_refusals(g, LSTM),
     diff=("out", "hFinal", "cFinal"))
-def lstm_scan(gates_i, weight_hh, size, length, batch, bias=None, h0=None, c0=None):
-    return scan(lstm_step, gates_i, weight_hh, size, length, batch, bias, [h0, c0])
+def lstm_scan(gates_i, weight_hh, size, length, batch, bias=None, h0=None, c0=None, mask=None):
+    return scan(lstm_step, gates_i, weight_hh, size, length, batch, bias, [h0, c0], mask=mask)
 
 
 def scan_bwd_cases(g, gates, forward):
@@ -225,3 +235,6 @@ def gru_scan_bwd(*args):
 # The states before each step carry a gradient too, which takes another way through the product.
 for name, gates, forward in [("rnnScan", RNN, rnn_scan), ("gruScan", GRU, gru_scan), ("lstmScan", LSTM, lstm_scan)]:
     op(name + ", earlier states", cases=lambda g, gates=gates: scan_cases(g, gates, (9, 13))[1::3])(forward)
+    op(name + ", masked", cases=lambda g, gates=gates: masked_cases(g, gates, (257, 300)),
+       diff=("out", "hFinal", "cFinal"))(forward)
+    op(name + ", masked earlier states", cases=lambda g, gates=gates: masked_cases(g, gates, (9, 13))[:1])(forward)

@@ -26,7 +26,7 @@ enum {
 enum { GATES_I, WEIGHT, BIAS };                              // inputs
 enum { OUT, H_PREV, H_FINAL, C_PREV, C_FINAL, GATES_H };     // outputs
 enum { SAVED_GATES_H = WEIGHT + 1, SAVED_H, SAVED_C, DOUT }; // further inputs of the backward kernel
-enum { DGATES_H, DGATES_I, DH, DC };                         // its outputs
+enum { DGATES_H, DGATES_I, DH, DC };                         // its outputs; the mask is either kernel's last input
 
 // Sequences [row, row + rows) and units [unit, unit + units), in one pass over the batch.
 typedef struct {
@@ -45,6 +45,7 @@ struct scan_job {
   block_function *advance;
   int gates;
   int64_t batch, steps, width;
+  const real *mask; // [B, S], or NULL
   // The product's right side has `depth` rows and `groups` times H columns. Each group is cut into zero-padded panels
   // of [depth, TILE_COLUMNS].
   strided weight;
@@ -63,6 +64,7 @@ static scan_job job_for(const oa_launch *launch, block_function *advance) {
                     oa_size(gates_i, 0),
                     oa_size(gates_i, 1),
                     width,
+                    oa_cpu_input(launch, launch->inputs.count - 1),
                     .weight = {oa_cpu_input(launch, WEIGHT), width, 1}};
 }
 
@@ -171,6 +173,31 @@ FUNCTION void prefetch_runs(const real *run, int64_t distance, int count, int64_
   }
 }
 
+FUNCTION bool skips(const scan_job *job, int64_t row, int64_t step) {
+  return job->mask && job->mask[row * job->steps + step] == 0;
+}
+
+// Whether every sequence of the block skips the step, which then needs no product.
+static bool all_skip(const scan_job *job, const block *b, int64_t step) {
+  for (int64_t i = 0; i < b->rows; i++) {
+    if (!skips(job, b->row + i, step)) return false;
+  }
+  return true;
+}
+
+// Hands the state of the block's units in one sequence to the next step as it is.
+static void skip_forward_row(const scan_job *job, const block *b, int64_t row) {
+  oa_matrices outputs = job->launch->outputs;
+  bool last = b->pass + 1 == job->steps;
+  int64_t state = (row * job->steps + b->pass) * job->width + b->unit;
+  int64_t next = last ? row * job->width + b->unit : state + job->width;
+  size_t bytes = (size_t)b->units * sizeof(real);
+  memset(element(outputs, OUT, state), 0, bytes);
+  memcpy(element(outputs, last ? H_FINAL : H_PREV, next), element(outputs, H_PREV, state), bytes);
+  if (job->gates != LSTM_GATES) return;
+  memcpy(element(outputs, last ? C_FINAL : C_PREV, next), element(outputs, C_PREV, state), bytes);
+}
+
 // One step of the block's units in one sequence, given the `sums` of its product. The new state goes to the output, and
 // to where the next step reads it. `state` and `gate` are offsets into [B, S, H] and [B, S, G H].
 FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real (*sums)[UNITS], const int gates) {
@@ -205,8 +232,13 @@ FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real
 }
 
 static void forward_block(const scan_job *job, const block *b, workspace *work) {
-  project(job, b, element(job->launch->outputs, H_PREV, (b->row * job->steps + b->pass) * job->width), work);
+  const real *h = element(job->launch->outputs, H_PREV, (b->row * job->steps + b->pass) * job->width);
+  if (!all_skip(job, b, b->pass)) project(job, b, h, work);
   for (int64_t i = 0; i < b->rows; i++) {
+    if (skips(job, b->row + i, b->pass)) {
+      skip_forward_row(job, b, b->row + i);
+      continue;
+    }
     if (job->gates == RNN_GATES) forward_row(job, b, b->row + i, work->sums[i], RNN_GATES);
     if (job->gates == GRU_GATES) forward_row(job, b, b->row + i, work->sums[i], GRU_GATES);
     if (job->gates == LSTM_GATES) forward_row(job, b, b->row + i, work->sums[i], LSTM_GATES);
@@ -259,17 +291,29 @@ FUNCTION void backward_row(const scan_job *job, const block *b, int64_t row, int
   }
 }
 
+// The gradients of the projections, for the block's units in a step that a sequence has skipped.
+static void clear_gates(const scan_job *job, const block *b, int64_t row, int64_t step) {
+  oa_matrices outputs = job->launch->outputs;
+  size_t bytes = (size_t)b->units * sizeof(real);
+  for (int g = 0; g < job->gates; g++) {
+    int64_t gate = ((row * job->steps + step) * job->gates + g) * job->width + b->unit;
+    memset(element(outputs, DGATES_H, gate), 0, bytes);
+    if (job->gates == GRU_GATES) memset(element(outputs, DGATES_I, gate), 0, bytes);
+  }
+}
+
 // Passes run from the last step to the first, and one more completes the gradient of the initial state.
 static void backward_block(const scan_job *job, const block *b, workspace *work) {
   oa_matrices outputs = job->launch->outputs;
   int64_t step = job->steps - 1 - b->pass;
-  project(job, b, b->pass == 0 ? NULL : element(outputs, DGATES_H, (b->row * job->steps + step + 1) * job->depth),
-          work);
+  bool carries = b->pass > 0 && !all_skip(job, b, step + 1);
+  project(job, b, carries ? element(outputs, DGATES_H, (b->row * job->steps + step + 1) * job->depth) : NULL, work);
   for (int64_t i = 0; i < b->rows; i++) {
     const real *carried = work->sums[i][0];
-    if (step < 0) {
+    if (step < 0 || skips(job, b->row + i, step)) {
       real *dh = element(outputs, DH, (b->row + i) * job->width + b->unit);
       for (int64_t j = 0; j < b->units; j++) dh[j] += carried[j];
+      if (step >= 0) clear_gates(job, b, b->row + i, step);
       continue;
     }
     if (job->gates == RNN_GATES) backward_row(job, b, b->row + i, step, carried, RNN_GATES);
