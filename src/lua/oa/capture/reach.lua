@@ -23,8 +23,9 @@ local oa = require "oa"
 local flow = require "oa.capture.flow"
 local native = require "oa.native"
 local places = require "oa.capture.places"
-local records = require("oa.nn.tree").records
+local tree = require "oa.nn.tree"
 
+local records = tree.records
 local metatableOf, originOf, upvalueOf = native.rawMetatable, native.originOf, native.upvalue
 local UPVALUE, FIELD, INDEXED = places.UPVALUE, places.FIELD, places.INDEXED
 local METATABLE, CONTENTS, labelOf = places.METATABLE, places.CONTENTS, places.labelOf
@@ -245,7 +246,7 @@ function Search:contents(holder, label, isClass, builtIn)
     if type(key) == "userdata" then self.keys[#self.keys + 1] = key end
     if isClass and kind == "function" and not self.everyMember and type(key) == "string" and not key:find "^__" then
       self:onceMentioned(key, self.escape, self, value, labelOf(label, key))
-      for _, class in ipairs(key ~= "init" and builtIn or {}) do
+      for _, class in ipairs(key ~= "init" and not tree.FREE_NAMES[key] and builtIn or {}) do
         if rawget(class, key) then self:mention(key) end
       end
     elseif not (PLAIN[kind] or isMatrixLike(value) or isClass and key == "__index" and kind == "table") then

@@ -6,6 +6,7 @@ local MaxPool2d = require("oa.nn.pools").MaxPool2d
 local Module = require("oa.nn.module").Module
 local ReLU = require("oa.nn.activations").ReLU
 local fields = require "oa.nn.fields"
+local hooks = require "oa.nn.hooks"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local shortcuts = require("oa.nn.exact").shortcuts
@@ -42,9 +43,16 @@ function Sequential:init(...)
 end
 
 ---@param layer? table
----@return function|false|nil forward a module's, unless that is its own, which can be replaced unnoticed
+---@return function|false|nil forward a module's, unless it has hooks, or its own, which can be replaced unnoticed
 local function classForward(layer)
-  return layer and tree.records[layer] and rawget(layer, "forward") == nil and layer.forward
+  return layer and tree.records[layer] and not hooks.of(layer) and rawget(layer, "forward") == nil and layer.forward
+end
+
+---A step goes straight to a layer's `forward`, but only a call of the layer runs its hooks.
+---@param layer table
+---@return table
+local function withItsHooks(layer)
+  return tree.records[layer] and hooks.of(layer) and { forward = function(_, x) return layer(x) end } or layer
 end
 
 ---The layers of a model, and the steps that run them: `{ op, a Linear's held fields }` or `{ false, layer }`.
@@ -72,7 +80,7 @@ local function planOf(model)
       if forward == reluForward and following == maxPoolForward then -- They commute, and the pool shrinks x.
         steps[#steps + 1], taken = { false, plan[index + 1] }, 2
       end
-      steps[#steps + 1] = { false, layer }
+      steps[#steps + 1] = { false, withItsHooks(layer) }
     end
     index = index + taken
   end

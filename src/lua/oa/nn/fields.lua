@@ -131,6 +131,13 @@ function fields.assign(module, key, value)
     fields.checks[record.class](module, key, value)
   end
   local old, rule = record.held[key], record.rules[key] or record.builtIn and FOREIGN[key]
+  if tree.FREE_NAMES[key] and exact.isBuiltIn(old) then -- The field is new, and hides the method.
+    old = nil
+    rawset(record.held, key, false) -- So `if self.apply then` fails while the field is nil.
+    native.countAssignment()
+  elseif tree.FREE_NAMES[key] and old == false then
+    old = nil
+  end
   local isPart = type(value) == "table" and rule == FIXED and record.building
   local holder = record.held
   if roles[old] then
@@ -181,14 +188,18 @@ function fields.fixConfig(model)
     end
   end
   records[model].rules = rules
-  local call = metatable.__call
-  function metatable.__call(self, ...)
+  local function checkConfig(self)
     for index = 1, #watched do
       local place = watched[index]
       if place.holder[place.key] ~= place.value then
         refuse(self, "changing config.%s has no effect; build a new model, and load this one's state dict", place.name)
       end
     end
+  end
+  records[model].checkConfig = checkConfig
+  local call = metatable.__call
+  function metatable.__call(self, ...)
+    checkConfig(self)
     return call(self, ...)
   end
 end

@@ -151,6 +151,9 @@ end
 ---@param given? {rank?: integer, alpha?: number, dropout?: number, targets?: string[]}
 ---@return oa.Matrix[] parameters the new ones, for an optimizer
 function LoRA.apply(model, given, ...)
+  if native.isCallable(given) then -- This hides the method that every module has, as in `adapter:apply(fn)`.
+    return Module.apply(model, given --[[@as function]], ...) --[[@as any]]
+  end
   options.noMore("nn.LoRA.apply", 2, ...)
   local settings = options.check("nn.LoRA.apply", given, applySchema)
   local places = linearLayers("nn.LoRA.apply", model)

@@ -1,7 +1,9 @@
 -- The base class of all layers and models, and the marks that make a matrix part of one.
 
+local clone = require "oa.nn.clone"
 local exact = require "oa.nn.exact"
 local fields = require "oa.nn.fields"
+local hooks = require "oa.nn.hooks"
 local options = require "oa.options"
 local raise = require("oa.native").raise
 local state = require "oa.state"
@@ -36,26 +38,42 @@ local function defineMember(class, key, value)
   rawset(class, key, value)
 end
 
+---For each class, the metatable of its instances' held fields.
+---@type table<table, table>
+local inheriting = setmetatable({}, { __mode = "kv" })
+
+---An instance that has no fields yet.
+---@param class table
+---@param name string
+---@param label string
+---@return oa.nn.Module
+local function newInstance(class, name, label)
+  local metatable = inheriting[class] or { __index = class }
+  inheriting[class] = metatable
+  local held = setmetatable({ training = class.training }, metatable)
+  local module = setmetatable({}, {
+    __name = name,
+    __index = held,
+    __newindex = fields.assign,
+    __pairs = tree.fieldsOf,
+    __call = callForward,
+    __tostring = summary.describe,
+  })
+  local record = { class = class, label = label, ranks = {}, assigned = 0, held = held, rules = fields.rulesOf(class) }
+  records[module], record.builtIn = record, exact.isBuiltIn(class.init) and exact.isBuiltIn(class.forward)
+  return module
+end
+
 ---Makes the table `class` callable, to construct its instances.
 ---@param class table
 ---@param name string
 ---@param parent? table
 ---@return any
 local function defineClass(class, name, parent)
-  local inheriting = { __index = class }
   local function construct(_, ...)
-    local held, hasBuiltInInit = setmetatable({ training = class.training }, inheriting), exact.isBuiltIn(class.init)
-    local module = setmetatable({}, {
-      __name = name,
-      __index = held,
-      __newindex = fields.assign,
-      __pairs = tree.fieldsOf,
-      __call = callForward,
-      __tostring = summary.describe,
-    })
-    local record = { class = class, label = summary.label(name, ...), ranks = {}, assigned = 0, held = held }
-    record.rules, record.builtIn = fields.rulesOf(class), hasBuiltInInit and exact.isBuiltIn(class.forward)
-    records[module], record.building = record, true
+    local module, hasBuiltInInit = newInstance(class, name, summary.label(name, ...)), exact.isBuiltIn(class.init)
+    local record = records[module]
+    record.building = true
     module:init(...)
     record.building = nil
     if hasBuiltInInit and rawget(module, "config") and not rawequal(module.config, (...)) then
@@ -146,6 +164,60 @@ function Module:zeroGrad()
   for _, parameter in ipairs(self:parameters()) do
     parameter:zeroGrad()
   end
+end
+
+local classRule = options.kind("a class, such as nn.Linear", function(value)
+  return type(value) == "table" and not records[value] and value.extend == Module.extend
+end)(Module)
+
+---@param modules oa.nn.Module[]
+---@param class table
+---@return oa.nn.Module[] those of that class, or of one that extends it
+local function instancesAmong(modules, class)
+  local instances = {}
+  for _, module in ipairs(modules) do
+    local ancestor = records[module].class
+    while ancestor and ancestor ~= class do
+      ancestor = getmetatable(ancestor).__index
+    end
+    instances[#instances + 1] = ancestor and module
+  end
+  return instances
+end
+
+---This module and all below it, parents first. One that is held in several places appears once.
+---@param class? table keeps only the instances of this class and of those that extend it
+---@return oa.nn.Module[]
+function Module:modules(class)
+  return instancesAmong(tree.modules(self), options.argument("modules", "the class", class, classRule))
+end
+
+---Calls `fn(module)` for each of `modules(class)`, but children first.
+---@param fn fun(module: any)
+---@param class? table
+---@return self
+function Module:apply(fn, class)
+  local modules = instancesAmong(tree.modules(self, true), options.argument("apply", "the class", class, classRule))
+  options.argument("apply", "fn", fn, options.callable())
+  for _, module in ipairs(modules) do
+    fn(module)
+  end
+  return self
+end
+
+---An independent copy, with the same ties, frozen parameters, mode and device, and without gradients.
+---@return self
+function Module:clone()
+  return clone(self, newInstance)
+end
+
+---Has `fn(module, inputs, output, ...)` run after each call of this module, where `inputs` is an array of the call's
+---arguments. If `fn` returns anything but nil, its results replace the call's.
+---@param fn fun(module: any, inputs: any[], ...: any): any
+---@return oa.nn.HookHandle handle whose method `remove` takes the hook away
+function Module:onForward(fn)
+  tree.checkInstance(self)
+  return hooks.add(self, options.argument("onForward", "the hook", fn, options.callable()))
 end
 
 ---The parameters and buffers by path, as views that need no gradient.

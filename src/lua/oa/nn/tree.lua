@@ -28,12 +28,21 @@ tree.roles = setmetatable({}, weakKeys)
 ---@field rules table<string, table> for those that are settings
 ---@field builtIn boolean whether the library wrote both its `init` and its `forward`
 ---@field building? boolean whether its constructor is running
+---@field runsHooks? boolean whether its `__call` does
+---@field checkConfig? fun(model: oa.nn.Module) of a built-in model: raises if its `config` has been changed
 
 ---@type table<oa.nn.Module, oa.nn.Record>
 tree.records = setmetatable({}, weakKeys)
 
----Counts the new members of classes, and the assignments to a built module's `forward`, `weight` or `bias`.
+---Counts the new members of classes, the changes of hooks, and the assignments to a built module's `forward`, `weight`
+---or `bias`.
 tree.rewirings = 0
+
+---The key of a module's hooks among its held fields.
+tree.HOOKS = "forward hooks"
+
+---The methods of all modules whose names a class or an instance may use for something else. The library calls none.
+tree.FREE_NAMES = { modules = true, apply = true, clone = true, onForward = true }
 
 local roles, records = tree.roles, tree.records
 
@@ -102,7 +111,7 @@ function tree.fieldsOf(node)
       all[key] = value
     end
   end
-  all.training = nil
+  all.training, all[tree.HOOKS] = nil, nil
   return next, all
 end
 
@@ -199,6 +208,28 @@ function tree.walk(root, visit, strict)
   if strays[1] then
     raise("nn.Module: " .. strays[1])
   end
+end
+
+---`root` and the modules below it, each once.
+---@param root oa.nn.Module
+---@param childrenFirst? boolean
+---@return oa.nn.Module[]
+function tree.modules(root, childrenFirst)
+  tree.checkInstance(root)
+  local entered, left, open, seen = { root }, {}, { root }, {} -- `open` is the way from the root to the latest module.
+  local function leaveBelow(depth)
+    while #open > depth do
+      table.insert(left, table.remove(open))
+    end
+  end
+  tree.walk(root, function(_, value, depth)
+    if records[value] and not seen[value] then
+      leaveBelow(depth)
+      seen[value], entered[#entered + 1], open[#open + 1] = true, value, value
+    end
+  end)
+  leaveBelow(0)
+  return childrenFirst and left or entered
 end
 
 ---The modules whose `tree.train` is under way, at which a reference back to an ancestor must stop.
