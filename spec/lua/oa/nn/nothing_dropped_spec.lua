@@ -118,7 +118,7 @@ end)
 describe("a call of a module", function()
   it("names the surplus argument, and how to drop a surplus result", function()
     local gru, x = nn.GRU(2, 3), oa.ones { 2, 4, 2 }
-    assertFails(function() gru(x, nil, { lengths = { 4, 2 } }) end, "nn.GRU: it takes 2 arguments, but argument 3 is")
+    assertFails(function() gru(x, nil, nil, { 4, 2 }) end, "nn.GRU: it takes 3 arguments, but argument 4 is")
     assertFails(function() nn.Linear(3, 1)(gru(x)) end, "nn.Linear: it takes one argument", "in parentheses")
     assertFails(function() nn.parameter(x, false) end, "nn.parameter: it takes one argument, but argument 2 is false")
     assertFails(function() nn.KVCache(4):reset(2) end, "reset: it takes no argument")

@@ -47,6 +47,9 @@ local RECIPES = {
   ["nn.RNN"] = { sequences, 4, 5, { layers = 2 } },
   ["nn.GRU"] = { sequences, 4, 5, { layers = 2 } },
   ["nn.LSTM"] = { sequences, 4, 5, { layers = 2, bidirectional = true } },
+  ["nn.RNNCell"] = { vectors, 4, 5 },
+  ["nn.GRUCell"] = { vectors, 4, 5 },
+  ["nn.LSTMCell"] = { vectors, 4, 5 },
   ["nn.MoE"] = { sequences, 4, 6, 4 },
   ["nn.VectorQuantizer"] = { sequences, 3, 4, { deadThreshold = 0.001 } },
   ["nn.Mamba3"] = { sequences, { dModel = 4, dState = 4, headDim = 4 } },
@@ -74,7 +77,7 @@ samples.all = {}
 for prefix, names in pairs { nn = nn, models = getmetatable(oa.models).lazyNames() } do
   for key in pairs(names) do
     local name, class = prefix .. "." .. key, oa[prefix][key]
-    if type(class) == "table" and not ABSTRACT[name] then
+    if type(class) == "table" and class ~= nn.init and not ABSTRACT[name] then
       local recipe = RECIPES[name] or { sequences }
       local arguments = { table.unpack(recipe, 2) }
       table.insert(samples.all, { name = name, class = class, input = recipe[1], arguments = arguments })

@@ -1,10 +1,12 @@
 -- Activation functions as modules, with PyTorch's defaults.
 
 local oa = require "oa"
-local Module = require("oa.nn.module").Module
+local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
 local native = require "oa.native"
 local options = require "oa.options"
+
+local Module = base.Module
 
 ---@type table<string, any>
 local activations = {}
@@ -100,5 +102,40 @@ defineWithArgument("Softmax", oa.softmax, "dim", options.integer(-1))
 ---The logarithms of the probabilities along `dim`.
 ---@class oa.nn.LogSoftmax: oa.nn.Module
 defineWithArgument("LogSoftmax", oa.logSoftmax, "dim", options.integer(-1))
+
+---`x` above 0, and `weight * x` below, with one learned slope, or one for each channel of `[batch, channels, ...]`.
+---@class oa.nn.PReLU: oa.nn.Module
+---@field weight oa.Matrix `[channels]`
+local PReLU = Module:extend "PReLU"
+activations.PReLU = PReLU
+
+local preluSchema = options.declare("nn.PReLU", { init = options.number(0.25) })
+fields.declare(PReLU, {}, "channels init num_parameters")
+
+---@param channels? integer 1 by default
+---@param given? {init?: number} the slope to start from
+function PReLU:init(channels, given)
+  if options.isPlainTable(channels) and given == nil then
+    channels, given = nil, channels --[[@as table]]
+  end
+  channels = options.argument("nn.PReLU", "channels", channels, options.count(1))
+  self.weight = base.parameter(oa.full({ channels }, options.check("nn.PReLU", given, preluSchema).init, "f32"))
+end
+
+---@param x oa.Matrix
+---@return oa.Matrix
+function PReLU:forward(x)
+  local shape, slopes = options.argument("nn.PReLU", "the input", x, options.matrix()):shape(), self.weight
+  if slopes:size() > 1 then
+    if shape[2] ~= slopes:size() then
+      native.raise(("nn.PReLU: the input must be [batch, %d, ...], got %s"):format(slopes:size(), options.show(x)))
+    end
+    for axis = 1, #shape do
+      shape[axis] = axis == 2 and shape[2] or 1
+    end
+    slopes = slopes:reshape(shape)
+  end
+  return x * oa.where(x:gt(0), 1, slopes)
+end
 
 return activations

@@ -19,10 +19,12 @@ for _, family in ipairs {
   "oa.nn.pools",
   "oa.nn.channelnorms",
   "oa.nn.recurrent",
+  "oa.nn.cells",
   "oa.nn.moe",
   "oa.nn.quantizer",
   "oa.nn.mamba",
   "oa.nn.lora",
+  "oa.nn.initializers",
 } do
   for name, value in pairs(require(family)) do
     nn[name] = value

@@ -4,6 +4,7 @@ local oa = require "oa"
 local adopt = require "oa.nn.adopt"
 local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
+local native = require "oa.native"
 local options = require "oa.options"
 local roles = require("oa.nn.tree").roles
 local uniformParameter = require "oa.nn.uniform"
@@ -47,23 +48,37 @@ end
 ---Ids `[...]` to their rows, `[..., width]`.
 ---@class oa.nn.Embedding: oa.nn.Module
 ---@field weight oa.Matrix `[count, width]`
+---@field paddingIdx? integer the id whose row starts as zeros and gets no gradient
 local Embedding = base.Module:extend "Embedding"
-fields.declare(Embedding, {}, "count width")
+
+local embeddingSchema = options.declare("nn.Embedding", { paddingIdx = options.integer() })
+fields.declare(Embedding, {}, "count width paddingIdx")
 
 ---@param count integer
 ---@param width integer
----@param given? table which must be empty
+---@param given? {paddingIdx?: integer} a negative one counts from the end
 function Embedding:init(count, width, given)
   count = options.argument("nn.Embedding", "count", count, options.count())
   width = options.argument("nn.Embedding", "width", width, options.count())
-  options.check("nn.Embedding", given, {})
-  self.weight = base.parameter(adopt.initialWeight(oa.randN, { count, width }))
+  local padding = options.check("nn.Embedding", given, embeddingSchema).paddingIdx
+  if padding and (padding < -count or padding >= count) then
+    native.raise(("nn.Embedding: paddingIdx is %d, but there are only %d ids"):format(padding, count))
+  end
+  self.paddingIdx = padding and padding % count
+  self.weight = base.parameter(adopt.initialWeight(function(shape)
+    local rows = oa.randN(shape)
+    if padding then
+      rows[padding % count] = 0
+    end
+    return rows
+  end, { count, width }))
 end
 
 ---@param ids oa.Matrix
 ---@return oa.Matrix
 function Embedding:forward(ids)
-  local rows = gather(self.weight, ids)
+  local weight, padding = self.weight, self.paddingIdx
+  local rows = padding and isMatrix(weight) and native.embedding(weight, ids, padding) or gather(weight, ids)
   local shape = ids:shape()
   shape[#shape + 1] = rows:size(1)
   return rows:reshape(shape)

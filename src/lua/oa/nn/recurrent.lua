@@ -3,9 +3,12 @@
 local oa = require "oa"
 local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
+local makeOn = require("oa.state").makeOn
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 local uniformParameter = require "oa.nn.uniform"
+
+local raise = native.raise
 
 ---@class oa.nn.RecurrentOptions
 ---@field layers? integer each reads the output of the one before
@@ -18,6 +21,15 @@ local schema = options.declare("nn.RNN nn.GRU nn.LSTM", {
   bias = options.boolean(true),
   dropout = options.fraction(0),
   bidirectional = options.boolean(false),
+})
+
+---@class oa.nn.RecurrentCall
+---@field lengths? integer[]|oa.Matrix `[batch]`: how many positions of each sequence are not padding
+
+local callSchema = options.declare("nn.Recurrent:forward", {
+  lengths = options.kind("an array or a matrix of integers", function(value)
+    return oa.isMatrix(value) and value:dtype():find "^[iu]" ~= nil or options.array().accepts(value)
+  end)(),
 })
 
 ---@class oa.nn.Cell
@@ -82,37 +94,68 @@ function Recurrent:unpackState(state, batch)
   return parts[1], parts[2]
 end
 
+---@param caller string
+---@param lengths integer[]|oa.Matrix
+---@param x oa.Matrix
+---@return oa.Matrix mask `[batch, positions]`, which is false at the padding
+local function maskOf(caller, lengths, x)
+  local batch, positions = x:size(0), x:size(1)
+  local isArray = type(lengths) == "table"
+  if isArray and #lengths ~= batch or not (isArray or options.hasShape(lengths, { batch })) then
+    local got = isArray and #lengths or options.show(lengths)
+    raise(("%s: a batch of %d needs as many lengths, got %s"):format(caller, batch, got))
+  elseif isArray then
+    local rule, integers = options.between(0, positions), {}
+    for index, length in ipairs(lengths) do
+      integers[index] = options.argument(caller, "each length", length, rule)
+    end
+    lengths = makeOn(x:device(), oa.matrix, integers, "i32")
+  end
+  return native.lengthMask(lengths --[[@as oa.Matrix]]:to(x:device()), positions)
+end
+
 ---One layer in one direction, which starts from row `row` of the state.
 ---@private
 ---@param row integer
 ---@param x oa.Matrix
 ---@param h? oa.Matrix
 ---@param c? oa.Matrix
+---@param mask? oa.Matrix
 ---@return {out: oa.Matrix, hFinal: oa.Matrix, cFinal?: oa.Matrix}
-function Recurrent:scan(row, x, h, c)
+function Recurrent:scan(row, x, h, c, mask)
   local suffix = self.suffixes[row + 1]
   local projected = oa.linear(x, self["weight_ih" .. suffix], self["bias_ih" .. suffix])
   local weight, bias = self["weight_hh" .. suffix], self["bias_hh" .. suffix]
-  return self.cell.scan(projected, weight, self.hidden, x:size(1), x:size(0), bias, h and h[row], c and c[row])
+  local rest = { h0 = h and h[row], c0 = c and c[row], mask = mask }
+  return self.cell.scan(projected, weight, self.hidden, x:size(1), x:size(0), bias, rest)
 end
 
 ---@param x oa.Matrix
 ---@param state? oa.Matrix|oa.Matrix[] `[layers·directions, batch, hidden]`, for an LSTM `{h, c}`; zeros by default
----@return oa.Matrix output of the last layer
----@return oa.Matrix|oa.Matrix[] state after the last position
-function Recurrent:forward(x, state)
+---@param given? oa.nn.RecurrentCall which may also take the place of the state
+---@return oa.Matrix output of the last layer, with zeros at the padding
+---@return oa.Matrix|oa.Matrix[] state after the last position of each sequence
+function Recurrent:forward(x, state, given)
   if not oa.isMatrix(x) or #x:shape() ~= 3 or x:size(2) ~= self.inputs or x:size(1) == 0 then
     local message = "%s: the input must be [batch, positions, %d] with at least one position, got %s"
     raise(message:format(self.cell.caller, self.inputs, options.show(x)))
+  end
+  if given == nil and options.isPlainTable(state) and (rawget(state --[[@as table]], "lengths") or not next(state)) then
+    state, given = nil, state --[[@as table]]
+  end
+  local lengths = given ~= nil and options.check(self.cell.caller, given, callSchema).lengths
+  local mask = lengths and maskOf(self.cell.caller, lengths, x) or nil
+  if mask then -- The scan skips the padding, but a NaN there would reach the gradient of weight_ih.
+    x = oa.where(mask:unsqueeze(2), x, 0)
   end
   local h, c
   if state ~= nil then
     h, c = self:unpackState(state, x:size(0))
   end
   local finalH, finalC = {}, {}
-  local function run(input)
+  local function run(input, taken)
     local row = #finalH
-    local result = self:scan(row, input, h, c)
+    local result = self:scan(row, input, h, c, taken)
     finalH[row + 1], finalC[row + 1] = result.hFinal, result.cFinal
     return result.out
   end
@@ -120,8 +163,9 @@ function Recurrent:forward(x, state)
     if layer > 1 and self.training and self.dropout > 0 then
       x = oa.dropout(x, self.dropout)
     end
-    local out = run(x)
-    x = self.directions == 2 and oa.concat({ out, run(x:flip(1)):flip(1) }, 2) or out
+    local out = run(x, mask)
+    -- Backwards, the padding comes first, and a sequence holds its initial state until that is over.
+    x = self.directions == 2 and oa.concat({ out, run(x:flip(1), mask and mask:flip(1)):flip(1) }, 2) or out
   end
   return x, self.cell.hasCellState and { oa.stack(finalH), oa.stack(finalC) } or oa.stack(finalH)
 end
