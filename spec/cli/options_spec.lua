@@ -58,6 +58,8 @@ local ARGUMENTS = {
   ["oa.dist.broadcast"] = { ids },
   ["oa.load"] = { path },
   ["oa.nn.LoRA"] = { linear },
+  ["oa.optim.EMA"] = { linear },
+  ["oa.optim.plateauSchedule"] = { oa.optim.SGD(linear:parameters()) },
   ["oa.plot.heatmap"] = { ones(1, 1) },
   ["oa.tokenizer.bpe"] = { "text" },
 }
@@ -103,6 +105,7 @@ describe("help lists the options of the method", function()
     ["oa.nn.KVCache:attend"] = { nn.KVCache(1), heads, heads, heads },
     ["oa.nn.Module:loadStateDict"] = { linear, {} },
     ["oa.nn.MultiheadAttention:forward"] = { nn.MultiheadAttention(2, 1), sequence, sequence, sequence },
+    ["oa.nn.Recurrent:forward"] = { nn.GRU(2, 1), sequence, ones(1, 1, 1) },
     ["oa.nn.TransformerBlock:forward"] = { nn.TransformerBlock(2, 1), sequence },
     ["oa.plot.Chart:histogram"] = { chart, { 1 } },
     ["oa.plot.Chart:line"] = { chart, { 1 }, { 1 } },

@@ -9,7 +9,8 @@ local function parameter() return nn.parameter(oa.matrix { { 1, -2, 3 }, { 0.5, 
 -- For every function, all its arguments.
 local CALLS = {
   clipGradNorm = { { parameter() }, 1 }, warmupSchedule = { 1, 2 }, cosineSchedule = { 1, 9, {} },
-  linearSchedule = { 1, 9, {} }, stepSchedule = { 1, 2, {} },
+  linearSchedule = { 1, 9, {} }, stepSchedule = { 1, 2, {} }, oneCycleSchedule = { 1, 9, {} },
+  plateauSchedule = { optim.SGD { parameter() }, {} }, EMA = { nn.Linear(1, 1), {} },
 }
 -- For every option, a value other than its default.
 local OTHER = {
@@ -38,7 +39,8 @@ for name, fn in pairs(optim) do
         more[#more - 1], more[#more] = { unheardOf = 1 }, nil
         assertFails(function() fn(table.unpack(more)) end, name, "unheardOf")
       end
-      if name:find "Schedule" then assertFails(function() fn(table.unpack(arguments))(1, 1) end, name, "argument 2") end
+      local made = fn(table.unpack(arguments))
+      if type(made) == "function" then assertFails(function() made(1, 1) end, name, "argument 2") end
     end)
     if CALLS[name] then return end
 

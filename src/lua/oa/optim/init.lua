@@ -24,6 +24,9 @@ local optim = {
   ---After the warm-up, a straight line from `lr` down to `finalLr`, which holds once `steps` updates are made.
   linearSchedule = schedules.linear,
   stepSchedule = schedules.step,
+  oneCycleSchedule = schedules.oneCycle,
+  plateauSchedule = require "oa.optim.plateau",
+  EMA = require "oa.optim.ema",
 }
 
 local parametersRule = options.array()

@@ -46,13 +46,14 @@ local function defineDecay(caller, remaining)
   end
 end
 
-schedules.cosine = defineDecay("optim.cosineSchedule", function(progress)
-  return (1 + math.cos(math.pi * progress)) / 2
-end)
+local REMAINING = {
+  cos = function(progress) return (1 + math.cos(math.pi * progress)) / 2 end,
+  linear = function(progress) return 1 - progress end,
+}
 
-schedules.linear = defineDecay("optim.linearSchedule", function(progress)
-  return 1 - progress
-end)
+schedules.cosine = defineDecay("optim.cosineSchedule", REMAINING.cos)
+
+schedules.linear = defineDecay("optim.linearSchedule", REMAINING.linear)
 
 ---Rises for `steps` updates and then stays at `lr`.
 ---@param lr number
@@ -81,6 +82,50 @@ function schedules.step(lr, period, given, ...)
   local settings = options.check(caller, given, stepSchema)
   return withWarmup(caller, lr, settings.warmup, function(done)
     return lr * settings.gamma ^ math.floor(done / period)
+  end)
+end
+
+---@class oa.optim.OneCycleOptions
+---@field pctStart? number the share of the steps in which the rate rises
+---@field annealStrategy? "cos"|"linear" the shape of each rise and fall
+---@field divFactor? number `maxLr` over the first rate
+---@field finalDivFactor? number the first rate over the last
+---@field threePhase? boolean whether it first falls back to the first rate, as fast as it rose
+
+local oneCycleSchema = options.declare("optim.oneCycleSchedule", {
+  pctStart = options.probability(0.3),
+  annealStrategy = options.oneOf({ "cos", "linear" }, "cos"),
+  divFactor = options.positive(25),
+  finalDivFactor = options.positive(1e4),
+  threePhase = options.boolean(false),
+})
+
+---Rises to `maxLr` and then falls far below its start, where it stays from step `steps` on. These are the rates of
+---PyTorch's OneCycleLR. The momentum is not cycled.
+---@param maxLr number
+---@param steps integer
+---@param given? oa.optim.OneCycleOptions
+---@return oa.optim.Schedule
+function schedules.oneCycle(maxLr, steps, given, ...)
+  local caller = "optim.oneCycleSchedule"
+  options.noMore(caller, 3, ...)
+  options.argument(caller, "maxLr", maxLr, options.nonNegative())
+  options.argument(caller, "steps", steps, options.count())
+  local settings = options.check(caller, given, oneCycleSchema)
+  local first, peak = maxLr / settings.divFactor, settings.pctStart * steps - 1
+  -- The curve passes through these rates, each after `at` updates, which need not be a whole number.
+  local corners = { { at = 0, lr = first }, { at = peak, lr = maxLr } }
+  corners[3] = settings.threePhase and { at = 2 * peak, lr = first } or nil
+  table.insert(corners, { at = steps - 1, lr = first / settings.finalDivFactor })
+  return withWarmup(caller, maxLr, 0, function(done)
+    done = math.min(done, steps - 1)
+    local index = 2
+    while done > corners[index].at do
+      index = index + 1
+    end
+    local from, to = corners[index - 1], corners[index]
+    local progress = to.at > from.at and (done - from.at) / (to.at - from.at) or 1
+    return to.lr + (from.lr - to.lr) * REMAINING[settings.annealStrategy](progress)
   end)
 end
 
