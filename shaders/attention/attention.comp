@@ -16,7 +16,8 @@ void attend() {
   int first_query = place.first_position + 4 * Y;
   vec4 tops = vec4(-INFINITY), totals = vec4(0); // a total covers this invocation's keys only
   mat4 sums = mat4(0);
-  for (int key = 0; key < visible_keys(place.first_position + SIDE - 1); key += SIDE) {
+  int end_key = end_of_sight(place.first_position + SIDE - 1);
+  for (int key = start_of_sight(place.first_position); key < end_key; key += SIDE) {
     mat4 scores = score_tile(q, place.first_position, k, key, mask, false), p;
     [[unroll]] for (int i = 0; i < 4; i++) {
       float top = tops[i];

@@ -1,5 +1,5 @@
-// What the attention shaders share. For one head, with q [Sq, D] and k, v [Sk, D]:
-//   s = q k^T scale + mask  [Sq, Sk]     p = softmax(s), along each row     out = p v  [Sq, D]
+// What the attention shaders share. For one head, with q [Sq, D], k [Sk, D] and v [Sk, Dv]:
+//   s = q k^T scale + mask  [Sq, Sk]     p = softmax(s), along each row     out = p v  [Sq, Dv]
 // s and p never reach memory. A workgroup of 16 by 16 invocations owns SIDE positions, queries or keys, and SIDE
 // columns of their result. It meets the other kind of position SIDE at a time, in a tile of scores of which each
 // invocation holds 4 by 4 in registers. A head wider than SIDE has several workgroups, which each compute the scores.
@@ -21,7 +21,8 @@ const int DQ = OA_GPU_DQ, DK = OA_GPU_DK, DV = OA_GPU_DV, STATISTICS = OA_GPU_ST
 
 struct Arguments {
   address operands[OA_GPU_ATTENTION_OPERANDS];
-  int heads, group, queries, keys, width, causal; // H, H / Hkv, Sq, Sk and D
+  int heads, group, queries, width, value_width; // H, H / Hkv, Sq, D and Dv
+  int behind, ahead;                             // how many keys a query sees on either side of its own
   float scale;
 };
 PUSH_ARGUMENTS;
@@ -43,7 +44,7 @@ shared int passes_wanted; // one more than the last pass that stored something n
 
 void begin(int passes) {
   last_pass = passes - 1;
-  key_count = args.keys;
+  key_count = table.keys;
   if (HAS_LENGTH) key_count = i32_at(table.key_length, 0);
   if (THREAD == 0) passes_wanted = 0;
   barrier();
@@ -58,24 +59,25 @@ bool wants_another_pass() {
 // The rows of one head of an operand. They enter products times `factor`, a power of two.
 struct Rows {
   address base;
-  int stride, count;
+  int stride, count, width;
   float factor;
 };
 
 Rows rows_of(int operand, int batch, int head, int count) {
   int offset = batch * table.strides[operand][0] + head * table.strides[operand][1];
-  return Rows(element(args.operands[operand], offset, 4), table.strides[operand][2], count, 1.0);
+  int width = operand == Q || operand == K || operand == DQ || operand == DK ? args.width : args.value_width;
+  return Rows(element(args.operands[operand], offset, 4), table.strides[operand][2], count, width, 1.0);
 }
 
-Rows times(Rows rows, float factor) { return Rows(rows.base, rows.stride, rows.count, factor); }
+Rows times(Rows rows, float factor) { return Rows(rows.base, rows.stride, rows.count, rows.width, factor); }
 
 // Four elements of a row, without the factor. What lies outside is 0.
 vec4 load_four(Rows rows, int row, int column) {
   vec4 values = vec4(0);
-  if (row >= rows.count || column >= args.width) return values;
+  if (row >= rows.count || column >= rows.width) return values;
   if (ALIGNED) return vec4_at(rows.base, row * rows.stride + column);
   [[unroll]] for (int i = 0; i < 4; i++) {
-    if (column + i < args.width) values[i] = f32_at(rows.base, row * rows.stride + column + i);
+    if (column + i < rows.width) values[i] = f32_at(rows.base, row * rows.stride + column + i);
   }
   return values;
 }
@@ -87,7 +89,7 @@ void store_tile(Rows rows, int first_row, int first_column, mat4 tile) {
   int column = first_column + 4 * X;
   [[unroll]] for (int i = 0; i < 4; i++) {
     int row = first_row + 4 * Y + i;
-    if (row >= rows.count || column >= args.width) break;
+    if (row >= rows.count || column >= rows.width) break;
     if (pass > 0) {
       vec4 before = load_four(rows, row, column);
       tile[i] = mix(tile[i], before, are_finite(before));
@@ -95,7 +97,7 @@ void store_tile(Rows rows, int first_row, int first_column, mat4 tile) {
     if (!all(are_finite(tile[i]))) passes_wanted = pass + 1;
     if (ALIGNED) vec4_at(rows.base, row * rows.stride + column) = tile[i];
     [[unroll]] for (int j = 0; j < 4; j++) {
-      if (!ALIGNED && column + j < args.width) f32_at(rows.base, row * rows.stride + column + j) = tile[i][j];
+      if (!ALIGNED && column + j < rows.width) f32_at(rows.base, row * rows.stride + column + j) = tile[i][j];
     }
   }
 }
@@ -107,7 +109,7 @@ mat4 dot_rows(Rows own, int first_own, Rows other, int first_other) {
   mat4 sums = mat4(0);
   int row = THREAD / 4, depth = THREAD % 4 * 4;
   vec4 next_own = load_four(own, first_own + row, depth), next_other = load_four(other, first_other + row, depth);
-  for (int column = 0; column < args.width; column += DEPTH) {
+  for (int column = 0; column < own.width; column += DEPTH) {
     barrier();
     [[unroll]] for (int i = 0; i < 4; i++) {
       steps[(depth + i) * PITCH + row / 4][row % 4] = next_own[i] * own.factor;
@@ -166,15 +168,15 @@ void add_weighted(inout mat4 sums, mat4 tile, Rows other, int first_other, int f
   }
 }
 
-// One past the last key that a query sees. If attention is causal, the last query is at the last key.
-int visible_keys(int query) {
-  return args.causal != 0 ? min(query + 1 + key_count - args.queries, key_count) : key_count;
-}
+// The last query stands at the last key. A query sees the keys [start_of_sight, end_of_sight).
+int place_of(int query) { return query + key_count - args.queries; }
+int start_of_sight(int query) { return max(place_of(query) - args.behind, 0); }
+int end_of_sight(int query) { return min(place_of(query) + args.ahead + 1, key_count); }
 
 // A pair's score from its q . k. A hidden key scores -inf, whatever it holds. Until the last pass any other -inf
 // becomes NaN: it may be a sum that overflowed, and would drop its key without a trace.
 float masked_score(float product, float scale, Rows mask, int query, int key) {
-  if (query >= args.queries || key >= visible_keys(query)) return -INFINITY;
+  if (query >= args.queries || key < start_of_sight(query) || key >= end_of_sight(query)) return -INFINITY;
   float added = args.operands[MASK] != 0 ? f32_at(mask.base, query * mask.stride + key * table.strides[MASK][3]) : 0;
   precise float score = product * scale + added; // rounded alike in both directions, even beside a huge mask
   return added == -INFINITY ? added : score == -INFINITY && pass < last_pass ? NAN : score;
@@ -194,12 +196,13 @@ mat4 score_tile(Rows q, int first_query, Rows k, int first_key, Rows mask, bool 
   return scores;
 }
 
-// What a workgroup owns, in [B, heads, positions, D].
+// What a workgroup owns, in [B, heads, positions, the larger of D and Dv].
 struct Place {
   int batch, head, first_position, first_column;
 };
 
 Place place_of_group(int heads, int positions) {
-  int slabs = divide_up(args.width, SIDE), tiles = divide_up(positions, SIDE), head = GROUP / slabs / tiles;
+  int slabs = divide_up(max(args.width, args.value_width), SIDE), tiles = divide_up(positions, SIDE);
+  int head = GROUP / slabs / tiles;
   return Place(head / heads, head % heads, GROUP / slabs % tiles * SIDE, GROUP % slabs * SIDE);
 }

@@ -36,7 +36,8 @@ void for_queries(float shrink) {
   Place place = place_of_group(args.heads, args.queries);
   Rows k = rows_of(K, place.batch, place.head / args.group, key_count);
   mat4 dq = mat4(0), p, ds;
-  for (int key = 0; key < visible_keys(place.first_position + SIDE - 1); key += SIDE) {
+  int end_key = end_of_sight(place.first_position + SIDE - 1);
+  for (int key = start_of_sight(place.first_position); key < end_key; key += SIDE) {
     differentiate(p, ds, place.batch, place.head, place.first_position, key, shrink);
     add_weighted(dq, ds, k, key, place.first_column);
   }
@@ -44,14 +45,15 @@ void for_queries(float shrink) {
   store_tile(result, place.first_position, place.first_column, dq * (1 / shrink));
 }
 
-// The keys meet the queries of every head that shares them, from the first query that can see one of them on.
+// The keys meet the queries that can see one of them, in every head that shares them.
 void for_keys(float shrink) {
-  Place place = place_of_group(args.heads / args.group, args.keys);
-  int first_query = args.causal != 0 ? max(place.first_position + args.queries - key_count, 0) : 0;
+  Place place = place_of_group(args.heads / args.group, table.keys);
+  int level = place.first_position - place_of(0); // the query that stands at the first of the keys
+  int first_query = max(level - args.ahead, 0), end_query = min(level + SIDE + args.behind, args.queries);
   mat4 dk = mat4(0), dv = mat4(0), p, ds;
   for (int head = place.head * args.group; head < (place.head + 1) * args.group; head++) {
     Rows q = rows_of(Q, place.batch, head, args.queries), dy = rows_of(DY, place.batch, head, args.queries);
-    for (int query = first_query; query < args.queries; query += SIDE) {
+    for (int query = first_query; query < end_query; query += SIDE) {
       differentiate(p, ds, place.batch, head, query, place.first_position, shrink);
       add_weighted(dv, p, times(dy, shrink), query, place.first_column);
       add_weighted(dk, ds, q, query, place.first_column);

@@ -11,7 +11,7 @@ void main() {
        result = rows_of(OUT, place.batch, place.head, args.queries);
   for (int query = place.first_position + Y; query < place.first_position + SIDE; query += 16) {
     vec2 sums = vec2(0);
-    for (int column = 4 * X; column < args.width; column += SIDE) {
+    for (int column = 4 * X; column < args.value_width; column += SIDE) {
       vec4 a = load_four(dy, query, column), b = load_four(result, query, column);
       sums += vec2(dot(a, b), dot(vec4(shrunk(a.x), shrunk(a.y), shrunk(a.z), shrunk(a.w)), b));
     }

@@ -37,11 +37,13 @@ static double traffic(const oa_launch *launch) {
   return bytes_of(launch->outputs) * (launch->kernel == oa_kernel_update ? 2 : 1) + bytes_of(launch->inputs);
 }
 
-// Of one product of queries and keys.
+// Of one product over the pairs of a query and a key that it sees, at the mean width of keys and values.
 static double attention_multiply_adds(const oa_launch *launch) {
   const oa_matrix *q = launch->inputs.items[0], *k = launch->inputs.items[1];
-  bool causal = ((const oa_attention_params *)launch->params.data)->causal;
-  return elements(q) * (size(k, 2) - (causal ? (fmin(size(q, 2), size(k, 2)) - 1) / 2 : 0));
+  const oa_attention_params *params = launch->params.data;
+  double keys = size(k, 2) - (params->ahead == 0 ? (fmin(size(q, 2), size(k, 2)) - 1) / 2 : 0);
+  double width = (size(k, 3) + size(launch->inputs.items[2], 3)) / 2;
+  return elements(q) / size(q, 3) * width * fmin(keys, (double)(params->behind + 1 + params->ahead));
 }
 
 static double largest_operand(const oa_launch *launch) {

@@ -118,7 +118,8 @@ struct oa_gpu_convolution_table {
 #define OA_GPU_ATTENTION_SIDE 64 // the queries, and the keys, in a tile of scores
 
 struct oa_gpu_attention_table {
-  uint64_t key_length; // the address of the number of keys that exist, or 0 if all do
+  uint64_t key_length;  // the address of the number of keys that exist, or 0 if all do
+  int32_t keys, unused; // Sk
   int32_t strides[OA_GPU_ATTENTION_OPERANDS][4];
 };
 

@@ -36,15 +36,17 @@ typedef struct {
   double eps;
 } oa_norm_params;
 
-// attention: out, statistics [B, H, Sq, 2] <- q [B, H, Sq, D], k, v [B, Hkv, Sk, D], mask? [B, H, Sq, Sk],
-// i32 length? [1] in [0, Sk]: how many of the keys exist. With it, the three gradients must hold zeros.
+// attention: out [B, H, Sq, Dv], statistics [B, H, Sq, 2] <- q [B, H, Sq, D], k [B, Hkv, Sk, D], v [B, Hkv, Sk, Dv],
+// mask? [B, H, Sq, Sk], i32 length? [1] in [0, Sk]: how many of the keys exist. With it, the gradients must hold zeros.
 // attention_backward: dq, dk, dv <- q, k, v, mask?, length?, out, statistics, dy.
 // `statistics` holds a query's largest score and the reciprocal of its sum of exponentials, both 0 if it sees no key.
-// They may be NaN where a score overflows. A key that `causal` or a mask of -inf hides from a query has no effect on
-// it. `statistics` is dense; the mask has any strides; the rest have any strides but a last one of 1.
+// They may be NaN where a score overflows. A key that is out of a query's sight, or has a mask of -inf, has no effect
+// on it. `statistics` is dense; the mask has any strides; the rest have any strides but a last one of 1.
 typedef struct {
   double scale;
-  bool causal;
+  // The last query stands at the last key that exists. Each sees so many keys on either side of its own: at most Sk
+  // behind and Sq ahead, which hide nothing.
+  int64_t behind, ahead;
 } oa_attention_params;
 
 // rope: y <- x [count, positions, width], i32 turns [width / 2, 2], i32 offset? [1], added to `first_position`.

@@ -15,17 +15,19 @@ static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shade
   const oa_matrix *q = launch->inputs.items[Q], *k = launch->inputs.items[K];
   struct {
     oa_address operands[OPERANDS];
-    int32_t heads, group, queries, keys, width, causal;
+    int32_t heads, group, queries, width, value_width, behind, ahead;
     float scale;
   } args = {{0},
             (int32_t)oa_size(q, 1),
             (int32_t)(oa_size(q, 1) / oa_size(k, 1)),
             (int32_t)oa_size(q, 2),
-            (int32_t)oa_size(k, 2),
             (int32_t)oa_size(q, 3),
-            params->causal,
+            (int32_t)oa_size(launch->inputs.items[V], 3),
+            (int32_t)params->behind,
+            (int32_t)params->ahead,
             (float)params->scale};
-  struct oa_gpu_attention_table table = {.key_length = oa_gpu_reads(gpu, launch->inputs.items[LENGTH])};
+  struct oa_gpu_attention_table table = {.key_length = oa_gpu_reads(gpu, launch->inputs.items[LENGTH]),
+                                         .keys = (int32_t)oa_size(k, 2)};
   bool aligned = true, owns_keys = written >> OA_GPU_DK & 1;
   for (int i = 0; i < OPERANDS; i++) {
     const oa_matrix *m = operands[i];
@@ -35,16 +37,18 @@ static void run(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shade
     aligned = aligned && (i == OA_GPU_MASK || oa_gpu_is_aligned_along(m, 3));
   }
   const oa_matrix *owned = owns_keys ? k : q;
-  int64_t tiles_met = owns_keys ? args.group * oa_divide_up(args.queries, SIDE) : oa_divide_up(args.keys, SIDE);
+  int64_t others = oa_min(owns_keys ? args.queries : table.keys, params->behind + params->ahead + SIDE);
+  int64_t tiles_met = (owns_keys ? args.group : 1) * oa_divide_up(others, SIDE);
+  int64_t widest = oa_max(args.width, args.value_width);
   oa_gpu_run(gpu, &(oa_gpu_dispatch){
                       .shader = shader,
                       .groups = oa_size(owned, 0) * oa_size(owned, 1) * oa_divide_up(oa_size(owned, 2), SIDE) *
-                                oa_divide_up(args.width, SIDE),
+                                oa_divide_up(widest, SIDE),
                       .constants = {aligned, owns_keys, table.key_length != 0},
                       .arguments = OA_PARAMS(args),
                       .table = OA_PARAMS(table),
-                      .loops = tiles_met * (3 * (int64_t)args.width + 256), // over all passes
-                      .work = tiles_met * 32 * (args.width + SIDE),
+                      .loops = tiles_met * (3 * widest + 256), // over all passes
+                      .work = tiles_met * 32 * (widest + SIDE),
                   });
 }
 

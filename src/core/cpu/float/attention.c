@@ -1,8 +1,8 @@
-// Attention in blocks, forward and backward. For one head, with q [Sq, D] and k, v [Sk, D]:
-//   s = q k^T scale + mask  [Sq, Sk]     p = softmax(s), along each row     out = p v  [Sq, D]
+// Attention in blocks, forward and backward. For one head, with q [Sq, D], k [Sk, D] and v [Sk, Dv]:
+//   s = q k^T scale + mask  [Sq, Sk]     p = softmax(s), along each row     out = p v  [Sq, Dv]
 // s and p are never whole, so memory is linear in the length of the sequence. They exist for one block of QUERIES by
 // KEYS at a time, and the backward pass computes them again. A block of keys is transposed once, and then meets the
-// queries block by block. A causal block ends at the last key that it can see.
+// queries block by block. A block ends at the last key that it can see, and one that is out of sight is skipped.
 //
 // These loops are right wherever their result is finite, and check that it is. attention_mend.c does the other rows.
 #include "core/cpu/float/attention.h"
@@ -43,24 +43,31 @@ typedef struct {
   real multiply[MULTIPLY_SCRATCH];
   real scores[QUERIES][KEYS];  // in turn q k^T scale, s and the weights of the values
   real dscores[QUERIES][KEYS]; // in turn dy v^T and the gradient of q k^T
-  real transposed[];           // [width, KEYS] keys, then as many values
+  real transposed[];           // [D, KEYS] keys, then [Dv, KEYS] values
 } workspace;
 
 static attention_job job_for(const oa_launch *launch, atomic_bool *flawed) {
   const oa_attention_params *params = launch->params.data;
   const oa_matrix *q = launch->inputs.items[Q], *k = launch->inputs.items[K];
   const int32_t *length = oa_cpu_input(launch, LENGTH);
+  int64_t keys = length ? *length : oa_size(k, 2);
   attention_problem problem = {.launch = launch,
                                .scale = R(params->scale),
-                               .causal = params->causal,
                                .heads = oa_size(q, 1),
                                .group = oa_size(q, 1) / oa_size(k, 1),
                                .queries = oa_size(q, 2),
-                               .keys = length ? *length : oa_size(k, 2),
-                               .width = oa_size(q, 3)};
+                               .keys = keys,
+                               .width = oa_size(q, 3),
+                               .value_width = oa_size(launch->inputs.items[V], 3),
+                               .first_place = keys - oa_size(q, 2),
+                               .behind = params->behind,
+                               .ahead = params->ahead};
   int64_t meeting = problem.queries == 1 ? problem.group : problem.queries; // see `oa_cpu_attention`
-  return (attention_job){problem, .by_dots = meeting <= FEW_QUERIES && problem.width >= LANES, .flawed = flawed};
+  bool by_dots = meeting <= FEW_QUERIES && oa_min(problem.width, problem.value_width) >= LANES;
+  return (attention_job){problem, by_dots, .flawed = flawed};
 }
+
+FUNCTION int64_t both_widths(const attention_job *job) { return job->problem.width + job->problem.value_width; }
 
 // A long sequence takes several passes over the items, so that no item runs long between two chances to stop or pause.
 // This is how many blocks, each of that cost, an item may take in one pass.
@@ -68,11 +75,11 @@ static int64_t blocks_per_pass(int64_t cost) { return oa_max(MOST_PIECE / (PRODU
 
 // A pass takes one block of keys at least, which is long if the heads are very wide or very many share it.
 FUNCTION bool affords_block(const attention_job *job, int64_t *done) {
-  return affords_products(done, (int64_t)QUERIES * KEYS * job->problem.width);
+  return affords_products(done, (int64_t)QUERIES * KEYS * both_widths(job) / 2);
 }
 
 static size_t workspace_size(const attention_job *job) {
-  return sizeof(workspace) + 2 * (size_t)job->problem.width * sizeof(real[KEYS]);
+  return sizeof(workspace) + (size_t)both_widths(job) * sizeof(real[KEYS]);
 }
 
 FUNCTION const oa_matrix *input(const attention_job *job, int i) { return job->problem.launch->inputs.items[i]; }
@@ -87,25 +94,40 @@ FUNCTION strided key_rows(const attention_job *job, const oa_matrix *m, const bl
   return (strided){row_of(m, b->batch, b->head / job->problem.group, b->key), m->stride[2], 1};
 }
 
-// How many of the KEYS keys from `key` on a query can see.
+// Of the KEYS keys from `key` on, a query sees those from `early_keys` up to `visible_keys`.
+FUNCTION int64_t early_keys(const attention_job *job, int64_t query, int64_t key) {
+  return oa_max(0, oa_min(start_of_sight(&job->problem, query) - key, KEYS));
+}
+
 FUNCTION int64_t visible_keys(const attention_job *job, int64_t query, int64_t key) {
   return oa_max(0, oa_min(end_of_sight(&job->problem, query) - key, KEYS));
 }
 
+// The first block of keys that the queries from `query` on meet. It is never skipped, as it overwrites their rows of
+// the result, to which later blocks add.
+FUNCTION int64_t opening_key(const attention_job *job, int64_t query) {
+  return start_of_sight(&job->problem, query) / KEYS * KEYS;
+}
+
+FUNCTION bool is_opening(const attention_job *job, const block *b) { return b->key == opening_key(job, b->query); }
+
 // Rows of keys or values as [width, KEYS]: a view, or a copy padded with zeros to whole vectors. Both directions must
 // choose alike, or a large score would round differently from the maximum that was saved for it.
-static strided transpose_keys(const attention_job *job, strided rows, int64_t key, real *to) {
+static strided transpose_keys(const attention_job *job, const oa_matrix *m, const block *b, real *to) {
+  strided rows = key_rows(job, m, b);
   if (job->by_dots) return strided_transpose(rows);
-  int64_t count = oa_min(KEYS, job->problem.keys - key);
-  if (count % LANES != 0) oa_cpu_clear(to, (size_t)job->problem.width * sizeof(real[KEYS]));
-  VARIANT(oa_cpu_pack)(to, KEYS, strided_transpose(rows), job->problem.width, count);
+  int64_t count = oa_min(KEYS, job->problem.keys - b->key), width = m->shape.size[3];
+  if (count % LANES != 0) oa_cpu_clear(to, (size_t)width * sizeof(real[KEYS]));
+  VARIANT(oa_cpu_pack)(to, KEYS, strided_transpose(rows), width, count);
   return (strided){to, KEYS, 1};
 }
 
-// out [rows, columns] = alpha * a [rows, width] keys [width, columns], in whole vectors if the keys are padded.
-static void multiply_by_keys(const attention_job *job, const block *b, real *out, strided a, strided keys, real alpha,
-                             workspace *work) {
-  block_product p = {b->rows, b->columns, job->problem.width, a, keys, .out = out, .out_row = KEYS, .alpha = alpha};
+// out [rows, columns] = alpha * the block's rows of a [rows, width] keys [width, columns], in whole vectors if the keys
+// are padded.
+static void multiply_by_keys(const attention_job *job, const block *b, real *out, const oa_matrix *a, strided keys,
+                             real alpha, workspace *work) {
+  block_product p = {b->rows, b->columns, a->shape.size[3], query_rows(a, b),
+                     keys,    .out = out, .out_row = KEYS,  .alpha = alpha};
   if (job->by_dots) {
     VARIANT(oa_cpu_multiply_by_dots)(&p);
   } else {
@@ -115,10 +137,10 @@ static void multiply_by_keys(const attention_job *job, const block *b, real *out
 }
 
 // out [m, width] = (out, if `accumulate`) + a [m, k] b [k, width].
-static void multiply_rows(const attention_job *job, strided out, bool accumulate, int64_t m, int64_t k, strided a,
-                          strided b, workspace *work) {
+static void multiply_rows(strided out, bool accumulate, int64_t m, int64_t k, int64_t width, strided a, strided b,
+                          workspace *work) {
   strided addend = accumulate ? out : (strided){NULL, 0, 0};
-  block_product p = {m, job->problem.width, k, a, b, addend, (real *)out.data, out.row, 1, 1};
+  block_product p = {m, width, k, a, b, addend, (real *)out.data, out.row, 1, 1};
   if (m == 1) {
     VARIANT(oa_cpu_multiply_by_rows)(&p);
   } else {
@@ -137,10 +159,28 @@ FUNCTION void add_mask(real *scores, const real *mask, int64_t step, int64_t vis
   });
 }
 
+// Whether a window hides some of the block's first keys from some of its queries.
+FUNCTION bool has_early_keys(const attention_job *job, const block *b) {
+  return early_keys(job, b->query + b->rows - 1, b->key) > 0;
+}
+
+// Those keys score -inf. Any other infinity becomes NaN, unless `add_mask` has seen to that.
+static void hide_early_keys(const attention_job *job, const block *b, workspace *work) {
+  const bool has_mask = input(job, MASK) != NULL;
+  for (int64_t row = 0; row < b->rows; row++) {
+    const int64_t early = early_keys(job, b->query + row, b->key), visible = visible_keys(job, b->query + row, b->key);
+    FOR_VECTORS(visible, {
+      vector scores = load(work->scores[row] + i);
+      if (!has_mask) scores += keep_part(scores, count, 0) * 0;
+      store(work->scores[row] + i, choose(first_lanes(early - i), splat(-INFINITY), scores));
+    });
+  }
+}
+
 // The block's s, with -inf for the keys that a query cannot see, up to a whole number of vectors.
 static void score_block(const attention_job *job, const block *b, strided keys, workspace *work) {
   const oa_matrix *mask = input(job, MASK);
-  multiply_by_keys(job, b, work->scores[0], query_rows(input(job, Q), b), keys, job->problem.scale, work);
+  multiply_by_keys(job, b, work->scores[0], input(job, Q), keys, job->problem.scale, work);
   for (int64_t i = 0; i < b->rows; i++) {
     int64_t visible = visible_keys(job, b->query + i, b->key);
     real *scores = work->scores[i];
@@ -148,12 +188,13 @@ static void score_block(const attention_job *job, const block *b, strided keys, 
     for (int64_t j = visible / LANES * LANES; j < b->columns; j += LANES)
       store(scores + j, choose(first_lanes(visible - j), load(scores + j), splat(-INFINITY)));
   }
+  if (has_early_keys(job, b)) hide_early_keys(job, b, work);
 }
 
 // Each row's largest score. Returns false if a score that is seen is infinite or NaN. It may be a sum that overflowed,
 // and as -inf it would drop its key without a trace.
 FUNCTION bool find_tops(const attention_job *job, const block *b, const workspace *work, real *tops) {
-  const bool has_mask = input(job, MASK) != NULL; // which has dealt with them
+  const bool dealt_with = input(job, MASK) || has_early_keys(job, b);
   vector_bits flaws = {0};
   for (int64_t row = 0; row < b->rows; row++) {
     const int64_t visible = visible_keys(job, b->query + row, b->key);
@@ -161,7 +202,7 @@ FUNCTION bool find_tops(const attention_job *job, const block *b, const workspac
     FOR_VECTORS(visible, {
       vector scores = load(work->scores[row] + i);
       top = larger(scores, top);
-      if (!has_mask) flaws |= flaws_of(keep_part(scores, count, 0));
+      if (!dealt_with) flaws |= flaws_of(keep_part(scores, count, 0));
     });
     tops[row] = largest_lane(top);
   }
@@ -175,7 +216,8 @@ FUNCTION bool find_tops(const attention_job *job, const block *b, const workspac
 static void attend_block(const attention_job *job, const block *b, strided keys, workspace *work) {
   strided out = query_rows(output(job, 0), b);
   real(*statistics)[2] = (void *)row_of(output(job, 1), b->batch, b->head, b->query), tops[QUERIES];
-  const int64_t rows = b->rows, columns = b->columns;
+  const int64_t rows = b->rows, columns = b->columns, width = job->problem.value_width;
+  const bool adds = !is_opening(job, b);
   score_block(job, b, keys, work);
   real spoiler = find_tops(job, b, work, tops) ? 0 : NAN; // a total of NaN hands a row to attention_mend.c, both ways
   for (int64_t first = 0; first < rows; first += LANES) {
@@ -184,10 +226,10 @@ static void attend_block(const attention_job *job, const block *b, strided keys,
       vector total = {0};
       if (i < rows) {
         real before = statistics[i][0], top = tops[i] > before ? tops[i] : before, shift = top == -INFINITY ? 0 : top;
-        if (b->key > 0 && top != before) {
+        if (adds && top != before) {
           real shrink = quick_exp(before - shift);
           statistics[i][1] *= shrink;
-          row_scale((real *)out.data + i * out.row, job->problem.width, shrink);
+          row_scale((real *)out.data + i * out.row, width, shrink);
         }
         statistics[i][0] = top;
         for (int64_t j = 0; j < columns; j += LANES) {
@@ -202,12 +244,12 @@ static void attend_block(const attention_job *job, const block *b, strided keys,
     for (int64_t i = first; i < oa_min(first + LANES, rows); i++) statistics[i][1] += sums[i - first];
   }
   strided weights = {work->scores[0], KEYS, 1};
-  multiply_rows(job, out, b->key > 0, rows, columns, weights, key_rows(job, input(job, V), b), work);
+  multiply_rows(out, adds, rows, columns, width, weights, key_rows(job, input(job, V), b), work);
 }
 
 // After the last key: out /= total, for `rows` queries. The statistics take their final form (core/kernels/layers.h).
 static void finish_queries(const attention_job *job, const block *b) {
-  const int64_t width = job->problem.width, stride = output(job, 0)->stride[2];
+  const int64_t width = job->problem.value_width, stride = output(job, 0)->stride[2];
   real *out = row_of(output(job, 0), b->batch, b->head, b->query);
   real *statistics = row_of(output(job, 1), b->batch, b->head, b->query);
   vector_bits flaws = {0};
@@ -239,14 +281,14 @@ static void attend(const void *context, int64_t first, int64_t end, void *scratc
       statistics[query][0] = -INFINITY;
       statistics[query][1] = 0;
     }
-    for (b.key = job->first_key; b.key < job->end_key; b.key += KEYS) {
+    for (b.key = oa_max(job->first_key, opening_key(job, start)); b.key < job->end_key; b.key += KEYS) {
       if (b.key > 0 && visible_keys(job, stop - 1, b.key) == 0) break;
-      strided keys = transpose_keys(job, key_rows(job, input(job, K), &b), b.key, work->transposed);
-      for (b.query = start; b.query < stop; b.query += QUERIES) {
+      strided keys = transpose_keys(job, input(job, K), &b, work->transposed);
+      for (b.query = start; b.query < stop && opening_key(job, b.query) <= b.key; b.query += QUERIES) {
         if (!affords_block(job, &done)) return;
         b.rows = oa_min(QUERIES, stop - b.query);
         b.columns = visible_keys(job, b.query + b.rows - 1, b.key);
-        if (b.columns > 0 || b.key == 0) attend_block(job, &b, keys, work); // the first block also clears the output
+        if (b.columns > 0 || is_opening(job, &b)) attend_block(job, &b, keys, work);
       }
     }
     b.query = start, b.rows = stop - start;
@@ -254,11 +296,11 @@ static void attend(const void *context, int64_t first, int64_t end, void *scratc
   }
 }
 
-// A pair of a query and a key costs its softmax, and two products of `width` multiply-adds.
+// A pair of a query and a key costs its softmax, and products of D and Dv multiply-adds.
 static void attend_in_passes(oa_cpu *cpu, attention_job job) {
   const attention_problem *problem = &job.problem;
   int64_t items = oa_size(input(&job, Q), 0) * problem->heads * oa_divide_up(problem->queries, QUERIES_PER_ITEM);
-  int64_t pair_cost = SOFTMAX_COST + 2 * problem->width / PRODUCTS_PER_OPERATION;
+  int64_t pair_cost = SOFTMAX_COST + both_widths(&job) / PRODUCTS_PER_OPERATION;
   int64_t key_cost = (oa_min(problem->queries, QUERIES_PER_ITEM) + TRANSPOSING_COST) * pair_cost;
   int64_t keys = KEYS * blocks_per_pass(key_cost * KEYS);
   do {
@@ -286,7 +328,7 @@ void VARIANT(oa_cpu_attention)(oa_cpu *cpu, const oa_launch *launch) {
     attend_in_passes(cpu, job);
     return;
   }
-  // One token sees every key. The heads that share them become its queries, so that they are read once.
+  // Of one token, the heads that share keys become queries that all stand at the last key. Keys are then read once.
   oa_matrix views[4], *const *inputs = launch->inputs.items, *const *outputs = launch->outputs.items;
   oa_launch folded = *launch;
   folded.inputs = OA_LIST(heads_as_queries(&views[0], inputs[Q], group), inputs[K], inputs[V],
@@ -294,7 +336,7 @@ void VARIANT(oa_cpu_attention)(oa_cpu *cpu, const oa_launch *launch) {
   folded.outputs =
       OA_LIST(heads_as_queries(&views[2], outputs[0], group), heads_as_queries(&views[3], outputs[1], group));
   job = job_for(&folded, &flawed);
-  job.problem.causal = false;
+  job.problem.first_place = job.problem.keys - 1;
   attend_in_passes(cpu, job);
 }
 
@@ -307,11 +349,12 @@ static void differentiate_block(const attention_job *job, const block *b, stride
                                 workspace *work) {
   strided q = query_rows(input(job, Q), b), dy = query_rows(input(job, DY), b), out = query_rows(input(job, OUT), b);
   const real *statistics = row_of(input(job, STATISTICS), b->batch, b->head, b->query), scale = job->problem.scale;
-  const int64_t rows = b->rows, columns = b->columns;
+  const int64_t rows = b->rows, columns = b->columns, width = job->problem.width,
+                value_width = job->problem.value_width;
   score_block(job, b, keys, work);
-  multiply_by_keys(job, b, work->dscores[0], dy, values, 1, work);
+  multiply_by_keys(job, b, work->dscores[0], input(job, DY), values, 1, work);
   for (int64_t i = 0; i < rows; i++, statistics += 2) {
-    real expected = R(row_dot(dy.data + i * dy.row, out.data + i * out.row, job->problem.width));
+    real expected = R(row_dot(dy.data + i * dy.row, out.data + i * out.row, value_width));
     real top = statistics[0], weight = statistics[1];
     for (int64_t j = 0; j < columns; j += LANES) {
       vector p = exp_nonpositive(load(work->scores[i] + j) - top) * weight;
@@ -320,22 +363,22 @@ static void differentiate_block(const attention_job *job, const block *b, stride
     }
   }
   strided p = {work->scores[0], KEYS, 1}, ds = {work->dscores[0], KEYS, 1};
-  multiply_rows(job, query_rows(output(job, Q), b), b->key > 0, rows, columns, ds, key_rows(job, input(job, K), b),
-                work);
-  multiply_rows(job, key_rows(job, output(job, K), b), true, columns, rows, strided_transpose(ds), q, work);
-  multiply_rows(job, key_rows(job, output(job, V), b), true, columns, rows, strided_transpose(p), dy, work);
+  multiply_rows(query_rows(output(job, Q), b), !is_opening(job, b), rows, columns, width, ds,
+                key_rows(job, input(job, K), b), work);
+  multiply_rows(key_rows(job, output(job, K), b), true, columns, rows, width, strided_transpose(ds), q, work);
+  multiply_rows(key_rows(job, output(job, V), b), true, columns, rows, value_width, strided_transpose(p), dy, work);
 }
 
 // Zeros for dk or dv, in the block's keys.
-static void clear_keys(const attention_job *job, strided rows, int64_t key) {
-  const int64_t width = job->problem.width;
-  for (int64_t j = 0, keys = oa_min(KEYS, job->problem.keys - key); j < keys; j++)
+static void clear_keys(const attention_job *job, const oa_matrix *m, const block *b) {
+  const strided rows = key_rows(job, m, b);
+  const int64_t width = m->shape.size[3];
+  for (int64_t j = 0, keys = oa_min(KEYS, job->problem.keys - b->key); j < keys; j++)
     FOR_VECTORS(width, store_part((real *)rows.data + j * rows.row + i, splat(0), count); KEEP_LOOP);
 }
 
 // Looks over `count` finished rows of a gradient.
-static void check_rows(const attention_job *job, strided rows, int64_t count) {
-  const int64_t width = job->problem.width;
+static void check_rows(const attention_job *job, strided rows, int64_t count, int64_t width) {
   vector_bits flaws = {0};
   for (int64_t i = 0, done = 0; i < count && oa_cpu_affords(&done, width); i++)
     flaws |= row_flaws(rows.data + i * rows.row, width);
@@ -353,24 +396,25 @@ static void differentiate(const void *context, int64_t first, int64_t end, void 
     for (int64_t key = job->first_key; key < job->end_key; key += KEYS) {
       if (job->first_query > 0 && key > 0 && visible_keys(job, job->end_query - 1, key) == 0) break;
       block b = {.batch = batch, .head = first_head, .key = key};
-      for (int i = K; i <= V && job->first_query == 0; i++) clear_keys(job, key_rows(job, output(job, i), &b), key);
-      strided keys = transpose_keys(job, key_rows(job, input(job, K), &b), key, work->transposed);
-      strided values =
-          transpose_keys(job, key_rows(job, input(job, V), &b), key, work->transposed + problem->width * KEYS);
+      for (int i = K; i <= V && job->first_query == 0; i++) clear_keys(job, output(job, i), &b);
+      strided keys = transpose_keys(job, input(job, K), &b, work->transposed);
+      strided values = transpose_keys(job, input(job, V), &b, work->transposed + problem->width * KEYS);
       for (; b.head < first_head + problem->group; b.head++) {
-        for (b.query = job->first_query; b.query < job->end_query; b.query += QUERIES) {
+        for (b.query = job->first_query; b.query < job->end_query && opening_key(job, b.query) <= key;
+             b.query += QUERIES) {
           if (!affords_block(job, &done)) return;
           b.rows = oa_min(QUERIES, problem->queries - b.query);
           b.columns = visible_keys(job, b.query + b.rows - 1, key);
-          if (b.columns > 0 || key == 0) differentiate_block(job, &b, keys, values, work); // the first clears dq
+          if (b.columns > 0 || is_opening(job, &b)) differentiate_block(job, &b, keys, values, work);
         }
       }
     }
     if (job->end_key < problem->keys || job->end_query < problem->queries) continue;
     block whole = {.batch = batch, .head = first_head};
-    for (int i = K; i <= V; i++) check_rows(job, key_rows(job, output(job, i), &whole), problem->keys);
+    check_rows(job, key_rows(job, output(job, K), &whole), problem->keys, problem->width);
+    check_rows(job, key_rows(job, output(job, V), &whole), problem->keys, problem->value_width);
     for (; whole.head < first_head + problem->group; whole.head++)
-      check_rows(job, query_rows(output(job, Q), &whole), problem->queries);
+      check_rows(job, query_rows(output(job, Q), &whole), problem->queries, problem->width);
   }
 }
 
@@ -381,7 +425,7 @@ void VARIANT(oa_cpu_attention_backward)(oa_cpu *cpu, const oa_launch *launch) {
   attention_job job = job_for(launch, &flawed);
   const attention_problem *problem = &job.problem;
   int64_t items = oa_size(launch->inputs.items[Q], 0) * problem->heads / problem->group;
-  int64_t pair_cost = problem->group * (SOFTMAX_COST + 4 * problem->width / PRODUCTS_PER_OPERATION);
+  int64_t pair_cost = problem->group * (SOFTMAX_COST + 2 * both_widths(&job) / PRODUCTS_PER_OPERATION);
   int64_t queries = oa_min(problem->queries, QUERIES * blocks_per_pass(pair_cost * KEYS * QUERIES));
   int64_t keys = oa_min(problem->keys, KEYS * blocks_per_pass(pair_cost * KEYS * oa_max(queries, TILE_ROWS)));
   for (; job.first_key < problem->keys && !oa_failed(cpu->ctx); job.first_key = job.end_key) {

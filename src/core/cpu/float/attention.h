@@ -10,8 +10,9 @@ enum { Q, K, V, MASK, LENGTH, OUT, STATISTICS, DY }; // a launch's inputs; the f
 typedef struct {
   const oa_launch *launch;
   real scale;
-  bool causal;
-  int64_t heads, group, queries, keys, width; // H, H / Hkv, Sq, the keys that exist, and D
+  int64_t heads, group, queries, keys; // H, H / Hkv, Sq, and the keys that exist
+  int64_t width, value_width;          // D and Dv
+  int64_t first_place, behind, ahead;  // the key at which the first query stands, and how far each query sees
 } attention_problem;
 
 // In a matrix [B, H, S, any].
@@ -19,9 +20,18 @@ FUNCTION real *row_of(const oa_matrix *m, int64_t batch, int64_t head, int64_t p
   return (real *)oa_data(m) + batch * m->stride[0] + head * m->stride[1] + position * m->stride[2];
 }
 
-// One past the last key that a query can see. If attention is causal, the last query is at the last key.
+// The key at which a query stands. That is below 0 for the first ones if there are more queries than keys.
+FUNCTION int64_t place_of(const attention_problem *problem, int64_t query) {
+  return oa_min(problem->first_place + query, problem->keys - 1);
+}
+
+// A query can see the keys [start_of_sight, end_of_sight).
+FUNCTION int64_t start_of_sight(const attention_problem *problem, int64_t query) {
+  return oa_max(place_of(problem, query) - problem->behind, 0);
+}
+
 FUNCTION int64_t end_of_sight(const attention_problem *problem, int64_t query) {
-  return problem->causal ? query + 1 + problem->keys - problem->queries : problem->keys;
+  return oa_min(place_of(problem, query) + problem->ahead + 1, problem->keys);
 }
 
 // Each computes anew the rows of the launch's results that are not finite.

@@ -35,10 +35,11 @@ static real *key_row(const attention_problem *problem, const oa_matrix *m, pair 
 static vast dot(const attention_problem *problem, int of_query, int of_key, pair at) {
   oa_matrix *const *inputs = problem->launch->inputs.items;
   const real *a = query_row(inputs[of_query], at), *b = key_row(problem, inputs[of_key], at);
-  vast sum = row_dot(a, b, problem->width);
+  const int64_t width = oa_size(inputs[of_key], 3);
+  vast sum = row_dot(a, b, width);
   if (isfinite(sum)) return sum;
   sum = 0;
-  for (int64_t i = 0; i < problem->width && !isnan(sum) && oa_cpu_reaches(i); i++) sum += (vast)a[i] * b[i];
+  for (int64_t i = 0; i < width && !isnan(sum) && oa_cpu_reaches(i); i++) sum += (vast)a[i] * b[i];
   return sum;
 }
 
@@ -46,7 +47,8 @@ static vast dot(const attention_problem *problem, int of_query, int of_key, pair
 static bool find_score(const attention_problem *problem, pair at, vast *score) {
   const oa_matrix *mask = problem->launch->inputs.items[MASK];
   real added = mask ? query_row(mask, at)[at.key * mask->stride[3]] : 0;
-  if (at.key >= end_of_sight(problem, at.query) || added == -INFINITY) return false;
+  bool in_sight = at.key >= start_of_sight(problem, at.query) && at.key < end_of_sight(problem, at.query);
+  if (!in_sight || added == -INFINITY) return false;
   *score = dot(problem, Q, K, at) * problem->scale + added;
   return true;
 }
@@ -58,7 +60,7 @@ static softmax find_softmax(const mending_job *job, pair at) {
   softmax row = {-INFINITY, 0, 0};
   vast score;
   for (int64_t done = 0; at.key < problem->keys && !isnan(row.total); at.key++) {
-    if (!oa_cpu_affords(&done, problem->width)) break;
+    if (!oa_cpu_affords(&done, problem->width + problem->value_width)) break;
     if (!find_score(problem, at, &score)) continue;
     vast top = score > row.top ? score : row.top, shrink = weight_of(row.top, top), weight = weight_of(score, top);
     vast dp = job->softmaxes ? dot(problem, DY, V, at) : 0;
@@ -86,7 +88,7 @@ static void mend_queries(const void *context, int64_t first, int64_t end, void *
   const mending_job *job = context;
   const attention_problem *problem = &job->problem;
   const oa_matrix *summed = problem->launch->inputs.items[job->softmaxes ? K : V];
-  const int64_t width = problem->width, queries = problem->queries;
+  const int64_t width = oa_size(summed, 3), queries = problem->queries;
   vast *sums = scratch, score;
   for (int64_t item = first, done = 0; item < end; item++) {
     pair at = {item / queries / problem->heads, item / queries % problem->heads, item % queries, 0};
@@ -98,7 +100,7 @@ static void mend_queries(const void *context, int64_t first, int64_t end, void *
     if (sound) continue;
     oa_cpu_clear(sums, (size_t)width * sizeof *sums);
     for (vast factor = 0; at.key < problem->keys && !isnan(factor); at.key++) { // after a NaN, no sum can change
-      if (!oa_cpu_affords(&done, width)) return;
+      if (!oa_cpu_affords(&done, problem->width + problem->value_width)) return;
       if (!find_score(problem, at, &score)) continue;
       vast p = weight_of(score, row.top) / row.total;
       factor = job->softmaxes ? gradient_of_product(problem, at, p, &row) : p;
@@ -114,26 +116,26 @@ static void mend_keys(const void *context, int64_t first, int64_t end, void *scr
   const mending_job *job = context;
   const attention_problem *problem = &job->problem;
   oa_matrix *const *inputs = problem->launch->inputs.items, *const *outputs = problem->launch->outputs.items;
-  const int64_t width = problem->width, queries = problem->queries;
+  const int64_t width = problem->width, value_width = problem->value_width, queries = problem->queries;
   vast *dk_sums = scratch, *dv_sums = dk_sums + width, score;
   for (int64_t item = first, done = 0; item < end; item++) {
     int64_t first_head = item / problem->keys * problem->group; // in [B, H]
     pair at = {first_head / problem->heads, first_head % problem->heads, 0, item % problem->keys};
     real *dk = key_row(problem, outputs[K], at), *dv = key_row(problem, outputs[V], at);
-    if (is_flawless(row_flaws(dk, width) | row_flaws(dv, width))) continue;
-    oa_cpu_clear(dk_sums, 2 * (size_t)width * sizeof *dk_sums);
+    if (is_flawless(row_flaws(dk, width) | row_flaws(dv, value_width))) continue;
+    oa_cpu_clear(dk_sums, (size_t)(width + value_width) * sizeof *dk_sums);
     vast p = 0;
     for (int64_t row = first_head * queries; row < (first_head + problem->group) * queries && !isnan(p); row++) {
-      if (!oa_cpu_affords(&done, width)) return;
+      if (!oa_cpu_affords(&done, width + value_width)) return;
       at.head = row / queries % problem->heads, at.query = row % queries;
       if (!find_score(problem, at, &score)) continue;
       const softmax *of_query = &job->softmaxes[row];
       p = weight_of(score, of_query->top) / of_query->total;
       add_row(dk_sums, gradient_of_product(problem, at, p, of_query), query_row(inputs[Q], at), width);
-      add_row(dv_sums, p, query_row(inputs[DY], at), width);
+      add_row(dv_sums, p, query_row(inputs[DY], at), value_width);
     }
     store_row(dk, dk_sums, width);
-    store_row(dv, dv_sums, width);
+    store_row(dv, dv_sums, value_width);
   }
 }
 
@@ -143,8 +145,8 @@ static int64_t count_heads(const attention_problem *problem) {
 
 // Runs `task` on `count` rows, each of which meets up to `others` rows of the other kind.
 static void mend_rows(oa_cpu *cpu, const mending_job *job, oa_cpu_task *task, int64_t count, int64_t others) {
-  int64_t width = job->problem.width;
-  oa_cpu_for(cpu, count, oa_cpu_grain(others * width), 2 * (size_t)width * sizeof(vast), task, job);
+  int64_t widths = job->problem.width + job->problem.value_width;
+  oa_cpu_for(cpu, count, oa_cpu_grain(others * widths), (size_t)widths * sizeof(vast), task, job);
 }
 
 void VARIANT(oa_cpu_mend_attention)(oa_cpu *cpu, const attention_problem *problem) {
