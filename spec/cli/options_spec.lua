@@ -107,6 +107,7 @@ describe("help lists the options of the method", function()
     ["oa.nn.MultiheadAttention:forward"] = { nn.MultiheadAttention(2, 1), sequence, sequence, sequence },
     ["oa.nn.Recurrent:forward"] = { nn.GRU(2, 1), sequence, ones(1, 1, 1) },
     ["oa.nn.TransformerBlock:forward"] = { nn.TransformerBlock(2, 1), sequence },
+    ["oa.nn.TransformerDecoderBlock:forward"] = { nn.TransformerDecoderBlock(2, 1), sequence, sequence },
     ["oa.plot.Chart:histogram"] = { chart, { 1 } },
     ["oa.plot.Chart:line"] = { chart, { 1 }, { 1 } },
     ["oa.plot.Chart:scatter"] = { chart, { 1 }, { 1 } },

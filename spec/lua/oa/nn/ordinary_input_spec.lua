@@ -10,9 +10,9 @@ local assertClose, assertFails = support.assertClose, support.assertFails
 support.onEveryDevice("an empty batch", function()
   for _, sample in ipairs(samples.all) do
     it("passes through " .. sample.name .. " and back, and changes nothing", function()
-      local module, x = samples.build(sample), sample.input(0)
+      local module, x, memory = samples.build(sample), sample.input(0)
       local before = freeze(module:stateDict())
-      local y = module(x:dtype() == "f32" and x:requiresGrad(true) or x)
+      local y = module(x:dtype() == "f32" and x:requiresGrad(true) or x, memory)
       y:sum():backward()
       for name, parameter in module:namedParameters() do
         assert.equal(parameter:requiresGrad(), parameter:grad() ~= nil, name)

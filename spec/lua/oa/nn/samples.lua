@@ -29,6 +29,7 @@ local RECIPES = {
   ["nn.SwiGLU"] = { vectors, 4, 6 },
   ["nn.MultiheadAttention"] = { sequences, 4, 1, { rotary = true } },
   ["nn.TransformerBlock"] = { sequences, 4, 2 },
+  ["nn.TransformerDecoderBlock"] = { function(batch) return sequences(batch), sequences(batch) end, 4, 2 },
   ["nn.Conv1d"] = { floats(2, 8), 2, 2, 3 },
   ["nn.Conv2d"] = { images, 2, 2, 3 },
   ["nn.ConvTranspose2d"] = { images, 2, 2, 3, { stride = 3 } },

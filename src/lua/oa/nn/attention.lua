@@ -13,42 +13,59 @@ local SWAP_HEADS_AND_POSITIONS = { 0, 2, 1, 3 }
 local PARTS_FIRST = { 2, 0, 3, 1, 4 }
 local CAUSAL, NO_OPTIONS = { causal = true }, {}
 
----Attention with several heads, `[B, S, width]` to the same. Unlike PyTorch's, it always takes the batch first, returns
----no attention weights and has no dropout on them.
+---Attention with several heads, `[B, S, width]` to the same. Unlike PyTorch's, it always takes the batch first and
+---returns no attention weights.
 ---@class oa.nn.MultiheadAttention: oa.nn.Module
 ---@field in_proj_weight oa.Matrix `[(H + 2·Hkv)·D, width]`: the rows of the queries, the keys and the values
+---@field q_proj_weight? oa.Matrix this and the next two replace it if the keys or the values have another width
+---@field k_proj_weight? oa.Matrix
+---@field v_proj_weight? oa.Matrix
 ---@field in_proj_bias? oa.Matrix
 ---@field out_proj oa.nn.Linear
 local MultiheadAttention = base.Module:extend "MultiheadAttention"
 
----@class oa.nn.AttentionOptions
+---@class oa.nn.SelfAttentionOptions
 ---@field kvHeads? integer `heads` by default; fewer gives grouped-query attention
 ---@field bias? boolean
 ---@field causal? boolean a position sees no later one
+---@field window? integer a position sees only those that are fewer than this many away
 ---@field rotary? boolean turns queries and keys by their position, as `oa.rope` does
 ---@field rotaryTheta? number needs `rotary`
+
+---@class oa.nn.AttentionOptions: oa.nn.SelfAttentionOptions
+---@field dropout? number on the attention weights, in training
+---@field keyWidth? integer of the `key` input, `width` by default; PyTorch's `kdim`
+---@field valueWidth? integer of the `value` input, `width` by default; PyTorch's `vdim`
 
 local schema = options.declare("nn.MultiheadAttention", {
   kvHeads = options.count(),
   bias = options.boolean(true),
   causal = options.boolean(false),
+  window = options.count(),
   rotary = options.boolean(false),
   rotaryTheta = options.positive(10000),
+  dropout = options.fraction(0),
+  keyWidth = options.count(),
+  valueWidth = options.count(),
 })
 fields.declare(MultiheadAttention, {
   causal = schema.causal,
+  window = schema.window,
+  dropout = schema.dropout,
   rotary = schema.rotary,
   rotaryTheta = schema.rotaryTheta,
   in_proj_bias = fields.parameter,
-}, "width heads kvHeads headWidth bias dropout mask cache")
+}, "width heads kvHeads headWidth keyWidth valueWidth bias mask keyPadding cache")
 
 ---@class oa.nn.AttentionCall
 ---@field mask? oa.Matrix floats to add to the scores, or true to hide a key; broadcasts to `[B, H, queries, keys]`
+---@field keyPadding? oa.Matrix `[B, keys]`, true to hide a key
 ---@field causal? boolean overrides the constructor's
 ---@field cache? oa.nn.KVCache
 
 local callSchema = options.declare("nn.MultiheadAttention:forward nn.TransformerBlock:forward", {
   mask = options.matrix(),
+  keyPadding = options.matrix(),
   causal = options.boolean(),
   cache = options.kind("an nn.KVCache", function(value) return getmetatable(value) == KVCache end)(),
 })
@@ -63,6 +80,8 @@ function MultiheadAttention:init(width, heads, given)
   self.kvHeads = settings.kvHeads or self.heads
   self.headWidth = math.floor(width / heads)
   self.causal, self.rotary, self.rotaryTheta = settings.causal, settings.rotary, settings.rotaryTheta
+  self.window, self.dropout = settings.window, settings.dropout
+  self.keyWidth, self.valueWidth = settings.keyWidth or self.width, settings.valueWidth or self.width
   if width % heads ~= 0 then
     raise(("%s: the width %d is not a multiple of the %d heads"):format(NAME, width, heads))
   elseif heads % self.kvHeads ~= 0 then
@@ -74,7 +93,13 @@ function MultiheadAttention:init(width, heads, given)
   end
 
   local rows = (self.heads + 2 * self.kvHeads) * self.headWidth
-  self.in_proj_weight = base.parameter(oa.randGlorotUniform { rows, self.width })
+  if self.keyWidth == self.width and self.valueWidth == self.width then
+    self.in_proj_weight = base.parameter(oa.randGlorotUniform { rows, self.width })
+  else
+    self.q_proj_weight = base.parameter(oa.randGlorotUniform { self.width, self.width })
+    self.k_proj_weight = base.parameter(oa.randGlorotUniform { self.kvHeads * self.headWidth, self.keyWidth })
+    self.v_proj_weight = base.parameter(oa.randGlorotUniform { self.kvHeads * self.headWidth, self.valueWidth })
+  end
   self.out_proj = Linear(width, width, { bias = settings.bias })
   if settings.bias then
     self.in_proj_bias = base.parameter(oa.zeros { rows })
@@ -82,15 +107,15 @@ function MultiheadAttention:init(width, heads, given)
   end
 end
 
----@param layer oa.nn.MultiheadAttention
 ---@param name string
 ---@param x oa.Matrix
+---@param width integer
 ---@return integer batch
 ---@return integer positions
-local function measure(layer, name, x)
+local function measure(name, x, width)
   local shape = oa.isMatrix(x) and x:shape() or NO_OPTIONS
-  if #shape ~= 3 or shape[3] ~= layer.width then
-    raise(("%s: the %s must be [batch, positions, %d], got %s"):format(NAME, name, layer.width, options.show(x)))
+  if #shape ~= 3 or shape[3] ~= width then
+    raise(("%s: the %s must be [batch, positions, %d], got %s"):format(NAME, name, width, options.show(x)))
   end
   return shape[1], shape[2]
 end
@@ -102,7 +127,7 @@ end
 ---@return oa.Matrix k `[B, Hkv, S, D]`
 ---@return oa.Matrix v
 local function projectTogether(layer, x)
-  local batch, positions = measure(layer, "query", x)
+  local batch, positions = measure("query", x, layer.width)
   local heads, kvHeads = layer.heads, layer.kvHeads
   local projected = oa.linear(x, layer.in_proj_weight, layer.in_proj_bias)
   if heads == kvHeads then
@@ -122,13 +147,29 @@ end
 ---@param x oa.Matrix
 ---@param firstHead integer
 ---@param heads integer
+---@param ownWeight? oa.Matrix in place of those rows of `in_proj_weight`
 ---@return oa.Matrix `[B, heads, S, D]`
-local function projectPart(layer, name, x, firstHead, heads)
-  local batch, positions = measure(layer, name, x)
+local function projectPart(layer, name, x, firstHead, heads, ownWeight)
   local rows = { { firstHead * layer.headWidth, (firstHead + heads) * layer.headWidth } }
+  local weight = ownWeight or layer.in_proj_weight:subscript(rows)
+  local batch, positions = measure(name, x, weight:size(1))
   local bias = layer.in_proj_bias and layer.in_proj_bias:subscript(rows)
-  local projected = oa.linear(x, layer.in_proj_weight:subscript(rows), bias)
+  local projected = oa.linear(x, weight, bias)
   return projected:reshape({ batch, positions, heads, layer.headWidth }):permute(SWAP_HEADS_AND_POSITIONS)
+end
+
+---@param layer oa.nn.MultiheadAttention
+---@param query oa.Matrix
+---@param key oa.Matrix
+---@param value oa.Matrix
+---@return oa.Matrix q `[B, H, queries, D]`
+---@return oa.Matrix k `[B, Hkv, keys, D]`
+---@return oa.Matrix v
+local function projectApart(layer, query, key, value)
+  local heads, kvHeads = layer.heads, layer.kvHeads
+  return projectPart(layer, "query", query, 0, heads, layer.q_proj_weight),
+    projectPart(layer, "key", key, heads, kvHeads, layer.k_proj_weight),
+    projectPart(layer, "value", value, heads + kvHeads, kvHeads, layer.v_proj_weight)
 end
 
 ---The mask as `oa.attention` takes it. There true shows a key; here it hides one, as in PyTorch's layer of this name.
@@ -142,6 +183,22 @@ local function scoreMask(mask)
     raise(message:format(NAME, dtype))
   end
   return dtype == "bool" and mask:eq(0) or mask
+end
+
+---The options of `oa.attention` for one call. The commonest ones need no new table.
+---@param layer oa.nn.MultiheadAttention
+---@param call oa.nn.AttentionCall
+---@return oa.AttentionOptions?
+local function optionsFor(layer, call)
+  local causal, dropout = call.causal, layer.dropout > 0 and layer.training and layer.dropout or nil
+  if causal == nil then
+    causal = layer.causal
+  end
+  if not (call.mask or call.keyPadding or layer.window or dropout) then
+    return causal and CAUSAL or nil
+  end
+  local mask = call.mask and scoreMask(call.mask)
+  return { causal = causal, mask = mask, keyPadding = call.keyPadding, window = layer.window, dropout = dropout }
 end
 
 ---`[B, S, width]` to the same. `key` defaults to `query` and `value` to `key`; the options may follow any of them.
@@ -161,20 +218,15 @@ function MultiheadAttention:forward(query, key, value, given)
   key = key or query --[[@as oa.Matrix]]
   value = value or key --[[@as oa.Matrix]]
   local call = given and options.check(NAME, given, callSchema) or NO_OPTIONS
-  local cache, causal = call.cache, call.causal
-  if causal == nil then
-    causal = self.causal
-  end
+  local cache = call.cache
 
   local q, k, v
-  if rawequal(query, key) and rawequal(query, value) then
+  if rawequal(query, key) and rawequal(query, value) and self.in_proj_weight then
     q, k, v = projectTogether(self, query)
   elseif cache then
     raise(NAME .. ": a cache serves self-attention only")
   else
-    q = projectPart(self, "query", query, 0, self.heads)
-    k = projectPart(self, "key", key, self.heads, self.kvHeads)
-    v = projectPart(self, "value", value, self.heads + self.kvHeads, self.kvHeads)
+    q, k, v = projectApart(self, query, key, value)
   end
   if cache then
     cache:serve(self) ---@diagnostic disable-line: invisible
@@ -184,7 +236,7 @@ function MultiheadAttention:forward(query, key, value, given)
     q, k = oa.rope(q, offset, self.rotaryTheta), oa.rope(k, offset, self.rotaryTheta)
   end
 
-  local masking = call.mask and { mask = scoreMask(call.mask), causal = causal } or causal and CAUSAL or nil
+  local masking = optionsFor(self, call)
   local attended = cache and cache:attend(q, k, v, masking) or oa.attention(q, k, v, masking)
   return self.out_proj(attended:permute(SWAP_HEADS_AND_POSITIONS):reshape(query:shape()))
 end

@@ -16,7 +16,7 @@ local UNUSED = "a KV cache had no storage yet"
 ---@field private count? oa.Matrix "i32" `[1]`: the positions it holds, where a captured step can advance them
 ---@field private known? integer the same, until a captured step has used the cache
 ---@field private keys? oa.Matrix `[B, Hkv, capacity, D]`
----@field private values? oa.Matrix
+---@field private values? oa.Matrix `[B, Hkv, capacity, Dv]`
 ---@field private fingerprint? integer|false of the weights that computed them, if that is known
 local KVCache = {}
 KVCache.__index = KVCache
@@ -98,10 +98,12 @@ end
 
 ---@private
 ---@param keys oa.Matrix `[B, Hkv, S, D]`
-function KVCache:allocate(keys)
+---@param valueWidth integer
+function KVCache:allocate(keys, valueWidth)
   local shape, device = keys:shape(), keys:device()
   shape[3] = self.capacity
   self.keys = state.makeOn(device, oa.empty, shape, keys:dtype()):keep()
+  shape[4] = valueWidth
   self.values = state.makeOn(device, oa.empty, shape, keys:dtype()):keep()
   self.count = state.makeOn(device, oa.zeros, { 1 }, "i32"):keep()
   native.forbidRepeat(UNUSED)
@@ -114,8 +116,9 @@ end
 function KVCache:checkAdded(k, v)
   if not oa.isMatrix(k) or #k:shape() ~= 4 then
     raise("nn.KVCache: the keys must be a matrix [B, Hkv, S, D], got " .. options.show(k))
-  elseif not options.hasShape(v, k:shape()) then
-    raise(("nn.KVCache: the values must be like the keys, %s, got %s"):format(options.show(k), options.show(v)))
+  elseif not (oa.isMatrix(v) and options.hasShape(v, { k:size(0), k:size(1), k:size(2), v:size(-1) })) then
+    raise(("nn.KVCache: the values must be like the keys, %s, but for their width, got %s"):format(
+      options.show(k), options.show(v)))
   elseif k:requiresGrad() or v:requiresGrad() then
     raise "nn.KVCache: a cache passes no gradient; call the model inside oa.noGrad"
   end
@@ -125,7 +128,23 @@ function KVCache:checkAdded(k, v)
   elseif shape and (k:size(0) ~= shape[1] or k:size(1) ~= shape[2] or k:size(3) ~= shape[4]) then
     raise(("nn.KVCache: it holds a batch of %d with %d heads of %d, got %s"):format(
       shape[1], shape[2], shape[4], options.show(k)))
+  elseif shape and v:size(3) ~= self.values:size(3) then
+    raise(("nn.KVCache: it holds values of width %d, got %s"):format(self.values:size(3), options.show(v)))
   end
+end
+
+---A copy of the options with one of them set.
+---@param given? table
+---@param name string
+---@param value any
+---@return table
+local function withOption(given, name, value)
+  local all = {}
+  for key, old in pairs(given or NO_OPTIONS) do
+    all[key] = old
+  end
+  all[name] = value
+  return all
 end
 
 ---The new positions count only once attention has succeeded, so that a failed call can be repeated.
@@ -142,6 +161,10 @@ function KVCache:attendEagerly(q, k, v, given)
     raise(("nn.KVCache: %d positions after %d exceed the capacity of %d"):format(added, start, self.capacity))
   end
   local range, held = { {}, {}, { start, stop } }, { {}, {}, { 0, stop } }
+  local padding = type(given) == "table" and given.keyPadding
+  if padding and options.hasShape(padding, { k:size(0), self.capacity }) then -- as a captured step needs it
+    given = withOption(given, "keyPadding", padding:subscript { {}, { 0, stop } })
+  end
   self.keys:assign(k, range)
   self.values:assign(v, range)
   local attended = oa.attention(q, self.keys:subscript(held), self.values:subscript(held), given)
@@ -153,24 +176,20 @@ end
 ---Stores the new positions' keys and values, and attends to all that are held.
 ---@param q oa.Matrix `[B, H, S, D]`
 ---@param k oa.Matrix `[B, Hkv, S, D]`
----@param v oa.Matrix
+---@param v oa.Matrix `[B, Hkv, S, Dv]`
 ---@param given? oa.AttentionOptions
 ---@return oa.Matrix
 function KVCache:attend(q, k, v, given)
   self:checkAdded(k, v)
   if not self.count then
-    self:allocate(k)
+    self:allocate(k, v:size(3))
   end
   if not native.isCapturing() then
     return self:attendEagerly(q, k, v, given)
   end
   self.known = nil
   native.appendToCache(self.keys, self.values, self.count, k, v)
-  local masking = { keyLength = self.count }
-  for name, value in pairs(given or NO_OPTIONS) do
-    masking[name] = value
-  end
-  return oa.attention(q, self.keys, self.values, masking)
+  return oa.attention(q, self.keys, self.values, withOption(given, "keyLength", given and given.keyLength or self.count))
 end
 
 for _, name in ipairs { "length", "position", "reset", "attend" } do

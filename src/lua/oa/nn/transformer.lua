@@ -1,4 +1,4 @@
--- The transformer's block and its gated feed-forward layer.
+-- The transformer's two blocks and its gated feed-forward layer.
 
 local oa = require "oa"
 local Dropout = require("oa.nn.dropout").Dropout
@@ -37,33 +37,42 @@ function SwiGLU:forward(x)
   return self.down_proj(oa.swiglu(self.gate_proj(x), self.up_proj(x)))
 end
 
----Self-attention and a feed-forward layer, each normalised first and added to its input. The field names are those of
----PyTorch's `TransformerEncoderLayer`, whose weights it loads if that has `norm_first=True`.
----@class oa.nn.TransformerBlock: oa.nn.Module
-local TransformerBlock = Module:extend "TransformerBlock"
-
----@class oa.nn.TransformerBlockOptions: oa.nn.AttentionOptions
+---@class oa.nn.TransformerBlockOptions: oa.nn.SelfAttentionOptions
 ---@field hidden? integer the feed-forward layer's width, `4·width` by default
 ---@field activation? oa.nn.Module `nn.GELU()` by default
 ---@field feedForward? oa.nn.Module replaces the feed-forward layer, as `nn.SwiGLU(width, hidden)` can
 ---@field norm? "layer"|"rms"
+---@field normFirst? boolean with false, each sum is normalised instead of each layer's input
 ---@field eps? number
----@field dropout? number on the results of both halves
+---@field dropout? number on each result that is added to the input
+---@field attentionDropout? number on the attention weights
 
-local blockSchema = options.declare("nn.TransformerBlock", {
-  hidden = options.count(),
-  activation = tree.moduleRule,
-  feedForward = tree.moduleRule,
-  norm = options.oneOf({ "layer", "rms" }, "layer"),
-  eps = options.nonNegative(1e-5),
-  dropout = options.fraction(0),
-  bias = options.boolean(true),
-  kvHeads = options.count(),
-  causal = options.boolean(false),
-  rotary = options.boolean(false),
-  rotaryTheta = options.positive(10000),
-})
-fields.declare(TransformerBlock, {}, "width heads mask cache " .. table.concat(options.sortedKeys(blockSchema), " "))
+---Declares the options and the fields of a class of blocks.
+---@param class table
+---@param name string
+---@param causal boolean its default
+---@return table<string, oa.options.Rule>
+local function declareBlock(class, name, causal)
+  local schema = options.declare(name, {
+    hidden = options.count(),
+    activation = tree.moduleRule,
+    feedForward = tree.moduleRule,
+    norm = options.oneOf({ "layer", "rms" }, "layer"),
+    normFirst = options.boolean(true),
+    eps = options.nonNegative(1e-5),
+    dropout = options.fraction(0),
+    attentionDropout = options.fraction(0),
+    bias = options.boolean(true),
+    kvHeads = options.count(),
+    causal = options.boolean(causal),
+    window = options.count(),
+    rotary = options.boolean(false),
+    rotaryTheta = options.positive(10000),
+  })
+  local fixed = "width heads mask keyPadding cache " .. table.concat(options.sortedKeys(schema), " ")
+  fields.declare(class, { normFirst = schema.normFirst }, fixed)
+  return schema
+end
 
 ---@param width integer
 ---@param settings table<string, any>
@@ -75,44 +84,133 @@ local function makeNorm(width, settings)
   return norms.LayerNorm(width, { eps = settings.eps, bias = settings.bias })
 end
 
+---Gives a block its layers, under PyTorch's names and in its order.
+---@param block oa.nn.Module|table
+---@param name string
+---@param width integer
+---@param heads integer
+---@param given? oa.nn.TransformerBlockOptions
+---@param hasMemory boolean
+local function build(block, name, width, heads, given, hasMemory)
+  local settings = options.check(name, given, options.schemas[name])
+  if settings.feedForward and (settings.hidden or settings.activation) then
+    raise(name .. ": feedForward replaces the layer that hidden and activation describe; drop those")
+  end
+  block.self_attn = MultiheadAttention(width, heads, {
+    kvHeads = settings.kvHeads,
+    bias = settings.bias,
+    dropout = settings.attentionDropout,
+    causal = settings.causal,
+    window = settings.window,
+    rotary = settings.rotary,
+    rotaryTheta = given and given.rotaryTheta, -- which is refused without `rotary`
+  })
+  if hasMemory then
+    block.multihead_attn = MultiheadAttention(width, heads, {
+      kvHeads = settings.kvHeads,
+      bias = settings.bias,
+      dropout = settings.attentionDropout,
+    })
+  end
+  if settings.feedForward then
+    block.feed_forward = settings.feedForward
+  else
+    local hidden = settings.hidden or (4 * width)
+    block.linear1 = Linear(width, hidden, { bias = settings.bias })
+    block.activation = settings.activation or GELU()
+    block.linear2 = Linear(hidden, width, { bias = settings.bias })
+  end
+  for index = 1, hasMemory and 3 or 2 do
+    block["norm" .. index] = makeNorm(width, settings)
+  end
+  block.dropout = Dropout(settings.dropout)
+  block.normFirst = settings.normFirst
+end
+
+---`x + layer(norm(x), ...)`, or `norm(x + layer(x, ...))`.
+---@param block oa.nn.Module|table
+---@param norm oa.nn.Module
+---@param layer oa.nn.Module|function
+---@param x oa.Matrix
+---@param ... any
+---@return oa.Matrix
+local function residual(block, norm, layer, x, ...)
+  if block.normFirst then
+    return x + block.dropout(layer(norm(x), ...))
+  end
+  return norm(x + block.dropout(layer(x, ...)))
+end
+
+---@param x oa.Matrix
+---@param block oa.nn.Module|table
+---@return oa.Matrix
+local function feedForward(x, block)
+  if block.feed_forward then
+    return block.feed_forward(x)
+  end
+  return block.linear2(block.activation(block.linear1(x)))
+end
+
+---Self-attention and a feed-forward layer, each normalised first and added to its input. The field names are those of
+---PyTorch's `TransformerEncoderLayer`, whose weights it loads.
+---@class oa.nn.TransformerBlock: oa.nn.Module
+local TransformerBlock = Module:extend "TransformerBlock"
+declareBlock(TransformerBlock, "nn.TransformerBlock", false)
+
 ---@param width integer
 ---@param heads integer
 ---@param given? oa.nn.TransformerBlockOptions
 function TransformerBlock:init(width, heads, given)
-  local settings = options.check("nn.TransformerBlock", given, blockSchema)
-  if settings.feedForward and (settings.hidden or settings.activation) then
-    raise "nn.TransformerBlock: feedForward replaces the layer that hidden and activation describe; drop those"
-  end
-  self.self_attn = MultiheadAttention(width, heads, {
-    kvHeads = settings.kvHeads,
-    bias = settings.bias,
-    causal = settings.causal,
-    rotary = settings.rotary,
-    rotaryTheta = given and given.rotaryTheta, -- which is refused without `rotary`
-  })
-  if settings.feedForward then
-    self.feed_forward = settings.feedForward
-  else
-    local hidden = settings.hidden or (4 * width)
-    self.linear1 = Linear(width, hidden, { bias = settings.bias })
-    self.activation = settings.activation or GELU()
-    self.linear2 = Linear(hidden, width, { bias = settings.bias })
-  end
-  self.norm1 = makeNorm(width, settings)
-  self.norm2 = makeNorm(width, settings)
-  self.dropout = Dropout(settings.dropout)
+  build(self, "nn.TransformerBlock", width, heads, given, false)
 end
 
 ---@param x oa.Matrix `[B, S, width]`
 ---@param given? oa.nn.AttentionCall
 ---@return oa.Matrix
 function TransformerBlock:forward(x, given)
-  x = x + self.dropout(self.self_attn(self.norm1(x), nil, nil, given))
-  local normed = self.norm2(x)
-  if self.feed_forward then
-    return x + self.dropout(self.feed_forward(normed))
-  end
-  return x + self.dropout(self.linear2(self.activation(self.linear1(normed))))
+  x = residual(self, self.norm1, self.self_attn, x, nil, nil, given)
+  return residual(self, self.norm2, feedForward, x, self)
 end
 
-return { SwiGLU = SwiGLU, TransformerBlock = TransformerBlock }
+local DECODER = "nn.TransformerDecoderBlock"
+
+---Causal self-attention, attention to a memory and a feed-forward layer, each normalised first and added to its input.
+---The field names are those of PyTorch's `TransformerDecoderLayer`, whose weights it loads.
+---@class oa.nn.TransformerDecoderBlock: oa.nn.Module
+local TransformerDecoderBlock = Module:extend "TransformerDecoderBlock"
+declareBlock(TransformerDecoderBlock, DECODER, true)
+
+---@class oa.nn.DecoderCall: oa.nn.AttentionCall
+---@field memoryMask? oa.Matrix like `mask`, for the attention to the memory
+---@field memoryPadding? oa.Matrix `[B, positions of the memory]`, true to hide one
+
+local decoderCallSchema = { memoryMask = options.matrix(), memoryPadding = options.matrix() }
+for name, rule in pairs(options.schemas["nn.MultiheadAttention:forward"]) do
+  decoderCallSchema[name] = rule
+end
+options.declare(DECODER .. ":forward", decoderCallSchema)
+
+---@param width integer
+---@param heads integer
+---@param given? oa.nn.TransformerBlockOptions
+function TransformerDecoderBlock:init(width, heads, given)
+  build(self, DECODER, width, heads, given, true)
+end
+
+---@param x oa.Matrix `[B, S, width]`
+---@param memory oa.Matrix `[B, any, width]`: the encoder's result
+---@param given? oa.nn.DecoderCall
+---@return oa.Matrix
+function TransformerDecoderBlock:forward(x, memory, given)
+  if not oa.isMatrix(memory) then
+    raise(("%s: the memory must be a matrix [batch, positions, width], got %s"):format(DECODER, options.show(memory)))
+  end
+  local call = options.check(DECODER, given, decoderCallSchema)
+  local toMemory = { mask = call.memoryMask, keyPadding = call.memoryPadding }
+  call.memoryMask, call.memoryPadding = nil, nil
+  x = residual(self, self.norm1, self.self_attn, x, nil, nil, call)
+  x = residual(self, self.norm2, self.multihead_attn, x, memory, nil, toMemory)
+  return residual(self, self.norm3, feedForward, x, self)
+end
+
+return { SwiGLU = SwiGLU, TransformerBlock = TransformerBlock, TransformerDecoderBlock = TransformerDecoderBlock }
