@@ -1,6 +1,13 @@
 -- Helpers that the specs share.
 local support = {}
 
+---Whether this build has OpenBLAS. Without it, oa.linalg refuses every call.
+function support.hasLapack()
+  local oa = require "oa"
+  local ok, message = pcall(oa.linalg.det, oa.zeros { 0, 0 })
+  return ok or not tostring(message):find "has no LAPACK"
+end
+
 ---Quotes a word for the shell.
 function support.quote(word)
   return "'" .. word:gsub("'", [['\'']]) .. "'"

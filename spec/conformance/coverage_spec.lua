@@ -63,7 +63,8 @@ describe("the operators", function()
       end
     end
     for name, file in pairs(TESTED_IN) do tested[name] = support.readFile(file):find("[.:]" .. name .. "%s*[({]") end
-    assert.same({}, opsThatLack(function(name) return tested[name] end))
+    local function isLeftOut(name) return name:find "^linalg%." and not support.hasLapack() end
+    assert.same({}, opsThatLack(function(name) return tested[name] or isLeftOut(name) end))
   end)
 
   it("each have exactly one entry in docs/reference/ops", function()

@@ -28,10 +28,11 @@ function conformance.files()
   return paths
 end
 
----Reads a case file into an array of { name, cases }, one per op.
+---Reads a case file into an array of { name, cases }, one per op that this build can run.
 function conformance.load(path)
   local ops, byName = {}, {}
   assert(loadfile(path, "t", {}))(literal.new, function(case)
+    if case.op:find "^linalg%." and not support.hasLapack() then return end
     if not byName[case.op] then
       byName[case.op] = { name = case.op, cases = {} }
       table.insert(ops, byName[case.op])

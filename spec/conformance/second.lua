@@ -16,7 +16,6 @@ local MAY_REFUSE = {
   "^gru", "^lstm", "^rnn", -- recurrent
   "^mamba3", "^empyrealm", -- state-space
   "^moe", "^grouped", "^vq", -- experts and codebooks
-  "^linalg%.", "^gridSample$",
 }
 
 local function mayRefuse(op)

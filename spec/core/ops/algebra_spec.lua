@@ -83,7 +83,7 @@ support.onEveryDevice("gridSample", function()
 end)
 
 describe("oa.linalg", function()
-  if not support.hasLapack then
+  if not support.hasLapack() then
     it("is refused without OpenBLAS", function()
       for name, op in pairs(linalg) do
         local b = (name == "solve" or name == "lstsq") and oa.eye(2) or nil
