@@ -64,15 +64,13 @@ static oa_matrix *choose_distinct(oa_context *ctx, oa_matrix *weights, int64_t c
   return choices;
 }
 
-// With replacement, from `weights [rows, 2^levels]`. Neighbours are paired, a pair is chosen by its total weight, and
-// then one of the two by its share of that. A search in running sums would lose a small weight after many large ones.
+// With replacement, from `weights [rows, 2^levels]`. Each class of the first half is paired with one of the second, a
+// pair is chosen by its total weight, and then one of the two by its share of that. A search in running sums would lose
+// a small weight after many large ones.
 static oa_matrix *choose_by_halves(oa_context *ctx, oa_matrix *weights, int levels, oa_shape shape, oa_matrix *seed) {
   if (levels == 0 || !weights) return oa_zeros(ctx, OA_I32, shape);
-  oa_selection alternate = oa_everything(&weights->shape);
-  alternate.ranges[1] = (struct oa_range){0, oa_size(weights, 1) / 2, 2};
-  oa_matrix *left = oa_dense(ctx, oa_select(ctx, weights, alternate));
-  alternate.ranges[1].start = 1;
-  oa_matrix *right = oa_dense(ctx, oa_select(ctx, weights, alternate));
+  int64_t half = oa_size(weights, 1) / 2;
+  oa_matrix *left = oa_alias_range(ctx, weights, 1, 0, half), *right = oa_alias_range(ctx, weights, 1, half, half);
   oa_matrix *totals = oa_binary(ctx, oa_formula_add, left, right);
   // A device need not divide exactly, and beside a weight of 0 the share must be all of 1.
   oa_value quotient = oa_of(oa_binary(ctx, oa_formula_div, left, totals));
@@ -81,8 +79,8 @@ static oa_matrix *choose_by_halves(oa_context *ctx, oa_matrix *weights, int leve
   oa_random_params params = {.kind = OA_UNIFORM, .scale = 1, .subsequence = (uint64_t)levels - 1};
   oa_value draws = oa_of(drawn(ctx, weights->dtype, shape, seed, params));
   oa_value share = oa_of(oa_gather(ctx, shares, pairs, 1, (oa_index_params){0}));
-  oa_matrix *second = oa_compare(ctx, oa_formula_ge, draws, share, OA_I32);
-  return oa_binary(ctx, oa_formula_add, oa_binary(ctx, oa_formula_add, pairs, pairs), second);
+  oa_matrix *second = oa_compare(ctx, oa_formula_ge, draws, share, OA_BOOL);
+  return oa_binary(ctx, oa_formula_add, pairs, oa_where(ctx, second, oa_integer(half), oa_integer(0), OA_I32));
 }
 
 static oa_value multinomial(oa_context *ctx, const oa_value *args) {

@@ -180,18 +180,17 @@ static oa_value log_sum_exp(oa_context *ctx, const oa_value *args) {
   return as_asked(ctx, y, axes, args[2].boolean);
 }
 
-// The variant is OA_MAXIMUM for `any`, and OA_MINIMUM for `all`.
+enum { ANY, ALL };
+
+// Counting is faster than seeking an extreme, and needs no elements.
 static oa_value any_or_all(oa_context *ctx, const oa_value *args) {
-  oa_matrix *x = args[0].matrix, *y;
-  oa_reduction kind = (oa_reduction)ctx->frame.variant;
+  oa_matrix *mask = oa_as(ctx, args[0].matrix, OA_BOOL);
   unsigned axes;
-  if (!oa_read_axes(ctx, args[1], x->shape.rank, &axes)) return oa_nil();
-  if (oa_elements(x) == 0) {
-    y = oa_fill(ctx, oa_new(ctx, OA_BOOL, oa_reduced_shape(x->shape, axes)), oa_integer(kind == OA_MINIMUM));
-  } else {
-    y = oa_reduce(ctx, kind, oa_as(ctx, x, OA_BOOL), axes);
-  }
-  return as_asked(ctx, y, axes, args[2].boolean);
+  if (!mask || !oa_read_axes(ctx, args[1], mask->shape.rank, &axes)) return oa_nil();
+  int64_t count = oa_reduced_count(&mask->shape, axes);
+  oa_value trues = oa_of(oa_reduce(ctx, OA_SUM, count > INT32_MAX ? oa_cast(ctx, mask, OA_I64) : mask, axes));
+  oa_value needed = oa_integer(ctx->frame.variant == ALL ? count : 1);
+  return as_asked(ctx, oa_compare(ctx, oa_formula_ge, trues, needed, OA_BOOL), axes, args[2].boolean);
 }
 
 #define X OA_ARG(FLOAT, x)
@@ -210,9 +209,9 @@ const oa_op oa_statistics_ops[] = {
           "x / max(its p-norm, eps) along an axis, by default 1, or a vector's only one.", X, OA_OPTIONAL(ANY, axis),
           OA_NUMBER_OR(p, 2), OA_NUMBER_OR(eps, 1e-12)),
     OA_OP("logSumExp", log_sum_exp, 0, OF_FLOATS, "log(sum(exp(x))) over some axes, without overflow.", X, AXES),
-    OA_OP("any", any_or_all, OA_MAXIMUM, OA_CONSTANT, "A mask of whether some element is not 0, over some axes.",
+    OA_OP("any", any_or_all, ANY, OA_CONSTANT, "A mask of whether some element is not 0, over some axes.",
           OA_ARG(OPERAND, x), AXES),
-    OA_OP("all", any_or_all, OA_MINIMUM, OA_CONSTANT, "A mask of whether no element is 0, over some axes.",
-          OA_ARG(OPERAND, x), AXES),
+    OA_OP("all", any_or_all, ALL, OA_CONSTANT, "A mask of whether no element is 0, over some axes.", OA_ARG(OPERAND, x),
+          AXES),
     {0},
 };

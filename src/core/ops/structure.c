@@ -51,46 +51,52 @@ static oa_matrix *without_borders(oa_context *ctx, oa_matrix *padded, const oa_p
   return padded;
 }
 
-// Views of one border of an axis, and of the elements that it repeats: for REPLICATE, only the edge. Says whether there
-// is such a border.
-static bool find_border(oa_context *ctx, oa_matrix *padded, const border_memo *memo, int axis, bool after,
-                        oa_matrix **border, oa_matrix **source) {
-  int64_t width = after ? memo->padding.after[axis] : memo->padding.before[axis];
-  if (width == 0 || oa_failed(ctx)) return false;
-  int64_t start = memo->padding.before[axis], end = oa_size(padded, axis) - memo->padding.after[axis];
-  oa_matrix *done = without_borders(ctx, padded, &memo->padding, axis + 1);
-  *border = oa_alias_range(ctx, done, axis, after ? end : 0, width);
-  if (memo->mode == REPLICATE) {
-    *source = oa_alias_range(ctx, done, axis, after ? end - 1 : start, 1);
-  } else if (memo->mode == CIRCULAR) {
-    *source = oa_alias_range(ctx, done, axis, after ? start : end - width, width);
-  } else {
-    *source = oa_alias_range(ctx, done, axis, after ? end - 2 : start + width, 1);
-    if (*source) (*source)->shape.size[axis] = width, (*source)->stride[axis] *= -1;
+// Fills `border` from `source`, or else adds it to `source`, which may have size 1 along the axis.
+static void pass_between(oa_context *ctx, oa_matrix *border, oa_matrix *source, bool sums_back) {
+  if (!sums_back) {
+    oa_copy_into(ctx, border, source);
+  } else if (!oa_failed(ctx)) {
+    if (!oa_same_shape(&border->shape, &source->shape)) border = oa_sum_to(ctx, border, source->shape);
+    oa_evaluate_into(ctx, source, oa_formula_add, oa_of(source), oa_of(border), oa_nil());
   }
-  return !oa_failed(ctx);
+}
+
+// Does that for one border of an axis of `padded`, and the elements that it repeats.
+static void pass_border(oa_context *ctx, oa_matrix *padded, const border_memo *memo, int axis, bool after,
+                        bool sums_back) {
+  enum { NARROW = 4 }; // rows of so few elements are slower than a launch for each column
+  int64_t width = after ? memo->padding.after[axis] : memo->padding.before[axis];
+  int64_t start = memo->padding.before[axis], end = oa_size(padded, axis) - memo->padding.after[axis];
+  // Position i of the border repeats position origin + i * step.
+  int64_t step = memo->mode == REFLECT ? -1 : memo->mode == CIRCULAR;
+  int64_t origin = memo->mode == REFLECT     ? (after ? end - 2 : start + width)
+                   : memo->mode == REPLICATE ? (after ? end - 1 : start)
+                                             : (after ? start : end - width);
+  int64_t piece = axis == padded->shape.rank - 1 && width <= NARROW ? 1 : width;
+  for (int64_t i = 0; i < width; i += piece) {
+    oa_matrix *done = without_borders(ctx, padded, &memo->padding, axis + 1);
+    oa_matrix *source = oa_alias_range(ctx, done, axis, origin + i * step, 1);
+    if (!source) return;
+    if (step != 0) source->shape.size[axis] = piece, source->stride[axis] *= step;
+    pass_between(ctx, oa_alias_range(ctx, done, axis, (after ? end : 0) + i, piece), source, sums_back);
+  }
 }
 
 // Repeating elements and summing the repeats back are each other's gradient.
 static oa_gradient_rule sum_borders_back, repeat_borders_again;
 
 static oa_matrix *with_borders(oa_context *ctx, oa_matrix *x, const border_memo *memo) {
-  oa_matrix *y = new_padded(ctx, x, &memo->padding), *border, *source;
+  oa_matrix *y = new_padded(ctx, x, &memo->padding);
   oa_copy_into(ctx, without_borders(ctx, y, &memo->padding, 0), x);
-  for (int side = 0; y && side < 2 * y->shape.rank; side++) {
-    if (find_border(ctx, y, memo, side / 2, side % 2, &border, &source)) oa_copy_into(ctx, border, source);
-  }
+  for (int side = 0; y && side < 2 * y->shape.rank; side++) pass_border(ctx, y, memo, side / 2, side % 2, false);
   return oa_track_differentiable(ctx, sum_borders_back, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(*memo));
 }
 
 static void sum_borders_back(oa_context *ctx, const oa_backward *pass) {
   const border_memo *memo = pass->params;
-  oa_matrix *dy = pass->dy[0], *sums = oa_cast(ctx, oa_alias(ctx, dy), oa_widened(dy->dtype)), *border, *source;
-  for (int side = 2 * dy->shape.rank - 1; side >= 0; side--) {
-    if (!find_border(ctx, sums, memo, side / 2, side % 2, &border, &source)) continue;
-    if (!oa_same_shape(&border->shape, &source->shape)) border = oa_sum_to(ctx, border, source->shape);
-    oa_evaluate_into(ctx, source, oa_formula_add, oa_of(source), oa_of(border), oa_nil());
-  }
+  oa_matrix *dy = pass->dy[0], *sums = oa_cast(ctx, oa_alias(ctx, dy), oa_widened(dy->dtype));
+  for (int side = 2 * dy->shape.rank - 1; sums && side >= 0; side--)
+    pass_border(ctx, sums, memo, side / 2, side % 2, true);
   oa_matrix *dx = oa_alias(ctx, without_borders(ctx, sums, &memo->padding, 0));
   pass->dx[0] =
       oa_track_differentiable(ctx, repeat_borders_again, OA_LIST(dx), OA_LIST(dy), OA_NO_MATRICES, OA_PARAMS(*memo));

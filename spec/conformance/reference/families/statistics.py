@@ -194,7 +194,7 @@ for name in ("tril", "triu"):
 
 @general("pad, from inside", cases=lambda g: [case + (0, mode) for mode in ("reflect", "replicate", "circular") for case in [
     (g.f(1, side(g, 2), row(g, 3)), [0, 1, [2, 1]]), (g.f(long(g, 3)), [[0, 2]]), (any_of(g, "i32", 2, 2), [[1, 0], 0])]] + [
-    (g.f(1), 3, 0, "replicate"), (g.f(2), 2, 0, "circular")],
+    (g.f(2, 1), [0, 5], 0, "replicate"), (g.f(6), 5, 0, "reflect"), (g.f(5), 5, 0, "circular")],
     refuse=lambda g: [(plain(g, 2), 2, 0, "reflect"), (plain(g, 2), 3, 0, "circular"), (plain(g, 0), 1, 0, "replicate"),
                       (plain(g, 3), 1, 1, "reflect"), (plain(g, 3), 1, 0, "mirror")])
 def pad(x, widths, value, mode):
@@ -240,10 +240,10 @@ def by_halves(weights, count):
     weights = F.pad(weights, (0, 2**levels - weights.shape[1]))
     chosen = torch.zeros(len(weights), count, dtype=torch.int64)
     for level in range(levels):
-        totals = weights.reshape(len(weights), 2**(level + 1), -1).sum(2)
-        first, second = totals.gather(1, 2 * chosen), totals.gather(1, 2 * chosen + 1)
+        totals = weights.reshape(len(weights), -1, 2**(level + 1)).sum(1)
+        first, second = totals.gather(1, chosen), totals.gather(1, chosen + 2**level)
         u = (words(chosen.numel(), 0, level) >> 8).double().reshape(chosen.shape) / 2**24
-        chosen = 2 * chosen + (u >= first / (first + second))
+        chosen = chosen + 2**level * (u >= first / (first + second))
     return chosen
 
 
