@@ -79,8 +79,8 @@ static oa_matrix *choose_by_halves(oa_context *ctx, oa_matrix *weights, int leve
   oa_random_params params = {.kind = OA_UNIFORM, .scale = 1, .subsequence = (uint64_t)levels - 1};
   oa_value draws = oa_of(drawn(ctx, weights->dtype, shape, seed, params));
   oa_value share = oa_of(oa_gather(ctx, shares, pairs, 1, (oa_index_params){0}));
-  oa_matrix *second = oa_compare(ctx, oa_formula_ge, draws, share, OA_BOOL);
-  return oa_binary(ctx, oa_formula_add, pairs, oa_where(ctx, second, oa_integer(half), oa_integer(0), OA_I32));
+  oa_matrix *second = oa_compare(ctx, oa_formula_ge, draws, share, OA_I32);
+  return oa_binary(ctx, oa_formula_add, pairs, oa_map(ctx, oa_formula_mul, oa_of(second), oa_integer(half)));
 }
 
 static oa_value multinomial(oa_context *ctx, const oa_value *args) {
