@@ -15,7 +15,7 @@ for reason, names in pairs {
   ["a term whose value no gradient depends on"] = "batchNorm2dBwd.beta layerNormBwd.b",
   ["only its shape is used"] = [[
     avgPool2dBwd.x maxPool2dBwd.x upsampleBwd.x conv1dBwdWeight.w conv2dBwdWeight.w convTranspose2dBwdWeight.w
-    philoxNormal.like philoxUniform.like]],
+    philoxNormal.like philoxUniform.like zerosLike.like onesLike.like]],
   ["it is overwritten"] = "castInto.dst vqEmaUpdate.codebook",
   ["a hint about speed"] = "empty.placement matMulNt.precision",
 } do

@@ -18,7 +18,7 @@ local SYNONYMS = {
 }
 
 -- Names of things that we lack, which happen to be one slip from a name of ours.
-local LOOKALIKES = { quantile = true, isnat = true }
+local LOOKALIKES = { isnat = true }
 
 ---The candidate that `name` is another name or a misspelling of, and so means the same.
 ---@param name string
