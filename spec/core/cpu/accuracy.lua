@@ -12,6 +12,10 @@ local FUNCTIONS = {}
 for name in ("exp exp2 log log2 sqrt reciprocal sin cos tan tanh sinh cosh erf sigmoid softplus"):gmatch("%S+") do
   FUNCTIONS[name] = { oa[name], ELEMENTARY }
 end
+for name in ("log1p expm1 rsqrt asin acos atan atanh logSigmoid hardSwish"):gmatch("%S+") do
+  FUNCTIONS[name] = { oa[name], ELEMENTARY }
+end
+FUNCTIONS.atan2 = { function(x) return oa.atan2(-1.5, x) end, ELEMENTARY }
 FUNCTIONS.elu = { function(x) return x:elu(1) end, ELEMENTARY }
 FUNCTIONS.silu, FUNCTIONS.mish = { oa.silu, ACTIVATION }, { oa.mish, ACTIVATION }
 FUNCTIONS.gelu, FUNCTIONS.geluErf = { oa.gelu, ACTIVATION }, { oa.nn.GELU(), ACTIVATION }

@@ -38,10 +38,15 @@ static oa_value within_bend(oa_context *ctx, oa_value x, double bound) {
   return OF_TWO(clampMax, OF_TWO(clampMin, x, -bound), bound);
 }
 
+// s (1 - s) w for s = sigmoid(x). The slope of logSigmoid is that 1 - s, without its cancellation.
+static oa_value sigmoid_slope(oa_context *ctx, oa_value x, oa_value s, oa_value w) {
+  return SLOPE(logSigmoid, x, MUL(s, w));
+}
+
 // With s = sigmoid(x): s (1 - s) (2 + x (1 - 2 s)) w.
 static oa_value silu_curvature(oa_context *ctx, oa_value x, oa_value w) {
   oa_value s = OF(sigmoid, x);
-  return SLOPE(sigmoid, s, MUL(w, ADD(2, TWICE_GAP(0.5, s, x))));
+  return sigmoid_slope(ctx, x, s, MUL(w, ADD(2, TWICE_GAP(0.5, s, x))));
 }
 
 // For x s, with s = sigmoid(u) and u = linear x + cubic x^3: s (1 - s) (2 u' + x u'' + x u'^2 (1 - 2 s)) w.
@@ -49,8 +54,8 @@ static oa_value silu_curvature(oa_context *ctx, oa_value x, oa_value w) {
 static oa_value gelu_curvature(oa_context *ctx, oa_value unbounded, oa_value w) {
   const double linear = 2 * sqrt(2 / OA_PI), cubic = 0.044715 * linear;
   oa_value x = within_bend(ctx, unbounded, 30), square = OF(square, x);
-  oa_value s = OF(sigmoid, MUL(x, ADD(linear, MUL(cubic, square)))), rate = ADD(linear, MUL(3 * cubic, square));
-  oa_value spread = SLOPE(sigmoid, s, w), turn = MUL(MUL(spread, rate), TWICE_GAP(0.5, s, MUL(x, rate)));
+  oa_value u = MUL(x, ADD(linear, MUL(cubic, square))), s = OF(sigmoid, u), rate = ADD(linear, MUL(3 * cubic, square));
+  oa_value spread = sigmoid_slope(ctx, u, s, w), turn = MUL(MUL(spread, rate), TWICE_GAP(0.5, s, MUL(x, rate)));
   return ADD(MUL(spread, ADD(2 * linear, MUL(12 * cubic, square))), turn);
 }
 
@@ -128,17 +133,17 @@ static oa_value curvature(oa_context *ctx, oa_formula formula, operand_pair pair
   case oa_formula_tan: return SLOPE(square, a, GH);
   case oa_formula_asin: return SLOPE(asin, a, SLOPE(atanh, a, MUL(a, GH)));
   case oa_formula_acos: return SLOPE(acos, a, SLOPE(atanh, a, MUL(a, GH)));
-  case oa_formula_atan: return TWICE_GAP(0, a, SLOPE(atan, a, SLOPE(atan, a, GH)));
+  case oa_formula_atan: return MUL(-2, SLOPE(atan, a, MUL(a, SLOPE(atan, a, GH))));
   case oa_formula_sinh: return SLOPE(cosh, a, GH);
   case oa_formula_cosh: return SLOPE(sinh, a, GH);
   case oa_formula_atanh: return SLOPE(square, a, SLOPE(atanh, a, SLOPE(atanh, a, GH)));
-  case oa_formula_erf: return TWICE_GAP(0, a, SLOPE(erf, a, GH));
+  case oa_formula_erf: return MUL(-2, MUL(a, SLOPE(erf, a, GH)));
 
   case oa_formula_elu: return BY_A(elu, a, b, only_below(ctx, a, 0, GH));
   case oa_formula_sigmoid: return TWICE_GAP(0.5, a, GH);
   case oa_formula_tanh: return TWICE_GAP(0, a, GH);
   case oa_formula_softplus: return MUL(OF(exp, OF(neg, a)), GH);
-  case oa_formula_logSigmoid: return SLOPE(logSigmoid, a, MUL(OF(sigmoid, a), OF(neg, GH)));
+  case oa_formula_logSigmoid: return sigmoid_slope(ctx, a, OF(sigmoid, a), OF(neg, GH));
   case oa_formula_hardSwish: return only_below(ctx, OF(abs, a), 3, MUL(1.0 / 3, GH));
   case oa_formula_silu: return silu_curvature(ctx, a, GH);
   case oa_formula_gelu: return gelu_curvature(ctx, a, GH);
@@ -152,10 +157,10 @@ static oa_value curvature(oa_context *ctx, oa_formula formula, operand_pair pair
 
   case oa_formula_squaredError: return MUL(pair == AB ? -2 : 2, GH);
   case oa_formula_logisticLoss:
-    return pair == AA ? SLOPE(logSigmoid, a, MUL(OF(sigmoid, a), GH)) : pair == AB ? OF(neg, GH) : oa_nil();
+    return pair == AA ? sigmoid_slope(ctx, a, OF(sigmoid, a), GH) : pair == AB ? OF(neg, GH) : oa_nil();
   case oa_formula_huber: return only_below(ctx, OF(abs, a), b.number, GH);
 
-  default: return OA_REFUSE(ctx, "has no second derivative");
+  default: return OA_REFUSE(ctx, "it has no higher derivative, so its gradient cannot be differentiated");
   }
 }
 
