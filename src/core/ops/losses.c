@@ -1,7 +1,6 @@
 // Losses, cosine similarity and accuracy counts.
 #include "core/kernels/layers.h"
 #include "core/ops/map.h"
-#include "core/ops/routing.h"
 
 typedef enum { MEAN, SUM, NONE, BATCH_MEAN } reduction;
 
@@ -32,6 +31,7 @@ static oa_matrix *times_weight(oa_context *ctx, oa_matrix *terms, oa_matrix *wei
 
 // Losses over classes. Inside, the scores are [rows, classes], and what there is one of per row is [rows, 1].
 
+// The arguments of nllLoss. crossEntropy's, whose smoothing comes earlier, are put in this order too.
 enum { SCORES, LABELS, IGNORED, CLASS_REDUCTION, CLASS_WEIGHT, SMOOTHING };
 enum { NO_LABEL = -100 };
 
@@ -42,11 +42,15 @@ static int64_t count_rows(oa_context *ctx, const oa_matrix *logits, const char *
   return valid ? oa_elements(per_row) : -1;
 }
 
+// The elements of `x` at the labels along an axis, and 0 for a row that is not counted.
+static oa_matrix *at_labels(oa_context *ctx, oa_matrix *x, oa_matrix *labels, int axis, int64_t ignored) {
+  return oa_gather(ctx, x, labels, axis, (oa_index_params){.ignore = true, .ignored = ignored});
+}
+
 // The weight of each row's label, or 1 without weights. It is 0 for a row that is not counted.
 static oa_matrix *row_shares(oa_context *ctx, oa_matrix *labels, int64_t ignored, oa_matrix *weight, oa_dtype dtype) {
   if (!weight) return oa_compare(ctx, oa_formula_ne, oa_of(labels), oa_integer(ignored), dtype);
-  oa_index_params params = {.ignore = true, .ignored = ignored};
-  return oa_gather(ctx, oa_unsqueeze(ctx, weight, 1), labels, 0, params);
+  return at_labels(ctx, oa_unsqueeze(ctx, weight, 1), labels, 0, ignored);
 }
 
 // Each row's -sum(weight * smoothed targets * logSoftmax(logits)).
@@ -62,16 +66,22 @@ static oa_matrix *soft_rows(oa_context *ctx, oa_matrix *logits, oa_matrix *targe
   return oa_unary(ctx, oa_formula_neg, oa_sum(ctx, terms, 1U << 1));
 }
 
-// The same for labels. The logits of a row that is not counted may be anything, so they are replaced.
-static oa_matrix *one_hot_rows(oa_context *ctx, oa_matrix *logits, oa_matrix *labels, oa_matrix *weight,
-                               oa_cross_entropy_params params) {
+// The same for labels, without the kernel. The logits of a row that is not counted may be anything, so they are
+// replaced.
+static oa_matrix *labelled_rows(oa_context *ctx, oa_matrix *logits, oa_matrix *labels, oa_matrix *weight,
+                                oa_cross_entropy_params params) {
   if (oa_failed(ctx)) return NULL;
   oa_dtype dtype = logits->dtype;
   oa_matrix *counted = row_shares(ctx, labels, params.ignored, NULL, dtype);
-  oa_matrix *targets =
-      oa_compare(ctx, oa_formula_eq, oa_of(oa_counting(ctx, oa_size(logits, 1))), oa_of(labels), dtype);
-  logits = oa_where(ctx, counted, oa_of(logits), oa_integer(0), dtype);
-  return oa_where(ctx, counted, oa_of(soft_rows(ctx, logits, targets, weight, params.smoothing)), oa_integer(0), dtype);
+  oa_matrix *logarithms = oa_softmax(ctx, oa_where(ctx, counted, oa_of(logits), oa_integer(0), dtype), true);
+  oa_matrix *on_label = oa_scale(ctx, row_shares(ctx, labels, params.ignored, weight, dtype), params.smoothing - 1);
+  oa_matrix *rows =
+      oa_binary(ctx, oa_formula_weighted, at_labels(ctx, logarithms, labels, 1, params.ignored), on_label);
+  if (params.smoothing == 0) return rows;
+  double spread = -params.smoothing / (double)oa_size(logits, 1);
+  oa_value on_each = weight ? oa_of(oa_scale(ctx, weight, spread)) : oa_number(spread);
+  oa_matrix *smoothed = oa_sum(ctx, oa_map(ctx, oa_formula_weighted, oa_of(logarithms), on_each), 1U << 1);
+  return oa_binary(ctx, oa_formula_add, rows, oa_binary(ctx, oa_formula_mul, smoothed, counted));
 }
 
 // `share` is saved only if the result is the mean.
@@ -81,7 +91,7 @@ static void cross_entropy_gradient(oa_context *ctx, const oa_backward *pass) {
   if (pass->builds_graph) {
     labels = oa_unsqueeze(ctx, labels, 1);
     oa_matrix *shares = share ? row_shares(ctx, labels, params.ignored, NULL, logits->dtype) : NULL;
-    oa_matrix *rows = one_hot_rows(ctx, logits, labels, NULL, params);
+    oa_matrix *rows = labelled_rows(ctx, logits, labels, NULL, params);
     oa_differentiate(ctx, pass, OA_LIST(reduced(ctx, share ? MEAN : NONE, rows, shares)));
     return;
   }
@@ -164,17 +174,16 @@ static oa_value cross_entropy(oa_context *ctx, const oa_value *given) {
   oa_matrix *shares = weight ? row_shares(ctx, labels, params.ignored, weight, weight->dtype) : NULL;
   // Smoothing brings in the weight of every class, which the kernel does not know.
   oa_matrix *rows = weight && params.smoothing > 0
-                        ? one_hot_rows(ctx, logits, labels, weight, params)
+                        ? labelled_rows(ctx, logits, labels, weight, params)
                         : times_weight(ctx, fused_cross_entropy(ctx, logits, labels, params, false), shares);
   return reduced_rows(ctx, args, kind, rows, shares);
 }
 
 static oa_value nll_loss(oa_context *ctx, const oa_value *args) {
   reduction kind = read_class_options(ctx, args);
-  oa_index_params params = {.ignore = true, .ignored = args[IGNORED].integer};
   oa_matrix *labels = labels_as_column(ctx, args), *weight = args[CLASS_WEIGHT].matrix;
-  oa_matrix *shares = row_shares(ctx, labels, params.ignored, weight, args[SCORES].matrix->dtype);
-  oa_matrix *chosen = oa_gather(ctx, oa_as_rows(ctx, args[SCORES].matrix), labels, 1, params);
+  oa_matrix *shares = row_shares(ctx, labels, args[IGNORED].integer, weight, args[SCORES].matrix->dtype);
+  oa_matrix *chosen = at_labels(ctx, oa_as_rows(ctx, args[SCORES].matrix), labels, 1, args[IGNORED].integer);
   return reduced_rows(ctx, args, kind, times_weight(ctx, oa_unary(ctx, oa_formula_neg, chosen), shares), shares);
 }
 
