@@ -129,3 +129,51 @@ describe("a convolution", function()
     assertFails(function() oa.unfold(x, { huge, 1 }) end, "unfold", "does not fit")
   end)
 end)
+
+describe("a pool", function()
+  it("takes any stride with ceilMode, and refuses windows that overflow", function()
+    local x, huge = oa.arange(6):cast "f32":reshape { 1, 1, 2, 3 }, math.maxinteger
+    assertClose({ 4 }, oa.maxPool2d(x, 2, huge, { ceilMode = true }).out:reshape { -1 })
+    assertClose({ 2.5 }, oa.avgPool2d(x, 5, huge, 0, true, true):reshape { -1 })
+    assertClose({ 1 }, oa.maxPool2d(x, 2, huge, 0, { 1 << 59, 1 }, true).out:reshape { -1 })
+    assertFails(function() oa.maxPool2d(x, 2, huge, 0, huge, true) end, "maxPool2d", "does not fit")
+    assertFails(function() oa.maxPool2d(x, 2, huge, 0, 1 << 40, true) end, "maxPool2d", "beyond i32")
+  end)
+end)
+
+describe("rmsNorm", function()
+  it("takes the precision of its arithmetic for eps", function()
+    assertClose({ 3 ^ -0.5 }, oa.matrix { 2 ^ -12 }:rmsNorm())
+    assertClose({ 0.5 ^ 0.5 }, oa.matrix({ 2 ^ -26 }, "f64"):rmsNorm())
+  end)
+end)
+
+describe("the third derivative", function()
+  local chains = {
+    convolutions = function(x, w)
+      return oa.convTranspose2d(oa.conv2d(x, w, nil, 2, 1):tanh(), w, { stride = 2, dilation = 2 })
+    end,
+    pools = function(x, w) return oa.maxPool2d(x, 2, 1).out:avgPool2d(2, 1):upsample(2, true) * w:mean() end,
+    windows = function(x, w) return oa.fold(x:unfold { 2, 2 } * w:mean(), { 4, 4 }, { 2, 2 }) end,
+    norms = function(x, w)
+      local gain = w:reshape { 2, 4 }
+      local y = x:layerNorm(gain[0]):groupNorm(1, gain[{ 1, { 0, 2 } }]):rmsNorm(gain[1])
+      return oa.batchNorm2d(y, gain[{ 0, { 2, 4 } }], { training = true }).out
+    end,
+  }
+
+  for name, chain in pairs(chains) do
+    it("through " .. name .. " is the slope of the second", function()
+      oa.setRngSeed(3)
+      local x, w = oa.randN({ 2, 2, 4, 4 }, "f64"), oa.randN({ 2, 2, 1, 2 }, "f64")
+      local towardsX, towardsW = oa.randN(x:shape(), "f64"), oa.randN(w:shape(), "f64")
+      local function derivative(order, at)
+        local t = oa.matrix({ at }, "f64"):requiresGrad(true)
+        local y = chain(x + t * towardsX, w + t * towardsW):sin():sum()
+        for _ = 1, order do y = oa.grad(y, { t }, { createGraph = true })[1] end
+        return y:scalar()
+      end
+      assert.near(1, (derivative(2, 1e-6) - derivative(2, -1e-6)) / 2e-6 / derivative(3, 0), 1e-6)
+    end)
+  end
+end)

@@ -234,6 +234,32 @@ static bool plan(oa_context *ctx, convolution *c, const oa_shape *x, const oa_ma
 
 // Ops
 
+// One window that is the whole source, as at the narrow end of a critic or a generator, makes a linear layer. Going
+// back from it by convolution would multiply zeros with all taps but one.
+static bool is_one_whole_window(const convolution *c) {
+  bool whole = c->weight.size[0] == 1;
+  for (int i = 0; i < 2; i++) {
+    const oa_window_axis *axis = i == 0 ? &c->window.down : &c->window.across;
+    whole = whole && c->result.size[2 + i] == 1 && axis->taps == c->source.size[2 + i] && axis->before == 0 &&
+            axis->dilation == 1;
+  }
+  return whole;
+}
+
+static oa_matrix *multiply_whole(oa_context *ctx, oa_matrix *x, oa_matrix *w, oa_matrix *bias, oa_shape shape) {
+  oa_matrix *rows = oa_regroup(ctx, x, OA_SHAPE(oa_size(x, 0), oa_shape_product(&x->shape, 1, shape.rank)));
+  oa_matrix *weights = oa_regroup(ctx, w, OA_SHAPE(oa_size(w, 0), oa_shape_product(&w->shape, 1, shape.rank)));
+  if (output_role(ctx) == RESULT) weights = oa_transposed(ctx, weights);
+  int64_t positions = oa_shape_product(&shape, 2, shape.rank);
+  if (bias) {
+    bias = oa_expand(ctx, oa_unsqueeze(ctx, bias, 1), OA_SHAPE(shape.size[1], positions));
+    bias = oa_regroup(ctx, bias, OA_SHAPE(shape.size[1] * positions));
+  }
+  if (oa_failed(ctx)) return NULL;
+  return oa_reshape(ctx, oa_multiply(ctx, (oa_product){.a = rows, .b = weights, .addend = bias, .alpha = 1, .beta = 1}),
+                    shape);
+}
+
 // The settings come in PyTorch's order, but for conv2d, whose groups come before the dilation.
 static oa_value convolve(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *w = args[1].matrix, *bias = args[2].matrix;
@@ -243,8 +269,10 @@ static oa_value convolve(oa_context *ctx, const oa_value *args) {
   convolution c;
   if (!plan(ctx, &c, &x->shape, w, given)) return oa_nil();
   oa_shape shape = output_shape(ctx, &c);
-  oa_expect_shape(ctx, "bias", bias, OA_SHAPE(shape.size[1]));
-  oa_matrix *y = solve(ctx, &c, output_role(ctx), shape, (oa_matrix *[]){x, w, x, bias}); // x has the remaining role
+  if (!oa_expect_shape(ctx, "bias", bias, OA_SHAPE(shape.size[1]))) return oa_nil();
+  oa_matrix *operands[] = {x, w, x, bias}; // x has whichever role is not solved for
+  oa_matrix *y = is_one_whole_window(&c) ? multiply_whole(ctx, x, w, bias, shape)
+                                         : solve(ctx, &c, output_role(ctx), shape, operands);
   return oa_of(ctx->frame.variant & RECTIFIED ? oa_unary(ctx, oa_formula_relu, y) : y);
 }
 

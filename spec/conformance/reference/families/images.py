@@ -43,6 +43,7 @@ def conv2d_cases(g):
     return [(images(g, c, 2, 3), kernel(g, o, c, 2, 2)),
             (images(g, c, 2, 3), kernel(g, o, c, 2, 4), dict(bias=g.f(o), padding="same", dilation=[3, 1])),
             (images(g, c, 3, 3), kernel(g, 1, c, 2, 2), dict(padding="valid", stride=2)),
+            (g.f(2, c, 2, 2), kernel(g, o, c, 2, 2), g.f(o)),
             (images(g, 2 * c, 4, 3), kernel(g, 2, c, 2, 2), g.f(2), [2, 1], [1, 0], 2, [1, 2])]
 
 
@@ -71,6 +72,8 @@ def conv_transpose1d(x, weight, bias=None, stride=1, padding=0, outputPadding=0,
 
 @op("convTranspose2d, options",
     cases=lambda g: [(images(g, 1, 1, 2), kernel(g, 1, 2, 2, 2)),
+                     (g.f(0, 2, 1, 1), kernel(g, 2, 1, 2, 2), g.f(1)),
+                     (g.f(2, 2, 1, 1), kernel(g, 2, 2, 1, 3), g.f(2)),
                      (images(g, 2, 2, 2), kernel(g, 2, 1, 2, 2), g.f(2), [2, 1], [1, 0], [1, 0], 2, [1, 2])])
 @by_name
 def conv_transpose2d(x, weight, bias=None, stride=1, padding=0, outputPadding=0, groups=1, dilation=1):
@@ -162,6 +165,6 @@ def layer_norm(x, weight=None, bias=None, eps=1e-5):
     return F.layer_norm(x, x.shape[-1:], eps=eps) * (1 if weight is None else weight) + (0 if bias is None else bias)
 
 
-@op("rmsNorm, defaults", cases=lambda g: [(g.f(2, g.n(3, (33, 130)), scale=0.2),)])
+@op("rmsNorm, defaults", cases=lambda g: [(g.f(2, g.n(3, (33, 130)), lo=1, hi=3),)])
 def rms_norm(x):
     return F.rms_norm(x, x.shape[-1:])
