@@ -129,7 +129,7 @@ void oa_require_gradient(oa_context *ctx, oa_matrix *m, bool required) {
   if (required == (m->node != NULL)) return;
   OA_OBSERVE(ctx, changes_need, ctx, m);
   if (oa_failed(ctx)) return;
-  oa_outdate_pins_of(ctx, m);
+  if (!oa_is_newer_than_observer(ctx, m)) oa_outdate_pins_of(ctx, m);
   if (!required) {
     oa_node_release(ctx, m->node);
     m->node = NULL;

@@ -27,6 +27,7 @@ static oa_matrix *new_header(oa_context *ctx) {
   m->references = 1;
   m->quantization = OA_NOT_QUANTIZED;
   m->written = false;
+  m->observed = ctx->observer ? (uint32_t)ctx->observer->serial : 0;
   m->next = ctx->frame.temporaries;
   ctx->frame.temporaries = m;
   ctx->live_objects++;

@@ -17,6 +17,7 @@ struct oa_matrix { // what releasing it touches comes first, to share a cache li
   bool written;                 // marks the target of a write, for anomaly detection
   oa_matrix *next;              // among the frame's temporaries, or the spare matrices
   oa_dtype dtype;
+  uint32_t observed;           // the low half of the serial number of the observer under which it was made, or 0
   oa_shape shape;              // rank 1 or more
   int64_t stride[OA_MAX_RANK]; // in elements; may be 0 or negative
   int64_t offset;              // in elements

@@ -60,6 +60,11 @@ static inline bool oa_expect_readable(oa_context *ctx) {
   return !ctx->observer;
 }
 
+// Whether the present observer saw this header made. Its storage may be older.
+static inline bool oa_is_newer_than_observer(const oa_context *ctx, const oa_matrix *m) {
+  return ctx->observer && m->observed == (uint32_t)ctx->observer->serial;
+}
+
 // Where `m` lives, or whether it needs a gradient, is changing. Work that has pinned its storage is then out of date.
 static inline void oa_outdate_pins_of(oa_context *ctx, const oa_matrix *m) { ctx->pin_epoch += m->storage->pins > 0; }
 

@@ -1,143 +1,170 @@
--- Custom ops that wrap more than their arguments: random draws, modules and their own results.
 local oa = require "oa"
+local leaks = require "spec.leaks"
 local support = require "spec.core.support"
 local nn = oa.nn
 
 local assertClose, assertFails, leaf = support.assertClose, support.assertFails, support.leaf
 
----`fn` as an op that keeps only its input, and computes again for its gradient.
-local function recomputing(fn)
-  return oa.customOp {
-    forward = function(context, x)
-      context.x = x
-      return fn(x)
-    end,
-    backward = function(context, dy)
-      local x = context.x:dtype() == "f32" and context.x:requiresGrad(true) or context.x
-      oa.sum(fn(x) * dy):backward()
-      return x:grad()
-    end,
-  }
+local function call(fn, ...) return fn(...) end
+local function same(fn) return fn end
+
+local function gradientsOf(module)
+  local found = {}
+  for i, parameter in ipairs(module:parameters()) do found[i] = parameter:grad():toTable() end
+  return found
 end
 
-local function opOf(forward, backward)
-  return oa.customOp {
-    forward = function(_, x) return forward(x) end,
-    backward = function(_, dy) return backward(dy) end,
-  }
-end
-
-local function dropped(x) return oa.dropout(x, 0.5) end
-
-support.onEveryDevice("a custom op that computes again", function()
-  it("repeats its random draws, nested and captured too, and leaves later ones as they would be", function()
-    local function trial(wrap, run)
-      local inner = wrap(dropped)
-      local outer = wrap(function(x) return dropped(inner(x)) end)
-      local step, seen = run(function(ones)
-        local x = (ones * 1):requiresGrad(true)
-        local y = inner(outer(x))
-        y:sum():backward()
-        return y:detach(), x:grad()
+support.onEveryDevice("oa.recompute", function()
+  it("gives the bits of a plain call: with dropout, nested, captured, and from an input without a gradient", function()
+    local function trial(run, wrap)
+      oa.setRngSeed(3)
+      local net = nn.Sequential { nn.Embedding(4, 8), nn.Sequential { nn.Linear(8, 8), nn.Dropout(0.5) } }
+      local function whole(ids) return oa.dropout(run(net[2], net[1](ids)), 0.5):sin() end
+      local step, seen = wrap(function(ids)
+        net:zeroGrad()
+        local y = run(whole, ids)
+        oa.sum(y * oa.randN { 8 }):backward()
+        return y:detach()
       end), {}
-      oa.setRngSeed(5)
-      for index = 1, 3 do
-        local y, gradient = step(oa.ones { 64 })
-        assertClose(y, gradient, 0) -- As the input is 1.
-        seen[index] = y:toTable()
-      end
+      for i = 1, 3 do seen[i] = { step(oa.matrix({ 1, 3 }, "i32")):toTable(), gradientsOf(net) } end
       return seen
     end
-    local function same(fn) return fn end
-    local plain = trial(same, same)
-    assert.same(plain, trial(recomputing, same))
-    assert.same(plain, trial(recomputing, oa.capture))
+    local plain = trial(call, same)
+    assert.are_not.same(plain[2], plain[3])
+    assert.same(plain, trial(oa.recompute, same))
+    assert.same(plain, trial(oa.recompute, oa.capture))
   end)
 
-  it("trains the module that it wraps, whether or not its input needs a gradient", function()
-    for _, x in ipairs { oa.randN { 3, 2 }, leaf { { 1, 2 } }, oa.matrix({ 1, 0, 1 }, "i32") } do
-      local layer = x:dtype() == "f32" and nn.Linear(2, 2) or nn.Embedding(2, 2)
-      layer(x):sin():sum():backward()
-      local expected = layer.weight:grad():copy()
-      layer:zeroGrad()
-      recomputing(layer)(x):sin():sum():backward()
-      assertClose(expected, layer.weight:grad(), 1e-6)
-      local step = oa.capture(function(input)
-        layer:zeroGrad()
-        recomputing(layer)(input):sin():sum():backward()
-      end)
-      for _ = 1, 3 do step(x) end
-      assertClose(expected, layer.weight:grad(), 1e-6)
+  it("refuses a second run that gives other results", function()
+    local scale, shift = 2, oa.ones { 1 }
+    for _, change in ipairs { function() scale = -scale end, function() shift:addInPlace(1) end } do
+      local y = oa.recompute(function(x) return (x + shift) * scale end, leaf { 1 })
+      change()
+      assertFails(function()
+        y:backward()
+        oa.sync()
+      end, "the second run gave other results")
     end
   end)
 end)
 
-describe("a custom op", function()
-  it("refuses a backward function that repeats only some draws, but lets it draw for a forward that did not", function()
-    local function op(forward)
-      return opOf(forward, dropped)
+describe("oa.recompute", function()
+  it("takes and gives any values, with matrices in tables too, which outlive a scope", function()
+    local x, w = leaf { 1, 2 }, leaf { 3, 4 }
+    local function fn(factor, nothing, given)
+      local y = given.list[1] * given.mask * factor
+      return nothing, y, { "text", inner = { y * w, y:gt(0) } }, w, y * 5
     end
-    local y = op(function(x) return dropped(dropped(x)) end)(leaf { 1 })
-    assertFails(function() y:backward() end, "forward made 2 random draw(s) and backward 1")
-    local noisy, a, b = op(oa.copy), oa.ones({ 64 }):requiresGrad(true), oa.ones({ 64 }):requiresGrad(true)
-    oa.sum(noisy(a) + noisy(b)):backward()
-    assert.are_not.same(a:grad():toTable(), b:grad():toTable())
-  end)
-
-  it("refuses to leave a parameter that it uses without a gradient, unless told that it is constant", function()
-    local w = nn.parameter(oa.matrix { 3 })
-    local function scaled(forward, x)
-      return opOf(forward, function(dy) return dy * 3 end)(x)
-    end
-    for _, x in ipairs { oa.ones { 1 }, leaf { 1 } } do
-      assertFails(function() scaled(function(input) return input * w end, x):backward() end, "shape [1] that needs a")
-    end
-    local x = leaf { 1 }
-    scaled(function(input) return input * w:detach() end, x):backward()
-    scaled(function(input) return oa.noGrad(oa.mul, input, w) end, x):backward()
-    assertClose({ 6 }, x:grad())
-  end)
-
-  it("gives or refuses the gradient of a parameter that it returns, and refuses a matrix in a table", function()
-    local w, x = leaf { 3 }, leaf { 1 }
-    local function same(dy) return dy end
-    assertFails(function() opOf(function() return w end, same)(x):backward() end, "shape [1] that needs a")
-    recomputing(function() return w end)(x):backward()
-    assertClose({ 1 }, w:grad())
-    opOf(same, oa.neg)(x):backward()
-    assertClose({ -1 }, x:grad())
-    local nested = opOf(function(input) return input * 2, { more = { input * 3 } } end, same)
-    assertFails(function() nested(x) end, "result 2 is a table with a float matrix")
-  end)
-
-  it("counts a batch once in a batch norm, and refuses layers whose call changes their next result", function()
-    local norm = nn.BatchNorm2d(1)
-    recomputing(norm)(oa.matrix { { { { 1, 3 } } } }):sum():backward()
-    assertClose({ 0.2 }, norm.running_mean, 1e-6)
-    for _, layer in ipairs { nn.MoE(2, 2, 3), nn.VectorQuantizer(2, 2) } do
-      local y = recomputing(function(x) return (layer(x)) end)(leaf { { 1, 2 } })
-      assertFails(function() y:sum():backward() end, "cannot repeat one")
-    end
-  end)
-
-  it("is collected although its backward function refers to its result, or to a later one", function()
-    local function make()
-      local y, loss
-      y = oa.customOp {
-        forward = function(_, x) return x:exp() end,
-        backward = function(_, dy) return dy * y:detach() + loss:detach() * 0 end,
-      }
-      local x = leaf { 0 }
-      y = y(x)
-      loss = y * 2 + recomputing(oa.sin)(x)
-      return loss * 1, x
-    end
-    local before = support.reachableObjects()
-    for _ = 1, 3 do make() end
-    assert.equal(before, support.reachableObjects())
-    local loss, x = make()
-    support.reachableObjects()
+    local loss = oa.scope(function()
+      local results = table.pack(oa.recompute(fn, 2, nil, { list = { x * x }, mask = oa.matrix { 1, 0 } }))
+      assert.same({ 5, "text", "bool" }, { results.n, results[3][1], results[3].inner[2]:dtype() })
+      return oa.sum(results[2] + results[3].inner[1] + results[4])
+    end)
     loss:backward()
-    assertClose({ 3 }, x:grad())
+    assertClose({ { 16, 0 }, { 3, 1 } }, { x:grad(), w:grad() })
+  end)
+
+  it("passes gradients to results that it closes over, and serves oa.grad to any order", function()
+    local x, w = leaf { 2 }, leaf { 3 }
+    local shared = w * x
+    local function block(h) return h * shared end
+    local y = oa.recompute(function(h) return oa.recompute(block, block(h)) end, x) + shared -- w²x³ + wx
+    for _, expected in ipairs { 111, 108, 54 } do
+      y = oa.grad(y, { x }, { createGraph = true })[1]
+      support.reachableObjects()
+      assertClose({ expected }, y)
+    end
+    assert.is_nil(w:grad())
+    y:backward()
+    assertClose({ 36 }, w:grad())
+  end)
+
+  it("lets its function call oa.grad or a custom op that hides a parameter, but not backward", function()
+    local w = leaf { 3 }
+    local hiding = oa.customOp {
+      forward = function() return w * 2 end,
+      backward = function(_, dy) (w * 2):backward { gradient = dy } return nil end,
+    }
+    oa.recompute(function(x)
+      x = x:detach():requiresGrad(true)
+      return oa.grad(w * x ^ 2, { x }, { createGraph = true })[1] + hiding()
+    end, oa.matrix { 5 }):backward()
+    assertClose({ 12 }, w:grad())
+    assertFails(function() oa.recompute(function() (w * w):backward() end) end, "recompute: the function called")
+  end)
+
+  it("changes a layer's statistics once, and repeats what they were", function()
+    local function trial(run, class, ...)
+      oa.setRngSeed(2)
+      local layer = class(...)
+      local function apply(x) return (layer(x)) end
+      local x = oa.randN { 6, 2, 1, 2 }:requiresGrad(true)
+      run(function() return run(apply, apply(x)) end):sin():sum():backward()
+      local seen = { x:grad():toTable() }
+      for key, m in pairs(layer:stateDict()) do seen[key] = m:toTable() end
+      return seen
+    end
+    for _, layer in ipairs { { nn.BatchNorm2d, 2 }, { nn.MoE, 2, 3, 4, { balanceRate = 1 } }, { nn.VectorQuantizer, 3, 2 } } do
+      assert.same(trial(call, table.unpack(layer)), trial(oa.recompute, table.unpack(layer)))
+    end
+  end)
+
+  it("refuses an overwritten argument or weight, and a variable that has moved on", function()
+    local layer, x = nn.Linear(2, 2), leaf { { 0, 0 } }
+    local y = oa.recompute(layer, x):sum()
+    oa.noGrad(oa.scaleInPlace, layer.weight, 2) -- The result stays the same, since x is 0.
+    assertFails(function() y:backward() end, "recompute: a matrix that the function uses", "overwritten")
+    y = oa.recompute(layer, x):sum()
+    oa.noGrad(oa.addInPlace, x, 1)
+    assertFails(function() y:backward() end, "that recompute saved for its gradient was overwritten")
+    local h = x
+    h = oa.recompute(function() return h * 1 end)
+    assertFails(function() h:sum():backward() end, "the second run used a matrix of shape [1, 2] that the first did not")
+    assertFails(function() oa.recompute(3) end, "recompute: fn must be")
+  end)
+
+  it("passes on an error from either run, and leaves the random generator where it was", function()
+    local thrown, fails = {}, false
+    local function fn(x) return fails and error(thrown) or oa.dropout(x, 0.5) end
+    local y = oa.recompute(fn, leaf { 1 })
+    local before = { require("oa.native").rngState() }
+    fails = true
+    assert.equal(thrown, select(2, pcall(y.backward, y)))
+    assert.equal(thrown, select(2, pcall(oa.recompute, fn, y)))
+    assert.same(before, { require("oa.native").rngState() })
+  end)
+
+  it("leaks nothing, whichever allocation fails, nor when its function refers to its result", function()
+    leaks.failEachAllocation(function() return leaf { 1, 2 } end, function(x)
+      local y = oa.recompute(function(h) return oa.recompute(oa.exp, h) * x end, x)
+      oa.grad(y:sum(), { x }, { createGraph = true })[1]:sum():backward()
+    end)
+    local before = support.reachableObjects()
+    local function make()
+      local y
+      y = oa.recompute(function(x) return x * (y and 2 or 2) end, leaf { 1 })
+    end
+    make()
+    assert.equal(before, support.reachableObjects())
+  end)
+
+  it("more than halves the peak memory of twelve blocks: plain, in a scope and captured", function()
+    local program = [[
+      local oa = require "oa"
+      local blocks, x = oa.nn.Sequential {}, oa.randN { 4, 64, 32 }
+      for i = 1, 12 do blocks[i] = oa.nn.TransformerBlock(32, 2) end
+      local run = %s
+      local function step()
+        local h = x
+        for i = 1, 12 do h = run(blocks[i], h) end
+        h:sum():backward()
+      end
+      local before = oa.memory().live
+      %s
+      print(oa.memory().peak - before)]]
+    for _, loop in ipairs { "step()", "oa.scope(step)", "oa.capture(step)()" } do
+      local function peak(run) return tonumber((support.runLua(program:format(run, loop)))) end
+      assert.is_true(peak "oa.recompute" < peak "function(block, h) return block(h) end" / 2, loop)
+    end
   end)
 end)

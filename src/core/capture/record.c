@@ -261,14 +261,14 @@ static void refuse_read(oa_context *ctx) {
 }
 
 // A replay changes only elements. So a change to a stand-in would never reach the caller's matrix, and one to a lasting
-// matrix would happen only this once.
+// matrix would happen only this once. A view that the call has made, as with x:detach(), is its own to change.
 static void note_change_of_need(oa_context *ctx, const oa_matrix *m) {
   OA_EACH(argument, oa_current_recording(ctx)->arguments) {
     if (argument->stand_in != m) continue;
     oa_fail(ctx, "it cannot change an argument of a captured step; call it before the step, or inside on x:detach()");
     return;
   }
-  if (!oa_recording_owns(m)) forbid_repeat(ctx);
+  if (!oa_recording_owns(m) && !oa_is_newer_than_observer(ctx, m)) forbid_repeat(ctx);
 }
 
 oa_recording *oa_recording_begin(oa_context *ctx) {

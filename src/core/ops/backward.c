@@ -37,6 +37,8 @@ static void accumulate(oa_context *ctx, const oa_walk *walk, const oa_edge *edge
   if (oa_retain(sum)) {
     oa_release(ctx, *slot);
     *slot = sum;
+    if (sum->node && sum->node->keeper && walk->options.host.keep)
+      walk->options.host.keep(walk->options.host.data, sum->node);
   }
   oa_release(ctx, gradient);
   oa_leave(ctx, enclosing);
@@ -65,8 +67,7 @@ static oa_matrix *fitted(oa_context *ctx, oa_matrix *gradient, const oa_edge *ed
   return oa_as(ctx, gradient, edge->dtype);
 }
 
-// A view of `m` whose gradient goes to that output of the node, if there is one.
-static oa_matrix *attached(oa_context *ctx, const oa_matrix *m, oa_node *node, int output) {
+oa_matrix *oa_attached(oa_context *ctx, const oa_matrix *m, oa_node *node, int output) {
   oa_matrix *view = oa_alias(ctx, m);
   if (view && node) oa_attach(view, node, output);
   return view;
@@ -77,7 +78,7 @@ static oa_matrix **reattach_saved(oa_context *ctx, oa_node *node) {
   oa_matrix **saved = oa_scratch(ctx, (size_t)node->saved_count, sizeof(oa_matrix *));
   for (int i = 0; saved && i < node->saved_count; i++) {
     const oa_saved_facts *facts = &node->saved_facts[i];
-    saved[i] = attached(ctx, node->saved[i], facts->node, facts->output);
+    saved[i] = oa_attached(ctx, node->saved[i], facts->node, facts->output);
   }
   return saved;
 }
@@ -99,7 +100,7 @@ static void never_run(oa_context *ctx, const oa_backward *pass) { (void)ctx, (vo
 static oa_matrix *as_final(oa_context *ctx, oa_node *node, const oa_matrix *dx) {
   oa_matrix **sources = oa_scratch(ctx, (size_t)node->output_count + 1, sizeof(oa_matrix *));
   if (!sources) return NULL;
-  sources[0] = attached(ctx, dx, node, 0);
+  sources[0] = oa_attached(ctx, dx, node, 0);
   memcpy(sources + 1, node->gradients, (size_t)node->output_count * sizeof(oa_matrix *));
   oa_matrix *result = oa_track(ctx, never_run, OA_LIST(oa_alias(ctx, dx)),
                                (oa_matrices){sources, node->output_count + 1}, OA_NO_MATRICES, OA_NO_PARAMS);
@@ -151,8 +152,8 @@ static void run_rule_with_retry(oa_context *ctx, const oa_walk *walk, oa_node *n
     dx[i] = NULL;
   }
   oa_clear_error(ctx);
-  const oa_reclaimer *reclaimer = &walk->options.reclaimer;
-  if (reclaimer->reclaim && reclaimer->reclaim(reclaimer->host)) {
+  const oa_pass_host *host = &walk->options.host;
+  if (host->reclaim && host->reclaim(host->data)) {
     run_rule(ctx, walk, node, dx);
   } else {
     ctx->status = OA_OUT_OF_MEMORY;
@@ -235,7 +236,7 @@ static oa_matrix *answer(oa_context *ctx, const oa_request *request, bool repeat
   oa_matrix *sum = request->sum;
   if (!sum) return oa_zeros(ctx, request->edge.dtype, request->edge.shape);
   return repeated || !is_exclusive(sum) || !oa_is_dense(sum) ? oa_copy(ctx, sum)
-                                                             : attached(ctx, sum, sum->node, sum->node_output);
+                                                             : oa_attached(ctx, sum, sum->node, sum->node_output);
 }
 
 void oa_find_gradients(oa_context *ctx, oa_matrix *output, oa_matrices inputs, oa_pass_options options,
@@ -277,7 +278,7 @@ oa_matrix *oa_stand_in(oa_context *ctx, const oa_backward *pass, int input) {
   const oa_edge *edge = &pass->node->inputs[input];
   if (edge->shape.rank == 0) return NULL;
   oa_matrix *zeros = oa_alias_broadcast(ctx, oa_zeros(ctx, edge->dtype, OA_SHAPE(1)), edge->shape);
-  return attached(ctx, zeros, edge->node, edge->output);
+  return oa_attached(ctx, zeros, edge->node, edge->output);
 }
 
 void oa_differentiate(oa_context *ctx, const oa_backward *pass, oa_matrices results) {
@@ -288,14 +289,14 @@ void oa_differentiate(oa_context *ctx, const oa_backward *pass, oa_matrices resu
     if (results.items[i] && pass->dy[i]) edges[i] = oa_edge_of(results.items[i]);
   }
   for (int i = 0; i < pass->input_count; i++) requests[i].edge = pass->inputs[i];
-  oa_pass_options options = {NULL, pass->builds_graph, pass->builds_graph, pass->walk->options.reclaimer};
+  oa_pass_options options = {NULL, pass->builds_graph, pass->builds_graph, pass->walk->options.host};
   oa_walk walk = {edges, results.count, requests, pass->input_count, pass->newest_node, true, .options = options};
   oa_begin_walk(ctx, &walk);
   run(ctx, &walk, pass->dy);
   oa_end_walk(ctx, &walk);
   for (int i = 0; i < pass->input_count; i++) { // a matrix that is several inputs gets its whole gradient at one
     oa_matrix *sum = requests[i].sum;
-    pass->dx[i] = sum ? attached(ctx, sum, sum->node, sum->node_output) : NULL;
+    pass->dx[i] = sum ? oa_attached(ctx, sum, sum->node, sum->node_output) : NULL;
     oa_release(ctx, sum);
   }
 }

@@ -13,14 +13,12 @@ bool oa_lua_push_keeper(lua_State *L, int64_t number) {
   return found;
 }
 
-static bool push_keeper_of(lua_State *L, oa_node *node);
-
 void oa_lua_push_new_keeper(lua_State *L, oa_node *node) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_createtable(L, OA_KEPT_RULE + node->input_count, 0);
   for (int i = 0; i < node->input_count; i++) {
     if (!node->inputs[i].node) continue;
-    push_keeper_of(L, node->inputs[i].node);
+    oa_lua_push_keeper_of(L, node->inputs[i].node);
     lua_rawseti(L, -2, OA_KEPT_RULE + 1 + i);
   }
   int64_t number = ++oa_lua_state_of(L)->keeper_count;
@@ -31,8 +29,8 @@ void oa_lua_push_new_keeper(lua_State *L, oa_node *node) {
   node->keeper = number;
 }
 
-// The recursion ends at the nodes that Lua has seen, so it stays within one op.
-static bool push_keeper_of(lua_State *L, oa_node *node) {
+// The recursion ends at the nodes that Lua has seen, so it stays within one op or one gradient rule.
+bool oa_lua_push_keeper_of(lua_State *L, oa_node *node) {
   if (node->keeper != OA_KEEPERS_DIFFER) return oa_lua_push_keeper(L, node->keeper);
   oa_lua_push_new_keeper(L, node);
   return true;
@@ -41,7 +39,7 @@ static bool push_keeper_of(lua_State *L, oa_node *node) {
 // Takes a handle.
 static int hold_keeper(lua_State *L) {
   const oa_lua_handle *handle = lua_touserdata(L, 1);
-  if (push_keeper_of(L, handle->matrix->node)) lua_setiuservalue(L, 1, 1);
+  if (oa_lua_push_keeper_of(L, handle->matrix->node)) lua_setiuservalue(L, 1, 1);
   return 0;
 }
 

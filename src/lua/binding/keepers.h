@@ -12,6 +12,8 @@ void oa_lua_open_keepers(lua_State *L);
 void oa_lua_push_new_keeper(lua_State *L, oa_node *node);
 // Pushes nil if it has been collected.
 bool oa_lua_push_keeper(lua_State *L, int64_t number);
+// The same for a node, which first gets a keeper of its own if its inputs have several.
+bool oa_lua_push_keeper_of(lua_State *L, oa_node *node);
 // For the handle on top of the stack, whose node has a keeper. Never raises: a failure is left in the context.
 void oa_lua_hold_keeper(lua_State *L, oa_lua_handle *handle);
 

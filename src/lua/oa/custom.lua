@@ -203,7 +203,7 @@ local function customOp(definition, ...)
       if #outputs == 0 then fail("forward must return a float matrix, got %s", options.show(results[1])) end
       local saved, places = takeSaved(context)
       local rule = ruleFor(settings.backward, context, places, inputSlots, outputSlots, effects)
-      for i, output in ipairs(native.customOp(outputs, inputs, saved, rule)) do
+      for i, output in ipairs(native.customOp(outputs, inputs, saved, rule, effects.hidden ~= nil)) do
         results[outputSlots[i].position] = output
       end
     end

@@ -36,6 +36,7 @@ local SUBMODULES = {
 }
 local PROVIDERS = {
   customOp = "oa.custom",
+  recompute = "oa.recompute",
   capture = "oa.capture",
   profile = "oa.profile",
   save = "oa.native.files",

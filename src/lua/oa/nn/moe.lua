@@ -6,9 +6,10 @@ local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
 local native = require "oa.native"
 local options = require "oa.options"
+local recompute = require "oa.recompute"
 local uniformParameter = require "oa.nn.uniform"
 
-local raise = native.raise
+local asAtFirst, raise = recompute.asAtFirst, native.raise
 
 ---Sends each token to its `topK` best of several gated feed-forward layers and mixes their results, `[..., width]` to
 ---the same. No token is dropped. In training, each call moves `routing_bias` so as to even out the experts' loads.
@@ -84,7 +85,7 @@ end
 ---@return oa.Matrix gate `[T, topK]`
 function MoE:route(x)
   local logits = self.router(asTokens(self, x))
-  local chosen = oa.topK(logits:detach() + self.routing_bias, self.topK).indices
+  local chosen = oa.topK(logits:detach() + asAtFirst(self.routing_bias), self.topK).indices
   if self.topK == 1 then
     -- A share among the chosen would be the constant 1, from which the router could not learn.
     return chosen, oa.gatherLastDim(oa.softmax(logits), chosen)
@@ -97,16 +98,16 @@ end
 ---@return oa.Matrix
 function MoE:forward(x)
   local tokens, balances = asTokens(self, x), self.training and self.balanceRate > 0
-  if balances and native.isRecomputing() then
+  if balances and native.isRecomputing() and not recompute.isRepeating() then
     raise("nn.MoE: each call in training moves the routing bias, so a custom op's backward cannot repeat one; "
-      .. "keep the layer out of the op, or set balanceRate = 0")
+      .. "use oa.recompute, or set balanceRate = 0")
   end
   local chosen, gate = self:route(tokens)
   local plan = oa.moeExpertPlan(chosen, self.experts)
   local packed = native.gatherByPlan(tokens, plan.packedToken, plan.inverse)
   local inner = oa.siluMul(oa.groupedLinearM(packed, self.up_weight, self.up_bias, plan.offsets), self.hidden)
   local results = oa.groupedLinearM(inner, self.down_weight, self.down_bias, plan.offsets)
-  if balances then
+  if balances and not native.isRecomputing() then
     oa.moeRoutingBiasUpdate(oa.topKMask(chosen, self.experts), self.routing_bias, self.topK, self.balanceRate)
   end
   return native.combineByPlan(results, gate, plan.inverse, plan.packedSlot):reshape(x:shape())

@@ -5,6 +5,7 @@ local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
 local native = require "oa.native"
 local options = require "oa.options"
+local recompute = require "oa.recompute"
 
 local raise = native.raise
 
@@ -122,14 +123,15 @@ end
 ---@return oa.Matrix loss `[1]`, to add to the task's own
 function VectorQuantizer:forward(x)
   local vectors, shape = asVectors(self, x)
-  local nearest, fixed = oa.vqAssign(vectors, self.codebook:detach()), vectors:detach()
+  local codebook = self.ema and recompute.asAtFirst(self.codebook) or self.codebook:detach()
+  local nearest, fixed = oa.vqAssign(vectors, codebook), vectors:detach()
   local loss = self.commitment * oa.mseLoss(vectors, nearest.zq)
   if not self.ema then
     loss = loss + oa.mseLoss(oa.gather(self.codebook, nearest.idx), fixed)
-  elseif self.training and native.isRecomputing() then
+  elseif self.training and native.isRecomputing() and not recompute.isRepeating() then
     raise("nn.VectorQuantizer: each call in training moves the codes, so a custom op's backward cannot repeat one; "
-      .. "keep the layer out of the op, or set ema = false")
-  elseif self.training and #vectors > 0 then
+      .. "use oa.recompute, or set ema = false")
+  elseif self.training and #vectors > 0 and not native.isRecomputing() then
     updateAverages(self, fixed, nearest.idx)
   end
   -- Grouped so, the value is the code's own, without rounding.
