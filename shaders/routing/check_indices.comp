@@ -5,7 +5,7 @@
 
 struct Arguments {
   address result, indices, outside, decreasing, incomplete;
-  int dtype, count, limit;
+  int dtype, count, limit, lowest, fallback;
 };
 PUSH_ARGUMENTS;
 
@@ -13,9 +13,9 @@ void main() {
   int i = INVOCATION;
   if (i >= args.count) return;
   int index = load_integer(args.indices, i, args.dtype);
-  bool fits = index >= 0 && index < args.limit;
+  bool fits = index >= args.lowest && index < args.limit;
   if (!fits) report_fault(args.outside, index, args.limit);
-  i32_at(args.result, i) = fits ? index : 0;
+  i32_at(args.result, i) = !fits ? args.fallback : index < 0 ? index + args.limit : index;
   if (args.decreasing == 0) return;
   int previous = load_integer(args.indices, max(i - 1, 0), args.dtype), total = args.limit - 1;
   if (index < previous) report_fault(args.decreasing, index, previous);

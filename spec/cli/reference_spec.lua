@@ -125,7 +125,8 @@ describe("the annotations", function()
 
   it("give each op the kind of result that its cases have", function()
     local function fits(declared, result)
-      if literal.is(result) then return declared == "oa.Matrix" end
+      if literal.is(result) then return declared == "oa.Matrix" or declared:find "^oa%.Matrix|" end
+      if type(result) == "boolean" then return declared == "boolean" end
       if type(result) == "number" then return declared == "number" or declared == "integer" end
       if type(result) == "string" then return declared == "string" or declared == "oa.Dtype" end
       for field in pairs(result) do

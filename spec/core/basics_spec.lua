@@ -128,7 +128,7 @@ describe("a mistake", function()
 
   it("in a subscript is refused, and writes nothing", function()
     assertFails(function() return m[2] end, "subscript: index 2 is outside [0, 2) on axis 0")
-    assertFails(function() return m[0.5] end, "an index must be an integer or a range, got 0.5")
+    assertFails(function() return m[0.5] end, "an index must be an integer, a range or a matrix, got 0.5")
     assertFails(function() return m[nil] end, "got nil")
     assertFails(function() m[nil] = 0 end, "got nil")
     assertFails(function() m.name = 0 end, "got 'name'")

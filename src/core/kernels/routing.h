@@ -7,11 +7,13 @@
 #include "core/kernels/kernels.h"
 
 // check_indices: i32 out <- indices (any integer dtype), a copy.
-// An index outside [0, limit) is an error, and becomes 0.
+// An index outside [0, limit) is an error, and becomes `fallback`.
 typedef struct {
   const char *noun; // a string constant, for the error
   int64_t limit;
-  bool offsets; // it is also an error unless the indices start at 0, never decrease and end at limit - 1
+  bool offsets;  // it is also an error unless the indices start at 0, never decrease and end at limit - 1
+  bool from_end; // an index in [-limit, 0) has `limit` added
+  int32_t fallback;
 } oa_check_indices_params;
 
 // partition: offsets [groups + 1], order, inverse, sorted <- keys [count] in [0, groups); all are i32.

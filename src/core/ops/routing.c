@@ -14,12 +14,17 @@ static oa_matrix *checked(oa_context *ctx, oa_matrix *indices, oa_check_indices_
 }
 
 oa_matrix *oa_checked_indices(oa_context *ctx, const char *noun, oa_matrix *indices, int64_t limit) {
-  return checked(ctx, indices, (oa_check_indices_params){noun, limit, false});
+  return checked(ctx, indices, (oa_check_indices_params){.noun = noun, .limit = limit});
+}
+
+oa_matrix *oa_checked_subscripts(oa_context *ctx, const char *noun, oa_matrix *indices, int64_t limit,
+                                 int32_t fallback) {
+  return checked(ctx, indices, (oa_check_indices_params){noun, limit, .from_end = true, .fallback = fallback});
 }
 
 oa_matrix *oa_checked_offsets(oa_context *ctx, oa_matrix *offsets, int64_t groups, int64_t rows) {
   if (!expect_i32(ctx, groups) || !oa_expect_shape(ctx, "offsets", offsets, OA_SHAPE(groups + 1))) return NULL;
-  return checked(ctx, offsets, (oa_check_indices_params){"offset", rows + 1, true});
+  return checked(ctx, offsets, (oa_check_indices_params){"offset", rows + 1, .offsets = true});
 }
 
 oa_partition oa_partition_keys(oa_context *ctx, oa_matrix *keys, int64_t groups) {

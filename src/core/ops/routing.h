@@ -6,7 +6,10 @@
 
 // A dense i32 copy of indices that must lie in [0, limit). `noun` is a string constant.
 oa_matrix *oa_checked_indices(oa_context *ctx, const char *noun, oa_matrix *indices, int64_t limit);
-// The same for [groups + 1] offsets, which must rise from 0 to `rows`.
+// The same where a negative index counts from the end. One that is outside becomes `fallback`, until it is reported.
+oa_matrix *oa_checked_subscripts(oa_context *ctx, const char *noun, oa_matrix *indices, int64_t limit,
+                                 int32_t fallback);
+// As `oa_checked_indices`, for [groups + 1] offsets, which must rise from 0 to `rows`.
 oa_matrix *oa_checked_offsets(oa_context *ctx, oa_matrix *offsets, int64_t groups, int64_t rows);
 
 // The results of the partition kernel.

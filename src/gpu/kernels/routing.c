@@ -11,13 +11,15 @@ void oa_gpu_check_indices(oa_gpu *gpu, const oa_launch *launch) {
   const oa_matrix *indices = launch->inputs.items[0];
   struct {
     oa_address out, indices, outside, decreasing, incomplete;
-    int32_t dtype, count, limit;
+    int32_t dtype, count, limit, lowest, fallback;
   } args = {.out = oa_gpu_writes(gpu, launch->outputs.items[0]),
             .indices = oa_gpu_reads(gpu, indices),
             .outside = oa_gpu_bad_index(gpu, params->noun),
             .dtype = indices->dtype,
             .count = (int32_t)oa_elements(indices),
-            .limit = (int32_t)params->limit};
+            .limit = (int32_t)params->limit,
+            .lowest = params->from_end ? (int32_t)-params->limit : 0,
+            .fallback = params->fallback};
   if (params->offsets) {
     args.decreasing = oa_gpu_fault(gpu, "offsets must not decrease, got %d after %d");
     args.incomplete = oa_gpu_fault(gpu, "offsets must run from 0 to %d, got %d at one end");

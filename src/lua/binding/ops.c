@@ -31,8 +31,11 @@ static oa_value run_reducing_method(lua_State *L, const oa_lua_state *state, con
   oa_context *ctx = state->ctx;
   const oa_matrix *x = count >= 2 && gives_minus_one(L) ? oa_matrix_in(oa_lua_to_value(L, 1)) : NULL;
   if (!x || oa_shape_product(&x->shape, 0, x->shape.rank - 1) == 1) return run_op(L, state, op, count);
-  static const char *const alternatives[][2] = {
-      {"sum", "reduceSum"}, {"mean", "reduceMean"}, {"max", "reduceMax"}, {"argmax", "argMaxAlong"}};
+  static const char *const alternatives[][2] = {{"sum", "reduceSum"},
+                                                {"mean", "reduceMean"},
+                                                {"max", "reduceMax"},
+                                                {"min", "reduceMin"},
+                                                {"argmax", "argMaxAlong"}};
   int row = 0;
   while (strcmp(alternatives[row][0], op->name) != 0) row++;
   return OA_REFUSE(ctx, "-1 may mean the last axis of shape %s, or all; write x:%s(-1) or x:%s()", OA_TEXT(x->shape),
@@ -153,11 +156,9 @@ void oa_lua_add_ops(lua_State *L) {
       if (op->arguments[0].name && takes_matrix && !grouped) list_op(L, table, "methods", op->name);
     }
   }
-  static const luaL_Reg stricter[] = {{"sum", call_reducing_method},
-                                      {"mean", call_reducing_method},
-                                      {"max", call_reducing_method},
-                                      {"argmax", call_reducing_method},
-                                      {"where", call_where_method}};
+  static const luaL_Reg stricter[] = {{"sum", call_reducing_method},    {"mean", call_reducing_method},
+                                      {"max", call_reducing_method},    {"min", call_reducing_method},
+                                      {"argmax", call_reducing_method}, {"where", call_where_method}};
   lua_getfield(L, table, "methods");
   lua_insert(L, -2);
   for (int i = 0; i < OA_COUNT(stricter); i++)

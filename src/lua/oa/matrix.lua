@@ -3,7 +3,7 @@ local native = require "oa.native"
 
 ---@class oa.Matrix: userdata
 ---@field [string] function
----@field [integer|table] oa.Matrix
+---@field [integer|table|oa.Matrix] oa.Matrix
 ---@operator add(oa.Matrix|number): oa.Matrix
 ---@operator sub(oa.Matrix|number): oa.Matrix
 ---@operator mul(oa.Matrix|number): oa.Matrix
@@ -24,7 +24,7 @@ local subscript, assign = native.subscript, native.assign
 ---@param key any
 ---@return table
 local function toIndex(key)
-  if key == nil then native.raise("subscript: an index must be an integer or a range, got nil") end
+  if key == nil then native.raise("subscript: an index must be an integer, a range or a matrix, got nil") end
   return type(key) == "table" and key or { key }
 end
 

@@ -28,11 +28,12 @@ static void check_all(const void *context, int64_t first, int64_t end, void *scr
   const void *indices = oa_cpu_input(job->launch, 0);
   int32_t *out = oa_cpu_output(job->launch, 0);
   int64_t count = oa_elements(job->launch->outputs.items[0]);
+  int64_t lowest = params.from_end ? -params.limit : 0;
   OA_FOR_LONG(i, count) {
     int64_t index = oa_read_integer(indices, i, dtype);
-    bool fits = index >= 0 && index < params.limit;
+    bool fits = index >= lowest && index < params.limit;
     if (!fits) oa_cpu_bad_index(job->cpu, params.noun, index, params.limit);
-    out[i] = fits ? (int32_t)index : 0;
+    out[i] = fits ? (int32_t)(index < 0 ? index + params.limit : index) : params.fallback;
   }
   if (params.offsets && oa_cpu_may_go_on()) check_offsets(job->cpu, out, count, params.limit - 1);
 }

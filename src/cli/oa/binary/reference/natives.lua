@@ -150,6 +150,7 @@ end
 
 local NOTHING, GRADIENTS = "", "table<string, oa.Matrix>"
 local RESULTS = {
+  allClose = "boolean",
   argmax = "integer",
   assign = NOTHING,
   castInto = NOTHING,
@@ -163,6 +164,7 @@ local RESULTS = {
   scalar = "number",
   setRngSeed = NOTHING,
   split = "oa.Matrix[]",
+  unique = "oa.Matrix|{values: oa.Matrix, inverse: oa.Matrix?, counts: oa.Matrix?}",
   unstack = "oa.Matrix[]",
   vqEmaUpdate = NOTHING,
   weightDtype = "oa.Dtype",

@@ -1,0 +1,213 @@
+// Finding and counting. Where a result's shape depends on the elements, the host has to read them.
+#include <math.h>
+
+#include "core/observer.h"
+#include "core/ops/routing.h"
+#include "core/stopping.h"
+
+static const oa_index_params plainly = {0};
+
+static bool expect_uncaptured(oa_context *ctx) {
+  return !oa_failed(ctx) && OA_CHECK(ctx, !ctx->observer,
+                                     "the result's shape depends on the elements, which oa.capture cannot replay; call "
+                                     "it outside, or keep every position with maskedFill or where");
+}
+
+static oa_matrix *flattened(oa_context *ctx, oa_matrix *x) {
+  return x ? oa_reshape(ctx, x, OA_SHAPE(oa_elements(x))) : NULL;
+}
+
+// The flat positions of the true elements, in the host's memory.
+static const int32_t *find_true(oa_context *ctx, oa_matrix *mask, int64_t *count) {
+  if (!expect_uncaptured(ctx)) return NULL;
+  int64_t size = oa_elements(mask), found = 0;
+  if (size > INT32_MAX) return oa_fail(ctx, "shape %s has positions beyond i32", OA_TEXT(mask->shape));
+  oa_matrix *bytes = oa_new_on_host(ctx, OA_U8, OA_SHAPE(size)), *list = oa_new_on_host(ctx, OA_I32, OA_SHAPE(size));
+  if (oa_failed(ctx) || !oa_download(ctx, mask, oa_data(bytes))) return NULL;
+  const uint8_t *flags = oa_data(bytes);
+  int32_t *positions = oa_data(list);
+  // Every position is stored, and a false one is then overwritten: a branch would be mispredicted on a random mask.
+  for (int64_t start = 0; start < size; start += OA_STRETCH) {
+    if (!oa_reaches(ctx, start)) return NULL;
+    for (int64_t i = start, end = oa_min(start + OA_STRETCH, size); i < end; i++) {
+      positions[found] = (int32_t)i;
+      found += flags[i] != 0;
+    }
+  }
+  *count = found;
+  return positions;
+}
+
+oa_matrix *oa_true_positions(oa_context *ctx, oa_matrix *mask) {
+  int64_t count = 0;
+  const int32_t *positions = find_true(ctx, mask, &count);
+  return oa_upload(ctx, OA_I32, OA_SHAPE(count), positions);
+}
+
+static oa_value nonzero(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  int rank = x->shape.rank;
+  int64_t count = 0;
+  oa_matrix *mask = x->dtype == OA_BOOL ? x : oa_compare(ctx, oa_formula_ne, args[0], oa_integer(0), OA_BOOL);
+  const int32_t *positions = find_true(ctx, mask, &count);
+  oa_matrix *result = oa_new_on_host(ctx, OA_I32, OA_SHAPE(count, rank));
+  if (!result) return oa_nil();
+  int32_t *coordinates = oa_data(result);
+  for (int64_t i = 0; i < count && oa_reaches(ctx, i); i++) {
+    uint32_t rest = (uint32_t)positions[i];
+    for (int axis = rank - 1; axis > 0; axis--) {
+      uint32_t size = (uint32_t)x->shape.size[axis];
+      coordinates[i * rank + axis] = (int32_t)(rest % size);
+      rest /= size;
+    }
+    coordinates[i * rank] = (int32_t)rest;
+  }
+  return oa_of(oa_upload(ctx, OA_I32, result->shape, coordinates));
+}
+
+// For each element of a vector, whether it differs from the one before.
+static oa_matrix *run_starts(oa_context *ctx, oa_matrix *sorted) {
+  if (!sorted) return NULL;
+  int64_t pairs = oa_elements(sorted) - 1;
+  oa_matrix *starts = oa_fill(ctx, oa_new(ctx, OA_BOOL, sorted->shape), oa_integer(1));
+  if (pairs <= 0) return starts;
+  oa_evaluate_into(ctx, oa_alias_range(ctx, starts, 0, 1, pairs), oa_formula_ne,
+                   oa_of(oa_alias_range(ctx, sorted, 0, 1, pairs)), oa_of(oa_alias_range(ctx, sorted, 0, 0, pairs)),
+                   oa_nil());
+  return starts;
+}
+
+static oa_matrix *ones(oa_context *ctx) { return oa_fill(ctx, oa_new(ctx, OA_I32, OA_SHAPE(1)), oa_integer(1)); }
+
+// After sorting, each distinct value is one run.
+static oa_value unique(oa_context *ctx, const oa_value *args) {
+  if (!expect_uncaptured(ctx)) return oa_nil();
+  bool gives_inverse = args[1].boolean, gives_counts = args[2].boolean;
+  oa_matrix *x = flattened(ctx, args[0].matrix);
+  oa_matrix *order = oa_sort_order(ctx, x, 0, oa_elements(args[0].matrix), false);
+  oa_matrix *sorted = oa_gather(ctx, x, order, 0, plainly), *starts = run_starts(ctx, sorted);
+  oa_matrix *values = oa_gather(ctx, sorted, oa_true_positions(ctx, starts), 0, plainly);
+  if (!values || !(gives_inverse || gives_counts)) return oa_of(values);
+  oa_matrix *started = oa_scan(ctx, oa_cast(ctx, starts, OA_I32), 0, (oa_scan_params){0}, OA_I32);
+  oa_matrix *runs = oa_with_integer(ctx, oa_formula_sub, started, 1);
+  oa_field fields[3] = {{"values", oa_of(values)}};
+  int count = 1;
+  if (gives_inverse) {
+    oa_matrix *inverse = oa_scatter_into(ctx, oa_zeros(ctx, OA_I32, x->shape), order, runs, 0, plainly);
+    fields[count++] = (oa_field){"inverse", oa_of(oa_reshape(ctx, inverse, args[0].matrix->shape))};
+  }
+  if (gives_counts)
+    fields[count++] =
+        (oa_field){"counts", oa_of(oa_scatter_sum(ctx, oa_elements(values), runs, ones(ctx), 0, plainly))};
+  return oa_fields_of(ctx, fields, count);
+}
+
+static oa_value bincount(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix, *weights = args[1].matrix;
+  if (!oa_expect_rank(ctx, "x", x, 1, 1) || !oa_expect_shape(ctx, "weights", weights, x->shape) ||
+      !oa_expect_at_least(ctx, "minLength", args[2].integer, 0) || !expect_uncaptured(ctx)) {
+    return oa_nil();
+  }
+  int64_t length = args[2].integer;
+  if (oa_elements(x) > 0) {
+    int64_t lowest = oa_read_scalar(ctx, oa_reduce(ctx, OA_MINIMUM, x, 1)).integer;
+    int64_t highest = oa_read_scalar(ctx, oa_reduce(ctx, OA_MAXIMUM, x, 1)).integer;
+    if (lowest < 0 || highest >= INT32_MAX)
+      return OA_REFUSE(ctx, "x must hold values in [0, 2^31 - 1), got %" PRId64, lowest < 0 ? lowest : highest);
+    length = oa_max(length, highest + 1);
+  }
+  return oa_of(oa_scatter_sum(ctx, length, x, weights ? weights : ones(ctx), 0, plainly));
+}
+
+// A binary search for all the values at once. The answer lies in [low, low + span], and each step halves the span,
+// which is the same for all. A NaN in `sorted` is never before a value, which suits its place at the end.
+static oa_matrix *count_before(oa_context *ctx, oa_matrix *sorted, oa_matrix *values, oa_formula is_before) {
+  int axis = sorted->shape.rank - 1;
+  oa_matrix *low = oa_zeros(ctx, OA_I32, values->shape);
+  int64_t span = oa_size(sorted, axis);
+  if (span == 0) return low;
+  for (; span > 1; span -= span / 2) {
+    oa_frame enclosing = oa_enter(ctx, ctx->frame.op); // so that every step uses the same memory
+    ctx->frame.device = enclosing.device;
+    oa_matrix *middle = oa_with_integer(ctx, oa_formula_add, low, span / 2);
+    oa_matrix *before =
+        oa_compare(ctx, is_before, oa_of(oa_gather(ctx, sorted, middle, axis, plainly)), oa_of(values), OA_I32);
+    oa_evaluate_into(ctx, low, oa_formula_where, oa_of(middle), oa_of(low), oa_of(before));
+    oa_leave(ctx, enclosing);
+  }
+  oa_matrix *last =
+      oa_compare(ctx, is_before, oa_of(oa_gather(ctx, sorted, low, axis, plainly)), oa_of(values), OA_I32);
+  return oa_evaluate_into(ctx, low, oa_formula_add, oa_of(low), oa_of(last), oa_nil());
+}
+
+static oa_value search_sorted(oa_context *ctx, const oa_value *args) {
+  oa_matrix *sorted = args[0].matrix, *values = oa_matrix_in(args[1]);
+  int64_t length = oa_size(sorted, -1);
+  if (length > INT32_MAX) return OA_REFUSE(ctx, "shape %s has positions beyond i32", OA_TEXT(sorted->shape));
+  if (!values) {
+    if (args[1].type == OA_NUMBER && !oa_is_float(sorted->dtype)) sorted = oa_cast(ctx, sorted, OA_F32);
+    if (!sorted) return oa_nil();
+    values = oa_fill(ctx, oa_new(ctx, sorted->dtype, OA_SHAPE(1)), oa_adopt(ctx, args[1], sorted->dtype));
+  }
+  if (!values) return oa_nil();
+  oa_shape shape = values->shape, rows = oa_shape_with(sorted->shape, sorted->shape.rank - 1, oa_size(values, -1));
+  if (sorted->shape.rank == 1) values = flattened(ctx, values);
+  if (sorted->shape.rank > 1) oa_expect_shape(ctx, "values", values, rows);
+  sorted = oa_dense(ctx, sorted);
+  if (oa_failed(ctx)) return oa_nil();
+  oa_matrix *counts = count_before(ctx, sorted, values, args[2].boolean ? oa_formula_le : oa_formula_lt);
+  if (oa_is_float(values->dtype)) {
+    oa_matrix *is_nan = oa_compare(ctx, oa_formula_ne, oa_of(values), oa_of(values), OA_BOOL);
+    counts = oa_where(ctx, is_nan, oa_integer(length), oa_of(counts), OA_I32);
+  }
+  return oa_of(oa_reshape(ctx, counts, shape));
+}
+
+static oa_matrix *holds(oa_context *ctx, oa_formula formula, oa_matrix *a, oa_value b) {
+  return oa_compare(ctx, formula, oa_of(a), b, OA_BOOL);
+}
+
+// |a - b| <= atol + rtol |b|, where an infinity is close only to itself.
+static oa_value all_close(oa_context *ctx, const oa_value *args) {
+  for (int i = 2; i <= 3; i++) {
+    if (!(args[i].number >= 0))
+      return OA_REFUSE(ctx, "%s must be at least 0, got %g", i == 2 ? "rtol" : "atol", args[i].number);
+  }
+  oa_matrix *a = args[0].matrix, *b = args[1].matrix, *close = holds(ctx, oa_formula_eq, a, args[1]);
+  if (!oa_is_float(a->dtype)) a = oa_cast(ctx, a, OA_F32), b = oa_cast(ctx, b, OA_F32);
+  oa_matrix *off = oa_unary(ctx, oa_formula_abs, oa_binary(ctx, oa_formula_sub, a, b));
+  oa_matrix *relative = oa_scale(ctx, oa_unary(ctx, oa_formula_abs, b), args[2].number);
+  oa_matrix *allowed = oa_map(ctx, oa_formula_add, oa_of(relative), oa_number(args[3].number));
+  oa_matrix *near = oa_binary(ctx, oa_formula_bitwiseAnd, holds(ctx, oa_formula_le, off, oa_of(allowed)),
+                              holds(ctx, oa_formula_lt, off, oa_number(INFINITY)));
+  close = oa_binary(ctx, oa_formula_bitwiseOr, close, near);
+  if (args[4].boolean) {
+    oa_matrix *both_nan = oa_binary(ctx, oa_formula_bitwiseAnd, holds(ctx, oa_formula_ne, a, oa_of(a)),
+                                    holds(ctx, oa_formula_ne, b, oa_of(b)));
+    close = oa_binary(ctx, oa_formula_bitwiseOr, close, both_nan);
+  }
+  if (!close || !oa_expect_readable(ctx)) return oa_nil();
+  bool all = oa_elements(close) == 0 ||
+             oa_read_scalar(ctx, oa_reduce(ctx, OA_MINIMUM, close, OA_ALL_AXES(close))).integer != 0;
+  return (oa_value){.type = OA_BOOLEAN, .boolean = all};
+}
+
+const oa_op oa_searching_ops[] = {
+    OA_OP("nonzero", nonzero, 0, OA_CONSTANT,
+          "The coordinates of the elements that are not 0, one to a row. The result is i32 [count, rank].",
+          OA_ARG(OPERAND, x)),
+    OA_OP("unique", unique, 0, OA_NO_GRADIENT,
+          "The distinct elements, in ascending order. With either option the result is a table of values, and of "
+          "inverse or counts.",
+          OA_ARG(OPERAND, x), OA_BOOLEAN_OR(returnInverse, false), OA_BOOLEAN_OR(returnCounts, false)),
+    OA_OP("bincount", bincount, 0, 0,
+          "How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights there.",
+          OA_ARG(INDICES, x), OA_OPTIONAL(FLOAT, weights), OA_INTEGER_OR(minLength, 0)),
+    OA_OP("searchSorted", search_sorted, 0, OA_CONSTANT | OA_PROMOTE,
+          "For each value, how many elements of an ascending sequence are below it. With right, equal ones count too.",
+          OA_ARG(OPERAND, sorted), OA_ARG(OPERAND_OR_NUMBER, values), OA_BOOLEAN_OR(right, false)),
+    OA_OP("allClose", all_close, 0, OA_CONSTANT | OA_PROMOTE | OA_WIDEN,
+          "Whether |a - b| <= atol + rtol |b| everywhere, as true or false. The two broadcast.", OA_ARG(OPERAND, a),
+          OA_ARG(OPERAND, b), OA_NUMBER_OR(rtol, 1e-5), OA_NUMBER_OR(atol, 1e-8), OA_BOOLEAN_OR(equalNan, false)),
+    {0},
+};
