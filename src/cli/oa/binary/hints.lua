@@ -11,7 +11,7 @@ local hints = {}
 local SYNONYMS = {
   tensor = "matrix", Tensor = "matrix", array = "matrix", item = "scalar", tolist = "toTable", clone = "copy",
   cat = "concat", view = "reshape", numel = "size", mm = "matmul", manual_seed = "setRngSeed",
-  amax = "reduceMax", aprod = "reduceProd", maeLoss = "l1Loss",
+  amax = "reduceMax", amin = "reduceMin", prod = "reduceProd", maeLoss = "l1Loss",
   argmin = "argMinAlong", dim = "shape",
   add_ = "addInPlace", sub_ = "subInPlace", mul_ = "mulInPlace", div_ = "divInPlace", fill_ = "fillInPlace",
   copy_ = "assign",
