@@ -425,6 +425,8 @@ def maximum(x, dim=-1):
     return x.max().reshape(1)
 
 
+op("min", cases=lambda g: max_cases(g)[:-1] + [(values(g, INF, 7, 3, 3),)], refuse=bad_max)(
+    lambda x, dim=-1: x.min().reshape(1))
 op("maxBwd", cases=lambda g: [(x, g.of(maximum(x.t)), g.f(1)) for x, *_ in max_cases(g)[1:]], diff=False,
    refuse=lambda g: [(g.f(2, 3), g.f(1), g.f(2))])(lambda x, top, d_out: (x == top) * d_out)
 op("argmax", cases=lambda g: max_cases(g) + [(values(g, -INF, -INF),)], refuse=bad_max, diff=False, reads=True)(
