@@ -101,39 +101,35 @@ static oa_matrix *positions_of(oa_context *ctx, oa_matrix *coordinates, int64_t 
   return how.padding == ZEROS ? clipped(ctx, x, -2, last + 2) : clipped(ctx, x, 0, last);
 }
 
-// The T cells that each of P points reads, and their weights, both [N, T, P]. Cells outside the image are -1.
+// The T cells that each of P points reads, as offsets into an image, and their weights. Both are [N, T, P].
 typedef struct {
   oa_matrix *cells, *weights;
 } taps;
 
-static taps taps_along(oa_context *ctx, oa_matrix *positions, int64_t length, bool nearest) {
+// A cell outside the image gets minus the image's area, so that its sum with those of the other axes stays negative.
+// The offsets are floats as long as that is exact, since maps are several times faster on those.
+static taps taps_along(oa_context *ctx, oa_matrix *positions, const oa_shape *images, int axis, bool nearest) {
+  int64_t area = oa_shape_product(images, 2, images->rank), stride = oa_shape_product(images, axis + 1, images->rank);
+  oa_dtype dtype = area <= 1 << 24 ? OA_F32 : OA_I32;
   oa_matrix *first = oa_unary(ctx, nearest ? oa_formula_round : oa_formula_floor, positions);
-  oa_matrix *fraction = oa_binary(ctx, oa_formula_sub, positions, first), *cells = oa_cast(ctx, first, OA_I32),
-            *weights;
+  oa_matrix *fraction = oa_binary(ctx, oa_formula_sub, positions, first), *cells = oa_as(ctx, first, dtype), *weights;
   if (nearest) { // 1, with a gradient of 0, and NaN for NaN
     weights = with_number(ctx, oa_formula_add, oa_scale(ctx, fraction, 0), 1);
   } else {
     weights = oa_concat(ctx, OA_LIST(oa_map(ctx, oa_formula_sub, oa_number(1), oa_of(fraction)), fraction), 1);
-    cells = oa_binary(ctx, oa_formula_add, cells, oa_upload(ctx, OA_I32, OA_SHAPE(2, 1), (int32_t[]){0, 1}));
+    cells = oa_concat(ctx, OA_LIST(cells, oa_map(ctx, oa_formula_add, oa_of(cells), oa_integer(1))), 1);
   }
-  oa_matrix *within = oa_compare(ctx, oa_formula_lt, oa_of(cells), oa_integer(length), OA_BOOL);
-  cells = oa_map(ctx, oa_formula_maximum, oa_of(cells), oa_integer(-1));
-  return (taps){oa_where(ctx, within, oa_of(cells), oa_integer(-1), OA_I32), weights};
+  oa_matrix *from_first = oa_compare(ctx, oa_formula_ge, oa_of(cells), oa_integer(0), OA_BOOL);
+  oa_matrix *to_last = oa_compare(ctx, oa_formula_lt, oa_of(cells), oa_integer(images->size[axis]), OA_BOOL);
+  if (stride > 1) cells = oa_map(ctx, oa_formula_mul, oa_of(cells), oa_integer(stride));
+  cells = oa_where(ctx, from_first, oa_of(cells), oa_integer(-area), dtype);
+  return (taps){oa_where(ctx, to_last, oa_of(cells), oa_integer(-area), dtype), weights};
 }
 
-// Every tap of the outer axes with every tap of the next axis, which has `length` cells.
-static taps crossed(oa_context *ctx, taps outer, taps inner, int64_t length) {
-  if (oa_failed(ctx)) return outer;
-  oa_shape shape = oa_shape_with(outer.cells->shape, 1, oa_size(outer.cells, 1) * oa_size(inner.cells, 1));
-  oa_matrix *rows = oa_unsqueeze(ctx, oa_map(ctx, oa_formula_mul, oa_of(outer.cells), oa_integer(length)), 2);
-  oa_matrix *columns = oa_unsqueeze(ctx, inner.cells, 1), *sums = oa_binary(ctx, oa_formula_add, rows, columns);
-  // A row of -1 makes the sum negative by itself.
-  oa_matrix *cells =
-      oa_where(ctx, oa_compare(ctx, oa_formula_ge, oa_of(columns), oa_integer(0), OA_BOOL),
-               oa_of(oa_map(ctx, oa_formula_maximum, oa_of(sums), oa_integer(-1))), oa_integer(-1), OA_I32);
-  oa_matrix *weights =
-      oa_binary(ctx, oa_formula_mul, oa_unsqueeze(ctx, outer.weights, 2), oa_unsqueeze(ctx, inner.weights, 1));
-  return (taps){oa_regroup(ctx, cells, shape), oa_regroup(ctx, weights, shape)};
+// The formula of every tap of the outer axes with every tap of the next axis.
+static oa_matrix *crossed(oa_context *ctx, oa_formula formula, oa_matrix *outer, oa_matrix *inner) {
+  oa_matrix *pairs = oa_binary(ctx, formula, oa_unsqueeze(ctx, outer, 2), oa_unsqueeze(ctx, inner, 1));
+  return pairs ? oa_regroup(ctx, pairs, oa_shape_with(outer->shape, 1, oa_size(outer, 1) * oa_size(inner, 1))) : NULL;
 }
 
 static bool read_sampling(oa_context *ctx, const oa_value *args, sampling *how) {
@@ -157,17 +153,19 @@ static oa_value grid_sample(oa_context *ctx, const oa_value *args) {
     return OA_REFUSE(ctx, "for x of shape %s, grid must have shape [%" PRId64 ", %sH, W, %d], got %s",
                      OA_TEXT(x->shape), images, axes == 3 ? "D, " : "", axes, OA_TEXT(grid->shape));
   }
-  if (area < 1 || area > INT32_MAX)
+  if (area < 1 || area > INT32_MAX / axes)
     return OA_REFUSE(ctx, "the images of shape %s are %s", OA_TEXT(x->shape), area < 1 ? "empty" : "too large");
   int64_t count = oa_shape_product(&grid->shape, 1, rank - 1);
   oa_matrix *coordinates[3], *by_axis = oa_transposed(ctx, oa_regroup(ctx, grid, OA_SHAPE(images, count, axes)));
   if (!by_axis || !oa_pieces(ctx, by_axis, 1, (int64_t[]){1, 1, 1}, axes, coordinates)) return oa_nil();
   taps all = {0};
   for (int axis = 2; axis < rank; axis++) { // a point names the last axis first
-    int64_t length = oa_size(x, axis);
-    taps along = taps_along(ctx, positions_of(ctx, coordinates[rank - 1 - axis], length, how), length, how.nearest);
-    all = axis == 2 ? along : crossed(ctx, all, along, length);
+    oa_matrix *positions = positions_of(ctx, coordinates[rank - 1 - axis], oa_size(x, axis), how);
+    taps along = taps_along(ctx, positions, &x->shape, axis, how.nearest);
+    all.cells = axis == 2 ? along.cells : crossed(ctx, oa_formula_add, all.cells, along.cells);
+    all.weights = axis == 2 ? along.weights : crossed(ctx, oa_formula_mul, all.weights, along.weights);
   }
+  all.cells = oa_as(ctx, oa_map(ctx, oa_formula_maximum, oa_of(all.cells), oa_integer(-1)), OA_I32);
   if (oa_failed(ctx)) return oa_nil();
   blend_plan plan = {OA_BLEND_POINTS,
                      {OA_SHAPE(images, channels, area), all.cells->shape, OA_SHAPE(images, channels, count)}};
