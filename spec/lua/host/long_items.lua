@@ -1,6 +1,7 @@
 -- Calls that a kernel cannot share out among threads, since all their work lies in one row, channel, plane or head.
 -- Each entry makes the operands for a size `n`, and returns the call, whose work grows with it.
 local oa = require "oa"
+local support = require "spec.support"
 
 local function row(n) return oa.rand { 1, n } end
 local function index(value) return oa.matrix({ value }, "i32") end
@@ -25,7 +26,7 @@ local function call(op, ...)
   return function() return oa[op](table.unpack(arguments, 1, arguments.n)) end
 end
 
-return {
+local items = {
   softmax = function(n) return call("softmax", row(n)) end,
   logSoftmax = function(n) return call("logSoftmax", row(n)) end,
   softmaxBwd = function(n) return call("softmaxBwd", row(n), row(n)) end,
@@ -90,4 +91,20 @@ return {
     local q, k = oa.rand { 1, 1, 240, n // 128 }, oa.rand { 1, 1, 128, n // 128 }
     return call("attention", q, k, k)
   end,
+  wideDistance = function(n) return call("cdist", oa.rand { 32, n // 16 }, row(n // 16)) end,
+  distanceFromMany = function(n)
+    local many = oa.rand { n // 16, 1 }
+    return gradient(function(x) return oa.cdist(many, x) end, row(1))
+  end,
 }
+
+-- One matrix, whose work grows with the cube of its side.
+for _, name in ipairs(support.hasLapack() and { "inv", "cholesky", "qr", "svd", "eigh", "lstsq" } or {}) do
+  items[name] = function(n)
+    local side = math.floor(n ^ (1 / 3) * ((name == "inv" or name == "cholesky") and 7 or 3))
+    local a = oa.rand { side, side } + oa.eye(side) * side
+    return function() return oa.linalg[name](a, name == "lstsq" and a or nil) end
+  end
+end
+
+return items
