@@ -18,10 +18,7 @@ static oa_source_span nearest_to(const oa_sparse *m, double result) {
   return (oa_source_span){source, source + 1, .divisor = 1};
 }
 
-static oa_source_span nearest_sources(const oa_sparse *m, int64_t result) {
-  if (m->count == 2 * m->length) return (oa_source_span){result / 2, result / 2 + 1, .divisor = 1};
-  return nearest_to(m, (double)result);
-}
+static oa_source_span nearest_sources(const oa_sparse *m, int64_t result) { return nearest_to(m, (double)result); }
 
 static oa_source_span exact_nearest_sources(const oa_sparse *m, int64_t result) {
   return nearest_to(m, (double)result + 0.5);
@@ -153,9 +150,8 @@ static oa_value interpolate(oa_context *ctx, const oa_value *args) {
       return OA_REFUSE(ctx, "axis %d of shape %s is %s", 2 + i, OA_TEXT(x->shape),
                        m->length < 1 ? "empty" : "too long");
     if (!read_target(ctx, args[1 + is_scale], is_scale, i, axes, m)) return oa_nil();
-    // Most modes leave an axis that keeps its size as it is, even if its scale is a little over 1.
-    bool shifts = m->step != 1 && !antialias && (mode->reach == 2 || mode->sources == exact_nearest_sources);
-    if (m->count == m->length && !shifts) continue;
+    // As in PyTorch, the linear modes and antialiasing ignore a scale so little over 1 that the axis keeps its size.
+    if (m->count == m->length && (m->step == 1 || mode->reach == 1 || antialias)) continue;
     m->sources = antialias ? wide_filter_sources : mode->sources;
     m->weight = antialias ? wide_filter_weight : mode->reach > 0 ? filter_weight : NULL;
     if (!oa_is_float(x->dtype)) y = picked(ctx, y, 2 + i, m);
