@@ -189,7 +189,7 @@ static oa_value scan_sequences_backward(oa_context *ctx, const oa_value *args) {
 
 // mask[b, t] = t < lengths[b]. The lengths are checked on their device, so each replay may bring others.
 static oa_value length_mask(oa_context *ctx, const oa_value *args) {
-  ctx->frame.op = "a recurrent layer"; // what the script called
+  ctx->frame.op = "recurrent layer"; // what the script called
   int64_t steps = args[1].integer;
   if (!oa_expect_at_least(ctx, "seqLen", steps, 1) || !oa_check_shape(ctx, &OA_SHAPE(steps))) return oa_nil();
   oa_matrix *lengths = oa_checked_indices(ctx, "length", args[0].matrix, steps + 1);

@@ -111,7 +111,7 @@ local function maskOf(caller, lengths, x)
     end
     lengths = makeOn(x:device(), oa.matrix, integers, "i32")
   end
-  return native.lengthMask(lengths --[[@as oa.Matrix]]:to(x:device()), positions)
+  return native.lengthMask(lengths, positions):to(x:device())
 end
 
 ---One layer in one direction, which starts from row `row` of the state.
