@@ -132,9 +132,9 @@ end)
 for _, device in ipairs(oa.devices()) do
   if device.name ~= "cpu" then
     describe("a recurrent layer on " .. device.name, function()
-      local function resultsOn(name, layer, x)
+      local function resultsOn(name, layer, x, lengths)
         layer:to(name):zeroGrad()
-        local output = layer(x:to(name))
+        local output = layer(x:to(name), { lengths = lengths })
         meanSquare(output):scale(100):backward()
         return { output:to "cpu", layer.weight_ih_l0:grad():to "cpu":copy(), layer.weight_hh_l0:grad():to "cpu":copy() }
       end
@@ -142,12 +142,13 @@ for _, device in ipairs(oa.devices()) do
       for name, case in pairs {
         ["a sequence too long for one dispatch"] = { "GRU", hidden = 9, batch = 2, positions = 2000 },
         ["a state that workgroups share out"] = { "LSTM", hidden = 183, batch = 11, positions = 3 },
+        ["such a state and padding"] = { "LSTM", hidden = 183, batch = 3, positions = 3, lengths = { 2, 3, 1 } },
       } do
         it("gives the CPU's results for " .. name, function()
           oa.setRngSeed(1)
           local layer, x = nn[case[1]](2, case.hidden), oa.randN { case.batch, case.positions, 2 }
-          local expected = resultsOn("cpu", layer, x)
-          for index, actual in ipairs(resultsOn(device.name, layer, x)) do
+          local expected = resultsOn("cpu", layer, x, case.lengths)
+          for index, actual in ipairs(resultsOn(device.name, layer, x, case.lengths)) do
             assertClose(0, (actual - expected[index]):abs():max():scalar())
           end
         end)

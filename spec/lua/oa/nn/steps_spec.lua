@@ -40,10 +40,14 @@ for _, name in ipairs { "RNN", "GRU", "LSTM" } do
   CASES[name .. " stacked"] = { packed, 2, 3, { layers = 2, bidirectional = true } }
 end
 
+-- A software driver is slow to compile shaders, and the operator cases cover each kind of scan there.
+local ON_EVERY_DEVICE = { "PReLU channels", "Embedding padded", "LSTMCell plain", "LSTM stacked" }
+
 local answers = nnSupport.answers "steps"
 
 support.onEveryDevice("a layer with PyTorch's weights", function(device)
-  for name, case in pairs(CASES) do
+  for _, name in ipairs(device == "cpu" and nnSupport.sortedKeys(CASES) or ON_EVERY_DEVICE) do
+    local case = CASES[name]
     it("gives its results and gradients, eager and replayed: " .. name, function()
       local expected, layer = answers[name], nn[name:match "%w+"](table.unpack(case, 2))
       layer:loadStateDict(expected.weights)
@@ -87,25 +91,11 @@ support.onEveryDevice("the lengths of a recurrent layer's call", function()
     assertFails(function() step(oa.matrix({ 1, 5 }, "i32")):toTable() end, "recurrent layer", "length 5")
   end)
 
-  it("give each sequence what it gets alone, in a wide layer too", function()
-    local layer, x = nn.GRU(2, 261), oa.randN { 3, 3, 2 }
-    local lengths, output, final = { 2, 1, 2 }, layer(x, { lengths = { 2, 1, 2 } })
-    ;(output:sum() + final:sum()):backward()
-    local together = layer.weight_hh_l0:grad():copy()
-    layer:zeroGrad()
-    for row, length in ipairs(lengths) do
-      local alone, last = layer(x[{ { row - 1, row }, { 0, length } }])
-      assertClose(last[{ 0, 0 }], final[{ 0, row - 1 }])
-      ;(alone:sum() + last:sum()):backward()
-    end
-    assertClose(0, (together - layer.weight_hh_l0:grad()):abs():max():scalar())
-  end)
-
   it("leave a sequence of length 0 in its initial state", function()
     local h = oa.randN { 1, 1, 3 }
-    local output, final = nn.GRU(2, 3)(oa.randN { 1, 2, 2 }, h, { lengths = { 0 } })
+    local output, final = nn.LSTM(2, 3)(oa.randN { 1, 2, 2 }, { h, h }, { lengths = { 0 } })
     assertClose(oa.zeros { 1, 2, 3 }, output, 0)
-    assertClose(h, final, 0)
+    assertClose({ h, h }, final, 0)
   end)
 end)
 
@@ -125,6 +115,20 @@ describe("the layers of padded batches and single steps", function()
       assertClose(0.095, parameter:abs():max():scalar(), 0.0051)
     end
     assert.same({ "weight_ih", "weight_hh", "bias_ih", "bias_hh" }, names)
+  end)
+
+  it("give each sequence of a wide layer what it gets alone", function()
+    local layer, x = nn.GRU(2, 261), oa.randN { 3, 3, 2 }
+    local lengths, output, final = { 2, 1, 2 }, layer(x, { lengths = { 2, 1, 2 } })
+    ;(output:sum() + final:sum()):backward()
+    local together = layer.weight_hh_l0:grad():copy()
+    layer:zeroGrad()
+    for row, length in ipairs(lengths) do
+      local alone, last = layer(x[{ { row - 1, row }, { 0, length } }])
+      assertClose(last[{ 0, 0 }], final[{ 0, row - 1 }])
+      ;(alone:sum() + last:sum()):backward()
+    end
+    assertClose(0, (together - layer.weight_hh_l0:grad()):abs():max():scalar())
   end)
 
   it("take {nil, nil} for an LSTM cell's first state", function()
