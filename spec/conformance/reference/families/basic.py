@@ -305,8 +305,16 @@ for name, function in [("clampMin", torch.clamp_min), ("clampMax", torch.clamp_m
        refuse=lambda g: [(g.f(2), None)])(lambda x, bound, function=function: function(x, bound))
 
 
+def logistic(x):
+    """torch.sigmoid, whose own derivatives cancel on the tails and keep too few digits for a check in f64."""
+    small = torch.where(x < 0, x, -x).exp()
+    return torch.where(x < 0, small, 1) / (1 + small)
+
+
 def gelu(x):
-    return F.gelu(x, approximate="tanh")
+    y = x * logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x ** 3))
+    torch.testing.assert_close(y, F.gelu(x, approximate="tanh"), equal_nan=True)
+    return y
 
 
 def softplus(x):
@@ -333,7 +341,7 @@ activation("sigmoid", torch.sigmoid, torch.logit)
 activation("tanh", torch.tanh, torch.atanh)
 activation("softplus", softplus, lambda y: y + torch.log(-torch.expm1(-y)))
 activation("gelu", gelu)
-activation("silu", F.silu)
+activation("silu", lambda x: x * logistic(x))
 activation("mish", F.mish)
 
 

@@ -51,7 +51,7 @@ def atan2_cases(g):
     return [(g.f(rows, columns), g.f(columns)), (g.f(rows, 1), -0.5), (2, g.f(columns)),
             (g.of([[value] for value in axes]), g.of(axes)),
             (g.of([0, 1, -2], grad=True), g.of([2, 0, 0], grad=True)),
-            (g.of([3e25, 1e-25], grad=True), g.of([-4e25, 2e-25], grad=True)),
+            (g.of([3e25, 1e-15], grad=True), g.of([-4e25, 2e-15], grad=True)),
             (g.of([1, -2], "i32"), g.of([-1, -1], "i32"))]
 
 

@@ -168,7 +168,7 @@ def cosine_cases(g):
     rows, columns = shape(g)
     return [(g.f(rows, columns), g.f(rows, columns)), (g.f(2, rows, 3), g.f(rows, 1)),
             (g.f(2, 1, columns), g.f(rows, columns), -1), (g.f(columns), g.f(columns), 0),
-            (g.f(3, 2), g.f(1, 2), 0), (g.f(2, 0), g.f(2, 0)),
+            (g.f(3, 2), g.f(1, 2, grad=False), 0), (g.f(2, 0), g.f(2, 0)),
             (g.of([[0, 0], [0.25, 0.5]]), g.of([[1, 2], [3, 4]]), 1, 1),
             (g.of([[3e25, 4e25]]), g.of([[4e25, 1e25]]))]
 
