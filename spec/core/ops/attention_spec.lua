@@ -70,19 +70,22 @@ support.onEveryDevice("attention", function(device)
   end)
 end)
 
-describe("a third derivative", function()
-  it("through rope and attention to itself is the slope of the second", function()
-    oa.setRngSeed(1)
-    local start, direction = oa.randN({ 1, 2, 3, 4 }, "f64"), oa.randN({ 1, 2, 3, 4 }, "f64")
-    local function derivative(order, shift)
-      local x = (start + direction * shift):requiresGrad(true)
-      local turned = oa.rope(x, 2)
-      local y = oa.attention(turned, turned, x, { causal = true, window = 2 }):sin():sum()
-      for _ = 1, order do y = oa.sum(oa.grad(y, { x }, { createGraph = true })[1] * direction) end
-      return y:scalar()
-    end
-    for order = 1, 3 do
-      assertClose((derivative(order - 1, 1e-5) - derivative(order - 1, -1e-5)) / 2e-5, derivative(order, 0), 1e-6)
-    end
-  end)
+describe("each derivative up to the third", function()
+  for _, dropout in ipairs { 0, 0.3 } do
+    it("through rope and attention to itself is the slope of the one before, at a dropout of " .. dropout, function()
+      oa.setRngSeed(1)
+      local start, direction = oa.randN({ 1, 2, 3, 4 }, "f64"), oa.randN({ 1, 2, 3, 4 }, "f64")
+      local function derivative(order, shift)
+        oa.setRngSeed(2)
+        local x = (start + direction * shift):requiresGrad(true)
+        local turned = oa.rope(x, 2)
+        local y = oa.attention(turned, turned, x, { causal = true, window = 2, dropout = dropout }):sin():sum()
+        for _ = 1, order do y = oa.sum(oa.grad(y, { x }, { createGraph = true })[1] * direction) end
+        return y:scalar()
+      end
+      for order = 1, 3 do
+        assertClose((derivative(order - 1, 1e-5) - derivative(order - 1, -1e-5)) / 2e-5, derivative(order, 0), 1e-6)
+      end
+    end)
+  end
 end)
