@@ -6,7 +6,10 @@ require "oa.matrix"
 ---@field scale? number `1 / sqrt(D)` by default
 ---@field mask? oa.Matrix added to the scores; it broadcasts to `[B, H, Sq, Sk]`
 ---@field causal? boolean with true, query i sees only the keys up to `i + Sk - Sq`; false by default
----@field keyLength? integer|oa.Matrix only this many keys exist, and the others are never read
+---@field keyLength? integer|oa.Matrix only this many keys exist, and the others have no effect
+---@field keyPadding? oa.Matrix `[B, Sk]`: true hides a key, and floats are added to the scores
+---@field window? integer a query sees only the keys that are fewer than this many positions away
+---@field dropout? number the probability that a weight is zeroed; 0 by default
 
 ---Every op, and the rest of the library.
 ---@class oa
