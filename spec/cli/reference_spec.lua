@@ -25,7 +25,7 @@ end
 
 describe("help", function()
   it("gives an op's arguments, defaults and contract", function()
-    assertHolds(help(oa.conv2d), "oa.conv2d(x, ", "groups = 1)", "The convolution of images.", "[N, C, H, W]")
+    assertHolds(help(oa.conv2d), "oa.conv2d(x, ", "dilation = 1)", "The convolution of images.", "[N, C, H, W]")
   end)
 
   it("gives a module's and an optimizer's options", function()
