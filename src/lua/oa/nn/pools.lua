@@ -20,6 +20,8 @@ local sizeRule = sizes.pair(options.count())
 
 ---@class oa.nn.Pool: oa.nn.Module
 ---@field kernel integer|integer[]
+---@field stride integer|integer[]
+---@field padding integer|integer[]
 
 ---@param name string
 ---@param pool function the op
