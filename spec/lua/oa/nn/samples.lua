@@ -37,7 +37,7 @@ local RECIPES = {
   ["nn.MaxPool1d"] = { floats(2, 8), 3 },
   ["nn.MaxPool2d"] = { images, 3 },
   ["nn.AvgPool1d"] = { floats(2, 9), 3, { padding = 1 } },
-  ["nn.AvgPool2d"] = { images, 3, { stride = 2, padding = 1 } },
+  ["nn.AvgPool2d"] = { images, 4, { padding = 1 } },
   ["nn.AdaptiveAvgPool2d"] = { images, 3 },
   ["nn.Upsample"] = { images, 3 },
   ["nn.BatchNorm1d"] = { floats(2, 8), 2 },
