@@ -58,6 +58,7 @@ return {
   },
   { name = "nonzero", inputs = { MASK }, lua = oa.nonzero, python = "torch.nonzero" },
   { name = "unique", inputs = { ids(65536, 1000) }, lua = oa.unique, python = "torch.unique" },
+  { name = "uniqueFloats", inputs = { constant { 65536 } }, lua = oa.unique, python = "torch.unique" },
   { name = "bincount", inputs = { ids(65536, 1000) }, lua = oa.bincount, python = "torch.bincount" },
   {
     name = "searchSorted",

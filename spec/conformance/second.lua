@@ -9,6 +9,7 @@ local literal = require "spec.conformance.literal"
 local precision = require "spec.conformance.precision"
 
 local F64_TOLERANCE = 1e-10 -- The answers have 12 digits.
+local REFERENCE_ERROR = 2 ^ -50 -- PyTorch computes in "f64" too, and loses a tiny value in 1 + tanh(x) or 1 - sigmoid(x).
 
 -- The ops that may refuse by name, as patterns. Any other must agree.
 local MAY_REFUSE = {
@@ -56,11 +57,12 @@ return {
     local converted = precision.convertCase(case, "f32", dtype)
     local twice = {
       op = case.op, n = case.n, args = converted.args, tol = dtype == "f64" and F64_TOLERANCE or case.tol,
+      referenceError = REFERENCE_ERROR,
       seeds = { results = converted.seeds, probes = literal.map(case.second.probes, held) },
       grads = literal.map(case.second.grads, held),
     }
     local ok, outcome = pcall(evaluate, twice)
-    if not ok and mayRefuse(case.op) then return check.refusal(case, "no higher derivative", ok, outcome) end
+    if not ok and mayRefuse(case.op) then return check.refusal(case, "no second derivative", ok, outcome) end
     if not ok then error(outcome, 0) end
     check.judge(twice, outcome, evaluate)
   end,

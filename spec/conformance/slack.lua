@@ -89,7 +89,7 @@ function slack.of(case, valuesWith)
     local scale, underflow = 1 + largestOf(want.data), want.dtype == "f16" and UNDERFLOW_F16 or UNDERFLOW
     return function(i, off)
       local size = math.abs(want.data[i])
-      if off <= tolerance * size + underflow then return true end
+      if off <= tolerance * size + underflow + (case.referenceError or 0) * scale then return true end
       -- A nudge across a jump says nothing about terms, so the largest element bounds what they can excuse.
       if off > tolerance * math.max(scale, 1 + size) then return false end
       if off <= hiddenSlack(case.op, isGradient, want.dtype, size, scale) then return true end

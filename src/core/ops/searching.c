@@ -77,29 +77,38 @@ static oa_matrix *run_starts(oa_context *ctx, oa_matrix *sorted) {
   return starts;
 }
 
-static oa_matrix *ones(oa_context *ctx) { return oa_fill(ctx, oa_new(ctx, OA_I32, OA_SHAPE(1)), oa_integer(1)); }
+// Integers in the host's memory. Those beyond i32 have saturated.
+typedef struct {
+  const int32_t *values;
+  int64_t count;
+  int32_t lowest, highest; // both 0 if there are none
+} host_integers;
 
-// After sorting, each distinct value is one run.
-static oa_value unique(oa_context *ctx, const oa_value *args) {
-  if (!expect_uncaptured(ctx)) return oa_nil();
-  bool gives_inverse = args[1].boolean, gives_counts = args[2].boolean;
-  oa_matrix *x = flattened(ctx, args[0].matrix);
-  oa_matrix *order = oa_sort_order(ctx, x, 0, oa_elements(args[0].matrix), false);
-  oa_matrix *sorted = oa_gather(ctx, x, order, 0, plainly), *starts = run_starts(ctx, sorted);
-  oa_matrix *values = oa_gather(ctx, sorted, oa_true_positions(ctx, starts), 0, plainly);
-  if (!values || !(gives_inverse || gives_counts)) return oa_of(values);
-  oa_matrix *started = oa_scan(ctx, oa_cast(ctx, starts, OA_I32), 0, (oa_scan_params){0}, OA_I32);
-  oa_matrix *runs = oa_with_integer(ctx, oa_formula_sub, started, 1);
-  oa_field fields[3] = {{"values", oa_of(values)}};
-  int count = 1;
-  if (gives_inverse) {
-    oa_matrix *inverse = oa_scatter_into(ctx, oa_zeros(ctx, OA_I32, x->shape), order, runs, 0, plainly);
-    fields[count++] = (oa_field){"inverse", oa_of(oa_reshape(ctx, inverse, args[0].matrix->shape))};
+static host_integers read_integers(oa_context *ctx, oa_matrix *x) {
+  oa_matrix *copy = oa_new_on_host(ctx, OA_I32, x->shape);
+  if (!copy || oa_elements(x) == 0 || !oa_download(ctx, oa_as(ctx, x, OA_I32), oa_data(copy)))
+    return (host_integers){0};
+  const int32_t *values = oa_data(copy);
+  int32_t lowest = values[0], highest = lowest;
+  int64_t count = oa_elements(x);
+  for (int64_t start = 0; start < count && oa_reaches(ctx, start); start += OA_STRETCH) {
+    for (int64_t i = start, end = oa_min(start + OA_STRETCH, count); i < end; i++) {
+      lowest = values[i] < lowest ? values[i] : lowest;
+      highest = values[i] > highest ? values[i] : highest;
+    }
   }
-  if (gives_counts)
-    fields[count++] =
-        (oa_field){"counts", oa_of(oa_scatter_sum(ctx, oa_elements(values), runs, ones(ctx), 0, plainly))};
-  return oa_fields_of(ctx, fields, count);
+  return (host_integers){values, count, lowest, highest};
+}
+
+// How often each of `length` values from `first` on occurs. There must be no others.
+static oa_matrix *tally(oa_context *ctx, host_integers given, int32_t first, int64_t length) {
+  if (given.count > INT32_MAX) return oa_fail(ctx, "%" PRId64 " elements are too many to count in i32", given.count);
+  int32_t *counts = oa_scratch(ctx, (size_t)length, sizeof *counts);
+  for (int64_t start = 0; counts && start < given.count && oa_reaches(ctx, start); start += OA_STRETCH) {
+    for (int64_t i = start, end = oa_min(start + OA_STRETCH, given.count); i < end; i++)
+      counts[given.values[i] - first]++;
+  }
+  return oa_upload(ctx, OA_I32, OA_SHAPE(length), counts);
 }
 
 static oa_value bincount(oa_context *ctx, const oa_value *args) {
@@ -108,15 +117,67 @@ static oa_value bincount(oa_context *ctx, const oa_value *args) {
       !oa_expect_at_least(ctx, "minLength", args[2].integer, 0) || !expect_uncaptured(ctx)) {
     return oa_nil();
   }
-  int64_t length = args[2].integer;
-  if (oa_elements(x) > 0) {
-    int64_t lowest = oa_read_scalar(ctx, oa_reduce(ctx, OA_MINIMUM, x, 1)).integer;
-    int64_t highest = oa_read_scalar(ctx, oa_reduce(ctx, OA_MAXIMUM, x, 1)).integer;
-    if (lowest < 0 || highest >= INT32_MAX)
-      return OA_REFUSE(ctx, "x must hold values in [0, 2^31 - 1), got %" PRId64, lowest < 0 ? lowest : highest);
-    length = oa_max(length, highest + 1);
-  }
-  return oa_of(oa_scatter_sum(ctx, length, x, weights ? weights : ones(ctx), 0, plainly));
+  host_integers given = read_integers(ctx, x);
+  if (given.lowest < 0) return OA_REFUSE(ctx, "x must not be negative, got %d", given.lowest);
+  if (given.highest == INT32_MAX) return OA_REFUSE(ctx, "x must be below %d", INT32_MAX);
+  int64_t length = oa_max(args[2].integer, given.count > 0 ? given.highest + 1 : 0);
+  if (oa_failed(ctx)) return oa_nil();
+  return oa_of(weights ? oa_scatter_sum(ctx, length, x, weights, 0, plainly) : tally(ctx, given, 0, length));
+}
+
+// The results of `unique`. The flat inverse and the counts may be NULL if they are not wanted.
+typedef struct {
+  oa_matrix *values, *inverse, *counts;
+} distinct;
+
+// For each true position of a bool vector, its number among the true ones. A false one has that of the last before it.
+static oa_matrix *numbers_of_trues(oa_context *ctx, oa_matrix *flags) {
+  return oa_with_integer(ctx, oa_formula_sub, oa_scan(ctx, oa_cast(ctx, flags, OA_I32), 0, (oa_scan_params){0}, OA_I32),
+                         1);
+}
+
+// After sorting, each distinct value is one run.
+static distinct unique_by_sorting(oa_context *ctx, oa_matrix *x, bool wants_more) {
+  oa_matrix *order = oa_sort_order(ctx, x, 0, oa_elements(x), false);
+  oa_matrix *sorted = oa_gather(ctx, x, order, 0, plainly), *starts = run_starts(ctx, sorted);
+  distinct found = {.values = oa_gather(ctx, sorted, oa_true_positions(ctx, starts), 0, plainly)};
+  if (!found.values || !wants_more) return found;
+  oa_matrix *runs = numbers_of_trues(ctx, starts);
+  oa_matrix *one = oa_fill(ctx, oa_new(ctx, OA_I32, OA_SHAPE(1)), oa_integer(1));
+  found.inverse = oa_scatter_into(ctx, oa_zeros(ctx, OA_I32, x->shape), order, runs, 0, plainly);
+  found.counts = oa_scatter_sum(ctx, oa_elements(found.values), runs, one, 0, plainly);
+  return found;
+}
+
+static distinct unique_by_counting(oa_context *ctx, oa_matrix *x, host_integers given, bool wants_inverse) {
+  oa_matrix *counts = tally(ctx, given, given.lowest, (int64_t)given.highest - given.lowest + 1);
+  oa_matrix *occurs = oa_compare(ctx, oa_formula_ne, oa_of(counts), oa_integer(0), OA_BOOL);
+  oa_matrix *offsets = oa_true_positions(ctx, occurs);
+  distinct found = {.values = oa_as(ctx, oa_with_integer(ctx, oa_formula_add, offsets, given.lowest), x->dtype),
+                    .counts = oa_gather(ctx, counts, offsets, 0, plainly)};
+  if (!wants_inverse) return found;
+  oa_matrix *own_offsets = oa_with_integer(ctx, oa_formula_sub, oa_as(ctx, x, OA_I32), given.lowest);
+  found.inverse = oa_gather(ctx, numbers_of_trues(ctx, occurs), own_offsets, 0, plainly);
+  return found;
+}
+
+// Integers that span no more values than there are elements, as labels and tokens do, are counted in linear time.
+static oa_value unique(oa_context *ctx, const oa_value *args) {
+  bool wants_inverse = args[1].boolean, wants_counts = args[2].boolean;
+  oa_matrix *x = expect_uncaptured(ctx) ? flattened(ctx, args[0].matrix) : NULL;
+  if (!x) return oa_nil();
+  host_integers given = oa_is_float(x->dtype) ? (host_integers){0} : read_integers(ctx, x);
+  bool saturated = given.lowest == INT32_MIN || given.highest == INT32_MAX;
+  distinct found = !saturated && (int64_t)given.highest - given.lowest < given.count
+                       ? unique_by_counting(ctx, x, given, wants_inverse)
+                       : unique_by_sorting(ctx, x, wants_inverse || wants_counts);
+  if (!wants_inverse && !wants_counts) return oa_of(found.values);
+  oa_field fields[3] = {{"values", oa_of(found.values)}};
+  int count = 1;
+  if (wants_inverse)
+    fields[count++] = (oa_field){"inverse", oa_of(oa_reshape(ctx, found.inverse, args[0].matrix->shape))};
+  if (wants_counts) fields[count++] = (oa_field){"counts", oa_of(found.counts)};
+  return oa_fields_of(ctx, fields, count);
 }
 
 // A binary search for all the values at once. The answer lies in [low, low + span], and each step halves the span,
@@ -131,7 +192,7 @@ static oa_matrix *count_before(oa_context *ctx, oa_matrix *sorted, oa_matrix *va
     ctx->frame.device = enclosing.device;
     oa_matrix *middle = oa_with_integer(ctx, oa_formula_add, low, span / 2);
     oa_matrix *before =
-        oa_compare(ctx, is_before, oa_of(oa_gather(ctx, sorted, middle, axis, plainly)), oa_of(values), OA_I32);
+        oa_compare(ctx, is_before, oa_of(oa_gather(ctx, sorted, middle, axis, plainly)), oa_of(values), OA_BOOL);
     oa_evaluate_into(ctx, low, oa_formula_where, oa_of(middle), oa_of(low), oa_of(before));
     oa_leave(ctx, enclosing);
   }

@@ -118,18 +118,24 @@ def nonzero(x):
 
 @op("unique", diff=False, reads=True, refuse=lambda g: [(None,), (plain(g, 2), 1)], cases=lambda g: [
     (g.of([[2, -1, 2], [0.5, INF, -1]]),), (g.i(2, many(g), lo=-3, hi=side(g)), True, True),
-    (g.of([3, 3, 1]), False, True), (g.of([7]), True), (plain(g, 0), True, True)])
+    (g.of([3, 3, 1]), False, True), (g.of([7]), True), (plain(g, 0), True, True),
+    (g.i(many(g), lo=-2**31, hi=2**31), True, True), (ints(g, -2**31, -2**31 + 1, -2**31), True)])
 def unique(x, inverse=False, counts=False):
     results = dict(zip(("values", "inverse", "counts"), torch.unique(x, return_inverse=True, return_counts=True)))
     wanted = {name: results[name] for name, given in (("inverse", inverse), ("counts", counts)) if given}
     return {"values": results["values"], **wanted} if wanted else results["values"]
 
 
+for name, values in ("i64", [2**40 + 1, 2**40, 2**40 + 1]), ("u8", [255, 254, 255]), ("bool", [1, 0, 1]):
+    op(f"unique, of {name}", diff=False, reads=True, cases=lambda g, name=name, values=values: [(g.of(values, name),)])(
+        lambda x, name=name: M(x.unique(), name))
+
+
 @op("bincount", reads=True, cases=lambda g: [
     (g.i(many(g), hi=row(g)),), (g.i(n := many(g), hi=row(g)), g.f(n), 2), (g.of([1, 1, 0], "u8"), None, 4),
     (g.i(0, hi=1), None, 2), (g.i(0, hi=1),)],
     refuse=lambda g: [(ints(g, 1, -1),), (g.i(2, 2, hi=3),), (plain(g, 2),), (ints(g, 1), plain(g, 2)),
-                      (ints(g, 1), None, -1)])
+                      (ints(g, 1), None, -1), (g.of([2**32], "i64"),), (ints(g, 1), None, 2**62)])
 def bincount(x, weights=None, min_length=0):
     counts = torch.bincount(x, minlength=min_length)
     if weights is None:
