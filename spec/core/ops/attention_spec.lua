@@ -39,7 +39,8 @@ support.onEveryDevice("attention", function(device)
   end)
 
   it("drops weights as oa.dropout does, and still hides padding that is NaN", function()
-    local q, k, v, dy = oa.randN { 2, 2, 3, 5 }, oa.randN { 2, 1, 6, 5 }, oa.randN { 2, 1, 6, 3 }, oa.randN { 2, 2, 3, 3 }
+    local q, k, v = oa.randN { 2, 2, 3, 5 }, oa.randN { 2, 1, 6, 5 }, oa.randN { 2, 1, 6, 3 }
+    local dy = oa.randN { 2, 2, 3, 3 }
     local padding = oa.arange(6):ge(oa.matrix({ { 5 }, { 0 } }, "i32"))
     local lead = oa.arange(6) - oa.arange(3):unsqueeze(1) - 3
     local seen = lead:le(0) & lead:gt(-3) & padding:reshape({ 2, 1, 1, 6 }):eq(0)

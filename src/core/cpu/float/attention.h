@@ -1,4 +1,4 @@
-// What the fast attention kernels (attention.c) share with the careful ones behind them (attention_mend.c).
+// What the fast attention kernels (attention_blocks.h) share with the careful ones behind them (attention_mend.c).
 #ifndef OA_CPU_ATTENTION_H
 #define OA_CPU_ATTENTION_H
 

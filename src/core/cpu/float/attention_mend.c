@@ -1,5 +1,5 @@
 // Attention by its definition, one pair of a query and a key at a time. It is slow, and serves only the rows that the
-// kernels of attention.c left infinite or NaN. Those have two causes that this avoids:
+// kernels in blocks left infinite or NaN. Those have two causes that this avoids:
 // - They hide a key by a weight of 0, and 0 times NaN is NaN. Here a hidden key is never read.
 // - A sum overflows on the way to a result that fits. Here sums have a wider range.
 #include "core/cpu/float/attention.h"

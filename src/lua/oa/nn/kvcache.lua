@@ -189,7 +189,8 @@ function KVCache:attend(q, k, v, given)
   end
   self.known = nil
   native.appendToCache(self.keys, self.values, self.count, k, v)
-  return oa.attention(q, self.keys, self.values, withOption(given, "keyLength", given and given.keyLength or self.count))
+  local keyLength = given and given.keyLength or self.count
+  return oa.attention(q, self.keys, self.values, withOption(given, "keyLength", keyLength))
 end
 
 for _, name in ipairs { "length", "position", "reset", "attend" } do

@@ -1,0 +1,101 @@
+// The backward pass of attention. attention_blocks.h has the mathematics and the blocking.
+#include "core/cpu/float/attention_blocks.h"
+
+// One block's share of the three gradients. From out = p v come dv = p^T dy and dp = dy v^T. The softmax turns dp into
+// p (dp - expected), where `expected` is the sum of p dp along the whole row. That sum is dy . out, which needs no
+// other block. With ds the gradient of q k^T:
+//   p  = e^(s - top) / total, from the saved statistics      dq += ds k
+//   ds = p (dy v^T - dy . out) scale                         dk += ds^T q        dv += p^T dy
+static void differentiate_block(const attention_job *job, const block *b, strided keys, strided values,
+                                workspace *work) {
+  strided q = query_rows(input(job, Q), b), dy = query_rows(input(job, DY), b), out = query_rows(input(job, OUT), b);
+  const real *statistics = row_of(input(job, STATISTICS), b->batch, b->head, b->query), scale = job->problem.scale;
+  const int64_t rows = b->rows, columns = b->columns, width = job->problem.width,
+                value_width = job->problem.value_width;
+  score_block(job, b, keys, work);
+  multiply_by_keys(job, b, work->dscores[0], input(job, DY), values, 1, work);
+  for (int64_t i = 0; i < rows; i++, statistics += 2) {
+    real expected = R(row_dot(dy.data + i * dy.row, out.data + i * out.row, value_width));
+    real top = statistics[0], weight = statistics[1];
+    for (int64_t j = 0; j < columns; j += LANES) {
+      vector p = exp_nonpositive(load(work->scores[i] + j) - top) * weight;
+      store(work->scores[i] + j, p);
+      store(work->dscores[i] + j, p * (load(work->dscores[i] + j) - expected) * scale);
+    }
+  }
+  strided p = {work->scores[0], KEYS, 1}, ds = {work->dscores[0], KEYS, 1};
+  multiply_rows(query_rows(output(job, Q), b), !is_opening(job, b), rows, columns, width, ds,
+                key_rows(job, input(job, K), b), work);
+  multiply_rows(key_rows(job, output(job, K), b), true, columns, rows, width, strided_transpose(ds), q, work);
+  multiply_rows(key_rows(job, output(job, V), b), true, columns, rows, value_width, strided_transpose(p), dy, work);
+}
+
+// Zeros for dk or dv, in the block's keys.
+static void clear_keys(const attention_job *job, const oa_matrix *m, const block *b) {
+  const strided rows = key_rows(job, m, b);
+  const int64_t width = m->shape.size[3];
+  for (int64_t j = 0, keys = oa_min(KEYS, job->problem.keys - b->key); j < keys; j++)
+    FOR_VECTORS(width, store_part((real *)rows.data + j * rows.row + i, splat(0), count); KEEP_LOOP);
+}
+
+// Looks over `count` finished rows of a gradient.
+static void check_rows(const attention_job *job, strided rows, int64_t count, int64_t width) {
+  vector_bits flaws = {0};
+  for (int64_t i = 0, done = 0; i < count && oa_cpu_affords(&done, width); i++)
+    flaws |= row_flaws(rows.data + i * rows.row, width);
+  if (!is_flawless(flaws)) *job->flawed = true;
+}
+
+// An item is one head of keys and values with all its query heads, so that no two threads add to one gradient. Each of
+// the pass's blocks of keys meets the pass's queries in each of those heads.
+static void differentiate(const void *context, int64_t first, int64_t end, void *scratch) {
+  const attention_job *job = context;
+  const attention_problem *problem = &job->problem;
+  workspace *work = scratch;
+  for (int64_t item = first, done = 0; item < end; item++) {
+    const int64_t batch = item * problem->group / problem->heads, first_head = item * problem->group % problem->heads;
+    for (int64_t key = job->first_key; key < job->end_key; key += KEYS) {
+      if (job->first_query > 0 && key > 0 && visible_keys(job, job->end_query - 1, key) == 0) break;
+      block b = {.batch = batch, .head = first_head, .key = key};
+      for (int i = K; i <= V && job->first_query == 0; i++) clear_keys(job, output(job, i), &b);
+      strided keys = transpose_keys(job, input(job, K), &b, work->transposed);
+      strided values = transpose_keys(job, input(job, V), &b, work->transposed + problem->width * KEYS);
+      for (; b.head < first_head + problem->group; b.head++) {
+        for (b.query = job->first_query; b.query < job->end_query && opening_key(job, b.query) <= key;
+             b.query += QUERIES) {
+          if (!affords_block(job, &done)) return;
+          b.rows = oa_min(QUERIES, problem->queries - b.query);
+          b.columns = visible_keys(job, b.query + b.rows - 1, key);
+          if (b.columns > 0 || is_opening(job, &b)) differentiate_block(job, &b, keys, values, work);
+        }
+      }
+    }
+    if (job->end_key < problem->keys || job->end_query < problem->queries) continue;
+    block whole = {.batch = batch, .head = first_head};
+    check_rows(job, key_rows(job, output(job, K), &whole), problem->keys, problem->width);
+    check_rows(job, key_rows(job, output(job, V), &whole), problem->keys, problem->value_width);
+    for (; whole.head < first_head + problem->group; whole.head++)
+      check_rows(job, query_rows(output(job, Q), &whole), problem->queries, problem->width);
+  }
+}
+
+// An item has all its queries, so the passes cut those too. A pair costs its softmax and five products, which the
+// estimate takes as twice the forward pass's two.
+void VARIANT(oa_cpu_attention_backward)(oa_cpu *cpu, const oa_launch *launch) {
+  atomic_bool flawed = false;
+  attention_job job = job_for(launch, &flawed);
+  const attention_problem *problem = &job.problem;
+  int64_t items = oa_size(launch->inputs.items[Q], 0) * problem->heads / problem->group;
+  int64_t pair_cost = problem->group * (SOFTMAX_COST + 2 * both_widths(&job) / PRODUCTS_PER_OPERATION);
+  int64_t queries = oa_min(problem->queries, QUERIES * blocks_per_pass(pair_cost * KEYS * QUERIES));
+  int64_t keys = oa_min(problem->keys, KEYS * blocks_per_pass(pair_cost * KEYS * oa_max(queries, TILE_ROWS)));
+  for (; job.first_key < problem->keys && !oa_failed(cpu->ctx); job.first_key = job.end_key) {
+    job.end_key = oa_min(job.first_key + keys, problem->keys);
+    for (job.end_query = 0; job.end_query < problem->queries && !oa_failed(cpu->ctx);) {
+      job.first_query = job.end_query;
+      job.end_query = oa_min(job.first_query + queries, problem->queries);
+      oa_cpu_for(cpu, items, oa_cpu_grain(pair_cost * queries * keys), workspace_size(&job), differentiate, &job);
+    }
+  }
+  if (flawed && !oa_failed(cpu->ctx)) VARIANT(oa_cpu_mend_attention_gradients)(cpu, problem);
+}
