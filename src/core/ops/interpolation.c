@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "core/ops/sparse.h"
+#include "core/ops/windows.h"
 #include "core/stopping.h"
 
 enum { MOST_AXES = 3 };
@@ -160,11 +161,58 @@ static oa_value interpolate(oa_context *ctx, const oa_value *args) {
   return oa_of(y == x ? oa_copy(ctx, x) : y);
 }
 
+// Resizes the images `x` to `shape` or, given `dy`, returns the gradient of doing so. With a whole factor, the area of
+// a result lies within its nearest source.
+static oa_value resize_images(oa_context *ctx, oa_matrix *x, oa_matrix *dy, oa_shape shape, bool bilinear) {
+  if (!oa_expect_shape(ctx, "dy", dy, shape) || !oa_expect_images(ctx, "the result", &shape, 4)) return oa_nil();
+  oa_sparse matrices[2];
+  for (int i = 0; i < 2; i++) {
+    matrices[i] = (oa_sparse){.length = oa_size(x, 2 + i),
+                              .count = shape.size[2 + i],
+                              .sources = bilinear ? filter_sources : area_sources,
+                              .weight = bilinear ? filter_weight : NULL,
+                              .transposed = dy != NULL,
+                              .step = (double)oa_size(x, 2 + i) / (double)shape.size[2 + i],
+                              .reach = 1};
+  }
+  return oa_of(oa_resample(ctx, dy ? dy : x, matrices));
+}
+
+static oa_value adaptive_average_pool(oa_context *ctx, const oa_value *args) {
+  oa_matrix *x = args[0].matrix;
+  if (!oa_expect_images(ctx, "x", &x->shape, 4)) return oa_nil();
+  if (args[1].integer == 1 && args[2].integer == 1) return oa_of(oa_mean(ctx, x, 1U << 2 | 1U << 3));
+  return resize_images(ctx, x, NULL, OA_SHAPE(oa_size(x, 0), oa_size(x, 1), args[1].integer, args[2].integer), false);
+}
+
+enum { FORWARD, BACKWARD };
+
+static oa_value upsample(oa_context *ctx, const oa_value *args) {
+  bool backward = ctx->frame.variant == BACKWARD;
+  oa_shape shape = args[0].matrix->shape;
+  int64_t factor = args[1 + backward].integer;
+  if (!oa_expect_images(ctx, "x", &shape, 4) || !oa_expect_at_least(ctx, "the factor", factor, 1)) return oa_nil();
+  for (int axis = 2; axis < 4; axis++) {
+    if (__builtin_mul_overflow(shape.size[axis], factor, &shape.size[axis]))
+      return OA_REFUSE(ctx, "a factor of %" PRId64 " is too large", factor);
+  }
+  return resize_images(ctx, args[0].matrix, backward ? args[1].matrix : NULL, shape, args[2 + backward].boolean);
+}
+
+#define IMAGES OA_ARG(FLOAT, x)
+
 const oa_op oa_interpolation_ops[] = {
     OA_OP("interpolate", interpolate, 0, OA_WIDEN,
           "Resizes the axes after N and C, to a size or by a scale. mode is 'nearest', 'nearest-exact', 'area', "
           "'linear', 'bilinear', 'trilinear' or 'bicubic'.",
           OA_ARG(OPERAND, x), OA_OPTIONAL(ANY, size), OA_OPTIONAL(ANY, scale), OA_STRING_OR(mode, "nearest"),
           OA_BOOLEAN_OR(alignCorners, false), OA_BOOLEAN_OR(antialias, false)),
+    OA_OP("upsample", upsample, FORWARD, OA_WIDEN, "Enlarges images by a whole factor. x is [N, C, H, W].", IMAGES,
+          OA_ARG(INTEGER, f), OA_BOOLEAN_OR(bilinear, false)),
+    OA_OP("upsampleBwd", upsample, BACKWARD, OA_WIDEN | OA_NO_GRADIENT, "The gradient of upsample.", IMAGES,
+          OA_ARG(FLOAT, dy), OA_ARG(INTEGER, f), OA_ARG(BOOLEAN, bilinear)),
+    OA_OP("nn.AdaptiveAvgPool2d", adaptive_average_pool, 0, OA_WIDEN | OA_PRIVATE,
+          "The means of a grid of regions that cover each image.", IMAGES, OA_ARG(INTEGER, height),
+          OA_ARG(INTEGER, width)),
     {0},
 };
