@@ -99,9 +99,10 @@ local items = {
 }
 
 -- One matrix, whose work grows with the cube of its side.
-for _, name in ipairs(support.hasLapack() and { "inv", "cholesky", "qr", "svd", "eigh", "lstsq" } or {}) do
+local SIDES = { inv = 6, cholesky = 9, qr = 5, svd = 3, eigh = 4, lstsq = 4.5 }
+for name, scale in pairs(support.hasLapack() and SIDES or {}) do
   items[name] = function(n)
-    local side = math.floor(n ^ (1 / 3) * ((name == "inv" or name == "cholesky") and 7 or 3))
+    local side = math.floor(n ^ (1 / 3) * scale)
     local a = oa.rand { side, side } + oa.eye(side) * side
     return function() return oa.linalg[name](a, name == "lstsq" and a or nil) end
   end

@@ -31,6 +31,9 @@ describe("restricted mode", function()
       optimizer:step()
       model:loadStateDict((oa.deserialize(oa.serialize(model:stateDict()))))
       assert(tostring(model):find "Linear" and tostring(oa.ones { 2 }):find "f32")]],
+    ["linear algebra"] = [[
+      local ok, det = pcall(oa.linalg.det, oa.eye(2) * 3)
+      assert(ok and det:scalar() == 9 or det:find "has no LAPACK")]],
     ["an adapter as a string"] = [[
       local one = oa.ones { 1, 1 }
       local matrices = { ["0.lora_A.weight"] = one, ["0.lora_B.weight"] = one, ["0.alpha"] = one[0] }

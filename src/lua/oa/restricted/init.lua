@@ -111,9 +111,10 @@ end
 
 ---@return table
 local function scriptModule()
-  local module, allowed = { capture = capture }, {}
+  local module, allowed = { capture = capture, linalg = {} }, {}
   for name, op in pairs(native.ops) do
-    module[name] = not name:find "^linalg%." and op or nil -- No time limit can stop LAPACK.
+    local group, member = name:match "^(%w+)%.(%w+)$"
+    if group then module[group][member] = op else module[name] = op end
   end
   for _, name in ipairs(NAMES) do allowed[name] = true end
   return setmetatable(module, {
