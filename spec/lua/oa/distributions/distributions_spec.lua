@@ -132,6 +132,7 @@ describe("oa.distributions", function()
     } do
       assertFails(function() call[1](table.unpack(call, 2)) end, words, "distributions_spec.lua:")
     end
+    assertFails(function() D.Normal(0, 1).sample() end, "call it with a colon")
     assertFails(function() D.TanhNormal(0, 1):entropy() end, "no closed form")
     assertFails(function() D.Normal(0, 1).mean = pair end, "Normal.mean cannot be assigned")
   end)

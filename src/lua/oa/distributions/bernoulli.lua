@@ -35,6 +35,7 @@ local metatable = common.class("Bernoulli", Bernoulli, {
 ---@param shape? integer[] of the samples, whose axes come before those of the batch
 ---@return oa.Matrix
 function Bernoulli:sample(shape, ...)
+  common.expectColon(self, "sample")
   return oa.bernoulli(self.probs:expand(common.drawShape("Bernoulli:sample", self.logits:shape(), shape, ...)))
 end
 
@@ -42,6 +43,7 @@ end
 ---@param value oa.Matrix|number
 ---@return oa.Matrix
 function Bernoulli:logProb(value, ...)
+  common.expectColon(self, "logProb")
   local outcomes = common.readValue("Bernoulli:logProb", self.logits:shape(), self.logits, value, ...)
   refuseWhere(outcomes:ne(0):bitwiseAnd(outcomes:ne(1)), outcomes, "coin")
   return oa.where(outcomes, self.logits, -self.logits):logSigmoid()
@@ -50,6 +52,7 @@ end
 ---The entropy of each element, in nats.
 ---@return oa.Matrix
 function Bernoulli:entropy(...)
+  common.expectColon(self, "entropy")
   options.noMore("Bernoulli:entropy", 0, ...)
   local logits = self.logits:clamp(-common.LARGEST_LOGIT, common.LARGEST_LOGIT)
   return -(self.probs * logits:logSigmoid() + complement(self) * (-logits):logSigmoid())

@@ -24,6 +24,7 @@ local metatable = common.class("Categorical", Categorical, {
 ---@param shape? integer[] of the samples, whose axes come before those of the batch
 ---@return oa.Matrix
 function Categorical:sample(shape, ...)
+  common.expectColon(self, "sample")
   local result, count = common.drawShape("Categorical:sample", self.batch, shape, ...), 1
   for axis = 1, #result - #self.batch do count = count * result[axis] end
   local rows = self.probs:detach():reshape { -1, self.logits:size(-1) }
@@ -35,6 +36,7 @@ end
 ---@param value oa.Matrix|integer
 ---@return oa.Matrix
 function Categorical:logProb(value, ...)
+  common.expectColon(self, "logProb")
   local classes, shape = common.readValue("Categorical:logProb", self.batch, self.logits, value, ...)
   local count = self.logits:size(-1)
   local valid = classes:cast("i32"):clamp(0, count - 1)
@@ -46,6 +48,7 @@ end
 ---The entropy of each row, in nats. A class of probability 0 adds nothing.
 ---@return oa.Matrix
 function Categorical:entropy(...)
+  common.expectColon(self, "entropy")
   options.noMore("Categorical:entropy", 0, ...)
   return -(self.probs * self.logits:clampMin(-common.LARGEST_LOGIT)):reduceSum(-1)
 end

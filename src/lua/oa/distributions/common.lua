@@ -25,11 +25,25 @@ end)()
 ---@param computed table<string, fun(self: any): any>
 ---@return table
 function common.class(name, methods, computed)
+  local names = {}
+  for _, members in ipairs { methods, computed } do
+    for key in pairs(members) do names[key] = true end
+  end
   return {
     __name = name,
+    lazyNames = names, -- for completion and help
     __index = function(self, key) return methods[key] or computed[key] and computed[key](self) end,
     __newindex = function(_, key) raise(("%s.%s cannot be assigned; make a new distribution"):format(name, key)) end,
   }
+end
+
+---Raises if a method was called with a dot.
+---@param self any
+---@param method string
+function common.expectColon(self, method)
+  if type(self) ~= "table" or getmetatable(self) == nil then
+    raise(("%s: call it with a colon, as in distribution:%s()"):format(method, method))
+  end
 end
 
 ---A number becomes a `[1]` matrix beside `like`, if that is a matrix. Integers and masks become floats.

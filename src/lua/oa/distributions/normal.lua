@@ -65,17 +65,24 @@ end
 ---Draws values that pass gradients to `loc` and `scale`.
 ---@param shape? integer[] of the samples, whose axes come before those of the batch
 ---@return oa.Matrix
-function Normal:rsample(shape, ...) return normal.draw("Normal:rsample", self, shape, ...) end
+function Normal:rsample(shape, ...)
+  common.expectColon(self, "rsample")
+  return normal.draw("Normal:rsample", self, shape, ...)
+end
 
 ---Draws values without a gradient.
 ---@param shape? integer[] of the samples, whose axes come before those of the batch
 ---@return oa.Matrix
-function Normal:sample(shape, ...) return oa.noGrad(normal.draw, "Normal:sample", self, shape, ...) end
+function Normal:sample(shape, ...)
+  common.expectColon(self, "sample")
+  return oa.noGrad(normal.draw, "Normal:sample", self, shape, ...)
+end
 
 ---The logarithm of the density at each element of `value`, which broadcasts with the batch.
 ---@param value oa.Matrix|number
 ---@return oa.Matrix
 function Normal:logProb(value, ...)
+  common.expectColon(self, "logProb")
   local x = common.readValue("Normal:logProb", self.loc:shape(), self.loc, value, ...)
   refuseWhere(x:isnan(), x, "real")
   return normal.logDensity(self, x)
@@ -84,6 +91,7 @@ end
 ---The entropy of each element, in nats.
 ---@return oa.Matrix
 function Normal:entropy(...)
+  common.expectColon(self, "entropy")
   options.noMore("Normal:entropy", 0, ...)
   return self.scale:log() + (0.5 + LOG_ROOT_OF_TWO_PI)
 end

@@ -54,18 +54,25 @@ end
 ---Draws values that pass gradients to `loc` and `scale`.
 ---@param shape? integer[] of the samples, whose axes come before those of the batch
 ---@return oa.Matrix
-function TanhNormal:rsample(shape, ...) return draw("TanhNormal:rsample", self, shape, ...) end
+function TanhNormal:rsample(shape, ...)
+  common.expectColon(self, "rsample")
+  return draw("TanhNormal:rsample", self, shape, ...)
+end
 
 ---Draws values without a gradient.
 ---@param shape? integer[] of the samples, whose axes come before those of the batch
 ---@return oa.Matrix
-function TanhNormal:sample(shape, ...) return oa.noGrad(draw, "TanhNormal:sample", self, shape, ...) end
+function TanhNormal:sample(shape, ...)
+  common.expectColon(self, "sample")
+  return oa.noGrad(draw, "TanhNormal:sample", self, shape, ...)
+end
 
 ---The logarithm of the density at each element of `value`, which broadcasts with the batch.
 ---For the very matrix that `sample` or `rsample` returned, it is accurate even where tanh has rounded to 1.
 ---@param value oa.Matrix|number
 ---@return oa.Matrix
 function TanhNormal:logProb(value, ...)
+  common.expectColon(self, "logProb")
   local y = common.asFloats((common.readValue("TanhNormal:logProb", self.loc:shape(), self.loc, value, ...)), self.loc)
   native.refuseWhere(y:clamp(-1, 1):ne(y), y, "squashed")
   local x = unsquashed(y)

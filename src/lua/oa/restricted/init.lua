@@ -12,8 +12,8 @@ local LIBRARIES = { "coroutine", "math", "string", "table", "utf8" }
 
 ---The names in `oa`, besides the ops and `capture`.
 local NAMES = {
-  "clock", "customOp", "deserialize", "detectAnomaly", "device", "grad", "isMatrix", "map", "matrix", "memory", "nn",
-  "noGrad", "optim", "profile", "recompute", "scope", "serialize", "sync", "threads",
+  "clock", "customOp", "deserialize", "detectAnomaly", "device", "distributions", "grad", "isMatrix", "map", "matrix",
+  "memory", "nn", "noGrad", "optim", "profile", "recompute", "scope", "serialize", "sync", "threads",
 }
 
 ---The functions of the modules `oa.native.*` that the library may use. All others refuse.
