@@ -12,7 +12,8 @@ local SYNONYMS = {
   tensor = "matrix", Tensor = "matrix", array = "matrix", item = "scalar", tolist = "toTable", clone = "copy",
   cat = "concat", view = "reshape", numel = "size", mm = "matmul", manual_seed = "setRngSeed",
   amax = "reduceMax", amin = "reduceMin", prod = "reduceProd", maeLoss = "l1Loss",
-  argmin = "argMinAlong", dim = "shape",
+  argmin = "argMinAlong", dim = "shape", clip = "clamp", argwhere = "nonzero",
+  arcsin = "asin", arccos = "acos", arctan = "atan", arctan2 = "atan2", arctanh = "atanh",
   add_ = "addInPlace", sub_ = "subInPlace", mul_ = "mulInPlace", div_ = "divInPlace", fill_ = "fillInPlace",
   copy_ = "assign",
 }
