@@ -46,7 +46,7 @@ local inheriting = setmetatable({}, { __mode = "kv" })
 ---@param class table
 ---@param name string
 ---@param label string
----@return oa.nn.Module
+---@return any module
 local function newInstance(class, name, label)
   local metatable = inheriting[class] or { __index = class }
   inheriting[class] = metatable

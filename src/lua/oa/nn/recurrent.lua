@@ -140,8 +140,9 @@ function Recurrent:forward(x, state, given)
     local message = "%s: the input must be [batch, positions, %d] with at least one position, got %s"
     raise(message:format(self.cell.caller, self.inputs, options.show(x)))
   end
-  if given == nil and options.isPlainTable(state) and (rawget(state --[[@as table]], "lengths") or not next(state)) then
-    state, given = nil, state --[[@as table]]
+  local second = options.isPlainTable(state) and state --[[@as table]]
+  if given == nil and second and (second.lengths ~= nil or next(second) == nil) then
+    state, given = nil, second
   end
   local lengths = given ~= nil and options.check(self.cell.caller, given, callSchema).lengths
   local mask = lengths and maskOf(self.cell.caller, lengths, x) or nil

@@ -58,7 +58,8 @@ end
 function EMA:init(model, given)
   options.argument("optim.EMA", "the model", model, tree.moduleRule)
   local settings = options.check("optim.EMA", given, schema)
-  local copy, wide = base.Module.clone(model), {} -- The model may have a `clone` of its own.
+  ---@type any, table<string, oa.Matrix>
+  local copy, wide = base.Module.clone(model --[[@as any]]), {} -- The model may have a `clone` of its own.
   local matrices, paths = matricesOf(copy)
   if #matrices == 0 then
     raise "optim.EMA: the model has no parameters"
