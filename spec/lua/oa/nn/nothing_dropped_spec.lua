@@ -61,12 +61,12 @@ describe("every module", function()
       for position = #sample.arguments + 1, 8 do
         assert.is_false((callWithUnknown(sample.class, sample.arguments, position)), "constructor, " .. position)
       end
-      local module, x = samples.build(sample), sample.input(2)
+      local module, x, memory = samples.build(sample), sample.input(2)
       for position = 2, 8 do
-        assert.is_false((callWithUnknown(module, { x }, position)), "call, " .. position)
-        assert.is_false((callWithUnknown(module.forward, { module, x }, position + 1)), "forward, " .. position)
+        assert.is_false((callWithUnknown(module, { x, memory }, position)), "call, " .. position)
+        assert.is_false((callWithUnknown(module.forward, { module, x, memory }, position + 1)), "forward, " .. position)
       end
-      assert.is_true(oa.isMatrix((module(x, nil, nil, nil, nil, nil))))
+      assert.is_true(oa.isMatrix((module(x, memory, nil, nil, nil, nil))))
     end)
 
     it(sample.name .. " refuses a surplus argument to each of its methods", function()

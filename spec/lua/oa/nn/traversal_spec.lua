@@ -50,16 +50,16 @@ end)
 describe("a clone", function()
   for _, sample in ipairs(samples.all) do
     it("of " .. sample.name .. " draws nothing, behaves alike and shares no matrix", function()
-      local original, x = samples.build(sample), sample.input(2)
+      local original, x, memory = samples.build(sample), sample.input(2)
       local random, before = { native.rngState() }, freeze(original:stateDict())
       local copy = oa.scope(original.clone, original)
       assert.same(random, { native.rngState() })
       assert.same({ namesOf(original), tostring(original) }, { namesOf(copy), tostring(copy) })
-      local results = freeze { copy(x) }
+      local results = freeze { copy(x, memory) }
       for _, matrix in pairs(copy:stateDict()) do matrix:fillInPlace(3) end
       assert.same(before, freeze(original:stateDict()))
       native.setRngState(random[1], random[2])
-      assert.same(freeze { original(x) }, results)
+      assert.same(freeze { original(x, memory) }, results)
     end)
   end
 
