@@ -55,7 +55,44 @@ local function detachedResults(name, case, chosen, found)
   end
 end
 
+-- A rule must leave what it saved as it was, and cope with inputs that need a gradient but are not asked for.
+local function checkEveryKindOfPass(name, case)
+  local inputs, loss = {}, nil
+  local args = literal.map(case.args, function(source)
+    local m = literal.upload(source)
+    if source.grad then inputs[#inputs + 1] = m:requiresGrad(true) end
+    return m
+  end)
+  for _, result in pairs(sweep.call(name, args, case.n)) do
+    if isFloat(result) and result:requiresGrad() then
+      local weighed = oa.sum(result * oa.philoxUniform(result:detach(), -1, 1, 7)):cast "f32"
+      loss = loss and loss + weighed or weighed
+    end
+  end
+  loss:backward { retainGraph = true }
+  for _, input in ipairs(inputs) do
+    for _, createGraph in ipairs(input:grad() and { false, true } or {}) do
+      local found = oa.grad(loss, { input }, { createGraph = createGraph, retainGraph = true })[1]
+      local ok, message = pcall(assertClose, input:grad(), found, createGraph and 1e-3 or 0)
+      assert(ok, ("%s with createGraph = %s: %s"):format(name, createGraph, message))
+    end
+  end
+end
+
 describe("every op", function()
+  it("gives the same gradients again from a retained graph: one at a time, and with createGraph", function()
+    local checked = 0
+    for _, op in ipairs(sweep.ops()) do
+      for _, case in ipairs(op.cases) do
+        if next(case.grads or {}) then
+          oa.scope(checkEveryKindOfPass, op.name, case)
+          checked = checked + 1
+        end
+      end
+    end
+    assert.is_true(checked > 150)
+  end)
+
   it("passes a gradient to each operand that a result follows, or refuses it", function()
     local found, checked = {}, 0
     for _, op in ipairs(sweep.ops()) do

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "core/kernels/layers.h"
-#include "core/ops/ops.h"
+#include "core/ops/map.h"
 
 oa_matrix *oa_transposed(oa_context *ctx, oa_matrix *x) {
   return x ? oa_swap_axes(ctx, x, x->shape.rank - 2, x->shape.rank - 1) : NULL;
@@ -132,12 +132,7 @@ static oa_matrix *operand_gradient(oa_context *ctx, const product_memo *memo, in
 static void product_gradient(oa_context *ctx, const oa_backward *pass) {
   const product_memo *memo = pass->params;
   oa_matrix *a = pass->saved[0], *b = pass->saved[1], *rectified = pass->saved[2], *dy = pass->dy[0];
-  if (rectified && pass->builds_graph) {
-    oa_matrix *passes = oa_evaluate(ctx, oa_formula_reluBwd, oa_of(rectified), oa_nil(), oa_integer(1));
-    dy = oa_where(ctx, passes, oa_of(dy), oa_integer(0), dy->dtype);
-  } else if (rectified) {
-    dy = oa_evaluate(ctx, oa_formula_reluBwd, oa_of(rectified), oa_nil(), oa_of(dy));
-  }
+  if (rectified) dy = oa_chain(ctx, oa_formula_relu, 0, oa_of(rectified), oa_nil(), dy);
   if (oa_wanted(pass, 2)) pass->dx[2] = memo->beta == 1 ? dy : oa_scale(ctx, dy, memo->beta);
   if (oa_wanted(pass, 0)) pass->dx[0] = operand_gradient(ctx, memo, 0, dy, oa_transposed(ctx, b));
   if (!oa_wanted(pass, 1)) return;
