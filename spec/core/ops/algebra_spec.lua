@@ -132,16 +132,32 @@ describe("oa.linalg", function()
     assertClose(oa.matrix({ 0, 0, 1 }):diag(), a:grad())
   end)
 
+  it("has third derivatives, but no second one at a singular determinant", function()
+    local function derivative(y, x) return oa.grad(y:sum(), { x }, { createGraph = true })[1] end
+    local t = oa.matrix({ 1 }, "f64"):requiresGrad(true)
+    local a = oa.eye(3, 3, "f64") * t
+    local b = oa.ones({ 3 }, "f64")
+    -- Summed, these are t^3, 3 / t, 3 sqrt(t) and 3 / t.
+    for y, third in pairs {
+      [linalg.det(a)] = 6, [linalg.inv(a)] = -18, [linalg.cholesky(a)] = 9 / 8, [linalg.solve(a, b)] = -18,
+    } do
+      assertClose({ third }, derivative(derivative(derivative(y, t), t), t), 1e-12)
+    end
+    local singular = oa.ones({ 2, 2 }):requiresGrad(true)
+    assertFails(function() derivative(derivative(linalg.det(singular), singular), singular) end, "det: ", "singular")
+  end)
+
   it("is right for matrices that it cuts into panels and pieces", function()
     for dtype, tolerance in pairs { f32 = 1e-3, f64 = 1e-11 } do
       local side = 331
+      local function assertSame(expected, got) assertClose({ 0 }, (got - expected):abs():max(), tolerance) end
       local a, square = definite(side, dtype), oa.randN({ side, side }):cast(dtype)
       local shuffled = a:flip(0)
-      assertClose(square, shuffled:matmul(linalg.solve(shuffled, square)), tolerance)
+      assertSame(square, shuffled:matmul(linalg.solve(shuffled, square)))
       local l, e, s = linalg.cholesky(a), linalg.eigh(a), linalg.svd(square)
-      assertClose(a, l:matMulNt(l), tolerance)
-      assertClose(a, (e.eigenvectors * e.eigenvalues):matMulNt(e.eigenvectors), tolerance)
-      assertClose(square, (s.U * s.S):matmul(s.Vh), tolerance)
+      assertSame(a, l:matMulNt(l))
+      assertSame(a, (e.eigenvectors * e.eigenvalues):matMulNt(e.eigenvectors))
+      assertSame(square, (s.U * s.S):matmul(s.Vh))
     end
   end)
 

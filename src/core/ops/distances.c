@@ -23,8 +23,7 @@ static oa_matrix *gradient_of_differences(oa_context *ctx, const oa_backward *pa
   if (oa_failed(ctx)) return NULL;
   oa_metric metric = oa_metric_of(p);
   if (metric == OA_EUCLIDEAN) {
-    slopes = differences;
-    weights = oa_binary(ctx, oa_formula_div, weights, size_or_one(ctx, distances));
+    slopes = oa_binary(ctx, oa_formula_div, differences, size_or_one(ctx, distances));
     weights = oa_where(ctx, oa_alias(ctx, distances), oa_of(weights), oa_integer(0), x->dtype);
   } else if (metric == OA_CHEBYSHEV) {
     oa_matrix *largest = oa_binary(ctx, oa_formula_eq, oa_unary(ctx, oa_formula_abs, differences), distances);
