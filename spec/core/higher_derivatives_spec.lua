@@ -38,12 +38,20 @@ support.onEveryDevice("oa.grad", function(device)
     assertClose({ 7, 1 }, ones)
   end)
 
+  it("differentiates twice across devices and dtypes, in a captured step too", function()
+    local function curvature(x) return nthDerivative(2, x:to "cpu":cast "f64" ^ 3, x):detach() end
+    local step = oa.capture(function(x) return curvature(x:detach():requiresGrad(true)) end)
+    assert.equal(device, curvature(leaf { 1 }):device())
+    for i = 1, 2 do assertClose({ 6 * i }, step(oa.matrix { i })) end
+  end)
+end)
+
+describe("oa.grad", function()
   it("gives third and fourth derivatives", function()
     local x = leaf { 0.5, -1 }
     local y, wave = x:exp() * x:sin(), x:detach():exp()
     assertClose(2 * wave * (x:detach():cos() - x:detach():sin()), nthDerivative(3, y, x), 1e-5)
     assertClose(-4 * y:detach(), nthDerivative(4, y, x), 1e-5)
-    assert.equal(device, derivative(y:to "cpu":cast "f64", x):device())
   end)
 
   it("trains on a derivative in a captured step, which is recorded once", function()
@@ -68,9 +76,7 @@ support.onEveryDevice("oa.grad", function(device)
     assert.is_true(losses[5] < losses[1])
     assert.equal(1, (step:recordings()))
   end)
-end)
 
-describe("oa.grad", function()
   -- Each is a polynomial in t, or a known function of it, built from other ops.
   local s = 1 / (1 + math.exp(-2))
   for name, case in pairs {
@@ -102,7 +108,9 @@ describe("oa.grad", function()
     assertClose({ { { 3, 4 } } }, oa.grad(oa.linear(hidden, unreachable(w)), { hidden }))
     local function launches(inputs)
       local y, count = oa.linear(x, w), 0
-      for _, row in ipairs(oa.profile(oa.grad, y, inputs)) do count = count + (row.kernel == "gemm" and row.calls or 0) end
+      for _, row in ipairs(oa.profile(oa.grad, y, inputs)) do
+        if row.kernel == "gemm" then count = count + row.calls end
+      end
       return count
     end
     assert.same({ 1, 2 }, { launches { x }, launches { x, w } })

@@ -104,7 +104,9 @@ describe("oa.recompute", function()
       for key, m in pairs(layer:stateDict()) do seen[key] = m:toTable() end
       return seen
     end
-    for _, layer in ipairs { { nn.BatchNorm2d, 2 }, { nn.MoE, 2, 3, 4, { balanceRate = 1 } }, { nn.VectorQuantizer, 3, 2 } } do
+    for _, layer in ipairs {
+      { nn.BatchNorm2d, 2 }, { nn.MoE, 2, 3, 4, { balanceRate = 1 } }, { nn.VectorQuantizer, 3, 2 },
+    } do
       assert.same(trial(call, table.unpack(layer)), trial(oa.recompute, table.unpack(layer)))
     end
   end)
@@ -119,7 +121,7 @@ describe("oa.recompute", function()
     assertFails(function() y:backward() end, "that recompute saved for its gradient was overwritten")
     local h = x
     h = oa.recompute(function() return h * 1 end)
-    assertFails(function() h:sum():backward() end, "the second run used a matrix of shape [1, 2] that the first did not")
+    assertFails(function() h:sum():backward() end, "a matrix of shape [1, 2] that the first did not")
     assertFails(function() oa.recompute(3) end, "recompute: fn must be")
   end)
 

@@ -13,7 +13,7 @@ static bool is_exclusive(const oa_matrix *m) {
 static bool adds_to_leaf(const oa_walk *walk, const oa_edge *edge) { return !walk->requests && !edge->node->rule; }
 
 // Where the gradients that come along a needed edge are summed.
-static oa_matrix **sum_for(oa_context *ctx, const oa_walk *walk, const oa_edge *edge) {
+static inline oa_matrix **sum_for(oa_context *ctx, const oa_walk *walk, const oa_edge *edge) {
   if (adds_to_leaf(walk, edge)) oa_note_gradient(ctx, edge->node, false);
   if (walk->requests && !oa_runs(walk, edge->node)) return &oa_request_for(walk, edge)->sum;
   return &edge->node->gradients[edge->output];
@@ -21,10 +21,14 @@ static oa_matrix **sum_for(oa_context *ctx, const oa_walk *walk, const oa_edge *
 
 // Takes over the caller's reference to `gradient`. A leaf's sum is dense, its own, and stays where it is.
 static void accumulate(oa_context *ctx, const oa_walk *walk, const oa_edge *edge, oa_matrix *gradient) {
-  oa_frame enclosing = ctx->frame;
-  ctx->frame.device = oa_device_of(gradient);
   oa_matrix **slot = sum_for(ctx, walk, edge), *sum = gradient;
   bool leaf = adds_to_leaf(walk, edge);
+  if (!*slot && !leaf && !gradient->node) { // the usual case, which needs no frame
+    *slot = gradient;
+    return;
+  }
+  oa_frame enclosing = ctx->frame;
+  ctx->frame.device = oa_device_of(gradient);
   if (*slot && walk->options.builds_graph) {
     sum = oa_binary(ctx, oa_formula_add, *slot, gradient);
   } else if (*slot) {
@@ -57,7 +61,7 @@ oa_matrix *oa_gradient_so_far(oa_context *ctx, const oa_backward *pass, int inpu
 }
 
 // In the input's own shape and dtype.
-static oa_matrix *fitted(oa_context *ctx, oa_matrix *gradient, const oa_edge *edge) {
+static inline oa_matrix *fitted(oa_context *ctx, oa_matrix *gradient, const oa_edge *edge) {
   if (!gradient) return NULL;
   ctx->frame.device = oa_device_of(gradient);
   if (!oa_same_shape(&gradient->shape, &edge->shape)) {
@@ -174,7 +178,9 @@ static oa_node *deliver(oa_context *ctx, const oa_walk *walk, const oa_edge *edg
 static oa_node *step(oa_context *ctx, const oa_walk *walk, oa_node *node) {
   oa_frame enclosing = ctx->frame;
   oa_node *ready = node->next;
-  oa_matrix **dx = oa_scratch(ctx, (size_t)node->input_count, sizeof(oa_matrix *));
+  oa_matrix *few[4] = {NULL}; // spares nearly every node an allocation
+  oa_matrix **dx =
+      node->input_count <= OA_COUNT(few) ? few : oa_scratch(ctx, (size_t)node->input_count, sizeof(oa_matrix *));
   if (!dx) return NULL;
   for (oa_request *request = node->request; request && request->walk == walk; request = request->next)
     request->sum = oa_retain(node->gradients[request->edge.output]);

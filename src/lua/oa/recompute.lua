@@ -212,7 +212,7 @@ local function runFirst(fn, arguments)
   return table.unpack(results, 1, results.n)
 end
 
----Calls `fn(...)` in a scope, and keeps none of its intermediates for the backward pass, which calls `fn` again instead.
+---Calls `fn(...)` in a scope, and keeps none of its intermediates: the backward pass calls `fn` again instead.
 ---That call gets the same arguments and random draws. Gradients also reach what `fn` closes over, such as parameters.
 ---@param fn function|table a function or a module
 ---@param ... any
