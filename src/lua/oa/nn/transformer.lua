@@ -154,6 +154,11 @@ end
 ---Self-attention and a feed-forward layer, each normalised first and added to its input. The field names are those of
 ---PyTorch's `TransformerEncoderLayer`, whose weights it loads.
 ---@class oa.nn.TransformerBlock: oa.nn.Module
+---@field self_attn oa.nn.MultiheadAttention
+---@field linear1? oa.nn.Linear
+---@field linear2? oa.nn.Linear
+---@field norm1 oa.nn.Module
+---@field norm2 oa.nn.Module
 local TransformerBlock = Module:extend "TransformerBlock"
 declareBlock(TransformerBlock, "nn.TransformerBlock", false)
 
@@ -177,6 +182,13 @@ local DECODER = "nn.TransformerDecoderBlock"
 ---Causal self-attention, attention to a memory and a feed-forward layer, each normalised first and added to its input.
 ---The field names are those of PyTorch's `TransformerDecoderLayer`, whose weights it loads.
 ---@class oa.nn.TransformerDecoderBlock: oa.nn.Module
+---@field self_attn oa.nn.MultiheadAttention
+---@field linear1? oa.nn.Linear
+---@field linear2? oa.nn.Linear
+---@field multihead_attn oa.nn.MultiheadAttention to the memory
+---@field norm1 oa.nn.Module
+---@field norm2 oa.nn.Module
+---@field norm3 oa.nn.Module
 local TransformerDecoderBlock = Module:extend "TransformerDecoderBlock"
 declareBlock(TransformerDecoderBlock, DECODER, true)
 
