@@ -184,7 +184,8 @@ static oa_value nll_loss(oa_context *ctx, const oa_value *args) {
   oa_matrix *labels = labels_as_column(ctx, args), *weight = args[CLASS_WEIGHT].matrix;
   oa_matrix *shares = row_shares(ctx, labels, args[IGNORED].integer, weight, args[SCORES].matrix->dtype);
   oa_matrix *chosen = at_labels(ctx, oa_as_rows(ctx, args[SCORES].matrix), labels, 1, args[IGNORED].integer);
-  return reduced_rows(ctx, args, kind, times_weight(ctx, oa_unary(ctx, oa_formula_neg, chosen), shares), shares);
+  oa_matrix *rows = times_weight(ctx, oa_unary(ctx, oa_formula_neg, chosen), weight ? shares : NULL);
+  return reduced_rows(ctx, args, kind, rows, shares);
 }
 
 // Element-wise losses. OPTION is the one that only some of them have.

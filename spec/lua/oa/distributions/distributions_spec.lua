@@ -56,6 +56,11 @@ describe("oa.distributions", function()
     assertClose((x - loc) / scale, scale:grad())
   end)
 
+  it("shows its methods and fields to completion", function()
+    local listed = require("oa.binary.names").of(D.TanhNormal(0, 1))
+    assert.equal("entropy loc logProb mean mode rsample sample scale", table.concat(listed, " "))
+  end)
+
   it("tracks a field that was first read without gradients", function()
     local d = D.Categorical { logits = leaf { 1, 2 } }
     oa.noGrad(function() return d.probs end)

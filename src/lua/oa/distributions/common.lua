@@ -25,9 +25,12 @@ end)()
 ---@param computed table<string, fun(self: any): any>
 ---@return table
 function common.class(name, methods, computed)
-  local names = {}
-  for _, members in ipairs { methods, computed } do
-    for key in pairs(members) do names[key] = true end
+  local function names()
+    local found = {}
+    for _, members in ipairs { methods, computed } do
+      for key in pairs(members) do found[key] = true end
+    end
+    return found
   end
   return {
     __name = name,
