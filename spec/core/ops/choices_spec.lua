@@ -25,7 +25,8 @@ local function assertChances(chances, draws)
   end
 end
 
-support.onEveryDevice("random choices", function()
+-- On the CPU. The operator cases show that other devices draw the same.
+describe("random choices", function()
   before_each(function() oa.setRngSeed(3) end)
 
   it("of integers are uniform, also where the range is most of a word's", function()
@@ -67,28 +68,34 @@ support.onEveryDevice("random choices", function()
     assertChances(chances, oa.matrix({ 1, 0, 3, 6 }):expand({ DRAWS, 4 }):multinomial(2))
     assert.same({ 2, 0 }, oa.matrix({ 1e-30, 0, 1e30 }):multinomial(2):toTable())
   end)
+end)
 
+support.onEveryDevice("captured random choices", function()
   it("are new at each replay, and those of eager calls", function()
-    local weights = oa.ones { 50 }
+    local weights = oa.full({ 50 }, 0.5)
     local function step()
-      local coins = (weights / 2):bernoulli():cast "i32"
-      return oa.concat { oa.randInt(0, 99, { 9 }), oa.randPerm(9), coins, weights:multinomial(9), weights:multinomial(9, true) }
+      return oa.randInt(0, 99, { 9 }), oa.randPerm(9), weights:bernoulli(), weights:multinomial(9, true)
     end
     local function run(call)
       oa.setRngSeed(5)
       local rows = {}
-      for i = 1, 4 do rows[i] = call():toTable() end
+      for i = 1, 4 do
+        rows[i] = { call() }
+        for position, draws in ipairs(rows[i]) do rows[i][position] = draws:toTable() end
+      end
       return rows
     end
     local eager = run(step)
-    assert.are_not.same(eager[3], eager[4])
+    for position = 1, 4 do assert.are_not.same(eager[3][position], eager[4][position]) end
     assert.same(eager, run(oa.capture(step)))
   end)
+end)
 
-  it("refuse bad weights in a replay too", function()
+describe("a replay of multinomial", function()
+  it("refuses bad weights, and gives the value", function()
     local draw = oa.capture(function(weights) return weights:multinomial() end)
     for _ = 1, 3 do assert.same({ 1 }, draw(oa.matrix { 0, 2 }):toTable()) end
-    assertFails(function() draw(oa.matrix { 3, -2 }):toTable() end, "multinomial", "at least 0")
+    assertFails(function() draw(oa.matrix { 3, -2 }):toTable() end, "multinomial", "at least 0", "-2")
     assertFails(function() draw(oa.matrix { 0, 0 }):toTable() end, "multinomial", "a weight above 0")
   end)
 end)

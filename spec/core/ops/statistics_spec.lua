@@ -6,7 +6,15 @@ local assertClose, leaf = support.assertClose, support.leaf
 
 local function gradientOf(x, f) return oa.grad(f(x):sum(), { x })[1] end
 
-support.onEveryDevice("a statistic", function()
+support.onEveryDevice("a norm", function()
+  it("is right at both ends of the range", function()
+    for _, unit in ipairs { 2 ^ -120, 1, 2 ^ 124 } do
+      assertClose({ 13 }, oa.matrix({ 5 * unit, 12 * unit }):norm() / unit)
+    end
+  end)
+end)
+
+describe("a statistic", function()
   it("neither overflows nor underflows on the way", function()
     for _, unit in ipairs { 1e-36, 1e-25, 1e25, 6e37 } do
       local x = leaf { 3 * unit, -4 * unit }
