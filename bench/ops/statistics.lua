@@ -24,7 +24,7 @@ end
 local function nearOne() return (oa.rand(ROWS) * 0.1 + 0.95):requiresGrad(true) end
 local function rarelyTrue() return oa.rand(ROWS):lt(0.001) end
 local function rarelyFalse() return oa.rand(ROWS):gt(0.001) end
-local BORDERS = { 0, 0, 2, 2 }
+local BORDERS, SAMPLES = { 0, 0, 2, 2 }, { 50000, kind = "unit", constant = true }
 
 ---@type bench.Row[]
 return {
@@ -79,7 +79,7 @@ return {
   random(row("multinomial", WEIGHTS, "x.multinomial(1)")),
   random(row("multinomial-distinct", WEIGHTS, "x.multinomial(32)", 32)),
   random(row("multinomial-replacement", WEIGHTS, "x.multinomial(32, True)", 32, true)),
-  random(row("multinomial-sampler", { 50000, kind = "unit", constant = true }, "x.multinomial(50000, True)", 50000, true)),
+  random(row("multinomial-sampler", SAMPLES, "x.multinomial(50000, True)", 50000, true)),
   random {
     name = "randInt",
     inputs = {},

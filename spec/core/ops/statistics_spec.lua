@@ -60,7 +60,8 @@ describe("a statistic", function()
 
   it("of infinite logits has PyTorch's gradient", function()
     local inf = math.huge
-    local gradient = gradientOf(leaf { { -inf, 1 }, { inf, 200 }, { -inf, -inf } }, function(x) return x:logSumExp(1) end)
+    local logits = leaf { { -inf, 1 }, { inf, 200 }, { -inf, -inf } }
+    local gradient = gradientOf(logits, function(x) return x:logSumExp(1) end)
     assert.same({ { 0, 0 }, { 1, 0 }, { 1, 1 } }, gradient:isnan():toTable())
     assert.same({ 0, 1, 0 }, { gradient:at(0, 0), gradient:at(0, 1), gradient:at(1, 1) })
   end)

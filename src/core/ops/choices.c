@@ -1,5 +1,6 @@
 // Random choices among integers: uniform ones, permutations, coin tosses and weighted draws.
 #include <float.h>
+#include <math.h>
 
 #include "core/kernels/random.h"
 #include "core/ops/random.h"
@@ -73,8 +74,8 @@ static oa_matrix *choose_by_halves(oa_context *ctx, oa_matrix *weights, int leve
   oa_matrix *left = oa_alias_range(ctx, weights, 1, 0, half), *right = oa_alias_range(ctx, weights, 1, half, half);
   oa_matrix *totals = oa_binary(ctx, oa_formula_add, left, right);
   // A device need not divide exactly, and beside a weight of 0 the share must be all of 1.
-  oa_value quotient = oa_of(oa_binary(ctx, oa_formula_div, left, totals));
-  oa_matrix *shares = oa_where(ctx, right, quotient, oa_integer(1), weights->dtype);
+  oa_matrix *shares = oa_binary(ctx, oa_formula_div, left, totals);
+  oa_evaluate_into(ctx, shares, oa_formula_where, oa_of(shares), oa_integer(1), oa_of(right));
   oa_matrix *pairs = choose_by_halves(ctx, totals, levels - 1, shape, seed);
   oa_random_params params = {.kind = OA_UNIFORM, .scale = 1, .subsequence = (uint64_t)levels - 1};
   oa_value draws = oa_of(drawn(ctx, weights->dtype, shape, seed, params));
@@ -93,16 +94,21 @@ static oa_value multinomial(oa_context *ctx, const oa_value *args) {
     return OA_REFUSE(ctx, "the number of classes must be in [1, 2^31), got shape %s", OA_TEXT(*shape));
   if (!replaces && count > classes)
     return OA_REFUSE(ctx, "%" PRId64 " draws from %" PRId64 " classes need replacement", count, classes);
-  refuse_outside(ctx, weights, weights->dtype == OA_F64 ? DBL_MAX : FLT_MAX, "weights must be finite and at least 0");
   oa_matrix *largest = oa_reduce(ctx, OA_MAXIMUM, weights, 1U << 1), *seed = oa_take_seed(ctx, 0), *choices;
+  oa_matrix *smallest = oa_reduce(ctx, OA_MINIMUM, weights, 1U << 1);
+  refuse_outside(ctx, smallest, INFINITY, "weights must be at least 0; of the rows' smallest weights");
+  refuse_outside(ctx, largest, args[0].matrix->dtype == OA_F64 ? DBL_MAX : FLT_MAX,
+                 "weights must be finite; of the rows' largest weights");
   refuse_zeros(ctx, largest, "each row needs a weight above 0; of the rows' largest weights");
   if (!replaces || count == 1) {
     choices = choose_distinct(ctx, weights, count, seed);
   } else {
     int levels = 0;
     while ((int64_t)1 << levels < classes) levels++;
-    oa_matrix *relative = oa_binary(ctx, oa_formula_div, weights, largest); // so that no total overflows
-    relative = oa_pad(ctx, relative, (oa_padding){.after[1] = ((int64_t)1 << levels) - classes}, oa_integer(0));
+    // Relative to the largest, so that no total overflows, and padded with zeros.
+    oa_matrix *relative = oa_zeros(ctx, weights->dtype, OA_SHAPE(oa_size(weights, 0), (int64_t)1 << levels));
+    oa_evaluate_into(ctx, oa_alias_range(ctx, relative, 1, 0, classes), oa_formula_div, oa_of(weights), oa_of(largest),
+                     oa_nil());
     choices = choose_by_halves(ctx, relative, levels, OA_SHAPE(oa_size(weights, 0), count), seed);
   }
   return oa_of(choices ? oa_regroup(ctx, choices, oa_shape_with(*shape, shape->rank - 1, count)) : NULL);

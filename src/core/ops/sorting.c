@@ -76,7 +76,7 @@ static void shared_median_gradient(oa_context *ctx, const oa_backward *pass) {
 }
 
 static oa_value median(oa_context *ctx, const oa_value *args) {
-  oa_shape shape;
+  oa_shape shape = {0};
   oa_matrix *rows = read_rows(ctx, args[0].matrix, args + 1, &shape);
   if (!rows) return oa_nil();
   oa_sort_params middle = {.skipped = (oa_size(rows, 1) - 1) / 2};
@@ -142,7 +142,7 @@ static oa_value quantile(oa_context *ctx, const oa_value *args) {
   }
   oa_value q = args[1];
   const oa_table *qs = q.type == OA_TABLE ? q.table : &(oa_table){.items = &q, .item_count = 1};
-  oa_shape shape;
+  oa_shape shape = {0};
   oa_matrix *rows = read_rows(ctx, args[0].matrix, args + 2, &shape);
   if (!rows || !oa_expect_array(ctx, "q", qs)) return oa_nil();
   bool leaves_axes = args[3].boolean || (args[2].type != OA_NIL && args[0].matrix->shape.rank > 1);
