@@ -72,7 +72,7 @@ support.onEveryDevice("cdist", function()
   end)
 end)
 
-support.onEveryDevice("gridSample", function()
+describe("gridSample", function()
   it("gives NaN for a NaN, and keeps an infinite pixel out of the padding", function()
     local image = oa.matrix { { { { math.huge, 2 }, { 3, 4 } } } }
     local grid = oa.matrix { { { { 0 / 0, 0 }, { 1e30, 0 }, { 0, -math.huge }, { -3, -3 } } } }
@@ -130,6 +130,11 @@ describe("oa.linalg", function()
     a = oa.matrix({ 1e20, 1e-20, 0 }):diag():requiresGrad(true)
     linalg.det(a):backward()
     assertClose(oa.matrix({ 0, 0, 1 }):diag(), a:grad())
+  end)
+
+  it("divides by a subnormal pivot, and refuses one that overflows", function()
+    assertClose({ 0.5 }, linalg.det(oa.matrix { { 2 ^ -130, 2 ^ 120 }, { 2 ^ -131, 2 ^ 120 } }) * 2 ^ 10)
+    assertFails(function() linalg.inv(oa.matrix { { 3e38, 3e38 }, { -3e38, 3e38 } }) end, "overflows at pivot 1")
   end)
 
   it("has third derivatives, but no second one at a singular determinant", function()

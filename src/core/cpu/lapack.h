@@ -17,6 +17,7 @@
   void p##laswp_(const int *n, T *a, const int *lda, const int *first, const int *last, const int *pivots,             \
                  const int *step);                                                                                     \
   void p##getrf_(const int *m, const int *n, T *a, const int *lda, int *pivots, int *info);                            \
+  void p##getrf2_(const int *m, const int *n, T *a, const int *lda, int *pivots, int *info);                           \
   void p##potrf_(const char *uplo, const int *n, T *a, const int *lda, int *info, size_t);                             \
   void p##geqrf_(const int *m, const int *n, T *a, const int *lda, T *tau, T *work, const int *lwork, int *info);      \
   void p##orgqr_(const int *m, const int *n, const int *k, T *a, const int *lda, const T *tau, T *work,                \

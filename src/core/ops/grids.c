@@ -80,7 +80,7 @@ static oa_matrix *with_number(oa_context *ctx, oa_formula formula, oa_matrix *x,
 
 // As in PyTorch, a position that is at a bound already passes no gradient.
 static oa_matrix *clipped(oa_context *ctx, oa_matrix *x, double lowest, double highest) {
-  if (oa_failed(ctx)) return NULL;
+  if (!x) return NULL;
   oa_matrix *below = oa_compare(ctx, oa_formula_le, oa_of(x), oa_number(lowest), OA_BOOL);
   oa_matrix *above = oa_compare(ctx, oa_formula_ge, oa_of(x), oa_number(highest), OA_BOOL);
   oa_matrix *raised = oa_where(ctx, below, oa_number(lowest), oa_of(x), x->dtype);

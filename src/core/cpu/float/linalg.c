@@ -91,13 +91,8 @@ static void keep_triangle(real *matrix, int64_t rows, int64_t columns, bool lowe
   }
 }
 
-// a = P L U.
-static void factor_lu(const problem *p) {
-  real *a = output(p, 0);
-  int *pivots = output(p, 1), info;
-  const int *n = &p->n;
-  if (!take_finite(p, 0, a, *n, false)) return;
-  for (int j = 0; j < *n; j += PANEL) {
+static void factor_by_panels(real *a, const int *n, int *pivots) {
+  for (int j = 0, info; j < *n; j += PANEL) {
     int width = (int)oa_min(PANEL, *n - j), next = j + width, rest = *n - next;
     real *panel = a + (int64_t)j * *n, *right = a + (int64_t)next * *n;
     oa_lapack_spend((double)*n * width * width);
@@ -109,6 +104,26 @@ static void factor_lu(const problem *p) {
     LAPACK(trsm)("L", "L", "N", "U", &width, &rest, &ONE, panel + j, n, right + j, n);
     LAPACK(gemm)("N", "N", &rest, &rest, &width, &MINUS_ONE, panel + next, n, right + j, n, &ONE, right + next, n);
   }
+}
+
+// The first pivot that is not finite, or n.
+static int first_overflow(const real *factors, int n) {
+  int i = 0;
+  while (i < n && isfinite(factors[(int64_t)i * (n + 1)])) i++;
+  return i;
+}
+
+// a = P L U. OpenBLAS multiplies by the reciprocal of a pivot, which overflows for a subnormal one. LAPACK's own,
+// slower routine divides.
+static void factor_lu(const problem *p) {
+  real *a = output(p, 0);
+  int *pivots = output(p, 1), n = p->n, info;
+  if (!take_finite(p, 0, a, n, false)) return;
+  factor_by_panels(a, &n, pivots);
+  if (first_overflow(a, n) == n) return;
+  take_input(p, 0, a, n);
+  LAPACK(getrf2)(&n, &n, a, &n, pivots, &info);
+  if (first_overflow(a, n) < n) refuse(p, "a", "overflows at pivot", first_overflow(a, n), "; scale it down");
 }
 
 // Solves in place, for `sides` columns.
