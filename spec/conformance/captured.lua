@@ -48,11 +48,10 @@ end
 
 return {
   name = "captured",
+  stopsCollector = true, -- or else each recording would walk all the cases' tables
   applies = function(case) return not case.refuse and case.op ~= "setRngSeed" end,
   run = function(case)
-    collectgarbage "stop" -- Each recording would walk all the cases' tables.
     local ok, outcome = pcall(evaluate, case)
-    collectgarbage "restart"
     if case.reads then return check.refusal(case, "oa.capture", ok, outcome) end
     if not ok then error(outcome, 0) end
     check.judge(case, outcome, check.evaluate)

@@ -67,6 +67,7 @@ end
 function conformance.run(op, mode, device)
   local previousDevice, passed, failures = oa.device(), 0, {}
   oa.setDevice(device)
+  if mode.stopsCollector then collectgarbage "stop" end
   for _, entry in ipairs(conformance.select(op, mode, device)) do
     local ok, outcome = pcall(mode.run, entry.case)
     if not ok then
@@ -75,6 +76,7 @@ function conformance.run(op, mode, device)
       passed = passed + 1
     end
   end
+  if mode.stopsCollector then collectgarbage "restart" end
   oa.setDevice(previousDevice)
   return passed, failures
 end
