@@ -7,16 +7,16 @@ local function assertAllPass(output)
 end
 
 vulkan.describe(require "busted", "conformance, with each phase reversed and no validation message,", function()
-  for _, file in ipairs(conformance.files()) do
-    for _, device in ipairs { table.unpack(oa.devices(), 2) } do
-      it(("of %s on %s"):format(file, device.name), function()
-        assertAllPass(vulkan.run("reverse", ("spec/conformance/run.lua --device %s %s"):format(device.name, file)))
-      end)
-    end
+  -- One process takes all the files, as making the pipelines is most of the work.
+  local files = table.concat(conformance.files(), " ")
+
+  for _, device in ipairs { table.unpack(oa.devices(), 2) } do
+    it("holds on " .. device.name, function()
+      assertAllPass(vulkan.run("reverse", ("spec/conformance/run.lua --device %s %s"):format(device.name, files)))
+    end)
   end
 
   it("holds when a dispatch may have only one workgroup", function()
-    local files = table.concat(conformance.files(), " ")
     assertAllPass(vulkan.run("reverse,groups=1", "spec/conformance/run.lua --device vulkan --mode plain " .. files))
   end)
 end)
