@@ -101,6 +101,16 @@ describe("oa.grad", function()
     end)
   end
 
+  it("tells, in a captured step, an argument that the step also closes over from any other", function()
+    local w = leaf { 2 }
+    local function slope(x) return oa.grad(x * w, { x })[1] end
+    for _, order in ipairs { { w, leaf { 3 }, leaf { 4 }, w }, { leaf { 3 }, leaf { 4 }, w } } do
+      local step = oa.capture(slope)
+      for _, x in ipairs(order) do assertClose(slope(x), step(x)) end
+      assert.equal(2, (step:recordings()))
+    end
+  end)
+
   it("runs only the rules between the output and the inputs", function()
     local unreachable = oa.customOp { forward = function(_, x) return x * 1 end, backward = error }
     local x, w = leaf { { 1, 2 } }, leaf { { 3, 4 } }

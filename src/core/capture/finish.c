@@ -79,10 +79,12 @@ static bool uses_gradient_of(const oa_recording *recording, const oa_node *leaf)
   return false;
 }
 
-// Steps that touch an argument's gradient are tied to that leaf. Otherwise any argument of the same layout will do.
+// Steps that touch an argument's gradient are tied to that leaf. So are those of a call that also reaches the argument
+// in another way, since oa.grad then adds up both paths. Otherwise any argument of the same layout will do.
 static void untie_arguments(oa_recording *recording) {
   OA_EACH(argument, recording->arguments) {
-    if (argument->leaf && !uses_gradient_of(recording, argument->leaf)) argument->leaf = NULL;
+    if (!argument->leaf || uses_gradient_of(recording, argument->leaf)) continue;
+    if (!oa_has_lasting(recording, recording->slots.items[argument->slot].original)) argument->leaf = NULL;
   }
 }
 

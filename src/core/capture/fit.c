@@ -6,10 +6,20 @@
 // slot that writes it. A call fits if all its slots get the same numbers as in the recorded call.
 #include "core/capture/recording.h"
 
+bool oa_has_lasting(const oa_recording *recording, const oa_storage *original) {
+  OA_EACH(number, recording->outside) {
+    const oa_slot *slot = &recording->slots.items[*number];
+    if (slot->role == OA_LASTING && slot->original == original) return true;
+  }
+  return false;
+}
+
 static bool arguments_fit(const oa_recording *recording, oa_matrix *const *arguments) {
   for (int i = 0; i < recording->arguments.count; i++) {
     const oa_node *leaf = recording->arguments.items[i].leaf;
     if (arguments[i]->storage->unfinished || (leaf && arguments[i]->node != leaf)) return false;
+    bool is_leaf = arguments[i]->node && !arguments[i]->node->rule;
+    if (is_leaf && !leaf && oa_has_lasting(recording, arguments[i]->storage->original)) return false;
   }
   return true;
 }

@@ -77,7 +77,7 @@ typedef struct {
 typedef struct {
   int slot;
   oa_matrix *stand_in; // while recording
-  oa_node *leaf;       // while recording, its leaf if it is one; afterwards, only if the call uses that leaf's gradient
+  oa_node *leaf;       // while recording, its leaf if it is one; afterwards, only if the steps are tied to it
 } oa_recorded_argument;
 
 typedef struct {
@@ -164,6 +164,8 @@ void oa_plan(oa_context *ctx, oa_recording *recording);
 
 // Notes, for `oa_replay_fits`, which matrices of the recorded call share a storage that it writes.
 void oa_remember_sharing(oa_recording *recording, oa_matrix *const *arguments);
+// Whether the call uses that storage by another way than an argument.
+bool oa_has_lasting(const oa_recording *recording, const oa_storage *original);
 
 // Runs one step, whatever the context's observer. If `unstoppable`, neither Ctrl-C nor a deadline ends it early.
 void oa_run_step(oa_context *ctx, const oa_recording *recording, const oa_step *step, bool unstoppable);

@@ -39,7 +39,7 @@ static void follow(oa_context *ctx, oa_walk *walk, const oa_edge *edges, int cou
     if (!node || !node->rule) continue;
     if (walk->requests && !walk->nested) {
       if (node->spent) node->rule(ctx, NULL); // there is no telling what it depends on
-      if (!oa_request_for(walk, &edges[i])) note_age(ctx, node);
+      note_age(ctx, node);
     }
     if (node->serial <= walk->floor || (node->spent && walk->floor > 0)) continue;
     if (node->walk != walk) {
