@@ -133,7 +133,11 @@ describe("oa.linalg", function()
   end)
 
   it("divides by a subnormal pivot, and refuses one that overflows", function()
-    assertClose({ 0.5 }, linalg.det(oa.matrix { { 2 ^ -130, 2 ^ 120 }, { 2 ^ -131, 2 ^ 120 } }) * 2 ^ 10)
+    for _, side in ipairs { 2, 12 } do
+      local a = oa.eye(side)
+      a[{ { 0, 2 }, { 0, 2 } }] = oa.matrix { { 2 ^ -130, 2 ^ 120 }, { 2 ^ -131, 2 ^ 120 } }
+      assertClose({ 0.5 }, linalg.det(a) * 2 ^ 10)
+    end
     assertFails(function() linalg.inv(oa.matrix { { 3e38, 3e38 }, { -3e38, 3e38 } }) end, "overflows at pivot 1")
   end)
 

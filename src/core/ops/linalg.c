@@ -83,7 +83,7 @@ static oa_matrix *identity(oa_context *ctx, oa_dtype dtype, int64_t rows, int64_
 
 // For an empty first input, the factors that have elements are the identity, and so is the determinant.
 static void run(oa_context *ctx, oa_linalg_params params, oa_matrices outputs, oa_matrices inputs) {
-  if (oa_failed(ctx)) return;
+  if (oa_failed(ctx) || !inputs.items[0]) return;
   if (oa_elements(inputs.items[0]) > 0) {
     oa_run(ctx, oa_kernel_linalg, outputs, inputs, OA_PARAMS(params));
     return;
@@ -119,7 +119,7 @@ static oa_gradient_rule solve_gradient;
 
 // x with a x = b, or a' x = b.
 static oa_matrix *solved(oa_context *ctx, factored f, oa_matrix *b, bool transposed) {
-  if (oa_failed(ctx)) return NULL;
+  if (!f.a || !b) return NULL;
   oa_matrix *x = new_batch(ctx, f.a, oa_size(b, 1), oa_size(b, 2));
   oa_linalg_params params = {.method = f.pivots ? OA_LU_SOLVE : OA_TRIANGULAR_SOLVE, .transposed = transposed};
   run(ctx, params, OA_LIST(x), OA_LIST(f.factors, f.pivots, b));
@@ -137,7 +137,7 @@ static void solve_gradient(oa_context *ctx, const oa_backward *pass) {
 }
 
 static oa_matrix *inverse_of(oa_context *ctx, factored f, bool transposed) {
-  if (oa_failed(ctx)) return NULL;
+  if (!f.a) return NULL;
   oa_matrix *one = identity(ctx, f.a->dtype, oa_size(f.a, 1), oa_size(f.a, 2));
   return solved(ctx, f, oa_alias_broadcast(ctx, one, f.a->shape), transposed);
 }

@@ -197,8 +197,9 @@ SINGULAR = [[1, 2], [2, 4]]
 def solve_cases(g):
     n = side(g)
     return [(regular(g, n), g.f(n, 2)), (regular(g, n), g.f(n)), (regular(g, n, 2), g.f(2, n)),
-            (regular(g, n, 2), g.f(n)), (regular(g, n), g.f(2, n, 1)), (regular(g, 2, 2, 1), g.f(3, 2, 1)),
-            (g.of([[0, 1], [2, 0]], grad=True), g.f(2, 3)), (g.f(0, 0), g.f(0, 2)), (g.f(0, 2, 2), g.f(2, 1))]
+            (regular(g, 9), g.f(9)), (regular(g, n, 2), g.f(n)), (regular(g, n), g.f(2, n, 1)),
+            (regular(g, 2, 2, 1), g.f(3, 2, 1)), (g.of([[0, 1], [2, 0]], grad=True), g.f(2, 3)),
+            (g.f(0, 0), g.f(0, 2)), (g.f(0, 2, 2), g.f(2, 1))]
 
 
 @op("linalg.solve", cases=solve_cases, refuse=lambda g: [

@@ -71,7 +71,7 @@ FUNCTION vector with_term(vector sum, vector difference, real p, const oa_metric
   switch (metric) {
   case OA_EUCLIDEAN: return sum + difference * difference;
   case OA_MANHATTAN: return sum + size;
-  case OA_CHEBYSHEV: return choose((size > sum) | (size != size), size, sum);
+  case OA_CHEBYSHEV: return choose((size <= sum) | ~(sum >= 0), sum, size); // a NaN stays
   case OA_HAMMING: return sum + choose(size > 0, splat(1), size);
   default: return sum + raised(size, p);
   }

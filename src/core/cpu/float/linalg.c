@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #include "core/cpu/blas_lock.h"
+#include "core/cpu/float/small_lu.h"
 #include "core/cpu/lapack.h"
 
 #ifdef OA_COMPUTE_F64
@@ -91,7 +92,8 @@ static void keep_triangle(real *matrix, int64_t rows, int64_t columns, bool lowe
   }
 }
 
-static void factor_by_panels(real *a, const int *n, int *pivots) {
+static void factor_by_panels(real *a, int64_t side, int *pivots) {
+  const int *n = INT(side);
   for (int j = 0, info; j < *n; j += PANEL) {
     int width = (int)oa_min(PANEL, *n - j), next = j + width, rest = *n - next;
     real *panel = a + (int64_t)j * *n, *right = a + (int64_t)next * *n;
@@ -119,7 +121,7 @@ static void factor_lu(const problem *p) {
   real *a = output(p, 0);
   int *pivots = output(p, 1), n = p->n, info;
   if (!take_finite(p, 0, a, n, false)) return;
-  factor_by_panels(a, &n, pivots);
+  (n <= SMALL_SIDE ? factor_small : factor_by_panels)(a, n, pivots);
   if (first_overflow(a, n) == n) return;
   take_input(p, 0, a, n);
   LAPACK(getrf2)(&n, &n, a, &n, pivots, &info);
@@ -130,6 +132,10 @@ static void factor_lu(const problem *p) {
 static void solve_by_lu(const problem *p, real *x, int sides, bool transposed) {
   const real *factors = input(p, 0);
   const int *pivots = input(p, 1), *n = &p->n;
+  if (oa_max(*n, sides) <= SMALL_SIDE) {
+    solve_small(factors, *n, pivots, x, sides, transposed);
+    return;
+  }
   const char *trans = transposed ? "T" : "N";
   if (!transposed) LAPACK(laswp)(&sides, x, n, INT(1), n, pivots, INT(1));
   LAPACK(trsm)("L", transposed ? "U" : "L", trans, transposed ? "N" : "U", n, &sides, &ONE, factors, n, x, n);
@@ -233,10 +239,7 @@ static void cofactors(const problem *p) {
   LAPACK(trsm)("R", "L", "N", "U", &p->n, &p->n, &ONE, input(p, 0), &p->n, adjugate, &p->n);
   for (int64_t j = n - 1; j >= 0; j--) {
     real *own = adjugate + j * n, *other = adjugate + (pivots[j] - 1) * n;
-    for (int64_t i = 0; i < n; i++) {
-      real kept = own[i];
-      own[i] = other[i], other[i] = kept;
-    }
+    for (int64_t i = 0; i < n; i++) swap_reals(own + i, other + i);
     oa_lapack_spend(16.0 * (double)n);
   }
 }
