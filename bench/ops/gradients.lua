@@ -1,0 +1,16 @@
+-- The smallest element, and a loss on a gradient. ../ops.lua says what a row holds.
+local oa = require "oa"
+
+---@type bench.Row[]
+return {
+  { name = "min", inputs = { { 256, 1024 } }, lua = oa.min, python = "lambda x: x.min().reshape(1)" },
+  {
+    name = "grad",
+    inputs = { { 256, 128 }, { 128, 128 } },
+    lua = function(x, w)
+      return oa.grad(oa.linear(oa.linear(x, w):tanh(), w):tanh():sum(), { x }, { createGraph = true })[1]
+    end,
+    python = "lambda x, w: "
+      .. "torch.autograd.grad(F.linear(F.linear(x, w).tanh(), w).tanh().sum(), x, create_graph=True)[0]",
+  },
+}
