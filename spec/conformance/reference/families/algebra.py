@@ -102,7 +102,8 @@ def interpolate_cases(g):
             (lines(), None, 0.45, "area"), (lines(), None, 2.3, "linear"), (lines(), 1, None, "linear", True),
             (g.f(1, 1, 4, 5), None, 1.1, "bilinear"),
             (g.f(1, 1, 4, 5, grad=False), None, 1.1, "bicubic"),  # whose gradient PyTorch takes for that of a copy
-            (g.f(1, 1, 6), None, 1.15), (g.f(1, 1, 1, 2), [2, 5], None, "bicubic"), (g.f(1, 1, 2, 3, 2), [3, 2, 3], None, "trilinear"),
+            (g.f(1, 1, 6), None, 1.15), (g.f(1, 1, 1, 2), [2, 5], None, "bicubic"),
+            (g.f(1, 1, 2, 3, 2), [3, 2, 3], None, "trilinear"),
             (g.f(0, 2, 2, 2), 3, None, "bilinear"), (g.i(1, 2, 3, 2, hi=256, dtype="u8"), None, 1.5), *filtered]
 
 
