@@ -53,7 +53,8 @@ describe("the conformance runner", function()
     case.seeds[""].data, case.grads[1].data = case.args[1].data, case.expect.data
     assert.same({}, failingModes(function(x) return x * 2 end, case))
     local function lastAlone(x) return x * oa.matrix({ { 0, 0 }, { 0, 1 } }, x:dtype()) end
-    assert.same({ "plain", "views", "f64", "captured" }, failingModes(function(x) return x * 2 - lastAlone(x:detach()) end, case))
+    local function wrongInLast(x) return x * 2 - lastAlone(x:detach()) end
+    assert.same({ "plain", "views", "f64", "captured" }, failingModes(wrongInLast, case))
     case.grads[1].data = { 8192, 4, 6, 2 ^ -21 }
     assert.same({ "plain", "views", "f64", "captured" }, failingModes(function(x) return x * 2 end, case))
   end)
@@ -70,7 +71,7 @@ describe("the conformance runner", function()
   end)
 
   it("catches an op that is wrong for views alone", function()
-    assert.same({ "views", "captured" }, failingModes(function(x) return x * (isDense(x) and 2 or 3) end)) -- It reads x.
+    assert.same({ "views", "captured" }, failingModes(function(x) return x * (isDense(x) and 2 or 3) end)) -- reads x
   end)
 
   it("catches an op that is wrong for one dtype alone", function()

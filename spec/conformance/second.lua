@@ -9,7 +9,8 @@ local literal = require "spec.conformance.literal"
 local precision = require "spec.conformance.precision"
 
 local F64_TOLERANCE = 1e-10 -- The answers have 12 digits.
-local REFERENCE_ERROR = 2 ^ -50 -- PyTorch computes in "f64" too, and loses a tiny value in 1 + tanh(x) or 1 - sigmoid(x).
+-- PyTorch computes in "f64" too, and loses a tiny value in 1 + tanh(x) or 1 - sigmoid(x).
+local REFERENCE_ERROR = 2 ^ -50
 
 -- The ops that may refuse by name, as patterns. Any other must agree.
 local MAY_REFUSE = {

@@ -166,12 +166,12 @@ static oa_matrix *flat_positions(oa_context *ctx, const oa_matrix *x, const subs
   return oa_failed(ctx) ? NULL : flat;
 }
 
-oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *given) {
-  subscripts index;
-  if (!read_subscripts(ctx, x, given, &index)) return NULL;
-  if (index.pick_count == 0) return oa_select(ctx, x, index.chosen);
-  arrangement parts = arrange(ctx, x, &index);
-  oa_matrix *positions = flat_positions(ctx, x, &index, 0), *source = parts.view;
+oa_matrix *oa_subscript(oa_context *ctx, oa_matrix *x, const oa_table *index) {
+  subscripts read;
+  if (!read_subscripts(ctx, x, index, &read)) return NULL;
+  if (read.pick_count == 0) return oa_select(ctx, x, read.chosen);
+  arrangement parts = arrange(ctx, x, &read);
+  oa_matrix *positions = flat_positions(ctx, x, &read, 0), *source = parts.view;
   if (!positions) return NULL;
   oa_shape shape = replacing_indexed(ctx, parts, positions->shape);
   if (parts.end > parts.first + 1)
