@@ -5,7 +5,7 @@
 local oa = require "oa"
 local cli, data, models, nn, optim = oa.cli, oa.data, oa.models, oa.nn, oa.optim
 local folder = arg[0]:match "^(.-)[^/]*$"
-local dataset, runEpochs = dofile(folder .. "fashion/dataset.lua"), dofile(folder .. "fashion/epochs.lua")
+local dataset, runEpochs = dofile(folder .. "fashion/dataset.lua"), dofile(folder .. "common/epochs.lua")
 local device, pictures = dofile(folder .. "common/device.lua"), dofile(folder .. "common/pictures.lua")
 local stop = dofile(folder .. "common/stop.lua")
 

@@ -5,7 +5,7 @@
 local oa = require "oa"
 local cli, data, optim = oa.cli, oa.data, oa.optim
 local folder = arg[0]:match "^(.-)[^/]*$"
-local dataset, train = dofile(folder .. "fashion/dataset.lua"), dofile(folder .. "fashion/epochs.lua")
+local dataset, train = dofile(folder .. "fashion/dataset.lua"), dofile(folder .. "common/epochs.lua")
 local device, pictures = dofile(folder .. "common/device.lua"), dofile(folder .. "common/pictures.lua")
 local divergence, stop = dofile(folder .. "common/divergence.lua"), dofile(folder .. "common/stop.lua")
 
@@ -79,8 +79,5 @@ cli.run(command, function(flags)
   pictures.show(curve, flags)
   local squaredError, codesUsed = oa.noGrad(evaluate, model, test, flags.batch)
   print(("Test squared error %.4f, with %d of %d codes in use"):format(squaredError, codesUsed, flags.codes))
-  if stoppedAt then
-    stop.exit("Stopped at step %d and wrote %s", stoppedAt, flags.out)
-  end
-  print("Wrote " .. cli.printable(flags.out))
+  stop.report(flags.out, stoppedAt)
 end)

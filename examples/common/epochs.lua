@@ -1,4 +1,4 @@
--- The training loop of the examples that learn from images: shuffled epochs, under a rate that rises and falls.
+-- The training loop of the examples with a set of samples: shuffled epochs, under a rate that rises and falls.
 
 local oa = require "oa"
 local cli, data, optim = oa.cli, oa.data, oa.optim
@@ -24,13 +24,14 @@ end
 ---@param flags table<string, any> with `epochs`, `batch` and `lr`
 ---@param measure string the name of the figure that is shown
 ---@param lossOf fun(...: oa.Matrix): oa.Matrix, oa.Matrix? from a batch, what to minimise and, if another, that figure
+---@param afterStep? fun(step: integer)
 ---@return oa.plot.Figure curve of that figure
 ---@return integer? stoppedAt the last step, if the run was asked to stop early
-return function(optimizer, set, flags, measure, lossOf)
+return function(optimizer, set, flags, measure, lossOf, afterStep)
   local stepsPerEpoch = math.ceil(#set[1] / flags.batch)
   local steps, step, values = flags.epochs * stepsPerEpoch, 0, {}
   local schedule = optim.linearSchedule(flags.lr, steps, { warmup = math.floor(WARMUP_SHARE * steps) })
-  local progress = cli.progress(steps, { unit = "images", perStep = flags.batch })
+  local progress = cli.progress(steps, { unit = "samples", perStep = flags.batch })
 
   local update = oa.capture(function(...)
     optimizer:zeroGrad()
@@ -61,6 +62,9 @@ return function(optimizer, set, flags, measure, lossOf)
       local stops = step < steps and stop.isRequested()
       if value - value ~= 0 or step % stepsPerEpoch == 0 or stops then
         divergence.check(step, latest(values), values[1], step == steps or stops)
+      end
+      if afterStep then
+        afterStep(step)
       end
       if stops then
         progress:clear()

@@ -7,6 +7,9 @@ local pictures = {}
 ---@type oa.cli.Flag
 pictures.flag = { name = "plot", placeholder = "FILE", help = "also write the loss curve, as .svg or .png" }
 
+---@type oa.cli.Flag
+pictures.overwriteFlag = { name = "overwrite", type = "boolean", help = "replace pictures that exist" }
+
 ---Fails now rather than after the training if the picture that a flag names cannot be written, or if another run
 ---is going to write it.
 ---@param flags table<string, any>
@@ -34,6 +37,19 @@ function pictures.check(flags, name)
     earlier:close()
   else
     os.remove(path)
+  end
+end
+
+---Checks the pictures of `--out` and `--plot`, which may replace a file only with `--overwrite`.
+---@param flags table<string, any>
+function pictures.checkNew(flags)
+  for _, name in ipairs { "out", "plot" } do
+    pictures.check(flags, name)
+    local earlier = flags[name] and not flags.overwrite and io.open(flags[name], "rb")
+    if earlier then
+      earlier:close()
+      cli.fail("%s exists; replace it with --overwrite, or choose another %s", flags[name], cli.flagName(name))
+    end
   end
 end
 

@@ -32,4 +32,14 @@ function stop.exit(message, ...)
   os.exit(130, true)
 end
 
+---The last line of a run that has written a file.
+---@param path string
+---@param stoppedAt? integer the last step, if the run was asked to stop early
+function stop.report(path, stoppedAt)
+  if stoppedAt then
+    stop.exit("Stopped at step %d and wrote %s", stoppedAt, path)
+  end
+  print("Wrote " .. cli.printable(path))
+end
+
 return stop
