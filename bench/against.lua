@@ -37,11 +37,23 @@ local function runTogether(binaries, workload, mode, seconds)
   return times
 end
 
+---@param binary string
+---@param name string in `oa`
+---@return boolean
+local function has(binary, name)
+  local code = ('assert(require("oa").%s)'):format(name)
+  return turns.outputOf(("%s -e %s"):format(turns.quote(binary), turns.quote(code))) ~= nil
+end
+
 oa.cli.run(command, function(flags)
   if not flags.other then oa.cli.fail "--other must name the build to compare with" end
   print "| Workload | Mode | Time over the other's |\n|---|---|---|"
   for _, workload in ipairs(suite.choose(flags.only, "cpu")) do
     local modes = workload.eagerOnly and { "eager" } or { "eager", "captured" }
+    if workload.needs and not has(flags.other, workload.needs) then
+      print(("| %s | | skipped: the other build has no oa.%s |"):format(workload.name, workload.needs))
+      modes = {}
+    end
     for _, mode in ipairs(workload.program and modes or {}) do -- start-up has no steps
       local ours, others = {}, {}
       for round = 1, flags.rounds do

@@ -11,6 +11,7 @@ local cli = require("oa").cli
 ---@field odd? bench.Shape
 ---@field eagerOnly? boolean
 ---@field gpuOnly? boolean
+---@field needs? string a name in `oa` that older builds lack, such as "nn.GroupNorm"
 
 ---@param base bench.Shape
 ---@param changes? bench.Shape
@@ -57,6 +58,34 @@ local workloads = {
     program = "cnn",
     shape = { batch = 64, side = 28, first = 32, second = 64, hidden = 128, classes = 10 },
     odd = { batch = 61, side = 29, first = 31, second = 67, hidden = 131, classes = 11 },
+  },
+  {
+    name = "pinn",
+    program = "pinn",
+    shape = { batch = 512, width = 64 },
+    odd = { batch = 509, width = 67 },
+    needs = "grad",
+  },
+  {
+    name = "diffusion",
+    program = "diffusion",
+    shape = { batch = 32, side = 28, width = 32, embedding = 64, classes = 10 },
+    odd = { batch = 31, side = 36, width = 24, embedding = 67, classes = 11 },
+    needs = "nn.GroupNorm",
+  },
+  {
+    name = "seq2seq",
+    program = "seq2seq",
+    shape = { batch = 32, source = 42, target = 18, vocabulary = 128, width = 64, heads = 4 },
+    odd = { batch = 31, source = 43, target = 20, vocabulary = 131, width = 68 },
+    needs = "nn.TransformerDecoderBlock",
+  },
+  {
+    name = "wgan-gp",
+    program = "wgan",
+    shape = { batch = 32, side = 28, latent = 64, width = 32 },
+    odd = { batch = 31, side = 36, latent = 67, width = 29 },
+    needs = "grad",
   },
   {
     name = "policy",

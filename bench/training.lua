@@ -1,7 +1,7 @@
--- The training step that the training workloads time. training.py is its twin.
+-- The step that trains a classifier or a language model. training.py is its twin.
 local oa = require "oa"
+local minimize = require "bench.minimize"
 
-local BATCHES = 16
 local PASSES = 3 -- each product of the forward pass has two in the backward pass
 
 ---@param model table from [B, S] ids to [B, S, vocabulary] logits, or from images to [B, classes]
@@ -17,23 +17,9 @@ return function(model, shape, prepare, forwardWork)
   local function randomInputs()
     return shape.side and oa.rand { shape.batch, 1, shape.side, shape.side } or randomIds()
   end
-  local batches, taken = {}, 0
-  for i = 1, BATCHES do batches[i] = { inputs = randomInputs(), labels = randomIds() } end
-  local optimizer = oa.optim.AdamW(model:parameters(), { lr = 1e-3 })
+  local function randomBatch() return { randomInputs(), randomIds() } end
+  local function lossOf(inputs, labels) return oa.crossEntropy(model(inputs), labels) end
 
-  local train = prepare(function(inputs, labels)
-    optimizer:zeroGrad()
-    local loss = oa.crossEntropy(model(inputs), labels)
-    loss:backward()
-    optimizer:step()
-    return loss
-  end)
-
-  local function trainAndRead(batch) return train(batch.inputs, batch.labels):scalar() end
-
-  local function step()
-    taken = taken + 1
-    return oa.scope(trainAndRead, batches[taken % BATCHES + 1])
-  end
+  local step = minimize(oa.optim.AdamW(model:parameters(), { lr = 1e-3 }), prepare, randomBatch, lossOf)
   return step, PASSES * shape.batch * (shape.context or 1) * forwardWork
 end

@@ -1,10 +1,8 @@
 """The twin of training.lua."""
-import itertools
-
 import torch
 import torch.nn.functional as F
 
-BATCHES = 16
+from minimize import minimize
 
 
 def training_step(model, shape, prepare):
@@ -18,18 +16,7 @@ def training_step(model, shape, prepare):
         images = torch.rand(shape.batch, 1, shape.side, shape.side).to(memory_format=torch.channels_last)
         return images, torch.randint(shape.classes, (shape.batch,))
 
-    batches = itertools.cycle([random_batch() for _ in range(BATCHES)])
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
-
-    @prepare
     def loss_of(inputs, labels):
         return F.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
 
-    def step():
-        optimizer.zero_grad()
-        loss = loss_of(*next(batches))
-        loss.backward()
-        optimizer.step()
-        return loss.item()
-
-    return step
+    return minimize(torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True), prepare, random_batch, loss_of)
