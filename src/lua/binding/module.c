@@ -17,7 +17,12 @@ static int built_in_modules(lua_State *L) {
 }
 
 static int open_native(lua_State *L) {
-  lua_newtable(L);
+  enum { ROOM_FOR_OPS = 512 }; // growing these three tables step by step would be a twentieth of the binary's start
+  lua_createtable(L, 0, ROOM_FOR_OPS);
+  lua_createtable(L, 0, ROOM_FOR_OPS);
+  lua_setfield(L, -2, "ops");
+  lua_createtable(L, 0, ROOM_FOR_OPS);
+  lua_setfield(L, -2, "methods");
   lua_pushcfunction(L, built_in_modules);
   lua_setfield(L, -2, "builtInModules");
   oa_lua_add_ops(L);

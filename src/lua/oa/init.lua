@@ -21,8 +21,8 @@ local oa = {}
 oa.linalg = {}
 
 for name, op in pairs(native.ops) do
-  local group, member = name:match "^(%w+)%.(%w+)$"
-  if group then oa[group][member] = op else oa[name] = op end
+  local dot = name:find(".", 1, true)
+  if dot then oa[name:sub(1, dot - 1)][name:sub(dot + 1)] = op else oa[name] = op end
 end
 for _, name in ipairs {
   "matrix", "isMatrix", "map", "scope", "grad", "noGrad", "detectAnomaly",
