@@ -1,5 +1,6 @@
 -- What the conformance cases cannot state about subscripts that hold matrices.
 local oa = require "oa"
+local leaks = require "spec.leaks"
 local support = require "spec.core.support"
 
 local assertFails, assertClose = support.assertFails, support.assertClose
@@ -71,6 +72,25 @@ support.onEveryDevice("a subscript with matrices", function()
     local positives = oa.capture(function(m) return m[m:gt(0)] end)
     assertFails(function() positives(x) end, "subscript: ", "depends on the elements")
   end)
+end)
+
+describe("the routes that an op's first case does not take", function()
+  for name, call in pairs {
+    ["a read through a mask"] = function(x, mask) x[mask]:sum():backward() end,
+    ["a read with separated matrices"] = function(x, _, rows) x[{ rows, {}, rows }]:sum():backward() end,
+    ["a number through a mask"] = function(x, mask) x:detach()[mask] = 0 end,
+    ["values through a mask"] = function(x, mask) x:detach():flip()[mask] = x:detach()[mask] end,
+    ["a write with separated matrices"] = function(x, _, rows) x:detach()[{ rows, {}, rows }] = 1 end,
+    ["unique by counting"] = function(_, _, rows) rows:unique(true, true) end,
+    ["unique by sorting"] = function(x) x:detach():unique(true, true) end,
+    ["bincount without weights"] = function(_, _, rows) rows:bincount() end,
+  } do
+    it("raise and leak nothing, whichever allocation fails, in " .. name, function()
+      leaks.failEachAllocation(
+        function() return { oa.ones({ 2, 2, 2 }):requiresGrad(true), oa.ones({ 2, 2 }, "bool"), ids(1, 0, 1) } end,
+        function(operands) call(table.unpack(operands)) end)
+    end)
+  end
 end)
 
 describe("unique", function()
