@@ -48,6 +48,7 @@ local linear, ids, heads = nn.Linear(1, 1), oa.zeros({ 8 }, "i32"), ones(1, 1, 1
 
 ---The arguments before the options, where their types do not give them. An op has those of its first case.
 local ARGUMENTS = {
+  ["m:backward"] = { ones(1) },
   ["oa.data.batches"] = { { ids }, 1 },
   ["oa.data.csv"] = { { bytes = "1" } },
   ["oa.data.loader"] = { { ids }, 1 },
@@ -73,7 +74,7 @@ for _, op in ipairs(sweep.ops()) do opCases["oa." .. op.name] = op.cases[1] end
 local function argumentsOf(entry)
   local parameters, case = entry.signature.parameters, opCases[entry.name]
   local arguments = case and literal.map(case.args, literal.upload) or ARGUMENTS[entry.name] or {}
-  arguments.n = #parameters - 1
+  arguments.n = #parameters - (entry.name:find "^m:" and 0 or 1) -- A method's signature leaves out its receiver.
   for position = 1, case and 0 or arguments.n do
     arguments[position] = arguments[position] or SAMPLES[parameters[position].type] or ones(1, 1)
   end
@@ -96,6 +97,7 @@ describe("help lists the options of the method", function()
   local chart, sequence = oa.plot.line { 1, 2 }, ones(1, 1, 2)
   -- The receiver, and the arguments before the options.
   local CALLS = {
+    ["oa.Matrix:backward"] = { ones(1) },
     ["oa.Tokenizer:encode"] = { tokenizer, "" },
     ["oa.Tokenizer:encodeMatrix"] = { tokenizer, "" },
     ["oa.models.LanguageModel:batchLoss"] = { model, ids, ids },
