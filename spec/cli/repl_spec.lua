@@ -189,6 +189,7 @@ describe("a misspelt name", function()
       ["m = nn.Sequential{nn.Linear(1, 1)} m[1].wieght:size()"] = "m[1].weight",
       ["nn.Lienar(2, 3)"] = "nn.Linear",
       ["local m = oa.ones{1} m:reul()"] = "m:relu",
+      ["oa.ones{1}:exp():logsumexp()"] = ":logSumExp",
       ["local m = oa.ones{1} m:argmin()"] = "m:argMinAlong",
       ["local m = oa.ones{1} m:mul_(2)"] = "m:mulInPlace",
     } do

@@ -46,7 +46,7 @@ describe("backward", function()
   it("refuses a loss that is not one number that needs a gradient", function()
     assertFails(function() leaf { 1, 2 }:backward() end, "backward: the loss must have 1 element")
     assertFails(function() oa.ones { 1 }:backward() end, "backward: the loss needs no gradient")
-    assertFails(function() leaf { 1 }:backward(oa.ones { 1 }) end, "such as { gradient = g }")
+    assertFails(function() leaf { 1 }:backward(true) end, "such as { gradient = g }")
     assertFails(function() leaf({ 1 }, "i32") end, "requiresGrad: a matrix of dtype i32")
   end)
 

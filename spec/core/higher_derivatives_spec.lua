@@ -158,15 +158,26 @@ describe("oa.grad", function()
     assertFails(function() oa.grad(hiding(oa.ones { 1 }) + x, { x }) end, "is no argument of it")
   end)
 
+  it("takes several outputs, a gradient by position, and inputs without effect", function()
+    local x, unused, g = leaf { 1, 2 }, leaf { 1, 2, 3 }, oa.matrix { 1, 10 }
+    local y = x * x
+    assertClose({ { 5, 81 } }, oa.grad({ y, x:sum(), y }, { x }, { gradient = { g, oa.ones { 1 }, g } }))
+    assertClose({ { 3, 5 }, { 0, 0, 0 } }, oa.grad({ x:sum(), oa.sum(x * x) }, { x, unused }, { allowUnused = true }))
+    assertFails(function() oa.grad(x:sum(), { unused }) end, "allowUnused")
+    oa.mul(x, x):backward(g)
+    assertClose({ 2, 40 }, x:grad())
+  end)
+
   it("refuses wrong arguments, and has used nothing up then", function()
     local x, unused = leaf { 1, 2 }, leaf { 1, 2, 3 }
     local y = x * x
     local loss = y:sum()
     for message, arguments in pairs {
       ["the output does not depend on inputs[2], of shape [3]"] = { loss, { x, unused } },
+      ["gradient must have one matrix for each output, got 1 for 2"] = { { y, y }, { x }, { gradient = y } },
       ["inputs[1] needs no gradient"] = { loss, { x:detach() } },
       ["inputs[2] must be a matrix, got 3"] = { loss, { x, 3 } },
-      ["inputs must be an array of one or more matrices"] = { loss, { x = x } },
+      ["inputs must be a matrix or an array of one or more"] = { loss, { x = x } },
       ["the output must have 1 element, got shape [2]"] = { y, { x } },
       ["the output needs no gradient"] = { loss:detach(), { x } },
       ["gradient must have shape [2]"] = { y, { x }, { gradient = unused } },

@@ -16,7 +16,7 @@ typedef enum {
   OA_ARG_FLOAT,             // .matrix, of a float dtype
   OA_ARG_WEIGHTS,           // .matrix, which may be quantized
   OA_ARG_OPERAND_OR_NUMBER, // as given, which may also be true or false
-  OA_ARG_OPERANDS,          // .matrices, from an array of at least one; at a row's end, also one by one
+  OA_ARG_OPERANDS,          // .matrices, from an array of at least one, or given one by one
   OA_ARG_MATRIX,            // .matrix, of any dtype of its own
   OA_ARG_SOURCE,            // as given: a matrix of its own dtype, a number, true or false; see `oa_storable`
   OA_ARG_QUANTIZED,         // .matrix, quantized
@@ -56,6 +56,7 @@ typedef enum {
   OA_PRIVATE = 4,     // serves the Lua library only
   OA_CONSTANT = 8,    // the derivative is 0 almost everywhere, so nothing is tracked
   OA_PROMOTE = 16,    // operands arrive in the dtype that they have in common; for OA_ARG_FLOAT, integers as f32
+  OA_EXACT = 32,      // and i32 and i64 must not be rounded on the way: the CPU computes in f64, and rounds the results
 } oa_op_flags;
 
 typedef oa_value oa_op_function(oa_context *ctx, const oa_value *args);

@@ -72,6 +72,31 @@ support.onEveryDevice("cdist", function()
   end)
 end)
 
+describe("linalg.lstsq", function()
+  local years = oa.arange(1920, 2020):cast "f32"
+  local function fit(...) return oa.linalg.lstsq(oa.stack({ ... }, 1), years / 8 - 50) end
+
+  it("keeps the weak directions that the data determine, in a capture too", function()
+    local ones = oa.onesLike(years)
+    for _, found in ipairs { fit(ones, years), oa.capture(fit)(ones, years) } do
+      assert.equal(2, found.rank:scalar())
+      assertClose({ -50, 0.125 }, found.solution)
+    end
+    local curve = fit(ones, years, years ^ 2)
+    assert.equal(3, curve.rank:scalar())
+    assertClose({ -50, 0.125, 0 }, curve.solution)
+  end)
+
+  it("drops those that rounding made", function()
+    local found = fit(oa.onesLike(years), years, years / 3)
+    assert.equal(2, found.rank:scalar())
+    assertClose({ -50, 0.1125, 0.0375 }, found.solution, 1e-3)
+    oa.setRngSeed(1)
+    local product = oa.randN({ 4, 60, 5 }):matmul(oa.randN { 4, 5, 20 })
+    assert.same({ 5, 5, 5, 5 }, oa.linalg.lstsq(product, oa.randN { 60 }).rank:toTable())
+  end)
+end)
+
 describe("gridSample", function()
   it("gives NaN for a NaN, and keeps an infinite pixel out of the padding", function()
     local image = oa.matrix { { { { math.huge, 2 }, { 3, 4 } } } }

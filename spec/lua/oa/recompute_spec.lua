@@ -46,6 +46,22 @@ support.onEveryDevice("oa.recompute", function()
       end, "the second run gave other results")
     end
   end)
+
+  it("refuses the same results in another order", function()
+    for _, fn in ipairs {
+      function(x, k) return x:roll(k) end,
+      function(x, k) return x[oa.matrix({ k, 1 - k }, "i32")] end,
+      function(x, k) return x * (2 * k - 1) end,
+    } do
+      local k = 0
+      local y = oa.recompute(function(x) return fn(x, k) end, leaf { 1, -1 })
+      k = 1
+      assertFails(function()
+        y:sum():backward()
+        oa.sync()
+      end, "the second run gave other results")
+    end
+  end)
 end)
 
 describe("oa.recompute", function()

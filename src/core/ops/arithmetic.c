@@ -37,7 +37,7 @@ static bool is_bitwise(oa_formula formula) { return formula >= oa_formula_bitwis
 // Whether two masks give a mask.
 static bool is_logical(oa_formula formula) {
   return is_bitwise(formula) || formula == oa_formula_mul || formula == oa_formula_maximum ||
-         formula == oa_formula_minimum;
+         formula == oa_formula_minimum || formula == oa_formula_clampMin || formula == oa_formula_clampMax;
 }
 
 // The dtype in which the formula is right for operands of `dtype`.
@@ -97,7 +97,7 @@ static oa_value scalar_power(oa_context *ctx, const oa_value *args) {
 
 // The bounds are applied one after the other, so the upper one wins where they cross.
 static oa_value clamp(oa_context *ctx, const oa_value *args) {
-  if (args[1].type == OA_NIL && args[2].type == OA_NIL) return OA_REFUSE(ctx, "needs low or high, got neither");
+  if (args[1].type == OA_NIL && args[2].type == OA_NIL) return OA_REFUSE(ctx, "needs min or max, got neither");
   oa_value x = oa_of(oa_as(ctx, args[0].matrix, raised_by_numbers(args[0].matrix->dtype, args + 1)));
   for (int i = 1; i <= 2 && !oa_failed(ctx); i++) {
     if (args[i].type != OA_NIL) x = combine(ctx, i == 1 ? oa_formula_clampMin : oa_formula_clampMax, x, args[i]);
@@ -272,10 +272,11 @@ const oa_op oa_arithmetic_ops[] = {
     OA_OP("clampMin", binary, oa_formula_clampMin, 0, "max(x, lo).", X, OA_ARG(NUMBER, lo)),
     OA_OP("clampMax", binary, oa_formula_clampMax, 0, "min(x, hi).", X, OA_ARG(NUMBER, hi)),
     OA_OP("clamp", clamp, 0, OA_PROMOTE,
-          "x, raised to low and then lowered to high. Each is a number, a matrix that broadcasts, or nil.", X,
-          OA_OPTIONAL(OPERAND_OR_NUMBER, low), OA_OPTIONAL(OPERAND_OR_NUMBER, high)),
-    OA_OP("lerp", lerp, 0, OA_PROMOTE | OA_WIDEN, "a + weight * (b - a), broadcast. The weight may be a number.",
-          OA_ARG(FLOAT, a), OA_ARG(FLOAT, b), OA_ARG(OPERAND_OR_NUMBER, weight)),
+          "x, raised to min and then lowered to max. Each is a number, a matrix that broadcasts, or nil.", X,
+          OA_OPTIONAL(OPERAND_OR_NUMBER, min), OA_OPTIONAL(OPERAND_OR_NUMBER, max)),
+    OA_OP("lerp", lerp, 0, OA_PROMOTE | OA_WIDEN | OA_EXACT,
+          "a + weight * (b - a), broadcast. The weight may be a number.", OA_ARG(FLOAT, a), OA_ARG(FLOAT, b),
+          OA_ARG(OPERAND_OR_NUMBER, weight)),
 
     OA_OP("maximum", binary, oa_formula_maximum, OA_PROMOTE, "The larger of a and b, broadcast.", PAIR),
     OA_OP("minimum", binary, oa_formula_minimum, OA_PROMOTE, "The smaller of a and b, broadcast.", PAIR),

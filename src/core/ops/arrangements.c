@@ -22,9 +22,11 @@ static oa_matrix *repeated(oa_context *ctx, oa_matrix *x, int axis, int64_t repe
   int64_t length = around.size[1];
   oa_shape apart =
       OA_SHAPE(around.size[0], interleaved ? length : repeats, interleaved ? repeats : length, around.size[2]);
-  if (!oa_check_shape(ctx, &apart)) return NULL;
-  oa_shape grown = oa_shape_with(x->shape, axis, length * repeats);
+  oa_shape grown = x->shape;
+  if (__builtin_mul_overflow(length, repeats, &grown.size[axis]))
+    return oa_fail(ctx, "axis %d of shape %s grows too large in %" PRId64 " repeats", axis, OA_TEXT(x->shape), repeats);
   if (!oa_check_shape(ctx, &grown)) return NULL;
+  if (length == 0) return oa_copy(ctx, x);
   oa_matrix *stretched = oa_expand(ctx, oa_regroup(ctx, x, oa_shape_with(apart, interleaved ? 2 : 1, 1)), apart);
   return oa_regroup(ctx, oa_copy(ctx, stretched), grown);
 }

@@ -228,7 +228,8 @@ static oa_matrix *first_gradient(oa_context *ctx, const char *name, oa_matrix *o
 }
 
 void oa_add_gradients(oa_context *ctx, oa_matrix *output, oa_pass_options options) {
-  oa_matrix *gradient = first_gradient(ctx, "the loss", output, options.gradient);
+  oa_matrix *gradient =
+      first_gradient(ctx, "the loss", output, options.gradients.count ? options.gradients.items[0] : NULL);
   if (!gradient) return;
   oa_edge result = oa_edge_of(output);
   oa_walk walk = {.results = &result, .result_count = 1, .options = options};
@@ -245,14 +246,19 @@ static oa_matrix *answer(oa_context *ctx, const oa_request *request, bool repeat
                                                              : oa_attached(ctx, sum, sum->node, sum->node_output);
 }
 
-void oa_find_gradients(oa_context *ctx, oa_matrix *output, oa_matrices inputs, oa_pass_options options,
+void oa_find_gradients(oa_context *ctx, oa_matrices outputs, oa_matrices inputs, oa_pass_options options,
                        oa_matrix **gradients) {
-  oa_matrix *gradient = first_gradient(ctx, "the output", output, options.gradient);
+  oa_matrix **firsts = oa_scratch(ctx, (size_t)outputs.count, sizeof(oa_matrix *));
+  oa_edge *results = oa_scratch(ctx, (size_t)outputs.count, sizeof *results);
   oa_request *requests = oa_scratch(ctx, (size_t)inputs.count, sizeof *requests);
   oa_device **devices = oa_scratch(ctx, (size_t)inputs.count, sizeof(oa_device *));
+  for (int i = 0; i < outputs.count && !oa_failed(ctx); i++) {
+    firsts[i] = first_gradient(ctx, outputs.count == 1 ? "the output" : "an output", outputs.items[i],
+                               options.gradients.count ? options.gradients.items[i] : NULL);
+    results[i] = oa_edge_of(outputs.items[i]);
+  }
   if (oa_failed(ctx)) return;
-  oa_edge result = oa_edge_of(output);
-  oa_walk walk = {&result, 1, requests, inputs.count, .floor = UINT64_MAX, .options = options};
+  oa_walk walk = {results, outputs.count, requests, inputs.count, .floor = UINT64_MAX, .options = options};
   for (int i = 0; i < inputs.count; i++) {
     const oa_matrix *input = inputs.items[i];
     oa_note_dependence(ctx, input);
@@ -266,10 +272,11 @@ void oa_find_gradients(oa_context *ctx, oa_matrix *output, oa_matrices inputs, o
   }
   oa_begin_walk(ctx, &walk);
   for (int i = 0; i < inputs.count; i++) {
-    if (oa_request_for(&walk, &requests[i].edge)->reached) continue;
-    oa_fail(ctx, "the output does not depend on inputs[%d], of shape %s", i + 1, OA_TEXT(requests[i].edge.shape));
+    if (options.allows_unused || oa_request_for(&walk, &requests[i].edge)->reached) continue;
+    oa_fail(ctx, "the output does not depend on inputs[%d], of shape %s; the option allowUnused gives it zeros", i + 1,
+            OA_TEXT(requests[i].edge.shape));
   }
-  run(ctx, &walk, &gradient);
+  run(ctx, &walk, firsts);
   ctx->frame.tracking = options.builds_graph;
   for (int i = 0; i < inputs.count; i++) {
     const oa_request *request = oa_request_for(&walk, &requests[i].edge);
@@ -295,7 +302,8 @@ void oa_differentiate(oa_context *ctx, const oa_backward *pass, oa_matrices resu
     if (results.items[i] && pass->dy[i]) edges[i] = oa_edge_of(results.items[i]);
   }
   for (int i = 0; i < pass->input_count; i++) requests[i].edge = pass->inputs[i];
-  oa_pass_options options = {NULL, pass->builds_graph, pass->builds_graph, pass->walk->options.host};
+  oa_pass_options options = {
+      .builds_graph = pass->builds_graph, .retains_graph = pass->builds_graph, .host = pass->walk->options.host};
   oa_walk walk = {edges, results.count, requests, pass->input_count, pass->newest_node, true, .options = options};
   oa_begin_walk(ctx, &walk);
   run(ctx, &walk, pass->dy);

@@ -12,17 +12,18 @@ typedef struct {
 } oa_pass_host;
 
 typedef struct {
-  oa_matrix *gradient; // of the output, in its shape; NULL stands for 1, if that has one element
-  bool builds_graph;   // the pass is itself tracked; never when it adds to leaves
-  bool retains_graph;  // nodes keep what they saved, for another pass
+  oa_matrices gradients; // one for each output, in its shape; or none, which stands for 1 in outputs of one element
+  bool allows_unused;    // an input that no output depends on gets zeros
+  bool builds_graph;     // the pass is itself tracked; never when it adds to leaves
+  bool retains_graph;    // nodes keep what they saved, for another pass
   oa_pass_host host;
 } oa_pass_options;
 
 // Adds to the gradient of every leaf that `output` depends on.
 void oa_add_gradients(oa_context *ctx, oa_matrix *output, oa_pass_options options);
-// Stores a new dense gradient for each input, and leaves those of leaves alone. Only the rules between the output and
+// Stores a new dense gradient for each input, and leaves those of leaves alone. Only the rules between the outputs and
 // the inputs run.
-void oa_find_gradients(oa_context *ctx, oa_matrix *output, oa_matrices inputs, oa_pass_options options,
+void oa_find_gradients(oa_context *ctx, oa_matrices outputs, oa_matrices inputs, oa_pass_options options,
                        oa_matrix **gradients);
 
 // What the part of a graph that is newer than a serial number hangs on.

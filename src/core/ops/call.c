@@ -10,6 +10,7 @@ typedef struct {
   const char *operand_name; // the first operand; NULL while there is none
   oa_dtype dtype;           // the one that the operands have in common
   bool mixed;               // some operand has another dtype than that
+  bool long_integers;       // some operand is i32 or i64
   const oa_matrix *tracked; // the first operand that needs a gradient
   const char *tracked_name;
 } call_facts;
@@ -45,6 +46,7 @@ static bool admit(oa_context *ctx, const oa_argument *spec, const oa_matrix *m, 
     facts->tracked = m;
     facts->tracked_name = spec->name;
   }
+  facts->long_integers |= m->dtype == OA_I32 || m->dtype == OA_I64;
   if (!facts->operand_name) {
     facts->operand_name = spec->name;
     facts->dtype = m->dtype;
@@ -67,6 +69,9 @@ static bool read_matrices(oa_context *ctx, const oa_argument *spec, oa_value *va
   for (int i = 0; i < table->item_count; i++) {
     items[i] = oa_matrix_in(table->items[i]);
     if (!OA_CHECK(ctx, items[i], "%s[%d] must be a matrix, got %s", spec->name, i + 1, OA_DESCRIBE(table->items[i])) ||
+        !OA_CHECK(ctx, spec->kind == OA_ARG_MATRICES || facts->promotes || items[i]->dtype == items[0]->dtype,
+                  "the dtypes differ: %s[1] is %s and %s[%d] is %s; cast one first", spec->name,
+                  oa_dtype_name(items[0]->dtype), spec->name, i + 1, oa_dtype_name(items[i]->dtype)) ||
         !admit(ctx, spec, items[i], facts)) {
       return false;
     }
@@ -131,7 +136,8 @@ static bool read_argument(oa_context *ctx, const oa_argument *spec, oa_value *va
     *value = spec->fallback;
     if (value->type == OA_NIL) return true;
   }
-  return OA_CHECK(ctx, convert(ctx, spec, value, facts), "%s must be %s, got %s", spec->name, expectations[spec->kind],
+  return OA_CHECK(ctx, convert(ctx, spec, value, facts), "%s must be %s, got %s", spec->name,
+                  expectations[spec->kind == OA_ARG_FLOAT && facts->promotes ? OA_ARG_OPERAND : spec->kind],
                   OA_DESCRIBE(*value));
 }
 
@@ -186,15 +192,20 @@ static int place_named_arguments(oa_context *ctx, const oa_op *op, oa_value *arg
   return declared;
 }
 
-// A row's last argument, if it is an array of operands, may also be given as one matrix after the other. Returns the
-// new count of arguments.
+// An array of operands may also be given as one matrix after the other, or as a single one if it ends the row. Returns
+// the new count of arguments.
 static int collect_operands(oa_context *ctx, const oa_op *op, oa_value *args, int count, int position) {
-  if (op->arguments[position + 1].name || args[position].type != OA_MATRIX) return count;
-  oa_value array = oa_new_table(ctx, count - position, 0);
+  if (args[position].type != OA_MATRIX) return count;
+  bool ends_row = !op->arguments[position + 1].name;
+  int end = position;
+  while (end < count && (ends_row ? args[end].type != OA_TABLE : args[end].type == OA_MATRIX)) end++;
+  if (!ends_row && end - position < 2) return count;
+  oa_value array = oa_new_table(ctx, end - position, 0);
   if (oa_failed(ctx)) return count;
-  memcpy(array.table->items, args + position, (size_t)(count - position) * sizeof *args);
+  memcpy(array.table->items, args + position, (size_t)(end - position) * sizeof *args);
   args[position] = array;
-  return position + 1;
+  memmove(args + position + 1, args + end, (size_t)(count - end) * sizeof *args);
+  return position + 1 + count - end;
 }
 
 bool oa_read_options(oa_context *ctx, oa_value table, const oa_argument *options, oa_value *values) {
@@ -219,7 +230,7 @@ static void visit_matrices(oa_context *ctx, oa_value *value, matrix_visitor *vis
 }
 
 static void narrow(oa_context *ctx, oa_matrix **m, oa_dtype dtype) {
-  if ((*m)->dtype == OA_F32) *m = oa_cast(ctx, *m, dtype);
+  if (oa_is_float((*m)->dtype)) *m = oa_as(ctx, *m, dtype);
 }
 
 static void check_anomaly(oa_context *ctx, oa_matrix **m, oa_dtype dtype) {
@@ -235,19 +246,34 @@ static void detect_anomalies(oa_context *ctx, oa_value *result, const oa_matrix 
   visit_matrices(ctx, result, check_anomaly, OA_F32);
 }
 
-static void cast_operands(oa_context *ctx, const oa_op *op, oa_value *args, oa_dtype dtype) {
+// Refuses integers that have more digits than the float dtype.
+static oa_matrix *cast_exactly(oa_context *ctx, oa_matrix *x, oa_dtype dtype) {
+  oa_matrix *y = oa_as(ctx, x, dtype);
+  if (x->dtype != OA_I64 && (x->dtype != OA_I32 || dtype == OA_F64)) return y;
+  oa_value magnitudes = oa_of(oa_unary(ctx, oa_formula_abs, y)), limit = oa_number(dtype == OA_F64 ? 0x1p53 : 0x1p24);
+  oa_refuse_where(ctx, oa_compare(ctx, oa_formula_ge, magnitudes, limit, OA_BOOL), y,
+                  dtype == OA_F64
+                      ? "integers from 2^53 on would be rounded; subtract an offset, or cast them first"
+                      : "this device would round integers from 2^24 on; subtract an offset, or cast them first");
+  return y;
+}
+
+static void cast_operands(oa_context *ctx, const oa_op *op, oa_value *args, oa_dtype dtype, bool exactly) {
   for (int i = 0; op->arguments[i].name; i++) {
     if (op->arguments[i].kind == OA_ARG_OPERANDS) {
       oa_matrix **items = (oa_matrix **)args[i].matrices.items; // `read_matrices` made them
       for (int j = 0; j < args[i].matrices.count; j++) items[j] = oa_as(ctx, items[j], dtype);
     } else if (op->arguments[i].kind < OA_ARG_OPERANDS && args[i].type == OA_MATRIX) {
-      args[i].matrix = oa_as(ctx, args[i].matrix, dtype);
+      args[i].matrix = (exactly ? cast_exactly : oa_as)(ctx, args[i].matrix, dtype);
     }
   }
 }
 
 oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
   while (count > 0 && args[count - 1].type == OA_NIL) count--;
+  for (int i = 0; i < count && op->arguments[i].name; i++) {
+    if (op->arguments[i].kind == OA_ARG_OPERANDS) count = collect_operands(ctx, op, args, count, i);
+  }
   if (count > 0 && args[count - 1].type == OA_TABLE) {
     count = place_named_arguments(ctx, op, args, count);
     if (oa_failed(ctx)) return oa_nil();
@@ -256,7 +282,6 @@ oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
   int taken = 0;
   for (; op->arguments[taken].name; taken++) {
     if (taken >= count) args[taken] = oa_nil();
-    if (op->arguments[taken].kind == OA_ARG_OPERANDS) count = collect_operands(ctx, op, args, count, taken);
     if (!read_argument(ctx, &op->arguments[taken], &args[taken], &facts)) return oa_nil();
   }
   if (count > taken) return OA_REFUSE(ctx, "takes at most %d argument%s, got %d", taken, taken == 1 ? "" : "s", count);
@@ -272,11 +297,14 @@ oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
   ctx->frame.variant = op->variant;
   bool floats = !oa_is_float(facts.dtype) && op->arguments[0].kind == OA_ARG_FLOAT;
   bool widens = (op->flags & OA_WIDEN) && oa_is_half(facts.dtype);
-  if (floats || widens || facts.mixed) cast_operands(ctx, op, args, floats || widens ? OA_F32 : facts.dtype);
+  oa_dtype outer = floats ? OA_F32 : facts.dtype, inner = widens ? OA_F32 : outer;
+  bool exactly = (op->flags & OA_EXACT) && facts.long_integers && oa_is_float(outer);
+  if (exactly) inner = ctx->frame.device == ctx->cpu ? OA_F64 : OA_F32;
+  if (inner != facts.dtype || facts.mixed) cast_operands(ctx, op, args, inner, exactly);
   oa_generator generator = ctx->generator;
   const oa_matrix *oldest = ctx->frame.temporaries;
   oa_value result = oa_failed(ctx) ? oa_nil() : op->function(ctx, args);
-  if (widens && !oa_failed(ctx)) visit_matrices(ctx, &result, narrow, facts.dtype);
+  if (inner != outer && !oa_failed(ctx)) visit_matrices(ctx, &result, narrow, outer);
   if (ctx->detect_anomaly && !oa_failed(ctx)) detect_anomalies(ctx, &result, oldest);
   if (!oa_failed(ctx)) return result;
   ctx->generator = generator; // a refused call takes no seed

@@ -72,7 +72,8 @@ bool oa_expect_aligned(oa_context *ctx, const char *name, const oa_matrix *x, co
 
 void oa_refuse_where(oa_context *ctx, oa_matrix *suspects, oa_matrix *x, const char *complaint) {
   oa_refuse_params params = {complaint};
-  oa_run(ctx, oa_kernel_refuse, OA_LIST(suspects), OA_LIST(oa_dense(ctx, oa_alias(ctx, x))), OA_PARAMS(params));
+  oa_run(ctx, oa_kernel_refuse, OA_LIST(suspects), OA_LIST(x ? oa_dense(ctx, oa_alias(ctx, x)) : suspects),
+         OA_PARAMS(params));
 }
 
 void *oa_refuse_detaching(oa_context *ctx, const char *name) {

@@ -41,10 +41,6 @@ static void refuse_outside(oa_context *ctx, oa_matrix *x, double highest, const 
   oa_refuse_where(ctx, oa_compare(ctx, oa_formula_ne, oa_of(inside), oa_of(x), OA_BOOL), x, complaint);
 }
 
-static void refuse_zeros(oa_context *ctx, oa_matrix *x, const char *complaint) {
-  oa_refuse_where(ctx, oa_compare(ctx, oa_formula_eq, oa_of(x), oa_integer(0), OA_BOOL), x, complaint);
-}
-
 static oa_value bernoulli(oa_context *ctx, const oa_value *args) {
   oa_matrix *p = args[0].matrix;
   refuse_outside(ctx, p, 1, "p must lie in [0, 1]");
@@ -60,8 +56,9 @@ static oa_matrix *choose_distinct(oa_context *ctx, oa_matrix *weights, int64_t c
   oa_matrix *keys = oa_binary(ctx, oa_formula_add, oa_unary(ctx, oa_formula_log, weights), noise);
   if (count == 1) return oa_reduce(ctx, OA_POSITION_OF_MAXIMUM, keys, 1U << 1);
   oa_matrix *choices = oa_sort_order(ctx, keys, 1, count, true);
-  refuse_zeros(ctx, oa_gather(ctx, weights, choices, 1, (oa_index_params){0}),
-               "without replacement, a row needs count weights above 0; of those drawn");
+  oa_value drawn_weights = oa_of(oa_gather(ctx, weights, choices, 1, (oa_index_params){0}));
+  oa_refuse_where(ctx, oa_compare(ctx, oa_formula_eq, drawn_weights, oa_integer(0), OA_BOOL), NULL,
+                  "a row has fewer weights above 0 than count; lower count, or draw with replacement");
   return choices;
 }
 
@@ -99,7 +96,8 @@ static oa_value multinomial(oa_context *ctx, const oa_value *args) {
   refuse_outside(ctx, smallest, INFINITY, "weights must be at least 0; of the rows' smallest weights");
   refuse_outside(ctx, largest, args[0].matrix->dtype == OA_F64 ? DBL_MAX : FLT_MAX,
                  "weights must be finite; of the rows' largest weights");
-  refuse_zeros(ctx, largest, "each row needs a weight above 0; of the rows' largest weights");
+  oa_refuse_where(ctx, oa_compare(ctx, oa_formula_eq, oa_of(largest), oa_integer(0), OA_BOOL), largest,
+                  "each row needs a weight above 0; of the rows' largest weights");
   if (!replaces || count == 1) {
     choices = choose_distinct(ctx, weights, count, seed);
   } else {

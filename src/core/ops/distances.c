@@ -32,7 +32,9 @@ static oa_matrix *gradient_of_differences(oa_context *ctx, const oa_backward *pa
     oa_matrix *shares = size_or_one(ctx, oa_binary(ctx, oa_formula_div, differences, size_or_one(ctx, distances)));
     slopes = oa_binary(ctx, oa_formula_mul, slopes, oa_map(ctx, oa_formula_power, oa_of(shares), oa_number(p - 1)));
   }
-  return oa_binary(ctx, oa_formula_mul, slopes, weights);
+  bool sharp = metric == OA_MINKOWSKI && p < 2; // as for norm
+  return oa_with_kinks(ctx, oa_binary(ctx, oa_formula_mul, slopes, weights), differences,
+                       sharp ? differences : distances);
 }
 
 static void distance_gradient(oa_context *ctx, const oa_backward *pass) {

@@ -3,6 +3,7 @@
 #include "core/kernels/linalg.h"
 
 #include <float.h>
+#include <math.h>
 
 #include "core/ops/routing.h"
 
@@ -277,22 +278,58 @@ static oa_value eigh(oa_context *ctx, const oa_value *args) {
   return OA_FIELDS(ctx, {"eigenvalues", given(ctx, &from, values, 1)}, {"eigenvectors", given(ctx, &from, vectors, 2)});
 }
 
+typedef struct {
+  oa_matrix *x, *rank; // [B, N, R] and [B, 1, 1]
+} fit;
+
+static fit fitted(oa_context *ctx, oa_matrix *a, oa_matrix *b, double rcond) {
+  if (oa_failed(ctx)) return (fit){0};
+  fit f = {new_batch(ctx, a, oa_size(a, 2), oa_size(b, 2)), oa_new(ctx, OA_I32, OA_SHAPE(oa_size(b, 0), 1))};
+  run(ctx, (oa_linalg_params){.method = OA_LEAST_SQUARES, .rcond = rcond}, OA_LIST(f.rank, f.x), OA_LIST(a, b));
+  return (fit){f.x, oa_unsqueeze(ctx, f.rank, 2)};
+}
+
+// For each problem, `other` if it has the higher rank.
+static fit better(oa_context *ctx, fit f, fit other, oa_dtype dtype) {
+  oa_matrix *higher = oa_compare(ctx, oa_formula_gt, oa_of(other.rank), oa_of(f.rank), OA_BOOL);
+  return (fit){oa_where(ctx, higher, oa_of(oa_as(ctx, other.x, dtype)), oa_of(f.x), dtype),
+               oa_binary(ctx, oa_formula_maximum, other.rank, f.rank)};
+}
+
+// The solver's own rounding hides weak directions that the data still determine. So a low rank is tried again in f64,
+// where only the rounding of the data counts, and then with columns of one size, since each is rounded at its own.
+static fit fitted_with_care(oa_context *ctx, oa_matrix *a, oa_matrix *b) {
+  oa_dtype dtype = a->dtype;
+  int64_t full = oa_min(oa_size(a, 1), oa_size(a, 2)), longer = oa_max(oa_size(a, 1), oa_size(a, 2));
+  double rcond = (double)longer * (dtype == OA_F64 ? DBL_EPSILON : FLT_EPSILON);
+  fit f = fitted(ctx, a, b, rcond);
+  if (oa_failed(ctx) || oa_elements(a) == 0) return f;
+  if (!ctx->observer && oa_read_scalar(ctx, oa_reduce(ctx, OA_MINIMUM, f.rank, 1)).integer == full) return f;
+  a = oa_as(ctx, a, OA_F64), b = oa_as(ctx, b, OA_F64);
+  if (dtype == OA_F32) {
+    rcond = sqrt((double)full) * FLT_EPSILON;
+    f = better(ctx, f, fitted(ctx, a, b, rcond), dtype);
+  }
+  oa_matrix *peaks = oa_reduce(ctx, OA_MAXIMUM, oa_unary(ctx, oa_formula_abs, a), 1U << 1);
+  peaks = oa_where(ctx, peaks, oa_of(peaks), oa_integer(1), OA_F64);
+  fit scaled = fitted(ctx, oa_binary(ctx, oa_formula_div, a, peaks), b, rcond);
+  scaled.x = oa_binary(ctx, oa_formula_div, scaled.x, oa_transposed(ctx, peaks));
+  return better(ctx, f, scaled, dtype);
+}
+
 static oa_value least_squares(oa_context *ctx, const oa_value *args) {
   oa_matrix *a = args[0].matrix;
+  oa_value rcond = args[2];
   origin from;
   bool vectors;
   if (!begin(ctx, a, RECTANGULAR, &from)) return oa_nil();
-  int64_t n = oa_size(a, -1), longer = oa_max(oa_size(a, -2), n);
-  double usual = (double)longer * (a->dtype == OA_F64 ? DBL_EPSILON : FLT_EPSILON);
-  oa_linalg_params params = {.method = OA_LEAST_SQUARES, .rcond = args[2].type == OA_NIL ? usual : args[2].number};
-  if (args[2].type != OA_NIL && !(params.rcond >= 0 && params.rcond < 1))
-    return OA_REFUSE(ctx, "rcond must be in [0, 1), got %s", OA_DESCRIBE(args[2]));
+  if (rcond.type != OA_NIL && !(rcond.number >= 0 && rcond.number < 1))
+    return OA_REFUSE(ctx, "rcond must be in [0, 1), got %s", OA_DESCRIBE(rcond));
   oa_matrix *b = right_hand_sides(ctx, &from, a, args[1].matrix, &vectors);
-  if (!b || !expect_fit(ctx, longer, oa_size(b, 2))) return oa_nil();
-  a = taken(ctx, &from, a);
-  oa_matrix *x = new_batch(ctx, a, n, oa_size(b, 2)), *rank = oa_new(ctx, OA_I32, OA_SHAPE(oa_size(b, 0), 1));
-  run(ctx, params, OA_LIST(rank, x), OA_LIST(a, b));
-  return OA_FIELDS(ctx, {"solution", given(ctx, &from, x, vectors ? 1 : 2)}, {"rank", given(ctx, &from, rank, 0)});
+  if (!b || !expect_fit(ctx, oa_max(oa_size(a, -2), oa_size(a, -1)), oa_size(b, 2)) || !(a = taken(ctx, &from, a)))
+    return oa_nil();
+  fit f = rcond.type == OA_NIL ? fitted_with_care(ctx, a, b) : fitted(ctx, a, b, rcond.number);
+  return OA_FIELDS(ctx, {"solution", given(ctx, &from, f.x, vectors ? 1 : 2)}, {"rank", given(ctx, &from, f.rank, 0)});
 }
 
 #define A OA_ARG(FLOAT, a)

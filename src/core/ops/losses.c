@@ -160,8 +160,32 @@ static oa_value soft_cross_entropy(oa_context *ctx, const oa_value *args, reduct
   return reduced_rows(ctx, args, kind, rows, NULL);
 }
 
+// Moves the axis of the classes to the end. Without one it is the last, but PyTorch's is axis 1, so labels that would
+// suit both are refused. Labels for scores of a rank up to `usual_rank` always go by the last.
+static bool put_classes_last(oa_context *ctx, oa_value *args, oa_value given, int usual_rank) {
+  const oa_shape scores = args[SCORES].matrix->shape, *labels = &args[LABELS].matrix->shape;
+  bool soft = oa_is_float(args[LABELS].matrix->dtype) && oa_same_shape(labels, &scores);
+  if (given.type == OA_NIL) {
+    if (scores.rank <= (soft ? 2 : usual_rank)) return true;
+    oa_shape pytorch = oa_shape_without(scores, 1);
+    return OA_CHECK(ctx, !soft && !(oa_same_shape(labels, &pytorch) && scores.size[1] == scores.size[scores.rank - 1]),
+                    "the classes of shape %s may be along the last axis, or along axis 1 as in PyTorch; add {axis = "
+                    "-1} or {axis = 1}",
+                    OA_TEXT(scores));
+  }
+  int axis = oa_resolve_axis(ctx, given.integer, scores.rank), order[OA_MAX_RANK];
+  if (axis < 0) return false;
+  for (int i = 0; i < scores.rank; i++) order[i] = i == scores.rank - 1 ? axis : i + (i >= axis);
+  args[SCORES] = oa_of(oa_permute(ctx, args[SCORES].matrix, order));
+  if (soft) args[LABELS] = oa_of(oa_permute(ctx, args[LABELS].matrix, order));
+  return !oa_failed(ctx) &&
+         OA_CHECK(ctx, soft || !oa_is_float(args[LABELS].matrix->dtype),
+                  "probabilities must have the logits' shape %s, got %s", OA_TEXT(scores), OA_TEXT(*labels));
+}
+
 static oa_value cross_entropy(oa_context *ctx, const oa_value *given) {
-  const oa_value args[] = {given[0], given[1], given[2], given[4], given[5], given[3]};
+  oa_value args[] = {given[0], given[1], given[2], given[4], given[5], given[3]};
+  if (!put_classes_last(ctx, args, given[6], 3)) return oa_nil();
   oa_cross_entropy_params params = {.ignored = args[IGNORED].integer, .smoothing = args[SMOOTHING].number};
   if (!(params.smoothing >= 0 && params.smoothing <= 1))
     return OA_REFUSE(ctx, "labelSmoothing must be in [0, 1], got %g", params.smoothing);
@@ -179,7 +203,9 @@ static oa_value cross_entropy(oa_context *ctx, const oa_value *given) {
   return reduced_rows(ctx, args, kind, rows, shares);
 }
 
-static oa_value nll_loss(oa_context *ctx, const oa_value *args) {
+static oa_value nll_loss(oa_context *ctx, const oa_value *given) {
+  oa_value args[] = {given[0], given[1], given[2], given[3], given[4]};
+  if (!put_classes_last(ctx, args, given[5], 2)) return oa_nil();
   reduction kind = read_class_options(ctx, args);
   oa_matrix *labels = labels_as_column(ctx, args), *weight = args[CLASS_WEIGHT].matrix;
   oa_matrix *shares = row_shares(ctx, labels, args[IGNORED].integer, weight, args[SCORES].matrix->dtype);
@@ -325,20 +351,22 @@ static oa_value accuracy_count(oa_context *ctx, const oa_value *args) {
 #define PAIR OA_ARG(FLOAT, x), OA_ARG(FLOAT, t), OPTIONS
 
 const oa_op oa_losses_ops[] = {
-    OA_OP(
-        "crossEntropy", cross_entropy, 0, OA_WIDEN,
-        "A loss: the labels' mean negative log-probability. logits are [..., C], with one integer label for each row, "
-        "or probabilities of that shape. weight is [C], and reduction is 'mean', 'sum' or 'none'.",
-        OA_ARG(FLOAT, logits), OA_ARG(MATRIX, labels), OA_INTEGER_OR(ignoreIndex, NO_LABEL),
-        OA_NUMBER_OR(labelSmoothing, 0), OPTIONS),
+    OA_OP("crossEntropy", cross_entropy, 0, OA_WIDEN,
+          "A loss: the labels' mean negative log-probability. logits are [..., C], or have C along axis, with one "
+          "integer label for each row, or probabilities of that shape. weight is [C], and reduction is 'mean', 'sum' "
+          "or 'none'.",
+          OA_ARG(FLOAT, logits), OA_ARG(MATRIX, labels), OA_INTEGER_OR(ignoreIndex, NO_LABEL),
+          OA_NUMBER_OR(labelSmoothing, 0), OPTIONS, OA_OPTIONAL(INTEGER, axis)),
     OA_OP("nllLoss", nll_loss, 0, OA_WIDEN,
-          "A loss: the mean of minus each row's element at its label. logProbs are [..., C], and weight is [C].",
-          OA_ARG(FLOAT, logProbs), OA_ARG(INDICES, labels), OA_INTEGER_OR(ignoreIndex, NO_LABEL), OPTIONS),
-    OA_OP("mseLoss", error_loss, oa_formula_squaredError, OA_WIDEN | OA_PROMOTE,
+          "A loss: the mean of minus each row's element at its label. logProbs are [..., C], or have C along axis, and "
+          "weight is [C].",
+          OA_ARG(FLOAT, logProbs), OA_ARG(INDICES, labels), OA_INTEGER_OR(ignoreIndex, NO_LABEL), OPTIONS,
+          OA_OPTIONAL(INTEGER, axis)),
+    OA_OP("mseLoss", error_loss, oa_formula_squaredError, OA_WIDEN | OA_PROMOTE | OA_EXACT,
           "The mean of (x - t)^2. reduction may also be 'sum' or 'none'.", PAIR),
-    OA_OP("l1Loss", error_loss, oa_formula_absoluteError, OA_WIDEN | OA_PROMOTE,
+    OA_OP("l1Loss", error_loss, oa_formula_absoluteError, OA_WIDEN | OA_PROMOTE | OA_EXACT,
           "The mean of abs(x - t). reduction may also be 'sum' or 'none'.", PAIR),
-    OA_OP("huberLoss", huber_loss, 0, OA_WIDEN | OA_PROMOTE,
+    OA_OP("huberLoss", huber_loss, 0, OA_WIDEN | OA_PROMOTE | OA_EXACT,
           "The mean of (x - t)^2 / 2, continued as a straight line where x and t are more than delta apart.", PAIR,
           OA_NUMBER_OR(delta, 1)),
     OA_OP("bceWithLogits", logistic_loss, 0, OA_WIDEN | OA_PROMOTE,

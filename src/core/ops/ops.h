@@ -23,7 +23,7 @@ bool oa_expect_indices(oa_context *ctx, const char *name, oa_value value);
 // That `x` has one element for each position of `shape`: in that shape but for axes of size 1, unless either is flat.
 bool oa_expect_aligned(oa_context *ctx, const char *name, const oa_matrix *x, const char *whose, oa_shape shape);
 // Checks values on their device, which may report later: fails with the complaint, a literal, if any element of the
-// dense bool `suspects` is true. The float `x` has the same shape, and gives the value for the message.
+// dense bool `suspects` is true. The float `x`, if any, has that shape and gives a value for the message.
 void oa_refuse_where(oa_context *ctx, oa_matrix *suspects, oa_matrix *x, const char *complaint);
 // The error of an op without a gradient rule whose operand needs a gradient. Returns NULL.
 void *oa_refuse_detaching(oa_context *ctx, const char *name);
@@ -128,9 +128,15 @@ oa_matrix *oa_sum(oa_context *ctx, oa_matrix *x, unsigned axes);
 oa_matrix *oa_mean(oa_context *ctx, oa_matrix *x, unsigned axes);
 // Undoes broadcasting.
 oa_matrix *oa_sum_to(oa_context *ctx, oa_matrix *x, oa_shape shape);
+// Refuses an i32 `y` that has wrapped. `estimate` is the same result in floats.
+void oa_refuse_wrapped(oa_context *ctx, oa_matrix *y, oa_matrix *estimate);
 // These track nothing. `oa_scan` is along one axis, into `dtype`.
 oa_matrix *oa_reduce(oa_context *ctx, oa_reduction kind, oa_matrix *x, unsigned axes);
 oa_matrix *oa_scan(oa_context *ctx, oa_matrix *x, int axis, oa_scan_params params, oa_dtype dtype);
+
+// statistics.c. Returns the values of `gradient`, whose derivative by `x` is undefined wherever `y` is 0, as at the tip
+// of a cone. A later pass that needs it there gets NaN.
+oa_matrix *oa_with_kinks(oa_context *ctx, oa_matrix *gradient, oa_matrix *x, oa_matrix *y);
 
 // indexing.c. `indices` has the rank of `x` and, off `axis`, its sizes or size 1; the result is stretched over those.
 oa_matrix *oa_gather(oa_context *ctx, oa_matrix *x, oa_matrix *indices, int axis, oa_index_params params);

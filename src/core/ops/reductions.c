@@ -136,16 +136,16 @@ static bool may_wrap(const oa_matrix *x, oa_reduction kind, int64_t count) {
 }
 
 // Wrapping moves the i32 `y` by a multiple of 2^32, so the same result in floats tells, however it is rounded.
-static void refuse_wrapped(oa_context *ctx, oa_matrix *y, oa_matrix *estimate) {
+void oa_refuse_wrapped(oa_context *ctx, oa_matrix *y, oa_matrix *estimate) {
   oa_matrix *distance = oa_evaluate(ctx, oa_formula_absoluteError, oa_of(estimate), oa_of(y), oa_integer(1));
   oa_refuse_where(ctx, oa_compare(ctx, oa_formula_gt, oa_of(distance), oa_number(0x1p31), OA_BOOL), estimate,
-                  "the result does not fit i32, so cast x to 'i64' or a float dtype first");
+                  "the result does not fit i32, so cast to 'i64' or a float dtype first");
 }
 
 static oa_matrix *reduce_tracked(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
   oa_matrix *y = reduce(ctx, params, x, axes);
   if (y && may_wrap(x, params.kind, oa_reduced_count(&x->shape, axes)))
-    refuse_wrapped(ctx, y, reduce(ctx, params, oa_cast(ctx, x, OA_F32), axes));
+    oa_refuse_wrapped(ctx, y, reduce(ctx, params, oa_cast(ctx, x, OA_F32), axes));
   reduce_memo memo = {params, axes};
   bool sums = params.kind == OA_SUM, multiplies = params.kind == OA_PRODUCT;
   if (sums) return oa_track_differentiable(ctx, sum_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(memo));
@@ -246,7 +246,7 @@ static oa_value cumsum(oa_context *ctx, const oa_value *args) {
   int axis = oa_resolve_axis(ctx, args[1].integer, x->shape.rank);
   oa_matrix *y = running_sum(ctx, x, (running_sum_memo){.axis = axis});
   if (y && may_wrap(x, OA_SUM, oa_size(x, axis)))
-    refuse_wrapped(ctx, y, oa_scan(ctx, oa_cast(ctx, x, OA_F32), axis, (oa_scan_params){0}, OA_F32));
+    oa_refuse_wrapped(ctx, y, oa_scan(ctx, oa_cast(ctx, x, OA_F32), axis, (oa_scan_params){0}, OA_F32));
   return oa_of(y);
 }
 
@@ -296,7 +296,7 @@ static oa_value cumprod(oa_context *ctx, const oa_value *args) {
   oa_scan_params params = {.product = true};
   oa_matrix *y = oa_scan(ctx, x, axis, params, result_dtype(OA_PRODUCT, x->dtype));
   if (y && may_wrap(x, OA_PRODUCT, oa_size(x, axis)))
-    refuse_wrapped(ctx, y, oa_scan(ctx, oa_cast(ctx, x, OA_F32), axis, params, OA_F32));
+    oa_refuse_wrapped(ctx, y, oa_scan(ctx, oa_cast(ctx, x, OA_F32), axis, params, OA_F32));
   return oa_of(
       oa_track_differentiable(ctx, running_product_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x, y), OA_PARAMS(axis)));
 }
@@ -309,8 +309,8 @@ static oa_value cumprod(oa_context *ctx, const oa_value *args) {
 
 const oa_op oa_reductions_ops[] = {
     OA_OP("sum", sum_or_mean, OA_SUM, 0, "The sum of everything (dim -1), or along dim, which stays.", X, DIM),
-    OA_OP("mean", sum_or_mean, MEAN, OA_PROMOTE, "The mean of everything (dim -1), or along dim, which stays.", FLOAT_X,
-          DIM),
+    OA_OP("mean", sum_or_mean, MEAN, OA_PROMOTE | OA_EXACT,
+          "The mean of everything (dim -1), or along dim, which stays.", FLOAT_X, DIM),
     OA_OP("max", extreme, OA_MAXIMUM, OA_WIDEN,
           "The largest of all elements. The result is [1]; reduceMax works along axes.", X, DIM),
     OA_OP("min", extreme, OA_MINIMUM, OA_WIDEN,
@@ -320,7 +320,7 @@ const oa_op oa_reductions_ops[] = {
     OA_OP("argmax", argmax, 0, 0, "The flat index of the largest element, as a number.", X, DIM),
     OA_OP("reduceSum", reduce_axes, OA_SUM, 0, "The sum over some axes. axes is one, an array, or nil for all.", X,
           AXES),
-    OA_OP("reduceMean", reduce_axes, MEAN, OA_PROMOTE,
+    OA_OP("reduceMean", reduce_axes, MEAN, OA_PROMOTE | OA_EXACT,
           "The mean over some axes. axes is one, an array, or nil for all.", FLOAT_X, AXES),
     OA_OP("reduceProd", reduce_axes, OA_PRODUCT, OA_WIDEN,
           "The product over some axes. axes is one, an array, or nil for all.", X, AXES),

@@ -122,7 +122,12 @@ static oa_value bincount(oa_context *ctx, const oa_value *args) {
   if (given.highest == INT32_MAX) return OA_REFUSE(ctx, "x must be below %d", INT32_MAX);
   int64_t length = oa_max(args[2].integer, given.count > 0 ? given.highest + 1 : 0);
   if (oa_failed(ctx)) return oa_nil();
-  return oa_of(weights ? oa_scatter_sum(ctx, length, x, weights, 0, plainly) : tally(ctx, given, 0, length));
+  if (!weights) return oa_of(tally(ctx, given, 0, length));
+  oa_dtype dtype = oa_promoted(weights->dtype, OA_I32);
+  oa_matrix *sums = oa_scatter_sum(ctx, length, x, oa_as(ctx, weights, dtype), 0, plainly);
+  if (dtype == OA_I32)
+    oa_refuse_wrapped(ctx, sums, oa_scatter_sum(ctx, length, x, oa_cast(ctx, weights, OA_F32), 0, plainly));
+  return oa_of(sums);
 }
 
 // The results of `unique`. The flat inverse and the counts may be NULL if they are not wanted.
@@ -205,18 +210,22 @@ static oa_value search_sorted(oa_context *ctx, const oa_value *args) {
   oa_matrix *sorted = args[0].matrix, *values = oa_matrix_in(args[1]);
   int64_t length = oa_size(sorted, -1);
   if (length > INT32_MAX) return OA_REFUSE(ctx, "shape %s has positions beyond i32", OA_TEXT(sorted->shape));
-  if (!values) {
-    if (args[1].type == OA_NUMBER && !oa_is_float(sorted->dtype)) sorted = oa_cast(ctx, sorted, OA_F32);
-    if (!sorted) return oa_nil();
-    values = oa_fill(ctx, oa_new(ctx, sorted->dtype, OA_SHAPE(1)), oa_adopt(ctx, args[1], sorted->dtype));
+  oa_value given = args[1];
+  bool right = args[2].boolean;
+  if (given.type == OA_NUMBER && !oa_is_float(sorted->dtype)) { // it is sought on its side of the integer next to it
+    double number = isnan(given.number) ? INFINITY : given.number;
+    if (!(sorted = oa_as(ctx, sorted, oa_promoted(sorted->dtype, OA_U8)))) return oa_nil();
+    given = oa_convert(oa_number(number), sorted->dtype);
+    if (given.number != number) right = given.number < number;
   }
+  if (!values) values = oa_fill(ctx, oa_new(ctx, sorted->dtype, OA_SHAPE(1)), oa_adopt(ctx, given, sorted->dtype));
   if (!values) return oa_nil();
   oa_shape shape = values->shape, rows = oa_shape_with(sorted->shape, sorted->shape.rank - 1, oa_size(values, -1));
   if (sorted->shape.rank == 1) values = flattened(ctx, values);
   if (sorted->shape.rank > 1) oa_expect_shape(ctx, "values", values, rows);
   sorted = oa_dense(ctx, sorted);
   if (oa_failed(ctx)) return oa_nil();
-  oa_matrix *counts = count_before(ctx, sorted, values, args[2].boolean ? oa_formula_le : oa_formula_lt);
+  oa_matrix *counts = count_before(ctx, sorted, values, right ? oa_formula_le : oa_formula_lt);
   if (oa_is_float(values->dtype)) {
     oa_matrix *is_nan = oa_compare(ctx, oa_formula_ne, oa_of(values), oa_of(values), OA_BOOL);
     counts = oa_where(ctx, is_nan, oa_integer(length), oa_of(counts), OA_I32);
@@ -228,16 +237,28 @@ static oa_matrix *holds(oa_context *ctx, oa_formula formula, oa_matrix *a, oa_va
   return oa_compare(ctx, formula, oa_of(a), b, OA_BOOL);
 }
 
+// |a - b| in floats. Integers are subtracted before they are rounded, unless their difference wraps.
+static oa_matrix *distance(oa_context *ctx, oa_matrix *a, oa_matrix *b, oa_dtype dtype) {
+  oa_matrix *rough =
+      oa_unary(ctx, oa_formula_abs, oa_binary(ctx, oa_formula_sub, oa_as(ctx, a, dtype), oa_as(ctx, b, dtype)));
+  if (!rough || (a->dtype != OA_I32 && a->dtype != OA_I64)) return rough;
+  oa_matrix *exact = oa_binary(ctx, oa_formula_sub, oa_binary(ctx, oa_formula_maximum, a, b),
+                               oa_binary(ctx, oa_formula_minimum, a, b));
+  return oa_where(ctx, holds(ctx, oa_formula_lt, exact, oa_integer(0)), oa_of(rough), oa_of(oa_cast(ctx, exact, dtype)),
+                  dtype);
+}
+
 // |a - b| <= atol + rtol |b|, where an infinity is close only to itself.
 static oa_value all_close(oa_context *ctx, const oa_value *args) {
   for (int i = 2; i <= 3; i++) {
     if (!(args[i].number >= 0))
       return OA_REFUSE(ctx, "%s must be at least 0, got %g", i == 2 ? "rtol" : "atol", args[i].number);
   }
-  oa_matrix *a = args[0].matrix, *b = args[1].matrix, *close = holds(ctx, oa_formula_eq, a, args[1]);
-  if (!oa_is_float(a->dtype)) a = oa_cast(ctx, a, OA_F32), b = oa_cast(ctx, b, OA_F32);
-  oa_matrix *off = oa_unary(ctx, oa_formula_abs, oa_binary(ctx, oa_formula_sub, a, b));
-  oa_matrix *relative = oa_scale(ctx, oa_unary(ctx, oa_formula_abs, b), args[2].number);
+  oa_matrix *a = args[0].matrix, *b = oa_matrix_in(args[1]);
+  if (!b) b = oa_fill(ctx, oa_new(ctx, a->dtype, OA_SHAPE(1)), oa_adopt(ctx, args[1], a->dtype));
+  oa_dtype dtype = oa_promoted(a->dtype, OA_F32);
+  oa_matrix *close = holds(ctx, oa_formula_eq, a, oa_of(b)), *off = distance(ctx, a, b, dtype);
+  oa_matrix *relative = oa_scale(ctx, oa_unary(ctx, oa_formula_abs, oa_as(ctx, b, dtype)), args[2].number);
   oa_matrix *allowed = oa_map(ctx, oa_formula_add, oa_of(relative), oa_number(args[3].number));
   oa_matrix *near = oa_binary(ctx, oa_formula_bitwiseAnd, holds(ctx, oa_formula_le, off, oa_of(allowed)),
                               holds(ctx, oa_formula_lt, off, oa_number(INFINITY)));
@@ -263,12 +284,13 @@ const oa_op oa_searching_ops[] = {
           OA_ARG(OPERAND, x), OA_BOOLEAN_OR(returnInverse, false), OA_BOOLEAN_OR(returnCounts, false)),
     OA_OP("bincount", bincount, 0, 0,
           "How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights there.",
-          OA_ARG(INDICES, x), OA_OPTIONAL(FLOAT, weights), OA_INTEGER_OR(minLength, 0)),
-    OA_OP("searchSorted", search_sorted, 0, OA_CONSTANT | OA_PROMOTE,
+          OA_ARG(INDICES, x), OA_OPTIONAL(OPERAND, weights), OA_INTEGER_OR(minLength, 0)),
+    OA_OP("searchSorted", search_sorted, 0, OA_CONSTANT | OA_PROMOTE | OA_EXACT,
           "For each value, how many elements of an ascending sequence are below it. With right, equal ones count too.",
           OA_ARG(OPERAND, sorted), OA_ARG(OPERAND_OR_NUMBER, values), OA_BOOLEAN_OR(right, false)),
-    OA_OP("allClose", all_close, 0, OA_CONSTANT | OA_PROMOTE | OA_WIDEN,
-          "Whether |a - b| <= atol + rtol |b| everywhere, as true or false. The two broadcast.", OA_ARG(OPERAND, a),
-          OA_ARG(OPERAND, b), OA_NUMBER_OR(rtol, 1e-5), OA_NUMBER_OR(atol, 1e-8), OA_BOOLEAN_OR(equalNan, false)),
+    OA_OP("allClose", all_close, 0, OA_CONSTANT | OA_PROMOTE | OA_WIDEN | OA_EXACT,
+          "Whether |a - b| <= atol + rtol |b| everywhere, as true or false. The two broadcast, and b may be a number.",
+          OA_ARG(OPERAND, a), OA_ARG(OPERAND_OR_NUMBER, b), OA_NUMBER_OR(rtol, 1e-5), OA_NUMBER_OR(atol, 1e-8),
+          OA_BOOLEAN_OR(equalNan, false)),
     {0},
 };

@@ -1,6 +1,7 @@
 // Sorting, and what follows from the order: the largest few elements, medians and quantiles.
 #include <math.h>
 
+#include "core/observer.h"
 #include "core/ops/axes.h"
 
 static oa_matrix *run_sort(oa_context *ctx, oa_matrix *x, int axis, int64_t count, oa_sort_params params) {
@@ -92,9 +93,11 @@ static oa_value median(oa_context *ctx, const oa_value *args) {
 
 typedef enum { LINEAR, LOWER, HIGHER, NEAREST, MIDPOINT } interpolation;
 
-// The fractional rank of the quantile q among `length` elements.
-static double rank_of(double q, int64_t length, interpolation method) {
-  double rank = q * (double)(length - 1), below = floor(rank), above = ceil(rank);
+// The fractional rank of the quantile q among `length` elements. For a `single` q it is rounded to f32 too, so that 0.1
+// of 10 is still 1.
+static double rank_of(double q, int64_t length, interpolation method, bool single) {
+  double last = (double)(length - 1), rank = single ? fmin((float)(q * last), last) : q * last, below = floor(rank),
+         above = ceil(rank);
   const double ranks[] = {rank, below, above, nearbyint(rank), (below + above) / 2};
   return ranks[method];
 }
@@ -107,7 +110,8 @@ static oa_matrix *ranked(oa_context *ctx, oa_matrix *rows, oa_matrix *order, con
 
 // Each quantile is near + weight * (far - near), from the nearer of its two neighbours. The weight is then at most a
 // half, and is multiplied in first, so that the difference cannot overflow.
-static oa_matrix *quantiles_of(oa_context *ctx, oa_matrix *rows, const oa_table *qs, interpolation method) {
+static oa_matrix *quantiles_of(oa_context *ctx, oa_matrix *rows, const oa_table *qs, interpolation method,
+                               bool single) {
   int count = qs->item_count;
   int32_t *near = oa_scratch(ctx, 2 * (size_t)count, sizeof *near);
   void *weights = oa_scratch(ctx, (size_t)count, sizeof(double));
@@ -118,7 +122,7 @@ static oa_matrix *quantiles_of(oa_context *ctx, oa_matrix *rows, const oa_table 
     oa_value q = qs->items[i];
     if (!oa_is_number(q) || !(q.number >= 0 && q.number <= 1))
       return oa_fail(ctx, "q must be a number in [0, 1], or an array of those, got %s", OA_DESCRIBE(q));
-    double rank = rank_of(q.number, length, method);
+    double rank = rank_of(q.number, length, method, single);
     near[i] = (int32_t)floor(rank + 0.5);
     far[i] = (int32_t)(near[i] > rank ? floor(rank) : ceil(rank));
     oa_write_float(weights, i, rows->dtype, fabs(rank - near[i]));
@@ -132,6 +136,19 @@ static oa_matrix *quantiles_of(oa_context *ctx, oa_matrix *rows, const oa_table 
                    oa_binary(ctx, oa_formula_sub, toward, oa_binary(ctx, oa_formula_mul, y, weight)));
 }
 
+// The elements of a vector as an array.
+static oa_value listed(oa_context *ctx, oa_matrix *q) {
+  if (oa_needs_tracking(ctx, OA_LIST(q))) return oa_of(oa_refuse_detaching(ctx, "q"));
+  if (!oa_expect_rank(ctx, "q", q, 1, 1) || !oa_expect_readable(ctx) ||
+      !OA_CHECK(ctx, oa_elements(q) <= INT32_MAX, "q of shape %s is too long", OA_TEXT(q->shape)))
+    return oa_nil();
+  oa_value list = oa_new_table(ctx, (int)oa_elements(q), 0);
+  void *elements = oa_scratch(ctx, oa_bytes(q), 1);
+  if (oa_failed(ctx) || !oa_download(ctx, q, elements)) return oa_nil();
+  for (int i = 0; i < list.table->item_count; i++) list.table->items[i] = oa_read_element(elements, i, q->dtype);
+  return list;
+}
+
 static oa_value quantile(oa_context *ctx, const oa_value *args) {
   static const char *const methods[] = {"linear", "lower", "higher", "nearest", "midpoint"};
   interpolation method = LINEAR;
@@ -140,7 +157,8 @@ static oa_value quantile(oa_context *ctx, const oa_value *args) {
     return OA_REFUSE(ctx, "interpolation must be 'linear', 'lower', 'higher', 'nearest' or 'midpoint', got %s",
                      OA_DESCRIBE(args[4]));
   }
-  oa_value q = args[1];
+  const oa_matrix *vector = oa_matrix_in(args[1]);
+  oa_value q = vector ? listed(ctx, args[1].matrix) : args[1];
   const oa_table *qs = q.type == OA_TABLE ? q.table : &(oa_table){.items = &q, .item_count = 1};
   oa_shape shape = {0};
   oa_matrix *rows = read_rows(ctx, args[0].matrix, args + 2, &shape);
@@ -153,7 +171,8 @@ static oa_value quantile(oa_context *ctx, const oa_value *args) {
     shape.size[0] = qs->item_count;
     shape.rank = rank + 1;
   }
-  return oa_of(oa_reshape(ctx, oa_swap_axes(ctx, quantiles_of(ctx, rows, qs, method), 0, 1), shape));
+  return oa_of(oa_reshape(
+      ctx, oa_swap_axes(ctx, quantiles_of(ctx, rows, qs, method, vector && vector->dtype == OA_F32), 0, 1), shape));
 }
 
 #define ROWS OA_OPTIONAL(INTEGER, axis), OA_BOOLEAN_OR(keepDims, false)
@@ -161,7 +180,7 @@ static oa_value quantile(oa_context *ctx, const oa_value *args) {
 const oa_op oa_sorting_ops[] = {
     OA_OP("topK", top_k, 0, 0,
           "The k largest {values, indices} along an axis. They descend, with the lower index first among equals.",
-          OA_ARG(FLOAT, x), OA_ARG(INTEGER, k), OA_INTEGER_OR(dim, -1)),
+          OA_ARG(OPERAND, x), OA_ARG(INTEGER, k), OA_INTEGER_OR(dim, -1)),
     OA_OP("sort", sort, 0, 0,
           "The stably sorted {values, indices} along an axis. The indices are i32, and NaNs count as the largest.",
           OA_ARG(OPERAND, x), OA_INTEGER_OR(axis, -1), OA_BOOLEAN_OR(descending, false)),
@@ -170,8 +189,8 @@ const oa_op oa_sorting_ops[] = {
     OA_OP("median", median, 0, OA_WIDEN,
           "The middle element, or the lower of two. Along an axis, the result has the fields values and indices.",
           OA_ARG(OPERAND, x), ROWS),
-    OA_OP("quantile", quantile, 0, OA_WIDEN | OA_PROMOTE,
-          "The value below which the share q of the elements lies. An array of q gives a new first axis.",
+    OA_OP("quantile", quantile, 0, OA_WIDEN | OA_PROMOTE | OA_EXACT,
+          "The value below which the share q of the elements lies. An array or vector of q gives a new first axis.",
           OA_ARG(FLOAT, x), OA_ARG(ANY, q), ROWS, OA_STRING_OR(interpolation, "linear")),
     {0},
 };

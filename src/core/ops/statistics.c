@@ -38,6 +38,25 @@ static oa_value as_asked(oa_context *ctx, oa_matrix *y, unsigned axes, bool keep
   return oa_of(keeps_axes ? y : oa_without_axes(ctx, y, axes));
 }
 
+static oa_gradient_rule kink_gradient;
+
+// 0, except for `value` where `y` is 0 and `x` is not. With NaN, that is `x` times a slope that is undefined there.
+static oa_matrix *at_kinks(oa_context *ctx, oa_matrix *x, oa_matrix *y, double value) {
+  oa_matrix *moved = oa_evaluate(ctx, oa_formula_where, oa_number(value), oa_integer(0), oa_of(x));
+  oa_matrix *result = oa_evaluate(ctx, oa_formula_where, oa_integer(0), oa_of(moved), oa_of(y));
+  return oa_track_differentiable(ctx, kink_gradient, OA_LIST(result), OA_LIST(x), OA_LIST(oa_alias(ctx, y)),
+                                 OA_NO_PARAMS);
+}
+
+static void kink_gradient(oa_context *ctx, const oa_backward *pass) {
+  pass->dx[0] = at_kinks(ctx, pass->dy[0], pass->saved[0], NAN);
+}
+
+oa_matrix *oa_with_kinks(oa_context *ctx, oa_matrix *gradient, oa_matrix *x, oa_matrix *y) {
+  if (!oa_needs_tracking(ctx, OA_LIST(x))) return gradient;
+  return oa_binary(ctx, oa_formula_add, gradient, at_kinks(ctx, x, y, 0));
+}
+
 // Variance and standard deviation.
 
 enum { VARIANCE, STANDARD_DEVIATION };
@@ -71,6 +90,7 @@ static void spread_gradient(oa_context *ctx, const oa_backward *pass) {
     terms = oa_binary(ctx, oa_formula_div, terms, scale);
   }
   pass->dx[0] = oa_binary(ctx, oa_formula_mul, terms, factor);
+  if (root) pass->dx[0] = oa_with_kinks(ctx, pass->dx[0], terms, root);
 }
 
 static oa_value spread(oa_context *ctx, const oa_value *args) {
@@ -95,6 +115,7 @@ static oa_value spread(oa_context *ctx, const oa_value *args) {
 typedef struct {
   unsigned axes;
   double p;
+  bool floored; // the caller raises it to a bound above 0, so nothing depends on it near 0
 } norm_memo;
 
 // dx = dy * sign(x) (|x| / y)^(p - 1), or 0 where x or y is 0. For an infinite p the extreme elements share dy.
@@ -119,6 +140,9 @@ static void norm_gradient(oa_context *ctx, const oa_backward *pass) {
     slope = oa_binary(ctx, oa_formula_mul, signs, with_number(ctx, oa_formula_power, ratio, memo->p - 1));
   }
   pass->dx[0] = oa_binary(ctx, oa_formula_mul, slope, pass->dy[0]);
+  // Below p = 2, the curvature of |x|^p is infinite at each element of 0.
+  bool sharp = memo->p < 2 && memo->p != 1 && isfinite(memo->p);
+  if (memo->p != 0 && (sharp || !memo->floored)) pass->dx[0] = oa_with_kinks(ctx, pass->dx[0], x, sharp ? x : y);
 }
 
 // `x` needs no gradient.
@@ -142,12 +166,12 @@ static oa_matrix *norm_of(oa_context *ctx, oa_matrix *x, unsigned axes, double p
   return oa_binary(ctx, oa_formula_mul, oa_binary(ctx, oa_formula_mul, unit, half), half);
 }
 
-static oa_matrix *tracked_norm(oa_context *ctx, oa_matrix *x, unsigned axes, double p) {
+static oa_matrix *tracked_norm(oa_context *ctx, oa_matrix *x, unsigned axes, double p, bool floored) {
   if (oa_failed(ctx)) return NULL;
   if (isnan(p)) return oa_fail(ctx, "p must not be NaN");
   if ((p < 0 || isinf(p)) && oa_reduced_count(&x->shape, axes) == 0)
     return oa_fail(ctx, "shape %s has no elements to reduce, which p = %g needs", OA_TEXT(x->shape), p);
-  norm_memo memo = {axes, p};
+  norm_memo memo = {axes, p, floored};
   oa_matrix *y = norm_of(ctx, oa_alias(ctx, x), axes, p);
   return oa_track_differentiable(ctx, norm_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(x, y), OA_PARAMS(memo));
 }
@@ -155,7 +179,7 @@ static oa_matrix *tracked_norm(oa_context *ctx, oa_matrix *x, unsigned axes, dou
 static oa_value norm(oa_context *ctx, const oa_value *args) {
   unsigned axes;
   oa_read_axes(ctx, args[1], args[0].matrix->shape.rank, &axes);
-  return as_asked(ctx, tracked_norm(ctx, args[0].matrix, axes, args[3].number), axes, args[2].boolean);
+  return as_asked(ctx, tracked_norm(ctx, args[0].matrix, axes, args[3].number, false), axes, args[2].boolean);
 }
 
 static oa_value normalize(oa_context *ctx, const oa_value *args) {
@@ -163,8 +187,8 @@ static oa_value normalize(oa_context *ctx, const oa_value *args) {
   unsigned axes;
   if (!(args[3].number >= 0)) return OA_REFUSE(ctx, "eps must be at least 0, got %g", args[3].number);
   oa_read_axes(ctx, args[1].type == OA_NIL ? oa_integer(x->shape.rank > 1) : args[1], x->shape.rank, &axes);
-  oa_matrix *lengths =
-      with_number(ctx, oa_formula_clampMin, tracked_norm(ctx, x, axes, args[2].number), args[3].number);
+  oa_matrix *lengths = with_number(ctx, oa_formula_clampMin,
+                                   tracked_norm(ctx, x, axes, args[2].number, args[3].number > 0), args[3].number);
   return oa_of(oa_binary(ctx, oa_formula_div, x, lengths));
 }
 
@@ -198,11 +222,11 @@ static oa_value any_or_all(oa_context *ctx, const oa_value *args) {
 #define OF_FLOATS (OA_WIDEN | OA_PROMOTE)
 
 const oa_op oa_statistics_ops[] = {
-    OA_OP("var", spread, VARIANCE, OF_FLOATS,
+    OA_OP("var", spread, VARIANCE, OF_FLOATS | OA_EXACT,
           "The variance over some axes. The squared deviations are summed and divided by their count less correction.",
           X, AXES, OA_NUMBER_OR(correction, 1)),
-    OA_OP("std", spread, STANDARD_DEVIATION, OF_FLOATS, "The standard deviation over some axes: the root of var.", X,
-          AXES, OA_NUMBER_OR(correction, 1)),
+    OA_OP("std", spread, STANDARD_DEVIATION, OF_FLOATS | OA_EXACT,
+          "The standard deviation over some axes: the root of var.", X, AXES, OA_NUMBER_OR(correction, 1)),
     OA_OP("norm", norm, 0, OF_FLOATS, "The p-norm over some axes. p may also be 0, negative or math.huge.", X, AXES,
           OA_NUMBER_OR(p, 2)),
     OA_OP("normalize", normalize, 0, OF_FLOATS,

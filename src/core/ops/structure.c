@@ -143,6 +143,13 @@ static oa_value pad(oa_context *ctx, const oa_value *args) {
   if (args[2].number != 0) return OA_REFUSE(ctx, "mode '%s' takes no value, got %g", args[3].text, args[2].number);
   for (int axis = 0; axis < x->shape.rank; axis++) {
     int64_t width = oa_max(memo.padding.before[axis], memo.padding.after[axis]);
+    bool paired = args[1].type == OA_TABLE && args[1].table->items[axis].type == OA_TABLE;
+    if (width > 0 && !paired && axis < oa_min(x->shape.rank - 2, 2)) {
+      return OA_REFUSE(ctx,
+                       "this would pad axis %d of shape %s, a batch or channels. The widths go by axis, as in "
+                       "{0, 0, {top, bottom}, {left, right}}; if you mean that axis, give it {before, after}",
+                       axis, OA_TEXT(x->shape));
+    }
     int64_t needed = memo.mode == REPLICATE ? 1 : width, size = oa_size(x, axis) - (memo.mode == REFLECT);
     if (width > 0 && size < needed) {
       return OA_REFUSE(ctx, "axis %d of shape %s is too short for a width of %" PRId64 " in mode '%s'", axis,

@@ -14,32 +14,55 @@ static oa_value run_op(lua_State *L, const oa_lua_state *state, const oa_op *op,
   return oa_failed(ctx) ? oa_nil() : oa_call(ctx, op, args, count);
 }
 
-// Some methods have a namesake in PyTorch that reads the same call differently. They refuse where the answers differ.
+// Some ops have a namesake in PyTorch that reads the same call differently. They refuse where the answers differ.
 
-// Whether the second argument is -1, or a table that names it so.
-static bool gives_minus_one(lua_State *L) {
-  if (!lua_istable(L, 2)) return lua_tonumber(L, 2) == -1;
-  oa_value named = oa_lua_to_value(L, 2);
-  for (int i = 0; named.type == OA_TABLE && i < named.table->field_count; i++) {
-    if (oa_is_number(named.table->fields[i].value) && named.table->fields[i].value.number == -1) return true;
+static const struct {
+  const char *name, *along_axes;
+} reductions[] = {{"sum", "reduceSum"},
+                  {"mean", "reduceMean"},
+                  {"max", "reduceMax"},
+                  {"min", "reduceMin"},
+                  {"argmax", "argMaxAlong"}};
+
+// These read the dim -1 as all elements, and PyTorch as the last axis. Only FnMatrix's spelling, a function with -1 by
+// position, is let through.
+static oa_value run_reduction(lua_State *L, const oa_lua_state *state, const oa_op *op, int count, bool is_method) {
+  oa_context *ctx = state->ctx;
+  if (count == 0 || (count == 1 && !lua_istable(L, 1))) return run_op(L, state, op, count);
+  int row = 0;
+  while (strcmp(reductions[row].name, op->name) != 0) row++;
+  oa_value first = oa_lua_value_in(L, state, 1), dim = count > 1 ? oa_lua_value_in(L, state, 2) : first;
+  bool wants_more = count > 2 && lua_isboolean(L, 3), doubtful = is_method || strcmp(op->name, "min") == 0;
+  if (count > 2 && lua_istable(L, 3) && dim.type != OA_TABLE) {
+    oa_value named = oa_lua_value_in(L, state, 3);
+    if (dim.type == OA_NIL) dim = named;
+    wants_more = oa_field_named(named, "keepDims").type != OA_NIL;
   }
-  return false;
+  if (dim.type == OA_TABLE) {
+    const oa_table *table = dim.table;
+    wants_more |= (count > 1 && table->item_count > 0) || oa_field_named(dim, "keepDims").type != OA_NIL;
+    for (int i = 0; i < table->field_count; i++) {
+      if (table->fields[i].value.type != OA_MATRIX) dim = table->fields[i].value;
+    }
+    wants_more |= table->field_count > 0 && dim.type == OA_TABLE && dim.table->item_count > 0;
+    doubtful = true;
+  }
+  if (wants_more)
+    return OA_REFUSE(ctx, "takes at most one dim, and no keepDims; give those to x:%s", reductions[row].along_axes);
+  const oa_matrix *x = oa_matrix_in(first.type == OA_TABLE ? oa_field_named(first, "x") : first);
+  if (!x || !doubtful || !oa_is_number(dim) || dim.number != -1 ||
+      oa_shape_product(&x->shape, 0, x->shape.rank - 1) == 1)
+    return oa_failed(ctx) ? oa_nil() : run_op(L, state, op, count);
+  return OA_REFUSE(ctx, "-1 may mean the last axis of shape %s, or all; write x:%s(-1) or x:%s()", OA_TEXT(x->shape),
+                   reductions[row].along_axes, op->name);
 }
 
-// The op reads the dim -1 as all elements, and PyTorch as the last axis.
+static oa_value run_reducing_function(lua_State *L, const oa_lua_state *state, const oa_op *op, int count) {
+  return run_reduction(L, state, op, count, false);
+}
+
 static oa_value run_reducing_method(lua_State *L, const oa_lua_state *state, const oa_op *op, int count) {
-  oa_context *ctx = state->ctx;
-  const oa_matrix *x = count >= 2 && gives_minus_one(L) ? oa_matrix_in(oa_lua_to_value(L, 1)) : NULL;
-  if (!x || oa_shape_product(&x->shape, 0, x->shape.rank - 1) == 1) return run_op(L, state, op, count);
-  static const char *const alternatives[][2] = {{"sum", "reduceSum"},
-                                                {"mean", "reduceMean"},
-                                                {"max", "reduceMax"},
-                                                {"min", "reduceMin"},
-                                                {"argmax", "argMaxAlong"}};
-  int row = 0;
-  while (strcmp(alternatives[row][0], op->name) != 0) row++;
-  return OA_REFUSE(ctx, "-1 may mean the last axis of shape %s, or all; write x:%s(-1) or x:%s()", OA_TEXT(x->shape),
-                   alternatives[row][1], op->name);
+  return run_reduction(L, state, op, count, true);
 }
 
 // The op's condition comes first, and PyTorch's after the receiver.
@@ -111,6 +134,7 @@ static int call_with(lua_State *L, op_runner *run) {
 
 static int call_op(lua_State *L) { return call_with(L, run_op); }
 static int call_arithmetic(lua_State *L) { return call_with(L, run_arithmetic); }
+static int call_reducing_function(lua_State *L) { return call_with(L, run_reducing_function); }
 static int call_reducing_method(lua_State *L) { return call_with(L, run_reducing_method); }
 static int call_where_method(lua_State *L) { return call_with(L, run_where_method); }
 
@@ -147,7 +171,9 @@ void oa_lua_add_ops(lua_State *L) {
   push_result_pusher(L);
   for (const oa_op *const *family = oa_op_families; *family; family++) {
     for (const oa_op *op = *family; op->name; op++) {
-      set_op(L, op->name, op, call_op);
+      bool reduces = false;
+      for (int i = 0; i < OA_COUNT(reductions); i++) reduces |= strcmp(op->name, reductions[i].name) == 0;
+      set_op(L, op->name, op, reduces ? call_reducing_function : call_op);
       if (op->flags & OA_PRIVATE) continue;
       list_op(L, table, "ops", op->name);
       oa_argument_kind first = op->arguments[0].kind;
@@ -156,13 +182,11 @@ void oa_lua_add_ops(lua_State *L) {
       if (op->arguments[0].name && takes_matrix && !grouped) list_op(L, table, "methods", op->name);
     }
   }
-  static const luaL_Reg stricter[] = {{"sum", call_reducing_method},    {"mean", call_reducing_method},
-                                      {"max", call_reducing_method},    {"min", call_reducing_method},
-                                      {"argmax", call_reducing_method}, {"where", call_where_method}};
   lua_getfield(L, table, "methods");
   lua_insert(L, -2);
-  for (int i = 0; i < OA_COUNT(stricter); i++)
-    set_op(L, stricter[i].name, oa_find_op(stricter[i].name), stricter[i].func);
+  for (int i = 0; i < OA_COUNT(reductions); i++)
+    set_op(L, reductions[i].name, oa_find_op(reductions[i].name), call_reducing_method);
+  set_op(L, "where", oa_find_op("where"), call_where_method);
   lua_pop(L, 2);
 }
 

@@ -80,7 +80,7 @@ static void push_keeper_of(lua_State *L, const void *node) { oa_lua_push_keeper_
 static void anchor_keeper(void *L, oa_node *node) { oa_lua_run_errand(oa_lua_state_of(L), push_keeper_of, node); }
 
 // With inputs, this stores their gradients; without, it adds to those of the leaves.
-static void run_pass(lua_State *L, oa_matrix *output, oa_matrices inputs, oa_pass_options options,
+static void run_pass(lua_State *L, oa_matrices outputs, oa_matrices inputs, oa_pass_options options,
                      oa_matrix **gradients) {
   oa_lua_state *state = oa_lua_state_of(L);
   oa_lua_check(L);
@@ -92,64 +92,77 @@ static void run_pass(lua_State *L, oa_matrix *output, oa_matrices inputs, oa_pas
   state->ctx->write_count++; // gradients add up and the graph is used up, so the pass must not run twice
   options.host = (oa_pass_host){collect, lua_isnil(L, ANCHORS) ? NULL : anchor_keeper, L};
   if (gradients) {
-    oa_find_gradients(state->ctx, output, inputs, options, gradients);
+    oa_find_gradients(state->ctx, outputs, inputs, options, gradients);
   } else {
     state->pass_count++;
-    oa_add_gradients(state->ctx, output, options);
+    oa_add_gradients(state->ctx, outputs.items[0], options);
   }
   state->differentiating = enclosing;
   if (lua_gettop(L) == ERRAND_ERROR) lua_error(L);
 }
 
-enum { GRADIENT, RETAIN_GRAPH, CREATE_GRAPH, OPTION_COUNT };
-#define PASS_OPTIONS OA_OPTIONAL(FLOAT, gradient), OA_OPTIONAL(BOOLEAN, retainGraph)
+// One matrix, or an array of them.
+static oa_matrices check_matrices(lua_State *L, const char *name, oa_value given) {
+  oa_context *ctx = oa_lua_context(L);
+  oa_table single = {.items = &given, .item_count = 1}, *list = given.type == OA_TABLE ? given.table : &single;
+  if (list == &single ? given.type != OA_MATRIX : list->item_count == 0 || list->field_count > 0)
+    oa_fail(ctx, "%s must be a matrix or an array of one or more, got %s", name, OA_DESCRIBE(given));
+  oa_matrix **items = oa_scratch(ctx, (size_t)list->item_count, sizeof(oa_matrix *));
+  for (int i = 0; items && i < list->item_count; i++) {
+    items[i] = oa_matrix_in(list->items[i]);
+    if (!items[i]) oa_fail(ctx, "%s[%d] must be a matrix, got %s", name, i + 1, OA_DESCRIBE(list->items[i]));
+  }
+  oa_lua_check(L);
+  return (oa_matrices){items, list->item_count};
+}
 
-static oa_pass_options check_options(lua_State *L, int index, const oa_argument *known) {
+enum { GRADIENT, RETAIN_GRAPH, CREATE_GRAPH, ALLOW_UNUSED, OPTION_COUNT };
+#define PASS_OPTIONS OA_OPTIONAL(ANY, gradient), OA_OPTIONAL(BOOLEAN, retainGraph)
+
+static bool is_true(oa_value value) { return value.type == OA_BOOLEAN && value.boolean; }
+
+// The gradient may stand in the place of the table.
+static oa_pass_options check_options(lua_State *L, int index, const oa_argument *known, int output_count) {
   oa_context *ctx = oa_lua_context(L);
   oa_value given = oa_lua_to_value(L, index), values[OPTION_COUNT] = {0};
-  if (OA_CHECK(ctx, given.type == OA_NIL || given.type == OA_TABLE,
-               "the options must be a table such as { gradient = g }, got %s", OA_DESCRIBE(given))) {
+  if (given.type == OA_MATRIX) {
+    values[GRADIENT] = given;
+  } else if (OA_CHECK(ctx, given.type == OA_NIL || given.type == OA_TABLE,
+                      "the options must be a table such as { gradient = g }, got %s", OA_DESCRIBE(given))) {
     oa_read_options(ctx, given, known, values);
   }
   oa_lua_check(L);
-  bool builds = values[CREATE_GRAPH].type == OA_BOOLEAN && values[CREATE_GRAPH].boolean;
-  bool retains = values[RETAIN_GRAPH].type == OA_BOOLEAN ? values[RETAIN_GRAPH].boolean : builds;
-  return (oa_pass_options){
-      .gradient = oa_matrix_in(values[GRADIENT]), .builds_graph = builds, .retains_graph = retains};
+  oa_pass_options options = {.builds_graph = is_true(values[CREATE_GRAPH]),
+                             .allows_unused = is_true(values[ALLOW_UNUSED])};
+  options.retains_graph = values[RETAIN_GRAPH].type == OA_NIL ? options.builds_graph : values[RETAIN_GRAPH].boolean;
+  if (values[GRADIENT].type == OA_NIL) return options;
+  options.gradients = check_matrices(L, "gradient", values[GRADIENT]);
+  if (options.gradients.count != output_count)
+    oa_fail(ctx, "gradient must have one matrix for each output, got %d for %d", options.gradients.count, output_count);
+  for (int i = 0; i < options.gradients.count; i++) {
+    oa_matrix *m = options.gradients.items[i];
+    if (!oa_is_float(m->dtype)) oa_fail(ctx, "gradient must be a float matrix, got %s", OA_DESCRIBE(oa_of(m)));
+  }
+  return options;
 }
 
 int oa_lua_backward(lua_State *L) {
   static const oa_argument known[] = {PASS_OPTIONS, {0}};
   oa_lua_check_count(L, "backward", 2);
   oa_matrix *loss = oa_lua_check_matrix(L, 1);
-  run_pass(L, loss, OA_NO_MATRICES, check_options(L, 2, known), NULL);
+  run_pass(L, OA_LIST(loss), OA_NO_MATRICES, check_options(L, 2, known, 1), NULL);
   return 0;
 }
 
-// One matrix, or an array of them.
-static oa_matrices check_inputs(lua_State *L, int index) {
-  oa_context *ctx = oa_lua_context(L);
-  oa_value given = oa_lua_to_value(L, index);
-  oa_table single = {.items = &given, .item_count = 1}, *list = given.type == OA_TABLE ? given.table : &single;
-  if (list == &single ? given.type != OA_MATRIX : list->item_count == 0 || list->field_count > 0)
-    oa_fail(ctx, "inputs must be an array of one or more matrices, got %s", OA_DESCRIBE(given));
-  oa_matrix **items = oa_scratch(ctx, (size_t)list->item_count, sizeof(oa_matrix *));
-  for (int i = 0; items && i < list->item_count; i++) {
-    items[i] = oa_matrix_in(list->items[i]);
-    if (!items[i]) oa_fail(ctx, "inputs[%d] must be a matrix, got %s", i + 1, OA_DESCRIBE(list->items[i]));
-  }
-  oa_lua_check(L);
-  return (oa_matrices){items, list->item_count};
-}
-
 static int grad(lua_State *L) {
-  static const oa_argument known[] = {PASS_OPTIONS, OA_OPTIONAL(BOOLEAN, createGraph), {0}};
+  static const oa_argument known[] = {
+      PASS_OPTIONS, OA_OPTIONAL(BOOLEAN, createGraph), OA_OPTIONAL(BOOLEAN, allowUnused), {0}};
   oa_context *ctx = oa_lua_context(L);
   oa_lua_check_count(L, "grad", 3);
-  oa_matrix *output = oa_lua_check_matrix(L, 1);
-  oa_matrices inputs = check_inputs(L, 2);
+  oa_matrices outputs = check_matrices(L, "output", oa_lua_to_value(L, 1));
+  oa_matrices inputs = check_matrices(L, "inputs", oa_lua_to_value(L, 2));
   oa_matrix **gradients = oa_scratch(ctx, (size_t)inputs.count, sizeof(oa_matrix *));
-  run_pass(L, output, inputs, check_options(L, 3, known), gradients);
+  run_pass(L, outputs, inputs, check_options(L, 3, known, outputs.count), gradients);
   oa_lua_push_value(L, oa_array_of(ctx, (oa_matrices){gradients, inputs.count}));
   return 1;
 }

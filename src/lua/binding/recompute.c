@@ -1,6 +1,7 @@
 // The graph node behind oa.recompute; see oa/recompute.lua. A function's first run builds a graph as any code does. One
 // node then replaces that graph, with an edge to everything that it hung on. The node's rule runs the function again,
 // checks that it did the same, and differentiates the new graph.
+#include "core/ops/routing.h"
 #include "lua/binding/passes.h"
 
 // The node saves the matrices that the second run needs, and behind them a fingerprint of each result.
@@ -9,14 +10,15 @@ typedef struct {
   uint64_t writes; // see `oa_sources`
 } recompute_memo;
 
-// One number per row. The same ops give the same bits, and others nearly always give another number.
+// One number per row, in which element j counts cos(j) times. The same ops give the same bits, and other values, or
+// the same in another order, nearly always give another number.
 static oa_matrix *fingerprint(oa_context *ctx, const oa_matrix *result) {
   if (oa_failed(ctx)) return NULL;
   ctx->frame.device = oa_device_of(result);
   oa_matrix *x = oa_as(ctx, oa_alias(ctx, result), oa_widened(result->dtype));
-  unsigned last = 1U << (result->shape.rank - 1);
-  oa_matrix *sums =
-      oa_binary(ctx, oa_formula_add, oa_reduce(ctx, OA_SUM, x, last), oa_reduce(ctx, OA_SUM_SQUARES, x, last));
+  oa_matrix *positions = oa_cast(ctx, oa_counting(ctx, oa_size(result, -1)), oa_widened(result->dtype));
+  oa_matrix *terms = oa_binary(ctx, oa_formula_mul, x, oa_unary(ctx, oa_formula_cos, positions));
+  oa_matrix *sums = oa_reduce(ctx, OA_SUM, terms, 1U << (result->shape.rank - 1));
   return oa_evaluate(ctx, oa_formula_finiteOr, oa_of(sums), oa_integer(0), oa_integer(0)); // a NaN would never be equal
 }
 
@@ -59,9 +61,9 @@ static void expect_same_result(oa_context *ctx, const oa_matrix *result, oa_matr
                           OA_DESCRIBE(oa_of((oa_matrix *)dy)))) {
     return;
   }
-  oa_refuse_where(
-      ctx, oa_compare(ctx, oa_formula_ne, oa_of(found), oa_of(expected), OA_BOOL), found,
-      "the second run gave other results, so something that the function reads has changed; in their checksums");
+  oa_refuse_where(ctx, oa_compare(ctx, oa_formula_ne, oa_of(found), oa_of(expected), OA_BOOL), NULL,
+                  "the second run gave other results, so something that the function reads has changed since the "
+                  "first; pass it as an argument, or change it after backward");
 }
 
 typedef struct {

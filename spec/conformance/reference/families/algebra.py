@@ -53,11 +53,9 @@ def einsum(equation, operands):
 def cdist_cases(g):
     p, r, d = g.n(5, (130, 200)), g.n(3, (33, 99)), g.n(5, (5, 40))
     far = g.of(1000 + g.f(3, 2).t / 64, grad=True)
-    ties = [g.of([[0, 0], [1, 2]], grad=True), g.of([[0, 0], [3, -3], [1, 5]], grad=True)]
     return [(g.f(p, d), g.f(r, d)), (g.f(2, 1, p, 2), g.f(2, r, 2)), (g.f(2, 2), g.f(g.n(35, (35, 99)), 2)),
-            (far, g.of(far.t.flip(0), grad=True)), (g.f(0, d), g.f(r, d)), (g.f(2, 0), g.f(r, 0)),
+            (far, g.of(far.t.flip(0) + 1 / 128, grad=True)), (g.f(0, d), g.f(r, d)), (g.f(2, 0), g.f(r, 0)),
             *[(g.f(p, d), g.f(r, d), power) for power in (1, 3, 1.5, INF)],
-            *[(*ties, power) for power in (0, 0.5, 1, 2, 3, INF)],
             (g.of([[NAN, 0], [INF, 0], [3, 4]]), g.of([[0, 0]]))]
 
 
@@ -82,6 +80,10 @@ def cdist(a, b, p=2):
         seed = torch.arange(exact.numel(), dtype=exact.dtype).reshape(exact.shape).cos()
         torch.testing.assert_close(*[torch.autograd.grad(y, (a, b), seed, retain_graph=True) for y in (linear, exact)])
     return exact.detach() + (linear - linear.detach())
+
+
+op("cdist, between equal points", second=False, cases=lambda g: [
+    (g.of([[0, 0], [1, 2]], grad=True), g.of([[0, 0], [3, -3], [1, 5]], grad=True), p) for p in (0, 0.5, 1, 2, 3, INF)])(cdist)
 
 
 def interpolate_cases(g):

@@ -433,7 +433,8 @@ def maximum(x, dim=-1):
     return x.max().reshape(1)
 
 
-op("min", cases=lambda g: max_cases(g)[:-1] + [(values(g, INF, 7, 3, 3),)], refuse=bad_max)(
+op("min", cases=lambda g: [case[:1] if case[1:] == (-1,) else case for case in max_cases(g)[:-1]] + [
+    (values(g, INF, 7, 3, 3),)], refuse=bad_max)(
     lambda x, dim=-1: x.min().reshape(1))
 op("maxBwd", cases=lambda g: [(x, g.of(maximum(x.t)), g.f(1)) for x, *_ in max_cases(g)[1:]], diff=False,
    refuse=lambda g: [(g.f(2, 3), g.f(1), g.f(2))])(lambda x, top, d_out: (x == top) * d_out)
@@ -443,7 +444,8 @@ op("argmax", cases=lambda g: max_cases(g) + [(values(g, -INF, -INF),)], refuse=b
 
 @op("topK", diff=("values",), refuse=lambda g: [(g.f(2, 3), -1), (g.f(2, 3), 1, 2)],
     cases=lambda g: [(distinct(g, *wide(g)), g.n(2, (2, 9))), (distinct(g, *cube(g)), 2, 1),
-                     (tied(g, 2, *long(g)), g.n(5, (513, 1025))), (values(g, -INF, 1, -INF, 3), 9), (g.f(2, 3), 0)])
+                     (tied(g, 2, *long(g)), g.n(5, (513, 1025))), (values(g, -INF, 1, -INF, 3), 9), (g.f(2, 3), 0),
+                     (g.of([2**24, -3, 2**24 + 1], "i32"), 2)])
 def top_k(x, k, dim=-1):
     indices = x.sort(dim=dim, descending=True, stable=True).indices.narrow(dim, 0, min(k, x.shape[dim]))
     return dict(values=x.gather(dim, indices), indices=indices)

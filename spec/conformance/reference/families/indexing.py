@@ -133,15 +133,18 @@ for name, values in ("i64", [2**40 + 1, 2**40, 2**40 + 1]), ("u8", [255, 254, 25
 
 @op("bincount", reads=True, cases=lambda g: [
     (g.i(many(g), hi=row(g)),), (g.i(n := many(g), hi=row(g)), g.f(n), 2), (g.of([1, 1, 0], "u8"), None, 4),
-    (g.i(0, hi=1), None, 2), (g.i(0, hi=1),)],
+    (g.i(0, hi=1), None, 2), (g.i(0, hi=1),), (ints(g, 1, 0, 1), ints(g, 2**24, -2, 1)),
+    (ints(g, 1, 0, 1), g.of([1, 0, 1], "bool")), (ints(g, 0, 0), g.of([200, 200], "u8"))],
     refuse=lambda g: [(ints(g, 1, -1),), (g.i(2, 2, hi=3),), (plain(g, 2),), (ints(g, 1), plain(g, 2)),
-                      (ints(g, 1), None, -1), (g.of([2**32], "i64"),), (ints(g, 1), None, 2**62)])
+                      (ints(g, 1), None, -1), (g.of([2**32], "i64"),), (ints(g, 1), None, 2**62),
+                      (ints(g, 0, 0), ints(g, 2**30, 2**30))])
 def bincount(x, weights=None, min_length=0):
     counts = torch.bincount(x, minlength=min_length)
     if weights is None:
         return counts
+    weights = weights if weights.is_floating_point() else weights.long()
     sums = torch.zeros(len(counts), dtype=weights.dtype).index_add(0, x, weights)  # which has a gradient
-    assert torch.allclose(sums, torch.bincount(x, weights.detach(), min_length))
+    assert torch.allclose(sums.double(), torch.bincount(x, weights.detach(), min_length))
     return sums
 
 
@@ -164,7 +167,8 @@ def search_sorted(sequence, values, right=False):
     (g.of([2]), g.of([4]), 0.5, 0), (g.of([4]), g.of([2]), 0.5, 0), (g.of([[0], [0.25]]), g.of([0, 0.125]), 0, 0.25),
     (g.of([INF, -INF]), g.of([INF, -INF])), (g.of([1]), g.of([INF]), 1), (g.of([NAN]), g.of([NAN])),
     (g.of([NAN, 1]), g.of([NAN, 1]), 0, 0, True), (ints(g, 1, 2), g.of([1, 2])), (ints(g, 1, 2), ints(g, 1, 3)),
-    (plain(g, 0), plain(g, 1))],
+    (ints(g, 2**24 + 1), ints(g, 2**24), 0, 0), (ints(g, 2**30 + 1), ints(g, 2**30 - 1), 0, 2),
+    (ints(g, 2**31 - 1), ints(g, -2**31), 0, 5), (plain(g, 0), plain(g, 1))],
     refuse=lambda g: [(plain(g, 2), plain(g, 3)), (plain(g, 2), plain(g, 2), -1), (plain(g, 2), plain(g, 2), 0, NAN)])
 def all_close(a, b, rtol=1e-5, atol=1e-8, equal_nan=False):
     return torch.allclose(a.double(), b.double(), rtol, atol, equal_nan)

@@ -72,6 +72,7 @@ def cross_entropy(logits, labels, ignored, smoothing, reduction, weight=None):
 
 def nll_cases(g):
     rows, classes = shape(g)
+    classes += rows == classes
     return [(g.f(rows, classes), g.i(rows, hi=classes)), (g.f(2, 3), g.of([1, 1], "u8"), 1)] + [
         (g.f(2, rows, classes), labels_with(g, ignored, 2, rows, classes=classes), ignored, reduction, weight)
         for reduction, ignored in zip(REDUCTIONS, (-100, 0, 1)) for weight in (None, weights(g, classes))]
@@ -82,6 +83,21 @@ def nll_cases(g):
                       (g.f(2, 3), g.of([0, 1], "i32"), None, "all")])
 def nll_loss(scores, labels, ignored=-100, reduction="mean", weight=None):
     return over_rows(F.nll_loss, scores, labels, ignore_index=ignored, reduction=reduction, weight=weight)
+
+
+def along(loss, scores, labels, axis, **options):
+    return loss(scores.movedim(axis, 1), labels.movedim(axis, 1) if labels.is_floating_point() else labels, **options)
+
+
+op("crossEntropy, along an axis", tol=2e-5, cases=lambda g: [
+    (g.f(2, 2, 2, 2), labels, None, 0, "none", None, axis)
+    for labels, axis in ((g.i(2, 2, 2, hi=2), 1), (g.f(2, 2, 2, 2, lo=0, hi=1), 1), (g.f(2, 2, 2, 2, lo=0, hi=1), -1))],
+   refuse=lambda g: [(g.f(1, 2, 2, 2), g.i(1, 2, 2, hi=2)), (g.f(1, 2, 3), g.f(1, 2, 3)),
+                     (g.f(2, 3), g.f(3, 2), None, 0, "mean", None, 0)])(
+    lambda x, labels, ignored, smoothing, reduction, weight, axis: along(F.cross_entropy, x, labels, axis, reduction=reduction))
+op("nllLoss, along an axis", cases=lambda g: [(g.f(2, 3, 3), g.i(2, 3, hi=3), None, "none", None, axis) for axis in (1, -1)],
+   refuse=lambda g: [(g.f(2, 3, 3), g.i(2, 3, hi=3))])(
+    lambda x, labels, ignored, reduction, weight, axis: along(F.nll_loss, x, labels, axis, reduction=reduction))
 
 
 def option_cases(g, make_target):

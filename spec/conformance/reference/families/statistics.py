@@ -127,9 +127,13 @@ def median(x, axis=None, keep=False):
     (distinct(g, row(g), dtype="f64"), 0.1), (g.of([[1, NAN, 2], [1, 2, 4]]), [0, 0.75], 1)] + [
     (distinct(g, 6), [0.1, 0.3, 0.5, 0.75, 1], 0, False, way) for way in ("lower", "higher", "nearest", "midpoint")],
     refuse=lambda g: [(plain(g, 3), 1.5), (plain(g, 3), [0.5, NAN]), (plain(g, 0), 0.5), (plain(g, 3), 0.5, 1),
-                      (plain(g, 3), plain(g, 1)), (plain(g, 3), 0.5, 0, False, "cubic")])
+                      (plain(g, 3), g.of([[0.5]])), (plain(g, 3), 0.5, 0, False, "cubic")])
 def quantile(x, q, axis=None, keep=False, interpolation="linear"):
     return torch.quantile(x, torch.tensor(q, dtype=torch.float64), axis, keep, interpolation=interpolation)
+
+
+op("quantile, at a vector", reads=True, cases=lambda g: [(distinct(g, 2, row(g, 3)), g.of([0.25, 1]), 1)])(
+    lambda x, q, axis: torch.quantile(x, q, axis))
 
 
 @general("cumprod", refuse=lambda g: [(plain(g, 2), 1), (g.of([70000, 70000, 0], "i32"),)], cases=lambda g: [
@@ -194,8 +198,10 @@ for name in ("tril", "triu"):
 
 @general("pad, from inside", cases=lambda g: [case + (0, mode) for mode in ("reflect", "replicate", "circular") for case in [
     (g.f(1, side(g, 2), row(g, 3)), [0, 1, [2, 1]]), (g.f(long(g, 3)), [[0, 2]]), (any_of(g, "i32", 2, 2), [[1, 0], 0])]] + [
+    (g.f(2, 1, 2), [[1, 0], 0, 0], 0, "reflect"),
     (g.f(2, 1), [0, 5], 0, "replicate"), (g.f(6), 5, 0, "reflect"), (g.f(5), 5, 0, "circular")],
     refuse=lambda g: [(plain(g, 2), 2, 0, "reflect"), (plain(g, 2), 3, 0, "circular"), (plain(g, 0), 1, 0, "replicate"),
+                      (plain(g, 2, 2, 3, 3), [1, 1, 1, 1], 0, "replicate"), (plain(g, 2, 3, 3), 1, 0, "circular"),
                       (plain(g, 3), 1, 1, "reflect"), (plain(g, 3), 1, 0, "mirror")])
 def pad(x, widths, value, mode):
     flat = [w for pair in reversed(pairs_of(widths, x.dim())) for w in pair]

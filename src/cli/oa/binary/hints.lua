@@ -94,6 +94,11 @@ function hints.explain(problem)
       local hint = owner and hints.forPath(owner .. separator .. name, lookUp)
       if hint then return problem .. "\n" .. hint:gsub("%f[%w_]_oa%f[.]", "oa") end
     end
+    if text:find("[)}]%s*:" .. name .. "%f[^%w_]") then -- The result of a call is gone, but most are matrices.
+      local methods = require("oa.native").methods
+      local meant = not methods[name] and hints.likely(name, names.of(methods))
+      if meant then return ("%s\nif that is a matrix, did you mean :%s?"):format(problem, meant) end
+    end
   end
   return problem
 end

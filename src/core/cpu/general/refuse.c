@@ -15,6 +15,10 @@ static void search_range(const void *context, int64_t first, int64_t end, void *
   const char *suspects = oa_data(job->launch->outputs.items[0]), *found = memchr(suspects + first, 1, end - first);
   if (!found) return;
   const oa_refuse_params *params = job->launch->params.data;
+  if (x->dtype == OA_BOOL) { // the suspects again, for a complaint without a value
+    oa_cpu_fault(job->cpu, "%s", params->complaint);
+    return;
+  }
   int64_t position = found - suspects;
   oa_cpu_fault(job->cpu, "%s: element %" PRId64 " is %g", params->complaint, position,
                oa_read_float(oa_data(x), position, x->dtype));

@@ -34,10 +34,10 @@ natives.functions = {
     'The devices that can compute, named "cpu", "vulkan:0" and so on.',
   },
   ["oa.grad"] = {
-    "fun(output: oa.Matrix, inputs: oa.Matrix[], "
-      .. "options?: { createGraph?: boolean, retainGraph?: boolean, gradient?: oa.Matrix }): oa.Matrix[]",
+    "fun(output: oa.Matrix|oa.Matrix[], inputs: oa.Matrix[], options?: { createGraph?: boolean, "
+      .. "allowUnused?: boolean, retainGraph?: boolean, gradient?: oa.Matrix|oa.Matrix[] }): oa.Matrix[]",
     "The gradient of `output` to each input. It leaves every `m:grad()` alone.",
-    "With `createGraph` they can be differentiated again. The other options are those of `m:backward`.",
+    "With `createGraph` they can be differentiated again. `allowUnused` gives zeros for an input without effect.",
   },
   ["oa.isMatrix"] = { "fun(value: any): boolean", "Whether a value is a matrix. Quantized weights are not." },
   ["oa.load"] = {
@@ -87,7 +87,7 @@ natives.functions = {
   ["m:backward"] = {
     "fun(options?: { gradient?: oa.Matrix, retainGraph?: boolean })",
     "Adds the gradient of this loss to each leaf's `grad()`.",
-    "A loss of several elements needs `gradient`, which weighs them. `retainGraph` allows another pass.",
+    "A loss of several elements needs the weights `gradient`, or `m:backward(g)`. `retainGraph` allows another pass.",
   },
   ["m:device"] = { "fun(): string", "The name of its device." },
   ["m:dtype"] = { "fun(): oa.Dtype", "The type of its elements." },
