@@ -51,6 +51,7 @@ support.onEveryDevice("oa.recompute", function()
     for _, fn in ipairs {
       function(x, k) return x:roll(k) end,
       function(x, k) return x[oa.matrix({ k, 1 - k }, "i32")] end,
+      function(x, k) return (x + oa.matrix { 0, -math.huge }):roll(k) end,
       function(x, k) return x * (2 * k - 1) end,
     } do
       local k = 0

@@ -17,7 +17,9 @@ static oa_matrix *fingerprint(oa_context *ctx, const oa_matrix *result) {
   ctx->frame.device = oa_device_of(result);
   oa_matrix *x = oa_as(ctx, oa_alias(ctx, result), oa_widened(result->dtype));
   oa_matrix *positions = oa_cast(ctx, oa_counting(ctx, oa_size(result, -1)), oa_widened(result->dtype));
-  oa_matrix *terms = oa_binary(ctx, oa_formula_mul, x, oa_unary(ctx, oa_formula_cos, positions));
+  // An infinity or a NaN would hide the rest of its row.
+  oa_matrix *terms = oa_evaluate(ctx, oa_formula_finiteOr, oa_of(x), oa_number(0.7), oa_number(0.3));
+  oa_evaluate_into(ctx, terms, oa_formula_mul, oa_of(terms), oa_of(oa_unary(ctx, oa_formula_cos, positions)), oa_nil());
   oa_matrix *sums = oa_reduce(ctx, OA_SUM, terms, 1U << (result->shape.rank - 1));
   return oa_evaluate(ctx, oa_formula_finiteOr, oa_of(sums), oa_integer(0), oa_integer(0)); // a NaN would never be equal
 }
