@@ -83,9 +83,9 @@ oa_matrix *oa_track(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs
     node->saved_facts[i].version = oa_version_of(node->saved[i]->storage);
     OA_OBSERVE(ctx, saved, ctx, node->saved[i]);
   }
-  oa_attach(outputs.items[0], node, 0);
+  oa_attach(oa_note_copy(outputs.items[0], inputs.items[0]), node, 0);
   for (int i = 1; i < outputs.count; i++) {
-    if (outputs.items[i]) oa_attach(outputs.items[i], node, i);
+    if (outputs.items[i]) oa_attach(oa_note_copy(outputs.items[i], inputs.items[0]), node, i);
   }
   return oa_failed(ctx) ? NULL : outputs.items[0];
 }
@@ -140,6 +140,7 @@ void oa_require_gradient(oa_context *ctx, oa_matrix *m, bool required) {
   }
   oa_node *leaf = new_node(ctx, 0, 1, 0, 0);
   if (leaf) oa_attach(m, leaf, 0);
+  m->storage->derived = false;
 }
 
 static bool is_leaf(const oa_matrix *m) { return m->node && !m->node->rule; }

@@ -118,6 +118,13 @@ oa_matrix *oa_track(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs
 oa_matrix *oa_track_differentiable(oa_context *ctx, oa_gradient_rule *rule, oa_matrices outputs, oa_matrices inputs,
                                    oa_matrices saved, oa_params params);
 
+// Marks `y`, unless it is a view of `x`, as a copy that could be mistaken for one, and returns it. nn.init refuses to
+// fill such a matrix. Tracking marks every result, and an op that gives a view in PyTorch marks its own in any mode.
+static inline oa_matrix *oa_note_copy(oa_matrix *y, const oa_matrix *x) {
+  if (y && (!x || y->storage != x->storage)) y->storage->derived = true;
+  return y;
+}
+
 void oa_attach(oa_matrix *m, oa_node *node, int output);
 // Stands for a graph that was not kept. A backward pass that meets it calls `refusal`, without a pass, which must fail.
 // The caller holds its only reference.

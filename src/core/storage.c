@@ -103,6 +103,7 @@ oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes) {
   storage->version = (storage->version | UINT32_MAX) + 1; // so the low half counts the writes of this life alone
   storage->survived = 0;
   storage->unfinished = false;
+  storage->derived = false;
   OA_OBSERVE(ctx, storage_made, ctx, storage);
   pool->live += capacity;
   if (pool->live > pool->peak) pool->peak = pool->live;

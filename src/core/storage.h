@@ -16,6 +16,7 @@ typedef struct oa_storage {
   uint64_t version;                // of an original: counts writes, so that autograd notices a saved value change
   void (*give_back)(void *lender); // set for borrowed memory, which is in no pool
   void *lender;
+  bool derived; // see `oa_note_copy`
 
   // Marks that are an observer's to set. A storage that comes out of the cache has none.
   int pins;             // how many hold it for work that they will repeat

@@ -170,7 +170,7 @@ static oa_value split(oa_context *ctx, const oa_value *args) {
                      OA_TEXT(x->shape), oa_size(x, axis));
   }
   if (!oa_pieces(ctx, x, axis, sizes, count, pieces)) return oa_nil();
-  for (int i = 0; i < count; i++) pieces[i] = oa_copy(ctx, pieces[i]);
+  for (int i = 0; i < count; i++) pieces[i] = oa_note_copy(oa_copy(ctx, pieces[i]), x);
   return oa_array_of(ctx, (oa_matrices){pieces, count});
 }
 
@@ -203,7 +203,8 @@ static bool read_slice(oa_context *ctx, const oa_shape *shape, const oa_value *a
 static oa_value slice(oa_context *ctx, const oa_value *args) {
   int axis;
   if (!read_slice(ctx, &args[0].matrix->shape, args + 1, &axis)) return oa_nil();
-  return oa_of(oa_copy(ctx, oa_narrow(ctx, args[0].matrix, axis, args[2].integer, args[3].integer - args[2].integer)));
+  oa_matrix *part = oa_narrow(ctx, args[0].matrix, axis, args[2].integer, args[3].integer - args[2].integer);
+  return oa_of(oa_note_copy(oa_copy(ctx, part), part));
 }
 
 static oa_value slice_backward(oa_context *ctx, const oa_value *args) {

@@ -202,7 +202,7 @@ static oa_value diag(oa_context *ctx, const oa_value *args) {
   int64_t offset = clamped(args[1].integer, -INT64_MAX / 2, INT64_MAX / 2);
   int64_t side = oa_size(x, 0) + imaxabs(offset);
   return oa_of(x->shape.rank == 1 ? zeros_with_diagonal(ctx, OA_SHAPE(side, side), x, offset)
-                                  : copy_of_diagonal(ctx, x, offset));
+                                  : oa_note_copy(copy_of_diagonal(ctx, x, offset), x));
 }
 
 static oa_value fill_diagonal(oa_context *ctx, const oa_value *args) {

@@ -8,7 +8,7 @@ oa_matrix *oa_regroup(oa_context *ctx, oa_matrix *x, oa_shape shape) {
 }
 
 oa_matrix *oa_reshape(oa_context *ctx, oa_matrix *x, oa_shape shape) {
-  return oa_regroup(ctx, oa_dense(ctx, x), shape);
+  return oa_note_copy(oa_regroup(ctx, oa_dense(ctx, x), shape), x);
 }
 
 oa_matrix *oa_as_rows(oa_context *ctx, oa_matrix *x) {
@@ -97,7 +97,7 @@ static oa_value contiguous(oa_context *ctx, const oa_value *args) {
 static oa_value transpose(oa_context *ctx, const oa_value *args) {
   int rank = args[0].matrix->shape.rank;
   int first = oa_resolve_axis(ctx, args[1].integer, rank), second = oa_resolve_axis(ctx, args[2].integer, rank);
-  return oa_of(oa_copy(ctx, oa_swap_axes(ctx, args[0].matrix, first, second)));
+  return oa_of(oa_note_copy(oa_copy(ctx, oa_swap_axes(ctx, args[0].matrix, first, second)), NULL));
 }
 
 static oa_value permute(oa_context *ctx, const oa_value *args) {

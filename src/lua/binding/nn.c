@@ -24,6 +24,12 @@ static int is_leaf(lua_State *L) {
   return 1;
 }
 
+// isDerived(m) says whether `oa_note_copy` has marked its storage.
+static int is_derived(lua_State *L) {
+  lua_pushboolean(L, oa_lua_check_self(L, "isDerived")->storage->derived);
+  return 1;
+}
+
 // isRecomputing() says whether the caller runs inside a custom op's backward function.
 static int is_recomputing(lua_State *L) {
   lua_pushboolean(L, oa_lua_state_of(L)->differentiating != NULL);
@@ -31,7 +37,10 @@ static int is_recomputing(lua_State *L) {
 }
 
 void oa_lua_add_nn_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"arity", arity}, {"isLeaf", is_leaf}, {"isRecomputing", is_recomputing}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"arity", arity},
+                                       {"isLeaf", is_leaf},
+                                       {"isDerived", is_derived},
+                                       {"isRecomputing", is_recomputing},
+                                       {NULL, NULL}};
   oa_lua_set_plain_functions(L, functions);
 }

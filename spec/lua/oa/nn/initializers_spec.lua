@@ -21,9 +21,14 @@ support.onEveryDevice("nn.init", function(device)
       { normal(0, math.sqrt(2 / fanIn)), "kaimingNormal" },
       { normal(0, math.sqrt(2 / 1.25 / fanIn)), "kaimingNormal", { a = 0.5 } },
       { normal(0, 0.75 / math.sqrt(fanOut)), "kaimingNormal", { mode = "fanOut", nonlinearity = "selu" } },
+      { normal(0, 2 * math.sqrt(2 / (fanIn + fanOut))), "xavierNormal", 2 },
+      { uniform(-math.sqrt(6 / fanIn), math.sqrt(6 / fanIn)), "kaimingUniform" },
+      { uniform(-math.sqrt(1 / fanIn), math.sqrt(1 / fanIn)), "kaimingUniform", math.sqrt(5) },
       { normal(0, 0), "zeros" },
+      { normal(1, 0), "ones" },
+      { normal(-2.5, 0), "constant", -2.5 },
     } do
-      local weight = parameter(shape)
+      local weight = oa.nn.parameter(oa.full(shape, 7))
       oa.setRngSeed(1)
       assert.is_true(rawequal(weight, init[case[2]](weight, table.unpack(case, 3))) and weight:requiresGrad())
       oa.setRngSeed(1)
@@ -44,7 +49,9 @@ support.onEveryDevice("nn.init", function(device)
     local weight = parameter({ 4, 2 }, "bf16")
     init.orthogonal(weight[{ { 0, 2 } }])
     assertClose({ 1, 1, 2, 2 }, (weight:cast "f32" ^ 2):reduceSum(1), 0.01)
-    for _, fill in pairs(init) do assert.same({ 0, 3 }, fill(parameter { 0, 3 }):shape()) end
+    for name, fill in pairs(init) do
+      assert.same({ 0, 3 }, fill(parameter { 0, 3 }, name == "constant" and 1 or nil):shape())
+    end
   end)
 end)
 
@@ -57,6 +64,34 @@ describe("nn.init", function()
     assertClose(oa.eye(64):cast "f64", oa.matMulNt(q, q), 1e-14)
     for row = 1, 63 do
       assert.is_true(r:at(row, row) > 0 and r[{ row, { 0, row } }]:abs():max():scalar() < 1e-11)
+    end
+  end)
+
+  it("refuses a copy of a parameter, whether or not that is tracked", function()
+    local w = parameter { 4, 4 }
+    assertFails(function() init.zeros(w * 1) end, "nn.init.zeros: the weight is a copy")
+    for _, copyOf in ipairs {
+      function(m) return m:slice(0, 2, 4) end,
+      function(m) return m:split({ 2, 2 })[2] end,
+      function(m) return m:transpose()[{ { 0, 2 } }] end,
+      function(m) return m[{ {}, { 0, 2 } }]:reshape { 2, 4 } end,
+      function(m) return m:diag():unsqueeze(0) end,
+    } do
+      for name, fill in pairs(init) do
+        local function call(m) fill(copyOf(m), name == "constant" and 1 or nil) end
+        assertFails(function() call(w) end, "nn.init." .. name, "bias[{ { 2, 4 } }]")
+        assertFails(function() oa.noGrad(call, w) end, "is a copy")
+        assertFails(function() call(w:detach()) end, "is a copy")
+      end
+    end
+  end)
+
+  it("fills a view of any leaf or buffer, even one that was made from a copy", function()
+    local function copy() return oa.ones({ 2, 2 }):transpose() end
+    for _, m in ipairs { oa.nn.parameter(copy()), oa.nn.buffer(copy()), copy():requiresGrad(true), copy():copy() } do
+      init.zeros(m:permute({ 1, 0 })[0])
+      oa.noGrad(function() init.constant(m:flatten()[{ { 3, 4 } }], 5) end)
+      assertClose({ { 0, 1 }, { 0, 5 } }, m, 0)
     end
   end)
 

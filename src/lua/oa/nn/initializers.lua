@@ -1,9 +1,12 @@
--- nn.init: giving parameters new random values.
+-- nn.init: giving parameters new values.
 
 local oa = require "oa"
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
+local roles = require("oa.nn.tree").roles
 local state = require "oa.state"
+
+local raise = native.raise
 
 ---Each function fills a parameter in place, needs no `oa.noGrad`, and returns it. The formulas are PyTorch's.
 ---@class oa.nn.init
@@ -45,6 +48,22 @@ local function readSettings(caller, order, ...)
   return settings
 end
 
+---Raises if filling the weight would leave the matrix that it came from as it is.
+---@param caller string
+---@param weight oa.Matrix
+local function refuseCopy(caller, weight)
+  if not native.isDerived(weight) or native.isLeaf(weight) then
+    return
+  end
+  for matrix in pairs(roles) do -- A module may have adopted the copy, as in nn.buffer(m:transpose()).
+    if native.placeOf(matrix) == native.placeOf(weight) then
+      return
+    end
+  end
+  raise(caller .. ": the weight is a copy, as slice, split and transpose give, so its source would not change; "
+    .. "pass a view, such as bias[{ { 2, 4 } }] or weight:permute { 1, 0 }")
+end
+
 ---@param caller string
 ---@param weight oa.Matrix
 ---@param draw fun(like: oa.Matrix, a: any, b: any): oa.Matrix
@@ -52,7 +71,7 @@ end
 ---@param b? any
 ---@return oa.Matrix weight
 local function fill(caller, weight, draw, a, b)
-  options.argument(caller, "the weight", weight, floatRule)
+  refuseCopy(caller, options.argument(caller, "the weight", weight, floatRule))
   oa.noGrad(oa.scope, function() oa.assign(weight, draw(weight, a, b)) end)
   return weight
 end
@@ -98,24 +117,63 @@ function init.uniform(weight, given, ...)
   return fill("nn.init.uniform", weight, oa.philoxUniform, settings.low, settings.high)
 end
 
-options.declare("nn.init.xavierUniform nn.init.orthogonal", { gain = gainRule })
+---Uniform draws with this mean and deviation.
+---@param like oa.Matrix
+---@param mean number
+---@param std number
+---@return oa.Matrix
+local function drawUniform(like, mean, std)
+  return oa.philoxUniform(like, mean - math.sqrt(3) * std, mean + math.sqrt(3) * std)
+end
+
+options.declare("nn.init.xavierUniform nn.init.xavierNormal nn.init.orthogonal", { gain = gainRule })
+
+---@param caller string
+---@param draw function
+---@param weight oa.Matrix
+---@param ... any the settings
+---@return oa.Matrix weight
+local function xavier(caller, draw, weight, ...)
+  local fanIn, fanOut = fansOf(caller, weight)
+  return fill(caller, weight, draw, 0, readSettings(caller, { "gain" }, ...).gain * math.sqrt(2 / (fanIn + fanOut)))
+end
 
 ---Draws uniformly within `±gain * sqrt(6 / (fanIn + fanOut))`. The gain may go by position, and name an activation.
 ---@param weight oa.Matrix `[outputs, inputs, ...]`
 ---@param given? {gain?: number|string}|number|string
 ---@return oa.Matrix weight
 function init.xavierUniform(weight, given, ...)
-  local caller = "nn.init.xavierUniform"
-  local fanIn, fanOut = fansOf(caller, weight)
-  local bound = readSettings(caller, { "gain" }, given, ...).gain * math.sqrt(6 / (fanIn + fanOut))
-  return fill(caller, weight, oa.philoxUniform, -bound, bound)
+  return xavier("nn.init.xavierUniform", drawUniform, weight, given, ...)
 end
 
-options.declare("nn.init.kaimingNormal", {
+---Draws from a normal distribution with the deviation `gain * sqrt(2 / (fanIn + fanOut))`.
+---@param weight oa.Matrix `[outputs, inputs, ...]`
+---@param given? {gain?: number|string}|number|string
+---@return oa.Matrix weight
+function init.xavierNormal(weight, given, ...)
+  return xavier("nn.init.xavierNormal", oa.philoxNormal, weight, given, ...)
+end
+
+options.declare("nn.init.kaimingNormal nn.init.kaimingUniform", {
   a = options.number(0),
   mode = options.oneOf({ "fanIn", "fanOut" }, "fanIn"),
   nonlinearity = options.oneOf({ "leakyRelu", "relu", "linear", "sigmoid", "tanh", "selu" }, "leakyRelu"),
 })
+
+---@param caller string
+---@param draw function
+---@param weight oa.Matrix
+---@param ... any the settings
+---@return oa.Matrix weight
+local function kaiming(caller, draw, weight, ...)
+  local fanIn, fanOut = fansOf(caller, weight)
+  local settings = readSettings(caller, { "a", "mode", "nonlinearity" }, ...)
+  if settings.a ~= 0 and settings.nonlinearity ~= "leakyRelu" then
+    raise(('%s: a is the slope of "leakyRelu", but the nonlinearity is "%s"'):format(caller, settings.nonlinearity))
+  end
+  local gain = GAINS[settings.nonlinearity] or math.sqrt(2 / (1 + settings.a ^ 2))
+  return fill(caller, weight, draw, 0, gain / math.sqrt(settings.mode == "fanIn" and fanIn or fanOut))
+end
 
 ---Draws from a normal distribution with the deviation `gain / sqrt(fan)`, for the gain of the nonlinearity. `a` is the
 ---slope of a leaky ReLU.
@@ -123,14 +181,15 @@ options.declare("nn.init.kaimingNormal", {
 ---@param given? {a?: number, mode?: "fanIn"|"fanOut", nonlinearity?: string}|number
 ---@return oa.Matrix weight
 function init.kaimingNormal(weight, given, ...)
-  local caller = "nn.init.kaimingNormal"
-  local fanIn, fanOut = fansOf(caller, weight)
-  local settings = readSettings(caller, { "a", "mode", "nonlinearity" }, given, ...)
-  if settings.a ~= 0 and settings.nonlinearity ~= "leakyRelu" then
-    raise(('%s: a is the slope of "leakyRelu", but the nonlinearity is "%s"'):format(caller, settings.nonlinearity))
-  end
-  local gain = GAINS[settings.nonlinearity] or math.sqrt(2 / (1 + settings.a ^ 2))
-  return fill(caller, weight, oa.philoxNormal, 0, gain / math.sqrt(settings.mode == "fanIn" and fanIn or fanOut))
+  return kaiming("nn.init.kaimingNormal", oa.philoxNormal, weight, given, ...)
+end
+
+---Draws uniformly within `±gain * sqrt(3 / fan)`. It has the settings of `kaimingNormal`.
+---@param weight oa.Matrix `[outputs, inputs, ...]`
+---@param given? {a?: number, mode?: "fanIn"|"fanOut", nonlinearity?: string}|number
+---@return oa.Matrix weight
+function init.kaimingUniform(weight, given, ...)
+  return kaiming("nn.init.kaimingUniform", drawUniform, weight, given, ...)
 end
 
 ---Gram-Schmidt in place, by halves, so that nearly all of the work is large products.
@@ -177,13 +236,40 @@ function init.orthogonal(weight, given, ...)
   return fill(caller, weight, drawOrthogonal, readSettings(caller, { "gain" }, given, ...).gain)
 end
 
+---@param caller string
+---@param weight oa.Matrix
+---@param value number
+---@return oa.Matrix weight
+local function fillWith(caller, weight, value)
+  refuseCopy(caller, options.argument(caller, "the weight", weight, options.matrix()))
+  oa.noGrad(oa.fillInPlace, weight, value)
+  return weight
+end
+
 ---Fills with 0.
 ---@param weight oa.Matrix
 ---@return oa.Matrix weight
 function init.zeros(weight, ...)
   options.noMore("nn.init.zeros", 1, ...)
-  oa.noGrad(oa.fillInPlace, options.argument("nn.init.zeros", "the weight", weight, options.matrix()), 0)
-  return weight
+  return fillWith("nn.init.zeros", weight, 0)
+end
+
+---Fills with 1.
+---@param weight oa.Matrix
+---@return oa.Matrix weight
+function init.ones(weight, ...)
+  options.noMore("nn.init.ones", 1, ...)
+  return fillWith("nn.init.ones", weight, 1)
+end
+
+---Fills with one number.
+---@param weight oa.Matrix
+---@param value number
+---@return oa.Matrix weight
+function init.constant(weight, value, ...)
+  options.noMore("nn.init.constant", 2, ...)
+  options.argument("nn.init.constant", "the value", value, options.number())
+  return fillWith("nn.init.constant", weight, value)
 end
 
 return { init = init }
