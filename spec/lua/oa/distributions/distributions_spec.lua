@@ -33,6 +33,31 @@ describe("oa.distributions", function()
     assertClose({ math.log(0.25), math.log(0.75) }, single:logProb(oa.matrix { 0, 1 }))
   end)
 
+  it("has no batch axis if its parameters are numbers", function()
+    for _, d in ipairs { D.Normal(0, 1), D.TanhNormal(0, 1), D.Bernoulli(0.3), D.Bernoulli { logits = 0 } } do
+      assert.same({ { 4 }, { 2, 3 }, { 1 } },
+        { d:sample({ 4 }):shape(), d:sample({ 2, 3 }):shape(), d:sample():shape() })
+      assert.same({ { 4 }, { 1 } }, { d:logProb(d:sample { 4 }):shape(), d.mode:shape() })
+    end
+    assert.same({ 4, 1 }, D.Normal(oa.zeros { 1 }, 1):rsample({ 4 }):shape())
+    assertClose({ math.log(0.3) }, D.Bernoulli(0.3):logProb(1))
+    assertFails(function() D.Categorical(0.3) end, "probs must be a matrix, got 0.3")
+  end)
+
+  it("allows any number of backward passes to a leaf", function()
+    local wide = oa.ones { 2 }
+    for _, make in ipairs { function(x) return D.Normal(x, wide) end, function(x) return D.TanhNormal(wide, x) end,
+      D.Bernoulli } do
+      local x = leaf { 0.25 }
+      local d = make(x)
+      local function pass() (d:logProb(0) + d.mode):sum():backward() end
+      pass()
+      local once = x:grad():copy()
+      pass()
+      assertClose(2 * once, x:grad())
+    end
+  end)
+
   it("draws with the right frequencies and moments", function()
     local classes = D.Categorical({ logits = oa.matrix({ { 1, 0, 3 }, { 0, 9, 1 } }):log() }):sample { DRAWS }
     local frequencies = classes:unsqueeze(-1):eq(oa.arange(3)):cast("f32"):reduceMean(0)
@@ -58,7 +83,8 @@ describe("oa.distributions", function()
 
   it("shows its methods and fields to completion", function()
     local listed = require("oa.binary.names").of(D.TanhNormal(0, 1))
-    assert.equal("entropy loc logProb mean mode rsample sample scale", table.concat(listed, " "))
+    assert.equal("entropy given loc logProb mean mode rsample rsampleWithLogProb sample scale",
+      table.concat(listed, " "))
   end)
 
   it("tracks a field that was first read without gradients", function()
@@ -84,12 +110,12 @@ describe("oa.distributions", function()
     it("gives a draw its true density and gradients", function()
       local loc, scale = leaf { 15, -40 }, leaf { 0.5, 0.5 }
       local d = D.TanhNormal(loc, scale)
-      local action = d:rsample()
+      local action, logProb = d:rsampleWithLogProb()
       oa.setRngSeed(1)
       local x = D.Normal(loc, scale):sample()
       assert.same({ 1, -1 }, action:toTable())
-      assertClose(D.Normal(loc, scale):logProb(x) + 2 * x:abs() - math.log(4), d:logProb(action))
-      assertClose({ 2, -2 }, oa.grad(d:logProb(action):sum(), { loc })[1])
+      assertClose(D.Normal(loc, scale):logProb(x) + 2 * x:abs() - math.log(4), logProb)
+      assertClose({ 2, -2 }, oa.grad(logProb:sum(), { loc })[1])
     end)
 
     it("stays finite for a stored action, in every dtype", function()
@@ -101,15 +127,15 @@ describe("oa.distributions", function()
       end
     end)
 
-    it("notices a draw that was overwritten, made a leaf or kept from a scope", function()
-      local d = D.TanhNormal(oa.zeros { 2 }, 1)
-      local written, made = d:sample(), d:sample():requiresGrad(true)
-      written:fillInPlace(0.5)
-      assertClose(d:logProb(0.5), d:logProb(written))
-      local twin = made:detach():requiresGrad(true)
-      assertClose(oa.grad(d:logProb(twin):sum(), { twin }), oa.grad(d:logProb(made):sum(), { made }))
-      local kept = oa.scope(function() return d:sample() end)
-      assertClose(d:logProb(kept:copy()), d:logProb(kept))
+    it("gives logProb from the value alone, captured or not", function()
+      local d = D.TanhNormal(leaf { 15, 0.3 }, 1)
+      local action = d:rsample()
+      local twin = action:detach():copy():requiresGrad(true)
+      assertClose(d:logProb(twin), d:logProb(action), 0)
+      assertClose(d:logProb(twin), oa.capture(function(a) return d:logProb(a):detach() end)(action:detach()), 0)
+      local a = action:at(1)
+      local slope = (2 * a - (math.log((1 + a) / (1 - a)) / 2 - 0.3)) / (1 - a * a)
+      assertClose({ 0, slope }, oa.grad(d:logProb(action):sum(), { action })[1], 1e-4)
     end)
   end)
 

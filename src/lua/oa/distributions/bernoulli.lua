@@ -14,6 +14,7 @@ local refuseWhere = native.refuseWhere
 ---@field mean oa.Matrix the same as `probs`
 ---@field variance oa.Matrix
 ---@field mode oa.Matrix 1 where `probs` is at least a half, else 0
+---@field package batch integer[] empty for a number
 local Bernoulli = {}
 
 ---The probabilities of 0. Those from logits keep their digits where 1 is nearly certain.
@@ -26,6 +27,10 @@ end
 
 local metatable = common.class("Bernoulli", Bernoulli, {
   probs = function(self) return self.logits:sigmoid() end,
+  logits = function(self)
+    local uncertain = common.awayFromCertainty(self.probs)
+    return uncertain:log() - (-uncertain):log1p()
+  end,
   mean = function(self) return self.probs end,
   variance = function(self) return self.probs * complement(self) end,
   mode = function(self) return self.logits:ge(0):cast(self.logits:dtype()) end,
@@ -36,7 +41,7 @@ local metatable = common.class("Bernoulli", Bernoulli, {
 ---@return oa.Matrix
 function Bernoulli:sample(shape, ...)
   common.expectColon(self, "sample")
-  return oa.bernoulli(self.probs:expand(common.drawShape("Bernoulli:sample", self.logits:shape(), shape, ...)))
+  return oa.bernoulli(self.probs:expand(common.storable(common.drawShape("Bernoulli:sample", self.batch, shape, ...))))
 end
 
 ---The logarithm of the probability of each 0 or 1 in `value`, which broadcasts with the batch.
@@ -44,9 +49,10 @@ end
 ---@return oa.Matrix
 function Bernoulli:logProb(value, ...)
   common.expectColon(self, "logProb")
-  local outcomes = common.readValue("Bernoulli:logProb", self.logits:shape(), self.logits, value, ...)
+  local logits = self.logits
+  local outcomes = common.readValue("Bernoulli:logProb", self.batch, logits, value, ...)
   refuseWhere(outcomes:ne(0):bitwiseAnd(outcomes:ne(1)), outcomes, "coin")
-  return oa.where(outcomes, self.logits, -self.logits):logSigmoid()
+  return oa.where(outcomes, logits, -logits):logSigmoid()
 end
 
 ---The entropy of each element, in nats.
@@ -58,19 +64,17 @@ function Bernoulli:entropy(...)
   return -(self.probs * logits:logSigmoid() + complement(self) * (-logits):logSigmoid())
 end
 
----A choice between 0 and 1 for each element of `{ probs = }` or `{ logits = }`. A matrix alone is taken as `probs`.
----@param given oa.distributions.Chances|oa.Matrix
+---A choice between 0 and 1 for each element of `{ probs = }` or `{ logits = }`. A matrix or a number is `probs`.
+---@param given oa.distributions.Chances|oa.Matrix|number
 ---@return oa.distributions.Bernoulli
 local function new(given, ...)
-  local probs, logits = common.readChances("distributions.Bernoulli", given, ...)
+  local probs, logits, batch = common.readChances("distributions.Bernoulli", given, ...)
   if logits then
     refuseWhere(logits:isnan(), logits, "coinLogits")
   elseif probs then
     refuseWhere(probs:clamp(0, 1):ne(probs), probs, "coinProbs")
-    local uncertain = common.awayFromCertainty(probs)
-    logits = uncertain:log() - (-uncertain):log1p()
   end
-  return setmetatable({ probs = probs, logits = logits }, metatable)
+  return setmetatable({ batch = batch, probs = probs, logits = logits }, metatable)
 end
 
 return new

@@ -29,7 +29,7 @@ function Categorical:sample(shape, ...)
   for axis = 1, #result - #self.batch do count = count * result[axis] end
   local rows = self.probs:detach():reshape { -1, self.logits:size(-1) }
   local classes = oa.multinomial(rows, math.max(count, 1), true):transpose()
-  return classes[{ { 0, count } }]:reshape(#result > 0 and result or { 1 })
+  return classes[{ { 0, count } }]:reshape(common.storable(result))
 end
 
 ---The logarithm of the probability of each class in `value`, which broadcasts with the batch.
@@ -58,8 +58,7 @@ end
 ---@param given oa.distributions.Chances|oa.Matrix
 ---@return oa.distributions.Categorical
 local function new(given, ...)
-  local probs, logits = common.readChances("distributions.Categorical", given, ...)
-  local shape = (probs or logits --[[@as oa.Matrix]]):shape()
+  local probs, logits, shape = common.readChances("distributions.Categorical", given, ...)
   options.argument("distributions.Categorical", "the number of classes", table.remove(shape), options.count())
   if logits then
     local largest = logits:detach():reduceMax(-1)

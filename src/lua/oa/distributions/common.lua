@@ -62,29 +62,43 @@ function common.asFloats(value, like)
   return common.EPSILON[value:dtype()] and value or value:cast(dtype)
 end
 
+---The batch of a parameter. A number is a single distribution, whose batch has no axis.
+---@param parameter number|oa.Matrix
+---@return integer[]
+function common.batchOf(parameter)
+  return type(parameter) == "number" and {} or parameter:shape()
+end
+
+---There is no rank 0, so a matrix holds a single value as `[1]`.
+---@param shape integer[]
+---@return integer[]
+function common.storable(shape)
+  return #shape > 0 and shape or { 1 }
+end
+
 ---Exactly one of these is given.
 ---@class oa.distributions.Chances
----@field probs? oa.Matrix probabilities
----@field logits? oa.Matrix their logarithms, or for Bernoulli their log-odds
+---@field probs? oa.Matrix|number probabilities; a number is only for Bernoulli
+---@field logits? oa.Matrix|number their logarithms, or for Bernoulli their log-odds
 
-local chances = options.declare("distributions.Categorical distributions.Bernoulli", {
-  probs = options.matrix(),
-  logits = options.matrix(),
-})
+options.declare("distributions.Categorical", { probs = options.matrix(), logits = options.matrix() })
+options.declare("distributions.Bernoulli", { probs = common.numberOrMatrix, logits = common.numberOrMatrix })
 
 ---@param caller string
----@param given oa.distributions.Chances|oa.Matrix
+---@param given oa.distributions.Chances|oa.Matrix|number
 ---@param ... any
 ---@return oa.Matrix? probs
 ---@return oa.Matrix? logits
+---@return integer[] shape empty for a number
 function common.readChances(caller, given, ...)
   options.noMore(caller, 1, ...)
-  local settings = oa.isMatrix(given) and { probs = given } or options.check(caller, given, chances)
+  local named = common.numberOrMatrix.accepts(given) and { probs = given } or given --[[@as table]]
+  local settings = options.check(caller, named, options.schemas[caller])
   local probs, logits = settings.probs, settings.logits
   if (probs == nil) == (logits == nil) then
     raise(("%s: give either { probs = } or { logits = }, got %s"):format(caller, probs and "both" or "neither"))
   end
-  return probs and common.asFloats(probs), logits and common.asFloats(logits)
+  return probs and common.asFloats(probs), logits and common.asFloats(logits), common.batchOf(probs or logits)
 end
 
 ---Probabilities that have a finite logarithm, as do their complements.

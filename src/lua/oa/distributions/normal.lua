@@ -10,8 +10,23 @@ local LOG_ROOT_OF_TWO_PI = math.log(2 * math.pi) / 2
 
 local normal = {}
 
+---The parameters as they were given. Each use broadcasts them anew, so no graph outlives a backward pass.
+---@class oa.distributions.Given
+---@field centre oa.Matrix
+---@field width oa.Matrix
+---@field batch integer[] empty for two numbers
+
+---@param self {given: oa.distributions.Given}
+---@return oa.Matrix
+function normal.loc(self) return self.given.centre:expand(common.storable(self.given.batch)) end
+
+---@param self {given: oa.distributions.Given}
+---@return oa.Matrix
+function normal.scale(self) return self.given.width:expand(common.storable(self.given.batch)) end
+
 ---A normal distribution for each element.
 ---@class oa.distributions.Normal
+---@field package given oa.distributions.Given
 ---@field loc oa.Matrix
 ---@field scale oa.Matrix
 ---@field mean oa.Matrix the same as `loc`
@@ -21,45 +36,47 @@ local normal = {}
 local Normal = {}
 
 local metatable = common.class("Normal", Normal, {
-  mean = function(self) return self.loc end,
-  mode = function(self) return self.loc end,
-  stddev = function(self) return self.scale end,
+  loc = normal.loc,
+  scale = normal.scale,
+  mean = normal.loc,
+  mode = normal.loc,
+  stddev = normal.scale,
   variance = function(self) return self.scale ^ 2 end,
 })
 
----Checks the parameters, and gives them one shape.
+---Checks the parameters.
 ---@param name string of the class
 ---@param loc oa.Matrix|number
 ---@param scale oa.Matrix|number
 ---@param ... any
----@return {loc: oa.Matrix, scale: oa.Matrix}
+---@return {given: oa.distributions.Given}
 function normal.readParameters(name, loc, scale, ...)
   local caller = "distributions." .. name
   options.noMore(caller, 2, ...)
   local centre = common.asFloats(options.argument(caller, "loc", loc, common.numberOrMatrix), scale)
   local width = common.asFloats(options.argument(caller, "scale", scale, common.numberOrMatrix), loc)
-  local shape = common.broadcast(caller, "loc and scale", centre:shape(), width:shape())
+  local batch = common.broadcast(caller, "loc and scale", common.batchOf(loc), common.batchOf(scale))
   refuseWhere(centre:isnan(), centre, name .. ".loc")
   refuseWhere(width:gt(0):bitwiseNot(), width, name .. ".scale")
-  return { loc = centre:expand(shape), scale = width:expand(shape) }
+  return { given = { centre = centre, width = width, batch = batch } }
 end
 
 ---loc + scale * noise.
 ---@param caller string
----@param parameters {loc: oa.Matrix, scale: oa.Matrix}
+---@param given oa.distributions.Given
 ---@param ... any the shape of the samples
 ---@return oa.Matrix
-function normal.draw(caller, parameters, ...)
-  local loc = parameters.loc
-  return loc + parameters.scale * oa.philoxNormal(loc:detach():expand(common.drawShape(caller, loc:shape(), ...)))
+function normal.draw(caller, given, ...)
+  local shape = common.storable(common.drawShape(caller, given.batch, ...))
+  return given.centre + given.width * oa.philoxNormal(given.centre:detach():expand(shape))
 end
 
----@param parameters {loc: oa.Matrix, scale: oa.Matrix}
+---@param given oa.distributions.Given
 ---@param x oa.Matrix
 ---@return oa.Matrix
-function normal.logDensity(parameters, x)
-  local standard = (x - parameters.loc) / parameters.scale
-  return standard ^ 2 * -0.5 - (parameters.scale:log() + LOG_ROOT_OF_TWO_PI)
+function normal.logDensity(given, x)
+  local standard = (x - given.centre) / given.width
+  return standard ^ 2 * -0.5 - (given.width:log() + LOG_ROOT_OF_TWO_PI)
 end
 
 ---Draws values that pass gradients to `loc` and `scale`.
@@ -67,7 +84,7 @@ end
 ---@return oa.Matrix
 function Normal:rsample(shape, ...)
   common.expectColon(self, "rsample")
-  return normal.draw("Normal:rsample", self, shape, ...)
+  return normal.draw("Normal:rsample", self.given, shape, ...)
 end
 
 ---Draws values without a gradient.
@@ -75,7 +92,7 @@ end
 ---@return oa.Matrix
 function Normal:sample(shape, ...)
   common.expectColon(self, "sample")
-  return oa.noGrad(normal.draw, "Normal:sample", self, shape, ...)
+  return oa.noGrad(normal.draw, "Normal:sample", self.given, shape, ...)
 end
 
 ---The logarithm of the density at each element of `value`, which broadcasts with the batch.
@@ -83,9 +100,9 @@ end
 ---@return oa.Matrix
 function Normal:logProb(value, ...)
   common.expectColon(self, "logProb")
-  local x = common.readValue("Normal:logProb", self.loc:shape(), self.loc, value, ...)
+  local x = common.readValue("Normal:logProb", self.given.batch, self.given.centre, value, ...)
   refuseWhere(x:isnan(), x, "real")
-  return normal.logDensity(self, x)
+  return normal.logDensity(self.given, x)
 end
 
 ---The entropy of each element, in nats.

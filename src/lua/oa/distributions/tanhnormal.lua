@@ -10,45 +10,25 @@ local normal = require "oa.distributions.normal"
 ---@field loc oa.Matrix the mean of `x`
 ---@field scale oa.Matrix its standard deviation
 ---@field mode oa.Matrix `tanh(loc)`, the action of a deterministic policy; strictly it is the median
+---@field package given oa.distributions.Given
 local TanhNormal = {}
 
 local metatable = common.class("TanhNormal", TanhNormal, {
+  loc = normal.loc,
+  scale = normal.scale,
   mode = function(self) return self.loc:tanh() end,
   mean = function() native.raise "TanhNormal.mean has no closed form; for tanh(loc), read its mode" end,
-  entropy = function() native.raise "TanhNormal:entropy has no closed form; estimate it as -logProb(rsample())" end,
+  entropy = function() native.raise "TanhNormal:entropy has no closed form; estimate it with rsampleWithLogProb" end,
 })
 
----For each draw, what it was before the tanh. In f32 that rounds everything beyond 9 to 1, which no atanh can undo.
----@type table<oa.Matrix, oa.Matrix>
-local origins = setmetatable({}, { __mode = "k" })
-
----@param caller string
----@param self oa.distributions.TanhNormal
----@param ... any the shape of the samples
+---The logarithm of the density at `tanh(x)`.
+---@param given oa.distributions.Given
+---@param x oa.Matrix
 ---@return oa.Matrix
-local function draw(caller, self, ...)
-  local origin = normal.draw(caller, self, ...)
-  local value = origin:tanh()
-  origins[value] = origin
-  return value
-end
-
----Whether a draw can still stand for its origin. A scope may have freed that, and the draw may have become a leaf.
----@param value oa.Matrix
----@param origin? oa.Matrix
----@return boolean
-local function hasOrigin(value, origin)
-  return origin ~= nil and pcall(origin.size, origin) and origin:requiresGrad() == value:requiresGrad()
-end
-
----The inverse of tanh, which takes 1 for the float before it.
----@param value oa.Matrix
----@return oa.Matrix
-local function unsquashed(value)
-  local edge, origin = 1 - common.EPSILON[value:dtype()] / 2, origins[value]
-  local inverse = value:clamp(-edge, edge):atanh()
-  if not hasOrigin(value, origin) then return inverse end
-  return oa.where(origin:detach():tanh():eq(value), origin, inverse) -- Some elements may have been overwritten.
+local function logDensity(given, x)
+  -- The slope of tanh is 1 - tanh(x)^2 = 4 sigmoid(2x) sigmoid(-2x), whose logarithm does not cancel.
+  local logSlope = (2 * x):logSigmoid() + (-2 * x):logSigmoid() + math.log(4)
+  return normal.logDensity(given, x) - logSlope
 end
 
 ---Draws values that pass gradients to `loc` and `scale`.
@@ -56,7 +36,18 @@ end
 ---@return oa.Matrix
 function TanhNormal:rsample(shape, ...)
   common.expectColon(self, "rsample")
-  return draw("TanhNormal:rsample", self, shape, ...)
+  return normal.draw("TanhNormal:rsample", self.given, shape, ...):tanh()
+end
+
+---Draws as `rsample` does, and gives the logarithm of each draw's density, which is accurate even where tanh has
+---rounded to 1.
+---@param shape? integer[] of the samples, whose axes come before those of the batch
+---@return oa.Matrix value
+---@return oa.Matrix logProb
+function TanhNormal:rsampleWithLogProb(shape, ...)
+  common.expectColon(self, "rsampleWithLogProb")
+  local x = normal.draw("TanhNormal:rsampleWithLogProb", self.given, shape, ...)
+  return x:tanh(), logDensity(self.given, x)
 end
 
 ---Draws values without a gradient.
@@ -64,21 +55,20 @@ end
 ---@return oa.Matrix
 function TanhNormal:sample(shape, ...)
   common.expectColon(self, "sample")
-  return oa.noGrad(draw, "TanhNormal:sample", self, shape, ...)
+  return oa.noGrad(normal.draw, "TanhNormal:sample", self.given, shape, ...):tanh()
 end
 
----The logarithm of the density at each element of `value`, which broadcasts with the batch.
----For the very matrix that `sample` or `rsample` returned, it is accurate even where tanh has rounded to 1.
+---The logarithm of the density at each element of `value`, which broadcasts with the batch. ±1 counts as the float
+---next to it. For the density of a fresh draw, use `rsampleWithLogProb`.
 ---@param value oa.Matrix|number
 ---@return oa.Matrix
 function TanhNormal:logProb(value, ...)
   common.expectColon(self, "logProb")
-  local y = common.asFloats((common.readValue("TanhNormal:logProb", self.loc:shape(), self.loc, value, ...)), self.loc)
+  local given = self.given
+  local y = common.asFloats((common.readValue("TanhNormal:logProb", given.batch, given.centre, value, ...)))
   native.refuseWhere(y:clamp(-1, 1):ne(y), y, "squashed")
-  local x = unsquashed(y)
-  -- The slope of tanh is 1 - tanh(x)^2 = 4 sigmoid(2x) sigmoid(-2x), whose logarithm does not cancel.
-  local logSlope = (2 * x):logSigmoid() + (-2 * x):logSigmoid() + math.log(4)
-  return normal.logDensity(self, x) - logSlope
+  local edge = 1 - common.EPSILON[y:dtype()] / 2
+  return logDensity(given, y:clamp(-edge, edge):atanh())
 end
 
 ---The distribution of `tanh(x)` for a normal `x`, as a policy with bounded actions has. `loc` and `scale` broadcast.
