@@ -17,6 +17,9 @@ support.onEveryDevice("optim.EMA", function()
         ema:update()
       end
       local dict = ema:stateDict()
+      assertClose({ 0.25 }, dict.ema_rate, 0)
+      dict.ema_rate = nil
+      ema:loadStateDict(dict)
       assert.same(nnSupport.sortedKeys(answers[name].final), nnSupport.sortedKeys(dict))
       for key, expected in pairs(answers[name].final) do assertClose(expected:toTable(), dict[key], 1e-6) end
     end)
@@ -51,6 +54,38 @@ support.onEveryDevice("optim.EMA", function()
     resumed.ema.decay = 0
     captured()
     assert.same(freeze(resumed.model:stateDict()), freeze(resumed.ema.module:stateDict()))
+  end)
+
+  it("follows an assigned decay in one recording, and has it in a checkpoint", function()
+    local model, expected = nn.Module(), 0
+    model.weight = nn.parameter(oa.zeros { 1 })
+    local ema = optim.EMA(model)
+    local step = oa.capture(function() ema:update() end)
+    for index, decay in ipairs { 0.1, 0.3, 0.5, 0.9999 } do
+      ema.decay, expected = decay, decay * expected + (1 - decay) * (index - 1)
+      oa.noGrad(oa.fillInPlace, model.weight, index - 1)
+      step()
+      assert.equal(decay, ema.decay)
+      assertClose({ expected }, ema.module.weight, 1e-6)
+    end
+    assert.equal(1, (step:recordings()))
+    local resumed = nn.Module()
+    resumed.ema = optim.EMA(model)
+    oa.loadCheckpoint({ bytes = oa.serializeCheckpoint { ema = ema } }, { ema = resumed.ema })
+    assert.same({ 0.9999, 0.9999 }, { resumed.ema.decay, resumed:clone().ema.decay })
+  end)
+
+  it("follows the clone of its model if both are cloned together, and else the model", function()
+    local agent = nn.Module()
+    agent.net = nn.PReLU()
+    agent.ema = optim.EMA(agent.net)
+    local twin, alone = agent:clone(), agent.ema:clone()
+    nn.init.constant(agent.net.weight, 2)
+    nn.init.constant(twin.net.weight, 3)
+    for ema, expected in pairs { [agent.ema] = 2, [twin.ema] = 3, [alone] = 2 } do
+      ema:update()
+      assert.equal(expected, ema.module.weight:scalar())
+    end
   end)
 
   it("averages halves in f32, where a half would not move", function()

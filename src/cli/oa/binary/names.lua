@@ -15,7 +15,8 @@ function names.lineage(value)
   while value ~= nil and #chain < LONGEST_CHAIN do
     chain[#chain + 1] = value
     local metatable = debug.getmetatable(value) or {}
-    value = metatable == native.metatable and native.methods or rawget(metatable, "__index")
+    value = metatable == native.metatable and native.methods
+      or rawget(metatable, "inherited") or rawget(metatable, "__index")
   end
   return chain
 end

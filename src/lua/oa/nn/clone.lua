@@ -24,6 +24,7 @@ end
 return function(root, newInstance)
   tree.checkInstance(root)
   local copies, modules = {}, {} -- Whatever the original holds in two places, or in a cycle, is copied once.
+  local references = {}
   local copyOf
 
   local function fill(target, source)
@@ -46,6 +47,9 @@ return function(root, newInstance)
     elseif options.isPlainTable(value) then
       copies[value] = {}
       fill(copies[value], value)
+    elseif getmetatable(value) == tree.UNOWNED then
+      copies[value] = setmetatable({}, tree.UNOWNED)
+      table.insert(references, value)
     elseif native.placeOf(value) and oa.isMatrix(value) then -- A matrix that a scope has freed has no place.
       copies[value] = copyMatrix(value)
     end
@@ -53,6 +57,11 @@ return function(root, newInstance)
   end
 
   local clone = copyOf(root)
+  for _, referred in ipairs(references) do -- A reference follows a module that was copied too.
+    for index, module in ipairs(referred) do
+      copies[referred][index] = copies[module] or module
+    end
+  end
   for _, module in ipairs(modules) do
     if records[module].checkConfig then
       records[module].checkConfig(module)

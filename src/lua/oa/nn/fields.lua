@@ -61,6 +61,23 @@ function fields.rulesOf(class)
   return class and (declarations[class] or fields.rulesOf(getmetatable(class).__index)) or {}
 end
 
+---The `__index` of a module. A setting whose rule has `read` and `write` lives in a matrix of the module, so that
+---captured steps follow it and checkpoints hold it.
+---@param held table
+---@param rules table<string, table>
+---@return table|function
+function fields.indexOf(held, rules)
+  for _, rule in next, rules do
+    if rule.read then
+      return function(module, key)
+        local read = rules[key] and rules[key].read
+        return read and read(module) or held[key]
+      end
+    end
+  end
+  return held
+end
+
 ---@param module oa.nn.Module
 ---@param format string
 ---@param ... any
@@ -126,6 +143,9 @@ function fields.assign(module, key, value)
   local record = records[module]
   if key == "training" then
     tree.train(module, options.argument("nn.Module", "training", value, options.boolean(true)))
+    return
+  elseif record.rules[key] and record.rules[key].write then
+    record.rules[key].write(module, options.argument(tree.nameOf(module), key, value, record.rules[key]))
     return
   elseif fields.checks[record.class] then
     fields.checks[record.class](module, key, value)

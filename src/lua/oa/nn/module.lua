@@ -50,16 +50,17 @@ local inheriting = setmetatable({}, { __mode = "kv" })
 local function newInstance(class, name, label)
   local metatable = inheriting[class] or { __index = class }
   inheriting[class] = metatable
-  local held = setmetatable({ training = class.training }, metatable)
+  local held, rules = setmetatable({ training = class.training }, metatable), fields.rulesOf(class)
   local module = setmetatable({}, {
     __name = name,
-    __index = held,
+    __index = fields.indexOf(held, rules),
+    inherited = held, -- for completion and help
     __newindex = fields.assign,
     __pairs = tree.fieldsOf,
     __call = callForward,
     __tostring = summary.describe,
   })
-  local record = { class = class, label = label, ranks = {}, assigned = 0, held = held, rules = fields.rulesOf(class) }
+  local record = { class = class, label = label, ranks = {}, assigned = 0, held = held, rules = rules }
   records[module], record.builtIn = record, exact.isBuiltIn(class.init) and exact.isBuiltIn(class.forward)
   return module
 end

@@ -10,8 +10,8 @@ local stateDict = {}
 
 local LISTED_KEYS = 8
 
----A batch norm's counter, which no result depends on. Weights that are older than it lack it, and load in PyTorch.
-local OPTIONAL_KEY = "num_batches_tracked"
+---Keys that PyTorch's weights may lack: a batch norm's counter, which no result depends on, and the rate of optim.EMA.
+local OPTIONAL_KEYS = { num_batches_tracked = true, ema_rate = true }
 
 ---@param module oa.nn.Module
 ---@param visit fun(path: string, matrix: oa.Matrix)
@@ -112,7 +112,7 @@ local function match(module, dict)
   end)
   -- One of its names is enough for a tied weight: writers of safetensors commonly drop the others.
   eachSaved(module, function(path, target)
-    if not offered[target] and path:match "[^.]*$" ~= OPTIONAL_KEY then
+    if not offered[target] and not OPTIONAL_KEYS[path:match "[^.]*$"] then
       table.insert(found.missing, path)
     end
   end)

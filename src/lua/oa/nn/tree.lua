@@ -41,6 +41,9 @@ tree.rewirings = 0
 ---The key of a module's hooks among its held fields.
 tree.HOOKS = "forward hooks"
 
+---The metatable of an array of modules that a module refers to, but does not own.
+tree.UNOWNED = {}
+
 ---The methods of all modules whose names a class or an instance may use for something else. The library calls none.
 tree.FREE_NAMES = { modules = true, apply = true, clone = true, onForward = true }
 

@@ -5,18 +5,15 @@
 local oa = require "oa"
 local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
+local native = require "oa.native"
 local options = require "oa.options"
-local raise = require("oa.native").raise
 local state = require "oa.state"
 local tree = require "oa.nn.tree"
 
-local roles = tree.roles
+local raise, roles = native.raise, tree.roles
 
 local MOST_UPDATES = 0x7FFFFFFF -- that an "i32" can count
 local HALVES = { f16 = true, bf16 = true }
-
----With this metatable a table is no plain one, so a module does not own what it holds.
-local UNOWNED = {}
 
 ---A copy of a model whose weights are an exponential moving average of that model's. It is PyTorch's `AveragedModel`
 ---with `get_ema_multi_avg_fn(decay)`. The copy is frozen, and starts in evaluation mode.
@@ -24,13 +21,33 @@ local UNOWNED = {}
 ---@field module oa.nn.Module the copy
 ---@field n_averaged oa.Matrix "i32" `[1]`: the number of updates
 ---@field decay number
+---@field private ema_rate oa.Matrix "f32" `[1]`: `1 - decay`, which keeps more digits than the decay would
 ---@field private buffers boolean
 ---@field private wide table<string, oa.Matrix> by path, the "f32" averages of halves, which would lose small changes
 ---@field private followed oa.nn.Module[] the model
 local EMA = base.Module:extend "EMA"
 
 local schema = options.declare("optim.EMA", { decay = options.probability(0.999), buffers = options.boolean(false) })
-fields.declare(EMA, { decay = schema.decay }, "buffers")
+
+---The shortest decimal whose complement rounds to the rate.
+---@param ema table
+---@return number
+local function readDecay(ema)
+  native.forbidRepeat "it reads the decay of an EMA, which a replay would not"
+  local rate = ema.ema_rate:scalar()
+  for digits = 0, 15 do
+    local decay = math.floor((1 - rate) * 10 ^ digits + 0.5) / 10 ^ digits
+    if math.abs(1 - decay - rate) <= rate * 2 ^ -24 then
+      return decay
+    end
+  end
+  return 1 - rate
+end
+
+local decayRule = options.probability() --[[@as table]]
+decayRule.read = readDecay
+function decayRule.write(ema, decay) state.restoreAll({ ema.ema_rate }, { 1.0 - decay }) end
+fields.declare(EMA, { decay = decayRule }, "buffers")
 
 ---The parameters and buffers, a tied one once. Quantized weights never change, and are left out.
 ---@param model oa.nn.Module
@@ -70,9 +87,10 @@ function EMA:init(model, given)
       wide[paths[index]] = base.buffer(matrix:cast "f32")
     end
   end
+  self.ema_rate = base.buffer(state.makeOn(matrices[1]:device(), oa.zeros, { 1 }))
   self.decay, self.buffers = settings.decay, settings.buffers
   self.n_averaged = base.buffer(state.makeOn(matrices[1]:device(), oa.zeros, { 1 }, "i32"))
-  self.module, self.wide, self.followed = copy, wide, setmetatable({ model }, UNOWNED)
+  self.module, self.wide, self.followed = copy, wide, setmetatable({ model }, tree.UNOWNED)
   self:eval()
 end
 
@@ -128,7 +146,7 @@ end
 local function update(ema, model)
   local targets, paths = matricesOf(ema.module)
   local sources, count = sourcesIn(model, targets, paths), ema.n_averaged
-  local share = oa.where(count:gt(0), 1.0 - ema.decay, 1.0)
+  local share = oa.where(count:gt(0), ema.ema_rate, 1.0)
   for index, target in ipairs(targets) do
     if isAveraged(target, ema.buffers) then
       oa.scope(moveToward, target, ema.wide[paths[index]], sources[index], share)
