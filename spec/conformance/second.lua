@@ -15,7 +15,6 @@ local REFERENCE_ERROR = 2 ^ -50
 -- The ops that may refuse by name, as patterns. Any other must agree.
 local MAY_REFUSE = {
   "Bwd",
-  "^gru", "^lstm", "^rnn", -- recurrent
   "^mamba3", "^empyrealm", -- state-space
   "^moe", "^grouped", "^vq", -- experts and codebooks
 }

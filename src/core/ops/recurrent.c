@@ -83,7 +83,76 @@ static scan_operands scan_backward_by_steps(oa_context *ctx, const scan_sizes *s
   return (scan_operands){.gates_i = dgates_i, .bias = oa_as_rows(ctx, dgates_h), .h = carried[0], .c = carried[1]};
 }
 
+#define ADD(a, b) oa_binary(ctx, oa_formula_add, a, b)
+#define SUB(a, b) oa_binary(ctx, oa_formula_sub, a, b)
+#define MUL(a, b) oa_binary(ctx, oa_formula_mul, a, b)
+#define TANH(x) oa_unary(ctx, oa_formula_tanh, x)
+#define SIGMOID(x) oa_unary(ctx, oa_formula_sigmoid, x)
+#define GATE(x, i) oa_narrow(ctx, x, 2, (i)*s->width, s->width)
+
+// `cell_step` of cells.h in plain ops. It advances `state`, h and c of [B, 1, H], by the projections `a` and `b`.
+static void plain_step(oa_context *ctx, const scan_sizes *s, oa_matrix *a, oa_matrix *b, oa_matrix *state[2]) {
+  oa_matrix *sum = ADD(a, b);
+  if (s->gates == RNN_GATES) {
+    state[0] = TANH(sum);
+  } else if (s->gates == GRU_GATES) {
+    oa_matrix *n = TANH(ADD(GATE(a, 2), MUL(SIGMOID(GATE(sum, 0)), GATE(b, 2))));
+    state[0] = ADD(n, MUL(SIGMOID(GATE(sum, 1)), SUB(state[0], n)));
+  } else {
+    state[1] = ADD(MUL(SIGMOID(GATE(sum, 1)), state[1]), MUL(SIGMOID(GATE(sum, 0)), TANH(GATE(sum, 2))));
+    state[0] = MUL(SIGMOID(GATE(sum, 3)), TANH(state[1]));
+  }
+}
+
+// The values of step `t` of a saved sequence, with the derivatives of `x`, which may be absent.
+static oa_matrix *with_saved_values(oa_context *ctx, oa_matrix *x, oa_matrix *saved, int64_t t) {
+  return x ? ADD(step_of(ctx, saved, t), SUB(x, oa_alias(ctx, x))) : step_of(ctx, saved, t);
+}
+
+// `x` for the sequences that take a step, and `otherwise` for those that skip it.
+static oa_matrix *where_taken(oa_context *ctx, oa_matrix *taken, oa_matrix *x, oa_value otherwise) {
+  return taken && x ? oa_where(ctx, taken, oa_of(x), otherwise, x->dtype) : x;
+}
+
+// Scans again with plain ops. The bias and the initial state were not saved, so stand-ins take their derivatives, and
+// the values come from the saved projections and states.
+static void differentiate_plain_scan(oa_context *ctx, const oa_backward *pass) {
+  const scan_sizes *s = pass->params;
+  oa_matrix *const *saved = pass->saved;
+  if (!OA_CHECK(ctx, s->steps <= INT32_MAX, "%" PRId64 " steps are too many for createGraph", s->steps)) return;
+  int steps = (int)s->steps;
+  int64_t *ones = oa_scratch(ctx, (size_t)steps, sizeof *ones);
+  oa_matrix **inputs = oa_scratch(ctx, 4 * (size_t)steps, sizeof(oa_matrix *));
+  if (oa_failed(ctx)) return;
+  oa_matrix **out = inputs + steps, **before[] = {out + steps, out + 2 * s->steps}, *state[2];
+  for (int t = 0; t < steps; t++) ones[t] = 1;
+  oa_pieces(ctx, saved[GATES_I], 1, ones, steps, inputs);
+  oa_matrix *bias = oa_stand_in(ctx, pass, 2), *mask = oa_unsqueeze(ctx, saved[MASK], 2);
+  for (int i = 0; i < 2; i++)
+    state[i] = with_saved_values(ctx, oa_unsqueeze(ctx, oa_stand_in(ctx, pass, 3 + i), 1), saved[H_PREV + i], 0);
+  if (bias && bias->shape.rank == 2) bias = oa_unsqueeze(ctx, bias, 1);
+  for (int t = 0; t < steps && !oa_failed(ctx); t++) {
+    oa_matrix *taken = step_of(ctx, mask, t);
+    oa_matrix *b = saved[WEIGHT] ? oa_linear(ctx, state[0], saved[WEIGHT], bias, oa_formula_copy) : bias;
+    b = where_taken(ctx, taken, with_saved_values(ctx, b, saved[GATES_H], t), oa_integer(0));
+    for (int i = 0; i < 2; i++) before[i][t] = state[i];
+    plain_step(ctx, s, where_taken(ctx, taken, inputs[t], oa_integer(0)), b, state);
+    out[t] = where_taken(ctx, taken, state[0], oa_integer(0));
+    for (int i = 0; i < 2; i++) state[i] = where_taken(ctx, taken, state[i], oa_of(before[i][t]));
+  }
+  oa_matrix *results[] = {NULL, state[0], state[1], NULL, NULL};
+  if (pass->dy[0]) results[0] = oa_concat(ctx, (oa_matrices){out, steps}, 1);
+  for (int i = 0; i < 2; i++) {
+    if (pass->dy[3 + i]) results[3 + i] = oa_concat(ctx, (oa_matrices){before[i], steps}, 1);
+  }
+  oa_differentiate(ctx, pass, (oa_matrices){results, OA_COUNT(results)});
+}
+
 static void scan_gradient(oa_context *ctx, const oa_backward *pass) {
+  if (pass->builds_graph) {
+    differentiate_plain_scan(ctx, pass);
+    return;
+  }
   scan_operands d =
       (pass->dy[3] || pass->dy[4] ? scan_backward_by_steps : scan_backward)(ctx, pass->params, pass->saved, pass->dy);
   if (oa_wanted(pass, 1)) d.weight = oa_matmul(ctx, oa_transposed(ctx, d.bias), oa_as_rows(ctx, pass->saved[H_PREV]));
@@ -121,8 +190,8 @@ static scan_results scan(oa_context *ctx, scan_sizes s, scan_operands x) {
   oa_recurrent_params params = {s.gates};
   oa_run(ctx, oa_kernel_recurrent, OA_LIST(y.out, y.h_prev, y.h_final, y.c_prev, y.c_final, gates_h),
          OA_LIST(x.gates_i, oa_dense(ctx, x.weight), x.bias, mask), OA_PARAMS(params));
-  oa_track(ctx, scan_gradient, OA_LIST(y.out, y.h_final, y.c_final, y.h_prev, y.c_prev), inputs,
-           OA_LIST(x.gates_i, x.weight, gates_h, y.h_prev, y.c_prev, mask), OA_PARAMS(s));
+  oa_track_differentiable(ctx, scan_gradient, OA_LIST(y.out, y.h_final, y.c_final, y.h_prev, y.c_prev), inputs,
+                          OA_LIST(x.gates_i, x.weight, gates_h, y.h_prev, y.c_prev, mask), OA_PARAMS(s));
   return y;
 }
 
@@ -192,8 +261,12 @@ static oa_value length_mask(oa_context *ctx, const oa_value *args) {
   ctx->frame.op = "recurrent layer"; // what the script called
   int64_t steps = args[1].integer;
   if (!oa_expect_at_least(ctx, "seqLen", steps, 1) || !oa_check_shape(ctx, &OA_SHAPE(steps))) return oa_nil();
-  oa_matrix *lengths = oa_checked_indices(ctx, "length", args[0].matrix, steps + 1);
-  oa_matrix *column = oa_regroup(ctx, lengths, OA_SHAPE(oa_elements(args[0].matrix), 1));
+  oa_matrix *shown = oa_cast(ctx, args[0].matrix, OA_F32);
+  oa_refuse_where(ctx, oa_compare(ctx, oa_formula_lt, oa_of(shown), oa_integer(0), OA_BOOL), shown,
+                  "a length is negative");
+  oa_refuse_where(ctx, oa_compare(ctx, oa_formula_gt, oa_of(shown), oa_integer(steps), OA_BOOL), shown,
+                  "a length is above the input's number of positions");
+  oa_matrix *column = oa_regroup(ctx, oa_as(ctx, args[0].matrix, OA_I32), OA_SHAPE(oa_elements(args[0].matrix), 1));
   return oa_of(oa_compare(ctx, oa_formula_lt, oa_of(oa_counting(ctx, steps)), oa_of(column), OA_BOOL));
 }
 
