@@ -24,6 +24,14 @@ local function namesThat(isFaulty)
 end
 
 describe("help", function()
+  it("finds what takes an option", function()
+    assertHolds(help "ceilMode", "oa.maxPool2d", "oa.nn.AvgPool1d")
+  end)
+
+  it("describes a module that computes a setting", function()
+    assertHolds(help(oa.optim.EMA(oa.nn.PReLU())), "oa.optim.EMA(", "update(")
+  end)
+
   it("gives an op's arguments, defaults and contract", function()
     assertHolds(help(oa.conv2d), "oa.conv2d(x, ", "dilation = 1)", "The convolution of images.", "[N, C, H, W]")
   end)

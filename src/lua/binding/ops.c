@@ -32,6 +32,8 @@ static oa_value run_reduction(lua_State *L, const oa_lua_state *state, const oa_
   int row = 0;
   while (strcmp(reductions[row].name, op->name) != 0) row++;
   oa_value first = oa_lua_value_in(L, state, 1), dim = count > 1 ? oa_lua_value_in(L, state, 2) : first;
+  if (count > 1 && dim.type == OA_MATRIX && (strcmp(op->name, "max") == 0 || strcmp(op->name, "min") == 0))
+    return OA_REFUSE(ctx, "takes one matrix; to compare two element by element, write oa.%simum(a, b)", op->name);
   bool wants_more = count > 2 && lua_isboolean(L, 3), doubtful = is_method || strcmp(op->name, "min") == 0;
   if (count > 2 && lua_istable(L, 3) && dim.type != OA_TABLE) {
     oa_value named = oa_lua_value_in(L, state, 3);

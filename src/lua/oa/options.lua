@@ -178,6 +178,9 @@ options.integer = options.kind("an integer", isInteger, math.tointeger)
 options.natural = integerFrom(0)
 options.count = integerFrom(1)
 
+---The rule of `batchFirst`, which a port from PyTorch may state.
+options.batchFirst = options.kind("true, since the batch always comes first", function(x) return x == true end)()
+
 ---A rule for an integer from `least` to `most`, both included.
 ---@param least integer
 ---@param most integer
@@ -291,7 +294,9 @@ function options.check(caller, given, schema)
   if given == nil then
     given = {}
   elseif type(given) ~= "table" then
-    raise(("%s: the options must be a table, got %s"):format(caller, options.show(given)))
+    local names = table.concat(options.sortedKeys(schema), " = ..., ")
+    local hint = names ~= "" and ("; they go by name: { %s = ... }"):format(names) or ""
+    raise(("%s: the options must be a table, got %s%s"):format(caller, options.show(given), hint))
   end
   for name in pairs(given) do
     if not schema[name] then

@@ -13,7 +13,7 @@ local INTRODUCTION = [[
 help(oa.conv2d)   describes an op, a function, a module or an optimizer
 help(oa.nn)       lists a table of the library
 help(model)       lists the methods of a matrix, a model or an optimizer
-help "pool"       searches the names and their summaries
+help "pool"       searches the names, their summaries and their options
 help "cli.Flag"   describes a type that a signature names
 
 Tab completes names, Ctrl-R searches the history, Ctrl-C stops a computation and Ctrl-D leaves.]]
@@ -181,6 +181,17 @@ local function describeObject(object)
   return paragraphs
 end
 
+---Whether a call has an option of that name, or an argument that may go by it.
+---@param signature oa.binary.Signature
+---@param word string
+---@return boolean
+local function takesByName(signature, word)
+  for _, option in ipairs(signature.options or signature.named and signature.parameters or {}) do
+    if option.name:lower() == word:lower() then return true end
+  end
+  return false
+end
+
 ---@param word string
 ---@return string[] paragraphs
 local function search(word)
@@ -188,7 +199,8 @@ local function search(word)
   for _, entry in ipairs(catalogue.entries) do
     if entry.name == word or entry.name == "oa." .. word then return describeEntry(entry) end
     keys[#keys + 1] = entry.name:match("[%w_]+$")
-    if (entry.name .. " " .. entry.signature.summary):lower():find(word:lower(), 1, true) then
+    if (entry.name .. " " .. entry.signature.summary):lower():find(word:lower(), 1, true)
+      or takesByName(entry.signature, word) then
       lines[#lines + 1] = listItem(entry.name, entry.signature.summary)
     end
   end

@@ -31,6 +31,7 @@ local MultiheadAttention = base.Module:extend "MultiheadAttention"
 ---@field window? integer a position sees only those that are fewer than this many away
 ---@field rotary? boolean turns queries and keys by their position, as `oa.rope` does
 ---@field rotaryTheta? number needs `rotary`
+---@field batchFirst? true
 
 ---@class oa.nn.AttentionOptions: oa.nn.SelfAttentionOptions
 ---@field dropout? number on the attention weights, in training
@@ -47,6 +48,7 @@ local schema = options.declare("nn.MultiheadAttention", {
   dropout = options.fraction(0),
   keyWidth = options.count(),
   valueWidth = options.count(),
+  batchFirst = options.batchFirst,
 })
 fields.declare(MultiheadAttention, {
   causal = schema.causal,

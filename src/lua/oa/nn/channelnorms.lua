@@ -30,7 +30,7 @@ local function addWeightAndBias(layer, channels)
   layer.bias = base.parameter(oa.zeros { channels })
 end
 
----The shape of an input, whose channels an op without weights would not check.
+---The shape of an input. The op would blame its weights for other channels, or without weights not notice.
 ---@param caller string
 ---@param x oa.Matrix
 ---@param channels integer
@@ -77,7 +77,7 @@ local function defineRunningNorm(name, isFull, normalise)
   ---@param x oa.Matrix
   ---@return oa.Matrix
   function class:forward(x)
-    if not self.weight then shapeWithChannels(caller, x, self.channels) end
+    shapeWithChannels(caller, x, self.weight and #self.weight or self.channels)
     return normalise(self, x)
   end
 
@@ -116,7 +116,7 @@ local function overPlanes(layer, x)
   if mean and not layer.training then
     return oa.batchNorm2d(x, layer.weight, layer.bias, mean, variance, false, layer.eps).out
   end
-  local shape = shapeWithChannels("nn.InstanceNorm2d", x, layer.channels)
+  local shape = x:shape()
   local count = #shape == 4 and shape[3] * shape[4] or 0
   if count < 2 then
     raise("nn.InstanceNorm2d: the input must have shape [N, C, H, W] with H * W > 1, got " .. options.showShape(shape))

@@ -54,7 +54,12 @@ function exact.guard(name, fn, key)
   local function guard(first, ...)
     if select("#", ...) > afterFirst then
       if tree.records[first] and (key == "init" or key == "forward") then
-        options.noMore(tree.nameOf(first), afterFirst, select(afterFirst + 1, ...))
+        local caller = tree.nameOf(first)
+        local last = key == "init" and afterFirst > 0 and options.schemas[caller] and (select(afterFirst, ...))
+        if last and type(last) ~= "table" then -- The options were given by position.
+          options.check(caller, last, options.schemas[caller])
+        end
+        options.noMore(caller, afterFirst, select(afterFirst + 1, ...))
       elseif key and type(first) == "table" and first[key] == guard then
         options.noMore(name, afterFirst, select(afterFirst + 1, ...))
       end

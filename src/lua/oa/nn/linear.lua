@@ -9,7 +9,7 @@ local options = require "oa.options"
 local roles = require("oa.nn.tree").roles
 local uniformParameter = require "oa.nn.uniform"
 
-local linear, gather, isMatrix = oa.linear, oa.gather, oa.isMatrix
+local linear, lookUp, isMatrix = oa.linear, native["nn.Embedding"], oa.isMatrix
 
 ---`[..., inputs]` to `[..., outputs]`.
 ---@class oa.nn.Linear: oa.nn.Module
@@ -77,8 +77,7 @@ end
 ---@param ids oa.Matrix
 ---@return oa.Matrix
 function Embedding:forward(ids)
-  local weight, padding = self.weight, self.paddingIdx
-  local rows = padding and isMatrix(weight) and native.embedding(weight, ids, padding) or gather(weight, ids)
+  local rows = lookUp(self.weight, ids, self.paddingIdx)
   local shape = ids:shape()
   shape[#shape + 1] = rows:size(1)
   return rows:reshape(shape)

@@ -15,12 +15,14 @@ local raise = native.raise
 ---@field bias? boolean
 ---@field dropout? number on the output of each layer but the last, in training
 ---@field bidirectional? boolean each layer also runs backwards, with `_reverse` keys, and joins both outputs
+---@field batchFirst? true
 
 local schema = options.declare("nn.RNN nn.GRU nn.LSTM", {
   layers = options.count(1),
   bias = options.boolean(true),
   dropout = options.fraction(0),
   bidirectional = options.boolean(false),
+  batchFirst = options.batchFirst,
 })
 
 ---@class oa.nn.RecurrentCall

@@ -68,6 +68,7 @@ local function declareBlock(class, name, causal)
     window = options.count(),
     rotary = options.boolean(false),
     rotaryTheta = options.positive(10000),
+    batchFirst = options.batchFirst,
   })
   local fixed = "width heads mask keyPadding cache " .. table.concat(options.sortedKeys(schema), " ")
   fields.declare(class, { normFirst = schema.normFirst }, fixed)
@@ -209,18 +210,42 @@ function TransformerDecoderBlock:init(width, heads, given)
   build(self, DECODER, width, heads, given, true)
 end
 
+---Checks an option that the attention to the memory knows, and would refuse, under another name.
+---@param name string
+---@param mask? oa.Matrix
+---@param shape integer[]
+---@param broadcasts boolean
+local function checkMemoryMask(name, mask, shape, broadcasts)
+  if not mask then
+    return
+  end
+  local own = mask:shape()
+  local fits = mask:dtype():find "^[bf]" ~= nil and (#own == #shape or broadcasts and #own < #shape)
+  for axis, size in ipairs(own) do
+    fits = fits and (size == shape[#shape - #own + axis] or broadcasts and size == 1)
+  end
+  if not fits then
+    local message = "%s: %s must be bool, true to hide a position, or floats, and %s shape %s, got %s %s"
+    raise(message:format(DECODER, name, broadcasts and "broadcast to" or "have", options.showShape(shape), mask:dtype(),
+      options.showShape(own)))
+  end
+end
+
 ---@param x oa.Matrix `[B, S, width]`
 ---@param memory oa.Matrix `[B, any, width]`: the encoder's result
 ---@param given? oa.nn.DecoderCall
 ---@return oa.Matrix
 function TransformerDecoderBlock:forward(x, memory, given)
-  if not oa.isMatrix(memory) then
+  if not oa.isMatrix(memory) or #memory:shape() ~= 3 then
     raise(("%s: the memory must be a matrix [batch, positions, width], got %s"):format(DECODER, options.show(memory)))
   end
   local call = options.check(DECODER, given, decoderCallSchema)
   local toMemory = { mask = call.memoryMask, keyPadding = call.memoryPadding }
   call.memoryMask, call.memoryPadding = nil, nil
   x = residual(self, self.norm1, self.self_attn, x, nil, nil, call)
+  local batch, keys = x:size(0), memory:size(1)
+  checkMemoryMask("memoryMask", toMemory.mask, { batch, self.multihead_attn.heads, x:size(1), keys }, true)
+  checkMemoryMask("memoryPadding", toMemory.keyPadding, { batch, keys }, false)
   x = residual(self, self.norm2, self.multihead_attn, x, memory, nil, toMemory)
   return residual(self, self.norm3, feedForward, x, self)
 end

@@ -5,12 +5,12 @@
 local oa = require "oa"
 local base = require "oa.nn.module"
 local fields = require "oa.nn.fields"
-local native = require "oa.native"
 local options = require "oa.options"
+local raise = require("oa.native").raise
 local state = require "oa.state"
 local tree = require "oa.nn.tree"
 
-local raise, roles = native.raise, tree.roles
+local roles = tree.roles
 
 local MOST_UPDATES = 0x7FFFFFFF -- that an "i32" can count
 local HALVES = { f16 = true, bf16 = true }
@@ -33,7 +33,6 @@ local schema = options.declare("optim.EMA", { decay = options.probability(0.999)
 ---@param ema table
 ---@return number
 local function readDecay(ema)
-  native.forbidRepeat "it reads the decay of an EMA, which a replay would not"
   local rate = ema.ema_rate:scalar()
   for digits = 0, 15 do
     local decay = math.floor((1 - rate) * 10 ^ digits + 0.5) / 10 ^ digits

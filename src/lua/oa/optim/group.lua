@@ -59,6 +59,23 @@ function metatable.__newindex(group, name, value)
   groups.setLr({ group }, value)
 end
 
+---An array with the elements of each inner array in its place, as for `{ a:parameters(), b:parameters() }`.
+---@param caller string
+---@param name string
+---@param list any[]
+---@return any[]
+function groups.joined(caller, name, list)
+  local joined, arrayRule = {}, options.array()
+  for _, item in ipairs(options.argument(caller, name, list, arrayRule)) do
+    if arrayRule.accepts(item) then
+      table.move(item, 1, #item, #joined + 1, joined)
+    else
+      joined[#joined + 1] = item
+    end
+  end
+  return joined
+end
+
 ---@param value any
 ---@return boolean
 function groups.isGroup(value) return getmetatable(value) == metatable end

@@ -1,4 +1,5 @@
 local adam = require "oa.optim.adam"
+local groups = require "oa.optim.group"
 local native = require "oa.native"
 local options = require "oa.options"
 local schedules = require "oa.optim.schedules"
@@ -29,7 +30,6 @@ local optim = {
   EMA = require "oa.optim.ema",
 }
 
-local parametersRule = options.array()
 local maxRule = options.kind("a number of at least 0", function(x) return type(x) == "number" and x >= 0 end)()
 
 ---Scales the gradients in place, so that their joint Euclidean norm is at most `max`. Reads nothing back to the host.
@@ -38,9 +38,8 @@ local maxRule = options.kind("a number of at least 0", function(x) return type(x
 ---@return oa.Matrix norm `[1]`, from before the scaling
 function optim.clipGradNorm(parameters, max, ...)
   options.noMore("optim.clipGradNorm", 2, ...)
-  options.argument("optim.clipGradNorm", "the parameters", parameters, parametersRule)
   local distinct, seen = {}, {}
-  for position, parameter in ipairs(parameters) do
+  for position, parameter in ipairs(groups.joined("optim.clipGradNorm", "the parameters", parameters)) do
     if isMatrix(parameter) and isComputed(parameter) then
       native.raise(("optim.clipGradNorm: parameter %d was computed from another matrix and so gets no gradient; pass "
         .. "that one"):format(position))

@@ -349,12 +349,12 @@ local function groupOf(method, description, defaults)
       given[name] = value
     end
   end
-  local params = options.argument(caller, "a group's params", given.params, options.array())
+  local params = groups.joined(caller, "a group's params", given.params)
   given.params = nil
   local settings = options.check(caller, given, method.schema)
   if #params > 0 then
     options.argument(caller, "parameter 1", params[1], matrixRule)
-    return groups.new(table.move(params, 1, #params, 1, {}), settings)
+    return groups.new(params, settings)
   end
 end
 
@@ -366,7 +366,7 @@ return function(method)
   options.declare(caller, method.schema)
   return function(parameters, given, ...) ---@diagnostic disable-line: redundant-parameter
     options.noMore(caller, 2, ...)
-    options.argument(caller, "the parameters", parameters, options.array())
+    parameters = groups.joined(caller, "the parameters", parameters)
     local defaults, list = options.check(caller, given, method.schema), {}
     for _, description in ipairs(type(parameters[1]) == "table" and parameters or { { params = parameters } }) do
       list[#list + 1] = groupOf(method, description, defaults)
