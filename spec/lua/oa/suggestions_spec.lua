@@ -19,8 +19,8 @@ describe("a name of other mathematics", function()
   it("is never suggested", function()
     local hints, names = require "oa.binary.hints", require "oa.binary.names"
     for owner, absent in pairs {
-      [oa] = "atan asin acosh rsqrt log10 log1p expm1 erfc nansum softmin selu conv3d relu_",
-      [oa.nn] = "PReLU ReLU6 SELU GLU Conv3d BatchNorm3d Softmin",
+      [oa] = "acosh log10 erfc nansum softmin selu conv3d relu_",
+      [oa.nn] = "ReLU6 SELU GLU Conv3d BatchNorm3d Softmin",
       [oa.optim] = "Adamax NAdam RAdam ASGD",
     } do
       for name in absent:gmatch "%S+" do

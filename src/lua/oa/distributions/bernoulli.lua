@@ -61,7 +61,7 @@ function Bernoulli:entropy(...)
   common.expectColon(self, "entropy")
   options.noMore("Bernoulli:entropy", 0, ...)
   local logits = self.logits:clamp(-common.LARGEST_LOGIT, common.LARGEST_LOGIT)
-  return -(self.probs * logits:logSigmoid() + complement(self) * (-logits):logSigmoid())
+  return oa.neg(self.probs * logits:logSigmoid() + complement(self) * oa.logSigmoid(-logits))
 end
 
 ---A choice between 0 and 1 for each element of `{ probs = }` or `{ logits = }`. A matrix or a number is `probs`.

@@ -50,7 +50,7 @@ end
 function Categorical:entropy(...)
   common.expectColon(self, "entropy")
   options.noMore("Categorical:entropy", 0, ...)
-  return -(self.probs * self.logits:clampMin(-common.LARGEST_LOGIT)):reduceSum(-1)
+  return oa.neg(oa.reduceSum(self.probs * self.logits:clampMin(-common.LARGEST_LOGIT), -1))
 end
 
 ---A choice among classes, from `{ logits = }` or `{ probs = }` of shape `[..., C]`. Neither has to be normalised.

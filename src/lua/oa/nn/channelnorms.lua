@@ -17,13 +17,15 @@ local raise, matrixRule = native.raise, options.matrix()
 
 ---@class oa.nn.RunningNorm: oa.nn.Module
 ---@field channels integer
+---@field package eps number
+---@field package momentum? number
 ---@field weight? oa.Matrix `[channels]`, like the next three
 ---@field bias? oa.Matrix
 ---@field running_mean? oa.Matrix
 ---@field running_var? oa.Matrix
 ---@field num_batches_tracked? oa.Matrix "i32" `[1]`
 
----@param layer oa.nn.Module
+---@param layer oa.nn.Module|table
 ---@param channels integer
 local function addWeightAndBias(layer, channels)
   layer.weight = base.parameter(oa.ones { channels })
