@@ -6,9 +6,8 @@
 // A small result has too few sums to fill a GPU. Its depth is then cut into splits, whose sums go to
 // `partials [splits, batches, m, n]`. gemm_finish.comp adds those in order, so the result does not depend on timing.
 #include "dtypes.glsl"
-#include "formulas.glsl"
+#include "formulas.glsl" // its formula is the activation
 
-CONSTANT(0) int ACTIVATION = oa_formula_copy;
 CONSTANT(1) int DTYPE = OA_F32;
 
 struct Arguments {
@@ -34,8 +33,7 @@ int addend_offset(int batch, int i, int j) {
 void finish(int batch, int i, int j, float sum) {
   sum *= args.alpha;
   if (args.addend != 0) sum += args.beta * load_float(args.addend, addend_offset(batch, i, j), DTYPE);
-  store_float(args.result, batch_offset(out_strides, batch) + i * args.result_row + j, DTYPE,
-              apply_formula(ACTIVATION, sum, 0, 0));
+  store_float(args.result, batch_offset(out_strides, batch) + i * args.result_row + j, DTYPE, apply_formula(sum, 0, 0));
 }
 
 // Hands on one split's sums for columns [j, j + 4) of row i, as far as they exist: in one store where that is possible.
@@ -45,7 +43,7 @@ void deliver(int split, int batch, int i, int j, vec4 sums) {
   int partial = ((split * args.batches + batch) * args.m + i) * args.n + j;
   if (args.by_fours != 0 && args.splits > 1) {
     vec4_at(args.partials, partial) = sums;
-  } else if (args.by_fours != 0 && ACTIVATION == oa_formula_copy) {
+  } else if (args.by_fours != 0 && FORMULA_ROW == oa_formula_copy) {
     sums *= args.alpha;
     if (args.addend != 0) sums += args.beta * vec4_at(args.addend, addend_offset(batch, i, j));
     vec4_at(args.result, batch_offset(out_strides, batch) + i * args.result_row + j) = sums;

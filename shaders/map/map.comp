@@ -5,7 +5,6 @@
 #include "formulas.glsl"
 #include "map.glsl"
 
-CONSTANT(0) int FORMULA_ROW = 0;
 CONSTANT(1) bool BY_FOURS = false; // all f32, and aligned or constant along the innermost axis
 
 vec4 read_four(int operand, ivec4 offsets) {
@@ -23,7 +22,7 @@ void main() {
     inputs[i] = BY_FOURS ? read_four(i + 1, offsets) : vec4(intBitsToFloat(read_word(i + 1, offsets, false)));
   }
   [[unroll]] for (int i = 0; i < width; i++) {
-    result[i] = apply_formula(FORMULA_ROW, inputs[0][i], inputs[1][i], inputs[2][i]);
+    result[i] = apply_formula(inputs[0][i], inputs[1][i], inputs[2][i]);
   }
   if (BY_FOURS) {
     vec4_at(args.operands[0], offsets[0]) = result;

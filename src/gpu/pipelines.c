@@ -25,12 +25,20 @@ bool oa_gpu_create_layout(oa_vulkan *v) {
   return oa_gpu_check(v->gpu.ctx, result, "opening the device");
 }
 
+static VkResult create_module(oa_vulkan *v, const oa_gpu_pipeline *pipeline, VkShaderModule *module) {
+  uint32_t *words = oa_allocate(v->gpu.ctx, pipeline->shader->size);
+  if (!words) return VK_ERROR_OUT_OF_HOST_MEMORY;
+  size_t size = oa_gpu_specialize(words, pipeline->shader, pipeline->values.constants[0]);
+  VkShaderModuleCreateInfo source = {
+      .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = size, .pCode = words};
+  VkResult result = v->vk.vkCreateShaderModule(v->handle, &source, NULL, module);
+  free(words);
+  return result;
+}
+
 static VkResult compile(oa_vulkan *v, oa_gpu_pipeline *pipeline) {
-  VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                     .codeSize = pipeline->shader->size,
-                                     .pCode = pipeline->shader->words};
   VkShaderModule module;
-  VkResult result = v->vk.vkCreateShaderModule(v->handle, &source, NULL, &module);
+  VkResult result = create_module(v, pipeline, &module);
   if (result != VK_SUCCESS) return result;
   VkSpecializationMapEntry entries[sizeof(specialization) / 4];
   for (uint32_t id = 0; id < OA_COUNT(entries); id++) entries[id] = (VkSpecializationMapEntry){id, 4 * id, 4};

@@ -142,6 +142,9 @@ bool oa_gpu_create_layout(oa_vulkan *v);
 VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch);
 void oa_gpu_destroy_pipelines(oa_vulkan *v);
 
+// specialize.c. Copies the shader into `words`, with only that row if it holds the formulas. Returns the bytes used.
+size_t oa_gpu_specialize(uint32_t *words, const oa_gpu_shader *shader, uint32_t row);
+
 // queue.c
 bool oa_gpu_create_queue(oa_vulkan *v);
 void oa_gpu_destroy_queue(oa_vulkan *v);
