@@ -67,7 +67,7 @@ static oa_matrix *taken(oa_context *ctx, const origin *from, oa_matrix *x) {
 
 // A result, whose `rank` axes follow the batch. It leaves the frame on the call's device, so results are given last.
 static oa_value given(oa_context *ctx, const origin *from, oa_matrix *y, int rank) {
-  if (oa_failed(ctx)) return oa_nil();
+  if (!y || oa_failed(ctx)) return oa_nil();
   oa_shape own = oa_shape_without(y->shape, 0);
   own.rank = rank;
   y = oa_regroup(ctx, y, batch_and(from, own));

@@ -139,7 +139,7 @@ static oa_pass_options check_options(lua_State *L, int index, const oa_argument 
   options.gradients = check_matrices(L, "gradient", values[GRADIENT]);
   if (options.gradients.count != output_count)
     oa_fail(ctx, "gradient must have one matrix for each output, got %d for %d", options.gradients.count, output_count);
-  for (int i = 0; i < options.gradients.count; i++) {
+  for (int i = 0; options.gradients.items && i < options.gradients.count; i++) {
     oa_matrix *m = options.gradients.items[i];
     if (!oa_is_float(m->dtype)) oa_fail(ctx, "gradient must be a float matrix, got %s", OA_DESCRIBE(oa_of(m)));
   }
