@@ -91,9 +91,9 @@ static void run_pass(lua_State *L, oa_matrices outputs, oa_matrices inputs, oa_p
   state->differentiating = L;
   state->ctx->write_count++; // gradients add up and the graph is used up, so the pass must not run twice
   options.host = (oa_pass_host){collect, lua_isnil(L, ANCHORS) ? NULL : anchor_keeper, L};
-  if (gradients) {
+  if (inputs.count > 0) {
     oa_find_gradients(state->ctx, outputs, inputs, options, gradients);
-  } else {
+  } else if (outputs.items) {
     state->pass_count++;
     oa_add_gradients(state->ctx, outputs.items[0], options);
   }
