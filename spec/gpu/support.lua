@@ -1,4 +1,4 @@
--- Runs code on Vulkan in a process of its own, as the switches of docs/internals/testing.md are read when a device opens.
+-- Runs code on Vulkan in a process of its own, as the switches of OA_VULKAN_TEST are read when a device opens.
 local oa = require "oa"
 local support = require "spec.support"
 

@@ -171,7 +171,8 @@ describe("an argument by name", function()
   end)
 
   it("is refused if it is unknown, unsuitable or given twice", function()
-    assertFails(function() x:reduceSum { keepdim = true } end, "reduceSum: unknown argument 'keepdim'", "axes, keepDims")
+    assertFails(function() x:reduceSum { keepdim = true } end,
+      "reduceSum: unknown argument 'keepdim'", "axes, keepDims")
     assertFails(function() x:reduceSum { keepDims = 1 } end, "reduceSum: keepDims must be true or false, got 1")
     assertFails(function() x:reduceSum(0, { axes = 1 }) end, "reduceSum: axes is given twice")
     assertFails(function() x:reduceSum { axis = 0, dim = 1 } end, "reduceSum: axes is given twice")

@@ -36,7 +36,7 @@ support.onEveryDevice("a mask", function()
       assertFails(function() oa[name](table.unpack(args)) end, name .. ": ", "a mask holds no positions")
     end
     assertFails(function() oa.nn.Embedding(4, 2)(positive) end, "bool")
-    assertFails(function() return v[positive] end, "subscript: ")
+    assert.same({ v:at(0), v:at(2) }, v[positive]:toTable())
   end)
 
   it("combines by &, | and ~", function()

@@ -7,7 +7,8 @@ local PRELUDE = 'local oa = require "oa" local nn, optim = oa.nn, oa.optim '
 -- The output of a script that must succeed. With `adapted`, it has the standard library of the built-in modules.
 local function output(interpreter, code, adapted)
   local script = support.writeFile(support.temporaryFolder() .. "/script.lua", PRELUDE .. code)
-  local text, ok = support.run(("%s %s %s"):format(interpreter, adapted and "spec/lua/binding/adapted.lua" or "", script))
+  local adapter = adapted and "spec/lua/binding/adapted.lua" or ""
+  local text, ok = support.run(("%s %s %s"):format(interpreter, adapter, script))
   assert(ok, text)
   return (text:gsub("%S*/script.lua", "script.lua"))
 end

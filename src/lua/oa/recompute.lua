@@ -170,7 +170,7 @@ local function ruleFor(fn, start, paths)
     local results = callIn({ matrices = saved, position = start.matrixCount }, fn, fillIn(start.template, saved))
     local views = {}
     for i, path in ipairs(paths) do
-      local found = results
+      local found = results ---@type any
       for _, key in ipairs(path) do found = isPlainTable(found) and found[key] or nil end
       if not isMatrix(found) then
         native.raise(("recompute: the second run gave no matrix for result %d, as the first did"):format(path[1]))

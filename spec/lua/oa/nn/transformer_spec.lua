@@ -54,7 +54,8 @@ describe("a decoder block", function()
     local block, x = nn.TransformerDecoderBlock(4, 2), oa.zeros { 2, 3, 4 }
     assertFails(function() block(x, { causal = true }) end, "nn.TransformerDecoderBlock", "the memory must be a matrix")
     assertFails(function() block(x, x, { memorypadding = x }) end, 'did you mean "memoryPadding"')
-    assertFails(function() block(x, x, { memoryPadding = padding(5, 2, 5) }) end, "memoryPadding must", "[2, 3]", "[2, 5]")
+    assertFails(function() block(x, x, { memoryPadding = padding(5, 2, 5) }) end,
+      "memoryPadding must", "[2, 3]", "[2, 5]")
   end)
 end)
 
