@@ -94,7 +94,7 @@ cli.run(command, function(flags)
 
   local optimizer = optim.Adam(model:parameters(), { betas = { 0.9, 0.99 } })
   local average = optim.EMA(model, { decay = 0.98 })
-  local curve, stoppedAt = train(optimizer, training, flags, "squared error", function(images, labels)
+  local curve, stoppedAt = train(model, optimizer, training, flags, "squared error", function(images, labels)
     return lossOf(model, dataset.prepare(images), labels)
   end, function() average:update() end)
   local images = oa.noGrad(sample, average, oa.arange(8 * CLASSES) % CLASSES, height, width, flags.samplingSteps)

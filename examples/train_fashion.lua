@@ -48,7 +48,7 @@ local architectures = {
 local function countCorrect(model, set, batch)
   local function countIn(images, labels)
     local logits = model(dataset.prepare(images))
-    if (logits * 0):sum():scalar() ~= 0 then -- The last update came after the last loss.
+    if logits:isFinite():all():scalar() == 0 then -- The last update came after the last loss.
       cli.fail "the model's outputs are not finite; try a lower --lr"
     end
     return oa.categoricalAccuracyCount(logits, labels):scalar()
@@ -70,7 +70,7 @@ cli.run(command, function(flags)
   print(("%s: %d parameters on %s, %d images"):format(flags.model, model:parameterCount(), oa.device(), #training[1]))
 
   local optimizer = optim.AdamW(model:parameters(), { lr = flags.lr, weightDecay = flags.weightDecay })
-  local curve, stoppedAt = runEpochs(optimizer, training, flags, "training loss", function(images, labels)
+  local curve, stoppedAt = runEpochs(model, optimizer, training, flags, "training loss", function(images, labels)
     return oa.crossEntropy(model(dataset.prepare(images)), labels)
   end)
   pictures.show(curve, flags)

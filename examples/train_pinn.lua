@@ -74,7 +74,8 @@ cli.run(command, function(flags)
     nn.Linear(WIDTH, 1),
   }
   local points = { 2 * oa.rand { flags.points, 1 } - 1, oa.rand { flags.points, 1 } }
-  local curve, stoppedAt = train(optim.Adam(network:parameters()), points, flags, "squared residual", function(x, t)
+  local optimizer = optim.Adam(network:parameters())
+  local curve, stoppedAt = train(network, optimizer, points, flags, "squared residual", function(x, t)
     return (residual(network, x, t) ^ 2):mean()
   end)
   local figure, relativeError = oa.noGrad(compare, network)

@@ -102,7 +102,8 @@ cli.run(command, function(flags)
     steps[#steps + 1], percentages[#steps + 1] = step, 100 * isRight:mean():scalar()
   end
 
-  local curve, stoppedAt = train(optim.Adam(model:parameters()), training, flags, "loss", function(sources, targets)
+  local optimizer = optim.Adam(model:parameters())
+  local curve, stoppedAt = train(model, optimizer, training, flags, "loss", function(sources, targets)
     local logits = model(targets[{ {}, { 0, -1 } }], model:encode(sources))
     return oa.crossEntropy(logits, targets[{ {}, { 1 } }], { ignoreIndex = PAD })
   end, function(step)

@@ -38,7 +38,7 @@ local function evaluate(model, images, batch)
     local originals = dataset.prepare(bytes)
     local reconstructions, ids = model(originals)
     total = total + oa.mseLoss(reconstructions, originals):scalar() * #bytes
-    uses:assign(uses + oa.scatterAddRows(oa.ones({ ids:size() }, "i32"), ids:reshape { -1 }, #uses))
+    uses:addInPlace(ids:flatten():bincount { minLength = #uses })
   end
   for bytes in data.batches({ images }, batch) do
     oa.scope(tally, bytes)
@@ -70,7 +70,7 @@ cli.run(command, function(flags)
   end
   local atStart = errorOnPicture()
   model:train()
-  local curve, stoppedAt = train(optimizer, { training[1] }, flags, "squared error", function(images)
+  local curve, stoppedAt = train(model, optimizer, { training[1] }, flags, "squared error", function(images)
     return model:loss(dataset.prepare(images))
   end)
   local lastStep = stoppedAt or flags.epochs * math.ceil(#training[1] / flags.batch)

@@ -6,7 +6,7 @@ local folder = arg[0]:match "^(.-)[^/]*$"
 local divergence, stop = dofile(folder .. "common/divergence.lua"), dofile(folder .. "common/stop.lua")
 
 local WARMUP_SHARE = 0.1
-local JUDGED_STEPS = 10
+local JUDGED_STEPS, JUDGED_SAMPLES = 10, 256
 
 ---The mean of the latest values, which one hard batch does not decide.
 ---@param values number[]
@@ -19,6 +19,19 @@ local function latest(values)
   return total / count
 end
 
+---The figure on the set's first samples. It leaves the model's buffers and the random generator as they were.
+---@param model oa.nn.Module
+---@param set oa.Matrix[]
+---@param lossOf function
+---@return number
+local function onFirstSamples(model, set, lossOf)
+  local saved = oa.serializeCheckpoint { model = model }
+  local loss, shown = lossOf(data.batches(set, JUDGED_SAMPLES)())
+  oa.loadCheckpoint({ bytes = saved }, { model = model })
+  return (shown or loss):scalar()
+end
+
+---@param model oa.nn.Module
 ---@param optimizer oa.optim.Optimizer
 ---@param set oa.Matrix[] the matrices that are cut into batches
 ---@param flags table<string, any> with `epochs`, `batch` and `lr`
@@ -27,7 +40,7 @@ end
 ---@param afterStep? fun(step: integer)
 ---@return oa.plot.Figure curve of that figure
 ---@return integer? stoppedAt the last step, if the run was asked to stop early
-return function(optimizer, set, flags, measure, lossOf, afterStep)
+return function(model, optimizer, set, flags, measure, lossOf, afterStep)
   local stepsPerEpoch = math.ceil(#set[1] / flags.batch)
   local steps, step, values = flags.epochs * stepsPerEpoch, 0, {}
   local schedule = optim.linearSchedule(flags.lr, steps, { warmup = math.floor(WARMUP_SHARE * steps) })
@@ -52,6 +65,7 @@ return function(optimizer, set, flags, measure, lossOf, afterStep)
   end
 
   cli.trapInterrupt()
+  local atStart = oa.scope(onFirstSamples, model, set, lossOf)
   for epoch = 1, flags.epochs do
     local nextBatch, total = data.batches(set, flags.batch, { shuffle = true }), 0
     for _ = 1, stepsPerEpoch do
@@ -60,8 +74,11 @@ return function(optimizer, set, flags, measure, lossOf, afterStep)
       local value = oa.scope(trainStep, nextBatch)
       total, values[step] = total + value, value
       local stops = step < steps and stop.isRequested()
-      if value - value ~= 0 or step % stepsPerEpoch == 0 or stops then
-        divergence.check(step, latest(values), values[1], step == steps or stops)
+      if value - value ~= 0 then
+        divergence.check(step, value, atStart, true)
+      elseif (step % stepsPerEpoch == 0 or stops) and divergence.isWorse(latest(values), atStart) then
+        -- Those batches may just be harder, so the same samples as at the start decide.
+        divergence.check(step, oa.scope(onFirstSamples, model, set, lossOf), atStart, step == steps or stops)
       end
       if afterStep then
         afterStep(step)

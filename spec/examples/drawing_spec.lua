@@ -38,6 +38,10 @@ it("train_pinn.lua comes close to the exact solution", function()
   assert.equal(800, oa.data.image(picture):size(2))
 end)
 
+it("train_pinn.lua does not take an easy first batch for a divergence", function()
+  assert.matches("Wrote", train("pinn", "--points 48 --batch 8 --epochs 1 --seed 8"))
+end)
+
 it("train_diffusion.lua draws each class as it has seen it", function()
   train("diffusion", plainImages(4) .. " --epochs 100")
   local grid = oa.data.image(picture, { channels = 1, dtype = "f32" })[0]
