@@ -192,9 +192,28 @@ describe("a misspelt name", function()
       ["oa.ones{1}:exp():logsumexp()"] = ":logSumExp",
       ["local m = oa.ones{1} m:argmin()"] = "m:argMinAlong",
       ["local m = oa.ones{1} m:mul_(2)"] = "m:mulInPlace",
+      ["oa.smoothL1Loss()"] = "oa.huberLoss",
     } do
       assert.equal(meant, hintOf(piped(entry)), entry)
     end
+  end)
+
+  it("is told what to write if it has no counterpart", function()
+    for entry, words in pairs {
+      ["oa.randNLike()"] = "oa.randNLike is nil; write oa.philoxNormal(x)",
+      ["oa.randn_like()"] = "write oa.philoxNormal(x)",
+      ["oa.randLike()"] = "write oa.philoxUniform(x)",
+      ["oa.fullLike()"] = "write oa.full(",
+      ["oa.ones{1}:square()"] = "if that is a matrix, write x ^ 2",
+      ["local m = oa.ones{1} m:chunk(2)"] = "write x:split(",
+      ["local m = oa.ones{1} m:expandAs(m)"] = "write x:expand(",
+      ["nn.Unflatten()"] = "x:reshape(",
+      ["local m = nn.ReLU() m:namedModules()"] = "modules() lists",
+      ["local m = nn.ReLU() m:children()"] = "modules() lists",
+    } do
+      assert.matches(words, piped(entry), 1, true)
+    end
+    assert.is_nil(piped("local t = {} t.square()"):find "is nil;")
   end)
 
   it("gets one in a script, under any variable, in a coroutine and in cli.run", function()

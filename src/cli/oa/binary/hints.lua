@@ -15,7 +15,21 @@ local SYNONYMS = {
   argmin = "argMinAlong", dim = "shape", clip = "clamp", argwhere = "nonzero",
   arcsin = "asin", arccos = "acos", arctan = "atan", arctan2 = "atan2", arctanh = "atanh",
   add_ = "addInPlace", sub_ = "subInPlace", mul_ = "mulInPlace", div_ = "divInPlace", fill_ = "fillInPlace",
-  copy_ = "assign",
+  copy_ = "assign", smoothL1Loss = "huberLoss", smooth_l1_loss = "huberLoss",
+}
+
+-- What to write for a name of PyTorch's that has no counterpart, by that name in small letters without "_".
+-- The advice is for a table that holds the name `beside`.
+local RECIPES = {
+  randnlike = { beside = "philoxNormal", "write oa.philoxNormal(x)" },
+  randlike = { beside = "philoxUniform", "write oa.philoxUniform(x)" },
+  fulllike = { beside = "zerosLike", "write oa.full(x:shape(), value, x:dtype())" },
+  square = { beside = "power", "write x ^ 2" },
+  chunk = { beside = "unstack", "write x:split(sizes, dim), with the size of each piece" },
+  expandas = { beside = "expand", "write x:expand(other:shape())" },
+  unflatten = { beside = "Flatten", "call x:reshape(shape) in the forward of a module of your own" },
+  namedmodules = { beside = "modules", "modules() lists them without names, and namedParameters() has the paths" },
+  children = { beside = "modules", "modules() lists this module and all below it; a Sequential's are its array" },
 }
 
 -- Names of things that we lack, which happen to be one slip from a name of ours.
@@ -36,6 +50,20 @@ function hints.likely(name, candidates)
   return meant(name, candidates)
 end
 
+---The end of a hint about a name that is none of the candidates.
+---@param name string
+---@param candidates string[]
+---@param prefix string goes before a name that is suggested
+---@return string?
+local function advice(name, candidates, prefix)
+  local recipe = RECIPES[name:lower():gsub("_(.)", "%1")]
+  for _, candidate in ipairs(recipe and candidates or {}) do
+    if candidate == recipe.beside then return recipe[1] end
+  end
+  local meant = hints.likely(name, candidates)
+  return meant and meant ~= name and ("did you mean %s%s?"):format(prefix, meant) or nil
+end
+
 ---Mends the first name of a path such as `oa.nn.linear` that finds nothing.
 ---@param path string
 ---@param lookUp fun(name: string): any
@@ -45,9 +73,8 @@ function hints.forPath(path, lookUp)
   for separator, name, subscripts in path:gmatch("([.:])([%w_]*)([^.:]*)") do
     local owner = names.follow(reached, lookUp)
     if owner ~= nil and names.get(owner, name) == nil then
-      local meant = hints.likely(name, names.of(owner))
-      if not meant or meant == name then return nil end
-      return ("%s is nil; did you mean %s?"):format(reached .. separator .. name, reached .. separator .. meant)
+      local words = advice(name, names.of(owner), reached .. separator)
+      return words and ("%s is nil; %s"):format(reached .. separator .. name, words)
     end
     reached = reached .. separator .. name .. subscripts
   end
@@ -96,8 +123,8 @@ function hints.explain(problem)
     end
     if text:find("[)}]%s*:" .. name .. "%f[^%w_]") then -- The result of a call is gone, but most are matrices.
       local methods = require("oa.native").methods
-      local meant = not methods[name] and hints.likely(name, names.of(methods))
-      if meant then return ("%s\nif that is a matrix, did you mean :%s?"):format(problem, meant) end
+      local words = not methods[name] and advice(name, names.of(methods), ":")
+      if words then return ("%s\nif that is a matrix, %s"):format(problem, words) end
     end
   end
   return problem
