@@ -75,6 +75,7 @@ describe("restricted mode", function()
       getmetatable(nn.KVCache(1)).__gc = print
       nn.KVCache(1)]],
     ["an endless row"] = "oa.ones { 1 }:expand { 1 << 40 }",
+    ["an endless grid"] = "local side = oa.ones { 1 << 14 }; oa.meshgrid(side, side, side)",
     ["stopping the collector"] = "collectgarbage 'stop'",
   })
   each("refuses", "error", "device", { ["starting a device"] = "nn.Linear(1, 1):to 'vulkan'" })

@@ -54,13 +54,16 @@ end
 ---in memory.
 ---@param most integer elements
 local function guardStretching(most)
-  local expand = native.expand
-  local function bounded(...)
-    local view = expand(...)
-    if view:size() > most then refuse "a view with more elements than the memory limit has bytes" end
-    return view
+  for _, name in ipairs { "expand", "meshgrid" } do
+    local stretch = native[name]
+    local function bounded(...)
+      local result = stretch(...)
+      local view = type(result) == "table" and result[1] or result
+      if view:size() > most then refuse "a view with more elements than the memory limit has bytes" end
+      return result
+    end
+    for _, owner in ipairs { oa, native, native.ops, native.methods } do owner[name] = owner[name] and bounded end
   end
-  for _, owner in ipairs { oa, native, native.ops, native.methods } do owner.expand = bounded end
 end
 
 ---Lua calls no hook in a finalizer.
