@@ -33,7 +33,7 @@ end
 ---@return oa.Matrix
 local function randomOrder(count)
   local keys = oa.rand { 2, count }
-  return keys[0]:sort().indices:gather(keys[1]:sort().indices)
+  return keys[0]:argsort():gather(keys[1]:argsort())
 end
 
 ---Batches of a data set, from a position that checkpoints save.

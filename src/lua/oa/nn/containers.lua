@@ -149,10 +149,7 @@ function Flatten:forward(x)
   if first < 0 or first > last or last >= #shape then
     raise(("nn.Flatten: %s has no dims from %d to %d"):format(options.show(x), self.first, self.last))
   end
-  for _ = first + 1, last do
-    shape[first + 1] = shape[first + 1] * table.remove(shape, first + 2)
-  end
-  return x:reshape(shape)
+  return x:flatten(first, last)
 end
 
 return { Sequential = Sequential, Identity = Identity, Flatten = Flatten }

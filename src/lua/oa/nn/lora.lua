@@ -187,7 +187,7 @@ function LoRA.save(model, path, ...)
     if isInstance(LoRA, value) then
       local b = value.lora_B.weight:detach():to "cpu"
       matrices[name .. ".lora_A.weight"] = value.lora_A.weight:detach()
-      matrices[name .. ".lora_B.weight"] = b:gather(rowOrder(value.base_layer):sort().indices)
+      matrices[name .. ".lora_B.weight"] = b:gather(rowOrder(value.base_layer):argsort())
       matrices[name .. ".alpha"] = oa.matrix { value.alpha }
       matrices[name .. ".dropout"] = value.dropout.p > 0 and oa.matrix { value.dropout.p } or nil
     end

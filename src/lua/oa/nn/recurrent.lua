@@ -116,6 +116,17 @@ local function maskOf(caller, lengths, x)
   return native.lengthMask(lengths, positions):to(x:device())
 end
 
+---Whether the argument in the place of the state is the options, even misspelt ones.
+---@param value any
+---@return boolean
+local function isCallOptions(value)
+  if not options.isPlainTable(value) then
+    return false
+  end
+  local key = next(value)
+  return key == nil or value.lengths ~= nil or type(key) == "string" and options.meant(key, { "lengths" }) ~= nil
+end
+
 ---One layer in one direction, which starts from row `row` of the state.
 ---@private
 ---@param row integer
@@ -142,9 +153,8 @@ function Recurrent:forward(x, state, given)
     local message = "%s: the input must be [batch, positions, %d] with at least one position, got %s"
     raise(message:format(self.cell.caller, self.inputs, options.show(x)))
   end
-  local second = options.isPlainTable(state) and state --[[@as table]]
-  if given == nil and second and (second.lengths ~= nil or next(second) == nil) then
-    state, given = nil, second
+  if given == nil and isCallOptions(state) then
+    state, given = nil, state --[[@as table]]
   end
   local lengths = given ~= nil and options.check(self.cell.caller, given, callSchema).lengths
   local mask = lengths and maskOf(self.cell.caller, lengths, x) or nil

@@ -47,7 +47,7 @@ function pixels.range(values)
   if values:size() == 0 then
     return 0, 1
   end
-  local finite = values:abs():lt(math.huge)
+  local finite = values:isFinite()
   local low, high = oa.where(finite, values, math.huge):reduceMin(), oa.where(finite, values, -math.huge):reduceMax()
   return axis.around(low:scalar(), high:scalar(), 0)
 end
