@@ -38,4 +38,12 @@ support.onEveryDevice("a call in PyTorch's style", function()
     assertFails(function() oa.klDiv(v, v, "batchmean") end, "'batchMean'")
     assertFails(function() oa.ones({ 1, 1, 3, 3 }):pad({ 1, 1, 1, 1 }, { mode = "reflect" }) end, "{left, right}")
   end)
+
+  it("names a choice exactly, or is told all of them", function()
+    local v = M { 0, 1, 0 }
+    for _, mode in ipairs { "edge", "", "reflect\0" } do
+      assertFails(function() v:pad(1, { mode = mode }) end, "must be 'constant', 'reflect', 'replicate' or 'circular'")
+    end
+    assertFails(function() oa.mseLoss(v, v, "batchMean") end, "reduction must be 'mean', 'sum' or 'none', got")
+  end)
 end)

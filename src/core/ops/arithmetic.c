@@ -181,7 +181,7 @@ static oa_matrix *compare_with_number(oa_context *ctx, oa_formula formula, oa_ma
   bool holds = formula == oa_formula_lt || formula == oa_formula_le   ? number.number > 0
                : formula == oa_formula_gt || formula == oa_formula_ge ? number.number < 0
                                                                       : formula == oa_formula_ne;
-  return oa_fill(ctx, oa_new(ctx, result, x->shape), oa_integer(holds));
+  return oa_full(ctx, result, x->shape, oa_integer(holds));
 }
 
 static oa_value compare(oa_context *ctx, const oa_value *args) {
@@ -203,7 +203,7 @@ static oa_value is_nan(oa_context *ctx, const oa_value *args) {
 
 static oa_value is_finite(oa_context *ctx, const oa_value *args) {
   const oa_matrix *x = args[0].matrix;
-  if (!oa_is_float(x->dtype)) return oa_of(oa_fill(ctx, oa_new(ctx, OA_BOOL, x->shape), oa_integer(1)));
+  if (!oa_is_float(x->dtype)) return oa_of(oa_full(ctx, OA_BOOL, x->shape, oa_integer(1)));
   return oa_of(oa_compare(ctx, oa_formula_isFinite, args[0], oa_nil(), OA_BOOL));
 }
 

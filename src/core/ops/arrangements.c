@@ -81,7 +81,7 @@ static oa_matrix *repeated_positions(oa_context *ctx, oa_matrix *counts, int64_t
   oa_refuse_where(ctx, oa_compare(ctx, oa_formula_ne, oa_of(sum), oa_integer(total), OA_BOOL),
                   oa_cast(ctx, sum, OA_F32), "outputSize must be the sum of the repeats");
   oa_matrix *ends = oa_scan(ctx, counts, 0, (oa_scan_params){0}, OA_I32);
-  oa_matrix *one = oa_fill(ctx, oa_new(ctx, OA_I32, OA_SHAPE(1)), oa_integer(1));
+  oa_matrix *one = oa_full(ctx, OA_I32, OA_SHAPE(1), oa_integer(1));
   oa_matrix *marks = oa_scatter_sum(ctx, total + 1, ends, one, 0, (oa_index_params){0});
   return oa_scan(ctx, oa_alias_range(ctx, marks, 0, 0, total), 0, (oa_scan_params){0}, OA_I32);
 }
@@ -104,8 +104,7 @@ static oa_value repeat_interleave(oa_context *ctx, const oa_value *args) {
     return oa_nil();
   }
   int64_t total = output_size.type == OA_NIL ? total_of(ctx, counts, given) : output_size.integer;
-  oa_shape line = oa_shape_with((oa_shape){x->shape.rank, {1, 1, 1, 1, 1, 1, 1, 1}}, axis, total);
-  oa_matrix *positions = oa_regroup(ctx, repeated_positions(ctx, counts, total), line);
+  oa_matrix *positions = oa_along_axis(ctx, repeated_positions(ctx, counts, total), x->shape.rank, axis);
   return oa_of(oa_gather(ctx, x, positions, axis, (oa_index_params){0}));
 }
 
@@ -132,14 +131,10 @@ static oa_matrix *rolled(oa_context *ctx, oa_matrix *x, int axis, oa_value given
   return oa_concat(ctx, OA_LIST(pieces[1], pieces[0]), axis);
 }
 
-static oa_table as_list(oa_value *value) {
-  return value->type == OA_TABLE ? *value->table : (oa_table){.items = value, .item_count = 1};
-}
-
 static oa_value roll(oa_context *ctx, const oa_value *args) {
   bool whole = args[2].type == OA_NIL;
   oa_value given[] = {args[1], whole ? oa_integer(0) : args[2]};
-  oa_table shifts = as_list(&given[0]), axes = as_list(&given[1]);
+  oa_table shifts = oa_as_list(&given[0]), axes = oa_as_list(&given[1]);
   if (!oa_expect_array(ctx, "shifts", &shifts) || !oa_expect_array(ctx, "axes", &axes)) return oa_nil();
   if (shifts.item_count != axes.item_count || shifts.item_count == 0) {
     return OA_REFUSE(ctx, "it takes one shift, or one for each of some axes, got %d for %d axes", shifts.item_count,
@@ -154,12 +149,12 @@ static oa_value roll(oa_context *ctx, const oa_value *args) {
 
 static oa_value meshgrid(oa_context *ctx, const oa_value *args) {
   oa_matrices vectors = args[0].matrices;
-  bool cartesian = strcmp(args[1].text, "xy") == 0;
-  if (!cartesian && strcmp(args[1].text, "ij") != 0)
-    return OA_REFUSE(ctx, "indexing must be 'ij' or 'xy', got %s", OA_DESCRIBE(args[1]));
+  int indexing = oa_read_choice(ctx, "indexing", args[1], OA_CHOICES("ij", "xy"));
+  if (indexing < 0) return oa_nil();
+  bool cartesian = indexing == 1;
   if (vectors.count > OA_MAX_RANK)
     return OA_REFUSE(ctx, "it takes at most %d vectors, got %d", OA_MAX_RANK, vectors.count);
-  oa_shape shape = {.rank = vectors.count}, ones = {vectors.count, {1, 1, 1, 1, 1, 1, 1, 1}};
+  oa_shape shape = {.rank = vectors.count};
   int axes[OA_MAX_RANK];
   for (int i = 0; i < vectors.count; i++) {
     oa_expect_rank(ctx, "each of the vectors", vectors.items[i], 1, 1);
@@ -169,8 +164,7 @@ static oa_value meshgrid(oa_context *ctx, const oa_value *args) {
   if (oa_failed(ctx) || !oa_check_shape(ctx, &shape)) return oa_nil();
   oa_matrix *grids[OA_MAX_RANK];
   for (int i = 0; i < vectors.count; i++)
-    grids[i] =
-        oa_expand(ctx, oa_regroup(ctx, vectors.items[i], oa_shape_with(ones, axes[i], shape.size[axes[i]])), shape);
+    grids[i] = oa_expand(ctx, oa_along_axis(ctx, vectors.items[i], vectors.count, axes[i]), shape);
   return oa_array_of(ctx, (oa_matrices){grids, vectors.count});
 }
 

@@ -225,7 +225,7 @@ static bool expect_heads(oa_context *ctx, const oa_matrix *q, const oa_matrix *k
 
 static oa_matrix *key_length(oa_context *ctx, oa_value given, int64_t most) {
   if (oa_whole_number(given, &(int64_t){0}))
-    given = oa_of(oa_fill(ctx, oa_new(ctx, OA_I32, OA_SHAPE(1)), oa_adopt(ctx, given, OA_I32)));
+    given = oa_of(oa_full(ctx, OA_I32, OA_SHAPE(1), oa_adopt(ctx, given, OA_I32)));
   return given.type == OA_NIL ? NULL : position_in(ctx, "keyLength", given, most);
 }
 

@@ -32,7 +32,7 @@ static void batch_norm_gradient_in_steps(oa_context *ctx, const oa_backward *pas
     oa_norm_backward_in_steps(ctx, pass, x, gamma, OA_ALL_AXES(x) & ~2U, (oa_norm_params){true, params.eps});
   } else {
     oa_matrix *variance = oa_regroup(ctx, pass->saved[3], column);
-    oa_matrix *padded = oa_map(ctx, oa_formula_add, oa_of(variance), oa_number(params.eps));
+    oa_matrix *padded = oa_with_number(ctx, oa_formula_add, variance, params.eps);
     oa_matrix *scaled = oa_binary(ctx, oa_formula_div, dy, oa_unary(ctx, oa_formula_sqrt, padded));
     oa_matrix *centred = oa_binary(ctx, oa_formula_sub, x, oa_regroup(ctx, pass->saved[2], column));
     pass->dx[0] = oa_binary(ctx, oa_formula_mul, scaled, gamma);

@@ -1,4 +1,6 @@
 // Checks that many ops share.
+#include <stdio.h>
+
 #include "core/ops/ops.h"
 
 bool oa_expect_shape(oa_context *ctx, const char *name, const oa_matrix *x, oa_shape shape) {
@@ -84,13 +86,26 @@ void *oa_refuse_detaching(oa_context *ctx, const char *name) {
 bool oa_read_axes(oa_context *ctx, oa_value axes, int rank, unsigned *mask) {
   *mask = axes.type == OA_NIL ? (1U << rank) - 1 : 0;
   if (axes.type == OA_NIL) return true;
-  const oa_table *list = axes.type == OA_TABLE ? axes.table : &(oa_table){.items = &axes, .item_count = 1};
-  if (!oa_expect_array(ctx, "the axes", list)) return false;
-  for (int i = 0; i < list->item_count; i++) {
+  oa_table list = oa_as_list(&axes);
+  if (!oa_expect_array(ctx, "the axes", &list)) return false;
+  for (int i = 0; i < list.item_count; i++) {
     int64_t given;
-    int axis = oa_expect_integer(ctx, list->items[i], "an axis", &given) ? oa_resolve_axis(ctx, given, rank) : -1;
+    int axis = oa_expect_integer(ctx, list.items[i], "an axis", &given) ? oa_resolve_axis(ctx, given, rank) : -1;
     if (axis < 0 || !OA_CHECK(ctx, !(*mask >> axis & 1), "axis %d is named twice", axis)) return false;
     *mask |= 1U << axis;
   }
   return true;
+}
+
+int oa_read_choice(oa_context *ctx, const char *name, oa_value given, const char *const *choices) {
+  for (int i = 0; choices[i]; i++) {
+    if (given.length == strlen(choices[i]) && strcmp(given.text, choices[i]) == 0) return i;
+  }
+  char known[256] = "";
+  for (size_t i = 0, used = 0; choices[i] && used < sizeof known; i++) {
+    const char *joint = choices[i + 1] ? ", " : " or ";
+    used += (size_t)snprintf(known + used, sizeof known - used, "%s'%s'", i > 0 ? joint : "", choices[i]);
+  }
+  oa_fail(ctx, "%s must be %s, got %s", name, known, OA_DESCRIBE(given));
+  return -1;
 }

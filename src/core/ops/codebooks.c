@@ -106,7 +106,7 @@ static oa_value update_codebook(oa_context *ctx, const oa_value *args) {
   int64_t rows = oa_size(args[VECTORS].matrix, 0), count = oa_size(args[CODEBOOK].matrix, 0);
   oa_matrix *vectors = oa_as(ctx, oa_alias(ctx, args[VECTORS].matrix), dtype);
   oa_matrix *choices = oa_regroup(ctx, args[CHOICES].matrix, OA_SHAPE(rows, 1));
-  oa_matrix *ones = oa_fill(ctx, oa_new(ctx, OA_I32, OA_SHAPE(rows, 1)), oa_integer(1));
+  oa_matrix *ones = oa_full(ctx, OA_I32, OA_SHAPE(rows, 1), oa_integer(1));
   oa_matrix *members = oa_scatter_sum(ctx, count, choices, ones, 0, (oa_index_params){0});
   oa_matrix *totals = oa_scatter_sum(ctx, count, choices, vectors, 0, (oa_index_params){0});
 

@@ -24,7 +24,7 @@ static oa_matrix *live_rows(oa_context *ctx, const oa_matrix *x, oa_matrix *map,
 }
 
 static oa_matrix *dispatch_size(oa_context *ctx, const oa_matrix *x, oa_matrix *count) {
-  oa_matrix *sizes = oa_fill(ctx, oa_new(ctx, OA_I32, OA_SHAPE(3)), oa_integer(1));
+  oa_matrix *sizes = oa_full(ctx, OA_I32, OA_SHAPE(3), oa_integer(1));
   if (oa_elements(x) > INT32_MAX - DISPATCH_GROUP) count = oa_cast(ctx, count, OA_I64);
   oa_matrix *elements = oa_with_integer(ctx, oa_formula_mul, count, oa_shape_product(&x->shape, 1, x->shape.rank));
   oa_matrix *padded = oa_with_integer(ctx, oa_formula_add, elements, DISPATCH_GROUP - 1);

@@ -10,21 +10,21 @@ static oa_value weight_dtype(oa_context *ctx, const oa_value *args) {
 }
 
 static oa_value constant(oa_context *ctx, const oa_value *args) {
-  return oa_of(oa_fill(ctx, oa_new(ctx, args[1].dtype, *args[0].shape), oa_integer(ctx->frame.variant)));
+  return oa_of(oa_full(ctx, args[1].dtype, *args[0].shape, oa_integer(ctx->frame.variant)));
 }
 
 static oa_value constant_like(oa_context *ctx, const oa_value *args) {
   const oa_matrix *like = args[0].matrix;
   oa_dtype dtype = args[1].type == OA_NIL ? like->dtype : args[1].dtype;
-  return oa_of(oa_fill(ctx, oa_new(ctx, dtype, like->shape), oa_integer(ctx->frame.variant)));
+  return oa_of(oa_full(ctx, dtype, like->shape, oa_integer(ctx->frame.variant)));
 }
 
 static oa_value full(oa_context *ctx, const oa_value *args) {
-  return oa_of(oa_fill(ctx, oa_new(ctx, args[2].dtype, *args[0].shape), args[1]));
+  return oa_of(oa_full(ctx, args[2].dtype, *args[0].shape, args[1]));
 }
 
 static oa_value fill(oa_context *ctx, const oa_value *args) {
-  return oa_of(oa_fill(ctx, oa_new(ctx, OA_F32, *args[0].shape), args[1]));
+  return oa_of(oa_full(ctx, OA_F32, *args[0].shape, args[1]));
 }
 
 static oa_value fill_in_place(oa_context *ctx, const oa_value *args) {
@@ -33,14 +33,10 @@ static oa_value fill_in_place(oa_context *ctx, const oa_value *args) {
 }
 
 static oa_value empty(oa_context *ctx, const oa_value *args) {
-  static const char *const placements[] = {"auto", "deviceLocal", "hostUpload", "hostReadback", "unified"};
-  for (int i = 0; i < OA_COUNT(placements); i++) {
-    if (strcmp(args[2].text, placements[i]) != 0) continue;
-    // Stale contents could pass for an anomaly.
-    return oa_of((ctx->detect_anomaly ? oa_zeros : oa_new)(ctx, args[1].dtype, *args[0].shape));
-  }
-  return OA_REFUSE(ctx, "placement must be 'auto', 'deviceLocal', 'hostUpload', 'hostReadback' or 'unified', got %s",
-                   OA_DESCRIBE(args[2]));
+  const char *const *placements = OA_CHOICES("auto", "deviceLocal", "hostUpload", "hostReadback", "unified");
+  if (oa_read_choice(ctx, "placement", args[2], placements) < 0) return oa_nil();
+  // Stale contents could pass for an anomaly.
+  return oa_of((ctx->detect_anomaly ? oa_zeros : oa_new)(ctx, args[1].dtype, *args[0].shape));
 }
 
 static oa_value deliver(oa_context *ctx, oa_matrix *filled) {
@@ -119,7 +115,7 @@ static oa_value one_hot(oa_context *ctx, const oa_value *args) {
   }
   int axis = indices->shape.rank;
   indices = oa_unsqueeze(ctx, indices, axis);
-  oa_matrix *one = oa_fill(ctx, oa_new(ctx, args[2].dtype, OA_SHAPE(1)), oa_integer(1));
+  oa_matrix *one = oa_full(ctx, args[2].dtype, OA_SHAPE(1), oa_integer(1));
   if (!one) return oa_nil();
   oa_matrix *out = oa_zeros(ctx, one->dtype, oa_shape_with(indices->shape, axis, args[1].integer));
   return oa_of(oa_scatter_into(ctx, out, indices, one, axis, (oa_index_params){0}));

@@ -8,7 +8,7 @@ static oa_value top_k_mask(oa_context *ctx, const oa_value *args) {
   int last = indices->shape.rank - 1;
   oa_expect_at_least(ctx, "numExperts", args[1].integer, 1);
   oa_matrix *mask = oa_zeros(ctx, OA_F32, oa_shape_with(indices->shape, last, args[1].integer));
-  oa_matrix *one = oa_fill(ctx, oa_new(ctx, OA_F32, OA_SHAPE(1)), oa_integer(1));
+  oa_matrix *one = oa_full(ctx, OA_F32, OA_SHAPE(1), oa_integer(1));
   return oa_of(oa_scatter_into(ctx, mask, indices, one, last, (oa_index_params){0}));
 }
 

@@ -74,10 +74,6 @@ typedef struct {
   padding_mode padding;
 } sampling;
 
-static oa_matrix *with_number(oa_context *ctx, oa_formula formula, oa_matrix *x, double number) {
-  return oa_map(ctx, formula, oa_of(x), oa_number(number));
-}
-
 // As in PyTorch, a position that is at a bound already passes no gradient.
 static oa_matrix *clipped(oa_context *ctx, oa_matrix *x, double lowest, double highest) {
   if (!x) return NULL;
@@ -90,14 +86,14 @@ static oa_matrix *clipped(oa_context *ctx, oa_matrix *x, double lowest, double h
 // From [-1, 1] to cells, whose centres are at whole numbers.
 static oa_matrix *positions_of(oa_context *ctx, oa_matrix *coordinates, int64_t length, sampling how) {
   double last = (double)(length - 1), margin = how.aligns_corners ? 0 : 0.5, span = last + 2 * margin;
-  oa_matrix *x = oa_scale(ctx, with_number(ctx, oa_formula_add, coordinates, 1), span / 2);
+  oa_matrix *x = oa_scale(ctx, oa_with_number(ctx, oa_formula_add, coordinates, 1), span / 2);
   if (how.padding == REFLECTION && span > 0 && x) {
-    x = with_number(ctx, oa_formula_mod, oa_unary(ctx, oa_formula_abs, x), 2 * span);
+    x = oa_with_number(ctx, oa_formula_mod, oa_unary(ctx, oa_formula_abs, x), 2 * span);
     oa_matrix *returning = oa_compare(ctx, oa_formula_gt, oa_of(x), oa_number(span), OA_BOOL);
     oa_matrix *mirrored = oa_map(ctx, oa_formula_sub, oa_number(2 * span), oa_of(x));
     x = oa_where(ctx, returning, oa_of(mirrored), oa_of(x), coordinates->dtype);
   }
-  if (margin > 0) x = with_number(ctx, oa_formula_sub, x, margin);
+  if (margin > 0) x = oa_with_number(ctx, oa_formula_sub, x, margin);
   return how.padding == ZEROS ? clipped(ctx, x, -2, last + 2) : clipped(ctx, x, 0, last);
 }
 
@@ -114,7 +110,7 @@ static taps taps_along(oa_context *ctx, oa_matrix *positions, const oa_shape *im
   oa_matrix *first = oa_unary(ctx, nearest ? oa_formula_round : oa_formula_floor, positions);
   oa_matrix *fraction = oa_binary(ctx, oa_formula_sub, positions, first), *cells = oa_as(ctx, first, dtype), *weights;
   if (nearest) { // 1, with a gradient of 0, and NaN for NaN
-    weights = with_number(ctx, oa_formula_add, oa_scale(ctx, fraction, 0), 1);
+    weights = oa_with_number(ctx, oa_formula_add, oa_scale(ctx, fraction, 0), 1);
   } else {
     weights = oa_concat(ctx, OA_LIST(oa_map(ctx, oa_formula_sub, oa_number(1), oa_of(fraction)), fraction), 1);
     cells = oa_concat(ctx, OA_LIST(cells, oa_map(ctx, oa_formula_add, oa_of(cells), oa_integer(1))), 1);
@@ -133,14 +129,10 @@ static oa_matrix *crossed(oa_context *ctx, oa_formula formula, oa_matrix *outer,
 }
 
 static bool read_sampling(oa_context *ctx, const oa_value *args, sampling *how) {
-  static const char *const paddings[] = {[ZEROS] = "zeros", [BORDER] = "border", [REFLECTION] = "reflection"};
-  int padding = 0;
-  while (padding < OA_COUNT(paddings) && strcmp(args[1].text, paddings[padding]) != 0) padding++;
-  *how = (sampling){strcmp(args[0].text, "nearest") == 0, args[2].boolean, (padding_mode)padding};
-  return OA_CHECK(ctx, how->nearest || strcmp(args[0].text, "bilinear") == 0,
-                  "mode must be 'bilinear' or 'nearest', got %s", OA_DESCRIBE(args[0])) &&
-         OA_CHECK(ctx, padding < OA_COUNT(paddings), "paddingMode must be 'zeros', 'border' or 'reflection', got %s",
-                  OA_DESCRIBE(args[1]));
+  bool nearest = oa_read_choice(ctx, "mode", args[0], OA_CHOICES("bilinear", "nearest")) == 1;
+  int padding = oa_read_choice(ctx, "paddingMode", args[1], OA_CHOICES("zeros", "border", "reflection"));
+  *how = (sampling){nearest, args[2].boolean, (padding_mode)padding};
+  return !oa_failed(ctx);
 }
 
 static oa_value grid_sample(oa_context *ctx, const oa_value *args) {

@@ -21,7 +21,7 @@ static oa_matrix *sum_outer_products(oa_context *ctx, oa_matrix *a, oa_matrix *b
 // The bias is the weight of an input that is always 1.
 static oa_matrix *bias_gradient(oa_context *ctx, oa_matrix *dy, oa_matrix *offsets) {
   if (oa_failed(ctx)) return NULL;
-  oa_matrix *ones = oa_fill(ctx, oa_new(ctx, dy->dtype, OA_SHAPE(oa_size(dy, 0), 1)), oa_integer(1));
+  oa_matrix *ones = oa_full(ctx, dy->dtype, OA_SHAPE(oa_size(dy, 0), 1), oa_integer(1));
   oa_matrix *sums = sum_outer_products(ctx, ones, dy, offsets);
   return oa_regroup(ctx, sums, OA_SHAPE(oa_size(offsets, 0) - 1, oa_size(dy, 1)));
 }

@@ -50,7 +50,7 @@ static bool gather_by_offsets(oa_context *ctx, oa_matrix *y, oa_matrix *x, oa_ma
   int64_t first, end;
   oa_extent(x, &first, &end);
   if (end - first > INT32_MAX) return false;
-  oa_matrix *offsets = oa_fill(ctx, oa_new(ctx, OA_I32, y->shape), oa_integer(x->offset - first));
+  oa_matrix *offsets = oa_full(ctx, OA_I32, y->shape, oa_integer(x->offset - first));
   for (int along = 0; along < x->shape.rank; along++) {
     int64_t size = oa_size(x, along);
     if (along != axis && size == 1) continue;
@@ -142,7 +142,7 @@ static oa_value gather_along(oa_context *ctx, const oa_value *args) {
 
 // bool, shaped as `indices`: whether a position is the last one to hit its element of a matrix of `shape`.
 static oa_matrix *last_hits(oa_context *ctx, oa_shape shape, oa_matrix *indices, const gather_memo *memo) {
-  oa_matrix *ones = oa_fill(ctx, oa_new(ctx, OA_I32, indices->shape), oa_integer(1));
+  oa_matrix *ones = oa_full(ctx, OA_I32, indices->shape, oa_integer(1));
   oa_matrix *turns = oa_scan(ctx, ones, memo->axis, (oa_scan_params){0}, OA_I32);
   oa_matrix *last = oa_scatter_into(ctx, oa_zeros(ctx, OA_I32, shape), indices, turns, memo->axis, memo->params);
   oa_matrix *winners = oa_gather(ctx, last, indices, memo->axis, memo->params);
@@ -194,12 +194,10 @@ static oa_value scatter_along(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix, *indices = args[1].matrix, *source = oa_matrix_in(args[2]);
   oa_index_params params;
   int axis = read_along(ctx, x, indices, args[3].integer, args[5], &params);
-  params.add = strcmp(args[4].text, "add") == 0;
-  if (!params.add && strcmp(args[4].text, "set") != 0) {
-    return OA_REFUSE(ctx, "mode must be 'set' or 'add', got %s", OA_DESCRIBE(args[4]));
-  }
+  params.add = oa_read_choice(ctx, "mode", args[4], OA_CHOICES("set", "add")) == 1;
+  if (oa_failed(ctx)) return oa_nil();
   if (params.add && !expect_countable(ctx, x)) return oa_nil();
-  if (!source) source = oa_fill(ctx, oa_new(ctx, x->dtype, OA_SHAPE(1)), oa_adopt(ctx, args[2], x->dtype));
+  if (!source) source = oa_full(ctx, x->dtype, OA_SHAPE(1), oa_adopt(ctx, args[2], x->dtype));
   oa_expect_broadcast(ctx, "src", source, indices->shape);
   return oa_of(oa_scatter(ctx, x, indices, source, axis, params));
 }

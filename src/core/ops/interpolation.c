@@ -128,8 +128,8 @@ static oa_matrix *picked(oa_context *ctx, oa_matrix *x, int axis, const oa_spars
   int32_t *sources = oa_scratch(ctx, (size_t)m->count, sizeof *sources);
   if (!sources) return NULL;
   for (int64_t i = 0; i < m->count && oa_reaches(ctx, i); i++) sources[i] = (int32_t)m->sources(m, i).first;
-  oa_shape line = oa_shape_with((oa_shape){x->shape.rank, {1, 1, 1, 1, 1}}, axis, m->count);
-  return oa_gather(ctx, x, oa_upload(ctx, OA_I32, line, sources), axis, (oa_index_params){0});
+  oa_matrix *positions = oa_along_axis(ctx, oa_upload(ctx, OA_I32, OA_SHAPE(m->count), sources), x->shape.rank, axis);
+  return oa_gather(ctx, x, positions, axis, (oa_index_params){0});
 }
 
 static oa_value interpolate(oa_context *ctx, const oa_value *args) {

@@ -82,7 +82,8 @@ static oa_matrix *identity(oa_context *ctx, oa_dtype dtype, int64_t rows, int64_
   return m;
 }
 
-// For an empty first input, the factors that have elements are the identity, and so is the determinant.
+// Launches the kernel, unless the first input is empty. Then the factors that have elements are the identity, the
+// determinant is 1, and a least-squares solution and its rank are 0.
 static void run(oa_context *ctx, oa_linalg_params params, oa_matrices outputs, oa_matrices inputs) {
   if (oa_failed(ctx) || !inputs.items[0]) return;
   if (oa_elements(inputs.items[0]) > 0) {
@@ -243,11 +244,9 @@ static oa_value cholesky(oa_context *ctx, const oa_value *args) {
 
 static oa_value qr(oa_context *ctx, const oa_value *args) {
   oa_matrix *a = args[0].matrix;
-  bool complete = strcmp(args[1].text, "complete") == 0;
+  bool complete = oa_read_choice(ctx, "mode", args[1], OA_CHOICES("reduced", "complete")) == 1;
   origin from;
-  if (!complete && strcmp(args[1].text, "reduced") != 0)
-    return OA_REFUSE(ctx, "mode must be 'reduced' or 'complete', got %s", OA_DESCRIBE(args[1]));
-  if (!begin(ctx, a, RECTANGULAR, &from)) return oa_nil();
+  if (oa_failed(ctx) || !begin(ctx, a, RECTANGULAR, &from)) return oa_nil();
   int64_t m = oa_size(a, -2), n = oa_size(a, -1), k = complete ? m : oa_min(m, n);
   a = taken(ctx, &from, a);
   oa_matrix *q = new_batch(ctx, a, m, k), *r = new_batch(ctx, a, k, n);

@@ -5,13 +5,8 @@
 typedef enum { MEAN, SUM, NONE, BATCH_MEAN } reduction;
 
 static reduction read_reduction(oa_context *ctx, oa_value given, reduction last) {
-  static const char *const names[] = {"mean", "sum", "none", "batchMean"};
-  for (reduction kind = MEAN; kind <= last; kind++) {
-    if (given.length == strlen(names[kind]) && strcmp(given.text, names[kind]) == 0) return kind;
-  }
-  oa_fail(ctx, "reduction must be %s'mean', 'sum' or 'none', got %s", last == BATCH_MEAN ? "'batchMean', " : "",
-          OA_DESCRIBE(given));
-  return MEAN;
+  const char *const *names = OA_CHOICES("mean", "sum", "none", last == BATCH_MEAN ? "batchMean" : NULL);
+  return (reduction)oa_max(oa_read_choice(ctx, "reduction", given, names), MEAN);
 }
 
 // A mean divides by the sum of `shares` if they are given. Where there is nothing to divide by, it is 0.
@@ -97,7 +92,7 @@ static void cross_entropy_gradient(oa_context *ctx, const oa_backward *pass) {
   }
   oa_value dy = oa_of(pass->dy[0]);
   oa_matrix *factor = share ? oa_evaluate(ctx, oa_formula_perCounted, dy, oa_of(share), oa_integer(oa_size(logits, 0)))
-                            : oa_fill(ctx, oa_new(ctx, logits->dtype, OA_SHAPE(1)), oa_integer(1));
+                            : oa_full(ctx, logits->dtype, OA_SHAPE(1), oa_integer(1));
   oa_matrix *dlogits = oa_new_like(ctx, logits);
   oa_run(ctx, oa_kernel_cross_entropy_backward, OA_LIST(dlogits), OA_LIST(logits, labels, statistics, factor),
          OA_PARAMS(params));
@@ -160,8 +155,8 @@ static oa_value soft_cross_entropy(oa_context *ctx, const oa_value *args, reduct
   return reduced_rows(ctx, args, kind, rows, NULL);
 }
 
-// Moves the axis of the classes to the end. Without one it is the last, but PyTorch's is axis 1, so labels that would
-// suit both are refused. Labels for scores of a rank up to `usual_rank` always go by the last.
+// Moves the axis `given`, that of the classes, to the end. By default it is the last one, but PyTorch's is axis 1, so
+// labels that would suit both are refused, unless they are integers and the scores have at most `usual_rank` axes.
 static bool put_classes_last(oa_context *ctx, oa_value *args, oa_value given, int usual_rank) {
   const oa_shape scores = args[SCORES].matrix->shape, *labels = &args[LABELS].matrix->shape;
   bool soft = oa_is_float(args[LABELS].matrix->dtype) && oa_same_shape(labels, &scores);

@@ -54,8 +54,12 @@ oa_matrix *oa_fill(oa_context *ctx, oa_matrix *out, oa_value number) {
   return oa_evaluate_into(ctx, out, oa_formula_copy, oa_convert(number, out->dtype), oa_nil(), oa_nil());
 }
 
+oa_matrix *oa_full(oa_context *ctx, oa_dtype dtype, oa_shape shape, oa_value number) {
+  return oa_fill(ctx, oa_new(ctx, dtype, shape), number);
+}
+
 oa_matrix *oa_zeros(oa_context *ctx, oa_dtype dtype, oa_shape shape) {
-  return oa_fill(ctx, oa_new(ctx, dtype, shape), oa_integer(0));
+  return oa_full(ctx, dtype, shape, oa_integer(0));
 }
 
 typedef enum { UNDEFINED, READS_NOTHING, READS_A, READS_B, READS_BOTH, READS_RESULT } gradient_reads;

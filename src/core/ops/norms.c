@@ -28,7 +28,7 @@ void oa_norm_backward_in_steps(oa_context *ctx, const oa_backward *pass, oa_matr
   oa_matrix *dy = pass->dy[0];
   if (params.centered) x = oa_binary(ctx, oa_formula_sub, x, oa_mean(ctx, x, axes));
   oa_matrix *variance = oa_mean(ctx, oa_binary(ctx, oa_formula_mul, x, x), axes);
-  oa_matrix *padded = oa_map(ctx, oa_formula_add, oa_of(variance), oa_number(params.eps));
+  oa_matrix *padded = oa_with_number(ctx, oa_formula_add, variance, params.eps);
   oa_matrix *scale = oa_unary(ctx, oa_formula_reciprocal, oa_unary(ctx, oa_formula_sqrt, padded));
   oa_matrix *u = oa_binary(ctx, oa_formula_mul, x, scale);
   if (oa_wanted(pass, 1)) pass->dx[1] = oa_binary(ctx, oa_formula_mul, dy, u);
@@ -52,7 +52,7 @@ static void norm_gradient(oa_context *ctx, const oa_backward *pass) {
 }
 
 oa_matrix *oa_given_or(oa_context *ctx, oa_matrix *given, const oa_matrix *x, int64_t count, int value) {
-  return given || !x ? given : oa_fill(ctx, oa_new(ctx, x->dtype, OA_SHAPE(count)), oa_integer(value));
+  return given || !x ? given : oa_full(ctx, x->dtype, OA_SHAPE(count), oa_integer(value));
 }
 
 oa_matrix *oa_norm(oa_context *ctx, oa_matrix *x, oa_matrix *weight, oa_matrix *bias, oa_norm_params params) {

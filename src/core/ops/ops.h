@@ -29,6 +29,13 @@ void oa_refuse_where(oa_context *ctx, oa_matrix *suspects, oa_matrix *x, const c
 void *oa_refuse_detaching(oa_context *ctx, const char *name);
 // Reads nil (all), an integer or an array of integers into one bit per axis.
 bool oa_read_axes(oa_context *ctx, oa_value axes, int rank, unsigned *mask);
+// The position of a string among the choices; -1, with an error that lists them, if it is none of them.
+int oa_read_choice(oa_context *ctx, const char *name, oa_value given, const char *const *choices);
+#define OA_CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+// A table as it is, and any other value as an array of one.
+static inline oa_table oa_as_list(oa_value *value) {
+  return value->type == OA_TABLE ? *value->table : (oa_table){.items = value, .item_count = 1};
+}
 
 // For table rows whose variant is a formula.
 static inline oa_formula oa_row_formula(const oa_context *ctx) { return (oa_formula)ctx->frame.variant; }
@@ -41,8 +48,11 @@ static inline oa_matrix *oa_unary(oa_context *ctx, oa_formula formula, oa_matrix
 static inline oa_matrix *oa_binary(oa_context *ctx, oa_formula formula, oa_matrix *a, oa_matrix *b) {
   return oa_map(ctx, formula, oa_of(a), oa_of(b));
 }
+static inline oa_matrix *oa_with_number(oa_context *ctx, oa_formula formula, oa_matrix *x, double number) {
+  return oa_map(ctx, formula, oa_of(x), oa_number(number));
+}
 static inline oa_matrix *oa_scale(oa_context *ctx, oa_matrix *x, double factor) {
-  return oa_map(ctx, oa_formula_mul, oa_of(x), oa_number(factor));
+  return oa_with_number(ctx, oa_formula_mul, x, factor);
 }
 // The formula that gives the gradient of operand 0 or 1 from `a`, `b` and the result's gradient `g`.
 oa_formula oa_derivative(oa_formula formula, int operand);
@@ -52,6 +62,7 @@ oa_matrix *oa_evaluate(oa_context *ctx, oa_formula formula, oa_value a, oa_value
 oa_matrix *oa_evaluate_into(oa_context *ctx, oa_matrix *out, oa_formula formula, oa_value a, oa_value b, oa_value g);
 oa_matrix *oa_copy_into(oa_context *ctx, oa_matrix *out, oa_matrix *source);
 oa_matrix *oa_fill(oa_context *ctx, oa_matrix *out, oa_value number);
+oa_matrix *oa_full(oa_context *ctx, oa_dtype dtype, oa_shape shape, oa_value number);
 oa_matrix *oa_zeros(oa_context *ctx, oa_dtype dtype, oa_shape shape);
 // 1 where the comparison holds and 0 elsewhere, in `dtype`.
 oa_matrix *oa_compare(oa_context *ctx, oa_formula formula, oa_value a, oa_value b, oa_dtype dtype);
@@ -116,8 +127,6 @@ typedef struct {
   int64_t before[OA_MAX_RANK], after[OA_MAX_RANK];
 } oa_padding;
 
-// Reads one integer, or an array with an integer or {before, after} for each of the axes.
-bool oa_read_padding(oa_context *ctx, oa_value widths, int axes, oa_padding *padding);
 oa_matrix *oa_pad(oa_context *ctx, oa_matrix *x, oa_padding padding, oa_value number);
 // A view of the elements (i, i + offset) of the last two axes. It tracks nothing.
 oa_matrix *oa_alias_diagonal(oa_context *ctx, const oa_matrix *x, int64_t offset);

@@ -181,10 +181,7 @@ static oa_value linear(oa_context *ctx, const oa_value *args) {
 }
 
 static oa_value multiply_by_transpose(oa_context *ctx, const oa_value *args) {
-  const char *precision = args[2].text;
-  if (strcmp(precision, "auto") != 0 && strcmp(precision, "f32") != 0 && strcmp(precision, "bf16") != 0) {
-    return OA_REFUSE(ctx, "precision must be 'auto', 'f32' or 'bf16', got %s", OA_DESCRIBE(args[2]));
-  }
+  if (oa_read_choice(ctx, "precision", args[2], OA_CHOICES("auto", "f32", "bf16")) < 0) return oa_nil();
   if (args[1].type == OA_QUANTIZED) return oa_of(oa_quantized_product(ctx, args[0].matrix, args[1].matrix));
   return oa_of(oa_linear(ctx, args[0].matrix, args[1].matrix, NULL, oa_formula_copy));
 }

@@ -84,8 +84,8 @@ static void sum_gradient(oa_context *ctx, const oa_backward *pass) {
 
 // Tied elements share the gradient. A NaN is the extreme of its elements, and gets NaN.
 static void extreme_gradient(oa_context *ctx, const oa_backward *pass) {
-  oa_matrix *x = pass->saved[0],
-            *hits = oa_evaluate(ctx, oa_formula_isExtreme, oa_of(x), oa_of(pass->saved[1]), oa_nil());
+  oa_matrix *x = pass->saved[0];
+  oa_matrix *hits = oa_evaluate(ctx, oa_formula_isExtreme, oa_of(x), oa_of(pass->saved[1]), oa_nil());
   oa_matrix *ties = oa_reduce(ctx, OA_SUM, hits, ((const reduce_memo *)pass->params)->axes);
   pass->dx[0] = oa_where(ctx, hits, oa_of(oa_binary(ctx, oa_formula_div, pass->dy[0], ties)), oa_integer(0), x->dtype);
 }

@@ -39,6 +39,6 @@ oa_partition oa_partition_keys(oa_context *ctx, oa_matrix *keys, int64_t groups)
 }
 
 oa_matrix *oa_counting(oa_context *ctx, int64_t count) {
-  oa_matrix *ones = oa_fill(ctx, oa_new(ctx, OA_I32, OA_SHAPE(count)), oa_integer(1));
+  oa_matrix *ones = oa_full(ctx, OA_I32, OA_SHAPE(count), oa_integer(1));
   return oa_scan(ctx, ones, 0, (oa_scan_params){.exclusive = true}, OA_I32);
 }

@@ -1,4 +1,4 @@
-// Index arithmetic that row compaction, experts and codebooks share. It stays on the device and tracks nothing.
+// Index arithmetic that many ops share. It stays on the device and tracks nothing.
 #ifndef OA_OPS_ROUTING_H
 #define OA_OPS_ROUTING_H
 

@@ -69,7 +69,7 @@ static oa_value nonzero(oa_context *ctx, const oa_value *args) {
 static oa_matrix *run_starts(oa_context *ctx, oa_matrix *sorted) {
   if (!sorted) return NULL;
   int64_t pairs = oa_elements(sorted) - 1;
-  oa_matrix *starts = oa_fill(ctx, oa_new(ctx, OA_BOOL, sorted->shape), oa_integer(1));
+  oa_matrix *starts = oa_full(ctx, OA_BOOL, sorted->shape, oa_integer(1));
   if (pairs <= 0) return starts;
   oa_evaluate_into(ctx, oa_alias_range(ctx, starts, 0, 1, pairs), oa_formula_ne,
                    oa_of(oa_alias_range(ctx, sorted, 0, 1, pairs)), oa_of(oa_alias_range(ctx, sorted, 0, 0, pairs)),
@@ -148,7 +148,7 @@ static distinct unique_by_sorting(oa_context *ctx, oa_matrix *x, bool wants_more
   distinct found = {.values = oa_gather(ctx, sorted, oa_true_positions(ctx, starts), 0, plainly)};
   if (!found.values || !wants_more) return found;
   oa_matrix *runs = numbers_of_trues(ctx, starts);
-  oa_matrix *one = oa_fill(ctx, oa_new(ctx, OA_I32, OA_SHAPE(1)), oa_integer(1));
+  oa_matrix *one = oa_full(ctx, OA_I32, OA_SHAPE(1), oa_integer(1));
   found.inverse = oa_scatter_into(ctx, oa_zeros(ctx, OA_I32, x->shape), order, runs, 0, plainly);
   found.counts = oa_scatter_sum(ctx, oa_elements(found.values), runs, one, 0, plainly);
   return found;
@@ -218,7 +218,7 @@ static oa_value search_sorted(oa_context *ctx, const oa_value *args) {
     given = oa_convert(oa_number(number), sorted->dtype);
     if (given.number != number) right = given.number < number;
   }
-  if (!values) values = oa_fill(ctx, oa_new(ctx, sorted->dtype, OA_SHAPE(1)), oa_adopt(ctx, given, sorted->dtype));
+  if (!values) values = oa_full(ctx, sorted->dtype, OA_SHAPE(1), oa_adopt(ctx, given, sorted->dtype));
   if (!values) return oa_nil();
   oa_shape shape = values->shape, rows = oa_shape_with(sorted->shape, sorted->shape.rank - 1, oa_size(values, -1));
   if (sorted->shape.rank == 1) values = flattened(ctx, values);
@@ -255,11 +255,11 @@ static oa_value all_close(oa_context *ctx, const oa_value *args) {
       return OA_REFUSE(ctx, "%s must be at least 0, got %g", i == 2 ? "rtol" : "atol", args[i].number);
   }
   oa_matrix *a = args[0].matrix, *b = oa_matrix_in(args[1]);
-  if (!b) b = oa_fill(ctx, oa_new(ctx, a->dtype, OA_SHAPE(1)), oa_adopt(ctx, args[1], a->dtype));
+  if (!b) b = oa_full(ctx, a->dtype, OA_SHAPE(1), oa_adopt(ctx, args[1], a->dtype));
   oa_dtype dtype = oa_promoted(a->dtype, OA_F32);
   oa_matrix *close = holds(ctx, oa_formula_eq, a, oa_of(b)), *off = distance(ctx, a, b, dtype);
   oa_matrix *relative = oa_scale(ctx, oa_unary(ctx, oa_formula_abs, oa_as(ctx, b, dtype)), args[2].number);
-  oa_matrix *allowed = oa_map(ctx, oa_formula_add, oa_of(relative), oa_number(args[3].number));
+  oa_matrix *allowed = oa_with_number(ctx, oa_formula_add, relative, args[3].number);
   oa_matrix *near = oa_binary(ctx, oa_formula_bitwiseAnd, holds(ctx, oa_formula_le, off, oa_of(allowed)),
                               holds(ctx, oa_formula_lt, off, oa_number(INFINITY)));
   close = oa_binary(ctx, oa_formula_bitwiseOr, close, near);

@@ -150,29 +150,25 @@ static oa_value listed(oa_context *ctx, oa_matrix *q) {
 }
 
 static oa_value quantile(oa_context *ctx, const oa_value *args) {
-  static const char *const methods[] = {"linear", "lower", "higher", "nearest", "midpoint"};
-  interpolation method = LINEAR;
-  while (method < MIDPOINT && strcmp(args[4].text, methods[method]) != 0) method++;
-  if (strcmp(args[4].text, methods[method]) != 0) {
-    return OA_REFUSE(ctx, "interpolation must be 'linear', 'lower', 'higher', 'nearest' or 'midpoint', got %s",
-                     OA_DESCRIBE(args[4]));
-  }
+  int method =
+      oa_read_choice(ctx, "interpolation", args[4], OA_CHOICES("linear", "lower", "higher", "nearest", "midpoint"));
+  if (method < 0) return oa_nil();
   const oa_matrix *vector = oa_matrix_in(args[1]);
   oa_value q = vector ? listed(ctx, args[1].matrix) : args[1];
-  const oa_table *qs = q.type == OA_TABLE ? q.table : &(oa_table){.items = &q, .item_count = 1};
+  oa_table qs = oa_as_list(&q);
   oa_shape shape = {0};
   oa_matrix *rows = read_rows(ctx, args[0].matrix, args + 2, &shape);
-  if (!rows || !oa_expect_array(ctx, "q", qs)) return oa_nil();
+  if (!rows || !oa_expect_array(ctx, "q", &qs)) return oa_nil();
   bool leaves_axes = args[3].boolean || (args[2].type != OA_NIL && args[0].matrix->shape.rank > 1);
   if (q.type == OA_TABLE) {
     int rank = leaves_axes ? shape.rank : 0;
     if (rank == OA_MAX_RANK) return OA_REFUSE(ctx, "shape %s has no room for the axis of q", OA_TEXT(shape));
     memmove(shape.size + 1, shape.size, (size_t)rank * sizeof *shape.size);
-    shape.size[0] = qs->item_count;
+    shape.size[0] = qs.item_count;
     shape.rank = rank + 1;
   }
-  return oa_of(oa_reshape(
-      ctx, oa_swap_axes(ctx, quantiles_of(ctx, rows, qs, method, vector && vector->dtype == OA_F32), 0, 1), shape));
+  oa_matrix *y = quantiles_of(ctx, rows, &qs, (interpolation)method, vector && vector->dtype == OA_F32);
+  return oa_of(oa_reshape(ctx, oa_swap_axes(ctx, y, 0, 1), shape));
 }
 
 #define ROWS OA_OPTIONAL(INTEGER, axis), OA_BOOLEAN_OR(keepDims, false)

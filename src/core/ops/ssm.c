@@ -175,7 +175,7 @@ static oa_matrix *run_scan(oa_context *ctx, const scan_call *call, oa_matrix **s
   for (int i = 0; i < OPERANDS; i++) m[i] = call->off[i] ? NULL : call->operands[i];
   oa_matrix *out = recur(ctx, m, spread(ctx, m[X], m[MIMO_X], s), s, states);
   if (m[NORM_WEIGHT]) {
-    oa_matrix *ones = oa_fill(ctx, oa_new(ctx, m[X]->dtype, OA_SHAPE(s->head_size)), oa_integer(1));
+    oa_matrix *ones = oa_full(ctx, m[X]->dtype, OA_SHAPE(s->head_size), oa_integer(1));
     out = oa_norm(ctx, out, ones, NULL, (oa_norm_params){false, OUT_NORM_EPS});
     out = oa_binary(ctx, oa_formula_mul, out, oa_unsqueeze(ctx, m[NORM_WEIGHT], 1));
   }

@@ -7,15 +7,15 @@
 static oa_matrix *step_size(oa_context *ctx, oa_matrix *x, double lowest, double highest) {
   if (!(lowest <= highest)) return oa_fail(ctx, "dtMin must not exceed dtMax, got %g and %g", lowest, highest);
   oa_matrix *dt = oa_unary(ctx, oa_formula_softplus, x);
-  if (lowest > 0) dt = oa_map(ctx, oa_formula_clampMin, oa_of(dt), oa_number(lowest));
-  return highest < INFINITY ? oa_map(ctx, oa_formula_clampMax, oa_of(dt), oa_number(highest)) : dt;
+  if (lowest > 0) dt = oa_with_number(ctx, oa_formula_clampMin, dt, lowest);
+  return highest < INFINITY ? oa_with_number(ctx, oa_formula_clampMax, dt, highest) : dt;
 }
 
 static oa_matrix *log_decay(oa_context *ctx, oa_matrix *raw, oa_matrix *dt, double floor) {
   if (!dt || !oa_expect_shape(ctx, "ddA", raw, dt->shape)) return NULL;
   if (isnan(floor)) return oa_fail(ctx, "aFloor must be a number, got NaN");
   oa_matrix *rate = oa_unary(ctx, oa_formula_heavyTail, raw);
-  return oa_binary(ctx, oa_formula_mul, oa_map(ctx, oa_formula_negatedAtLeast, oa_of(rate), oa_number(floor)), dt);
+  return oa_binary(ctx, oa_formula_mul, oa_with_number(ctx, oa_formula_negatedAtLeast, rate, floor), dt);
 }
 
 static oa_value heavy_tail(oa_context *ctx, const oa_value *args) {
@@ -105,7 +105,7 @@ static bool cut_fields(oa_context *ctx, oa_matrix *projected, oa_matrix *bias, o
       !oa_pieces(ctx, projected, projected->shape.rank - 1, widths, FIELDS, fields)) {
     return false;
   }
-  oa_matrix *ones = oa_fill(ctx, oa_new(ctx, bias->dtype, OA_SHAPE(config[STATE].integer)), oa_integer(1));
+  oa_matrix *ones = oa_full(ctx, bias->dtype, OA_SHAPE(config[STATE].integer), oa_integer(1));
   for (int i = Z; i <= X; i++) fields[i] = oa_copy(ctx, fields[i]);
   for (int i = B; i <= C; i++) fields[i] = normalize_runs(ctx, fields[i], ones, config[EPS].number);
   oa_matrix *biased = oa_binary(ctx, oa_formula_add, fields[DT], oa_regroup(ctx, bias, OA_SHAPE(widths[DT])));

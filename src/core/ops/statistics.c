@@ -5,12 +5,8 @@
 
 #include "core/ops/axes.h"
 
-static oa_matrix *with_number(oa_context *ctx, oa_formula formula, oa_matrix *x, double number) {
-  return oa_map(ctx, formula, oa_of(x), oa_number(number));
-}
-
 static oa_matrix *clamped(oa_context *ctx, oa_matrix *x, double lowest, double highest) {
-  return with_number(ctx, oa_formula_clampMax, with_number(ctx, oa_formula_clampMin, x, lowest), highest);
+  return oa_with_number(ctx, oa_formula_clampMax, oa_with_number(ctx, oa_formula_clampMin, x, lowest), highest);
 }
 
 static double largest_finite(const oa_matrix *x) { return x->dtype == OA_F64 ? DBL_MAX : FLT_MAX; }
@@ -82,7 +78,7 @@ static void spread_gradient(oa_context *ctx, const oa_backward *pass) {
   const spread_memo *memo = pass->params;
   oa_matrix *x = pass->saved[0], *scale = pass->saved[1], *root = pass->saved[2];
   oa_matrix *terms = deviations(ctx, x, scale, memo->axes);
-  oa_matrix *factor = with_number(ctx, oa_formula_div, pass->dy[0], root ? memo->divisor : memo->divisor / 2);
+  oa_matrix *factor = oa_with_number(ctx, oa_formula_div, pass->dy[0], root ? memo->divisor : memo->divisor / 2);
   if (root) {
     oa_matrix *scaled_root = oa_binary(ctx, oa_formula_mul, root, scale);
     factor = oa_binary(ctx, oa_formula_div, factor, nonzero_or(ctx, scaled_root, INFINITY));
@@ -101,7 +97,7 @@ static oa_value spread(oa_context *ctx, const oa_value *args) {
   memo.divisor = fmax((double)oa_reduced_count(&x->shape, memo.axes) - args[3].number, 0);
   oa_matrix *scale = unit_scale(ctx, x, memo.axes);
   oa_matrix *squares = oa_reduce(ctx, OA_SUM_SQUARES, deviations(ctx, oa_alias(ctx, x), scale, memo.axes), memo.axes);
-  oa_matrix *y = with_number(ctx, oa_formula_div, squares, memo.divisor);
+  oa_matrix *y = oa_with_number(ctx, oa_formula_div, squares, memo.divisor);
   bool rooted = ctx->frame.variant == STANDARD_DEVIATION;
   y = rooted ? oa_unary(ctx, oa_formula_sqrt, y) : oa_binary(ctx, oa_formula_div, y, scale);
   y = oa_binary(ctx, oa_formula_div, y, scale);
@@ -137,7 +133,7 @@ static void norm_gradient(oa_context *ctx, const oa_backward *pass) {
         oa_binary(ctx, oa_formula_mul, oa_unary(ctx, oa_formula_sign, x), oa_unary(ctx, oa_formula_sign, y));
     oa_matrix *ratio = oa_binary(ctx, oa_formula_div, oa_unary(ctx, oa_formula_abs, x), nonzero_or(ctx, y, 1));
     ratio = oa_where(ctx, signs, oa_of(ratio), oa_integer(1), x->dtype);
-    slope = oa_binary(ctx, oa_formula_mul, signs, with_number(ctx, oa_formula_power, ratio, memo->p - 1));
+    slope = oa_binary(ctx, oa_formula_mul, signs, oa_with_number(ctx, oa_formula_power, ratio, memo->p - 1));
   }
   pass->dx[0] = oa_binary(ctx, oa_formula_mul, slope, pass->dy[0]);
   // Below p = 2, the curvature of |x|^p is infinite at each element of 0.
@@ -148,7 +144,7 @@ static void norm_gradient(oa_context *ctx, const oa_backward *pass) {
 // `x` needs no gradient.
 static oa_matrix *norm_of(oa_context *ctx, oa_matrix *x, unsigned axes, double p) {
   if (!x) return NULL;
-  if (p == 0) return oa_reduce(ctx, OA_SUM, with_number(ctx, oa_formula_ne, x, 0), axes);
+  if (p == 0) return oa_reduce(ctx, OA_SUM, oa_with_number(ctx, oa_formula_ne, x, 0), axes);
   if (p == 2) {
     oa_matrix *scale = unit_scale(ctx, x, axes);
     oa_matrix *squares = oa_reduce(ctx, OA_SUM_SQUARES, oa_binary(ctx, oa_formula_mul, x, scale), axes);
@@ -158,11 +154,11 @@ static oa_matrix *norm_of(oa_context *ctx, oa_matrix *x, unsigned axes, double p
   if (p == 1 || oa_elements(x) == 0) return oa_reduce(ctx, OA_SUM, magnitudes, axes);
   oa_matrix *extreme = oa_reduce(ctx, p > 0 ? OA_MAXIMUM : OA_MINIMUM, magnitudes, axes);
   if (isinf(p)) return extreme;
-  // In units of the extreme element no term exceeds 1. The root may still overflow for a small p, so it comes in
-  // halves.
-  oa_matrix *unit = nonzero_or(ctx, with_number(ctx, oa_formula_clampMax, extreme, largest_finite(x)), 1);
-  oa_matrix *terms = with_number(ctx, oa_formula_power, oa_binary(ctx, oa_formula_div, magnitudes, unit), p);
-  oa_matrix *half = with_number(ctx, oa_formula_power, oa_reduce(ctx, OA_SUM, terms, axes), 0.5 / p);
+  // In units of the extreme element no term exceeds 1. The root may still overflow for a small p, so it is multiplied
+  // in as two equal factors.
+  oa_matrix *unit = nonzero_or(ctx, oa_with_number(ctx, oa_formula_clampMax, extreme, largest_finite(x)), 1);
+  oa_matrix *terms = oa_with_number(ctx, oa_formula_power, oa_binary(ctx, oa_formula_div, magnitudes, unit), p);
+  oa_matrix *half = oa_with_number(ctx, oa_formula_power, oa_reduce(ctx, OA_SUM, terms, axes), 0.5 / p);
   return oa_binary(ctx, oa_formula_mul, oa_binary(ctx, oa_formula_mul, unit, half), half);
 }
 
@@ -187,8 +183,8 @@ static oa_value normalize(oa_context *ctx, const oa_value *args) {
   unsigned axes;
   if (!(args[3].number >= 0)) return OA_REFUSE(ctx, "eps must be at least 0, got %g", args[3].number);
   oa_read_axes(ctx, args[1].type == OA_NIL ? oa_integer(x->shape.rank > 1) : args[1], x->shape.rank, &axes);
-  oa_matrix *lengths = with_number(ctx, oa_formula_clampMin,
-                                   tracked_norm(ctx, x, axes, args[2].number, args[3].number > 0), args[3].number);
+  oa_matrix *lengths = oa_with_number(ctx, oa_formula_clampMin,
+                                      tracked_norm(ctx, x, axes, args[2].number, args[3].number > 0), args[3].number);
   return oa_of(oa_binary(ctx, oa_formula_div, x, lengths));
 }
 

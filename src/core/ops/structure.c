@@ -110,7 +110,8 @@ static bool read_width(oa_context *ctx, oa_value given, int64_t *width) {
   return oa_expect_integer(ctx, given, "a width", width) && oa_expect_at_least(ctx, "a width", *width, 0);
 }
 
-bool oa_read_padding(oa_context *ctx, oa_value widths, int axes, oa_padding *padding) {
+// Reads one integer, or an array with an integer or {before, after} for each of the axes.
+static bool read_padding(oa_context *ctx, oa_value widths, int axes, oa_padding *padding) {
   *padding = (oa_padding){{0}, {0}};
   bool listed = widths.type == OA_TABLE;
   if (listed && !OA_CHECK(ctx, widths.table->item_count == axes && widths.table->field_count == 0,
@@ -132,13 +133,10 @@ bool oa_read_padding(oa_context *ctx, oa_value widths, int axes, oa_padding *pad
 
 static oa_value pad(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
-  static const char *const modes[] = {"constant", "reflect", "replicate", "circular"};
-  border_memo memo = {CONSTANT};
-  while (memo.mode < CIRCULAR && strcmp(args[3].text, modes[memo.mode]) != 0) memo.mode++;
-  if (strcmp(args[3].text, modes[memo.mode]) != 0)
-    return OA_REFUSE(ctx, "mode must be 'constant', 'reflect', 'replicate' or 'circular', got %s",
-                     OA_DESCRIBE(args[3]));
-  if (!oa_read_padding(ctx, args[1], x->shape.rank, &memo.padding)) return oa_nil();
+  int mode = oa_read_choice(ctx, "mode", args[3], OA_CHOICES("constant", "reflect", "replicate", "circular"));
+  if (mode < 0) return oa_nil();
+  border_memo memo = {.mode = (border_mode)mode};
+  if (!read_padding(ctx, args[1], x->shape.rank, &memo.padding)) return oa_nil();
   if (memo.mode == CONSTANT) return oa_of(oa_pad(ctx, x, memo.padding, oa_adopt(ctx, args[2], x->dtype)));
   if (args[2].number != 0) return OA_REFUSE(ctx, "mode '%s' takes no value, got %g", args[3].text, args[2].number);
   for (int axis = 0; axis < x->shape.rank; axis++) {

@@ -213,8 +213,7 @@ static void assign_at(oa_context *ctx, arrangement parts, oa_matrix *positions, 
   oa_matrix *target = parts.view, *values = oa_matrix_in(source);
   oa_shape picked = replacing_indexed(ctx, parts, positions->shape);
   if (!oa_expect_broadcast(ctx, "the source", values, picked)) return;
-  values = values ? apart_from(ctx, target, values, target->dtype)
-                  : oa_fill(ctx, oa_new(ctx, target->dtype, OA_SHAPE(1)), source);
+  values = values ? apart_from(ctx, target, values, target->dtype) : oa_full(ctx, target->dtype, OA_SHAPE(1), source);
   int64_t outer = oa_shape_product(&target->shape, 0, parts.first);
   int64_t inner = oa_shape_product(&target->shape, parts.end, target->shape.rank);
   oa_matrix *rows =
