@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/ops/backward.h"
 #include "core/ops/ops.h"
 #include "fuzz.h"
 

@@ -7,7 +7,9 @@
 // - The rule is made of tracked ops anyway, as that of permute is.
 // - The op is linear, and its rule calls the transposed op, whose rule calls the first. See `oa_spread` in slices.c.
 // - The rule of a fused op keeps its kernel, and begins with
-//     if (pass->builds_graph) { oa_differentiate(ctx, pass, OA_LIST(plain_forward(ctx, pass->saved[0], ...))); return;
+//     if (pass->builds_graph) {
+//       oa_differentiate(ctx, pass, OA_LIST(plain_forward(ctx, pass->saved[0], ...)));
+//       return;
 //     }
 // Under `builds_graph`, a saved matrix that is one of the op's inputs or outputs (the very header) is back in the
 // graph. Any other is a constant: right for indices, masks and seeds, wrong for a mean or a log-sum-exp, which the rule

@@ -100,7 +100,7 @@ static oa_matrix *compute_at_any_scale(oa_context *ctx, oa_product p) {
   double share = ldexp(1, ilogb(p.alpha) / 2);
   oa_matrix *a = converted(ctx, oa_alias(ctx, p.a), work), *b = converted(ctx, oa_alias(ctx, p.b), work);
   oa_product shared = {.a = oa_scale(ctx, a, share), .b = oa_scale(ctx, b, share), .alpha = 1};
-  if (oa_failed(ctx)) return NULL;
+  if (!a || !b || !shared.a || !shared.b) return NULL;
   oa_matrix *plain = oa_scale(ctx, compute(ctx, (oa_product){.a = a, .b = b, .alpha = 1}), p.alpha);
   oa_matrix *scaled = oa_scale(ctx, compute(ctx, shared), p.alpha / share / share);
   oa_matrix *larger = share < 1 ? plain : scaled, *smaller = share < 1 ? scaled : plain;

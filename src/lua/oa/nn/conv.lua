@@ -10,7 +10,7 @@ local uniformParameter = require "oa.nn.uniform"
 
 ---@class oa.nn.ConvOptions
 ---@field stride? integer|integer[]
----@field padding? integer|integer[]|"same"|"valid" the two words are not for a transposed one
+---@field padding? integer|integer[]|"same"|"valid" a transposed convolution takes only numbers
 ---@field dilation? integer|integer[]
 ---@field outputPadding? integer|integer[] extra rows and columns of a transposed one, below stride or dilation
 ---@field groups? integer
