@@ -1,5 +1,5 @@
 # make test-threads  trains on eight threads at once under ThreadSanitizer
-# make test-small    checks that the library without OpenBLAS and Vulkan stays under 2 MB
+# make test-small    checks that the library without OpenBLAS and Vulkan trains, and stays under 2 MB
 # make bench-idle    measures the share of a core that one small product per frame takes
 
 .PHONY: test-threads test-small bench-idle
@@ -19,7 +19,8 @@ test-threads:
 SMALL_LIBRARY := $(BUILD)/small/$(notdir $(SHARED_LIBRARY))
 test-small:
 	$(PACKAGES) install build
-	$(MAKE) BUILD=$(BUILD)/small BLAS=0 VULKAN=0 libraries
+	$(MAKE) BUILD=$(BUILD)/small BLAS=0 VULKAN=0 libraries $(BUILD)/small/hosts/threads
+	$(BUILD)/small/hosts/threads
 	wc -c $(SMALL_LIBRARY)
 	test $$(wc -c < $(SMALL_LIBRARY)) -lt 2000000
 

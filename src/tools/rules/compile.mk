@@ -45,8 +45,10 @@ endif
 # The library is ISO C. A call of anything else finds no declaration, except where SYSTEM_FLAGS are added.
 COMMON_FLAGS := -std=c11 -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow \
   -Werror=implicit-function-declaration $(LIBRARY_FLAGS)
-# Ops and file formats are much of the small build's code, and little of a step's time.
-$(BUILD)/objects/core/ops/%.o $(BUILD)/objects/formats/%.o: private COMMON_FLAGS += $(if $(SMALL),-Os)
+# Ops and file formats are much of the small build's code, and little of a step's time. No exception of a host's passes
+# through them or the kernels, so these need no tables for unwinding.
+NO_UNWINDING := $(if $(SMALL),-fno-asynchronous-unwind-tables)
+$(BUILD)/objects/core/ops/%.o $(BUILD)/objects/formats/%.o: private COMMON_FLAGS += $(if $(SMALL),-Os $(NO_UNWINDING))
 SYSTEM_FLAGS := -D_GNU_SOURCE -pthread
 SYSTEM_TARGETS := objects/core/os objects/cli fuzz hosts game \
   $(addprefix lint/,src/core/os src/cli src/dist spec bench examples)
@@ -60,13 +62,16 @@ KERNELS := $(GENERAL_KERNELS) $(wildcard src/core/cpu/float/*.c)
 SIMD ?= $(if $(filter x86_64-%,$(TARGET)),avx2 $(if $(SMALL),,avx512))
 VARIANTS := f32_baseline f64_baseline i64_baseline $(SIMD:%=f32_%)
 %/core/cpu/cpu.o %/core/cpu/cpu.c.tidy: private COMMON_FLAGS += $(SIMD:%=-DOA_HAS_%)
-f32_baseline_FLAGS := -DOA_COMPUTE_F32
-f64_baseline_FLAGS := -DOA_COMPUTE_F64
-i64_baseline_FLAGS := -DOA_COMPUTE_I64
-f32_avx2_FLAGS := $(f32_baseline_FLAGS) -mavx2 -mfma -mf16c
+# In the small build, only the variant that trains on most machines has its loops unrolled and cloned too.
+SECOND_RANK := $(if $(SMALL),-O2 -ftree-vectorize)
+f32_baseline_FLAGS := -DOA_COMPUTE_F32 $(if $(SIMD),$(SECOND_RANK))
+f64_baseline_FLAGS := -DOA_COMPUTE_F64 $(SECOND_RANK)
+i64_baseline_FLAGS := -DOA_COMPUTE_I64 $(SECOND_RANK)
+f32_avx2_FLAGS := -DOA_COMPUTE_F32 -mavx2 -mfma -mf16c
 f32_avx512_FLAGS := $(f32_avx2_FLAGS) -mavx512f -mavx512vl -mavx512dq -mavx512bw -mprefer-vector-width=512
 
-kernel_flags = -O3 -fno-trapping-math -fno-math-errno -ffp-contract=fast -DOA_VARIANT=$(1) $($(1)_FLAGS)
+kernel_flags = -O3 -fno-trapping-math -fno-math-errno -ffp-contract=fast $(NO_UNWINDING) -DOA_VARIANT=$(1) \
+  $($(1)_FLAGS)
 kernel_sources = $(if $(filter i64_%,$(1)),$(GENERAL_KERNELS),$(KERNELS))
 kernel_objects = $(patsubst src/%.c,$(BUILD)/kernels/$(1)/%.o,$(call kernel_sources,$(1)))
 
@@ -81,9 +86,11 @@ BINARY_SOURCES := $(wildcard src/cli/*.c)
 
 # All that does not depend on Lua's headers.
 CORE_OBJECTS := $(foreach variant,$(VARIANTS),$(call kernel_objects,$(variant))) $(call objects,$(CORE_SOURCES)) \
-  $(SHADER_OBJECTS) $(BUILD)/embedded/oa_lua_sources.o
+  $(SHADER_OBJECTS) $(BUILD)/embedded/$(if $(SMALL),packed/)oa_lua_sources.o
 LIBRARY_OBJECTS := $(CORE_OBJECTS) $(call objects,$(BINDING_SOURCES) $(HOST_SOURCES))
-OBJECTS := $(LIBRARY_OBJECTS) $(call objects,$(BINARY_SOURCES)) $(BUILD)/embedded/oa_binary_sources.o
+# The binary's Lua is never packed, as `help` reads its comments.
+OBJECTS := $(subst /embedded/packed/,/embedded/,$(LIBRARY_OBJECTS)) $(call objects,$(BINARY_SOURCES)) \
+  $(BUILD)/embedded/oa_binary_sources.o
 
 # The core does not see the public headers.
 $(BUILD)/objects/api/%.o $(BUILD)/objects/lua/%.o $(BUILD)/objects/cli/%.o $(BUILD)/lint/%.tidy: \
@@ -153,15 +160,15 @@ $(BUILD)/settings: FORCE
 
 lua_tree = $(shell find $(1) -type d -o -name '*.lua' 2>/dev/null)
 
-$(BUILD)/embedded/oa_lua_sources.c: TREES := src/lua/oa=oa models=oa.models.families
-$(BUILD)/embedded/oa_lua_sources.c: PACK := $(SMALL)
-$(BUILD)/embedded/oa_lua_sources.c: $(call lua_tree,src/lua/oa models)
+LIBRARY_LUA := $(BUILD)/embedded/oa_lua_sources.c $(BUILD)/embedded/packed/oa_lua_sources.c
+$(LIBRARY_LUA): TREES := src/lua/oa=oa models=oa.models.families
+$(LIBRARY_LUA): $(call lua_tree,src/lua/oa models)
 $(BUILD)/embedded/oa_binary_sources.c: TREES := src/cli/oa=oa
 $(BUILD)/embedded/oa_binary_sources.c: $(call lua_tree,src/cli/oa)
 
 $(BUILD)/embedded/%.c: src/tools/rules/embed_lua.sh $(BUILD)/settings
 	mkdir -p $(@D)
-	PACK=$(PACK) src/tools/rules/embed_lua.sh $* $(TREES) > $@
+	PACK=$(filter packed/%,$*) src/tools/rules/embed_lua.sh $(notdir $*) $(TREES) > $@
 
 $(BUILD)/embedded/%.o: $(BUILD)/embedded/%.c $(BUILD)/settings
 	$(call compile)

@@ -1,12 +1,15 @@
 #!/bin/sh
 # Prints a C file that holds Lua modules, as src/lua/binding/sources.h describes them.
 # Usage: [PACK=1] embed_lua.sh ARRAY_NAME FOLDER=MODULE_PREFIX...
+# PACK empties the lines that are comments, and compresses the rest.
 set -eu
 
 array=$1
 shift
 count=0
 rows=
+
+text_of() { if [ -n "${PACK:-}" ]; then sed 's/^ *--\([^[].*\)\?$//' "$1"; else cat "$1"; fi; }
 
 echo '#include "lua/binding/sources.h"'
 for tree in "$@"; do
@@ -21,9 +24,9 @@ for tree in "$@"; do
     echo "static const unsigned char text_${count}[] = {"
     packed_size=0
     [ -z "${PACK:-}" ] || packed_size="sizeof text_$count - 1"
-    if [ -n "${PACK:-}" ]; then gzip -9n; else cat; fi < "$file" | od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'
+    text_of "$file" | if [ -n "${PACK:-}" ]; then gzip -9n; else cat; fi | od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'
     echo '0};'
-    rows="$rows{\"$module\", \"@[oa]${path#oa}\", (const char *)text_$count, $(wc -c < "$file"), $packed_size},
+    rows="$rows{\"$module\", \"@[oa]${path#oa}\", (const char *)text_$count, $(text_of "$file" | wc -c), $packed_size},
 "
   done
 done
