@@ -13,7 +13,6 @@ typedef struct {
   oa_recording *recording;  // NULL once it cannot be replayed again
   oa_recording_trace trace; // which is then still known
   bool running;
-  unsigned results_given;     // wraps around
   oa_lua_signature signature; // its arrays follow in the same block
 } entry;
 
@@ -227,19 +226,12 @@ static entry *check_running(lua_State *L, const oa_context *ctx) {
   return e;
 }
 
-// Dropped results push a step's weights out of the cache, so they are collected sooner than handles.c has others.
-static void hasten_collector(lua_State *L, entry *e) {
-  enum { RESULTS = 32, KIB = 12 };
-  if (++e->results_given % RESULTS == 0 && oa_lua_can_collect(L)) lua_gc(L, LUA_GCSTEP, KIB);
-}
-
 static int push_results(lua_State *L, oa_context *ctx, entry *e) {
   end_replay(ctx, e);
   if (oa_failed(ctx)) oa_lua_check(L);
   int count = oa_recording_result_count(e->recording);
   if (count > 1) luaL_checkstack(L, count + LUA_MINSTACK, "capture: too many results");
   for (int i = 0; i < count; i++) {
-    hasten_collector(L, e);
     oa_lua_handle *handle = oa_lua_new_handle(L);
     oa_matrix *result = e->recording ? oa_replay_take_result(e->recording, i) : NULL;
     if (!result) oa_lua_raise(L, "capture: a finalizer called the step while it was returning its results");
