@@ -2,32 +2,60 @@
 #include "core/cpu/real.h"
 #include "core/kernels/points.h"
 
-enum { RUN = 1024 }; // points whose cells and weights stay in the cache while the channels pass by
+enum {
+  RUN = 1024, // points whose cells and weights stay in the cache while the channels pass by
+  GROUP = 4,  // channels that share one reading of a cell and its weight; more would crowd one set of the cache
+};
 
 typedef struct {
   real *image, *weights, *points; // one is the output
   const int32_t *cells;
   oa_blend_factor wanted;
-  int64_t channels, area, taps, count, runs;
+  int64_t channels, area, taps, count, runs, groups;
 } blend_job;
 
-// One channel of one image, at a run of points from `start` on.
-FUNCTION void blend_run(const blend_job *job, int64_t plane, int64_t start, const oa_blend_factor wanted) {
-  real *restrict image = job->image + plane * job->area, *restrict points = job->points + plane * job->count + start;
-  int64_t length = oa_min(RUN, job->count - start), at = plane / job->channels * job->taps * job->count + start;
-  if (wanted == OA_BLEND_POINTS) memset(points, 0, (size_t)length * sizeof(real));
-  for (int64_t tap = 0; tap < job->taps; tap++, at += job->count) {
-    const int32_t *restrict cells = job->cells + at;
-    real *restrict weights = job->weights + at;
-    if (wanted == OA_BLEND_WEIGHTS && plane % job->channels == 0) memset(weights, 0, (size_t)length * sizeof(real));
-    for (int64_t p = 0; p < length; p++) {
-      int32_t cell = cells[p] < 0 ? 0 : cells[p];
-      real value = image[cell], inside = cells[p] < 0 ? 0 : value;
-      if (wanted == OA_BLEND_POINTS) points[p] += weights[p] * inside;
-      if (wanted == OA_BLEND_WEIGHTS) weights[p] += points[p] * inside;
-      if (wanted == OA_BLEND_IMAGE) image[cell] = value + (cells[p] < 0 ? 0 : weights[p] * points[p]);
+// `width` channels of image n from `channel` on, at a run of points from `start` on.
+FUNCTION void blend_run(const blend_job *job, int64_t n, int64_t channel, int64_t start, const int width,
+                        const oa_blend_factor wanted) {
+  const int64_t area = job->area, count = job->count, taps = job->taps, plane = n * job->channels + channel;
+  real *restrict image = job->image + plane * area, *restrict points = job->points + plane * count;
+  real *restrict weights = job->weights + n * taps * count;
+  const int32_t *restrict cells = job->cells + n * taps * count;
+  for (int64_t p = start, end = oa_min(start + RUN, count); p < end; p++) {
+    real point[GROUP];
+    for (int c = 0; c < width; c++) point[c] = wanted == OA_BLEND_POINTS ? 0 : points[c * count + p];
+    for (int64_t at = p; at < taps * count; at += count) {
+      int64_t cell = cells[at];
+      real weight = wanted == OA_BLEND_WEIGHTS && channel == 0 ? 0 : weights[at];
+      if (cell >= 0) {
+        for (int c = 0; c < width; c++) {
+          if (wanted == OA_BLEND_POINTS) point[c] += weight * image[c * area + cell];
+          if (wanted == OA_BLEND_WEIGHTS) weight += point[c] * image[c * area + cell];
+          if (wanted == OA_BLEND_IMAGE) image[c * area + cell] += weight * point[c];
+        }
+      } else { // a NaN still shows through the 0 outside the image
+        for (int c = 0; c < width; c++) {
+          if (wanted == OA_BLEND_POINTS) point[c] += weight * 0;
+          if (wanted == OA_BLEND_WEIGHTS) weight += point[c] * 0;
+        }
+      }
+      if (wanted == OA_BLEND_WEIGHTS) weights[at] = weight;
     }
+    for (int c = 0; wanted == OA_BLEND_POINTS && c < width; c++) points[c * count + p] = point[c];
   }
+}
+
+// The group of channels that begins at `channel`. False if the task is to stop.
+FUNCTION bool blend_group(const blend_job *job, int64_t n, int64_t channel, int64_t start, int64_t *done,
+                          const oa_blend_factor wanted) {
+  if (!oa_cpu_affords(done, GROUP * job->taps * oa_min(RUN, job->count))) return false;
+  switch (job->channels - channel) {
+  case 1: blend_run(job, n, channel, start, 1, wanted); break;
+  case 2: blend_run(job, n, channel, start, 2, wanted); break;
+  case 3: blend_run(job, n, channel, start, 3, wanted); break;
+  default: blend_run(job, n, channel, start, GROUP, wanted);
+  }
+  return true;
 }
 
 // An item is a run of points of one image, in all channels.
@@ -35,24 +63,25 @@ static void read_cells(const void *context, int64_t first, int64_t end, void *sc
   (void)scratch;
   const blend_job *job = context;
   for (int64_t item = first, done = 0; item < end; item++) {
-    for (int64_t c = 0; c < job->channels; c++) {
-      int64_t plane = item / job->runs * job->channels + c, start = item % job->runs * RUN;
-      if (!oa_cpu_affords(&done, job->taps * oa_min(RUN, job->count))) return;
-      if (job->wanted == OA_BLEND_POINTS) blend_run(job, plane, start, OA_BLEND_POINTS);
-      if (job->wanted == OA_BLEND_WEIGHTS) blend_run(job, plane, start, OA_BLEND_WEIGHTS);
+    int64_t n = item / job->runs, start = item % job->runs * RUN;
+    for (int64_t channel = 0; channel < job->channels; channel += GROUP) {
+      bool goes_on = job->wanted == OA_BLEND_POINTS ? blend_group(job, n, channel, start, &done, OA_BLEND_POINTS)
+                                                    : blend_group(job, n, channel, start, &done, OA_BLEND_WEIGHTS);
+      if (!goes_on) return;
     }
   }
 }
 
-// An item is one channel of one image, so no two threads add to the same cell.
+// An item is a group of channels of one image, so no two threads add to the same cell.
 static void add_to_cells(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const blend_job *job = context;
-  for (int64_t plane = first, done = 0; plane < end; plane++) {
-    oa_cpu_clear(job->image + plane * job->area, (size_t)job->area * sizeof(real));
+  for (int64_t item = first, done = 0; item < end; item++) {
+    int64_t n = item / job->groups, channel = item % job->groups * GROUP;
+    oa_cpu_clear(job->image + (n * job->channels + channel) * job->area,
+                 (size_t)(oa_min(GROUP, job->channels - channel) * job->area) * sizeof(real));
     for (int64_t start = 0; start < job->count; start += RUN) {
-      if (!oa_cpu_affords(&done, job->taps * oa_min(RUN, job->count))) return;
-      blend_run(job, plane, start, OA_BLEND_IMAGE);
+      if (!blend_group(job, n, channel, start, &done, OA_BLEND_IMAGE)) return;
     }
   }
 }
@@ -74,9 +103,11 @@ void VARIANT(oa_cpu_blend)(oa_cpu *cpu, const oa_launch *launch) {
                    .taps = oa_size(cells, 1),
                    .count = oa_size(cells, 2),
                    .runs = oa_divide_up(oa_size(cells, 2), RUN)};
+  job.groups = oa_divide_up(job.channels, GROUP);
   int64_t images = oa_size(cells, 0);
   if (wanted == OA_BLEND_IMAGE) {
-    oa_cpu_for(cpu, images * job.channels, oa_cpu_grain(job.taps * job.count + job.area), 0, add_to_cells, &job);
+    oa_cpu_for(cpu, images * job.groups, oa_cpu_grain(GROUP * (job.taps * job.count + job.area)), 0, add_to_cells,
+               &job);
   } else {
     oa_cpu_for(cpu, images * job.runs, oa_cpu_grain(job.channels * job.taps * oa_min(RUN, job.count)), 0, read_cells,
                &job);

@@ -133,7 +133,7 @@ static void solve_by_lu(const problem *p, real *x, int sides, bool transposed) {
   const real *factors = input(p, 0);
   const int *pivots = input(p, 1), *n = &p->n;
   if (oa_max(*n, sides) <= SMALL_SIDE) {
-    solve_small(factors, *n, pivots, x, sides, transposed);
+    solve_small(factors, *n, pivots, (strided){x, 1, *n}, x, 1, *n, sides, transposed);
     return;
   }
   const char *trans = transposed ? "T" : "N";
@@ -149,6 +149,12 @@ static void solve(const problem *p) {
   int sides = output_size(p, 0, 2);
   for (int i = 0; i < p->n; i++) {
     if (pivot(p, i) == 0) return (void)refuse(p, "a", "is singular: pivot", i, " is 0");
+  }
+  if (p->params.method == OA_LU_SOLVE && oa_max(p->n, sides) <= SMALL_SIDE) { // without the two copies
+    const oa_matrix *b = p->launch->inputs.items[2];
+    solve_small(input(p, 0), p->n, input(p, 1), (strided){input(p, 2), b->stride[1], b->stride[2]}, output(p, 0), sides,
+                1, sides, p->params.transposed);
+    return;
   }
   take_input(p, 2, p->copies, p->n);
   if (p->params.method == OA_LU_SOLVE) {

@@ -3,7 +3,7 @@
 #ifndef OA_CPU_SMALL_LU_H
 #define OA_CPU_SMALL_LU_H
 
-#include "core/cpu/real.h"
+#include "core/cpu/float/multiply.h"
 
 enum { SMALL_SIDE = 8 }; // also the most right-hand sides
 
@@ -12,7 +12,7 @@ FUNCTION void swap_reals(real *a, real *b) {
   *a = *b, *b = kept;
 }
 
-static inline void factor_small(real *a, int64_t n, int *pivots) {
+FUNCTION void eliminate(real *a, const int64_t n, int *pivots) {
   for (int64_t j = 0; j < n; j++) {
     real *column = a + j * n;
     int64_t best = j;
@@ -27,23 +27,47 @@ static inline void factor_small(real *a, int64_t n, int *pivots) {
   }
 }
 
-// In place, for the columns of x. The transposed factors have their ones on the diagonal of the upper triangle.
-static inline void solve_small(const real *factors, int64_t n, const int *pivots, real *x, int64_t sides,
-                               bool transposed) {
+// The sides of a game's transforms get unrolled loops.
+static inline void factor_small(real *a, int64_t n, int *pivots) {
+  switch (n) {
+  case 2: eliminate(a, 2, pivots); break;
+  case 3: eliminate(a, 3, pivots); break;
+  case 4: eliminate(a, 4, pivots); break;
+  default: eliminate(a, n, pivots);
+  }
+}
+
+// One row of all the right-hand sides, which are solved together.
+typedef real small_row __attribute__((vector_size(SMALL_SIDE * sizeof(real))));
+
+FUNCTION void swap_rows(small_row *a, small_row *b) {
+  small_row kept = *a;
+  *a = *b, *b = kept;
+}
+
+// Solves for the columns of `b`, into `x`, which may be the same. The transposed factors have their ones on the
+// diagonal of the upper triangle.
+static inline void solve_small(const real *factors, int64_t n, const int *pivots, strided b, real *x, int64_t x_row,
+                               int64_t x_column, int64_t sides, bool transposed) {
   int64_t down = transposed ? n : 1, across = transposed ? 1 : n;
-  for (real *end = x + n * sides; x < end; x += n) {
-    for (int64_t i = 0; !transposed && i < n; i++) swap_reals(x + i, x + pivots[i] - 1);
-    for (int64_t i = 0; i < n; i++) {
-      real rest = x[i];
-      for (int64_t k = 0; k < i; k++) rest -= factors[i * down + k * across] * x[k];
-      x[i] = transposed ? rest / factors[i * (n + 1)] : rest;
-    }
-    for (int64_t i = n - 1; i >= 0; i--) {
-      real rest = x[i];
-      for (int64_t k = n - 1; k > i; k--) rest -= factors[i * down + k * across] * x[k];
-      x[i] = transposed ? rest : rest / factors[i * (n + 1)];
-    }
-    for (int64_t i = n - 1; transposed && i >= 0; i--) swap_reals(x + i, x + pivots[i] - 1);
+  small_row rows[SMALL_SIDE] = {{0}};
+  for (int64_t j = 0; j < sides; j++) {
+    for (int64_t i = 0; i < n; i++) rows[i][j] = b.data[i * b.row + j * b.column];
+  }
+  for (int64_t i = 0; !transposed && i < n; i++) swap_rows(rows + i, rows + pivots[i] - 1);
+  for (int64_t i = 0; i < n; i++) {
+    small_row rest = rows[i];
+    for (int64_t k = 0; k < i; k++) rest -= factors[i * down + k * across] * rows[k];
+    rows[i] = transposed ? rest / factors[i * (n + 1)] : rest;
+  }
+  for (int64_t i = n - 1; i >= 0; i--) {
+    small_row rest = rows[i];
+    for (int64_t k = n - 1; k > i; k--) rest -= factors[i * down + k * across] * rows[k];
+    rows[i] = transposed ? rest : rest / factors[i * (n + 1)];
+  }
+  for (int64_t i = n - 1; transposed && i >= 0; i--) swap_rows(rows + i, rows + pivots[i] - 1);
+  for (int64_t j = 0; j < sides; j++) {
+    for (int64_t i = 0; i < n; i++) x[i * x_row + j * x_column] = rows[i][j];
   }
 }
 
