@@ -3,8 +3,8 @@
 #include "core/kernels/points.h"
 
 enum {
-  RUN = 1024, // points whose cells and weights stay in the cache while the channels pass by
-  GROUP = 4,  // channels that share one reading of a cell and its weight; more would crowd one set of the cache
+  RUN = 256, // points whose cells and weights stay in the cache while the channels pass by
+  GROUP = 4, // channels that share one reading of a cell and its weight; more would crowd one set of the cache
 };
 
 typedef struct {
@@ -14,34 +14,34 @@ typedef struct {
   int64_t channels, area, taps, count, runs, groups;
 } blend_job;
 
-// `width` channels of image n from `channel` on, at a run of points from `start` on.
+// `width` channels of image n from `channel` on, at a run of points from `start` on. Planes that are a power of two
+// apart share their sets of the cache. So it takes one tap at a time, and holds the points in a tile of its own.
 FUNCTION void blend_run(const blend_job *job, int64_t n, int64_t channel, int64_t start, const int width,
                         const oa_blend_factor wanted) {
-  const int64_t area = job->area, count = job->count, taps = job->taps, plane = n * job->channels + channel;
-  real *restrict image = job->image + plane * area, *restrict points = job->points + plane * count;
-  real *restrict weights = job->weights + n * taps * count;
-  const int32_t *restrict cells = job->cells + n * taps * count;
-  for (int64_t p = start, end = oa_min(start + RUN, count); p < end; p++) {
-    real point[GROUP];
-    for (int c = 0; c < width; c++) point[c] = wanted == OA_BLEND_POINTS ? 0 : points[c * count + p];
-    for (int64_t at = p; at < taps * count; at += count) {
-      int64_t cell = cells[at];
-      real weight = wanted == OA_BLEND_WEIGHTS && channel == 0 ? 0 : weights[at];
-      if (cell >= 0) {
-        for (int c = 0; c < width; c++) {
-          if (wanted == OA_BLEND_POINTS) point[c] += weight * image[c * area + cell];
-          if (wanted == OA_BLEND_WEIGHTS) weight += point[c] * image[c * area + cell];
-          if (wanted == OA_BLEND_IMAGE) image[c * area + cell] += weight * point[c];
-        }
-      } else { // a NaN still shows through the 0 outside the image
-        for (int c = 0; c < width; c++) {
-          if (wanted == OA_BLEND_POINTS) point[c] += weight * 0;
-          if (wanted == OA_BLEND_WEIGHTS) weight += point[c] * 0;
-        }
+  const int64_t area = job->area, count = job->count, plane = n * job->channels + channel;
+  const int64_t length = oa_min(RUN, count - start);
+  real *restrict image = job->image + plane * area, *restrict points = job->points + plane * count + start;
+  real tile[RUN][GROUP];
+  for (int64_t p = 0; p < length; p++) {
+    for (int c = 0; c < width; c++) tile[p][c] = wanted == OA_BLEND_POINTS ? 0 : points[c * count + p];
+  }
+  for (int64_t tap = n * job->taps; tap < (n + 1) * job->taps; tap++) {
+    const int32_t *restrict cells = job->cells + tap * count + start;
+    real *restrict weights = job->weights + tap * count + start;
+    for (int64_t p = 0; p < length; p++) {
+      int64_t cell = cells[p];
+      real weight = wanted == OA_BLEND_WEIGHTS && channel == 0 ? 0 : weights[p];
+      for (int c = 0; c < width; c++) {
+        real value = cell < 0 ? 0 : image[c * area + cell];
+        if (wanted == OA_BLEND_POINTS) tile[p][c] += weight * value;
+        if (wanted == OA_BLEND_WEIGHTS) weight += tile[p][c] * value;
+        if (wanted == OA_BLEND_IMAGE && cell >= 0) image[c * area + cell] = value + weight * tile[p][c];
       }
-      if (wanted == OA_BLEND_WEIGHTS) weights[at] = weight;
+      if (wanted == OA_BLEND_WEIGHTS) weights[p] = weight;
     }
-    for (int c = 0; wanted == OA_BLEND_POINTS && c < width; c++) points[c * count + p] = point[c];
+  }
+  for (int64_t p = 0; wanted == OA_BLEND_POINTS && p < length; p++) {
+    for (int c = 0; c < width; c++) points[c * count + p] = tile[p][c];
   }
 }
 
