@@ -198,6 +198,18 @@ static void copy_bytes(const void *context, int64_t first, int64_t end, void *sc
   memmove((char *)oa_data(job->operands[0]) + first, (char *)oa_data(job->operands[1]) + first, (size_t)(end - first));
 }
 
+static void clear_bytes(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const map_job *job = context;
+  memset((char *)oa_data(job->operands[0]) + first, 0, (size_t)(end - first));
+}
+
+// In every dtype, 0 has no bit set; -0 has.
+static bool is_plain_zero(oa_value constant) {
+  return constant.type == OA_INTEGER ? constant.integer == 0
+                                     : constant.type == OA_NUMBER && constant.number == 0 && !signbit(constant.number);
+}
+
 // The commonest case needs no plan and no tiles: every operand is one run of `real`.
 typedef struct {
   oa_formula formula;
@@ -236,7 +248,10 @@ static void map_in_tiles(oa_cpu *cpu, const oa_launch *launch) {
     }
   }
   const oa_matrix *out = job.operands[0], *source = job.operands[1];
-  if (job.params->formula == oa_formula_copy && job.unbroken[0] && job.unbroken[1] && source->dtype == out->dtype) {
+  bool copies_into_run = job.params->formula == oa_formula_copy && job.unbroken[0];
+  if (copies_into_run && !source && is_plain_zero(job.params->constants[0])) {
+    oa_cpu_for(cpu, (int64_t)oa_bytes(out), oa_cpu_grain(1) * 16, 0, clear_bytes, &job);
+  } else if (copies_into_run && source && job.unbroken[1] && source->dtype == out->dtype) {
     oa_cpu_for(cpu, (int64_t)oa_bytes(out), oa_cpu_grain(1) * 4, 0, copy_bytes, &job);
   } else {
     oa_cpu_for(cpu, oa_elements(out), oa_cpu_grain(2), sizeof(real[OPERANDS][PADDED_TILE]), map_range, &job);
