@@ -187,20 +187,23 @@ static oa_value unique(oa_context *ctx, const oa_value *args) {
 
 // A binary search for all the values at once. The answer lies in [low, low + span], and each step halves the span,
 // which is the same for all. A NaN in `sorted` is never before a value, which suits its place at the end.
+// The positions are floats as long as that is exact, since maps are several times faster on those.
 static oa_matrix *count_before(oa_context *ctx, oa_matrix *sorted, oa_matrix *values, oa_formula is_before) {
   int axis = sorted->shape.rank - 1;
-  oa_matrix *low = oa_zeros(ctx, OA_I32, values->shape);
   int64_t span = oa_size(sorted, axis);
-  if (span == 0) return low;
+  if (span == 0) return oa_zeros(ctx, OA_I32, values->shape);
+  oa_dtype dtype = span <= 1 << 24 ? OA_F32 : OA_I32;
+  oa_matrix *low = oa_zeros(ctx, dtype, values->shape);
   for (; span > 1; span -= span / 2) {
     oa_frame enclosing = oa_enter(ctx, ctx->frame.op); // so that every step uses the same memory
     ctx->frame.device = enclosing.device;
     oa_matrix *middle = oa_with_integer(ctx, oa_formula_add, low, span / 2);
-    oa_matrix *before =
-        oa_compare(ctx, is_before, oa_of(oa_gather(ctx, sorted, middle, axis, plainly)), oa_of(values), OA_BOOL);
+    oa_matrix *found = oa_gather(ctx, sorted, oa_as(ctx, middle, OA_I32), axis, plainly);
+    oa_matrix *before = oa_compare(ctx, is_before, oa_of(found), oa_of(values), dtype);
     oa_evaluate_into(ctx, low, oa_formula_where, oa_of(middle), oa_of(low), oa_of(before));
     oa_leave(ctx, enclosing);
   }
+  low = oa_as(ctx, low, OA_I32);
   oa_matrix *last =
       oa_compare(ctx, is_before, oa_of(oa_gather(ctx, sorted, low, axis, plainly)), oa_of(values), OA_I32);
   return oa_evaluate_into(ctx, low, oa_formula_add, oa_of(low), oa_of(last), oa_nil());
