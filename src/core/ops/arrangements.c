@@ -122,13 +122,35 @@ static oa_value repeat_interleave_backward(oa_context *ctx, const oa_value *args
   return oa_of(oa_regroup(ctx, oa_reduce(ctx, OA_SUM, oa_regroup(ctx, args[0].matrix, apart), 1U << 2), *shape));
 }
 
-static oa_matrix *rolled(oa_context *ctx, oa_matrix *x, int axis, oa_value given) {
-  int64_t shift;
-  if (oa_failed(ctx) || !oa_expect_integer(ctx, given, "a shift", &shift)) return NULL;
-  int64_t length = oa_size(x, axis), moved = length > 0 ? (shift % length + length) % length : 0;
-  oa_matrix *pieces[2];
-  if (!oa_pieces(ctx, x, axis, (int64_t[]){length - moved, moved}, 2, pieces)) return NULL;
-  return oa_concat(ctx, OA_LIST(pieces[1], pieces[0]), axis);
+// How far each axis moves on, from 0 to below its length.
+typedef struct {
+  int64_t moved[OA_MAX_RANK];
+} rotation;
+
+// Each axis that moves cuts both matrices in two, crosswise. So every element is copied once, however many axes move.
+static void copy_rolled(oa_context *ctx, oa_matrix *to, oa_matrix *from, const rotation *by, int axis) {
+  if (oa_failed(ctx) || !to || !from) return;
+  while (axis < to->shape.rank && by->moved[axis] == 0) axis++;
+  if (axis == to->shape.rank) return (void)oa_copy_into(ctx, to, from);
+  int64_t moved = by->moved[axis], rest = oa_size(to, axis) - moved;
+  copy_rolled(ctx, oa_alias_range(ctx, to, axis, moved, rest), oa_alias_range(ctx, from, axis, 0, rest), by, axis + 1);
+  copy_rolled(ctx, oa_alias_range(ctx, to, axis, 0, moved), oa_alias_range(ctx, from, axis, rest, moved), by, axis + 1);
+}
+
+static oa_matrix *rolled(oa_context *ctx, oa_matrix *x, rotation by);
+
+static void roll_gradient(oa_context *ctx, const oa_backward *pass) {
+  rotation back = *(const rotation *)pass->params;
+  for (int axis = 0; axis < pass->dy[0]->shape.rank; axis++) {
+    if (back.moved[axis] > 0) back.moved[axis] = oa_size(pass->dy[0], axis) - back.moved[axis];
+  }
+  pass->dx[0] = rolled(ctx, pass->dy[0], back);
+}
+
+static oa_matrix *rolled(oa_context *ctx, oa_matrix *x, rotation by) {
+  oa_matrix *y = oa_new_like(ctx, x);
+  copy_rolled(ctx, y, x, &by, 0);
+  return oa_track_differentiable(ctx, roll_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(by));
 }
 
 static oa_value roll(oa_context *ctx, const oa_value *args) {
@@ -141,9 +163,17 @@ static oa_value roll(oa_context *ctx, const oa_value *args) {
                      whole ? 0 : axes.item_count);
   }
   oa_matrix *y = whole ? flat(ctx, args[0].matrix) : args[0].matrix;
-  int64_t axis;
-  for (int i = 0; y && i < axes.item_count && oa_expect_integer(ctx, axes.items[i], "an axis", &axis); i++)
-    y = rolled(ctx, y, oa_resolve_axis(ctx, axis, y->shape.rank), shifts.items[i]);
+  if (!y) return oa_nil();
+  rotation by = {{0}};
+  for (int i = 0; i < axes.item_count; i++) {
+    int64_t named, shift;
+    if (!oa_expect_integer(ctx, axes.items[i], "an axis", &named)) return oa_nil();
+    int axis = oa_resolve_axis(ctx, named, y->shape.rank);
+    if (oa_failed(ctx) || !oa_expect_integer(ctx, shifts.items[i], "a shift", &shift)) return oa_nil();
+    int64_t length = oa_size(y, axis);
+    if (length > 0) by.moved[axis] = (by.moved[axis] + shift % length + length) % length;
+  }
+  y = rolled(ctx, y, by);
   return oa_of(whole ? oa_regroup(ctx, y, args[0].matrix->shape) : y);
 }
 
