@@ -63,14 +63,6 @@ local function makeInput(input)
   return matrix:dtype() == "f32" and not input.constant and matrix:requiresGrad(true) or matrix
 end
 
-local seed = oa.customOp {
-  forward = function(context, _, dy)
-    context.dy = dy
-    return oa.zeros { 1 }
-  end,
-  backward = function(context) return context.dy end,
-}
-
 ---Runs a row once, and saves its inputs, its result and its gradients for PyTorch.
 ---@param row bench.Row
 ---@param path string
@@ -94,7 +86,7 @@ local function prepare(row, path)
     if not result:requiresGrad() then return result end
     saved.dy = saved.dy or oa.randN(result:shape()):cast(result:dtype()):keep()
     for _, leaf in ipairs(leaves) do leaf:zeroGrad() end
-    seed(result, saved.dy):backward()
+    result:backward(saved.dy)
     return result
   end
   saved.result = step()
