@@ -45,10 +45,11 @@ endif
 # The library is ISO C. A call of anything else finds no declaration, except where SYSTEM_FLAGS are added.
 COMMON_FLAGS := -std=c11 -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow \
   -Werror=implicit-function-declaration $(LIBRARY_FLAGS)
-# Ops and file formats are much of the small build's code, and little of a step's time. No exception of a host's passes
-# through them or the kernels, so these need no tables for unwinding.
+# No exception of a host's passes through the core or the formats, so the small build gives them no tables for unwinding.
+# Ops, formats and the C API are much of its code, and little of a step's time.
 NO_UNWINDING := $(if $(SMALL),-fno-asynchronous-unwind-tables)
-$(BUILD)/objects/core/ops/%.o $(BUILD)/objects/formats/%.o: private COMMON_FLAGS += $(if $(SMALL),-Os $(NO_UNWINDING))
+$(BUILD)/objects/core/%.o $(BUILD)/objects/formats/%.o: private COMMON_FLAGS += $(NO_UNWINDING)
+$(foreach folder,core/ops formats api,$(BUILD)/objects/$(folder)/%.o): private COMMON_FLAGS += $(if $(SMALL),-Os)
 SYSTEM_FLAGS := -D_GNU_SOURCE -pthread
 SYSTEM_TARGETS := objects/core/os objects/cli fuzz hosts game \
   $(addprefix lint/,src/core/os src/cli src/dist spec bench examples)
