@@ -41,7 +41,9 @@ describe("under LuaJIT", function()
     local modes = os.getenv "ALL_MODES" and "" or "--mode plain"
     local command = "%s spec/lua/binding/adapted.lua spec/conformance/run.lua %s spec/conformance/cases/*.lua"
     local text = support.run(command:format(LUAJIT, modes))
-    assert.matches("^arange, case 4, plain: result: dtype i32, expected f32\n%d%d%d%d+ passed, 1 failed\n$", text)
+    local rest, known = text:gsub("arange, case 4, %a+: result: dtype i32, expected f32\n", "")
+    assert.equal(modes == "" and 2 or 1, known) -- Only the modes `plain` and `captured` run a case without a matrix.
+    assert.matches(("^%%d%%d%%d%%d+ passed, %d failed\n$"):format(known), rest)
   end)
 
   it("every built-in module loads, and changes no global and no standard library", function()
