@@ -37,7 +37,13 @@ SYSTEM_LINK := -lm -ldl -pthread
 # Each shared library slows the binary's start by a few per cent, so it takes this one's archive where there is one.
 UTF8PROC := $(or $(wildcard $(call pkg_config,--variable=libdir libutf8proc)/libutf8proc.a),-lutf8proc)
 LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(BASE64_LINK) $(patsubst -lutf8proc,$(UTF8PROC),$(HELPER_LINK)) $(SYSTEM_LINK)
-BINARY_LIBRARIES := $(call pkg_config,--libs libedit libmd)
+# The same for the line editor, which brings three more. Their symbols stay local, as Vulkan drivers link them too.
+EDITOR_ARCHIVES := $(wildcard $(patsubst %,/usr/lib/$(MULTIARCH)/lib%.a,edit tinfo bsd md))
+ifeq ($(words $(EDITOR_ARCHIVES)),4)
+  BINARY_LIBRARIES := $(EDITOR_ARCHIVES) -Wl,--exclude-libs,libedit.a:libtinfo.a:libbsd.a:libmd.a
+else
+  BINARY_LIBRARIES := $(call pkg_config,--libs libedit libmd)
+endif
 # `make dist` puts the shared libraries beside the binary. The older tag also serves the libraries that they need.
 ifeq ($(RELOCATABLE),1)
   BINARY_LIBRARIES += -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib'
