@@ -7,7 +7,7 @@ folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 dpkg-deb --extract "$1" "$folder"
 depends=$(dpkg-deb --field "$1" Depends)
-for package in libc6 libedit2 libjansson4; do
+for package in libc6 libzip4 libjansson4; do
   echo "$depends" | grep -qw "$package" || { echo "The package does not depend on $package: $depends" >&2; exit 1; }
 done
 
