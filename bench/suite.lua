@@ -9,6 +9,7 @@ local cli = require("oa").cli
 ---@field program? string absent for start-up, which times whole processes
 ---@field shape bench.Shape
 ---@field odd? bench.Shape
+---@field threads? integer whatever --threads says
 ---@field eagerOnly? boolean
 ---@field gpuOnly? boolean
 ---@field needs? string a name in `oa` that older builds lack, such as "nn.GroupNorm"
@@ -54,6 +55,12 @@ local workloads = {
     odd = { batch = 11, context = 67, vocabulary = 67, width = 132, hidden = 509 },
   },
   {
+    name = "mid-gpt",
+    program = "transformer",
+    shape = { batch = 4, context = 256, vocabulary = 8000, width = 384, hidden = 1536, blocks = 6, heads = 6 },
+    odd = { context = 251, vocabulary = 7993, width = 378, hidden = 1531 },
+  },
+  {
     name = "cnn",
     program = "cnn",
     shape = { batch = 64, side = 28, first = 32, second = 64, hidden = 128, classes = 10 },
@@ -92,6 +99,25 @@ local workloads = {
     program = "policy",
     shape = { batch = 1, inputs = 64, hidden = 128, actions = 8 },
     odd = { inputs = 67, hidden = 131, actions = 7 },
+  },
+  {
+    name = "resnet18",
+    program = "resnet",
+    shape = { batch = 1, side = 224, width = 64, classes = 1000 },
+    odd = { side = 227, width = 61, classes = 997 },
+  },
+  {
+    name = "minilm",
+    program = "encoder",
+    shape = { batch = 1, context = 128, vocabulary = 30522, width = 384, hidden = 1536, blocks = 6, heads = 12 },
+    odd = { context = 131, width = 372, hidden = 1531 },
+  },
+  {
+    name = "sac",
+    program = "sac",
+    shape = { batch = 100, hidden = 64 },
+    odd = { batch = 101, hidden = 67 },
+    threads = 1,
   },
   { name = "small-add", program = "add", shape = { batch = 4 }, odd = { batch = 5 }, eagerOnly = true },
   {

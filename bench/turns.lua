@@ -37,7 +37,7 @@ local function sidesFor(workload, shape, flags)
     local script = "bench/start." .. extension
     if workload.program then
       script = ("bench/measure.%s %s %s %s %d %s %s"):format(extension, workload.program, table.concat(sizes, ","),
-        turns.quote(flags.device), flags.threads, flags.seconds, mode)
+        turns.quote(flags.device), workload.threads or flags.threads, flags.seconds, mode)
     end
     local command = turns.quote(interpreter) .. " " .. script
     return { command = command, optional = mode == "compiled", seconds = {}, most = {} }
