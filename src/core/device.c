@@ -89,7 +89,7 @@ void oa_run(oa_context *ctx, oa_kernel kernel, oa_matrices outputs, oa_matrices 
   if (oa_failed(ctx) || oa_elements(outputs.items[0]) == 0) return;
   oa_device *device = oa_device_of(outputs.items[0]);
   if (!all_on(ctx, device, outputs) || !all_on(ctx, device, inputs)) return;
-  oa_launch launch = {kernel, ctx->frame.op, outputs, inputs, params};
+  oa_launch launch = {kernel, ctx->frame.op, outputs, inputs, params, NULL};
   if (ctx->observer) {
     ctx->observer->launch(ctx, &launch);
   } else {

@@ -20,6 +20,8 @@ typedef struct {
 #define OA_PARAMS(object) ((oa_params){&(object), sizeof(object)})
 #define OA_NO_PARAMS ((oa_params){NULL, 0})
 
+typedef struct oa_epilogue oa_epilogue; // in program.h
+
 // Unless a kernel says otherwise, its operands are dense, and those marked `?` may be NULL. Whatever it writes is
 // among its outputs, the first of which is never empty. No input overlaps an output.
 typedef struct {
@@ -27,6 +29,7 @@ typedef struct {
   const char *op; // for errors that only the kernel can see
   oa_matrices outputs, inputs;
   oa_params params;
+  const oa_epilogue *epilogue; // or NULL; only a replay gives one, and only to `gemm` and `convolve`
 } oa_launch;
 
 // The dtype that decides which version of the kernel runs; see kernels.def.
