@@ -14,7 +14,9 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const int SUBGROUP = 1; // 1 where subgroups must not be used
-#define CONSTANT(index) layout(constant_id = 2 + index) const
+layout(constant_id = 2) const bool IN_PLACE = true;  // whether an operand that is read overlaps one that is written
+layout(constant_id = 3) const bool HAS_BYTES = true; // whether the device can load and store single bytes
+#define CONSTANT(index) layout(constant_id = 4 + index) const
 
 #define address uint64_t
 
@@ -23,7 +25,8 @@ layout(constant_id = 1) const int SUBGROUP = 1; // 1 where subgroups must not be
   layout(push_constant, scalar) uniform Push { address table_at; int first_group, unused; Arguments args; }
 
 // Says which struct of gpu/shared.h the dispatch's table holds. Most tables have one entry, which is `table`.
-#define TABLE_OF(type) layout(buffer_reference, scalar, buffer_reference_align = 16) buffer Table { type entries[]; }
+#define TABLE_OF(type) \
+  layout(buffer_reference, scalar, buffer_reference_align = 16) restrict readonly buffer Table { type entries[]; }
 #define table_entry(i) Table(table_at).entries[i]
 #define table table_entry(0)
 
@@ -57,6 +60,43 @@ layout(buffer_reference, scalar, buffer_reference_align = 1) buffer U8Cell { uin
 #define u16_at(base, i) U16Cell(element(base, i, 2)).value
 #define u8_at(base, i) U8Cell(element(base, i, 1)).value
 
+// Loads from an operand that the launcher declared with oa_gpu_reads. They tell the driver that the memory does not
+// change, so it may use its constant caches and scalar loads, and move them past stores. Where the runtime finds that
+// such an operand overlaps one that is written, they are plain loads. Load an operand of oa_gpu_writes with `f32_at`.
+#define READER(name, type, stored, alignment) \
+  layout(buffer_reference, scalar, buffer_reference_align = alignment) buffer Plain_##name { stored value; }; \
+  layout(buffer_reference, scalar, buffer_reference_align = alignment) restrict readonly buffer Fixed_##name { \
+    stored value; \
+  }; \
+  type name(address at) { return IN_PLACE ? type(Plain_##name(at).value) : type(Fixed_##name(at).value); }
+
+// These take the address of 2, 4, 8 or 16 bytes, which must be aligned to as many.
+READER(read_half_word, uint, uint16_t, 2)
+READER(read_word, uint, uint, 4)
+READER(read_word2, uvec2, uvec2, 8)
+READER(read_word4, uvec4, uvec4, 16)
+
+#define read_f32(base, i) uintBitsToFloat(read_word(element(base, i, 4)))
+#define read_vec4(base, i) uintBitsToFloat(read_word4(element(base, i, 4)))
+#define read_i32(base, i) int(read_word(element(base, i, 4)))
+#define read_u16(base, i) read_half_word(element(base, i, 2))
+
+// A device without bytes works on the word around one. Neighbours may store into that word at the same time.
+uint load_u8(address base, int i) {
+  if (HAS_BYTES) return uint(u8_at(base, i));
+  address at = element(base, i, 1);
+  return uint(atomicOr(I32Cell(at & ~3ul).value, 0)) >> 8 * (uint(at) & 3u) & 255u;
+}
+
+void store_u8(address base, int i, uint value) {
+  if (HAS_BYTES) {
+    u8_at(base, i) = uint8_t(value);
+  } else {
+    address at = element(base, i, 1);
+    atomicXor(I32Cell(at & ~3ul).value, int(((load_u8(base, i) ^ value) & 255u) << 8 * (uint(at) & 3u)));
+  }
+}
+
 // Ints `i` and `i + 1`; and the same as one number, the first being the low half.
 uvec2 pair_at(address base, int i) { return uvec2(i32_at(base, i), i32_at(base, i + 1)); }
 uint64_t u64_at(address base, int i) { return packUint2x32(pair_at(base, i)); }
@@ -65,9 +105,9 @@ int divide_up(int a, int b) { return (a + b - 1) / b; }
 
 layout(buffer_reference, scalar, buffer_reference_align = 8) buffer FaultCell { oa_gpu_fault_record record; };
 
-// Makes the next wait fail; `site` comes from oa_gpu_fault.
+// Makes the next wait fail; `site` comes from oa_gpu_fault. Only the invocation that raises the flag writes a record.
 void report_fault(address site, int value, int limit) {
+  if (atomicExchange(i32_at(FaultCell(site).record.flag, 0), 1) != 0) return;
   FaultCell(site).record.numbers = packUint2x32(uvec2(value, limit));
   FaultCell(site).record.raised = 1;
-  i32_at(FaultCell(site).record.flag, 0) = 1;
 }

@@ -22,13 +22,21 @@ uint to_bf16(float value) {
 }
 
 int load_integer(address base, int i, int dtype) {
-  return dtype == OA_I32 ? i32_at(base, i) : min(int(uint(u8_at(base, i))), dtype == OA_BOOL ? 1 : 255);
+  return dtype == OA_I32 ? i32_at(base, i) : min(int(load_u8(base, i)), dtype == OA_BOOL ? 1 : 255);
 }
 
 float load_float(address base, int i, int dtype) {
   if (dtype == OA_F32) return f32_at(base, i);
   if (dtype >= OA_I32) return float(load_integer(base, i, dtype));
   uint bits = uint(u16_at(base, i));
+  return dtype == OA_F16 ? from_f16(bits) : uintBitsToFloat(bits << 16);
+}
+
+// The same for an operand of oa_gpu_reads, as `read_f32` is.
+float read_float(address base, int i, int dtype) {
+  if (dtype == OA_F32) return read_f32(base, i);
+  if (dtype >= OA_I32) return float(load_integer(base, i, dtype));
+  uint bits = read_u16(base, i);
   return dtype == OA_F16 ? from_f16(bits) : uintBitsToFloat(bits << 16);
 }
 
@@ -39,9 +47,9 @@ void store_float(address base, int i, int dtype, float value) {
   } else if (dtype == OA_I32) {
     i32_at(base, i) = isnan(value) ? 0 : value >= 2147483648.0 ? 0x7fffffff : int(max(value, -2147483648.0));
   } else if (dtype == OA_U8) {
-    u8_at(base, i) = uint8_t(value > 0 ? uint(min(value, 255)) : 0u);
+    store_u8(base, i, value > 0 ? uint(min(value, 255)) : 0u);
   } else if (dtype == OA_BOOL) {
-    u8_at(base, i) = uint8_t(uint((floatBitsToUint(value) << 1) != 0u));
+    store_u8(base, i, uint((floatBitsToUint(value) << 1) != 0u));
   } else {
     u16_at(base, i) = uint16_t(dtype == OA_F16 ? to_f16(value) : to_bf16(value));
   }
@@ -51,7 +59,7 @@ void store_integer(address base, int i, int dtype, int value) {
   if (dtype == OA_I32) {
     i32_at(base, i) = value;
   } else if (dtype >= OA_U8) {
-    u8_at(base, i) = uint8_t(dtype == OA_U8 ? uint(value) : uint(value != 0));
+    store_u8(base, i, dtype == OA_U8 ? uint(value) : uint(value != 0));
   } else {
     store_float(base, i, dtype, float(value));
   }

@@ -19,7 +19,7 @@ static int list(oa_context *ctx, oa_device_info *infos, int capacity) {
     snprintf(info->name, sizeof info->name, "vulkan:%d", i);
     snprintf(info->description, sizeof info->description, "%s%s%s", adapters[i].properties.deviceName,
              adapters[i].properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? ", software" : "",
-             adapters[i].tensor_tile ? ", tensor cores" : "");
+             adapters[i].tile.m ? ", tensor cores" : "");
   }
   oa_gpu_destroy_instance(instance);
   return listed;
@@ -63,6 +63,7 @@ static long *find_switch(oa_gpu_switches *s, const char *name, size_t length) {
       {"memory", &s->memory},
       {"work", &s->work},
       {"lose", &s->lose},
+      {"cores", &s->cores},
   };
   for (int i = 0; i < OA_COUNT(switches); i++) {
     if (strlen(switches[i].name) == length && memcmp(switches[i].name, name, length) == 0) return switches[i].value;
@@ -82,8 +83,9 @@ static bool read_switches(oa_vulkan *v) {
   }
   if (s->no_subgroups) {
     v->adapter.subgroup_size = 1;
-    v->adapter.tensor_tile = 0;
+    v->adapter.tile = (oa_gpu_tile){0};
   }
+  if (s->cores > 0) v->adapter.cores = (int)s->cores;
   if (s->groups > 0) v->adapter.properties.limits.maxComputeWorkGroupCount[0] = (uint32_t)s->groups;
   if (s->allocation > 0) v->adapter.largest_allocation = (VkDeviceSize)s->allocation;
   if (s->memory > 0) v->adapter.capacity = (VkDeviceSize)s->memory;
@@ -120,7 +122,13 @@ static oa_device *open_device(oa_context *ctx, int index) {
   device->largest_allocation = v->adapter.largest_allocation;
   device->pool.cache_limit = v->adapter.capacity / 2;
   v->gpu.subgroup_size = v->adapter.subgroup_size;
-  v->gpu.tensor_tile = v->adapter.tensor_tile;
+  oa_gpu_tile tile = v->gpu.tile = v->adapter.tile;
+  v->gpu.keeps_subnormal_halves = v->adapter.keeps_subnormal_halves;
+  v->gpu.cores = v->adapter.cores;
+  v->gpu.registers = v->adapter.registers;
+  v->gpu.shared_bytes = (int)v->adapter.properties.limits.maxComputeSharedMemorySize;
+  if (tile.m == tile.n && tile.m == tile.k && (tile.m < 16 || v->gpu.shared_bytes >= 49152))
+    v->gpu.tensor_tile = tile.m;
   v->gpu.loop_budget = v->adapter.cuts_long_loops ? SOFTWARE_LOOP_BUDGET : INT64_MAX;
   return device;
 }

@@ -39,11 +39,23 @@ static oa_address declare_matrix(oa_gpu *gpu, const oa_matrix *m, bool written) 
 oa_address oa_gpu_reads(oa_gpu *gpu, const oa_matrix *m) { return declare_matrix(gpu, m, false); }
 oa_address oa_gpu_writes(oa_gpu *gpu, const oa_matrix *m) { return declare_matrix(gpu, m, true); }
 
+static bool overlap(const oa_gpu_access *a, const oa_gpu_access *b) { return a->first < b->end && b->first < a->end; }
+
+static bool is_in_place(const oa_vulkan *v) {
+  for (const oa_gpu_access *output = v->declared; output < v->declared + v->declared_count; output++) {
+    for (const oa_gpu_access *input = v->declared; output->written && input < v->declared + v->declared_count;
+         input++) {
+      if (!input->written && overlap(input, output)) return true;
+    }
+  }
+  return false;
+}
+
 static bool conflicts(const oa_vulkan *v) {
   if ((v->declared_roles | v->touched_roles) == (OA_GPU_MAY_FAULT | OA_GPU_HEEDS_FAULTS)) return true;
   for (const oa_gpu_access *next = v->declared; next < v->declared + v->declared_count; next++) {
     for (const oa_gpu_access *earlier = v->touched; earlier < v->touched + v->touched_count; earlier++) {
-      if ((next->written || earlier->written) && next->first < earlier->end && earlier->first < next->end) return true;
+      if ((next->written || earlier->written) && overlap(next, earlier)) return true;
     }
   }
   return false;
@@ -92,7 +104,8 @@ void oa_gpu_run(oa_gpu *gpu, const oa_gpu_dispatch *dispatch) {
             " loop iterations in a shader, and the driver of %s has a limit of %" PRId64,
             dispatch->loops, gpu->device.name, gpu->loop_budget);
   }
-  VkPipeline pipeline = oa_failed(ctx) || dispatch->groups == 0 ? VK_NULL_HANDLE : oa_gpu_find_pipeline(v, dispatch);
+  VkPipeline pipeline =
+      oa_failed(ctx) || dispatch->groups == 0 ? VK_NULL_HANDLE : oa_gpu_find_pipeline(v, dispatch, is_in_place(v));
   if (pipeline) queue_groups(v, dispatch, pipeline);
   v->declared_count = v->declared_roles = 0;
 }

@@ -9,13 +9,23 @@
 enum { OA_GPU_CONSTANTS = 10, OA_GPU_ARGUMENT_BYTES = 112, OA_GPU_TABLE_BYTES = 1024 };
 enum { OA_GPU_RESIDENT_GROUPS = 256 }; // a large GPU runs about this many workgroups at once
 
+// The sizes of one product of cooperative matrices, [m, k] by [k, n], from f16 into f32. Each is 8 or 16.
+typedef struct {
+  int m, n, k;
+} oa_gpu_tile;
+
 // The first member of the whole device, which gpu/vulkan.h keeps to the runtime.
 typedef struct {
   oa_device device;
   oa_context *ctx;
-  int subgroup_size;   // 1 where shaders must not rely on subgroups
-  int tensor_tile;     // the side of the device's square f16 cooperative matrices, or 0
-  int64_t loop_budget; // iterations that one invocation may run, over all its loops
+  int subgroup_size;           // 1 where shaders must not rely on subgroups
+  int tensor_tile;             // the side of the device's square f16 cooperative matrices, or 0
+  oa_gpu_tile tile;            // all 0 without tensor cores
+  int cores;                   // NVIDIA's multiprocessors or AMD's compute units; each runs a few workgroups at once
+  int registers;               // the 32-bit values that an invocation can hold before they spill
+  int shared_bytes;            // that a workgroup may have: 32 KiB or more
+  bool keeps_subnormal_halves; // unpackHalf2x16 is exact
+  int64_t loop_budget;         // iterations that one invocation may run, over all its loops
 } oa_gpu;
 
 typedef void oa_gpu_kernel(oa_gpu *gpu, const oa_launch *launch);

@@ -4,6 +4,8 @@
 #include "core/os/threads.h"
 #include "gpu/vulkan.h"
 
+enum { INTEL_VENDOR = 0x8086 };
+
 bool oa_gpu_check(oa_context *ctx, VkResult result, const char *doing) {
   if (result == VK_SUCCESS || !ctx) return result == VK_SUCCESS;
   if (result == VK_ERROR_DEVICE_LOST) {
@@ -90,8 +92,6 @@ static void chain(features *f, bool version_1_3, bool cooperative) {
   X(v12, scalarBlockLayout)                                                                                            \
   X(v12, bufferDeviceAddress)
 
-#if defined(OA_TENSOR_CORES)
-
 static bool has_extension(VkPhysicalDevice device, const char *name) {
   uint32_t count = 0;
   vkEnumerateDeviceExtensionProperties(device, NULL, &count, NULL);
@@ -103,31 +103,56 @@ static bool has_extension(VkPhysicalDevice device, const char *name) {
   return found;
 }
 
-// The side of the largest square tiles, up to 16, that multiply f16 into f32; 0 if there are none.
-static int find_tensor_tile(VkInstance instance, VkPhysicalDevice device) {
-  if (!has_extension(device, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME)) return 0;
+#if defined(OA_TENSOR_CORES)
+
+static bool is_tile_side(uint32_t size) { return size == 8 || size == 16; }
+
+// The largest tile that multiplies f16 into f32.
+static oa_gpu_tile find_tensor_tile(VkInstance instance, VkPhysicalDevice device) {
+  oa_gpu_tile tile = {0};
+  if (!has_extension(device, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME)) return tile;
   features f;
   chain(&f, true, true);
   vkGetPhysicalDeviceFeatures2(device, &f.core);
-  if (!f.cooperative.cooperativeMatrix || !f.v12.shaderFloat16 || !f.v12.vulkanMemoryModelDeviceScope) return 0;
+  if (!f.cooperative.cooperativeMatrix || !f.v12.shaderFloat16 || !f.v12.vulkanMemoryModelDeviceScope) return tile;
   VkCooperativeMatrixPropertiesKHR shapes[128];
-  uint32_t count = OA_COUNT(shapes), tile = 0;
+  uint32_t count = OA_COUNT(shapes);
   for (uint32_t i = 0; i < count; i++)
     shapes[i] = (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
   PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list_shapes =
       (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)vkGetInstanceProcAddr(
           instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
-  if (!list_shapes || list_shapes(device, &count, shapes) < VK_SUCCESS) return 0;
+  if (!list_shapes || list_shapes(device, &count, shapes) < VK_SUCCESS) return tile;
   for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++) {
     bool typed = s->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && s->BType == s->AType &&
                  s->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && s->ResultType == s->CType;
-    bool square = s->MSize == s->NSize && s->MSize == s->KSize && (s->MSize == 8 || s->MSize == 16);
-    if (typed && square && s->scope == VK_SCOPE_SUBGROUP_KHR && s->MSize > tile) tile = s->MSize;
+    bool sized = is_tile_side(s->MSize) && is_tile_side(s->NSize) && is_tile_side(s->KSize);
+    if (typed && sized && s->scope == VK_SCOPE_SUBGROUP_KHR &&
+        (int)(s->MSize * s->NSize * s->KSize) > tile.m * tile.n * tile.k)
+      tile = (oa_gpu_tile){(int)s->MSize, (int)s->NSize, (int)s->KSize};
   }
-  return (int)tile;
+  return tile;
 }
 
 #endif
+
+static void get_properties(VkPhysicalDevice device, void *chain) {
+  vkGetPhysicalDeviceProperties2(
+      device, &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = chain});
+}
+
+// Vulkan itself does not count cores. Without a vendor's extension, a device is taken to be a middling one of its kind.
+static int count_cores(const oa_gpu_adapter *adapter) {
+  VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+  VkPhysicalDeviceShaderCoreProperties2AMD amd = {.sType =
+                                                      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+  if (has_extension(adapter->handle, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) get_properties(adapter->handle, &nvidia);
+  if (has_extension(adapter->handle, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
+    get_properties(adapter->handle, &amd);
+  int counted = (int)(nvidia.shaderSMCount + amd.activeComputeUnitCount);
+  return counted > 0 ? counted : adapter->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ? 8 : 32;
+}
 
 static bool find_queue_family(VkPhysicalDevice device, uint32_t *family) {
   VkQueueFamilyProperties families[16];
@@ -165,9 +190,7 @@ static const char *examine(VkInstance instance, oa_gpu_adapter *adapter) {
                                             .pNext = version_1_3 ? &p13 : NULL};
   VkPhysicalDeviceVulkan11Properties p11 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES,
                                             .pNext = &p12};
-  vkGetPhysicalDeviceProperties2(
-      adapter->handle,
-      &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &p11});
+  get_properties(adapter->handle, &p11);
   const VkPhysicalDeviceLimits *limits = &adapter->properties.limits;
   if (!p12.shaderSignedZeroInfNanPreserveFloat32) return "shaderSignedZeroInfNanPreserveFloat32";
   if (!(p11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT)) return "subgroup shuffles";
@@ -182,13 +205,19 @@ static const char *examine(VkInstance instance, oa_gpu_adapter *adapter) {
   // Debian 12's lavapipe cuts them and Mesa 26 does not; the versions between are taken to.
   adapter->cuts_long_loops =
       p12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE && VK_API_VERSION_MAJOR(adapter->properties.driverVersion) < 26;
+  // Intel's lanes share a fixed file of registers, so its narrowest subgroups leave the most to each.
+  bool intel = adapter->properties.vendorID == INTEL_VENDOR;
+  uint32_t lanes = intel && version_1_3 ? p13.minSubgroupSize : p11.subgroupSize;
+  adapter->registers = intel ? 128 : 255;
+  adapter->keeps_subnormal_halves = p12.shaderDenormPreserveFloat16 || p12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
+  adapter->cores = count_cores(adapter);
   bool known = version_1_3 && p13.minSubgroupSize == p13.maxSubgroupSize;
   adapter->sets_subgroups = version_1_3 && !known && (p13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
-                            (int64_t)p13.maxComputeWorkgroupSubgroups * p11.subgroupSize >= OA_GPU_THREADS;
-  adapter->subgroup_size = (known || adapter->sets_subgroups) && p11.subgroupSize <= 64 ? (int)p11.subgroupSize : 1;
+                            (int64_t)p13.maxComputeWorkgroupSubgroups * lanes >= OA_GPU_THREADS;
+  adapter->subgroup_size = (known || adapter->sets_subgroups) && lanes <= 64 ? (int)lanes : 1;
 #if defined(OA_TENSOR_CORES)
-  int tile = adapter->subgroup_size > 1 ? find_tensor_tile(instance, adapter->handle) : 0;
-  if (tile < 16 || limits->maxComputeSharedMemorySize >= 49152) adapter->tensor_tile = tile; // see tensor_gemm.comp
+  bool rounds_to_even = p12.shaderRoundingModeRTEFloat16 && p12.shaderRoundingModeRTEFloat32;
+  if (adapter->subgroup_size > 1 && rounds_to_even) adapter->tile = find_tensor_tile(instance, adapter->handle);
 #else
   (void)instance;
 #endif
@@ -209,7 +238,7 @@ int oa_gpu_adapters(VkInstance instance, oa_gpu_adapter adapters[OA_GPU_ADAPTERS
 }
 
 bool oa_gpu_create_device(oa_vulkan *v) {
-  bool version_1_3 = v->adapter.properties.apiVersion >= VK_API_VERSION_1_3, cooperative = v->adapter.tensor_tile > 0;
+  bool version_1_3 = v->adapter.properties.apiVersion >= VK_API_VERSION_1_3, cooperative = v->adapter.tile.m > 0;
   features f;
   chain(&f, version_1_3, cooperative);
 #define ENABLE(structure, feature) f.structure.feature = VK_TRUE;

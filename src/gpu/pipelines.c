@@ -5,7 +5,7 @@
 
 // In the order of their constant ids.
 typedef struct {
-  uint32_t threads, subgroup_size, constants[OA_GPU_CONSTANTS];
+  uint32_t threads, subgroup_size, in_place, has_bytes, constants[OA_GPU_CONSTANTS];
 } specialization;
 
 struct oa_gpu_pipeline {
@@ -63,9 +63,12 @@ static VkResult compile(oa_vulkan *v, oa_gpu_pipeline *pipeline) {
   return result;
 }
 
-VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch) {
-  specialization values = {
-      (uint32_t)(dispatch->threads ? dispatch->threads : OA_GPU_THREADS), (uint32_t)v->gpu.subgroup_size, {0}};
+VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch, bool in_place) {
+  specialization values = {(uint32_t)(dispatch->threads ? dispatch->threads : OA_GPU_THREADS),
+                           (uint32_t)v->gpu.subgroup_size,
+                           in_place,
+                           true,
+                           {0}};
   memcpy(values.constants, dispatch->constants, sizeof values.constants);
   size_t hash = dispatch->shader->size / 4;
   for (int i = 0; i < OA_GPU_CONSTANTS; i++) hash = hash * 31 + values.constants[i];

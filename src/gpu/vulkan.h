@@ -10,7 +10,7 @@ enum { OA_GPU_BATCHES = 16, OA_GPU_PHASE = 64, OA_GPU_ACCESSES = 32, OA_GPU_FAUL
 
 // Switches for tests, from OA_VULKAN_TEST; docs/internals/testing.md lists them. A number of 0 is no limit.
 typedef struct {
-  long reverse, no_barriers, no_subgroups, groups, allocation, memory, work, lose;
+  long reverse, no_barriers, no_subgroups, groups, allocation, memory, work, lose, cores;
 } oa_gpu_switches;
 
 // What a physical device offers.
@@ -24,7 +24,9 @@ typedef struct {
   int subgroup_size;                         // 1 if it can be neither known nor fixed
   bool sets_subgroups;                       // pipelines must ask for that size
   bool cuts_long_loops;                      // as older software drivers silently do
-  int tensor_tile;
+  bool keeps_subnormal_halves;
+  oa_gpu_tile tile;
+  int cores, registers;
 } oa_gpu_adapter;
 
 typedef struct {
@@ -139,7 +141,7 @@ void oa_gpu_destroy_spans(oa_vulkan *v);
 
 // pipelines.c
 bool oa_gpu_create_layout(oa_vulkan *v);
-VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch);
+VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch, bool in_place);
 void oa_gpu_destroy_pipelines(oa_vulkan *v);
 
 // specialize.c. Copies the shader into `words`, with only that row if it holds the formulas. Returns the bytes used.
