@@ -32,14 +32,14 @@ FUNCTION void fill_run(real *to, real value, int64_t length) {
   for (int64_t i = 0; i < length; i += LANES) store(to + i, splat(value));
 }
 
-// An input's elements for `count` positions from `position` on: its own if they lie so, and otherwise copies in `tile`,
+// An input's elements for `total` positions from `position` on: its own if they lie so, and otherwise copies in `tile`,
 // which has a vector to spare.
-static real *spread(real *tile, real *own, int64_t repeats, int64_t size, int64_t position, int64_t count) {
-  if (repeats == 1 && position + count <= size) return own + position;
+static real *spread(real *tile, real *own, int64_t repeats, int64_t size, int64_t position, int64_t total) {
+  if (repeats == 1 && position + total <= size) return own + position;
   int64_t index = position / repeats % size, skipped = position % repeats;
-  if (repeats == 1 && index + count <= size) return own + index;
-  for (int64_t done = 0, length; done < count; done += length, skipped = 0) {
-    length = oa_min(repeats == 1 ? size - index : repeats - skipped, count - done);
+  if (repeats == 1 && index + total <= size) return own + index;
+  for (int64_t done = 0, length; done < total; done += length, skipped = 0) {
+    length = oa_min(repeats == 1 ? size - index : repeats - skipped, total - done);
     if (repeats == 1) {
       FOR_VECTORS(length, store(tile + done + i, load_part(own + index + i, count)); KEEP_LOOP);
     } else {
