@@ -6,7 +6,7 @@
 #include "gpu/shader.h"
 #include "gpu/shared.h"
 
-enum { OA_GPU_CONSTANTS = 10, OA_GPU_ARGUMENT_BYTES = 112, OA_GPU_TABLE_BYTES = 1024 };
+enum { OA_GPU_CONSTANTS = 32, OA_GPU_ARGUMENT_BYTES = 112, OA_GPU_TABLE_BYTES = 16384 };
 enum { OA_GPU_RESIDENT_GROUPS = 256 }; // a large GPU runs about this many workgroups at once
 
 // The sizes of one product of cooperative matrices, [m, k] by [k, n], from f16 into f32. Each is 8 or 16.
@@ -50,6 +50,11 @@ oa_address oa_gpu_bad_index(oa_gpu *gpu, const char *noun);
 // An int that is not 0 from a fault until the wait that reports it.
 oa_address oa_gpu_fault_flag(oa_gpu *gpu);
 
+// `count` ints that are 0, for the next dispatch, which must leave them 0. Once begun, that dispatch is neither stopped
+// nor paused.
+enum { OA_GPU_TICKETS = 1 << 14 }; // the most that one dispatch may take
+oa_address oa_gpu_tickets(oa_gpu *gpu, int64_t count);
+
 typedef struct {
   const oa_gpu_shader *shader;
   int64_t groups;
@@ -59,6 +64,7 @@ typedef struct {
   oa_params table;                      // optional: what does not fit the arguments, as a struct of gpu/shared.h
   int64_t loops;                        // an upper bound on one invocation's loop iterations, if they may be many
   int64_t work;                         // roughly one invocation's operations, if more than a hundred
+  bool sharable; // the shader has SHARABLE_ARGUMENTS, so independent launches of it may go as one dispatch
 } oa_gpu_dispatch;
 
 // Queues the groups, in as many pieces as the device's limits and its watchdog need.

@@ -5,7 +5,7 @@
 
 // In the order of their constant ids.
 typedef struct {
-  uint32_t threads, subgroup_size, in_place, has_bytes, constants[OA_GPU_CONSTANTS];
+  uint32_t threads, subgroup_size, in_place, has_bytes, shared, constants[OA_GPU_CONSTANTS];
 } specialization;
 
 struct oa_gpu_pipeline {
@@ -28,7 +28,7 @@ bool oa_gpu_create_layout(oa_vulkan *v) {
 static VkResult create_module(oa_vulkan *v, const oa_gpu_pipeline *pipeline, VkShaderModule *module) {
   uint32_t *words = oa_allocate(v->gpu.ctx, pipeline->shader->size);
   if (!words) return VK_ERROR_OUT_OF_HOST_MEMORY;
-  size_t size = oa_gpu_specialize(words, pipeline->shader, pipeline->values.constants[0]);
+  size_t size = oa_gpu_specialize(words, pipeline->shader, pipeline->values.constants);
   VkShaderModuleCreateInfo source = {
       .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = size, .pCode = words};
   VkResult result = v->vk.vkCreateShaderModule(v->handle, &source, NULL, module);

@@ -30,9 +30,9 @@ static formula_functions find_functions(const uint32_t *start, const uint32_t *e
   return found;
 }
 
-size_t oa_gpu_specialize(uint32_t *words, const oa_gpu_shader *shader, uint32_t row) {
+size_t oa_gpu_specialize(uint32_t *words, const oa_gpu_shader *shader, const uint32_t *constants) {
   const uint32_t *start = shader->words + HEADER_WORDS, *end = shader->words + shader->size / sizeof *words;
-  formula_functions found = find_functions(start, end, row);
+  formula_functions found = find_functions(start, end, constants[0]);
   memcpy(words, shader->words, HEADER_WORDS * sizeof *words);
   size_t count = HEADER_WORDS;
   uint32_t enclosing = 0;

@@ -145,7 +145,7 @@ VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch, b
 void oa_gpu_destroy_pipelines(oa_vulkan *v);
 
 // specialize.c. Copies the shader into `words`, with only that row if it holds the formulas. Returns the bytes used.
-size_t oa_gpu_specialize(uint32_t *words, const oa_gpu_shader *shader, uint32_t row);
+size_t oa_gpu_specialize(uint32_t *words, const oa_gpu_shader *shader, const uint32_t *constants);
 
 // queue.c
 bool oa_gpu_create_queue(oa_vulkan *v);
