@@ -16,13 +16,31 @@ layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const int SUBGROUP = 1; // 1 where subgroups must not be used
 layout(constant_id = 2) const bool IN_PLACE = true;  // whether an operand that is read overlaps one that is written
 layout(constant_id = 3) const bool HAS_BYTES = true; // whether the device can load and store single bytes
-#define CONSTANT(index) layout(constant_id = 4 + index) const
+layout(constant_id = 4) const bool SHARED = false;   // see SHARABLE_ARGUMENTS
+#define CONSTANT(index) layout(constant_id = 5 + index) const
 
 #define address uint64_t
 
 // Follows a shader's `struct Arguments`, and makes it `args`.
 #define PUSH_ARGUMENTS \
   layout(push_constant, scalar) uniform Push { address table_at; int first_group, unused; Arguments args; }
+
+// The same for a shader whose launches are small and often independent, such as the products for q, k and v. Up to
+// three then share a dispatch. The pushed table lists what each would have pushed, and the two ints say at which
+// workgroups the second and the third begin. Arrays among the arguments must have constant subscripts.
+#define SHARABLE_ARGUMENTS \
+  struct Command { address table_at; int first_group, unused; Arguments args; }; \
+  layout(push_constant, scalar) uniform Push { Command pushed; }; \
+  layout(buffer_reference, scalar, buffer_reference_align = 16) restrict readonly buffer Listed { Command command; }; \
+  Command find_command() { \
+    if (!SHARED) return pushed; \
+    int group = int(gl_WorkGroupID.x), sharer = int(group >= pushed.first_group) + int(group >= pushed.unused); \
+    return Listed(pushed.table_at + 128 * sharer).command; \
+  } \
+  Command command = find_command(); \
+  address table_at = command.table_at; \
+  int first_group = command.first_group; \
+  Arguments args = command.args
 
 // Says which struct of gpu/shared.h the dispatch's table holds. Most tables have one entry, which is `table`.
 #define TABLE_OF(type) \

@@ -16,10 +16,12 @@ static oa_address address_of(const oa_storage *storage) {
   return span->buffer->address + span->offset;
 }
 
+// A dispatch with more operands than the list holds is taken to write everything.
 static void declare(oa_vulkan *v, oa_address first, oa_address end, bool written) {
-  if (OA_CHECK(v->gpu.ctx, v->declared_count < OA_GPU_ACCESSES, "a dispatch has more than %d operands",
-               OA_GPU_ACCESSES)) {
+  if (v->declared_count < OA_GPU_ACCESSES) {
     v->declared[v->declared_count++] = (oa_gpu_access){first, end, written};
+  } else {
+    v->declared[OA_GPU_ACCESSES - 1] = (oa_gpu_access){0, UINT64_MAX, true};
   }
 }
 
@@ -38,6 +40,18 @@ static oa_address declare_matrix(oa_gpu *gpu, const oa_matrix *m, bool written) 
 
 oa_address oa_gpu_reads(oa_gpu *gpu, const oa_matrix *m) { return declare_matrix(gpu, m, false); }
 oa_address oa_gpu_writes(oa_gpu *gpu, const oa_matrix *m) { return declare_matrix(gpu, m, true); }
+
+// Dispatches take turns at a ring, so that neighbours need no barrier between them.
+oa_address oa_gpu_tickets(oa_gpu *gpu, int64_t count) {
+  oa_vulkan *v = (oa_vulkan *)gpu;
+  if (!OA_CHECK(gpu->ctx, count <= OA_GPU_TICKETS, "a dispatch takes more than %d tickets", OA_GPU_TICKETS)) return 0;
+  if (v->tickets_taken + count > OA_GPU_TICKET_RING) v->tickets_taken = 0;
+  oa_address first = v->fault_flag + (oa_address)(1 + v->tickets_taken) * sizeof(int32_t);
+  declare(v, first, first + (oa_address)count * sizeof(int32_t), true);
+  v->tickets_taken += count;
+  v->holds_tickets = true;
+  return first;
+}
 
 static bool overlap(const oa_gpu_access *a, const oa_gpu_access *b) { return a->first < b->end && b->first < a->end; }
 
@@ -78,15 +92,23 @@ static void queue_groups(oa_vulkan *v, const oa_gpu_dispatch *dispatch, VkPipeli
                          1 + (int64_t)(oa_gpu_work_per_submission(v) / group_work));
   oa_gpu_command command = {.pipeline = pipeline};
   memcpy(command.push.arguments, dispatch->arguments.data, dispatch->arguments.size);
+  oa_timeslice *slice = ctx->timeslice;
+  bool indivisible = v->holds_tickets;
+  v->holds_tickets = false;
   for (int64_t first = 0; first < dispatch->groups; first += piece) {
-    if (!ctx->frame.writing && !oa_may_go_on(ctx)) return;
-    if (!oa_gpu_reserve(v, 0, dispatch->table.size)) return;
+    if (indivisible && first > 0) {
+      ctx->timeslice = NULL;
+    } else if (!ctx->frame.writing && !oa_may_go_on(ctx)) {
+      break;
+    }
+    if (!oa_gpu_reserve(v, 0, dispatch->table.size)) break;
     if (first == 0 || ctx->timeslice) admit_declared(v); // in a pause, others may have begun a new phase
     command.groups = (uint32_t)oa_min(piece, dispatch->groups - first);
     command.push.first_group = (uint32_t)first;
     command.push.table = oa_gpu_stage_table(v, dispatch->table);
     oa_gpu_enqueue(v, &command, (double)oa_max(command.groups, SIMULTANEOUS_GROUPS) * group_work);
   }
+  ctx->timeslice = slice;
 }
 
 void oa_gpu_run(oa_gpu *gpu, const oa_gpu_dispatch *dispatch) {

@@ -64,11 +64,10 @@ static VkResult compile(oa_vulkan *v, oa_gpu_pipeline *pipeline) {
 }
 
 VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch, bool in_place) {
-  specialization values = {(uint32_t)(dispatch->threads ? dispatch->threads : OA_GPU_THREADS),
-                           (uint32_t)v->gpu.subgroup_size,
-                           in_place,
-                           true,
-                           {0}};
+  specialization values = {.threads = (uint32_t)(dispatch->threads ? dispatch->threads : OA_GPU_THREADS),
+                           .subgroup_size = (uint32_t)v->gpu.subgroup_size,
+                           .in_place = in_place,
+                           .has_bytes = true};
   memcpy(values.constants, dispatch->constants, sizeof values.constants);
   size_t hash = dispatch->shader->size / 4;
   for (int i = 0; i < OA_GPU_CONSTANTS; i++) hash = hash * 31 + values.constants[i];

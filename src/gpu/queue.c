@@ -33,7 +33,8 @@ static bool create_batch(oa_vulkan *v, oa_gpu_batch *batch) {
 bool oa_gpu_create_queue(oa_vulkan *v) {
   bool created =
       succeeds(v, oa_gpu_create_buffer(v, &v->staging, (VkDeviceSize)OA_GPU_BATCHES * SHARE, OA_HOST_WRITES)) &&
-      succeeds(v, oa_gpu_create_buffer(v, &v->tables, FLAG_OFFSET + sizeof(int32_t), OA_DEVICE_LOCAL)) &&
+      succeeds(v, oa_gpu_create_buffer(v, &v->tables, FLAG_OFFSET + sizeof(int32_t[1 + OA_GPU_TICKET_RING]),
+                                       OA_DEVICE_LOCAL)) &&
       succeeds(v, oa_gpu_create_buffer(v, &v->readback, OA_GPU_READBACK_BYTES, OA_HOST_READS)) &&
       succeeds(v, oa_gpu_create_buffer(v, &v->faults, sizeof(oa_gpu_fault_record[OA_GPU_FAULTS]), OA_HOST_READS)) &&
       succeeds(v, oa_gpu_create_buffer(v, &v->receipts, sizeof(uint32_t[OA_GPU_BATCHES]), OA_HOST_READS));
@@ -171,7 +172,7 @@ bool oa_gpu_reserve(oa_vulkan *v, size_t staging_bytes, size_t table_bytes) {
     v->command_count = 0;
     v->work = 0;
     if (v->batch_is_open && v->clears_flag) {
-      v->vk.vkCmdFillBuffer(batch->commands, v->tables.handle, FLAG_OFFSET, sizeof(int32_t), 0);
+      v->vk.vkCmdFillBuffer(batch->commands, v->tables.handle, FLAG_OFFSET, VK_WHOLE_SIZE, 0);
       oa_gpu_barrier(v);
       v->clears_flag = false;
     }

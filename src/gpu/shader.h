@@ -1,4 +1,4 @@
-// The build turns shaders/NAME.comp into the SPIR-V `oa_shader_NAME`.
+// The build turns shaders/FOLDER/NAME.comp into the SPIR-V `oa_shader_NAME`.
 #ifndef OA_GPU_SHADER_H
 #define OA_GPU_SHADER_H
 
@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 typedef struct {
+  const char *name; // FOLDER/NAME
   const uint32_t *words;
   size_t size;
 } oa_gpu_shader;

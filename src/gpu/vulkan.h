@@ -103,6 +103,8 @@ typedef struct {
   } fault_sites[OA_GPU_FAULTS];
   int fault_site_count;
   oa_address fault_flag; // an int at the end of `tables`
+  int64_t tickets_taken; // of the ring that follows the flag
+  bool holds_tickets;    // the next dispatch does
   bool clears_flag;      // the next batch does so first
 
   // The batch being recorded.
@@ -163,6 +165,7 @@ void oa_gpu_drain(oa_vulkan *v);
 // The same, except that sliced work pauses instead of waiting.
 void oa_gpu_catch_up(oa_vulkan *v);
 double oa_gpu_work_per_submission(const oa_vulkan *v);
+enum { OA_GPU_TICKET_RING = 4 * OA_GPU_TICKETS };
 enum { OA_GPU_STAGING_BYTES = 1 << 20, OA_GPU_READBACK_BYTES = 4 << 20 };
 
 // dispatch.c

@@ -14,15 +14,15 @@ VULKAN_FLAGS := -DOA_VULKAN $(if $(TENSOR_CORES),-DOA_TENSOR_CORES)
 # Only here, as an SDK's folder may also hold other libraries' headers, such as iconv's.
 $(BUILD)/objects/gpu/%.o $(BUILD)/lint/src/gpu/%.tidy: private COMMON_FLAGS += $(VULKAN_SDK:%=-isystem %/include)
 VULKAN_SOURCES := $(call find,src/gpu,*.c)
-SHADERS := $(filter-out $(if $(TENSOR_CORES),,shaders/tensor_gemm/%),$(wildcard shaders/*/*.comp))
+SHADERS := $(filter-out $(if $(TENSOR_CORES),,shaders/tensor_%),$(wildcard shaders/*/*.comp))
 SHADER_OBJECTS := $(SHADERS:shaders/%.comp=$(BUILD)/shaders/%.o)
 
-$(BUILD)/shaders/%.c: shaders/%.comp $(BUILD)/settings
+$(BUILD)/shaders/%.c: shaders/%.comp $(BUILD)/settings src/tools/rules/vulkan.mk
 	echo "  GLSL  $<"
 	mkdir -p $(@D)
 	$(GLSLC) -Werror --target-env=vulkan1.2 -Isrc -Ishaders -mfmt=num -MD -MF $@.d -MT $@ $< -o $@.words
 	{ echo '$(HASH)include "gpu/shader.h"'; echo 'static const uint32_t words[] = {'; cat $@.words; \
-	  echo '};'; echo 'const oa_gpu_shader oa_shader_$(notdir $*) = {words, sizeof words};'; } > $@
+	  echo '};'; echo 'const oa_gpu_shader oa_shader_$(notdir $*) = {"$*", words, sizeof words};'; } > $@
 
 $(BUILD)/shaders/%.o: $(BUILD)/shaders/%.c
 	$(CC) $(COMMON_FLAGS) $(CFLAGS) -c $< -o $@
