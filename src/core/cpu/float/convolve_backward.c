@@ -5,33 +5,29 @@
 // That is the product of patches.h with the two tables swapped, and with dy in place of the weights. The output is
 // small and the sum long, so the batch is cut into pieces, each with sums of its own, which are then added in order.
 // The gradient of x needs no kernel: it is a convolution of dy.
+#include "core/cpu/float/depthwise.h"
 #include "core/cpu/float/patches.h"
+#include "core/cpu/float/winograd.h"
 #include "core/cpu/rows.h"
 
 enum {
-  AMPLE_ITEMS = 16,                   // for the threads; the batch is cut only as far as it takes to have so many
   MOST_WEIGHT_ROWS = 128 * TILE_ROWS, // between two chances to stop
   LOADING_ROWS = 16,                  // filling the panel counts as multiplying so many rows by it
 };
 
 // Transposes the patch's dy, [outputs, windows], into the panel.
-static void load_gradients(const convolution_job *job, patch *p, const real *dy, int64_t width) {
-  int64_t rows = rows_per_run(job, p);
-  if (width < TILE_COLUMNS) memset(p->panel, 0, (size_t)(p->rows * p->columns) * sizeof(real[TILE_COLUMNS]));
-  for (int64_t i = 0; i < p->rows; i += rows, dy += job->y->stride[2]) {
-    VARIANT(oa_cpu_pack)
-    (p->panel + i * p->columns * TILE_COLUMNS, TILE_COLUMNS, (strided){dy, 1, job->y->stride[1]}, rows * p->columns,
-     width);
-  }
+static void load_gradients(const convolution_job *job, patch *p, channel_range outputs) {
+  for (int64_t n = 0; n < p->images; n++)
+    VARIANT(oa_cpu_gather_channels)(panel_pixels(p, n), job->y, part_of(p, n), outputs);
 }
 
 // The same if `narrow`: a vector of windows goes to each row of the panel. Where the last vector of a row of windows
 // overlaps its neighbour, zeros keep those windows from counting twice.
 static void load_gradient_rows(const convolution_job *job, patch *p, const real *dy) {
   real *to = p->panel;
-  for (int64_t i = 0; i < p->rows; i++, dy += job->y->stride[2]) {
-    for (int64_t j = 0; j < p->columns; j += LANES, to += TILE_COLUMNS) {
-      int64_t at = oa_min(j, p->columns - LANES);
+  for (int64_t i = 0; i < p->part.rows; i++, dy += job->y->stride[2]) {
+    for (int64_t j = 0; j < p->part.columns; j += LANES, to += TILE_COLUMNS) {
+      int64_t at = oa_min(j, p->part.columns - LANES);
       store(to, choose(lane_numbers() >= (real_bits)(j - at), load(dy + at), splat(0)));
     }
   }
@@ -60,13 +56,14 @@ static void sum_pieces(const void *context, int64_t first, int64_t end, void *sc
     int64_t first_patch = piece * job->patches / job->pieces, end_patch = (piece + 1) * job->patches / job->pieces;
     end_patch = oa_min(end_patch, first_patch + job->pass_start + job->pass_patches);
     for (int64_t index = first_patch + job->pass_start; index < end_patch; index++) {
-      VARIANT(oa_cpu_load_patch)(job, p, index, group * job->channels + channel, channels);
+      VARIANT(oa_cpu_place_patch)(job, p, index);
+      VARIANT(oa_cpu_load_patch)(job, p, p->elements, group * job->channels + channel, channels);
       for (int64_t panel = 0; panel < job->panel_count; panel++) {
         real *sums = panel_of(job, piece, group, panel) + channel * job->taps * TILE_COLUMNS;
         if (job->narrow) {
           load_gradient_rows(job, p, results_of(job, p, group, panel));
         } else {
-          load_gradients(job, p, results_of(job, p, group, panel), panel_width(job, panel));
+          load_gradients(job, p, outputs_of(job, group, panel));
         }
         patch_product product = {.patch = p->elements,
                                  .panel = p->panel,
@@ -105,21 +102,27 @@ static void combine_pieces(const void *context, int64_t first, int64_t end, void
   }
 }
 
+void VARIANT(oa_cpu_combine_pieces)(oa_cpu *cpu, const convolution_job *job) {
+  oa_cpu_for(cpu, job->groups * job->panel_count, oa_cpu_grain(job->pieces * job->depth * TILE_COLUMNS), 0,
+             combine_pieces, job);
+}
+
 // The pieces depend on the shapes alone, so the sums do not depend on the threads. A long piece takes several passes.
 void VARIANT(oa_cpu_convolve_weight_backward)(oa_cpu *cpu, const oa_launch *launch) {
+  if (HAS_WINOGRAD && VARIANT(oa_cpu_weight_gradient_by_tiles)(cpu, launch)) return;
+  if (VARIANT(oa_cpu_weight_gradient_across_groups)(cpu, launch)) return;
   convolution_job job = VARIANT(oa_cpu_plan_convolution)(launch, launch->inputs.items[1], launch->outputs.items[0]);
   job.block = oa_cpu_even_share(job.channels, oa_divide_up(DEPTH_BLOCK, job.taps));
   job.blocks = oa_divide_up(job.channels, job.block);
   int64_t work = work_per_patch(&job, job.panel_count, job.block * job.taps);
   job.pieces = oa_min(oa_divide_up(job.patches, oa_divide_up(LEAST_PIECE, work)),
                       oa_divide_up(AMPLE_ITEMS, job.groups * job.blocks));
-  if (!VARIANT(oa_cpu_reserve_panels)(cpu, &job)) return;
+  if (!reserve_panels(cpu, &job)) return;
   int64_t piece_patches = oa_divide_up(job.patches, job.pieces);
   job.pass_patches = oa_cpu_even_share(piece_patches, oa_divide_up(MOST_PIECE, work));
   for (; job.pass_start < piece_patches && !oa_failed(cpu->ctx); job.pass_start += job.pass_patches) {
     oa_cpu_for(cpu, job.pieces * job.groups * job.blocks, oa_divide_up(LEAST_PIECE, work * job.pass_patches),
                patch_bytes(&job, job.block), sum_pieces, &job);
   }
-  oa_cpu_for(cpu, job.groups * job.panel_count, oa_cpu_grain(job.pieces * job.depth * TILE_COLUMNS), 0, combine_pieces,
-             &job);
+  VARIANT(oa_cpu_combine_pieces)(cpu, &job);
 }

@@ -19,14 +19,18 @@ FUNCTION void multiply_rows(const patch_product *p, int64_t first, const int row
 }
 
 FUNCTION void multiply_all_rows(const patch_product *p, const int vectors, const bool narrow) {
-  int64_t i = 0;
-  for (; i + TILE_ROWS <= p->rows; i += TILE_ROWS) multiply_rows(p, i, TILE_ROWS, vectors, narrow);
-  switch (p->rows - i) {
-  case 5: multiply_rows(p, i, 5, vectors, narrow); break;
-  case 4: multiply_rows(p, i, 4, vectors, narrow); break;
-  case 3: multiply_rows(p, i, 3, vectors, narrow); break;
-  case 2: multiply_rows(p, i, 2, vectors, narrow); break;
-  case 1: multiply_rows(p, i, 1, vectors, narrow); break;
+  const strips cut = strips_of(p->rows);
+  prefetcher next = prefetcher_of(p->next, cut.count);
+  for (int64_t strip = 0, i = 0, rows; strip < cut.count; strip++, i += rows) {
+    prefetch_some(&next);
+    switch (rows = height_of(cut, strip)) {
+    case 6: multiply_rows(p, i, 6, vectors, narrow); break;
+    case 5: multiply_rows(p, i, 5, vectors, narrow); break;
+    case 4: multiply_rows(p, i, 4, vectors, narrow); break;
+    case 3: multiply_rows(p, i, 3, vectors, narrow); break;
+    case 2: multiply_rows(p, i, 2, vectors, narrow); break;
+    default: multiply_rows(p, i, 1, vectors, narrow);
+    }
   }
 }
 
@@ -38,6 +42,8 @@ void VARIANT(oa_cpu_multiply_patch)(const patch_product *p) {
 #if TILE_VECTORS > 2
   } else if (p->columns <= 2 * LANES) {
     multiply_all_rows(p, 2, false);
+  } else if (p->columns <= 3 * LANES) {
+    multiply_all_rows(p, 3, false);
 #endif
   } else {
     multiply_all_rows(p, TILE_VECTORS, false);

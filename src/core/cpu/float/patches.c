@@ -2,8 +2,9 @@
 #include "core/cpu/float/patches.h"
 
 enum {
-  PATCH_WIDTH = 64,   // windows; a wider patch has fewer rows, and so copies more of them twice
-  CHANNELS_AHEAD = 2, // how early a channel's rows are fetched
+  PATCH_WIDTH = 64,     // windows; a wider patch has fewer rows, and so copies more of them twice
+  SHARED_WINDOWS = 100, // small images share a patch of up to so many, which repay reading the weights
+  CHANNELS_AHEAD = 2,   // how early a channel's rows are fetched
 };
 
 // Patches of `count` windows. One run holds all `span` positions that they cover, and a run for each tap holds
@@ -32,30 +33,31 @@ convolution_job VARIANT(oa_cpu_plan_convolution)(const oa_launch *launch, const 
   job.down = cut_axis(window->down, oa_size(x, 2), rows, oa_cpu_even_share(rows, most_rows), false);
   job.taps = window->down.taps * window->across.taps;
   job.depth = job.channels * job.taps;
-  job.patches = oa_size(x, 0) * job.down.patches * job.across.patches;
+  bool whole = job.down.patches * job.across.patches == 1 && !job.narrow;
+  job.patch_images = oa_cpu_even_share(oa_size(x, 0), whole ? oa_max(1, SHARED_WINDOWS / (rows * columns)) : 1);
+  job.patches = oa_divide_up(oa_size(x, 0), job.patch_images) * job.down.patches * job.across.patches;
   job.patch_row = job.across.runs * job.across.run_length;
+  job.patch_image = job.down.runs * job.down.run_length * job.patch_row;
   // An odd number of cache lines spreads the channels over the cache's sets.
-  job.patch_plane =
-      (oa_divide_up(job.down.runs * job.down.run_length * job.patch_row, LINE_ELEMENTS) | 1) * LINE_ELEMENTS;
+  job.patch_plane = (oa_divide_up(job.patch_images * job.patch_image, LINE_ELEMENTS) | 1) * LINE_ELEMENTS;
   job.panel_outputs = job.narrow ? 1 : TILE_COLUMNS;
   job.panel_count = oa_divide_up(job.outputs, job.panel_outputs);
   return job;
 }
 
-bool VARIANT(oa_cpu_reserve_panels)(oa_cpu *cpu, convolution_job *job) {
-  int64_t elements = job->pieces * job->groups * job->panel_count * job->depth * TILE_COLUMNS;
-  job->panels = oa_cpu_shared_scratch(cpu, (size_t)elements * sizeof(real) + (size_t)job->depth * sizeof(int64_t));
-  if (!job->panels) return false;
-  int64_t *offset = job->tap_offsets = (int64_t *)(job->panels + elements);
+real *VARIANT(oa_cpu_reserve_with_offsets)(oa_cpu *cpu, convolution_job *job, int64_t elements) {
+  real *memory = oa_cpu_shared_scratch(cpu, (size_t)elements * sizeof(real) + (size_t)job->depth * sizeof(int64_t));
+  if (!memory) return NULL;
+  int64_t *offset = job->tap_offsets = (int64_t *)(memory + elements);
   for (int64_t c = 0; c < job->channels; c++) {
     for (int64_t u = 0; u < job->down.window.taps; u++) {
       for (int64_t v = 0; v < job->across.window.taps; v++) {
-        if (!oa_reaches(cpu->ctx, offset - job->tap_offsets)) return false;
+        if (!oa_reaches(cpu->ctx, offset - job->tap_offsets)) return NULL;
         *offset++ = c * job->patch_plane + u * job->down.tap_step * job->patch_row + v * job->across.tap_step;
       }
     }
   }
-  return true;
+  return memory;
 }
 
 // The elements [*first, *end) of a run that starts at `origin` lie inside the image.
@@ -71,6 +73,29 @@ FUNCTION int64_t run_origin(const patch_axis *axis, int64_t first_window, int64_
 
 // The cheap operations in copying so many elements of a channel: a few go at once, and the call has a cost too.
 FUNCTION int64_t copying_cost(int64_t elements) { return elements / 4 + 8; }
+
+// Copies rows whose elements lie `from.column` apart. Those of a stride of 2 are the even lanes of two vectors.
+FUNCTION void copy_rows(real *to, int64_t to_row, strided from, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; row++, to += to_row, from.data += from.row) {
+    int64_t j = 0;
+    if (from.column == 1 && columns >= LANES) {
+      for (; j + LANES < columns; j += LANES) {
+        store(to + j, load(from.data + j));
+        KEEP_LOOP;
+      }
+      store(to + columns - LANES, load(from.data + columns - LANES));
+    } else if (from.column == 1) {
+      store_part(to, load_part(from.data, columns), columns);
+    } else {
+      for (; from.column == 2 && j + LANES < columns; j += LANES)
+        store(to + j, even_lanes(load(from.data + 2 * j), load(from.data + 2 * j + LANES)));
+      for (; j < columns; j++) {
+        to[j] = from.data[j * from.column];
+        KEEP_LOOP;
+      }
+    }
+  }
+}
 
 // Copies one run down by one run across, of each channel, as far as they lie inside the image. A channel's rows are too
 // short for the processor to foresee, so those of a later channel are fetched meanwhile.
@@ -89,34 +114,43 @@ static void copy_runs(const convolution_job *job, real *to, const real *planes, 
   for (int64_t c = 0; c < channels && oa_cpu_affords(&done, work); c++) {
     const real *later = from.data + CHANNELS_AHEAD * job->down.length * width;
     for (int64_t i = 0; i < end_row - first_row; i++) __builtin_prefetch(later + i * from.row);
-    VARIANT(oa_cpu_pack)(to, job->patch_row, from, end_row - first_row, end - first);
+    copy_rows(to, job->patch_row, from, end_row - first_row, end - first);
     to += job->patch_plane;
     from.data += job->down.length * width;
   }
 }
 
-void VARIANT(oa_cpu_load_patch)(const convolution_job *job, patch *p, int64_t index, int64_t first_channel,
-                                int64_t channels) {
+void VARIANT(oa_cpu_place_patch)(const convolution_job *job, patch *p, int64_t index) {
   const patch_axis *down = &job->down, *across = &job->across;
-  p->image = index / across->patches / down->patches;
-  p->top = index / across->patches % down->patches * down->patch_windows;
-  p->left = index % across->patches * across->patch_windows;
-  p->rows = oa_min(down->patch_windows, down->windows - p->top);
-  p->columns = oa_min(across->patch_windows, across->windows - p->left);
-  int64_t *offset = p->window_offsets, step = job->narrow ? LANES : 1, last = p->columns - step;
-  for (int64_t i = 0; i < p->rows; i++) {
-    for (int64_t j = 0; j < last + step; j += step)
-      *offset++ = i * down->window_step * job->patch_row + oa_min(j, last) * across->window_step;
+  rectangle part = {.image = index / across->patches / down->patches * job->patch_images,
+                    .top = index / across->patches % down->patches * down->patch_windows,
+                    .left = index % across->patches * across->patch_windows};
+  part.rows = oa_min(down->patch_windows, down->windows - part.top);
+  part.columns = oa_min(across->patch_windows, across->windows - part.left);
+  p->part = part, p->images = oa_min(job->patch_images, oa_size(job->x, 0) - part.image);
+  int64_t *offset = p->window_offsets, step = job->narrow ? LANES : 1, last = part.columns - step;
+  for (int64_t n = 0; n < p->images; n++) {
+    for (int64_t i = 0, across_step = across->window_step; i < part.rows; i++) {
+      int64_t first = n * job->patch_image + i * down->window_step * job->patch_row;
+      for (int64_t j = 0; j < last + step; j += step) *offset++ = first + oa_min(j, last) * across_step;
+    }
   }
   p->count = offset - p->window_offsets;
-  const real *planes =
-      (const real *)oa_data(job->x) + (p->image * oa_size(job->x, 1) + first_channel) * down->length * across->length;
-  oa_cpu_clear(p->elements, (size_t)(channels * job->patch_plane) * sizeof(real)); // the padding
-  for (int64_t u = 0, done = 0; u < down->runs; u++) {
-    for (int64_t v = 0; v < across->runs; v++) {
-      if (!oa_cpu_affords(&done, channels * copying_cost(down->run_length * across->run_length))) return;
-      copy_runs(job, p->elements + u * down->run_length * job->patch_row + v * across->run_length, planes, channels,
-                run_origin(down, p->top, u), run_origin(across, p->left, v));
+}
+
+void VARIANT(oa_cpu_load_patch)(const convolution_job *job, const patch *p, real *elements, int64_t first_channel,
+                                int64_t channels) {
+  const patch_axis *down = &job->down, *across = &job->across;
+  oa_cpu_clear(elements, (size_t)(channels * job->patch_plane) * sizeof(real)); // the padding
+  for (int64_t n = 0, done = 0; n < p->images; n++, elements += job->patch_image) {
+    int64_t plane = (p->part.image + n) * oa_size(job->x, 1) + first_channel;
+    const real *planes = (const real *)oa_data(job->x) + plane * down->length * across->length;
+    for (int64_t u = 0; u < down->runs; u++) {
+      for (int64_t v = 0; v < across->runs; v++) {
+        if (!oa_cpu_affords(&done, channels * copying_cost(down->run_length * across->run_length))) return;
+        copy_runs(job, elements + u * down->run_length * job->patch_row + v * across->run_length, planes, channels,
+                  run_origin(down, p->part.top, u), run_origin(across, p->part.left, v));
+      }
     }
   }
 }
