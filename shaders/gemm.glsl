@@ -16,44 +16,79 @@ struct Arguments {
   float alpha, beta;
   ivec2 a_strides, b_strides, addend_strides; // along rows and columns
   int result_row;
-  int by_fours; // rows of the result, the addend and the partial sums are aligned f32
+  int by_fours; // rows of the result, the addend and the partial sums are aligned
+  int team;     // of gemm_dots.glsl
 };
-PUSH_ARGUMENTS;
+SHARABLE_ARGUMENTS;
 TABLE_OF(oa_gpu_product_table);
 
 // Where an operand's matrix number `batch` starts. A product of one batch comes without a table.
 #define batch_offset(strides, batch) \
   (batch == 0 ? 0 : batch / args.inner_batches * table.strides[0] + batch % args.inner_batches * table.strides[1])
 
-int addend_offset(int batch, int i, int j) {
-  return batch_offset(addend_strides, batch) + i * args.addend_strides.x + j * args.addend_strides.y;
+#define A_OPERAND(batch, top) Operand(args.a, batch_offset(a_strides, batch), args.a_strides, top, args.m)
+#define B_OPERAND(batch, left) Operand(args.b, batch_offset(b_strides, batch), args.b_strides.yx, left, args.n)
+
+// Where the sums that this invocation hands on belong.
+int result_start, addend_start, partial_start;
+
+void aim_at(int split, int batch) {
+  result_start = batch_offset(out_strides, batch);
+  addend_start = batch_offset(addend_strides, batch);
+  partial_start = (split * args.batches + batch) * args.m * args.n;
+}
+
+int result_offset(int i, int j) { return result_start + i * args.result_row + j; }
+int addend_offset(int i, int j) { return addend_start + i * args.addend_strides.x + j * args.addend_strides.y; }
+int partial_offset(int i, int j) { return partial_start + i * args.n + j; }
+
+vec4 load_four(address base, int i) {
+  if (DTYPE == OA_F32) return read_vec4(base, i);
+  uvec4 bits = read_word2(element(base, i, 2)).xxyy >> uvec4(0, 16, 0, 16) & 0xffffu;
+  if (DTYPE == OA_BF16) return uintBitsToFloat(bits << 16);
+  return vec4(from_f16(bits.x), from_f16(bits.y), from_f16(bits.z), from_f16(bits.w));
+}
+
+void store_four(address base, int i, vec4 values) {
+  if (DTYPE == OA_F32) {
+    vec4_at(base, i) = values;
+  } else {
+    uvec4 bits;
+    [[unroll]] for (int c = 0; c < 4; c++) bits[c] = DTYPE == OA_F16 ? to_f16(values[c]) : to_bf16(values[c]);
+    U64Cell(element(base, i, 2)).value = packUint2x32(bits.xz | bits.yw << 16);
+  }
 }
 
 // Turns the whole sum of element (i, j) into its result.
-void finish(int batch, int i, int j, float sum) {
-  sum *= args.alpha;
-  if (args.addend != 0) sum += args.beta * load_float(args.addend, addend_offset(batch, i, j), DTYPE);
-  store_float(args.result, batch_offset(out_strides, batch) + i * args.result_row + j, DTYPE, apply_formula(sum, 0, 0));
+void finish(int i, int j, float sum) {
+  precise float value = sum * args.alpha;
+  if (args.addend != 0) value += args.beta * read_float(args.addend, addend_offset(i, j), DTYPE);
+  store_float(args.result, result_offset(i, j), DTYPE, apply_formula(value, 0, 0));
 }
 
-// Hands on one split's sums for columns [j, j + 4) of row i, as far as they exist: in one store where that is possible.
-// The loop for the other cases stays rolled, as callers unroll theirs and each copy would hold the activation.
-void deliver(int split, int batch, int i, int j, vec4 sums) {
+// Hands on one split's sum for element (i, j), if that exists.
+void deliver(int i, int j, float sum) {
   if (i >= args.m || j >= args.n) return;
-  int partial = ((split * args.batches + batch) * args.m + i) * args.n + j;
-  if (args.by_fours != 0 && args.splits > 1) {
-    vec4_at(args.partials, partial) = sums;
-  } else if (args.by_fours != 0 && FORMULA_ROW == oa_formula_copy) {
-    sums *= args.alpha;
-    if (args.addend != 0) sums += args.beta * vec4_at(args.addend, addend_offset(batch, i, j));
-    vec4_at(args.result, batch_offset(out_strides, batch) + i * args.result_row + j) = sums;
+  if (args.splits > 1) {
+    f32_at(args.partials, partial_offset(i, j)) = sum;
   } else {
-    [[dont_unroll]] for (int c = 0; c < min(4, args.n - j); c++, sums = sums.yzwx) {
-      if (args.splits > 1) {
-        f32_at(args.partials, partial + c) = sums.x;
-      } else {
-        finish(batch, i, j + c, sums.x);
-      }
+    finish(i, j, sum);
+  }
+}
+
+// The same for columns [j, j + 4): in one store where that is possible.
+void deliver(int i, int j, vec4 sums) {
+  if (i >= args.m || j >= args.n) return;
+  if (args.by_fours == 0) {
+    [[dont_unroll]] for (int c = 0; c < 4; c++, sums = sums.yzwx) deliver(i, j + c, sums.x);
+  } else if (args.splits > 1) {
+    vec4_at(args.partials, partial_offset(i, j)) = sums;
+  } else {
+    precise vec4 values = sums * args.alpha;
+    if (args.addend != 0) values += args.beta * load_four(args.addend, addend_offset(i, j));
+    if (FORMULA_ROW != oa_formula_copy) {
+      [[dont_unroll]] for (int c = 0; c < 4; c++) values = vec4(values.yzw, apply_formula(values.x, 0, 0));
     }
+    store_four(args.result, result_offset(i, j), values);
   }
 }

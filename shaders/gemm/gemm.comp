@@ -6,15 +6,13 @@
 #include "gemm_tiles.glsl"
 
 void main() {
-  int across = divide_up(args.n, SIDE), down = divide_up(args.m, SIDE);
-  int left = GROUP % across * SIDE, top = GROUP / across % down * SIDE;
+  int across = divide_up(args.n, COLUMNS), down = divide_up(args.m, ROWS);
+  int left = GROUP % across * COLUMNS, top = GROUP / across % down * ROWS;
   int batch = GROUP / across / down % args.batches, split = GROUP / across / down / args.batches;
-  int start = split * args.split_depth, stop = min(start + args.split_depth, args.k);
-  multiply_tile(Operand(args.a, batch_offset(a_strides, batch), args.a_strides, top, args.m),
-                Operand(args.b, batch_offset(b_strides, batch), args.b_strides.yx, left, args.n), start, stop);
-  [[unroll]] for (int i = 0; i < 4 * QUADS; i++) {
-    [[unroll]] for (int q = 0; q < QUADS; q++) {
-      deliver(split, batch, top + row_of(i), left + column_of(q), sums[i * QUADS + q]);
-    }
+  int start = split * args.split_depth;
+  multiply_tile(A_OPERAND(batch, top), B_OPERAND(batch, left), start, start + min(args.split_depth, args.k - start));
+  aim_at(split, batch);
+  [[dont_unroll]] for (int i = 0; i < 4 * BLOCKS; i++) {
+    deliver(top + row_of(i / 4) + i % 4, left + column_of(i / 4), take_sums(i));
   }
 }

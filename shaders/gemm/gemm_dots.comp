@@ -1,32 +1,21 @@
 #version 460
-// A product of very few rows, whose time is that of reading b. A tile would be nearly empty, so a team takes one split
-// of one dot product instead. Its members take every TEAM-th term, which makes their loads neighbours, and then add up.
-// Teams count through [splits, batches, n, m], so that those which read one column of b run together.
+// A team computes one block of one product, over one split of the depth. Teams count through
+// [splits, batches, blocks across, blocks down], so that those which read the same columns of b run together.
 #include "common.glsl"
 #include "gemm.glsl"
-#include "team.glsl"
-
-const int TEAM = OA_GPU_DOT_TEAM;
+#include "gemm_dots.glsl"
 
 void main() {
-  int item = GROUP * (THREADS / TEAM) + THREAD / TEAM;
-  int i = item % args.m, j = item / args.m % args.n, plane = item / args.m / args.n;
-  int batch = plane % args.batches, split = plane / args.batches;
-  bool present = split < args.splits;
-  float sum = 0;
-  if (present) {
-    int a = batch_offset(a_strides, batch) + i * args.a_strides.x;
-    int b = batch_offset(b_strides, batch) + j * args.b_strides.y;
-    int start = split * args.split_depth, stop = start + min(args.split_depth, args.k - start);
-    for (int k = start + THREAD % TEAM; k < stop; k += TEAM) {
-      sum += load_float(args.a, a + k * args.a_strides.y, DTYPE) * load_float(args.b, b + k * args.b_strides.x, DTYPE);
-    }
-  }
-  sum = team_sum(sum, TEAM);
-  if (!present || THREAD % TEAM != 0) return;
-  if (args.splits > 1) {
-    f32_at(args.partials, (plane * args.m + i) * args.n + j) = sum;
-  } else {
-    finish(batch, i, j, sum);
+  uint item = uint(GROUP * (THREADS >> findLSB(args.team)) + (THREAD >> findLSB(args.team)));
+  uint down = uint(divide_up(args.m, ROWS)), across = uint(divide_up(args.n, 4)), plane = item / down / across;
+  int top = int(item % down) * ROWS, left = int(item / down % across) * 4;
+  int batch = int(plane % uint(args.batches)), split = int(plane / uint(args.batches));
+  int start = split < args.splits ? split * args.split_depth : args.k;
+  multiply_block(A_OPERAND(batch, top), B_OPERAND(batch, left), start, start + min(args.split_depth, args.k - start),
+                 args.team);
+  if (split >= args.splits) return;
+  aim_at(split, batch);
+  [[dont_unroll]] for (int sum = THREAD & args.team - 1; sum < 4 * ROWS; sum += args.team) {
+    deliver(top + sum / 4, left + sum % 4, team_total(sum, args.team));
   }
 }

@@ -11,20 +11,17 @@ const int DTYPE = OA_F32;
 
 // Matrix `matrix` of the result gets the rows above `bottom`. `biased` is the group whose bias is added, or -1.
 void store_tile(int matrix, int top, int bottom, int left, int biased) {
-  [[unroll]] for (int i = 0; i < 4 * QUADS; i++) {
-    [[unroll]] for (int q = 0; q < QUADS; q++) {
-      int row = top + row_of(i), column = left + column_of(q), at = (matrix * args.m + row) * args.n + column;
-      vec4 values = sums[i * QUADS + q];
-      if (row >= bottom || column >= args.n) continue;
+  [[dont_unroll]] for (int i = 0; i < 4 * BLOCKS; i++) {
+    int row = top + row_of(i / 4) + i % 4, column = left + column_of(i / 4);
+    int at = (matrix * args.m + row) * args.n + column;
+    vec4 values = take_sums(i);
+    if (row >= bottom || column >= args.n) continue;
+    [[unroll]] for (int c = 0; c < 4; c++) values[c] += biased >= 0 ? bias_of(biased, min(column + c, args.n - 1)) : 0;
+    if (args.n % 4 == 0) {
+      vec4_at(args.result, at) = values;
+    } else {
       [[unroll]] for (int c = 0; c < 4; c++) {
-        values[c] += biased >= 0 && column + c < args.n ? bias_of(biased, column + c) : 0;
-      }
-      if (args.n % 4 == 0) {
-        vec4_at(args.result, at) = values;
-      } else {
-        [[unroll]] for (int c = 0; c < 4; c++) {
-          if (column + c < args.n) f32_at(args.result, at + c) = values[c];
-        }
+        if (column + c < args.n) f32_at(args.result, at + c) = values[c];
       }
     }
   }
@@ -32,8 +29,8 @@ void store_tile(int matrix, int top, int bottom, int left, int biased) {
 
 // A group's tiles start at its first row. One spare tile per group covers its ragged end, whatever the offsets.
 void multiply_rows(int item, int left, int split) {
-  int group = group_of(item, SIDE, 1), bottom = first_row(group + 1);
-  int top = first_row(group) + (item - first_row(group) / SIDE - group) * SIDE;
+  int group = group_of(item, ROWS, 1), bottom = first_row(group + 1);
+  int top = first_row(group) + (item - first_row(group) / ROWS - group) * ROWS;
   if (top >= bottom) return;
   int start = split * args.split_depth;
   multiply_tile(Operand(args.a, 0, ivec2(args.k, 1), top, bottom),
@@ -44,7 +41,7 @@ void multiply_rows(int item, int left, int split) {
 
 // The depth is the group's rows, which the splits share evenly.
 void sum_outer_products(int item, int left, int split) {
-  int down = divide_up(args.m, SIDE), group = item / down, top = item % down * SIDE, end = first_row(group + 1);
+  int down = divide_up(args.m, ROWS), group = item / down, top = item % down * ROWS, end = first_row(group + 1);
   int depth = divide_up(max(end - first_row(group), 0), args.splits), start = first_row(group) + split * depth;
   multiply_tile(Operand(args.a, 0, ivec2(1, args.m), top, args.m), Operand(args.b, 0, ivec2(1, args.n), left, args.n),
                 start, min(start + depth, end));
@@ -52,7 +49,7 @@ void sum_outer_products(int item, int left, int split) {
 }
 
 void main() {
-  int across = divide_up(args.n, SIDE), left = GROUP % across * SIDE;
+  int across = divide_up(args.n, COLUMNS), left = GROUP % across * COLUMNS;
   int split = GROUP / across % args.splits, item = GROUP / across / args.splits;
   if (OUTER) {
     sum_outer_products(item, left, split);

@@ -4,11 +4,12 @@ struct Arguments {
   address result, a, b, bias, offsets;
   int groups, m, n, k, splits, split_depth;
   ivec3 b_strides; // between groups, along the depth and between columns
+  int team;        // of gemm_dots.glsl
 };
 PUSH_ARGUMENTS;
 
-int first_row(int group) { return i32_at(args.offsets, group); }
-float bias_of(int group, int column) { return args.bias != 0 ? f32_at(args.bias, group * args.n + column) : 0; }
+int first_row(int group) { return read_i32(args.offsets, group); }
+float bias_of(int group, int column) { return args.bias != 0 ? read_f32(args.bias, group * args.n + column) : 0; }
 
 // The group of an item, where a group's items start at first_row / rows_per_item + spare * group.
 int group_of(int item, int rows_per_item, int spare) {

@@ -1,21 +1,22 @@
 #version 460
-// A grouped product with very few rows per group, as in decoding: a team takes one split of one dot product.
+// A grouped product with very few rows per group, as in decoding: a team takes one split of four sums of one row.
 #include "common.glsl"
-#include "grouped.glsl"
-#include "team.glsl"
+#include "dtypes.glsl"
 
-const int TEAM = OA_GPU_DOT_TEAM;
+const int DTYPE = OA_F32;
+
+#include "gemm_dots.glsl"
+#include "grouped.glsl"
 
 void main() {
-  int item = GROUP * (THREADS / TEAM) + THREAD / TEAM, column = item % args.n;
-  int row = item / args.n % args.m, split = item / args.n / args.m;
-  bool present = split < args.splits;
-  int group = group_of(row, 1, 0), b = group * args.b_strides.x + column * args.b_strides.z;
-  float sum = 0;
-  int start = present ? split * args.split_depth : args.k, stop = start + min(args.split_depth, args.k - start);
-  for (int k = start + THREAD % TEAM; k < stop; k += TEAM) {
-    sum += f32_at(args.a, row * args.k + k) * f32_at(args.b, b + k * args.b_strides.y);
-  }
-  sum = team_sum(sum, TEAM);
-  if (present && THREAD % TEAM == 0) f32_at(args.result, item) = split == 0 ? sum + bias_of(group, column) : sum;
+  int item = GROUP * (THREADS / args.team) + THREAD / args.team, across = divide_up(args.n, 4);
+  int left = item % across * 4, row = item / across % args.m, split = item / across / args.m;
+  int group = group_of(row, 1, 0), start = split < args.splits ? split * args.split_depth : args.k;
+  multiply_block(Operand(args.a, 0, ivec2(args.k, 1), row, args.m),
+                 Operand(args.b, group * args.b_strides.x, args.b_strides.zy, left, args.n), start,
+                 start + min(args.split_depth, args.k - start), args.team);
+  int member = THREAD % args.team, column = left + member;
+  if (split >= args.splits || member >= 4 || column >= args.n) return;
+  float sum = team_total(member, args.team);
+  f32_at(args.result, (split * args.m + row) * args.n + column) = split == 0 ? sum + bias_of(group, column) : sum;
 }

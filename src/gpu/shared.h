@@ -82,17 +82,14 @@ struct oa_gpu_map_axis {
 };
 
 // Products
-#define OA_GPU_TILE_SIDE 64  // of a workgroup's square of the result, times QUADS
-#define OA_GPU_ALONG_DEPTH 1 // bits of an operand's layout: its vec4s lie along the depth rather than across it,
-#define OA_GPU_ALIGNED 2     // and each can be loaded at once
-#define OA_GPU_DOT_TEAM 32   // the invocations that share a dot product
-#define OA_GPU_PACK_BLOCK 64 // the side of the square that a workgroup packs for the tensor cores
+#define OA_GPU_ALONG_DEPTH 1   // bits of an operand's layout: its runs lie along the depth rather than across it,
+#define OA_GPU_ALIGNED 2       // 16 bytes of them can be loaded at once,
+#define OA_GPU_IN_Q8 4         // and they are quantized blocks, of one format
+#define OA_GPU_IN_Q4 8         // or the other
+#define OA_GPU_DOT_THREADS 128 // in a workgroup of teams that take dot products
 
 struct oa_gpu_product_table {
   int32_t out_strides[2], a_strides[2], b_strides[2], addend_strides[2]; // along the two axes of batches
-  // For the tensor cores alone: the addresses of the operands' measured maxima, and the sizes as they are packed.
-  uint64_t a_largest, b_largest;
-  int32_t padded_m, padded_n, padded_k, unused;
 };
 
 // Convolutions

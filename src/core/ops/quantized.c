@@ -4,7 +4,7 @@
 #include "core/kernels/quantized.h"
 #include "core/ops/ops.h"
 
-// Above FEW_ROWS, a GPU gains by decoding the weights once. That is done a slab at a time, to bound the memory.
+// Tensor cores need the weights decoded, which pays above FEW_ROWS. That is done a slab at a time, to bound the memory.
 enum { FEW_ROWS = 32, SLAB_ELEMENTS = 1 << 22 };
 
 static int64_t padded_width(const oa_shape *shape) {
@@ -99,7 +99,7 @@ oa_matrix *oa_quantized_product(oa_context *ctx, oa_matrix *x, const oa_matrix *
   weights_memo memo = {{weights->quantization}, oa_size(weights, 1)};
   oa_matrix *y = oa_new(ctx, OA_F32, oa_shape_with(x->shape, x->shape.rank - 1, oa_size(weights, 0)));
   oa_matrix *out = oa_as_rows(ctx, y), *blocks = blocks_of(ctx, weights);
-  if (oa_device_of(x) != ctx->cpu && oa_elements(x) / memo.width > FEW_ROWS) {
+  if (oa_device_of(x) != ctx->cpu && ctx->rounds_products && oa_elements(x) / memo.width > FEW_ROWS) {
     multiply_by_slabs(ctx, FORWARD, out, oa_as_rows(ctx, oa_alias(ctx, x)), blocks, memo);
   } else {
     oa_matrix *rows = in_whole_blocks(ctx, x);

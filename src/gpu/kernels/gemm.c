@@ -1,49 +1,102 @@
-// Launches the product: as dot products for very few rows, on tensor cores where that is allowed, or in register tiles.
+// Launches the product: as dot products if the result has few rows or is small, on tensor cores where that is allowed,
+// or in register tiles.
 #include "gpu/kernels/gemm.h"
 
 #include <stdlib.h>
 
 extern const oa_gpu_shader oa_shader_gemm, oa_shader_gemm_dots, oa_shader_gemm_finish;
 
-// Dot products serve a few rows. They also serve long sums into a small output, which would leave a tile all but empty.
-enum { MOST_DOT_ROWS = 4, SMALL_OUTPUT = 256, LONG_SUM = 4096, DEEPEST_DOT = 1 << 16 };
+enum { QUANTIZED = OA_GPU_IN_Q8 | OA_GPU_IN_Q4 };
+
+bool oa_gpu_is_aligned_along(const oa_matrix *m, int axis) {
+  return oa_size(m, axis) % 4 == 0 && oa_gpu_has_aligned_runs(m, axis, 4);
+}
+
+bool oa_gpu_has_aligned_runs(const oa_matrix *m, int axis, int64_t run) {
+  bool aligned = m->offset % run == 0 && m->stride[axis] == 1;
+  for (int other = 0; other < 4; other++)
+    aligned = aligned && (other == axis || m->stride[other] % run == 0 || oa_size(m, other) == 1);
+  return aligned;
+}
+
+uint32_t oa_gpu_layout(const oa_matrix *m, int depth_axis) {
+  int side_axis = 5 - depth_axis;
+  bool along_depth = oa_size(m, side_axis) == 1 || llabs(m->stride[depth_axis]) < llabs(m->stride[side_axis]);
+  bool aligned = m->dtype == OA_F32 && oa_gpu_is_aligned_along(m, along_depth ? depth_axis : side_axis);
+  return (along_depth ? OA_GPU_ALONG_DEPTH : 0) | (aligned ? OA_GPU_ALIGNED : 0);
+}
 
 // Splits of the depth fill the device, and bound an invocation's loop. Each costs a store and a load of every sum, so
-// none is very shallow and their number is limited.
-enum { SHALLOWEST_SPLIT = 128, DEEPEST_SPLIT = 16384, MOST_FILLING_SPLITS = 64 };
+// none is very shallow and their number is limited. Each starts where a step, a chunk and a quantized block do.
+enum { SHALLOWEST_SPLIT = 128, DEEPEST_SPLIT = 16384, MOST_FILLING_SPLITS = 64, SPLIT_STEP = 64 };
 
 static void split_depth(oa_gpu *gpu, oa_gpu_product *p, int64_t splits) {
-  p->split_depth = oa_round_up(oa_divide_up(oa_max(p->k, 1), oa_max(splits, 1)), OA_GPU_SPLIT_STEP);
+  p->split_depth = oa_round_up(oa_divide_up(oa_max(p->k, 1), oa_max(splits, 1)), SPLIT_STEP);
   p->splits = oa_divide_up(oa_max(p->k, 1), p->split_depth);
   if (p->splits > 1) p->partials = oa_gpu_temporary(gpu, OA_F32, p->splits * oa_elements(p->out));
 }
 
-void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles) {
-  int64_t filling = oa_min(oa_min(OA_GPU_RESIDENT_GROUPS / tiles, p->k / SHALLOWEST_SPLIT), MOST_FILLING_SPLITS);
+void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles, int resident) {
+  int64_t filling =
+      oa_min(oa_min((int64_t)gpu->cores * resident / tiles, p->k / SHALLOWEST_SPLIT), MOST_FILLING_SPLITS);
   split_depth(gpu, p, oa_max(filling, oa_divide_up(p->k, DEEPEST_SPLIT)));
 }
 
-oa_gpu_dispatch oa_gpu_split_dots(oa_gpu *gpu, oa_gpu_product *p) {
-  split_depth(gpu, p, oa_divide_up(p->k, DEEPEST_DOT));
-  int64_t loops = p->split_depth / OA_GPU_DOT_TEAM + 10;
-  return (oa_gpu_dispatch){
-      .groups = oa_gpu_groups(p->splits * oa_elements(p->out) * OA_GPU_DOT_TEAM), .loops = loops, .work = 10 * loops};
+// The terms that a member of a team takes at a time: as many as one load brings, if the operands allow it.
+static int chunk_of(const oa_gpu_product *p, int rows) {
+  if (p->b_layout & QUANTIZED) return rows == 1 ? 16 : 8;
+  if (p->out->dtype != OA_F32)
+    return p->k % 8 == 0 && oa_gpu_has_aligned_runs(p->a, 3, 8) && oa_gpu_has_aligned_runs(p->b, 2, 8) ? 8 : 1;
+  bool aligned = p->a_layout & p->b_layout & OA_GPU_ALIGNED && (rows > 1 || p->a_layout & OA_GPU_ALONG_DEPTH);
+  return aligned && p->k % 4 == 0 ? 4 : 1;
 }
 
-bool oa_gpu_is_aligned_along(const oa_matrix *m, int axis) {
-  bool aligned = oa_gpu_aligned(m) && m->stride[axis] == 1 && oa_size(m, axis) % 4 == 0;
-  for (int other = 0; other < 4; other++)
-    aligned = aligned && (other == axis || m->stride[other] % 4 == 0 || oa_size(m, other) == 1);
-  return aligned;
+oa_gpu_dispatch oa_gpu_plan_dots(oa_gpu *gpu, oa_gpu_product *p, int rows) {
+  enum { FILLING_THREADS = 1024, SMALLEST_TEAM = 8, SHORT_LOOP = 16, LONG_LOOP = 512 };
+  int chunk = chunk_of(p, rows);
+  if (chunk == 1) p->a_layout = p->b_layout = 0;
+  if (chunk == 8 && p->out->dtype != OA_F32) p->a_layout = p->b_layout = OA_GPU_ALONG_DEPTH;
+  int64_t blocks = p->batches * oa_divide_up(p->m, rows) * oa_divide_up(p->n, 4), chunks = oa_divide_up(p->k, chunk);
+  int64_t filling = oa_min((int64_t)gpu->cores * FILLING_THREADS / blocks, chunks);
+  p->team = oa_gpu_team(oa_max(oa_max(filling / 2 + 1, chunks / LONG_LOOP), SMALLEST_TEAM), OA_GPU_DOT_THREADS);
+  int64_t turns = oa_divide_up(chunks, p->team);
+  split_depth(gpu, p,
+              oa_max(oa_min(oa_min(filling / p->team, turns / SHORT_LOOP), MOST_FILLING_SPLITS), turns / LONG_LOOP));
+  turns = p->split_depth / chunk / p->team + 1;
+  return (oa_gpu_dispatch){.groups = oa_divide_up(p->splits * blocks * p->team, OA_GPU_DOT_THREADS),
+                           .threads = OA_GPU_DOT_THREADS,
+                           .constants = {[2] = p->a_layout, p->b_layout, rows, chunk, gpu->keeps_subnormal_halves},
+                           .loops = turns + OA_GPU_DOT_THREADS,
+                           .work = turns * chunk * (rows + 4) * 4};
 }
 
-static bool is_aligned_along(const oa_matrix *m, int axis) {
-  return m->dtype == OA_F32 && oa_gpu_is_aligned_along(m, axis);
+typedef struct {
+  int row_quads, column_quads, across, down, depth;
+} tile_shape;
+
+static oa_gpu_tiling tiling_with(const oa_gpu_product *p, tile_shape t) {
+  oa_gpu_tiling tiling = {.rows = 4 * t.row_quads * t.down, .columns = 4 * t.column_quads * t.across};
+  tiling.count = p->batches * oa_divide_up(p->m, tiling.rows) * oa_divide_up(p->n, tiling.columns);
+  tiling.dispatch = (oa_gpu_dispatch){
+      .threads = t.across * t.down,
+      .constants = {[2] = p->a_layout, p->b_layout, t.row_quads, t.column_quads, t.across, t.down, t.depth},
+      .loops = 2,
+      .work = 16 * t.row_quads * t.column_quads};
+  return tiling;
+}
+
+// Large tiles do twice the arithmetic per load. They are chosen if they fill half the device, counting splits that are
+// still deep, and if with their padding they cover at most half as much again as small ones would.
+oa_gpu_tiling oa_gpu_choose_tiles(const oa_gpu *gpu, const oa_gpu_product *p) {
+  oa_gpu_tiling large = tiling_with(p, (tile_shape){2, 2, 16, 16, 8}),
+                small = tiling_with(p, (tile_shape){1, 1, 16, 16, 16});
+  bool plenty = large.count * oa_max(p->k / (4 * (int64_t)SHALLOWEST_SPLIT), 1) >= gpu->cores;
+  return gpu->registers > 128 && plenty && 4 * large.count <= small.count * 3 / 2 ? large : small;
 }
 
 static void run_shader(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch, bool finishes) {
   const oa_matrix *operands[] = {p->out, p->a, p->b, p->addend};
-  struct oa_gpu_product_table table = p->table;
+  struct oa_gpu_product_table table = {0};
   int32_t *batch_strides[] = {table.out_strides, table.a_strides, table.b_strides, table.addend_strides};
   int32_t strides[4][2] = {{0}};
   for (int i = 0; i < 4; i++) {
@@ -52,13 +105,14 @@ static void run_shader(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dis
       strides[i][axis] = (int32_t)operands[i]->stride[2 + axis];
     }
   }
-  bool by_fours =
-      p->splits > 1 ? p->n % 4 == 0 : is_aligned_along(p->out, 3) && (!p->addend || is_aligned_along(p->addend, 3));
+  bool by_fours = p->splits > 1
+                      ? p->n % 4 == 0
+                      : oa_gpu_is_aligned_along(p->out, 3) && (!p->addend || oa_gpu_is_aligned_along(p->addend, 3));
   struct {
     oa_address out, a, b, addend, partials;
     int32_t m, n, k, batches, inner_batches, splits, split_depth;
     float alpha, beta;
-    int32_t strides[3][2], out_row, by_fours;
+    int32_t strides[3][2], out_row, by_fours, team;
   } args = {finishes ? oa_gpu_writes(gpu, p->out) : 0,
             oa_gpu_reads(gpu, p->a),
             oa_gpu_reads(gpu, p->b),
@@ -75,16 +129,19 @@ static void run_shader(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dis
             (float)p->params->beta,
             {{0}},
             strides[0][0],
-            by_fours};
+            by_fours,
+            p->team};
   memcpy(args.strides, strides + 1, sizeof args.strides);
   dispatch.constants[0] = finishes ? p->params->activation : oa_formula_copy;
   dispatch.constants[1] = p->out->dtype;
   dispatch.arguments = OA_PARAMS(args);
-  if (table.padded_k > 0 || p->batches > 1) dispatch.table = OA_PARAMS(table);
+  if (p->batches > 1) dispatch.table = OA_PARAMS(table);
   oa_gpu_run(gpu, &dispatch);
 }
 
 void oa_gpu_run_product(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch) {
+  dispatch.constants[2] = p->a_layout;
+  dispatch.constants[3] = p->b_layout;
   run_shader(gpu, p, dispatch, p->splits == 1);
   if (p->splits == 1) return;
   run_shader(gpu, p,
@@ -95,56 +152,44 @@ void oa_gpu_run_product(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch di
              true);
 }
 
-uint32_t oa_gpu_tile_layout(const oa_matrix *m, int depth_axis) {
-  int side_axis = 5 - depth_axis;
-  bool along_depth = oa_size(m, side_axis) == 1 || llabs(m->stride[depth_axis]) < llabs(m->stride[side_axis]);
-  return (along_depth ? OA_GPU_ALONG_DEPTH : 0) |
-         (is_aligned_along(m, along_depth ? depth_axis : side_axis) ? OA_GPU_ALIGNED : 0);
-}
-
-int64_t oa_gpu_count_tiles(const oa_gpu_product *p, uint32_t quads) {
-  int64_t side = (int64_t)OA_GPU_TILE_SIDE * quads;
-  return p->batches * oa_divide_up(p->m, side) * oa_divide_up(p->n, side);
-}
-
-// Large tiles do twice the arithmetic per load. They are chosen if they fill half the device, counting splits that are
-// still deep, and if with their padding they cover at most half as much again as small ones would.
-uint32_t oa_gpu_tile_quads(const oa_gpu_product *p) {
-  int64_t large = oa_gpu_count_tiles(p, 2), small = oa_gpu_count_tiles(p, 1);
-  bool plenty = large * oa_max(p->k / (4 * (int64_t)SHALLOWEST_SPLIT), 1) >= OA_GPU_RESIDENT_GROUPS / 2;
-  return plenty && 4 * large <= small * 3 / 2 ? 2 : 1;
-}
-
 static void multiply_tiles(oa_gpu *gpu, oa_gpu_product *p) {
-  uint32_t quads = oa_gpu_tile_quads(p);
-  int64_t tiles = oa_gpu_count_tiles(p, quads);
-  oa_gpu_split_product(gpu, p, tiles);
-  oa_gpu_run_product(
-      gpu, p,
-      (oa_gpu_dispatch){.shader = &oa_shader_gemm,
-                        .groups = tiles * p->splits,
-                        .constants = {[2] = oa_gpu_tile_layout(p->a, 3), oa_gpu_tile_layout(p->b, 2), quads},
-                        .loops = 2 * p->split_depth,
-                        .work = p->split_depth * 16 * quads * quads});
+  oa_gpu_tiling tiling = oa_gpu_choose_tiles(gpu, p);
+  oa_gpu_split_product(gpu, p, tiling.count, 2);
+  tiling.dispatch.shader = &oa_shader_gemm;
+  tiling.dispatch.groups = tiling.count * p->splits;
+  tiling.dispatch.loops *= p->split_depth;
+  tiling.dispatch.work *= p->split_depth;
+  oa_gpu_run_product(gpu, p, tiling.dispatch);
+}
+
+static bool suits_dots(const oa_gpu *gpu, const oa_gpu_product *p) {
+  enum { FEW_ROWS = 8, SMALL_OUTPUT = 256, LONG_SUM = 4096 };
+  (void)gpu;
+  return (p->m <= FEW_ROWS && p->b->stride[2] == 1) || (p->m * p->n <= SMALL_OUTPUT && p->k >= LONG_SUM);
+}
+
+void oa_gpu_multiply(oa_gpu *gpu, oa_gpu_product *p) {
+  if (suits_dots(gpu, p)) {
+    oa_gpu_dispatch dots = oa_gpu_plan_dots(gpu, p, p->m == 1 ? 1 : 4);
+    dots.shader = &oa_shader_gemm_dots;
+    dots.sharable = true;
+    oa_gpu_run_product(gpu, p, dots);
+  } else if (!oa_gpu_tensor_product(gpu, p)) {
+    multiply_tiles(gpu, p);
+  }
 }
 
 void oa_gpu_gemm(oa_gpu *gpu, const oa_launch *launch) {
   const oa_matrix *out = launch->outputs.items[0], *a = launch->inputs.items[0], *b = launch->inputs.items[1];
-  oa_gpu_product p = {.params = launch->params.data,
-                      .out = out,
-                      .a = a,
-                      .b = b,
-                      .addend = launch->inputs.items[2],
-                      .batches = oa_size(out, 0) * oa_size(out, 1),
-                      .m = oa_size(out, 2),
-                      .n = oa_size(out, 3),
-                      .k = oa_size(a, 3),
-                      .splits = 1};
-  if ((p.m <= MOST_DOT_ROWS && b->stride[2] == 1) || (p.m * p.n <= SMALL_OUTPUT && p.k >= LONG_SUM)) {
-    oa_gpu_dispatch dots = oa_gpu_split_dots(gpu, &p);
-    dots.shader = &oa_shader_gemm_dots;
-    oa_gpu_run_product(gpu, &p, dots);
-  } else if (!oa_gpu_tensor_product(gpu, &p)) {
-    multiply_tiles(gpu, &p);
-  }
+  oa_gpu_multiply(gpu, &(oa_gpu_product){.params = launch->params.data,
+                                         .out = out,
+                                         .a = a,
+                                         .b = b,
+                                         .addend = launch->inputs.items[2],
+                                         .batches = oa_size(out, 0) * oa_size(out, 1),
+                                         .m = oa_size(out, 2),
+                                         .n = oa_size(out, 3),
+                                         .k = oa_size(a, 3),
+                                         .a_layout = oa_gpu_layout(a, 3),
+                                         .b_layout = oa_gpu_layout(b, 2)});
 }

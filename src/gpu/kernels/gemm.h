@@ -5,29 +5,40 @@
 #include "core/kernels/layers.h"
 #include "gpu/dispatch.h"
 
-enum { OA_GPU_SPLIT_STEP = 32 }; // a split's depth is a multiple of this
-
+// The operands have the four axes of the kernel gemm. If `b` is quantized, its depth counts bytes.
 typedef struct {
   const oa_gemm_params *params;
   const oa_matrix *out, *a, *b, *addend, *partials;
-  int64_t batches, m, n, k, splits, split_depth;
-  struct oa_gpu_product_table table; // the part for the tensor cores; the strides are filled in later
+  int64_t batches, m, n, k;
+  uint32_t a_layout, b_layout; // see shaders/operands.glsl
+  int64_t splits, split_depth;
+  int team;
 } oa_gpu_product;
 
-// The constants of shaders/gemm_tiles.glsl. An operand has rank 4, and its `depth_axis` is 2 or 3.
-uint32_t oa_gpu_tile_layout(const oa_matrix *m, int depth_axis);
-uint32_t oa_gpu_tile_quads(const oa_gpu_product *p);
-int64_t oa_gpu_count_tiles(const oa_gpu_product *p, uint32_t quads);
-
-// Decides how to split the depth of a product with that many output tiles.
-void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles);
-// The same for a product that goes by dot products. Returns the dispatch, but for its shader.
-oa_gpu_dispatch oa_gpu_split_dots(oa_gpu *gpu, oa_gpu_product *p);
-// Fills in the arguments of shaders/gemm.glsl and its two constants, runs the dispatch, and adds up the splits.
-void oa_gpu_run_product(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch);
+// The layout of an operand of rank 4, whose `depth_axis` is 2 or 3.
+uint32_t oa_gpu_layout(const oa_matrix *m, int depth_axis);
 // Whether the elements can be loaded four at a time along `axis`, 2 or 3.
 bool oa_gpu_is_aligned_along(const oa_matrix *m, int axis);
+// Whether every line along `axis` is contiguous and starts at a multiple of `run` elements.
+bool oa_gpu_has_aligned_runs(const oa_matrix *m, int axis, int64_t run);
 
+// The workgroups of shaders/gemm_tiles.glsl for a product: their tiles of the result, and a dispatch without a shader
+// for one split of that depth.
+typedef struct {
+  int64_t rows, columns, count;
+  oa_gpu_dispatch dispatch;
+} oa_gpu_tiling;
+
+oa_gpu_tiling oa_gpu_choose_tiles(const oa_gpu *gpu, const oa_gpu_product *p);
+// Decides how to split the depth of a product with that many tiles, of which a core runs `resident` at once.
+void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles, int resident);
+// Decides the teams and splits of shaders/gemm_dots.glsl, for blocks of 1 or 4 rows. The dispatch lacks its shader.
+oa_gpu_dispatch oa_gpu_plan_dots(oa_gpu *gpu, oa_gpu_product *p, int rows);
+
+// Fills in the arguments of shaders/gemm.glsl and the first four constants, runs the dispatch, and adds up the splits.
+void oa_gpu_run_product(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch);
+// Does the product in whichever way suits it.
+void oa_gpu_multiply(oa_gpu *gpu, oa_gpu_product *p);
 // Does the product on tensor cores and returns true, if it suits them.
 bool oa_gpu_tensor_product(oa_gpu *gpu, oa_gpu_product *p);
 

@@ -10,7 +10,7 @@ enum { OTHER_LOOPS = 500 }; // beside those over the depth
 static uint32_t layout_of(oa_gpu *gpu, const oa_matrix *m, int depth_axis) {
   oa_shape shape = OA_SHAPE(1, m->shape.rank == 3 ? oa_size(m, 0) : 1, oa_size(m, -2), oa_size(m, -1));
   const oa_matrix *view = oa_alias_reshaped(gpu->ctx, m, shape);
-  return view ? oa_gpu_tile_layout(view, 4 + depth_axis) : 0;
+  return view ? oa_gpu_layout(view, 4 + depth_axis) : 0;
 }
 
 // A group starts at any row, so nothing may be loaded four rows at a time, as a single column otherwise would be.
@@ -23,7 +23,7 @@ static void run_grouped(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_produ
   const oa_matrix *offsets = launch->inputs.items[launch->inputs.count - 1];
   struct {
     oa_address out, a, b, bias, offsets;
-    int32_t groups, m, n, k, splits, split_depth, b_strides[3];
+    int32_t groups, m, n, k, splits, split_depth, b_strides[3], team;
   } args = {oa_gpu_writes(gpu, p->splits > 1 ? p->partials : p->out),
             oa_gpu_reads(gpu, p->a),
             oa_gpu_reads(gpu, p->b),
@@ -35,7 +35,8 @@ static void run_grouped(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_produ
             (int32_t)p->k,
             (int32_t)p->splits,
             (int32_t)p->split_depth,
-            {0}};
+            {0},
+            p->team};
   for (int axis = 0; axis < p->b->shape.rank; axis++) args.b_strides[axis] = (int32_t)p->b->stride[axis];
   dispatch.arguments = OA_PARAMS(args);
   oa_gpu_run(gpu, &dispatch);
@@ -50,23 +51,26 @@ void oa_gpu_grouped_gemm(oa_gpu *gpu, const oa_launch *launch) {
   p.k = oa_size(a, 1);
   int64_t groups = oa_size(b, 0);
   if (groups == 0) return; // no offsets fit these rows, which their check reports
+  p.a_layout = layout_of_rows(gpu, a, -1);
+  p.b_layout = layout_of(gpu, b, -2);
   if (p.m <= MOST_DOT_ROWS_PER_GROUP * groups && b->stride[1] == 1) {
-    oa_gpu_dispatch dots = oa_gpu_split_dots(gpu, &p);
+    oa_gpu_dispatch dots = oa_gpu_plan_dots(gpu, &p, 1);
     dots.shader = &oa_shader_grouped_dots;
     dots.loops += OTHER_LOOPS;
     run_grouped(gpu, launch, &p, dots);
     return;
   }
-  oa_gpu_product typical = {.batches = groups, .m = oa_divide_up(p.m, groups), .n = p.n, .k = p.k};
-  uint32_t quads = oa_gpu_tile_quads(&typical);
-  oa_gpu_split_product(gpu, &p, oa_gpu_count_tiles(&typical, quads));
-  int64_t side = (int64_t)OA_GPU_TILE_SIDE * quads;
-  run_grouped(gpu, launch, &p,
-              (oa_gpu_dispatch){.shader = &oa_shader_grouped,
-                                .groups = (p.m / side + groups) * oa_divide_up(p.n, side) * p.splits,
-                                .constants = {[2] = layout_of_rows(gpu, a, -1), layout_of(gpu, b, -2), quads},
-                                .loops = 2 * p.split_depth + OTHER_LOOPS,
-                                .work = p.split_depth * 16 * quads * quads});
+  oa_gpu_product typical = p;
+  typical.batches = groups;
+  typical.m = oa_divide_up(p.m, groups);
+  oa_gpu_tiling tiling = oa_gpu_choose_tiles(gpu, &typical);
+  oa_gpu_split_product(gpu, &p, tiling.count, 2);
+  oa_gpu_dispatch tiles = tiling.dispatch;
+  tiles.shader = &oa_shader_grouped;
+  tiles.groups = (p.m / tiling.rows + groups) * oa_divide_up(p.n, tiling.columns) * p.splits;
+  tiles.loops = 2 * p.split_depth + OTHER_LOOPS;
+  tiles.work *= p.split_depth;
+  run_grouped(gpu, launch, &p, tiles);
 }
 
 void oa_gpu_grouped_outer(oa_gpu *gpu, const oa_launch *launch) {
@@ -76,30 +80,33 @@ void oa_gpu_grouped_outer(oa_gpu *gpu, const oa_launch *launch) {
   // The splits suit groups of the mean size, unless the driver would cut the loop of a group that had every row.
   int64_t rows = oa_size(a, 0), mean_rows = oa_divide_up(rows, p.batches);
   p.k = 2 * rows + OTHER_LOOPS > gpu->loop_budget ? rows : mean_rows;
-  uint32_t quads = oa_gpu_tile_quads(&p);
-  int64_t tiles = oa_gpu_count_tiles(&p, quads);
-  oa_gpu_split_product(gpu, &p, tiles);
-  run_grouped(
-      gpu, launch, &p,
-      (oa_gpu_dispatch){.shader = &oa_shader_grouped,
-                        .groups = tiles * p.splits,
-                        .constants = {true, [2] = layout_of_rows(gpu, a, -2), layout_of_rows(gpu, b, -2), quads},
-                        .loops = 2 * rows / p.splits + OTHER_LOOPS,
-                        .work = mean_rows / p.splits * 16 * quads * quads});
+  p.a_layout = layout_of_rows(gpu, a, -2);
+  p.b_layout = layout_of_rows(gpu, b, -2);
+  oa_gpu_tiling tiling = oa_gpu_choose_tiles(gpu, &p);
+  oa_gpu_split_product(gpu, &p, tiling.count, 2);
+  oa_gpu_dispatch tiles = tiling.dispatch;
+  tiles.shader = &oa_shader_grouped;
+  tiles.constants[0] = true;
+  tiles.groups = tiling.count * p.splits;
+  tiles.loops = 2 * rows / p.splits + OTHER_LOOPS;
+  tiles.work *= mean_rows / p.splits;
+  run_grouped(gpu, launch, &p, tiles);
 }
 
 void oa_gpu_nearest(oa_gpu *gpu, const oa_launch *launch) {
   const oa_matrix *out = launch->outputs.items[0], *points = launch->inputs.items[0], *codes = launch->inputs.items[1];
   oa_gpu_product p = {.batches = 1, .m = oa_size(points, 0), .n = oa_size(codes, 0), .k = oa_size(codes, 1)};
-  uint32_t quads = oa_gpu_tile_quads(&p);
-  int64_t tiles = oa_divide_up(p.n, (int64_t)OA_GPU_TILE_SIDE * quads);
+  p.a_layout = layout_of(gpu, points, -1);
+  p.b_layout = layout_of(gpu, codes, -1);
+  oa_gpu_tiling tiling = oa_gpu_choose_tiles(gpu, &p);
+  int64_t tiles = oa_divide_up(p.n, tiling.columns);
   const oa_matrix *distances = oa_gpu_temporary(gpu, OA_F32, tiles * p.m);
   const oa_matrix *candidates = oa_gpu_temporary(gpu, OA_I32, tiles * p.m);
-  oa_gpu_dispatch search = {.shader = &oa_shader_nearest,
-                            .groups = oa_gpu_count_tiles(&p, quads),
-                            .constants = {[2] = layout_of(gpu, points, -1), layout_of(gpu, codes, -1), quads},
-                            .loops = 2 * p.k + OTHER_LOOPS,
-                            .work = p.k * 32 * quads * quads};
+  oa_gpu_dispatch search = tiling.dispatch;
+  search.shader = &oa_shader_nearest;
+  search.groups = tiling.count;
+  search.loops = 2 * p.k + OTHER_LOOPS;
+  search.work *= 2 * p.k;
   struct {
     oa_address out, distances, candidates, points, codes;
     int32_t count, code_count, width, tiles;

@@ -1,11 +1,11 @@
 // Launches the kernels of quantized weights.
 #include "core/kernels/quantized.h"
-#include "gpu/dispatch.h"
+#include "gpu/kernels/gemm.h"
 
-extern const oa_gpu_shader oa_shader_quantize, oa_shader_dequantize, oa_shader_quantized_product;
+extern const oa_gpu_shader oa_shader_quantize, oa_shader_dequantize;
 
-// Elements that one invocation encodes or decodes, and the rows of x that share a decoding.
-enum { ENCODED = 2, DECODED = OA_BLOCK_LENGTH / OA_GPU_QUARTERS, MOST_ROWS = 4 };
+// Elements that one invocation encodes or decodes.
+enum { ENCODED = 2, DECODED = OA_BLOCK_LENGTH / OA_GPU_QUARTERS };
 
 static uint32_t format_of(const oa_launch *launch) {
   return ((const oa_quantized_params *)launch->params.data)->format;
@@ -38,27 +38,29 @@ void oa_gpu_dequantize(oa_gpu *gpu, const oa_launch *launch) {
                                      .arguments = OA_PARAMS(args)});
 }
 
+static oa_matrix *as_one_batch(oa_context *ctx, const oa_matrix *m) {
+  return oa_alias_broadcast(ctx, m, OA_SHAPE(1, 1, oa_size(m, 0), oa_size(m, 1)));
+}
+
+// The product's shaders decode the weights as they load them.
 void oa_gpu_quantized_product(oa_gpu *gpu, const oa_launch *launch) {
-  const oa_matrix *y = launch->outputs.items[0], *x = launch->inputs.items[0];
-  int64_t rows = oa_size(y, 0), outputs = oa_size(y, 1), quarters = oa_size(x, 1) / DECODED;
-  int band = rows == 1 ? 1 : MOST_ROWS;
-  int team = oa_gpu_row_team(quarters);
-  struct {
-    oa_address y, x, blocks;
-    int32_t teams, quarters, team, rows, outputs;
-  } args = {oa_gpu_writes(gpu, y),
-            oa_gpu_reads(gpu, x),
-            oa_gpu_reads(gpu, launch->inputs.items[1]),
-            (int32_t)(oa_divide_up(rows, band) * outputs),
-            (int32_t)quarters,
-            team,
-            (int32_t)rows,
-            (int32_t)outputs};
-  int64_t loops = (band + 1) * (oa_divide_up(quarters, team) + 10);
-  oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_quantized_product,
-                                     .groups = oa_gpu_groups((int64_t)args.teams * team),
-                                     .constants = {format_of(launch), (uint32_t)band, oa_gpu_aligned(x)},
-                                     .arguments = OA_PARAMS(args),
-                                     .loops = loops,
-                                     .work = 30 * loops});
+  oa_context *ctx = gpu->ctx;
+  const oa_matrix *y = launch->outputs.items[0];
+  oa_matrix *x = launch->inputs.items[0];
+  if (!oa_gpu_aligned(x)) {
+    x = oa_new(ctx, OA_F32, x->shape);
+    if (!x) return;
+    oa_gpu_copy(gpu, x, launch->inputs.items[0]);
+  }
+  oa_gpu_product p = {.params = &(oa_gemm_params){.alpha = 1},
+                      .out = as_one_batch(ctx, y),
+                      .a = as_one_batch(ctx, x),
+                      .b = oa_alias_swapped(ctx, as_one_batch(ctx, launch->inputs.items[1]), 2, 3),
+                      .batches = 1,
+                      .m = oa_size(y, 0),
+                      .n = oa_size(y, 1),
+                      .k = oa_size(x, 1),
+                      .a_layout = OA_GPU_ALONG_DEPTH | OA_GPU_ALIGNED,
+                      .b_layout = OA_GPU_ALONG_DEPTH | (format_of(launch) == OA_Q8 ? OA_GPU_IN_Q8 : OA_GPU_IN_Q4)};
+  if (!oa_failed(ctx)) oa_gpu_multiply(gpu, &p);
 }
