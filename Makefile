@@ -2,7 +2,7 @@
 # make demo       trains a small GPT for about a minute and prints a sample
 # make test       runs the specs
 # make lint       checks format, warnings and types
-# make bench      times training steps beside PyTorch, and a language model beside llama.cpp
+# make bench      times workloads beside PyTorch, JAX, ONNX Runtime and RLtools, and a language model beside llama.cpp
 # make test-big   checks the operators at large odd sizes against PyTorch
 # make dist       bundles a relocatable binary with the examples, the cases and the benchmarks
 #
@@ -72,9 +72,9 @@ test-big: $(PYTHON_INSTALLED)
 	  $(BINARY) spec/conformance/run.lua $(ARGS) $$cases/*.lua || exit; \
 	done
 
-bench: $(PYTHON_INSTALLED)
-	$(call install_and_build)
-	$(BINARY) bench/run.lua --python '$(PYTHON)' $(ARGS)
+bench: $(PYTHON_INSTALLED) $(PEERS_INSTALLED)
+	$(call install_and_build,bench)
+	$(BINARY) bench/run.lua --python '$(PYTHON)' --peers-python '$(PEERS_PYTHON)' $(ARGS)
 	$(if $(ARGS),,$(MAKE) bench-llama)
 
 # Without OpenBLAS, which would be two thirds of the bundle and does nothing for a GPU.

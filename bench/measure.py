@@ -1,11 +1,11 @@
-"""The twin of measure.lua: measure.py PROGRAM NAME=SIZE,... DEVICE THREADS SECONDS eager|compiled"""
+"""The twin of measure.lua, for any package of peers/: measure.py PEER PROGRAM NAME=SIZE,... DEVICE THREADS SECONDS MODE
+
+The package's `make_step` sets its library up, and returns the step of its twin of the program."""
 import importlib
 import statistics
 import sys
 import time
 from types import SimpleNamespace
-
-import torch
 
 from resident import peak_kib
 
@@ -27,14 +27,11 @@ def time_steps(step, duration):
             return times
 
 
-def main(program, sizes, device, threads, seconds, mode):
+def main(peer, program, sizes, device, threads, seconds, mode):
     pairs = (size.split("=") for size in sizes.split(","))
     shape = SimpleNamespace(**{name: int(value) if value.isdigit() else value for name, value in pairs})
-    torch.set_num_threads(int(threads))
-    torch.manual_seed(1)
-    prepare = torch.compile if mode == "compiled" else lambda function: function
-    with torch.device("cpu" if device == "cpu" else "cuda"):
-        step = importlib.import_module(f"workloads.{program}").make_step(shape, prepare)
+    twin = importlib.import_module(f"peers.{peer}.{program}")
+    step = importlib.import_module(f"peers.{peer}").make_step(twin, shape, device, int(threads), mode)
     step()
     time_steps(step, float(seconds) / 2)
     print(f"seconds={statistics.median(time_steps(step, float(seconds))):.12f} peakKib={peak_kib()}")

@@ -6,9 +6,10 @@ local report = {}
 
 local FLAT_KIB = 1024 -- memory that grew by less after the warm-up is flat
 local HEADINGS = {
-  "Workload", "PyTorch", "Eager", "Ratio", "Captured", "Ratio", "Of peak", "Peak RSS", "PyTorch's", "Memory",
+  "Workload", "Strongest peer", "Its time", "Eager", "Ratio", "Captured", "Ratio", "Of peak", "Peak RSS", "The peer's",
+  "Memory", "Other peers",
 }
-local WIDTHS = { 14, 18, 8, 18, 8, 18, 7, 8, 9, 6 }
+local WIDTHS = { 14, 22, 8, 8, 18, 8, 18, 7, 8, 10, 6, 11 }
 
 local function printCells(cells)
   local padded = {}
@@ -35,12 +36,12 @@ local function megabytes(kib) return ("%.0f MB"):format(kib * 1024 / 1e6) end
 local function ratio(peer, ours) return peer and ours and ratios(peer.seconds, ours.seconds) or "" end
 
 local function faster(side, other)
-  return other and median(other.seconds) < median(side.seconds) and other or side
+  return side and other and median(other.seconds) < median(side.seconds) and other or side or other
 end
 
 ---The larger of a figure in our two modes.
 local function most(sides, name)
-  return math.max(sides.eager.most[name] or 0, sides.captured and sides.captured.most[name] or 0)
+  return math.max(sides.eager and sides.eager.most[name] or 0, sides.captured and sides.captured.most[name] or 0)
 end
 
 function report.printHeadings()
@@ -54,12 +55,14 @@ end
 ---@param sides bench.Sides
 ---@param peakFlops? number
 function report.printRow(name, sides, peakFlops)
-  local peer = faster(sides.peerEager, sides.peerCompiled)
+  local peer, others = sides.peers[1], {}
+  for rank = 2, #sides.peers do others[rank - 1] = sides.peers[rank].name .. ": " .. duration(sides.peers[rank]) end
   local flops = 2 * most(sides, "multiplyAdds") / median(faster(sides.eager, sides.captured).seconds)
   local growth = most(sides, "growthKib")
   printCells {
     name,
-    duration(peer) .. (peer and peer == sides.peerCompiled and ", compiled" or ""),
+    peer and peer.name or "",
+    duration(peer),
     duration(sides.eager),
     ratio(peer, sides.eager),
     duration(sides.captured),
@@ -68,6 +71,7 @@ function report.printRow(name, sides, peakFlops)
     megabytes(most(sides, "peakKib")),
     peer and megabytes(peer.most.peakKib) or "",
     growth < FLAT_KIB and "flat" or "grew by " .. megabytes(growth),
+    table.concat(others, "; "),
   }
 end
 
@@ -75,11 +79,14 @@ end
 ---@param before bench.Sides
 ---@param after bench.Sides
 function report.printGrowth(before, after)
-  local function times(name)
-    return before[name] and ("×%.1f"):format(median(after[name].seconds) / median(before[name].seconds)) or ""
+  local function times(old, new)
+    return old and new and ("×%.1f"):format(median(new.seconds) / median(old.seconds)) or ""
   end
   local memory = ("×%.1f"):format(most(after, "matrixBytes") / most(before, "matrixBytes"))
-  printCells { "growth", times("peerEager"), times("eager"), "", times("captured"), "", "", "", "", memory }
+  printCells {
+    "growth", "", times(before.peers[1], after.peers[1]), times(before.eager, after.eager), "",
+    times(before.captured, after.captured), "", "", "", "", memory,
+  }
 end
 
 return report

@@ -1,18 +1,20 @@
--- Lets oa-lua and PyTorch take turns at a workload, each turn in a process of its own.
+-- Lets oa-lua and its peers take turns at a workload, each turn in a process of its own.
 local median = require "bench.median"
 local oa = require "oa"
 
 local turns = {}
 
 ---@class bench.Side
+---@field name string
 ---@field command string
 ---@field optional? boolean
 ---@field seconds number[] per step, in each round
 ---@field most table<string, number> the largest of each other figure that the command printed
 
----@alias bench.Sides table<"eager"|"captured"|"peerEager"|"peerCompiled", bench.Side>
-
-local ORDER = { "eager", "peerEager", "captured", "peerCompiled" }
+---@class bench.Sides
+---@field eager? bench.Side
+---@field captured? bench.Side
+---@field peers bench.Side[] the fastest first
 
 ---@param word any
 ---@return string
@@ -29,30 +31,45 @@ function turns.outputOf(command)
   return pipe:close() and output or nil, output
 end
 
----@return bench.Sides
-local function sidesFor(workload, shape, flags)
-  local sizes = {}
-  for name, size in pairs(shape) do table.insert(sizes, name .. "=" .. size) end
-  local function side(interpreter, extension, mode)
-    local script = "bench/start." .. extension
-    if workload.program then
-      script = ("bench/measure.%s %s %s %s %d %s %s"):format(extension, workload.program, table.concat(sizes, ","),
-        turns.quote(flags.device), workload.threads or flags.threads, flags.seconds, mode)
-    end
-    local command = turns.quote(interpreter) .. " " .. script
-    return { command = command, optional = mode == "compiled", seconds = {}, most = {} }
-  end
-  local compiles = not (flags.alone or flags.noCompile or workload.eagerOnly)
-  return {
-    eager = side(arg[-1], "lua", "eager"),
-    captured = not workload.eagerOnly and side(arg[-1], "lua", "captured") or nil,
-    peerEager = not flags.alone and side(flags.python, "py", "eager") or nil,
-    peerCompiled = compiles and side(flags.python, "py", "compiled") or nil,
-  }
+---@param name string
+---@param command string
+---@param optional? boolean
+---@return bench.Side
+local function newSide(name, command, optional)
+  return { name = name, command = command, optional = optional, seconds = {}, most = {} }
 end
 
----A command that does not time itself is timed whole, again and again. torch.compile needs a C++ compiler, so the
----comparison goes on without it if it fails.
+---What measure.lua and measure.py take.
+local function argumentsFor(workload, shape, flags, threads, mode)
+  local sizes = {}
+  for name, size in pairs(shape) do table.insert(sizes, name .. "=" .. size) end
+  return ("%s %s %s %d %s %s"):format(workload.program, table.concat(sizes, ","), turns.quote(flags.device),
+    threads or workload.threads or flags.threads, flags.seconds, mode)
+end
+
+---@return bench.Side? side nil if the workload or the flags leave that mode out
+local function ourSide(mode, workload, shape, flags)
+  if workload.eagerOnly and mode ~= "eager" or not workload.eagerOnly and (flags.mode or mode) ~= mode then return end
+  local script = workload.program and "measure.lua " .. argumentsFor(workload, shape, flags, nil, mode) or "start.lua"
+  return newSide(mode, ("%s bench/%s"):format(turns.quote(arg[-1]), script))
+end
+
+---@param peer bench.Peer
+---@return bench.Side? side nil if the peer has no twin, or would only repeat another's turn
+local function peerSide(peer, workload, shape, flags)
+  local twin <close> = io.open(("bench/peers/%s/%s.py"):format(peer.package, workload.program or "start"))
+  local sameThreads = peer.threads and (peer.threads == flags.threads or not workload.program)
+  if not twin or sameThreads or peer.compiles and workload.eagerOnly then return end
+  local module = ("peers.%s.start"):format(peer.package)
+  if workload.program then
+    local arguments = argumentsFor(workload, shape, flags, peer.threads, peer.compiles and "compiled" or "eager")
+    module = ("measure %s %s"):format(peer.package, arguments)
+  end
+  local command = [[env PYTHONPATH="bench${PYTHONPATH:+:$PYTHONPATH}" %s -m %s]]
+  return newSide(peer.name, command:format(turns.quote(flags[peer.python]), module), peer.optional)
+end
+
+---A command that does not time itself is timed whole, again and again.
 ---@param side bench.Side
 ---@param seconds number
 ---@return boolean measured
@@ -77,15 +94,24 @@ end
 
 ---@param workload bench.Workload
 ---@param shape bench.Shape
+---@param peers bench.Peer[]
 ---@param flags table
 ---@return bench.Sides
-function turns.measure(workload, shape, flags)
-  local sides = sidesFor(workload, shape, flags)
+function turns.measure(workload, shape, peers, flags)
+  local eager, captured = ourSide("eager", workload, shape, flags), ourSide("captured", workload, shape, flags)
+  local order, sides = {}, { eager = eager, captured = captured, peers = {} }
+  for _, peer in ipairs(peers) do order[#order + 1] = peerSide(peer, workload, shape, flags) end
+  if captured then table.insert(order, #order // 2 + 1, captured) end -- in the middle, close in time to every peer
+  if eager then table.insert(order, 1, eager) end
+
+  local failed = {}
   for _ = 1, flags.rounds do
-    for _, name in ipairs(ORDER) do
-      if sides[name] and not takeTurn(sides[name], flags.seconds) then sides[name] = nil end
-    end
+    for _, side in ipairs(order) do failed[side] = failed[side] or not takeTurn(side, flags.seconds) end
   end
+  for _, side in ipairs(order) do
+    if side ~= eager and side ~= captured and not failed[side] then table.insert(sides.peers, side) end
+  end
+  table.sort(sides.peers, function(a, b) return median(a.seconds) < median(b.seconds) end)
   return sides
 end
 

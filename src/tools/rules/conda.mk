@@ -1,5 +1,6 @@
-# Tools that Debian does not package come from conda-forge, into a cache outside the build folder.
-# Setting PYTHON or LUA_LS uses the caller's own instead. A rule that needs one depends on its ..._INSTALLED.
+# Tools that Debian does not package come from conda-forge and PyPI, into a cache outside the build folder.
+# Setting PYTHON, PEERS_PYTHON or LUA_LS uses the caller's own instead. A rule that needs one depends on its
+# ..._INSTALLED.
 
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/oa-lua
 
@@ -9,6 +10,15 @@ ifndef PYTHON
 endif
 $(TOOLS)/pytorch/installed: CONDA_PACKAGES := pytorch-cpu numpy safetensors packaging
 $(TOOLS)/pytorch/installed: OVERRIDE := PYTHON=/path/to/python
+
+# The benchmarks' peers other than PyTorch, as their makers build them.
+ifndef PEERS_PYTHON
+  PEERS_PYTHON := $(TOOLS)/peers/bin/python
+  PEERS_INSTALLED := $(TOOLS)/peers/installed
+endif
+$(TOOLS)/peers/installed: CONDA_PACKAGES := python=3.14 pip
+$(TOOLS)/peers/installed: PYPI_PACKAGES := jax optax onnx onnxruntime rltools
+$(TOOLS)/peers/installed: OVERRIDE := PEERS_PYTHON=/path/to/python
 
 ifndef LUA_LS
   LUA_LS := $(TOOLS)/lua-language-server/bin/lua-language-server
@@ -26,4 +36,6 @@ $(TOOLS)/%/installed:
 	echo "Installing $(CONDA_PACKAGES) from conda-forge into $(@D)"
 	rm -rf $(@D)
 	micromamba create --yes --quiet --prefix $(@D) --override-channels --channel conda-forge $(CONDA_PACKAGES)
+	$(if $(PYPI_PACKAGES),echo "Installing $(PYPI_PACKAGES) from PyPI")
+	$(if $(PYPI_PACKAGES),$(@D)/bin/python -m pip install --quiet --root-user-action=ignore $(PYPI_PACKAGES))
 	touch $@

@@ -75,6 +75,7 @@ probe_group() {
       need busybox command -v busybox
       ;;
     demo) need fortunes test -e "${FORTUNES:-/usr/share/games/fortunes}/wisdom" ;;
+    bench) need g++ command -v g++ ;;
     test)
       need lua-busted has_lua_module busted
       need lua-socket has_lua_module socket

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from training import training_step
+from .training import training_step
 
 
 def rotate(u, cos, sin):

@@ -1,8 +1,8 @@
 """The twin of transformer.lua."""
 import torch
 
-from gpt import Gpt
-from training import training_step
+from .gpt import Gpt
+from .training import training_step
 
 
 def make_step(shape, prepare):

@@ -2,7 +2,7 @@
 import torch
 import torch.nn.functional as F
 
-from minimize import minimize
+from .minimize import minimize
 
 
 def training_step(model, shape, prepare):

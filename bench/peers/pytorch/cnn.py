@@ -2,7 +2,7 @@
 import torch
 from torch import nn
 
-from training import training_step
+from .training import training_step
 
 
 def make_step(shape, prepare):

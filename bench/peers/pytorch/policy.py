@@ -2,6 +2,8 @@
 import torch
 from torch import nn
 
+from .inference import inference_step
+
 
 def make_step(shape, prepare):
     model = nn.Sequential(
@@ -9,6 +11,4 @@ def make_step(shape, prepare):
         nn.Linear(shape.hidden, shape.hidden), nn.ReLU(),
         nn.Linear(shape.hidden, shape.actions),
     )
-    observations, decide = torch.randn(shape.batch, shape.inputs), prepare(model.eval())
-    torch.set_grad_enabled(False)  # once, which is cheaper than a context around each call
-    return lambda: decide(observations).tolist()[0][0]
+    return inference_step(model, prepare, torch.randn(shape.batch, shape.inputs))

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from minimize import minimize
+from .minimize import minimize
 
 PAD = 0
 

@@ -1,7 +1,7 @@
 """The twin of recurrent.lua."""
 from torch import nn
 
-from training import training_step
+from .training import training_step
 
 
 class Recurrent(nn.Module):

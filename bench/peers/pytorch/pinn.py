@@ -5,7 +5,7 @@ import math
 import torch
 from torch import func, nn
 
-from minimize import minimize
+from .minimize import minimize
 
 VISCOSITY = 0.1
 

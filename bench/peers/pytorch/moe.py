@@ -3,8 +3,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from gpt import Gpt
-from training import training_step
+from .gpt import Gpt
+from .training import training_step
 
 
 class MoE(nn.Module):

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from minimize import minimize
+from .minimize import minimize
 
 GROUPS, FREQUENCIES = 8, 16
 
