@@ -73,7 +73,9 @@ const int64_t *oa_matrix_shape(const oa_matrix *m) { return m ? m->shape.size : 
 void *oa_matrix_data(const oa_matrix *m) {
   if (!m || m->quantization || !oa_is_dense(m)) return NULL;
   const oa_context *ctx = oa_device_of(m)->ctx;
-  return oa_device_of(m) == ctx->cpu && !ctx->observer ? oa_data(m) : NULL;
+  if (oa_device_of(m) != ctx->cpu || ctx->observer) return NULL;
+  m->storage->original->exposed = true;
+  return oa_data(m);
 }
 
 void oa_matrix_read(oa_engine *engine, oa_matrix *m, void *elements, size_t bytes) {

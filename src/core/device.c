@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "core/forks.h"
+#include "core/kept.h"
+#include "core/kernels/program.h"
 #include "core/mapping.h"
 #include "core/observer.h"
 #include "core/profile.h"
@@ -70,6 +72,7 @@ void oa_transfer(oa_context *ctx, const oa_matrix *out, const oa_matrix *source)
 
 void oa_transfer_now(oa_context *ctx, const oa_matrix *out, const oa_matrix *source) {
   if (!oa_check_mapping(ctx, source->storage)) return;
+  oa_note_change(out->storage);
   if (oa_device_of(source) == ctx->cpu) {
     oa_device_of(out)->backend->upload(ctx, out->storage, 0, oa_data(source), oa_bytes(out));
     return;
@@ -104,6 +107,12 @@ static bool check_mappings(oa_context *ctx, oa_matrices operands) {
   return true;
 }
 
+static void note_changes(oa_matrices outputs) {
+  for (int i = 0; i < outputs.count; i++) {
+    if (outputs.items[i]) oa_note_change(outputs.items[i]->storage);
+  }
+}
+
 void oa_launch_now(oa_context *ctx, oa_device *device, const oa_launch *launch) {
   if (ctx->has_mapped && !(check_mappings(ctx, launch->outputs) && check_mappings(ctx, launch->inputs))) return;
   if (ctx->profile && !ctx->timeslice) {
@@ -111,4 +120,6 @@ void oa_launch_now(oa_context *ctx, oa_device *device, const oa_launch *launch) 
   } else {
     device->backend->launch(ctx, device, launch);
   }
+  note_changes(launch->outputs);
+  if (launch->epilogue) note_changes(launch->epilogue->map.outputs);
 }

@@ -4,6 +4,7 @@
 
 #include "core/device.h"
 #include "core/float_mode.h"
+#include "core/kept.h"
 #include "core/observer.h"
 
 enum { SMALLEST_BLOCK = 64, CACHE_SLACK = 32 << 20 };
@@ -44,6 +45,7 @@ void oa_storage_empty_cache(oa_device *device) {
     device->pool.spare[size_class] = NULL;
   }
   device->pool.cached = 0;
+  oa_kept_drop_all(device);
   if (device->backend->trim) device->backend->trim(device);
 }
 
@@ -103,7 +105,8 @@ oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes) {
   storage->version = (storage->version | UINT32_MAX) + 1; // so the low half counts the writes of this life alone
   storage->survived = 0;
   storage->unfinished = false;
-  storage->derived = false;
+  storage->derived = storage->exposed = false;
+  storage->quiet_uses = 0;
   OA_OBSERVE(ctx, storage_made, ctx, storage);
   pool->live += capacity;
   if (pool->live > pool->peak) pool->peak = pool->live;
@@ -148,6 +151,7 @@ void oa_storage_release(oa_storage *storage) {
     destroy(storage);
     return;
   }
+  if (storage->kept) oa_kept_drop(storage);
   oa_storage_pool *pool = &storage->device->pool;
   pool->live -= storage->capacity;
   if (pool->cached + storage->capacity > pool->cache_limit) {

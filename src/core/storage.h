@@ -6,6 +6,8 @@
 
 enum { OA_SIZE_CLASSES = 4 * 64 };
 
+typedef struct oa_kept oa_kept;
+
 typedef struct oa_storage {
   oa_device *device;
   void *memory; // the backend's: on the CPU, the elements themselves
@@ -17,6 +19,13 @@ typedef struct oa_storage {
   void (*give_back)(void *lender); // set for borrowed memory, which is in no pool
   void *lender;
   bool derived; // see `oa_note_copy`
+
+  // For core/kept.h.
+  bool exposed;                  // the host has its address
+  int quiet_uses;                // since the last change
+  uint64_t changes;              // unlike `version`, moves with each write as it is carried out
+  oa_kept *kept;                 // copies of its elements
+  struct oa_storage *stands_for; // of a recording's proxy: whose memory it has in the present replay
 
   // Marks that are an observer's to set. A storage that comes out of the cache has none.
   int pins;             // how many hold it for work that they will repeat
@@ -32,7 +41,7 @@ typedef struct oa_storage {
 typedef struct {
   oa_storage *spare[OA_SIZE_CLASSES];
   oa_storage *newest;
-  size_t live, cached, peak; // bytes
+  size_t live, cached, kept, peak; // bytes
   size_t cache_limit;
 } oa_storage_pool;
 

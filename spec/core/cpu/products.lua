@@ -9,11 +9,16 @@ local SHAPES = { -- batch, m, n, k
   ["one row"] = { 1, 1, 1031, 515 },
   ["one deep row"] = { 1, 1, 13, 9001 },
   ["three rows"] = { 1, 3, 301, 77 },
+  ["tiny matrices"] = { 37, 3, 2, 5 },
+  ["the largest tiny matrix"] = { 1, 8, 8, 8 },
+  ["narrow"] = { 2, 141, 2, 301 },
+  ["a narrow rest"] = { 1, 67, 81, 131 },
+  ["tiles of dot products"] = { 1, 13, 251, 269 },
   ["passes over the depth"] = { 1, 61, 701, 601 },
   ["shared panels"] = { 2, 263, 301, 259 },
   ["several slabs of shared panels"] = { 1, 101, 4201, 45 },
   ["parts of the depth"] = { 1, 45, 35, 1037 },
-  ["parts of the depth, in passes"] = { 1, 51, 7, 20011 },
+  ["parts of the depth, in passes"] = { 1, 51, 3, 20011 },
 }
 
 local function wholeNumbers(shape) return (oa.rand(shape) * 7):floor() - 3 end

@@ -1,6 +1,7 @@
 // Runs a recording. Beginning gives every slot its memory and makes the headers of the results, so that the steps
 // allocate no matrix. The buffers come from the device's cache and go back there, so idle recordings hold none.
 #include "core/capture/recording.h"
+#include "core/kept.h"
 #include "core/kernels/random.h"
 #include "core/mapping.h"
 
@@ -54,8 +55,9 @@ static void provide_memory(oa_context *ctx, oa_recording *recording) {
       if (slot->survivor) slot->survivor->references++;
     }
     bool buffered = slot->role == OA_TEMPORARY && slot->buffer >= 0;
-    const oa_storage *storage = buffered ? recording->buffers.items[slot->buffer].storage : slot->storage;
+    oa_storage *storage = buffered ? recording->buffers.items[slot->buffer].storage : slot->storage;
     if (storage) slot->proxy.memory = storage->memory;
+    slot->proxy.stands_for = storage;
   }
 }
 
@@ -75,6 +77,7 @@ static void release_memory(oa_context *ctx, oa_recording *recording) {
     recording->buffers.items[i].storage = NULL;
   }
   OA_EACH(slot, recording->slots) {
+    slot->proxy.stands_for = NULL;
     if (slot->role == OA_LASTING) continue;
     oa_storage_release(slot->storage);
     slot->storage = NULL;
@@ -115,6 +118,7 @@ static void upload_seed(oa_context *ctx, const oa_recording *recording, const oa
 static void carry_out(oa_context *ctx, const oa_recording *recording, const oa_step *step) {
   const oa_matrix *out = &step->operands[0].matrix;
   oa_device *device = oa_device_of(out);
+  if (step->kind == OA_UPLOAD) oa_note_change(out->storage);
   switch (step->kind) {
   case OA_LAUNCH: oa_launch_now(ctx, device, &step->launch); break;
   case OA_UPLOAD: device->backend->upload(ctx, out->storage, 0, step->launch.params.data, oa_bytes(out)); break;

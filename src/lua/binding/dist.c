@@ -1,6 +1,7 @@
 // The module `oa.native.dist`, behind oa/dist/: it loads the transport, and lends it the memory of matrices.
 #include <stdio.h>
 
+#include "core/kept.h"
 #include "core/os/libraries.h"
 #include "dist/transport.h"
 #include "lua/binding/binding.h"
@@ -78,6 +79,7 @@ static int announce(lua_State *L) {
 static oa_matrix *check_buffer(lua_State *L) {
   oa_matrix *buffer = oa_lua_check_matrix(L, 1);
   luaL_argcheck(L, oa_device_of(buffer) == oa_lua_context(L)->cpu && oa_is_dense(buffer), 1, "not dense on the CPU");
+  oa_note_change(buffer->storage);
   return buffer;
 }
 

@@ -2,6 +2,7 @@
 // matrices that it goes into. Its tensors are named by the records that `openStored` lists.
 #include <zlib.h>
 
+#include "core/kept.h"
 #include "core/observer.h"
 #include "core/ops/ops.h"
 #include "core/stopping.h"
@@ -100,6 +101,7 @@ static bool is_unchanged(const stored_file *file) {
 
 static void fill(oa_context *ctx, const oa_source *source, extent tensor, const oa_matrix *m, char *piece) {
   size_t start = (size_t)m->offset * oa_dtype_size(m->dtype);
+  oa_note_change(m->storage);
   for (int64_t done = 0, size; done < tensor.size; done += size) {
     size = oa_min(tensor.size - done, PIECE);
     if (!oa_source_read(ctx, source, tensor.offset + done, piece, size)) return;

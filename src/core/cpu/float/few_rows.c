@@ -5,7 +5,6 @@
 enum {
   STREAMS = LANES < 4 ? LANES : 4, // columns of b that are read side by side
   TERMS = 8,                       // rows of b, likewise
-  CACHED_ELEMENTS = 1 << 16,       // a b no larger than this, 256 KB of f32, is likely in the cache already
 };
 
 // By dot products, where b is the transpose of a weight: out[i, j] = a[i, :] . b[:, j], both contiguous
@@ -50,6 +49,43 @@ void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p) {
         for (int c = 0; c < LANES; c += STREAMS) dot_columns(p, a, j + c, false, sums + c);
       }
       store_part(p->out + i * p->out_row + j, p->alpha * sum_each(sums) + addend_at(p, i, j, count), count);
+    }
+  }
+}
+
+// By tiles of dot products. A tile has LANES sums, which `sum_each` turns into one vector, row after row. The last row
+// and column stand in for any after them.
+
+enum { DOT_ROWS = LANES / STREAMS };
+
+FUNCTION vector dot_tile(const block_product *p, int64_t row, int64_t column, const bool fetches) {
+  const real *a[DOT_ROWS], *b[STREAMS];
+  const int64_t depth = p->k, ahead = STREAMS * p->b.column;
+  vector sums[LANES];
+#pragma GCC unroll 16
+  for (int s = 0; s < LANES; s++) {
+    a[s / STREAMS] = p->a.data + oa_min(row + s / STREAMS, p->m - 1) * p->a.row;
+    b[s % STREAMS] = p->b.data + oa_min(column + s % STREAMS, p->n - 1) * p->b.column;
+    sums[s] = splat(0);
+  }
+  FOR_VECTORS(depth, {
+    _Pragma("GCC unroll 16") for (int s = 0; s < LANES; s++) {
+      if (fetches && s < STREAMS) __builtin_prefetch(b[s] + i + ahead, 0, 2);
+      sums[s] += load_part(a[s / STREAMS] + i, count) * load_part(b[s % STREAMS] + i, count);
+    }
+  });
+  return sum_each(sums);
+}
+
+// A few columns of b stay in the first-level cache while all rows pass by. The first rows fetch the next columns.
+void VARIANT(oa_cpu_multiply_by_dot_tiles)(const block_product *p) {
+  for (int64_t j = 0, done = 0; j < p->n && affords_products(&done, p->m * STREAMS * p->k); j += STREAMS) {
+    const int64_t count = oa_min(STREAMS, p->n - j);
+    for (int64_t i = 0; i < p->m; i += DOT_ROWS) {
+      real sums[2 * LANES] = {0}; // so that a whole vector can be loaded from any row on
+      store(sums, p->alpha * (i == 0 ? dot_tile(p, i, j, true) : dot_tile(p, i, j, false)) + 0);
+      for (int64_t r = 0; r < oa_min(DOT_ROWS, p->m - i); r++)
+        store_part(p->out + (i + r) * p->out_row + j, load(sums + r * STREAMS) + addend_at(p, i + r, j, count), count);
     }
   }
 }

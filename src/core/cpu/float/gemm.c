@@ -11,7 +11,9 @@
 // product therefore takes several passes, each over a part of the depth. And the number of threads may move the cuts
 // of the output, but never those that round a sum, so the result does not depend on it.
 #include "core/cpu/float/multiply.h"
+#include "core/cpu/general/program.h"
 #include "core/cpu/general/tiles.h"
+#include "core/kept.h"
 #include "core/kernels/layers.h"
 
 #if defined(OA_BLAS)
@@ -27,9 +29,10 @@ enum {
   LEAST_DEPTH = 4 * LANES,       // a shallower product takes as long as this one, in writing its output
   THREAD_WORK = 2 * LEAST_PIECE, // repays one more thread, which must also pack its own operands
   AMPLE_PIECES = 4,              // per thread: one piece more or less then hardly matters
+  MOST_PIECE_OUTPUT = 1 << 17,   // elements, which are then still in a near cache for the activation
   DOTS_DEPTH = 16 * BLOCK_DEPTH, // of one pass of dot products
 
-  LEAST_SHARING_ROWS = 16 * TILE_ROWS, // fewer give the threads too few strips to take
+  LEAST_SHARING_ROWS = 32 * TILE_ROWS, // fewer give the threads too few strips to take
   SHARED_ELEMENTS = 1 << 20,           // of b, packed at once: 4 MB of f32, for the cache that the cores share
   SHARED_PIECE = MOST_PIECE / 8,       // these pieces pack nothing, so they can be small and even out well
 
@@ -38,13 +41,15 @@ enum {
   MOST_SPLITS = 16,
 };
 
-typedef enum { BY_TILES, BY_DOTS, BY_ROWS, BY_BLAS } method;
+typedef enum { BY_TILES, BY_DOTS, BY_DOT_TILES, BY_ROWS, BY_BLAS } method;
 
 typedef struct {
   const oa_launch *launch;
   block_product whole; // the first of the batch
   method method;
-  oa_formula activation;
+  bool is_final;          // whether its output is the launch's, rather than a partial sum
+  int64_t narrow_columns; // the last ones, which `oa_cpu_multiply_narrow` takes from the tiles
+  const real *kept;       // all of b, packed: the panels of each BLOCK_DEPTH rows in turn
   int64_t batch;
   int64_t split_depth; // unless 0, the batch is made of such parts of one product's depth, each with its own output
   int64_t piece_rows, piece_columns, row_pieces, column_pieces; // the size of a piece, and their number each way
@@ -77,11 +82,15 @@ static block_product member_of_batch(const gemm_job *job, int64_t index) {
 }
 
 // Follows the last pass of each piece, while its output is still in the cache.
-static void activate(oa_formula activation, const block_product *p) {
-  for (int64_t i = 0; activation != oa_formula_copy && i < p->m; i++) {
-    real *row = p->out + i * p->out_row;
-    VARIANT(oa_cpu_apply)(activation, row, row, row, row, p->n);
+static void finish(const gemm_job *job, const block_product *p) {
+  if (!job->is_final) return;
+  const oa_formula activation = ((const oa_gemm_params *)job->launch->params.data)->activation;
+  const bool gapless = p->out_row == p->n;
+  for (int64_t i = 0; activation != oa_formula_copy && i < (gapless ? 1 : p->m); i++) {
+    real *run = p->out + i * p->out_row;
+    VARIANT(oa_cpu_apply)(activation, run, run, run, run, gapless ? p->m * p->n : p->n);
   }
+  finish_outputs(job->launch, p->out, p->m, p->out_row, p->n);
 }
 
 #if defined(OA_BLAS)
@@ -119,13 +128,35 @@ static void multiply_by_blas(const block_product *p) {
 
 // Pieces that pack their own operands
 
-static void multiply_by(method chosen, const block_product *p, void *scratch) {
-  if (chosen == BY_TILES) VARIANT(oa_cpu_multiply)(p, scratch);
-  if (chosen == BY_DOTS) VARIANT(oa_cpu_multiply_by_dots)(p);
-  if (chosen == BY_ROWS) VARIANT(oa_cpu_multiply_by_rows)(p);
+// For a piece that starts at column `j` of the output, and at `pass_start` in the depth.
+static void multiply_by_tiles(const gemm_job *job, block_product *p, int64_t j, void *scratch) {
+  const int64_t narrow = j + p->n == job->whole.n ? job->narrow_columns : 0;
+  if (narrow > 0) {
+    block_product rest = part_of_output(*p, 0, p->n - narrow, p->m, narrow);
+    VARIANT(oa_cpu_multiply_narrow)(&rest, scratch);
+  }
+  p->n -= narrow;
+  if (p->n > 0 && !job->kept) VARIANT(oa_cpu_multiply)(p, scratch);
+  for (int64_t k = 0; job->kept && k < p->k; k += BLOCK_DEPTH) {
+    const real *panels = job->kept + (job->pass_start + k) * oa_round_up(job->whole.n, TILE_COLUMNS);
+    block_product block = part_of_depth(*p, k, BLOCK_DEPTH);
+    VARIANT(oa_cpu_multiply_packed)(&block, panels + j * block.k);
+  }
+  p->n += narrow;
+}
+
+FUNCTION void multiply_piece(const gemm_job *job, block_product *p, int64_t j, void *scratch) {
+  if (job->method == BY_TILES) multiply_by_tiles(job, p, j, scratch);
+  if (job->method == BY_DOTS) VARIANT(oa_cpu_multiply_by_dots)(p);
+  if (job->method == BY_DOT_TILES) VARIANT(oa_cpu_multiply_by_dot_tiles)(p);
+  if (job->method == BY_ROWS) VARIANT(oa_cpu_multiply_by_rows)(p);
 #if defined(OA_BLAS)
-  if (chosen == BY_BLAS) multiply_by_blas(p);
+  if (job->method == BY_BLAS) multiply_by_blas(p);
 #endif
+}
+
+FUNCTION size_t scratch_for(const gemm_job *job) {
+  return job->method == BY_TILES ? sizeof(real[MULTIPLY_SCRATCH]) : 0;
 }
 
 // An item is one piece of one product, over the pass in hand.
@@ -139,8 +170,8 @@ static void multiply_pieces(const void *context, int64_t first, int64_t end, voi
     if (job->pass_start > 0 && job->pass_start >= p.k) continue; // the last split may be shorter
     bool last = job->pass_start + job->pass_depth >= p.k;
     p = part_of_depth(p, job->pass_start, job->pass_depth);
-    multiply_by(job->method, &p, scratch);
-    if (last) activate(job->activation, &p);
+    multiply_piece(job, &p, j, scratch);
+    if (last) finish(job, &p);
   }
 }
 
@@ -168,37 +199,42 @@ static cut next_cut(int64_t rows, int64_t columns) {
 
 // Sets the size of the pieces and the depth of a pass. Every piece packs its own operands, so few are best: the output
 // is cut `down` by `across` times, and only until the pieces are short enough and share out evenly.
-static void cut_for_threads(gemm_job *job, int threads) {
+static void cut_for_threads(const oa_cpu *cpu, gemm_job *job) {
+  const int threads = cpu->thread_count;
+  const bool sliced = cpu->ctx->timeslice;
+  const int64_t most = sliced || job->method != BY_TILES ? MOST_PIECE : 4 * MOST_PIECE;
   const int64_t m = job->whole.m, n = job->whole.n;
   const int64_t useful_threads = job->batch * work_of(m, n, depth_of(job)) / THREAD_WORK;
   // A pass must not move a rounding. Tiles round after every block anyway, so theirs can be any number of blocks. Dot
   // products round where a pass ends, so theirs has a fixed depth.
-  const int64_t least_pass = oa_min(depth_of(job), job->method == BY_DOTS ? DOTS_DEPTH : BLOCK_DEPTH);
+  const bool by_dots = job->method == BY_DOTS || job->method == BY_DOT_TILES;
+  const int64_t least_pass = oa_min(depth_of(job), by_dots ? DOTS_DEPTH : BLOCK_DEPTH);
   int64_t down = 1, across = 1, work;
   for (;;) {
     job->piece_rows = oa_round_up(oa_divide_up(m, down), TILE_ROWS);
     job->piece_columns = oa_round_up(oa_divide_up(n, across), TILE_COLUMNS);
     work = work_of(job->piece_rows, job->piece_columns, least_pass);
-    if (work <= MOST_PIECE && shares_evenly(job->batch * down * across, useful_threads, threads)) break;
+    bool is_short = work <= most && job->piece_rows * job->piece_columns <= MOST_PIECE_OUTPUT;
+    if (is_short && shares_evenly(job->batch * down * across, useful_threads, threads)) break;
     cut side = next_cut(m / down, n / across);
     if (side == CUT_NOTHING) break;
     int64_t *cuts = side == CUT_ROWS ? &down : &across;
     *cuts += 1 + *cuts / 8; // one more at first, and then an eighth more, so that a huge product needs few rounds
   }
-  job->pass_depth = job->method == BY_DOTS ? least_pass : oa_max(MOST_PIECE / work, 1) * BLOCK_DEPTH;
+  job->pass_depth = by_dots ? least_pass : oa_max(MOST_PIECE / work, 1) * BLOCK_DEPTH;
+  if (job->method == BY_TILES && !sliced) job->pass_depth = oa_max(depth_of(job), 1);
 }
 
 static void multiply_in_pieces(oa_cpu *cpu, gemm_job *job) {
-  if (job->method != BY_BLAS) cut_for_threads(job, cpu->thread_count);
+  if (job->method != BY_BLAS) cut_for_threads(cpu, job);
   job->row_pieces = oa_divide_up(job->whole.m, job->piece_rows);
   job->column_pieces = oa_divide_up(job->whole.n, job->piece_columns);
   int64_t pieces = job->row_pieces * job->column_pieces, depth = depth_of(job);
   // Products that are not cut at all go to a thread several at a time.
   int64_t grain = pieces > 1 ? 1 : oa_divide_up(THREAD_WORK, work_of(job->whole.m, job->whole.n, depth));
-  size_t scratch = job->method == BY_TILES ? sizeof(real[MULTIPLY_SCRATCH]) : 0;
   job->pass_start = 0;
   do {
-    oa_cpu_for(cpu, job->batch * pieces, grain, scratch, multiply_pieces, job);
+    oa_cpu_for(cpu, job->batch * pieces, grain, scratch_for(job), multiply_pieces, job);
     job->pass_start += job->pass_depth;
   } while (job->pass_start < depth && !oa_failed(cpu->ctx));
 }
@@ -222,7 +258,7 @@ static void multiply_by_shared(const void *context, int64_t first, int64_t end, 
     int64_t i = item % job->row_pieces * job->piece_rows, j = item / job->row_pieces * job->piece_columns;
     block_product p = part_of_output(job->whole, i, j, job->piece_rows, job->piece_columns);
     VARIANT(oa_cpu_multiply_packed)(&p, job->shared + j * p.k);
-    activate(job->activation, &p);
+    finish(job, &p);
   }
 }
 
@@ -248,14 +284,14 @@ static bool suits_sharing(const gemm_job *job) {
 static void multiply_sharing_panels(oa_cpu *cpu, const gemm_job *job) {
   int64_t m = job->whole.m, n = job->whole.n, depth = oa_min(job->whole.k, BLOCK_DEPTH);
   int64_t width = oa_round_up(oa_cpu_even_share(n, SHARED_ELEMENTS / BLOCK_DEPTH), TILE_COLUMNS);
-  gemm_job pass = {.shared = oa_cpu_shared_scratch(cpu, (size_t)(width * depth) * sizeof(real))};
+  gemm_job pass = {job->launch, .shared = oa_cpu_shared_scratch(cpu, (size_t)(width * depth) * sizeof(real))};
   for (int64_t index = 0; index < job->batch; index++) {
     block_product p = member_of_batch(job, index);
     for (int64_t j = 0; j < n; j += width) {
       for (int64_t k = 0; k < p.k; k += depth) {
         if (oa_failed(cpu->ctx)) return;
         pass.whole = part_of_depth(part_of_output(p, 0, j, m, width), k, depth);
-        pass.activation = k + depth >= p.k ? job->activation : oa_formula_copy;
+        pass.is_final = k + depth >= p.k;
         run_shared_pass(cpu, pass);
       }
     }
@@ -289,7 +325,7 @@ static void add_splits(const void *context, int64_t first, int64_t end, void *sc
       store_part(p.out + i * p.out_row + j, total, count);
     }
   }
-  activate(job->activation, &p);
+  finish(job, &p);
 }
 
 // The parts depend on the shape alone. Their number is a power of two, which most numbers of threads divide.
@@ -301,7 +337,7 @@ static void multiply_in_splits(oa_cpu *cpu, gemm_job *job) {
   if (!job->shared) return;
   gemm_job splits = *job;
   splits.split_depth = oa_divide_up(job->whole.k, job->batch);
-  splits.activation = oa_formula_copy;
+  splits.is_final = false;
   splits.whole.out = job->shared;
   splits.whole.out_row = row;
   multiply_in_pieces(cpu, &splits);
@@ -311,23 +347,76 @@ static void multiply_in_splits(oa_cpu *cpu, gemm_job *job) {
 // Products too small to share, as in a game's network, where planning the pieces would take as long as the product
 
 // One pass, and no work for a second thread.
-static bool is_one_piece(const gemm_job *job) {
+static bool is_one_piece(const oa_cpu *cpu, const gemm_job *job) {
   const block_product *p = &job->whole;
-  return job->batch == 1 && (job->method == BY_DOTS || job->method == BY_ROWS) && p->k <= BLOCK_DEPTH &&
-         work_of(p->m, p->n, p->k) < 2 * (int64_t)THREAD_WORK;
+  return job->batch == 1 && job->method != BY_BLAS && p->k <= BLOCK_DEPTH &&
+         work_of(p->m, p->n, p->k) < (cpu->thread_count == 1 ? MOST_PIECE / 4 : 2 * THREAD_WORK);
 }
 
 static void multiply_whole(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)first, (void)end;
   const gemm_job *job = context;
-  multiply_by(job->method, &job->whole, scratch);
-  activate(job->activation, &job->whole);
+  block_product p = job->whole;
+  multiply_piece(job, &p, 0, scratch);
+  finish(job, &p);
+}
+
+// An item is one product of the batch. Neighbours along its inner axis lie a stride apart, which saves dividing.
+static void multiply_tiny(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const gemm_job *job = context;
+  oa_matrix *const *inputs = job->launch->inputs.items, *out = job->launch->outputs.items[0];
+  for (int64_t index = first; index < end;) {
+    block_product p = member_of_batch(job, index);
+    for (int64_t stop = oa_min(end, oa_round_up(index + 1, oa_size(out, 1))); index < stop; index++) {
+      VARIANT(oa_cpu_multiply_tiny)(&p);
+      finish(job, &p);
+      p.a.data += inputs[0]->stride[1], p.b.data += inputs[1]->stride[1], p.out += out->stride[1];
+      if (inputs[2]) p.addend.data += inputs[2]->stride[1];
+    }
+  }
+}
+
+// Small weights stay packed while they do not change (core/kept.h)
+
+// Against more rows, or a b that must come from memory anyway, packing is too small a part of the time.
+static bool suits_keeping(const gemm_job *job) {
+  enum { MOST_ROWS = 32 * TILE_ROWS };
+  const block_product *p = &job->whole;
+  return job->method == BY_TILES && job->batch == 1 && p->m <= MOST_ROWS && p->n >= LANES && p->k > 0 &&
+         p->n * p->k <= CACHED_ELEMENTS && needs_packing(p);
+}
+
+static void pack_kept(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)first, (void)end, (void)scratch;
+  const gemm_job *job = context;
+  for (int64_t k = 0; k < job->whole.k; k += BLOCK_DEPTH) {
+    block_product p = part_of_depth(job->whole, k, BLOCK_DEPTH);
+    VARIANT(oa_cpu_pack_panels)((real *)job->kept + k * oa_round_up(p.n, TILE_COLUMNS), p.b, p.k, p.n);
+  }
+}
+
+static oa_kept *find_kept_panels(oa_cpu *cpu, gemm_job *job) {
+  static const char LAYOUT = 0;
+  const size_t bytes = (size_t)(job->whole.k * oa_round_up(job->whole.n, TILE_COLUMNS)) * sizeof(real);
+  oa_kept *copy = suits_keeping(job) ? oa_kept_take(cpu->ctx, job->launch->inputs.items[1], &LAYOUT, bytes) : NULL;
+  if (!copy) return NULL;
+  job->kept = copy->memory;
+  if (!copy->filled) oa_cpu_for(cpu, 1, 1, 0, pack_kept, job);
+  return copy;
+}
+
+static method method_for(const block_product *p) {
+#if defined(OA_BLAS)
+  if (suits_blas(p) && oa_blas_is_usable()) return BY_BLAS;
+#endif
+  return suits_dot_products(p) ? BY_DOTS : suits_rows(p) ? BY_ROWS : suits_dot_tiles(p) ? BY_DOT_TILES : BY_TILES;
 }
 
 void VARIANT(oa_cpu_gemm)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_gemm_params *params = launch->params.data;
   const oa_matrix *out = launch->outputs.items[0], *a = launch->inputs.items[0];
-  gemm_job job = {.launch = launch, .activation = params->activation, .batch = oa_size(out, 0) * oa_size(out, 1)};
+  gemm_job job = {.launch = launch, .is_final = true, .batch = oa_size(out, 0) * oa_size(out, 1)};
   job.whole = (block_product){.m = oa_size(out, 2),
                               .n = oa_size(out, 3),
                               .k = oa_size(a, 3),
@@ -338,22 +427,29 @@ void VARIANT(oa_cpu_gemm)(oa_cpu *cpu, const oa_launch *launch) {
                               .out_row = out->stride[2],
                               .alpha = R(params->alpha),
                               .beta = R(params->beta)};
-  job.method = suits_dot_products(&job.whole) ? BY_DOTS : suits_rows(&job.whole) ? BY_ROWS : BY_TILES;
+  if (is_tiny(&job.whole)) {
+    oa_cpu_for(cpu, job.batch, oa_cpu_grain(job.whole.m * (job.whole.k + STORING_DEPTH)), 0, multiply_tiny, &job);
+    return;
+  }
+  job.method = method_for(&job.whole);
+  if (job.method == BY_TILES) job.narrow_columns = VARIANT(oa_cpu_narrow_columns)(&job.whole);
 #if defined(OA_BLAS)
-  if (suits_blas(&job.whole) && oa_blas_is_usable()) {
-    // Its sums may depend on the cut, which therefore ignores the threads.
-    job.method = BY_BLAS;
+  if (job.method == BY_BLAS) { // its sums may depend on the cut, which therefore ignores the threads
     job.piece_rows = job.piece_columns = BLAS_PIECE;
     job.pass_depth = BLOCK_DEPTH;
   }
 #endif
-  if (is_one_piece(&job)) {
-    oa_cpu_for(cpu, 1, 1, 0, multiply_whole, &job);
-  } else if (suits_splitting(&job)) {
+  if (suits_splitting(&job)) {
     multiply_in_splits(cpu, &job);
   } else if (suits_sharing(&job)) {
     multiply_sharing_panels(cpu, &job);
   } else {
-    multiply_in_pieces(cpu, &job);
+    oa_kept *copy = find_kept_panels(cpu, &job);
+    if (is_one_piece(cpu, &job)) {
+      oa_cpu_for(cpu, 1, 1, scratch_for(&job), multiply_whole, &job);
+    } else {
+      multiply_in_pieces(cpu, &job);
+    }
+    oa_kept_put_back(cpu->ctx, copy);
   }
 }

@@ -2,7 +2,36 @@
 // strip, the strips of a block, and the blocks of a product.
 #include "core/cpu/float/multiply.h"
 
-#include <stdlib.h>
+// Memory that will be read soon: `runs` runs of `length` elements, `stride` apart. Each tile asks for a few more of its
+// cache lines, which then arrive behind the arithmetic.
+typedef struct {
+  const real *run;
+  int64_t runs, length, stride;
+  int64_t at, lines_per_tile;
+} lookahead;
+
+// A shallow tile is over too soon to repay any of this, and a small product has its operands in the cache.
+FUNCTION bool repays_fetching(const block_product *p) {
+  return p->k >= 48 && p->n >= TILE_COLUMNS && p->m * (p->n + p->k) > CACHED_ELEMENTS / 4;
+}
+
+// For `rows` by `columns` elements of m, over so many tiles.
+FUNCTION lookahead look_at(strided m, int64_t rows, int64_t columns, int64_t tiles) {
+  lookahead ahead = m.column == 1 ? (lookahead){m.data, rows, columns, m.row, 0, 0}
+                                  : (lookahead){m.data, m.row == 1 ? columns : 0, rows, m.column, 0, 0};
+  ahead.lines_per_tile = (uint32_t)(ahead.runs * oa_divide_up(ahead.length, LINE_ELEMENTS)) / (uint32_t)tiles + 1;
+  return ahead;
+}
+
+FUNCTION void fetch_share(lookahead *shared) {
+  lookahead ahead = *shared;
+  for (int64_t line = 0; line < ahead.lines_per_tile && ahead.runs > 0; line++) {
+    __builtin_prefetch(ahead.run + ahead.at, 0, 2);
+    ahead.at += LINE_ELEMENTS;
+    if (ahead.at >= ahead.length) ahead.at = 0, ahead.run += ahead.stride, ahead.runs--;
+  }
+  shared->run = ahead.run, shared->runs = ahead.runs, shared->at = ahead.at;
+}
 
 // Neighbouring tiles of one strip. Every row of `b` has whole vectors, even where the output's do not.
 typedef struct {
@@ -14,6 +43,8 @@ typedef struct {
   int64_t out_row;
   real alpha, beta;
   real *strip; // receives a, as [depth, TILE_ROWS], from the tile that copies it
+  bool fetches;
+  lookahead next_strip, next_block;
 } tile_run;
 
 // One tile
@@ -37,22 +68,27 @@ FUNCTION void finish_tile(const tile_run *p, int64_t j, vector sums[][TILE_VECTO
   EACH_SUM(real *at = out + i * out_row + v * LANES; store_part(at, sums[i][v], v == vectors - 1 ? lanes : LANES))
 }
 
+// What will be needed after the sums: the tile's own output, and its share of the next strip and of the next block.
+static __attribute__((noinline)) void fetch_ahead(tile_run *p, int64_t j, int rows) {
+  const real *last = p->out + j + TILE_COLUMNS - 1; // the line before it came with the tile before
+  for (int i = 0; i < rows; i++, last += p->out_row) {
+    for (int back = 0; back < TILE_COLUMNS; back += LINE_ELEMENTS) __builtin_prefetch(last - back, 1);
+  }
+  fetch_share(&p->next_strip);
+  fetch_share(&p->next_block);
+}
+
 // sums[i, :] = the sum over k of a[i, k] b[k, :]. Each step loads one row of b and one element from each row of a, and
 // does rows * vectors multiply-adds with them: 24 for 10 loads, in the largest tile. No sum waits for another.
 // If it `copies`, it also leaves the elements of a that it has read in `p->strip`.
-FUNCTION void multiply_tile(const tile_run *p, int64_t j, const real *b, const int rows, const int vectors,
-                            const bool ragged, const bool copies) {
+FUNCTION void multiply_tile(tile_run *p, int64_t j, const real *b, const int rows, const int vectors, const bool ragged,
+                            const bool copies) {
+  if (!ragged && p->fetches) fetch_ahead(p, j, rows);
   vector sums[TILE_ROWS][TILE_VECTORS];
   EACH_SUM(sums[i][v] = (vector){0})
   const real *a = p->a.data;
   real *strip = p->strip;
   const int64_t a_row = copies ? 1 : p->a.row, a_column = p->a.column, b_row = p->b_row;
-  // What will be needed after the sums: the tile's own output and, a part with each tile, the next strip.
-#pragma GCC unroll 6
-  for (int i = 0; !ragged && i < rows; i++) {
-    __builtin_prefetch(p->out + i * p->out_row + j + TILE_COLUMNS - 1, 1);
-    __builtin_prefetch(a + (TILE_ROWS + i) * a_row + j, 0, 2);
-  }
 #pragma GCC unroll 2
   for (int64_t k = p->depth; k > 0; k--, a += a_column, b += b_row) {
     EACH_SUM(sums[i][v] += a[i * a_row] * load(b + v * LANES); if (v == vectors - 1) END_OF_ROW)
@@ -68,18 +104,16 @@ FUNCTION void multiply_tile(const tile_run *p, int64_t j, const real *b, const i
 // The tiles of a strip. Sizes must be constants for the sums to stay in registers, so every size has a function:
 // `whole_tiles` for each height, and `last_tiles` for each height and number of vectors.
 
-typedef void tile_function(const tile_run *p);
+typedef void tile_function(tile_run *p);
 
 #define WHOLE_TILES(rows, vectors)                                                                                     \
-  static void whole_tiles_##rows(const tile_run *p) {                                                                  \
+  static void whole_tiles_##rows(tile_run *p) {                                                                        \
     const real *b = p->b;                                                                                              \
     for (int64_t j = 0; j < p->columns; j += TILE_COLUMNS, b += p->b_tile)                                             \
       multiply_tile(p, j, b, rows, vectors, false, false);                                                             \
   }
 #define LAST_TILE(rows, vectors)                                                                                       \
-  static void last_tile_##rows##_by_##vectors(const tile_run *p) {                                                     \
-    multiply_tile(p, 0, p->b, rows, vectors, true, false);                                                             \
-  }
+  static void last_tile_##rows##_by_##vectors(tile_run *p) { multiply_tile(p, 0, p->b, rows, vectors, true, false); }
 #define WHOLE_ENTRY(rows, vectors) whole_tiles_##rows,
 #define LAST_ENTRY(rows, vectors) [(rows)-1][(vectors)-1] = last_tile_##rows##_by_##vectors,
 #define EACH_HEIGHT(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
@@ -95,17 +129,9 @@ static tile_function *const whole_tiles[TILE_ROWS] = {EACH_HEIGHT(WHOLE_ENTRY, T
 static tile_function *const last_tiles[TILE_ROWS][TILE_VECTORS] = {EACH_TILE(LAST_ENTRY)};
 
 // The first tile of a scattered strip. The copying hides behind the arithmetic.
-static void copying_tile(const tile_run *p) { multiply_tile(p, 0, p->b, TILE_ROWS, TILE_VECTORS, false, true); }
+static void copying_tile(tile_run *p) { multiply_tile(p, 0, p->b, TILE_ROWS, TILE_VECTORS, false, true); }
 
 // The strips of a block
-
-// Whether `depth` rows that lie `stride` apart are as good as packed: they span no more than the smallest usual
-// first-level cache, or than a panel would.
-FUNCTION bool is_compact(int64_t depth, int64_t stride) {
-  enum { FIRST_LEVEL_BYTES = 32 << 10 };
-  return depth * llabs(stride) * (int64_t)sizeof(real) <=
-         oa_max(FIRST_LEVEL_BYTES, sizeof(real[BLOCK_DEPTH][TILE_COLUMNS]));
-}
 
 // Where the tiles find b: the whole ones from `first` on, and a last, narrower one at `last`.
 typedef struct {
@@ -120,16 +146,27 @@ FUNCTION void move_to(tile_run *run, const block_product *p, int64_t i, int64_t 
 
 // `a` is read where it lies, unless it is scattered: transposed, with each step of the depth far from the last, so that
 // its cache lines would evict each other. The first tile of a strip then makes a compact copy for the others.
-static void multiply_strips(const block_product *p, const panel_layout *b) {
+static void multiply_strips(const block_product *p, const panel_layout *b, const block_product *next) {
   real strip[BLOCK_DEPTH * TILE_ROWS];
   int64_t whole = p->n / TILE_COLUMNS * TILE_COLUMNS;
   bool scattered = p->a.row == 1 && p->n > TILE_COLUMNS && p->k <= BLOCK_DEPTH && !is_compact(p->k, p->a.column);
-  tile_run run = {
-      .depth = p->k, .b_tile = b->tile, .out_row = p->out_row, .alpha = p->alpha, .beta = p->beta, .strip = strip};
+  tile_run run; // not cleared as a whole, which would show in a small product
+  run.depth = p->k, run.b_tile = b->tile, run.out_row = p->out_row, run.alpha = p->alpha, run.beta = p->beta;
+  run.strip = strip;
+  run.fetches = repays_fetching(p) || (next && p->m > TILE_ROWS);
+  if (run.fetches) {
+    const int64_t tiles = oa_divide_up(p->n, TILE_COLUMNS);
+    run.next_strip = look_at(p->a, TILE_ROWS, p->k, tiles);
+    run.next_block = next ? look_at(next->b, next->k, next->n, tiles * oa_divide_up(p->m, TILE_ROWS)) : (lookahead){0};
+  }
   for (int64_t i = 0; i < p->m; i += TILE_ROWS) {
     int64_t rows = oa_min(TILE_ROWS, p->m - i), j = 0;
     run.a = strided_from(p->a, i, 0);
     run.b = b->first, run.b_row = b->row;
+    if (run.fetches) { // a strip that lies in columns has mostly come with the one before
+      run.next_strip.run = run.a.data + TILE_ROWS * run.a.row;
+      run.next_strip.runs = p->a.column == 1 ? oa_min(TILE_ROWS, p->m - i - rows) : 0, run.next_strip.at = 0;
+    }
     if (scattered && rows == TILE_ROWS) {
       move_to(&run, p, i, 0);
       copying_tile(&run);
@@ -151,21 +188,20 @@ static void multiply_strips(const block_product *p, const panel_layout *b) {
   }
 }
 
-void VARIANT(oa_cpu_multiply_packed)(const block_product *p, const real *panels) {
+static void multiply_panels(const block_product *p, const real *panels, const block_product *next) {
   const real *last = panels + p->n / TILE_COLUMNS * TILE_COLUMNS * p->k;
-  multiply_strips(p, &(panel_layout){panels, last, TILE_COLUMNS, TILE_COLUMNS * p->k, TILE_COLUMNS});
+  multiply_strips(p, &(panel_layout){panels, last, TILE_COLUMNS, TILE_COLUMNS * p->k, TILE_COLUMNS}, next);
 }
+
+void VARIANT(oa_cpu_multiply_packed)(const block_product *p, const real *panels) { multiply_panels(p, panels, NULL); }
 
 // The blocks of a product
 
-// Packing costs a pass over b. That is saved where b has contiguous rows, and is either compact or read by too few
-// strips to repay it. Only a last panel that ends within a vector is then packed, for its padding.
-static void multiply_block(const block_product *p, real *panels) {
-  enum { FEW_STRIPS = 6, SHALLOW = BLOCK_DEPTH / 2 }; // both empirical
-  bool little_reuse = p->m <= TILE_ROWS || (p->m <= FEW_STRIPS * TILE_ROWS && p->k <= SHALLOW);
-  if (p->b.column != 1 || !(little_reuse || is_compact(p->k, p->b.row))) {
+// Only a last panel that ends within a vector is packed if b is read in place, for its padding.
+static void multiply_block(const block_product *p, real *panels, const block_product *next) {
+  if (needs_packing(p)) {
     VARIANT(oa_cpu_pack_panels)(panels, p->b, p->k, p->n);
-    VARIANT(oa_cpu_multiply_packed)(p, panels);
+    multiply_panels(p, panels, next);
     return;
   }
   int64_t whole = p->n / TILE_COLUMNS * TILE_COLUMNS;
@@ -174,20 +210,26 @@ static void multiply_block(const block_product *p, real *panels) {
     VARIANT(oa_cpu_pack_panels)(panels, strided_from(p->b, 0, whole), p->k, p->n - whole);
     b.last = panels, b.last_row = TILE_COLUMNS;
   }
-  multiply_strips(p, &b);
+  multiply_strips(p, &b, NULL);
 }
 
+FUNCTION block_product block_at(const block_product *p, int64_t j, int64_t k) {
+  return part_of_depth(part_of_output(*p, 0, j, p->m, BLOCK_COLUMNS), k, BLOCK_DEPTH);
+}
+
+// Down the depth first, so that the output stays in the cache. An empty sum is written too.
 void VARIANT(oa_cpu_multiply)(const block_product *p, real *scratch) {
   if (p->n <= BLOCK_COLUMNS && p->k <= BLOCK_DEPTH) {
-    multiply_block(p, scratch);
+    multiply_block(p, scratch, NULL);
     return;
   }
-  for (int64_t j = 0, done = 0; j < p->n; j += BLOCK_COLUMNS) {
-    for (int64_t k = 0; k == 0 || k < p->k; k += BLOCK_DEPTH) { // an empty sum is written too
-      block_product block = part_of_depth(part_of_output(*p, 0, j, p->m, BLOCK_COLUMNS), k, BLOCK_DEPTH);
-      int64_t work = oa_max(block.m, TILE_ROWS) * oa_max(block.n, TILE_COLUMNS) * (block.k + STORING_DEPTH);
-      if (!affords_products(&done, work)) return;
-      multiply_block(&block, scratch);
-    }
+  block_product next = block_at(p, 0, 0);
+  for (int64_t j = 0, k = 0, done = 0; j < p->n;) {
+    const block_product block = next;
+    if ((k += BLOCK_DEPTH) >= p->k) k = 0, j += BLOCK_COLUMNS;
+    if (j < p->n) next = block_at(p, j, k);
+    int64_t work = oa_max(block.m, TILE_ROWS) * oa_max(block.n, TILE_COLUMNS) * (block.k + STORING_DEPTH);
+    if (!affords_products(&done, work)) return;
+    multiply_block(&block, scratch, j < p->n ? &next : NULL);
   }
 }

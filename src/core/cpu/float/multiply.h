@@ -14,6 +14,8 @@
 #ifndef OA_CPU_MULTIPLY_H
 #define OA_CPU_MULTIPLY_H
 
+#include <stdlib.h>
+
 #include "core/cpu/parts.h"
 
 // A tile is TILE_ROWS by TILE_VECTORS vectors of sums. With a row of the panel and one element of a, it needs
@@ -111,6 +113,22 @@ FUNCTION vector addend_at(const block_product *p, int64_t i, int64_t j, int64_t 
   return p->beta * (p->addend.column ? load_part(from, count) : splat(*from));
 }
 
+// Whether `depth` rows that lie `stride` apart are as good as packed: they span no more than the smallest usual
+// first-level cache, or than a panel would.
+FUNCTION bool is_compact(int64_t depth, int64_t stride) {
+  enum { FIRST_LEVEL_BYTES = 32 << 10 };
+  return depth * llabs(stride) * (int64_t)sizeof(real) <=
+         oa_max(FIRST_LEVEL_BYTES, sizeof(real[BLOCK_DEPTH][TILE_COLUMNS]));
+}
+
+// Packing costs a pass over b. That is saved where b has contiguous rows, and is either compact or read by too few
+// strips to repay it.
+FUNCTION bool needs_packing(const block_product *p) {
+  enum { FEW_STRIPS = 6, SHALLOW = BLOCK_DEPTH / 2 }; // both empirical
+  bool little_reuse = p->m <= TILE_ROWS || (p->m <= FEW_STRIPS * TILE_ROWS && p->k <= SHALLOW);
+  return p->b.column != 1 || !(little_reuse || is_compact(oa_min(p->k, BLOCK_DEPTH), p->b.row));
+}
+
 // Each of these sums an element in the same order however the output is cut into parts. They are for tasks, and end
 // early if theirs is to stop.
 
@@ -130,6 +148,26 @@ FUNCTION bool suits_dot_products(const block_product *p) {
 FUNCTION bool suits_rows(const block_product *p) { return p->m <= FEW_ROWS && p->b.column == 1; }
 void VARIANT(oa_cpu_multiply_by_dots)(const block_product *p);
 void VARIANT(oa_cpu_multiply_by_rows)(const block_product *p);
+
+// With some more rows, the transpose of a large weight is still best read where it lies, by tiles of dot products.
+// Those need long sums to repay adding up their lanes.
+enum { CACHED_ELEMENTS = 1 << 16 }; // a b no larger than this, 256 KB of f32, is likely in the cache already
+FUNCTION bool suits_dot_tiles(const block_product *p) {
+  enum { MOST_ROWS = 24 }; // empirical: from there on, packing b pays
+  return LANES >= 8 && p->m <= MOST_ROWS && p->a.column == 1 && p->b.row == 1 && p->k >= 16 * LANES &&
+         p->n * p->k > CACHED_ELEMENTS;
+}
+void VARIANT(oa_cpu_multiply_by_dot_tiles)(const block_product *p);
+
+// In narrow.c. A tile spends a whole vector on the last n % LANES columns, however few. This is their number if they
+// are better done as the few rows of the transposed product, and else 0. Ask it of the whole product, not of a part.
+int64_t VARIANT(oa_cpu_narrow_columns)(const block_product *p);
+void VARIANT(oa_cpu_multiply_narrow)(const block_product *p, real *scratch);
+
+// For matrices of a few elements each way, where setting up a tile would take longer than the arithmetic.
+enum { TINY_SIDE = LANES < 8 ? LANES : 8 };
+FUNCTION bool is_tiny(const block_product *p) { return p->m <= 8 && p->n <= TINY_SIDE && p->k <= 8; }
+void VARIANT(oa_cpu_multiply_tiny)(const block_product *p);
 
 // In pack.c.
 
