@@ -144,71 +144,99 @@ static void backward_channels(const batch_job copy, int64_t first, int64_t end) 
   }
 }
 
-// Where a plane is one element, x is [N, C], and vectors run along a block of its columns instead. A block in which
-// something overflows goes back to the functions above.
+// Small planes make runs too short for a vector. x is then taken as [N, C H W], and vectors run along a block of its
+// columns instead. A block in which something overflows goes back to the functions above.
 
-enum { COLUMNS = 128 };
+enum { COLUMNS = 128, SMALL_PLANE = 32 };
 
-// Runs over the rows of `width` columns from c on. Each starts at `at`.
-#define FOR_ROWS(job, c, width) FOR_RUNS(job, c, width) INDEPENDENT_ITERATIONS for (int64_t i = 0; i < (width); i++)
+// Runs over the rows of the columns of so many channels from c on. Each starts at `at`.
+#define FOR_ROWS(job, c, channels)                                                                                     \
+  FOR_RUNS(job, (c) * (job)->length, (channels) * (job)->length)                                                       \
+  INDEPENDENT_ITERATIONS for (int64_t i = 0; i < (channels) * (job)->length; i++)
 
-FUNCTION bool normalise_columns(const batch_job *job, int64_t c, int64_t width) {
+// Runs over the columns of the block's kth channel. They are too few to repay vectors.
+#define FOR_COLUMNS(job, k) for (int64_t i = (k) * (job)->length; i < ((k) + 1) * (job)->length; i = next_column(i))
+
+FUNCTION int64_t next_column(int64_t i) {
+  KEEP_LOOP;
+  return i + 1;
+}
+
+FUNCTION wide channel_total(const batch_job *job, const wide *sums, int64_t k) {
+  wide total = 0;
+  FOR_COLUMNS(job, k) total += sums[i];
+  return total;
+}
+
+FUNCTION bool normalise_columns(const batch_job *job, int64_t c, int64_t channels) {
   const real *x = oa_cpu_input(job->launch, 0);
   real *y = oa_cpu_output(job->launch, 0), centres[COLUMNS], scales[COLUMNS], shifts[COLUMNS];
   wide means[COLUMNS] = {0}, squares[COLUMNS] = {0};
   if (job->params->training) {
-    FOR_ROWS(job, c, width) means[i] += x[at + i] - x[c + i];
-    for (int64_t i = 0; i < width; i++) means[i] = x[c + i] + means[i] / job->count;
-    FOR_ROWS(job, c, width) squares[i] += (x[at + i] - means[i]) * (x[at + i] - means[i]);
-  }
-  for (int64_t i = 0; i < width; i++) {
-    if (!isfinite(R(squares[i]))) return false;
-    moments m = {1, means[i], squares[i] / job->count};
-    if (job->params->training) {
-      record(job, c + i, m);
-    } else {
-      m = (moments){1, input_at(job, 3, c + i), input_at(job, 4, c + i)};
+    for (int64_t k = 0; k < channels; k++) FOR_COLUMNS(job, k) centres[i] = x[(c + k) * job->length];
+    FOR_ROWS(job, c, channels) means[i] += x[at + i] - centres[i];
+    for (int64_t k = 0; k < channels; k++) {
+      wide mean = centres[k * job->length] + channel_total(job, means, k) / job->count;
+      FOR_COLUMNS(job, k) means[i] = mean;
     }
-    centres[i] = R(m.mean);
-    scales[i] = R(input_at(job, 1, c + i) * inverse_deviation_of(job, m));
-    shifts[i] = R(input_at(job, 2, c + i) - (m.mean - centres[i]) * scales[i]);
+    FOR_ROWS(job, c, channels) squares[i] += (x[at + i] - means[i]) * (x[at + i] - means[i]);
   }
-  FOR_ROWS(job, c, width) y[at + i] = (x[at + i] - centres[i]) * scales[i] + shifts[i];
+  for (int64_t k = 0; k < channels; k++) {
+    wide total = channel_total(job, squares, k);
+    if (!isfinite(R(total))) return false;
+    moments m = {1, means[k * job->length], total / job->count};
+    if (job->params->training) {
+      record(job, c + k, m);
+    } else {
+      m = (moments){1, input_at(job, 3, c + k), input_at(job, 4, c + k)};
+    }
+    real centre = R(m.mean), scale = R(input_at(job, 1, c + k) * inverse_deviation_of(job, m));
+    real shift = R(input_at(job, 2, c + k) - (m.mean - centre) * scale);
+    FOR_COLUMNS(job, k) centres[i] = centre, scales[i] = scale, shifts[i] = shift;
+  }
+  FOR_ROWS(job, c, channels) y[at + i] = (x[at + i] - centres[i]) * scales[i] + shifts[i];
   return true;
 }
 
-FUNCTION bool backward_columns(const batch_job *job, int64_t c, int64_t width) {
+FUNCTION bool backward_columns(const batch_job *job, int64_t c, int64_t channels) {
   const real *x = oa_cpu_input(job->launch, 0), *dy = oa_cpu_input(job->launch, 4);
-  const real *means = (const real *)oa_cpu_input(job->launch, 2) + c;
-  real *dx = oa_cpu_output(job->launch, 0), scales[COLUMNS], shifts[COLUMNS], slopes[COLUMNS];
+  real *dx = oa_cpu_output(job->launch, 0), means[COLUMNS], scales[COLUMNS], shifts[COLUMNS], slopes[COLUMNS];
   wide sums[COLUMNS] = {0}, products[COLUMNS] = {0};
-  FOR_ROWS(job, c, width) {
+  for (int64_t k = 0; k < channels; k++) FOR_COLUMNS(job, k) means[i] = input_at(job, 2, c + k);
+  FOR_ROWS(job, c, channels) {
     sums[i] += dy[at + i];
     products[i] += (x[at + i] - means[i]) * dy[at + i];
   }
-  for (int64_t i = 0; i < width; i++) {
-    moments m = {1, means[i], input_at(job, 3, c + i)};
-    if (!isfinite(m.variance + products[i])) return false;
-    wide inverse_deviation = inverse_deviation_of(job, m), dgamma = products[i] * inverse_deviation;
-    set_output(job, 1, c + i, dgamma);
-    set_output(job, 2, c + i, sums[i]);
-    scales[i] = R(input_at(job, 1, c + i) * inverse_deviation);
-    shifts[i] = job->params->training ? R(sums[i] / job->count) : 0;
-    slopes[i] = job->params->training ? R(dgamma * inverse_deviation / job->count) : 0;
+  for (int64_t k = 0; k < channels; k++) {
+    moments m = {1, input_at(job, 2, c + k), input_at(job, 3, c + k)};
+    wide dbeta = channel_total(job, sums, k), product = channel_total(job, products, k);
+    if (!isfinite(m.variance + product)) return false;
+    wide inverse_deviation = inverse_deviation_of(job, m), dgamma = product * inverse_deviation;
+    set_output(job, 1, c + k, dgamma);
+    set_output(job, 2, c + k, dbeta);
+    real scale = R(input_at(job, 1, c + k) * inverse_deviation);
+    real shift = job->params->training ? R(dbeta / job->count) : 0;
+    real slope = job->params->training ? R(dgamma * inverse_deviation / job->count) : 0;
+    FOR_COLUMNS(job, k) scales[i] = scale, shifts[i] = shift, slopes[i] = slope;
   }
-  FOR_ROWS(job, c, width) dx[at + i] = scales[i] * (dy[at + i] - shifts[i] - (x[at + i] - means[i]) * slopes[i]);
+  FOR_ROWS(job, c, channels) dx[at + i] = scales[i] * (dy[at + i] - shifts[i] - (x[at + i] - means[i]) * slopes[i]);
   return true;
+}
+
+// The channels in a block of columns, or 0 if they go one by one.
+FUNCTION int64_t channels_per_block(const batch_job *job) {
+  bool worthwhile = job->length == 1 || (job->length <= SMALL_PLANE && job->count >= 4 * (wide)job->length);
+  return job->parts == 1 && worthwhile ? COLUMNS / job->length : 0;
 }
 
 static void run_channels(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const batch_job job = *(const batch_job *)context; // a copy, which no call can be suspected of changing
   bool backward = job.launch->kernel == oa_kernel_batch_norm_backward;
-  for (int64_t c = first; c < end; c += COLUMNS) {
-    int64_t width = oa_min(COLUMNS, end - c);
-    bool is_flat = job.parts * job.length == 1;
-    if (is_flat && (backward ? backward_columns(&job, c, width) : normalise_columns(&job, c, width))) continue;
-    (backward ? backward_channels : normalise_channels)(job, c, c + width);
+  for (int64_t c = first, block = channels_per_block(&job), count; c < end; c += count) {
+    count = block ? oa_min(block, end - c) : end - c;
+    if (block && (backward ? backward_columns(&job, c, count) : normalise_columns(&job, c, count))) continue;
+    (backward ? backward_channels : normalise_channels)(job, c, c + count);
   }
 }
 
@@ -218,7 +246,8 @@ void VARIANT(oa_cpu_batch_norm)(oa_cpu *cpu, const oa_launch *launch) {
   int64_t channels = oa_size(x, 1), plane = oa_shape_product(&x->shape, 2, 4), count = oa_size(x, 0) * plane;
   int64_t parts = oa_elements(launch->inputs.items[1]) / channels;
   batch_job job = {launch, launch->params.data, parts, plane / parts, channels * plane, oa_elements(x), (wide)count};
-  oa_cpu_for(cpu, channels, oa_round_up(oa_cpu_grain(3 * count), plane == 1 ? COLUMNS : 1), 0, run_channels, &job);
+  int64_t grain = oa_round_up(oa_cpu_grain(3 * count), oa_max(1, channels_per_block(&job)));
+  oa_cpu_for(cpu, channels, grain, 0, run_channels, &job);
 }
 
 void VARIANT(oa_cpu_batch_norm_backward)(oa_cpu *cpu, const oa_launch *launch) {

@@ -24,23 +24,45 @@ FUNCTION void load_transposed(vector square[LANES], const real *from, int64_t st
     square[j + 2] = _mm256_shuffle_ps(high, next_high, 0x88), square[j + 3] = _mm256_shuffle_ps(high, next_high, 0xDD);
   }
 #else
-  EACH_ROW square[r] = load(from + r * step);
+  EACH_ROW {
+    square[r] = load(from);
+    ADVANCE(from, step);
+  }
   transpose_vectors(square);
 #endif
 }
 
-// Fetches the start of each row of the square that follows in the next LANES channels.
-FUNCTION void prefetch_next_channels(const real *at, int64_t plane) {
-  EACH_ROW __builtin_prefetch(at + (LANES + r) * plane, 0, 2);
+// Transposes a band of squares, `length` elements long, between LANES planes and as many pixels. The last square may
+// overlap its neighbour. The same part of the next LANES planes is fetched meanwhile, if it `fetches`.
+FUNCTION void move_band(real *planes, int64_t plane, real *first_pixel, int64_t pixel, int64_t length,
+                        const bool gathers, const bool fetches) {
+  for (int64_t next = 0; next < length; next += LANES) {
+    int64_t j = oa_min(next, length - LANES);
+    const real *later = planes + LANES * plane + j;
+    if (fetches && next % LINE_ELEMENTS == 0) {
+      EACH_ROW {
+        __builtin_prefetch(later, 0, 2);
+        ADVANCE(later, plane);
+      }
+    }
+    vector square[LANES];
+    load_transposed(square, gathers ? planes + j : first_pixel + j * pixel, gathers ? plane : pixel);
+    real *to = gathers ? first_pixel + j * pixel : planes + j;
+    EACH_ROW {
+      store(to, square[r]);
+      ADVANCE(to, gathers ? pixel : plane);
+    }
+  }
 }
 
-// Transposes `count` squares that lie side by side into as many that lie one below the other.
-static void transpose_band(real *to, int64_t to_row, const real *from, int64_t from_row, int64_t count) {
-  for (; count > 0; count--, from += LANES) {
-    vector square[LANES];
-    load_transposed(square, from, from_row);
-    EACH_ROW store(to, square[r]), to += to_row;
-  }
+#define BAND_MOVE static __attribute__((noinline)) void
+
+BAND_MOVE gather_band(real *to, int64_t pixel, const real *from, int64_t plane, int64_t length, bool fetches) {
+  move_band((real *)from, plane, to, pixel, length, true, fetches);
+}
+
+BAND_MOVE scatter_band(real *to, int64_t plane, const real *from, int64_t pixel, int64_t length) {
+  move_band(to, plane, (real *)from, pixel, length, false, true);
 }
 
 // The same for one square of which only so many rows and columns may be read. The rest count as zeros.
@@ -48,7 +70,7 @@ static void transpose_corner(real *to, int64_t to_row, const real *from, int64_t
                              int64_t columns) {
   vector square[LANES];
   for (int64_t r = 0; r < LANES; r++) square[r] = r < rows ? load_part(from + r * from_row, columns) : splat(0);
-  transpose_band(to, to_row, (const real *)square, LANES, 1);
+  gather_band(to, to_row, (const real *)square, LANES, LANES, false);
 }
 
 FUNCTION void clear_pixels(real *to, int64_t pixel, int64_t first, int64_t end) {
@@ -78,8 +100,7 @@ void VARIANT(oa_cpu_gather_channels)(pixels to, const oa_matrix *x, rectangle pa
       }
       int64_t at = start + i * width + part.left;
       if (lanes == LANES && at + (LANES - 1) * plane + first + squares * LANES <= elements) {
-        for (int64_t j = first; j < end; j += LINE_ELEMENTS) prefetch_next_channels(data + at + j, plane);
-        transpose_band(row + first * to.pixel, to.pixel, data + at + first, plane, squares);
+        gather_band(row + first * to.pixel, to.pixel, data + at + first, plane, squares * LANES, true);
       } else {
         for (int64_t j = first; j < end; j += LANES)
           transpose_corner(row + j * to.pixel, to.pixel, data + at + j, plane, lanes, oa_min(LANES, end - j));
@@ -90,26 +111,20 @@ void VARIANT(oa_cpu_gather_channels)(pixels to, const oa_matrix *x, rectangle pa
   }
 }
 
-// One row of `columns` pixels, to `lanes` planes. In a long row, the last square overlaps its neighbour.
-static void scatter_row(real *y, int64_t plane, int64_t step, const real *from, int64_t pixel, int64_t lanes,
-                        int64_t columns) {
-  const int64_t count = oa_min(columns, LANES);
-  for (int64_t next = 0; next < columns; next += LANES) {
-    int64_t j = oa_min(next, columns - count);
-    if (lanes == LANES && count == LANES && step == 1) {
-      if (next % LINE_ELEMENTS == 0) prefetch_next_channels(y + next, plane);
-      vector square[LANES];
-      load_transposed(square, from + j * pixel, pixel);
-      real *to = y + j;
-      EACH_ROW store(to, square[r]), to += plane;
-      continue;
-    }
-    real square[LANES][LANES];
-    transpose_band(square[0], LANES, from + j * pixel, pixel, 1);
+// One row of `columns` pixels, to `lanes` planes, if these are too few for a band or the row's elements lie apart.
+static void scatter_in_parts(real *y, int64_t plane, int64_t step, const real *from, int64_t pixel, int64_t lanes,
+                             int64_t columns) {
+  for (int64_t j = 0; j < columns; j += LANES) {
+    const int64_t count = oa_min(LANES, columns - j);
+    _Alignas(VECTOR_BYTES) real square[LANES][LANES];
+    gather_band(square[0], LANES, from + j * pixel, pixel, LANES, false);
     for (int64_t r = 0; r < lanes; r++) {
       real *to = y + r * plane + j * step;
       if (step == 1) store_part(to, load(square[r]), count);
-      for (int64_t k = 0; step != 1 && k < count; k++) to[k * step] = square[r][k];
+      for (int64_t k = 0; step != 1 && k < count; k++) {
+        to[k * step] = square[r][k];
+        KEEP_LOOP;
+      }
     }
   }
 }
@@ -123,9 +138,14 @@ void VARIANT(oa_cpu_scatter_channels)(const oa_launch *launch, pixels from, rect
   real *first = (real *)oa_data(y) + part.image * stride[0] + channels.first * stride[1] + part.top * stride[2] +
                 part.left * stride[3];
   for (int64_t c = 0; c < channels.count; c += LANES) {
+    int64_t lanes = oa_min(LANES, channels.count - c);
     for (int64_t i = 0; i < rows; i++) {
-      scatter_row(first + c * plane + i * stride[2], plane, stride[3], from.data + i * from.row + c, from.pixel,
-                  oa_min(LANES, channels.count - c), columns);
+      real *to = first + c * plane + i * stride[2];
+      if (lanes == LANES && columns >= LANES && stride[3] == 1) {
+        scatter_band(to, plane, from.data + i * from.row + c, from.pixel, columns);
+      } else {
+        scatter_in_parts(to, plane, stride[3], from.data + i * from.row + c, from.pixel, lanes, columns);
+      }
     }
   }
   if (gapless) columns *= rows, rows = 1;
@@ -150,12 +170,13 @@ void VARIANT(oa_cpu_gather_weights)(real *panel, int64_t row, const weight_block
     gather_scattered_weights(panel, row, block);
     return;
   }
-  const int64_t depth = block->depth, last = depth - LANES;
   for (int64_t o = 0; o < block->outputs; o += LANES) {
     const real *from = block->first + o * block->step + block->first_tap;
-    int64_t lanes = oa_min(LANES, block->outputs - o), whole = lanes == LANES ? depth / LANES : 0;
-    transpose_band(panel + o, row, from, block->step, whole);
-    for (int64_t t = whole * LANES; t < depth; t += LANES)
-      transpose_corner(panel + o + oa_min(t, last) * row, row, from + oa_min(t, last), block->step, lanes, LANES);
+    int64_t lanes = oa_min(LANES, block->outputs - o);
+    if (lanes == LANES) gather_band(panel + o, row, from, block->step, block->depth, false);
+    for (int64_t next = 0; lanes < LANES && next < block->depth; next += LANES) {
+      int64_t t = oa_min(next, block->depth - LANES);
+      transpose_corner(panel + o + t * row, row, from + t, block->step, lanes, LANES);
+    }
   }
 }

@@ -5,6 +5,14 @@
 
 #include "core/cpu/float/strips.h"
 
+// Moves a pointer on, out of the compiler's sight. It would otherwise compute all the addresses of an unrolled loop
+// ahead, and spill them.
+#define ADVANCE(pointer, step)                                                                                         \
+  do {                                                                                                                 \
+    (pointer) += (step);                                                                                               \
+    __asm__("" : "+r"(pointer));                                                                                       \
+  } while (0)
+
 // The rows [top, top + rows) by the columns [left, left + columns) of one image. It may reach beyond the image.
 typedef struct {
   int64_t image, top, left, rows, columns;

@@ -20,46 +20,52 @@ enum {
 
 // The register tile
 
-FUNCTION void multiply_strip(const point_products *p, real *out, const real *a, const real *b, const int rows,
-                             const int vectors) {
+// Steps between two turns of the prefetcher. A long burst of fetches would hold up the arithmetic.
+enum { TURN_DEPTH = 32 };
+
+FUNCTION void multiply_strip(const point_products *p, real *out, const real *a, const real *b, prefetcher *next,
+                             const int rows, const int vectors) {
   vector sums[TILE_ROWS][2];
   EACH_SUM(sums[i][v] = (vector){0})
   const int64_t a_row = p->a.row, a_step = p->a_step;
+  for (const real *end = b + p->depth * PANEL; b < end;) {
+    const real *stop = next->left.runs > 0 && end - b > TURN_DEPTH * PANEL ? b + TURN_DEPTH * PANEL : end;
+    prefetch_some(next);
 #pragma GCC unroll 2
-  for (const real *end = b + p->depth * PANEL; b < end; a += a_step, b += PANEL) {
-    EACH_SUM(sums[i][v] += a[i * a_row] * load(b + v * LANES); if (v == vectors - 1) END_OF_ROW)
+    for (; b < stop; a += a_step, b += PANEL) {
+      EACH_SUM(sums[i][v] += a[i * a_row] * load(b + v * LANES); if (v == vectors - 1) END_OF_ROW)
+    }
   }
   if (p->adds) EACH_SUM(sums[i][v] += load(out + i * PANEL + v * LANES))
   EACH_SUM(store(out + i * PANEL + v * LANES, sums[i][v]))
 }
 
-FUNCTION void multiply_any_strip(const point_products *p, real *out, const real *a, const real *b, int64_t rows,
-                                 const int vectors) {
+FUNCTION void multiply_any_strip(const point_products *p, real *out, const real *a, const real *b, prefetcher *next,
+                                 int64_t rows, const int vectors) {
   switch (rows) {
-  case 6: multiply_strip(p, out, a, b, 6, vectors); break;
-  case 5: multiply_strip(p, out, a, b, 5, vectors); break;
-  case 4: multiply_strip(p, out, a, b, 4, vectors); break;
-  case 3: multiply_strip(p, out, a, b, 3, vectors); break;
+  case 6: multiply_strip(p, out, a, b, next, 6, vectors); break;
+  case 5: multiply_strip(p, out, a, b, next, 5, vectors); break;
+  case 4: multiply_strip(p, out, a, b, next, 4, vectors); break;
+  case 3: multiply_strip(p, out, a, b, next, 3, vectors); break;
   default:
-    for (int64_t i = 0; i < rows; i++) multiply_strip(p, out + i * PANEL, a + i * p->a.row, b, 1, vectors);
+    for (int64_t i = 0; i < rows; i++) multiply_strip(p, out + i * PANEL, a + i * p->a.row, b, next, 1, vectors);
   }
 }
 
 bool VARIANT(oa_cpu_multiply_points)(const point_products *products, int64_t *done) {
   const point_products p = *products;
   const strips cut = strips_of(p.rows);
-  prefetcher next = prefetcher_of(p.next, POINTS * cut.count);
+  prefetcher next = prefetcher_of(p.next, POINTS * cut.count * oa_divide_up(p.depth, TURN_DEPTH));
   for (int64_t point = 0; point < POINTS; point++) {
     if (!affords_products(done, p.rows * (p.depth + STORING_DEPTH) * PANEL)) return false;
     const real *a = p.a.data + point * p.a.point, *b = p.b.data + point * p.b.point;
     real *out = p.sums.data + point * p.sums.point;
     for (int64_t strip = 0; strip < cut.count; strip++) {
       int64_t rows = height_of(cut, strip);
-      prefetch_some(&next);
       if (p.columns > LANES) {
-        multiply_any_strip(&p, out, a, b, rows, 2);
+        multiply_any_strip(&p, out, a, b, &next, rows, 2);
       } else {
-        multiply_any_strip(&p, out, a, b, rows, 1);
+        multiply_any_strip(&p, out, a, b, &next, rows, 1);
       }
       a += rows * p.a.row, out += rows * PANEL;
     }

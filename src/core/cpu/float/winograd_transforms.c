@@ -1,5 +1,6 @@
 // The transforms of winograd.h. Each is a small matrix, applied first down the columns and then along the rows.
 #include "core/cpu/float/winograd.h"
+#include "core/cpu/rows.h"
 
 #if HAS_WINOGRAD
 
@@ -68,12 +69,15 @@ LINE_TRANSFORM(points_to_results) {
 #define TRANSFORM_SQUARE(transform, outs, to, to_row, to_step, ins, from, from_row, from_step)                         \
   do {                                                                                                                 \
     vector half[outs][ins];                                                                                            \
-    _Pragma("GCC unroll 6") for (int64_t k = 0; k < (ins); k++)                                                        \
-        transform((real *)&half[0][k], (int64_t)(ins)*LANES, (from) + k * (from_step), from_row);                      \
+    const real *column = (from);                                                                                       \
+    _Pragma("GCC unroll 6") for (int k = 0; k < (ins); k++) {                                                          \
+      transform((real *)&half[0][k], (int64_t)(ins)*LANES, column, from_row);                                          \
+      ADVANCE(column, from_step);                                                                                      \
+    }                                                                                                                  \
     real *line = (to);                                                                                                 \
-    _Pragma("GCC unroll 6") for (int64_t k = 0; k < (outs); k++, line += (to_row)) {                                   \
-      __asm__("" : "+r"(line)); /* or all 36 addresses are computed ahead, and spilt */                                \
+    _Pragma("GCC unroll 6") for (int k = 0; k < (outs); k++) {                                                         \
       transform(line, to_step, (const real *)half[k], LANES);                                                          \
+      ADVANCE(line, to_row);                                                                                           \
     }                                                                                                                  \
   } while (0)
 
@@ -166,53 +170,42 @@ void VARIANT(oa_cpu_transform_filters)(transformed to, weight_block block, real 
   }
 }
 
-// `zeros` is a sum of results times 0, so it is NaN if any of them is not finite.
-FUNCTION void give_up_unless(const tiling *t, vector zeros) {
-  for (int lane = 0; lane < LANES; lane++) {
-    if (zeros[lane] != 0) atomic_store_explicit(t->gave_up, true, memory_order_relaxed);
-  }
+FUNCTION void give_up_on(const tiling *t, vector_bits flaws) {
+  if (!is_flawless(flaws)) atomic_store_explicit(t->gave_up, true, memory_order_relaxed);
 }
 
 void VARIANT(oa_cpu_finish_tiles)(const tiling *t, transformed sums, tile_block block, real *room) {
   const real *bias = oa_cpu_input(t->launch, 2);
-  vector zeros = {0};
+  vector_bits flaws = {0};
   FOR_RECTANGLES(t, block) {
     pixels image = {room, part.columns * PIXEL, PIXEL};
     real shifts[PIXEL] = {0};
     if (bias) FOR_VECTORS(width, store(shifts + i, load_part(bias + block.first_channel + c + i, count)));
     FOR_TILES(image, sums) {
-      vector y[TILE_SIDE][TILE_SIDE], shift = load(shifts + (corner - start));
-      vector half[TILE_SIDE][POINTS_ACROSS];
-#pragma GCC unroll 6
-      for (int k = 0; k < POINTS_ACROSS; k++) {
-        const real *column = points + k * sums.point;
-        __asm__("" : "+r"(column));
-        points_to_results((real *)&half[0][k], POINTS_ACROSS * LANES, column, POINTS_ACROSS * sums.point);
-      }
+      vector shift = load(shifts + (corner - start));
+      TRANSFORM_SQUARE(points_to_results, 4, corner, image.row, PIXEL, 6, points, 6 * sums.point, sums.point);
 #pragma GCC unroll 4
-      for (int u = 0; u < TILE_SIDE; u++) {
-        points_to_results((real *)y[u], LANES, (const real *)half[u], LANES);
-        zeros += (y[u][0] + y[u][1] + (y[u][2] + y[u][3])) * 0;
-#pragma GCC unroll 4
-        for (int v = 0; v < TILE_SIDE; v++) store(corner + u * image.row + v * PIXEL, y[u][v] + shift);
+      for (real *y = corner; y < corner + TILE_SIDE * image.row; y += image.row) {
+        flaws |= flaws_of(load(y) + load(y + PIXEL) + (load(y + 2 * PIXEL) + load(y + 3 * PIXEL)));
+        for (int v = 0; bias && v < TILE_SIDE; v++) store(y + v * PIXEL, load(y + v * PIXEL) + shift);
       }
     }
     VARIANT(oa_cpu_scatter_channels)(t->launch, image, part, (channel_range){block.first_channel + c, width, 1});
   }
-  give_up_unless(t, zeros);
+  give_up_on(t, flaws);
 }
 
 void VARIANT(oa_cpu_finish_filters)(const tiling *t, real *dw, int64_t row, transformed sums, int64_t channels,
                                     int64_t outputs) {
-  vector zeros = {0};
+  vector_bits flaws = {0};
   for (int64_t c = 0; c < channels; c++, dw += FILTER_TAPS * row) {
     for (int64_t o = 0; o < outputs; o += LANES) {
       const real *points = sums.data + c * PANEL + o;
       TRANSFORM_SQUARE(points_to_taps, 3, dw + o, 3 * row, row, 6, points, 6 * sums.point, sums.point);
-      for (int tap = 0; tap < FILTER_TAPS; tap++) zeros += load(dw + o + tap * row) * 0;
+      for (int tap = 0; tap < FILTER_TAPS; tap++) flaws |= flaws_of(load(dw + o + tap * row));
     }
   }
-  give_up_unless(t, zeros);
+  give_up_on(t, flaws);
 }
 
 #endif

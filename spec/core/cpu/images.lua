@@ -1,5 +1,5 @@
--- Checks each method of convolution, with its gradients, at sizes that cross its blocks. Raises an error for the first
--- that is wrong. convolutions_spec.lua runs it with each instruction set.
+-- Checks each method of convolution, pooling and batch norm, with its gradients, at sizes that cross its blocks. Raises
+-- an error for the first that is wrong. images_spec.lua runs it with each instruction set.
 local oa = require "oa"
 
 oa.setRngSeed(5)
@@ -103,4 +103,37 @@ for offset = 0, 3 do
   local stray = y:cast "f64" - oa.conv2d(x:cast "f64", w:cast "f64", nil, SAME)
   expect(largest(stray) < 1e-5 * large, "a large pixel", "spoils its neighbours")
   expect(largest(y:slice(2, 0, 2 + offset)) + largest(y:slice(3, 11 + offset, 16)) == 0, "a large pixel", "reaches far")
+end
+
+-- Pools that halve an image have paths of their own, in f32 alone. Few distinct values make ties.
+for _, window in ipairs { { 2, 2, 0 }, { 3, 2, 1 }, { 3, 2, 0 }, { { 1, 2 }, { 3, 2 }, 0 }, { { 4, 3 }, { 1, 2 }, 2 } } do
+  for _, shape in ipairs { { 2, 3, 5, 4 }, { 3, 2, 7, 37 }, { 1, 3, 6, 64 } } do
+    local x = with(with((oa.rand(shape) * 4):floor():log(), 30, 0 / 0), 1, math.huge)
+    local function pool(dtype)
+      local source = x:cast(dtype):detach():requiresGrad(true)
+      local pooled = oa.maxPool2d(source, window[1], window[2], window[3], 1, #x == 3)
+      pooled.out:backward((pooled.indices % 5 + 1):cast(dtype))
+      local alone = oa.nn.MaxPool2d(window[1], { stride = window[2], padding = window[3], ceilMode = #x == 3 })
+      return { out = pooled.out, indices = pooled.indices, dx = source:grad(), alone = alone(x:cast(dtype)) }
+    end
+    local got = pool "f32"
+    for part, exact in pairs(pool "f64") do expect(agree(got[part], exact), "a pool", part .. " is off") end
+  end
+end
+
+local function normalizeByKernel(x, gamma, beta) return oa.batchNorm2d(x, gamma, beta, nil, nil, true).out end
+
+local function normalizeInSteps(x, gamma, beta)
+  local function mean(m) return m:permute({ 1, 0, 2, 3 }):reshape({ #gamma, -1 }):mean(1):reshape { -1, 1, 1 } end
+  local centred = x - mean(x)
+  return centred / (mean(centred * centred) + 1e-5):sqrt() * gamma:reshape { -1, 1, 1 } + beta:reshape { -1, 1, 1 }
+end
+
+-- A batch norm takes small planes by columns.
+for _, shape in ipairs { { 9, 47, 2, 3 }, { 4, 11, 5, 5 } } do
+  local x, gamma, beta, dy = oa.randN(shape) + 3, oa.randN { shape[2] }, oa.randN { shape[2] }, oa.randN(shape)
+  local got = outcomes(normalizeByKernel, "f32", x, gamma, beta, nil, dy)
+  for part, exact in pairs(outcomes(normalizeInSteps, "f64", x, gamma, beta, nil, dy)) do
+    expect(largest(got[part]:cast "f64" - exact) < 5e-6 * largest(exact), "a batch norm", part .. " is off")
+  end
 end
