@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/cpu/runtime.h"
+#include "core/kernels/general.h"
 #include "core/mapping.h"
 #include "core/os/threads.h"
 
@@ -16,6 +17,7 @@ extern oa_cpu_kernel *const oa_cpu_kernels_f32_avx2[];
 extern oa_cpu_kernel *const oa_cpu_kernels_f32_avx512[];
 extern oa_cpu_kernel *const oa_cpu_kernels_f64_baseline[];
 extern oa_cpu_kernel *const oa_cpu_kernels_i64_baseline[];
+extern oa_cpu_kernel *const oa_cpu_kernels_i32_avx2[];
 
 typedef struct {
   const char *name;
@@ -113,13 +115,38 @@ static void download(oa_context *ctx, const oa_storage *storage, size_t offset, 
   if (oa_check_mapping(ctx, storage)) memcpy(bytes, (const char *)storage->memory + offset, size);
 }
 
+#if defined(OA_HAS_i32_avx2)
+// Whether computing in i32 gives what i64 would. Arithmetic wraps alike in both, so the operands and the constants need
+// only fit. A sum that is written as a float must not wrap.
+static bool fits_i32(const oa_launch *launch) {
+  const bool maps = launch->kernel == oa_kernel_map;
+  for (int i = 0; i < launch->inputs.count; i++) {
+    if (launch->inputs.items[i] && launch->inputs.items[i]->dtype == OA_I64) return false;
+  }
+  for (int i = 0; i < launch->outputs.count; i++) {
+    const oa_matrix *out = launch->outputs.items[i];
+    if (out && (out->dtype == OA_I64 || (oa_is_float(out->dtype) && !maps))) return false;
+  }
+  for (int i = 0; maps && i < OA_MAP_INPUTS; i++) {
+    oa_value constant = ((const oa_map_params *)launch->params.data)->constants[i];
+    if (oa_is_number(constant) && !(constant.number >= INT32_MIN && constant.number <= INT32_MAX)) return false;
+  }
+  return true;
+}
+#endif
+
+static oa_cpu_kernel *const *kernels_for(const oa_cpu *cpu, const oa_launch *launch) {
+  oa_dtype dtype = oa_compute_dtype(launch);
+  if (oa_is_float(dtype)) return dtype == OA_F64 ? oa_cpu_kernels_f64_baseline : cpu->f32_kernels;
+#if defined(OA_HAS_i32_avx2)
+  if (cpu->f32_kernels != oa_cpu_kernels_f32_baseline && fits_i32(launch)) return oa_cpu_kernels_i32_avx2;
+#endif
+  return oa_cpu_kernels_i64_baseline;
+}
+
 static void launch_kernel(oa_context *ctx, oa_device *device, const oa_launch *launch) {
   oa_cpu *cpu = (oa_cpu *)device;
-  oa_dtype dtype = oa_compute_dtype(launch);
-  oa_cpu_kernel *const *kernels = !oa_is_float(dtype) ? oa_cpu_kernels_i64_baseline
-                                  : dtype == OA_F64   ? oa_cpu_kernels_f64_baseline
-                                                      : cpu->f32_kernels;
-  kernels[launch->kernel](cpu, launch);
+  kernels_for(cpu, launch)[launch->kernel](cpu, launch);
   cpu->scratch.shared_in_use = false;
   if (!atomic_load_explicit(&cpu->faulted, memory_order_relaxed)) return;
   oa_fail(ctx, "%s", cpu->fault);

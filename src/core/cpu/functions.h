@@ -5,7 +5,7 @@
 
 #include "core/cpu/real.h"
 
-#if defined(OA_COMPUTE_I64)
+#if defined(OA_COMPUTE_INTEGER)
 
 #define WRAP(a, operator, b) ((real)((uint64_t)(a) operator(uint64_t)(b)))
 #define is_nan(x) false
@@ -81,11 +81,14 @@ FUNCTION vector exp_nonpositive(vector x) {
 #define EXP_SLOPE(r)                                                                                                   \
   (1 + (r) * (0.5F + (r) * (0.166665766F + (r) * (0.0416664640F + (r) * (8.36324917e-3F + (r)*1.39337539e-3F)))))
 
-// A NaN stays.
+// For bounds on either side of 0. A NaN stays one. Among floats of one sign, the bits order as the magnitudes do, so
+// each bound is a minimum of integers. From comparisons of floats, GCC makes three cases of all that follows.
 FUNCTION real within(real x, real lowest, real highest) {
-  real raised = x < lowest ? lowest : x;
-  return raised > highest ? highest : raised;
+  uint32_t bits = oa_float_bits(x), least = oa_float_bits(lowest);
+  int32_t raised = (int32_t)(bits < least ? bits : least), most = (int32_t)oa_float_bits(highest);
+  return oa_bits_float((uint32_t)((raised < most ? raised : most) | -(int32_t)is_nan(x)));
 }
+#define clamp_to(x, bound) within(x, -(bound), bound)
 
 // 2^n from n + ROUNDER. It is 0 for n = -127, and infinity for n = 128.
 FUNCTION real power_of_two(real rounded) { return oa_bits_float(oa_float_bits(rounded) << 23); }
@@ -121,12 +124,15 @@ FUNCTION real real_exp2(real unbounded) {
   return scaled_exp((x - n) * 0.693147181F, n);
 }
 
-// e^x - 1 = (e^r - 1) 2^n + (2^n - 1), which does not cancel near 0, where n is 0. Below -30 it rounds to -1.
-FUNCTION real real_expm1(real unbounded) {
-  real x = within(unbounded, -30, 89), rounded = x * LOG2_E + ROUNDER, r = EXP_REMAINDER(x, rounded - ROUNDER);
+// e^x - 1 = (e^r - 1) 2^n + (2^n - 1), which does not cancel near 0, where n is 0.
+FUNCTION real expm1_of_bounded(real x) {
+  real rounded = x * LOG2_E + ROUNDER, r = EXP_REMAINDER(x, rounded - ROUNDER);
   real half_scale = power_of_two(rounded - 1); // 2^n itself may overflow before the result does
   return 2 * (r * EXP_SLOPE(r) * half_scale + (half_scale - 0.5F));
 }
+
+// Below -30 it rounds to -1.
+FUNCTION real real_expm1(real x) { return expm1_of_bounded(within(x, -30, 89)); }
 
 // Without an instruction that rounds, these would be slower than the C library's.
 #if defined(__x86_64__) && !defined(__AVX2__)

@@ -54,6 +54,8 @@ FUNCTION vector load_part(const real *from, int64_t count) {
   if (KNOWN_WHOLE(count)) return load(from);
 #if VECTOR_BYTES == 64
   return __builtin_ia32_loadups512_mask(from, splat(0), (uint16_t)((1U << count) - 1));
+#elif VECTOR_BYTES == 32 && defined(OA_COMPUTE_I32)
+  return __builtin_ia32_maskloadd256((const vector *)from, first_lanes(count));
 #elif VECTOR_BYTES == 32
   return __builtin_ia32_maskloadps256((const vector *)from, first_lanes(count));
 #else

@@ -35,11 +35,18 @@ typedef double real;
 typedef double wide;
 typedef int64_t real_bits;
 #define REAL_DTYPE OA_F64
+#elif defined(OA_COMPUTE_I32)
+typedef int32_t real;
+typedef uint32_t wide; // unsigned, so that sums wrap
+typedef int32_t real_bits;
+#define REAL_DTYPE OA_I32
+#define OA_COMPUTE_INTEGER
 #else
 typedef int64_t real;
-typedef uint64_t wide; // unsigned, so that sums wrap
+typedef uint64_t wide;
 typedef int64_t real_bits;
 #define REAL_DTYPE OA_I64
+#define OA_COMPUTE_INTEGER
 #endif
 
 #if defined(__AVX512F__)

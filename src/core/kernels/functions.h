@@ -30,8 +30,13 @@ FUNCTION real real_log1p(real x) {
 #endif
 
 FUNCTION real sign_of(real x) { return x > 0 ? R(1) : x < 0 ? R(-1) : x; }
-FUNCTION real clamp_to(real x, real bound) { return x > bound ? bound : x < -bound ? -bound : x; }
 FUNCTION bool is_finite(real x) { return real_abs(x) < INFINITY; }
+
+// An includer may have a faster form of this pair. The second is for an x in [-30, 89].
+#ifndef clamp_to
+FUNCTION real clamp_to(real x, real bound) { return x > bound ? bound : x < -bound ? -bound : x; }
+#define expm1_of_bounded real_expm1
+#endif
 
 // In factors, which do not cancel near 1.
 FUNCTION real one_minus_square(real x) {
@@ -112,7 +117,7 @@ FUNCTION real real_erf(real x) {
 }
 
 FUNCTION real real_tanh(real x) {
-  real grown = real_expm1(2 * clamp_to(x, R(10)));
+  real grown = expm1_of_bounded(2 * clamp_to(x, R(10)));
   return grown / (grown + 2);
 }
 

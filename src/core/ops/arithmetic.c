@@ -67,7 +67,7 @@ static oa_matrix *power_of(oa_context *ctx, oa_value a, oa_value b, oa_dtype dty
   if (oa_is_number(b) && b.number < 0 && !oa_is_float(dtype)) {
     return oa_fail(ctx, "%s to the power %s is no integer; cast it to a float dtype", OA_DESCRIBE(a), OA_DESCRIBE(b));
   }
-  return oa_map(ctx, oa_formula_power, a, b);
+  return oa_map(ctx, oa_is_number(b) && oa_is_float(dtype) ? oa_formula_fixedPower : oa_formula_power, a, b);
 }
 
 static oa_value combine(oa_context *ctx, oa_formula formula, oa_value first, oa_value second) {

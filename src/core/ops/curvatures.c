@@ -115,6 +115,7 @@ static oa_value curvature(oa_context *ctx, oa_formula formula, operand_pair pair
   case oa_formula_div:
     if (pair == BB) return MUL(-2, BY_A(div, a, b, MUL(BY_B(div, a, b, g), h)));
     return pair == AB ? BY_B(div, g, b, h) : oa_nil();
+  case oa_formula_fixedPower:
   case oa_formula_power: return power_curvature(ctx, pair, a, b, GH);
   case oa_formula_atan2: return angle_curvature(ctx, pair, a, b, GH);
 

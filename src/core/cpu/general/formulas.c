@@ -1,16 +1,15 @@
 // One vectorized loop for each row of the formula tables. It counts in whole vectors, so the compiler adds no scalar
 // loop for the rest.
 #include "core/cpu/functions.h"
+#include "core/cpu/general/shortcuts.h"
 #include "core/cpu/general/tiles.h"
 #include "core/cpu/parts.h"
 
-#if defined(OA_COMPUTE_I64)
+#if defined(OA_COMPUTE_INTEGER)
 #define FORMULAS "core/kernels/integer_formulas.def"
 #else
 #define FORMULAS "core/kernels/formulas.def"
 #endif
-
-typedef void formula_loop(real *out, const real *as, const real *bs, const real *gs, uint32_t vectors);
 
 #define FORMULA(name, value)                                                                                           \
   static void loop_##name(real *out, const real *as, const real *bs, const real *gs, uint32_t vectors) {               \
@@ -28,15 +27,19 @@ static formula_loop *const loops[OA_FORMULA_COUNT] = {
 #include FORMULAS
 };
 
+FUNCTION void run_loop(oa_formula formula, real *out, const real *a, const real *b, const real *g, uint32_t vectors) {
+  if (!takes_shortcut(formula, loops[formula], out, a, b, g, vectors)) loops[formula](out, a, b, g, vectors);
+}
+
 // The last few elements go through the same vector code as the rest, so a result does not depend on its position.
 void VARIANT(oa_cpu_apply)(oa_formula formula, real *out, const real *a, const real *b, const real *g, int64_t count) {
   int64_t whole = count / LANES * LANES, rest = count - whole;
-  if (whole > 0) loops[formula](out, a, b, g, (uint32_t)(whole / LANES));
+  if (whole > 0) run_loop(formula, out, a, b, g, (uint32_t)(whole / LANES));
   if (rest == 0) return;
   real padded[4][LANES];
   store(padded[0], load_part(a + whole, rest));
   store(padded[1], load_part(b + whole, rest));
   store(padded[2], load_part(g + whole, rest));
-  loops[formula](padded[3], padded[0], padded[1], padded[2], 1);
+  run_loop(formula, padded[3], padded[0], padded[1], padded[2], 1);
   store_part(out + whole, load(padded[3]), rest);
 }

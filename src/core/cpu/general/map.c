@@ -1,45 +1,25 @@
 // The element-wise kernel: out = formula(a, b, g), for operands of any strides and dtypes.
 //
 // The formulas' loops take contiguous `real`s. Operands that all are so already go straight to them, in `map_flat`.
-// Otherwise `oa_plan_map` merges what axes it can, and the output is walked a tile at a time: each input is gathered
-// into a tile, the formula runs over the tiles, and the result is scattered. An operand skips its copy wherever its
-// part of the tile is contiguous.
-//
-//   run     neighbours along the innermost axis
-//   sheet   runs of one length, along the next axis, which therefore lie evenly spaced
-//   tile    sheets, with at most TILE elements in all
-#include "core/cpu/general/tiles.h"
-#include "core/cpu/parts.h"
+// Otherwise the output is walked in the order of its memory, a tile at a time: each input is gathered into a tile, the
+// formula runs over the tiles, and the result is scattered. An operand skips its copy wherever its part of the tile is
+// contiguous. If an input is transposed, the tiles are patches instead, which use whole cache lines of both.
+#include "core/cpu/general/streams.h"
 
 enum {
-  OPERANDS = 1 + OA_MAP_INPUTS,   // the output comes first
-  MOST_SHEETS = 64,               // of a tile
-  LONG_RUN = 128,                 // repays a call of the formula's loop by itself; empirical
-  PADDED_TILE = TILE + 2 * LANES, // keeps the same element of each tile in a different cache set
+  OPERANDS = 1 + OA_MAP_INPUTS, // the output comes first
+  PATCH_SIDE = 32,              // of a square tile
+  SMALLEST_PATCH = 128,         // elements that repay finding a patch
 };
 
 typedef struct {
   const oa_map_params *params;
-  const oa_matrix *operands[OPERANDS];
-  bool unbroken[OPERANDS]; // contiguous across runs too
   oa_map_loop loop;
+  oa_stream streams[OPERANDS]; // an absent operand's has no matrix
+  int64_t step;                // the elements of a tile
+  int across;                  // a patch has `runs` along this axis, of `length` along the innermost one
+  int64_t runs, length;
 } map_job;
-
-// A position in the loop, and where each operand has it.
-typedef struct {
-  int64_t index[OA_MAX_RANK];
-  int64_t offset[OPERANDS];
-} cursor;
-
-typedef struct {
-  int64_t runs, length, offset[OPERANDS];
-} sheet;
-
-typedef struct {
-  int64_t elements;
-  int count;
-  sheet sheets[MOST_SHEETS];
-} tile_plan;
 
 FUNCTION const oa_matrix *operand_of(const oa_launch *launch, int operand) {
   return operand ? launch->inputs.items[operand - 1] : launch->outputs.items[0];
@@ -54,154 +34,120 @@ FUNCTION bool is_run_of(const oa_matrix *m, int64_t elements) {
   return expected == elements;
 }
 
-static cursor cursor_at(const oa_map_loop *loop, int64_t position) {
-  cursor at = {{0}, {0}};
-  for (int axis = loop->rank - 1; axis >= 0 && position > 0; axis--) {
-    at.index[axis] = position % loop->size[axis];
-    position /= loop->size[axis];
-    for (int operand = 0; operand < OPERANDS; operand++)
-      at.offset[operand] += at.index[axis] * loop->stride[operand][axis];
-  }
-  return at;
-}
-
-// Moves along `axis`, by `steps` that do not pass its end. Reaching the end carries into the axis before.
-FUNCTION void advance(const oa_map_loop *loop, cursor *at, int axis, int64_t steps) {
-  for (; axis >= 0; axis--) {
-    bool carries = at->index[axis] + steps == loop->size[axis];
-    if (carries) steps = -at->index[axis];
-    at->index[axis] += steps;
-    for (int operand = 0; operand < OPERANDS; operand++) at->offset[operand] += steps * loop->stride[operand][axis];
-    if (!carries) return;
-    steps = 1;
+// Gives each input a tile of the scratch memory, with `count` elements of its constant if it is one.
+static void prepare_tiles(const map_job *job, oa_tile *tiles, const real **inputs, int64_t count, real *scratch) {
+  for (int operand = 0; operand < OPERANDS; operand++, scratch += PADDED_TILE) {
+    tiles[operand] = (oa_tile){.elements = scratch};
+    inputs[operand] = scratch;
+    if (operand == 0 || !oa_is_number(job->params->constants[operand - 1])) continue;
+    const oa_value constant = job->params->constants[operand - 1];
+    const real value = constant.type == OA_INTEGER ? (real)constant.integer : (real)constant.number;
+    for (int64_t i = 0; i < count; i++) scratch[i] = value;
   }
 }
 
-// Takes up to `most` elements. Short runs share a tile, to spread the cost of a call. A long one has its own, and so
-// needs no copying.
-FUNCTION void next_tile(const oa_map_loop *loop, cursor *at, int64_t most, tile_plan *plan) {
-  const int inner = loop->rank - 1;
-  const bool shares = inner > 0 && loop->size[inner] < LONG_RUN;
-  plan->elements = plan->count = 0;
-  do {
-    sheet *next = &plan->sheets[plan->count++];
-    int64_t room = most - plan->elements;
-    memcpy(next->offset, at->offset, sizeof at->offset);
-    next->length = oa_min(loop->size[inner] - at->index[inner], room);
-    bool whole_runs = shares && next->length == loop->size[inner];
-    next->runs = whole_runs ? loop->size[inner - 1] - at->index[inner - 1] : 1;
-    if (next->runs * next->length > room) next->runs = room / next->length;
-    plan->elements += next->runs * next->length;
-    advance(loop, at, whole_runs ? inner - 1 : inner, whole_runs ? next->runs : next->length);
-  } while (shares && plan->elements < most && plan->count < MOST_SHEETS);
-}
-
-FUNCTION int64_t element_stride(const map_job *job, int operand) {
-  return job->loop.stride[operand][job->loop.rank - 1];
-}
-
-FUNCTION int64_t run_stride(const map_job *job, int operand) {
-  return job->loop.rank > 1 ? job->loop.stride[operand][job->loop.rank - 2] : 0;
-}
-
-// The operand's own elements for this tile, if they are contiguous and need no conversion.
-FUNCTION real *direct(const map_job *job, int operand, const tile_plan *plan) {
-  const oa_matrix *m = job->operands[operand];
-  bool one_run = plan->elements == plan->sheets[0].length;
-  bool contiguous = job->unbroken[operand] || (one_run && element_stride(job, operand) == 1);
-  return contiguous && m->dtype == REAL_DTYPE ? (real *)oa_data(m) + plan->sheets[0].offset[operand] : NULL;
-}
-
-FUNCTION void copy_run(real *to, const real *from, int64_t length) {
-  FOR_VECTORS(length, store_part(to + i, load_part(from + i, count), count); KEEP_LOOP);
-}
-
-FUNCTION void fill_run(real *to, real value, int64_t length) {
-  FOR_VECTORS(length, store_part(to + i, splat(value), count); KEEP_LOOP);
-}
-
-static void gather_tile(const map_job *job, int operand, const tile_plan *plan, real *tile) {
-  const oa_matrix *m = job->operands[operand];
-  const real *own = m->dtype == REAL_DTYPE ? oa_data(m) : NULL;
-  const int64_t stride = element_stride(job, operand), between = run_stride(job, operand);
-  for (const sheet *s = plan->sheets, *end = s + plan->count; s < end; s++) {
-    const int64_t length = s->length;
-    for (int64_t runs = s->runs, offset = s->offset[operand]; runs > 0; runs--, offset += between, tile += length) {
-      if (own && stride == 1) {
-        copy_run(tile, own + offset, length);
-      } else if (own && stride == 0) {
-        fill_run(tile, own[offset], length);
-      } else {
-        VARIANT(oa_cpu_load)(tile, m, offset, stride, length);
-      }
-    }
-  }
-}
-
-static void scatter_tile(const map_job *job, const tile_plan *plan, const real *tile) {
-  const oa_matrix *m = job->operands[0];
-  real *own = m->dtype == REAL_DTYPE ? oa_data(m) : NULL;
-  const int64_t stride = element_stride(job, 0), between = run_stride(job, 0);
-  const bool casts = job->params->formula == oa_formula_copy;
-  for (const sheet *s = plan->sheets, *end = s + plan->count; s < end; s++) {
-    const int64_t length = s->length;
-    for (int64_t runs = s->runs, offset = s->offset[0]; runs > 0; runs--, offset += between, tile += length) {
-      if (own && stride == 1) {
-        copy_run(own + offset, tile, length);
-      } else {
-        VARIANT(oa_cpu_store)(m, offset, stride, tile, length, casts);
-      }
-    }
-  }
-}
-
-FUNCTION const real *read_operand(const map_job *job, int operand, const tile_plan *plan, real *tile) {
-  const real *own = direct(job, operand, plan);
-  if (!own) gather_tile(job, operand, plan, tile);
-  return own ? own : tile;
-}
-
-static void fill_constant(real *tile, oa_value constant, int64_t count) {
-  real value = constant.type == OA_INTEGER ? (real)constant.integer : (real)constant.number;
-  for (int64_t i = 0; i < count; i++) tile[i] = value;
+// Gives the results of a tile. A copy has no formula to run, and leaves them where its input is.
+FUNCTION const real *evaluate(const map_job *job, real *out, const real *const *inputs, int64_t count) {
+  if (job->params->formula == oa_formula_copy) return inputs[1];
+  VARIANT(oa_cpu_apply)(job->params->formula, out, inputs[1], inputs[2], inputs[3], count);
+  return out;
 }
 
 static void map_range(const void *context, int64_t first, int64_t end, void *scratch) {
   const map_job *job = context;
-  real(*tiles)[PADDED_TILE] = scratch;
+  const bool copies = job->params->formula == oa_formula_copy;
+  oa_tile tiles[OPERANDS];
   const real *inputs[OPERANDS];
-  for (int operand = 1; operand < OPERANDS; operand++) {
-    inputs[operand] = tiles[operand];
-    oa_value constant = job->params->constants[operand - 1];
-    if (oa_is_number(constant)) fill_constant(tiles[operand], constant, oa_min(TILE, end - first));
-  }
-  // A copy has no formula to run: its input is gathered straight into the output, or scattered from where it lies.
-  bool copies = job->params->formula == oa_formula_copy;
-  cursor at = cursor_at(&job->loop, first);
-  for (tile_plan plan; first < end; first += plan.elements) {
-    next_tile(&job->loop, &at, oa_min(TILE, end - first), &plan);
-    real *out = direct(job, 0, &plan);
+  prepare_tiles(job, tiles, inputs, oa_min(job->step, end - first), scratch);
+  for (; first < end; first += job->step) {
+    const int64_t count = oa_min(job->step, end - first);
+    real *out = stream_place(&job->streams[0], first, count);
+    // Unless it repeats, what is copied is gathered straight into the output.
+    if (copies && job->streams[1].matrix && job->streams[1].period > TILE)
+      tiles[1] = (oa_tile){.elements = out ? out : tiles[0].elements};
     for (int operand = 1; operand < OPERANDS; operand++) {
-      if (job->operands[operand])
-        inputs[operand] = read_operand(job, operand, &plan, copies && out ? out : tiles[operand]);
+      if (job->streams[operand].matrix)
+        inputs[operand] = read_stream(&job->streams[operand], first, count, &tiles[operand]);
     }
-    const real *result = copies ? inputs[1] : out ? out : tiles[0];
-    if (!copies)
-      VARIANT(oa_cpu_apply)(job->params->formula, out ? out : tiles[0], inputs[1], inputs[2], inputs[3], plan.elements);
-    if (result != out) scatter_tile(job, &plan, result);
+    const real *result = evaluate(job, out ? out : tiles[0].elements, inputs, count);
+    if (result != out) VARIANT(oa_cpu_write)(&job->streams[0], first, count, result, copies);
   }
+}
+
+FUNCTION int64_t patch_extent(const map_job *job, int axis) {
+  return axis == job->across ? job->runs : axis == job->loop.rank - 1 ? job->length : 1;
+}
+
+FUNCTION int64_t patches_along(const map_job *job, int axis) {
+  return oa_divide_up(job->loop.size[axis], patch_extent(job, axis));
+}
+
+FUNCTION real *sheet_place(const oa_stream *s, oa_sheet sheet) {
+  return s->own && sheet.stride == 1 && sheet.between == sheet.length ? s->own + sheet.offset : NULL;
+}
+
+// An item is one patch.
+static void map_patches(const void *context, int64_t first, int64_t end, void *scratch) {
+  const map_job *job = context;
+  const oa_map_loop *loop = &job->loop;
+  const int inner = loop->rank - 1;
+  oa_tile tiles[OPERANDS];
+  const real *inputs[OPERANDS];
+  prepare_tiles(job, tiles, inputs, job->runs * job->length, scratch);
+  int64_t corner[OA_MAX_RANK] = {0};
+  for (int64_t axis = inner, rest = first; axis >= 0; rest /= patches_along(job, (int)axis--))
+    corner[axis] = rest % patches_along(job, (int)axis) * patch_extent(job, (int)axis);
+  for (; first < end; first++) {
+    oa_sheet sheet = {.runs = oa_min(job->runs, loop->size[job->across] - corner[job->across]),
+                      .length = oa_min(job->length, loop->size[inner] - corner[inner])};
+    for (int operand = OPERANDS - 1; operand >= 0; operand--) { // which leaves the output's sheet
+      const oa_stream *s = &job->streams[operand];
+      if (!s->matrix) continue;
+      const int64_t *stride = loop->stride[operand];
+      sheet.offset = 0, sheet.between = stride[job->across], sheet.stride = stride[inner];
+      for (int axis = 0; axis <= inner; axis++) sheet.offset += corner[axis] * stride[axis];
+      const real *own = sheet_place(s, sheet);
+      if (operand > 0 && !own) VARIANT(oa_cpu_gather_sheet)(tiles[operand].elements, s->matrix, sheet);
+      inputs[operand] = own ? own : tiles[operand].elements;
+    }
+    real *out = sheet_place(&job->streams[0], sheet);
+    const real *result = evaluate(job, out ? out : tiles[0].elements, inputs, sheet.runs * sheet.length);
+    if (result != out)
+      VARIANT(oa_cpu_scatter_sheet)(job->streams[0].matrix, sheet, result, job->params->formula == oa_formula_copy);
+    for (int axis = inner; axis >= 0 && (corner[axis] += patch_extent(job, axis)) >= loop->size[axis]; axis--)
+      corner[axis] = 0;
+  }
+}
+
+// Looks for an input that is contiguous along another axis than the output. Gives the number of patches, or 0.
+static int64_t plan_patches(map_job *job) {
+  const oa_map_loop *loop = &job->loop;
+  const int inner = loop->rank - 1;
+  for (int operand = 1; operand < OPERANDS; operand++) {
+    for (int axis = 0; axis < inner && loop->stride[operand][inner] > 1; axis++) {
+      if (loop->stride[operand][axis] != 1 || loop->size[axis] * loop->size[inner] < SMALLEST_PATCH) continue;
+      job->across = axis;
+      job->length = oa_min(loop->size[inner], TILE / oa_min(loop->size[axis], PATCH_SIDE));
+      job->runs = oa_min(loop->size[axis], TILE / job->length);
+      int64_t patches = 1;
+      for (int each = 0; each <= inner; each++) patches *= patches_along(job, each);
+      return patches;
+    }
+  }
+  return 0;
 }
 
 static void copy_bytes(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const map_job *job = context;
-  memmove((char *)oa_data(job->operands[0]) + first, (char *)oa_data(job->operands[1]) + first, (size_t)(end - first));
+  memmove((char *)oa_data(job->streams[0].matrix) + first, (char *)oa_data(job->streams[1].matrix) + first,
+          (size_t)(end - first));
 }
 
 static void clear_bytes(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const map_job *job = context;
-  memset((char *)oa_data(job->operands[0]) + first, 0, (size_t)(end - first));
+  memset((char *)oa_data(job->streams[0].matrix) + first, 0, (size_t)(end - first));
 }
 
 // In every dtype, 0 has no bit set; -0 has.
@@ -209,6 +155,37 @@ static bool is_plain_zero(oa_value constant) {
   return constant.type == OA_INTEGER ? constant.integer == 0
                                      : constant.type == OA_NUMBER && constant.number == 0 && !signbit(constant.number);
 }
+
+#if defined(OA_COMPUTE_INTEGER)
+// Whether one or two dense masks give a third, with no more operands.
+static bool combines_masks(const map_job *job) {
+  for (int operand = 0; operand < OPERANDS; operand++) {
+    const oa_stream *s = &job->streams[operand];
+    if (s->matrix ? operand == 3 || s->matrix->dtype != OA_BOOL || !s->unbroken : operand < 2) return false;
+  }
+  return true;
+}
+
+// Bytes need no widening: the formula runs only on the four pairs of truths, and a mask picks among its results.
+static void map_masks(const void *context, int64_t first, int64_t end, void *scratch) {
+  const map_job *job = context;
+  const oa_matrix *second = job->streams[2].matrix;
+  oa_tile tiles[OPERANDS];
+  const real *inputs[OPERANDS];
+  prepare_tiles(job, tiles, inputs, 4, scratch);
+  inputs[1] = (const real[]){0, 0, 1, 1};
+  inputs[2] = second ? (const real[]){0, 1, 0, 1} : inputs[2];
+  const real *results = evaluate(job, tiles[0].elements, inputs, 4);
+  const uint8_t neither = results[0] != 0, only_b = results[1] != 0, only_a = results[2] != 0, both = results[3] != 0;
+  const uint8_t *a = oa_data(job->streams[1].matrix), *b = second ? oa_data(second) : a;
+  uint8_t *out = oa_data(job->streams[0].matrix);
+  INDEPENDENT_ITERATIONS
+  for (int64_t i = first; i < end; i++) {
+    const uint8_t with_a = b[i] ? both : only_a, without_a = b[i] ? only_b : neither;
+    out[i] = a[i] ? with_a : without_a;
+  }
+}
+#endif
 
 // The commonest case needs no plan and no tiles: every operand is one run of `real`.
 typedef struct {
@@ -235,26 +212,31 @@ static void map_flat(const void *context, int64_t first, int64_t end, void *scra
   VARIANT(oa_cpu_apply)(job->formula, at[0] + first, at[1] + first, at[2] + first, at[3] + first, end - first);
 }
 
-static void map_in_tiles(oa_cpu *cpu, const oa_launch *launch) {
+static void map_in_tiles(oa_cpu *cpu, const oa_launch *launch, int64_t elements) {
   map_job job;
   job.params = launch->params.data;
   oa_plan_map(launch, &job.loop);
   for (int operand = 0; operand < OPERANDS; operand++) {
-    job.operands[operand] = operand_of(launch, operand);
-    job.unbroken[operand] = true;
-    int64_t expected = 1;
-    for (int axis = job.loop.rank - 1; axis >= 0; expected *= job.loop.size[axis--]) {
-      if (job.loop.stride[operand][axis] != expected) job.unbroken[operand] = false;
-    }
+    const oa_matrix *m = job.streams[operand].matrix = operand_of(launch, operand);
+    if (m) VARIANT(oa_cpu_open_axes)(&job.streams[operand], m, job.loop.rank, job.loop.size, job.loop.stride[operand]);
   }
-  const oa_matrix *out = job.operands[0], *source = job.operands[1];
-  bool copies_into_run = job.params->formula == oa_formula_copy && job.unbroken[0];
+  const oa_matrix *out = job.streams[0].matrix, *source = job.streams[1].matrix;
+  const bool copies_into_run = job.params->formula == oa_formula_copy && job.streams[0].unbroken;
+  const size_t scratch = sizeof(real[OPERANDS][PADDED_TILE]);
+  const int64_t patches = plan_patches(&job);
   if (copies_into_run && !source && is_plain_zero(job.params->constants[0])) {
     oa_cpu_for(cpu, (int64_t)oa_bytes(out), oa_cpu_grain(1) * 16, 0, clear_bytes, &job);
-  } else if (copies_into_run && source && job.unbroken[1] && source->dtype == out->dtype) {
+  } else if (copies_into_run && source && job.streams[1].unbroken && source->dtype == out->dtype) {
     oa_cpu_for(cpu, (int64_t)oa_bytes(out), oa_cpu_grain(1) * 4, 0, copy_bytes, &job);
+#if defined(OA_COMPUTE_INTEGER)
+  } else if (combines_masks(&job)) {
+    oa_cpu_for(cpu, elements, oa_cpu_grain(1) * 4, scratch, map_masks, &job);
+#endif
+  } else if (patches > 0) {
+    oa_cpu_for(cpu, patches, oa_cpu_grain(2 * job.runs * job.length), scratch, map_patches, &job);
   } else {
-    oa_cpu_for(cpu, oa_elements(out), oa_cpu_grain(2), sizeof(real[OPERANDS][PADDED_TILE]), map_range, &job);
+    job.step = elements <= TILE ? TILE : VARIANT(oa_cpu_tile_length)(job.streams, OPERANDS);
+    oa_cpu_for(cpu, elements, oa_cpu_grain(job.step) * job.step, scratch, map_range, &job);
   }
 }
 
@@ -264,6 +246,6 @@ void VARIANT(oa_cpu_map)(oa_cpu *cpu, const oa_launch *launch) {
   if (find_flat(launch, elements, &flat)) {
     oa_cpu_for(cpu, elements, oa_cpu_grain(2), 0, map_flat, &flat);
   } else {
-    map_in_tiles(cpu, launch);
+    map_in_tiles(cpu, launch, elements);
   }
 }

@@ -24,7 +24,7 @@ void VARIANT(oa_cpu_run_program)(const oa_program *program, real *const *registe
   }
 }
 
-#if !defined(OA_COMPUTE_I64)
+#if !defined(OA_COMPUTE_INTEGER)
 
 enum { STRETCH = 2048 / sizeof(real) }; // the elements that an epilogue takes at a time; its tiles are on the stack
 

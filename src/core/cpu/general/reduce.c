@@ -6,7 +6,7 @@
 // combined in order, so the result does not depend on the threads.
 #include "core/cpu/functions.h"
 #include "core/cpu/general/tiles.h"
-#if !defined(OA_COMPUTE_I64)
+#if !defined(OA_COMPUTE_INTEGER)
 #include "core/cpu/rows.h"
 #endif
 
@@ -92,7 +92,7 @@ static void fold_along(oa_reduction kind, partial into, const real *x, int64_t c
     fold_across(kind, into, &best, 1, position + at);
     return;
   }
-#if !defined(OA_COMPUTE_I64)
+#if !defined(OA_COMPUTE_INTEGER)
   if (kind != OA_PRODUCT) {
     *into.value += kind == OA_SUM ? row_sum(x, count, 0) : row_sum_squares(x, count, 0);
     return;
@@ -106,7 +106,7 @@ static void fold_along(oa_reduction kind, partial into, const real *x, int64_t c
   *into.value = result;
 }
 
-#if !defined(OA_COMPUTE_I64)
+#if !defined(OA_COMPUTE_INTEGER)
 // A sum or product may have left the range of floats on the way to a result that fits. This takes the elements of one
 // result again, with care: a sum scaled down by 2^64, a product with its exponent kept apart.
 static double second_pass(const reduce_job *job, int64_t result, int64_t *done) {
@@ -136,7 +136,7 @@ static void finish(const reduce_job *job, partial result, int64_t offset, int64_
   }
   for (int64_t c = 0; job->params->mean && c < columns; c++) result.value[c] /= (wide)job->length;
   for (int64_t c = 0; c < columns; c++) tile[c] = (real)result.value[c];
-#if !defined(OA_COMPUTE_I64)
+#if !defined(OA_COMPUTE_INTEGER)
   bool multiplies = job->params->kind == OA_PRODUCT;
   vector flaws = {0}; // 0 x is 0 for a finite x, and otherwise NaN
   FOR_VECTORS(columns, flaws += load_part(tile + i, count) * 0);

@@ -17,7 +17,7 @@ typedef struct {
 // An integer that orders as x does. The magnitudes of floats order as their bits; NaN comes last, and -0 ties with 0.
 FUNCTION real_bits key_of(real x, bool descending) {
   real_bits key;
-#if defined(OA_COMPUTE_I64)
+#if defined(OA_COMPUTE_INTEGER)
   key = x;
 #else
   const real_bits highest = sizeof(real) == 4 ? INT32_MAX : (real_bits)INT64_MAX;

@@ -26,9 +26,19 @@
 #define TO_F16(x) oa_to_f16((float)(x))
 #define TO_BF16(x) oa_to_bf16((float)(x))
 
+// One instruction converts between these.
+typedef short eight_halves __attribute__((vector_size(16), aligned(2), may_alias));
+typedef float eight_floats __attribute__((vector_size(32), aligned(4), may_alias));
+
 void VARIANT(oa_cpu_load)(real *tile, const oa_matrix *m, int64_t offset, int64_t stride, int64_t count) {
+#if defined(__F16C__)
+  if (m->dtype == OA_F16 && stride == 1) {
+    for (const uint16_t *halves = oa_data(m); count >= 8; tile += 8, offset += 8, count -= 8)
+      *(eight_floats *)tile = __builtin_ia32_vcvtph2ps256(*(const eight_halves *)(halves + offset));
+  }
+#endif
   switch (m->dtype) {
-#if !defined(OA_COMPUTE_I64)
+#if !defined(OA_COMPUTE_INTEGER)
   case OA_F32: LOAD(float, AS_IS); break;
   case OA_F64: LOAD(double, AS_IS); break;
   case OA_F16: LOAD(uint16_t, oa_from_f16); break;
@@ -41,22 +51,27 @@ void VARIANT(oa_cpu_load)(real *tile, const oa_matrix *m, int64_t offset, int64_
   }
 }
 
-FUNCTION int64_t to_integer(real x, int64_t lowest, int64_t highest, bool saturate) {
-#if defined(OA_COMPUTE_I64)
-  return saturate ? oa_max(lowest, oa_min(x, highest)) : x;
+#define SATURATED(x, lowest, highest) ((x) > (highest) ? (highest) : (x) > (lowest) ? (x) : (lowest))
+#if defined(OA_COMPUTE_INTEGER)
+#define TO_I32(x) (saturate ? (int32_t)oa_max(INT32_MIN, oa_min(x, INT32_MAX)) : (x))
+#define TO_I64 AS_IS
+#define TO_U8(x) (saturate ? SATURATED(x, 0, UINT8_MAX) : (x))
 #else
-  (void)saturate;
-  if (highest > UINT8_MAX) return oa_max(lowest, oa_min(oa_truncate(x), highest));
-  return (int32_t)(x > UINT8_MAX ? UINT8_MAX : x > 0 ? x : 0); // this way vectorizes
+// As `oa_truncate` does, but in ways that vectorize.
+#define TO_I32(x) ((x) >= R(0x1p31) ? INT32_MAX : (x) > R(-0x1p31) ? (int32_t)(x) : (x) < 0 ? INT32_MIN : 0)
+#define TO_I64 oa_truncate
+#define TO_U8(x) (int32_t) SATURATED(x, 0, UINT8_MAX)
 #endif
-}
-
-#define TO_I32(x) to_integer(x, INT32_MIN, INT32_MAX, saturate)
-#define TO_I64(x) to_integer(x, INT64_MIN, INT64_MAX, saturate)
-#define TO_U8(x) to_integer(x, 0, UINT8_MAX, saturate)
 
 void VARIANT(oa_cpu_store)(const oa_matrix *m, int64_t offset, int64_t stride, const real *tile, int64_t count,
                            bool saturate) {
+  (void)saturate;
+#if defined(__F16C__)
+  if (m->dtype == OA_F16 && stride == 1) {
+    for (uint16_t *halves = oa_data(m); count >= 8; tile += 8, offset += 8, count -= 8)
+      *(eight_halves *)(halves + offset) = __builtin_ia32_vcvtps2ph256(*(const eight_floats *)tile, 0);
+  }
+#endif
   switch (m->dtype) {
   case OA_F32: STORE(float, AS_IS); break;
   case OA_F64: STORE(double, AS_IS); break;

@@ -23,6 +23,10 @@ FUNCTION const real *borrow(real *tile, const oa_matrix *m, int64_t offset, int6
   return tile;
 }
 
+// to[c * to_pitch + r] = from[r * from_pitch + c]. The two must not overlap.
+void VARIANT(oa_cpu_transpose)(real *restrict to, int64_t to_pitch, const real *restrict from, int64_t from_pitch,
+                               int64_t rows, int64_t columns);
+
 // out = formula(a, b, g) over contiguous elements. Unused inputs must still be readable; `out` may be an input.
 void VARIANT(oa_cpu_apply)(oa_formula formula, real *out, const real *a, const real *b, const real *g, int64_t count);
 

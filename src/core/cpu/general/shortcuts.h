@@ -1,0 +1,128 @@
+// Faster loops for the usual arguments of formulas whose general form is slow: powers with a simple exponent, and sines
+// of moderate angles. Which way an element goes depends on its own operands alone, never on its neighbours.
+#ifndef OA_CPU_SHORTCUTS_H
+#define OA_CPU_SHORTCUTS_H
+
+#include "core/cpu/functions.h"
+#include "core/kernels/general.h"
+
+typedef void formula_loop(real *out, const real *as, const real *bs, const real *gs, uint32_t vectors);
+
+#if !defined(OA_COMPUTE_INTEGER)
+enum { BLOCK = 256 }; // elements whose intermediate results are held
+
+// The bound tells the compiler that no part of a vector is left over.
+#define FOR_ELEMENTS(vectors) INDEPENDENT_ITERATIONS for (size_t i = 0; i < (size_t)(vectors)*LANES; i++)
+
+// For a fractional power, C counts -0 and -inf as positive.
+FUNCTION real root_of(real x) { return real_sqrt(x == -INFINITY ? INFINITY : x + 0); }
+
+// A block of x^(halves / 2), by repeated squaring. Only the root and the result are rounded to `real`, and f64 has the
+// range for every power whose result f32 can hold.
+static void raise_by_squaring(real *out, const real *x, int halves, uint32_t vectors) {
+  wide result[BLOCK], base[BLOCK];
+  if (halves % 2 != 0) {
+    FOR_ELEMENTS(vectors) result[i] = root_of(x[i]), base[i] = real_abs(x[i]);
+  } else {
+    FOR_ELEMENTS(vectors) result[i] = 1, base[i] = x[i];
+  }
+  for (int rest = (halves < 0 ? -halves : halves) / 2; rest > 0; rest /= 2) {
+    if (rest % 2 != 0) FOR_ELEMENTS(vectors) result[i] *= base[i];
+    if (rest > 1) FOR_ELEMENTS(vectors) base[i] *= base[i];
+  }
+  if (halves < 0) FOR_ELEMENTS(vectors) result[i] = 1 / result[i];
+  FOR_ELEMENTS(vectors) out[i] = (real)result[i];
+}
+
+// No case rounds more than twice.
+static void raise_block(real *out, const real *x, int halves, uint32_t vectors) {
+  switch (halves) {
+  case -2: FOR_ELEMENTS(vectors) out[i] = 1 / x[i]; break;
+  case -1: FOR_ELEMENTS(vectors) out[i] = 1 / root_of(x[i]); break;
+  case 1: FOR_ELEMENTS(vectors) out[i] = root_of(x[i]); break;
+  case 4: FOR_ELEMENTS(vectors) out[i] = x[i] * x[i]; break;
+  case 6: FOR_ELEMENTS(vectors) out[i] = x[i] * x[i] * x[i]; break;
+  default: raise_by_squaring(out, x, halves, vectors);
+  }
+}
+
+// `fixedPower` or its gradient, if the exponent is a small multiple of 1/2. In f64, squaring would add up its errors.
+static bool raise_simply(bool gradient, real *out, const real *a, real exponent, const real *g, uint32_t vectors) {
+  const real halves = 2 * (gradient ? exponent - 1 : exponent);
+  const bool small = sizeof(real) < sizeof(wide) ? real_abs(halves) <= 128 : halves >= -2 && halves <= 6;
+  if (!small || 2 * exponent != R((int)(2 * exponent)) || exponent == 0) return false;
+  for (size_t at = 0; at < (size_t)vectors * LANES; at += BLOCK) {
+    const uint32_t part = (uint32_t)oa_min(BLOCK / LANES, (int64_t)(vectors - at / LANES));
+    real powers[BLOCK];
+    raise_block(gradient ? powers : out + at, a + at, (int)halves, part);
+    if (gradient) FOR_ELEMENTS(part) out[at + i] = g[at + i] * exponent * powers[i];
+  }
+  return true;
+}
+#endif
+
+#if defined(OA_COMPUTE_F32) && (defined(__FMA__) || defined(__ARM_FEATURE_FMA))
+#define HAS_SINE_SHORTCUT
+// Up to this angle, the 72 bits of pi below leave every digit of a remainder right.
+#define MODERATE_ANGLE 32768
+
+// The sine, which `shifted` by pi / 2 is the cosine. Of n pi + r, with |r| <= pi / 2, it is (-1)^n sin(r). The
+// polynomial is fitted to a largest relative error of 2e-08.
+FUNCTION real moderate_sine(real angle, bool shifted) {
+  const real x = real_abs(angle), rounder = 0x1.8p23F; // leaves n in the low bits of a sum
+  const real rounded = (shifted ? fmaf(x, R(1 / OA_PI), 0.5F) : x * R(1 / OA_PI)) + rounder;
+  const real half_turns = rounded - rounder - (shifted ? 0.5F : 0);
+  const real r =
+      fmaf(half_turns, 0x1.ee59dap-49F, fmaf(half_turns, 0x1.777a5cp-24F, fmaf(half_turns, -0x1.921fb6p1F, x)));
+  const real s = r * r,
+             sine = r + r * s * (-0.166666597F + s * (0.0083330581F + s * (-0.000198089445F + s * 2.60424804e-06F)));
+  const uint32_t mirrored = shifted ? 0 : oa_float_bits(angle) & 1U << 31;
+  return oa_bits_float(oa_float_bits(sine) ^ oa_float_bits(rounded) << 31 ^ mirrored);
+}
+
+// The general loop runs too on a block that holds a larger angle, and gives the results for those.
+static void turn_moderately(oa_formula formula, formula_loop *general, real *out, const real *a, const real *g,
+                            uint32_t vectors) {
+  real far[BLOCK], near[BLOCK];
+  int32_t has_far = 0;
+  FOR_ELEMENTS(vectors) has_far |= -(real_abs(a[i]) > MODERATE_ANGLE);
+  real *to = has_far ? near : out;
+  switch (formula) {
+  case oa_formula_sin: FOR_ELEMENTS(vectors) to[i] = moderate_sine(a[i], false); break;
+  case oa_formula_cos: FOR_ELEMENTS(vectors) to[i] = moderate_sine(a[i], true); break;
+  case oa_formula_sinBwd: FOR_ELEMENTS(vectors) to[i] = g[i] * moderate_sine(a[i], true); break;
+  case oa_formula_cosBwd: FOR_ELEMENTS(vectors) to[i] = -g[i] * moderate_sine(a[i], false); break;
+  default: FOR_ELEMENTS(vectors) to[i] = moderate_sine(a[i], false) / moderate_sine(a[i], true);
+  }
+  if (!has_far) return;
+  general(far, a, a, g, vectors);
+  FOR_ELEMENTS(vectors) out[i] = real_abs(a[i]) > MODERATE_ANGLE ? far[i] : near[i];
+}
+#endif
+
+// Does the work of `general`, the formula's own loop, and says so, if there is a faster way.
+FUNCTION bool takes_shortcut(oa_formula formula, formula_loop *general, real *out, const real *a, const real *b,
+                             const real *g, uint32_t vectors) {
+  (void)general, (void)out, (void)a, (void)b, (void)g, (void)vectors;
+  switch (formula) {
+#if !defined(OA_COMPUTE_INTEGER)
+  case oa_formula_fixedPower:
+  case oa_formula_fixedPowerBwd: return raise_simply(formula == oa_formula_fixedPowerBwd, out, a, *b, g, vectors);
+#endif
+#if defined(HAS_SINE_SHORTCUT)
+  case oa_formula_sin:
+  case oa_formula_sinBwd:
+  case oa_formula_cos:
+  case oa_formula_cosBwd:
+  case oa_formula_tan:
+    for (size_t at = 0; at < (size_t)vectors * LANES; at += BLOCK) {
+      const uint32_t part = (uint32_t)oa_min(BLOCK / LANES, (int64_t)(vectors - at / LANES));
+      turn_moderately(formula, general, out + at, a + at, g + at, part);
+    }
+    return true;
+#endif
+  default: return false;
+  }
+}
+
+#endif
