@@ -3,28 +3,22 @@
 local median = require "bench.median"
 local oa = require "oa"
 local ratios = require "bench.ratios"
+local rows = require "bench.rows"
 local turns = require "bench.turns"
 
 local cli = oa.cli
 
----An input's shape, with its kind in named fields; or a function that makes it.
----@alias bench.Input { [integer]: integer, kind: string?, below: integer?, constant: boolean? }|fun(): oa.Matrix
-
----@class bench.Row
----@field name string
----@field inputs bench.Input[]
----@field lua fun(...): oa.Matrix
----@field python string a function of the same inputs, with `torch`, `nn` and `F` in scope
----@field layer? { lua: function, python: string } makes a module, which both functions get before the inputs
----@field random? boolean the two sides' numbers are not compared
+local LOWEST = 20 -- rows that the summary lists
 
 local command = {
   summary = "Prints PyTorch's time over ours for each op of bench/ops/, forward and backward.",
   flags = {
-    { name = "only", placeholder = "NAME,...", help = "the rows or the subjects to run (default: all)" },
+    { name = "only", placeholder = "NAME,...", help = "the subjects or the ops to run (default: all)" },
+    { name = "like", placeholder = "TEXT", help = "run only the rows whose names hold this, such as 'rows of 3'" },
+    { name = "forward", type = "boolean", help = "leave the backward passes out" },
     { name = "threads", type = "count", help = "take wall time on so many threads (default: processor time on one)" },
     { name = "rounds", type = "count", default = 3, help = "turns that each side gets" },
-    { name = "seconds", type = "positive", default = 0.05, help = "timed in a turn" },
+    { name = "seconds", type = "positive", default = 0.005, help = "timed in a turn" },
     { name = "python", placeholder = "PATH", default = "python3", help = "a Python with PyTorch and NumPy" },
   },
 }
@@ -33,57 +27,68 @@ local KINDS = {
   normal = function(shape) return oa.randN(shape) end,
   positive = function(shape) return oa.rand(shape) + 0.5 end,
   unit = function(shape) return oa.rand(shape) * 0.9 + 0.05 end,
+  nearOne = function(shape) return oa.rand(shape) * 0.1 + 0.95 end,
   mask = function(shape) return oa.rand(shape):lt(0.5) end,
   index = function(shape, below) return (oa.rand(shape) * below):cast "i32" end,
 }
 
 ---@param only? string
+---@param like? string
 ---@return bench.Row[]
-local function choose(only)
+local function choose(only, like)
   local chosen, wanted, found = {}, {}, {}
   for name in (only or ""):gmatch "[^,]+" do wanted[name] = true end
-  for subject in select(2, turns.outputOf "ls bench/ops"):gmatch "([%w_]+)%.lua\n" do
-    for _, row in ipairs(require("bench.ops." .. subject)) do
-      if not only or wanted[subject] or wanted[row.name] then table.insert(chosen, row) end
+  local subjects, names = rows.subjects()
+  for _, subject in ipairs(names) do
+    for _, row in ipairs(subjects[subject]) do
+      local asked = not only or wanted[subject] or wanted[row.name]
       found[subject], found[row.name] = true, true
+      for op in rows.opsOf(row) do asked, found[op] = asked or wanted[op], true end
+      if asked and row.name:find(like or "", 1, true) then table.insert(chosen, row) end
     end
   end
   for name in pairs(wanted) do
-    if not found[name] then cli.fail("bench/ops/ has no row or subject called %s", name) end
+    if not found[name] then cli.fail("bench/ops/ has no subject, op or row called %s", name) end
   end
-  return chosen
+  return #chosen > 0 and chosen or cli.fail("no chosen row has '%s' in its name", like)
 end
 
 ---@param input bench.Input
----@return oa.Matrix
-local function makeInput(input)
-  if type(input) == "function" then return input() end
+---@param forward boolean
+---@return oa.Matrix input, oa.Matrix source from which PyTorch makes its own
+local function makeInput(input, forward)
+  if type(input) == "function" then
+    local made = input()
+    return forward and made:detach() or made, made
+  end
   local make = KINDS[input.kind or "normal"] or cli.fail("no kind of input is called %s", input.kind)
-  local matrix = make({ table.unpack(input) }, input.below)
-  return matrix:dtype() == "f32" and not input.constant and matrix:requiresGrad(true) or matrix
+  local source = make({ table.unpack(input) }, input.below)
+  local matrix = input.view and rows.compile("x", input.view[1])(source) or source
+  return matrix:dtype():find "^f" and not input.constant and not forward and matrix:requiresGrad(true) or matrix, source
 end
 
 ---Runs a row once, and saves its inputs, its result and its gradients for PyTorch.
 ---@param row bench.Row
 ---@param path string
----@return function step
-local function prepare(row, path)
+---@param forward boolean
+---@return function step, string[] views PyTorch's expression for each input
+local function prepare(row, path, forward)
   local arguments, leaves, saved = {}, {}, {}
   if row.layer then
     arguments[1] = row.layer.lua()
     leaves = arguments[1]:parameters()
     for key, value in pairs(arguments[1]:stateDict()) do saved["layer." .. key] = value:copy() end
   end
-  local inputs = {}
+  local inputs, views = {}, {}
   for position, input in ipairs(row.inputs) do
-    inputs[position] = makeInput(input)
+    inputs[position], saved["input" .. position] = makeInput(input, forward)
+    views[position] = type(input) == "table" and input.view and input.view[2] or "x"
     table.insert(arguments, inputs[position])
     if inputs[position]:requiresGrad() then table.insert(leaves, inputs[position]) end
-    saved["input" .. position] = inputs[position]
   end
   local function step()
     local result = row.lua(table.unpack(arguments))
-    if not result:requiresGrad() then return result end
+    if forward or not result:requiresGrad() then return result end
     saved.dy = saved.dy or oa.randN(result:shape()):cast(result:dtype()):keep()
     for _, leaf in ipairs(leaves) do leaf:zeroGrad() end
     result:backward(saved.dy)
@@ -92,7 +97,7 @@ local function prepare(row, path)
   saved.result = step()
   for position, input in ipairs(inputs) do saved["gradient" .. position] = input:grad() end
   oa.save(path, saved)
-  return function() step() end
+  return function() step() end, views
 end
 
 ---Steps run in bursts that grow, so that reading the clock costs nothing.
@@ -106,8 +111,22 @@ local function timeSteps(step, seconds, clock)
   return (clock() - start) / steps
 end
 
+---@param results { name: string, ratio: number }[]
+local function summarize(results)
+  table.sort(results, function(a, b) return a.ratio < b.ratio end)
+  local logarithms, behind = 0, 0
+  for _, result in ipairs(results) do
+    logarithms, behind = logarithms + math.log(result.ratio), behind + (result.ratio < 1 and 1 or 0)
+  end
+  cli.write(("\nThe geometric mean of %d rows is %.2f, and %d are below 1. The lowest:\n\n"):format(
+    #results, math.exp(logarithms / #results), behind))
+  for rank = 1, math.min(LOWEST, #results) do
+    cli.write(("    %.2f  %s\n"):format(results[rank].ratio, results[rank].name))
+  end
+end
+
 cli.run(command, function(flags)
-  local rows = choose(flags.only)
+  local chosen = choose(flags.only, flags.like)
   local folder = assert(turns.outputOf "mktemp -d"):gsub("\n", "")
   local _ <close> = setmetatable({}, { __close = function() turns.outputOf("rm -r " .. turns.quote(folder)) end })
   local queue, path = folder .. "/requests", folder .. "/row.npz"
@@ -123,21 +142,25 @@ cli.run(command, function(flags)
   answer() -- PyTorch is loaded
 
   oa.setThreads(flags.threads or 1)
-  local clock, differing = flags.threads and oa.clock or os.clock, {}
+  local clock, differing, results = flags.threads and oa.clock or os.clock, {}, {}
   print "| Op | Passes | PyTorch | oa-lua | Ratio | Numbers |\n|---|---|---|---|---|---|"
-  for _, row in ipairs(rows) do
+  for _, row in ipairs(chosen) do
     oa.setRngSeed(1)
-    local step, ours, theirs = prepare(row, path), {}, {}
-    local passes, numbers = ask("load", path, row.python, row.layer and row.layer.python or ""):match "(.*)\t(.*)"
+    local step, views = prepare(row, path, flags.forward)
+    local layer, ours, theirs, quotients = row.layer and row.layer.python or "", {}, {}, {}
+    local passes, numbers = ask("load", path, row.python, layer, table.unpack(views)):match "(.*)\t(.*)"
     numbers = row.random and "random" or numbers
     if numbers ~= "same" and not row.random then table.insert(differing, row.name) end
     oa.scope(step)
     for round = 1, flags.rounds do
       ours[round], theirs[round] = timeSteps(step, flags.seconds, clock), tonumber(ask("time", flags.seconds))
+      quotients[round] = theirs[round] / ours[round]
     end
+    table.insert(results, { name = row.name, ratio = median(quotients) })
     cli.write(("| `%s` | %s | %.1f µs | %.1f µs | %s | %s |\n"):format(
       row.name, passes, 1e6 * median(theirs), 1e6 * median(ours), ratios(theirs, ours), numbers))
     collectgarbage()
   end
+  summarize(results)
   if #differing > 0 then cli.fail("PyTorch's numbers differ in %s", table.concat(differing, ", ")) end
 end)

@@ -1,4 +1,4 @@
--- einsum, distances, resizing and oa.linalg. ../ops.lua says what a row holds.
+-- einsum, distances, resizing and oa.linalg. ../rows.lua says what a row holds.
 local oa = require "oa"
 
 local linalg = oa.linalg

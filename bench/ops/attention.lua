@@ -1,4 +1,4 @@
--- Attention's options, and the transformer's blocks on a padded batch. ../ops.lua says what a row holds.
+-- Attention's options, and the transformer's blocks on a padded batch. ../rows.lua says what a row holds.
 local oa = require "oa"
 
 local HEADS, LONG_HEADS = { 16, 4, 64, 32 }, { 1, 4, 512, 64 }
@@ -13,6 +13,7 @@ end
 
 ---@type bench.Row[]
 return {
+  { name = "attention", inputs = { HEADS, HEADS, HEADS }, lua = oa.attention, python = "F.scaled_dot_product_attention" },
   {
     name = "attentionKeyPadding",
     inputs = { HEADS, HEADS, HEADS, padding(16, 64) },

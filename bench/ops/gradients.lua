@@ -1,9 +1,8 @@
--- The smallest element, and a loss on a gradient. ../ops.lua says what a row holds.
+-- A loss on a gradient. ../rows.lua says what a row holds.
 local oa = require "oa"
 
 ---@type bench.Row[]
 return {
-  { name = "min", inputs = { { 256, 1024 } }, lua = oa.min, python = "lambda x: x.min().reshape(1)" },
   {
     name = "grad",
     inputs = { { 256, 128 }, { 128, 128 } },

@@ -1,4 +1,4 @@
--- Convolutions, pools and norms over channels. ../ops.lua says what a row holds.
+-- Convolutions, pools and norms over channels. ../rows.lua says what a row holds.
 local nn = require("oa").nn
 
 ---@param name string
@@ -9,6 +9,7 @@ local nn = require("oa").nn
 local function row(name, shape, make, python)
   return {
     name = name,
+    ops = name:match("%w+"):gsub("^%u", string.lower),
     inputs = { shape },
     layer = { lua = make, python = python },
     lua = function(layer, x) return layer(x) end,

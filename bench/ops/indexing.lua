@@ -1,4 +1,4 @@
--- Subscripts that hold matrices; finding and counting. ../ops.lua says what a row holds.
+-- Subscripts that hold matrices; finding and counting. ../rows.lua says what a row holds.
 local oa = require "oa"
 
 local GRID, MASK = { 256, 1024 }, { 256, 1024, kind = "mask" }
@@ -10,6 +10,7 @@ return {
   { name = "x[mask]", inputs = { GRID, MASK }, lua = function(x, m) return x[m] end, python = "lambda x, m: x[m]" },
   {
     name = "x[ids]",
+    ops = "subscript",
     inputs = { { 4096, 256 }, ids(1024, 4096) },
     lua = function(x, rows) return x[rows] end,
     python = "lambda x, rows: x[rows]",

@@ -1,4 +1,4 @@
--- PReLU, Embedding's padding, the recurrent cells and padded batches. ../ops.lua says what a row holds.
+-- PReLU, Embedding's padding, the recurrent cells and padded batches. ../rows.lua says what a row holds.
 local oa = require "oa"
 local nn = oa.nn
 
@@ -44,8 +44,10 @@ for _, name in ipairs { "RNNCell", "GRUCell" } do
 end
 
 -- The lengths are spread evenly from 1 to all 32 positions, so half of the batch is padding.
-for name, bidirectional in pairs { GRU = false, LSTM = true } do
+for _, name in ipairs { "RNN", "GRU", "LSTM" } do
+  local bidirectional = name == "LSTM"
   table.insert(rows, {
+    ops = name:lower() .. "Scan",
     name = name .. "_lengths",
     inputs = { { 32, 32, 64 }, function() return (oa.arange(32) * 13 % 32 + 1):cast "i32" end },
     layer = {

@@ -1,4 +1,4 @@
--- Losses with their options, and distributions. ../ops.lua says what a row holds.
+-- Losses with their options, and distributions. ../rows.lua says what a row holds.
 local oa = require "oa"
 
 local SCORES, LABELS = { 256, 1000 }, { 256, kind = "index", below = 1000 }
@@ -20,12 +20,19 @@ return {
     python = "lambda x, labels, weight: F.cross_entropy(x, labels, weight, label_smoothing=0.1)",
   },
   { name = "crossEntropySoft", inputs = { SCORES, TARGETS }, lua = oa.crossEntropy, python = "F.cross_entropy" },
-  { name = "nllLoss", inputs = { SCORES, LABELS }, lua = oa.nllLoss, python = "F.nll_loss" },
   {
     name = "mseLossUnreduced",
     inputs = { SCORES, TARGETS },
     lua = function(x, t) return oa.mseLoss(x, t, "none") end,
     python = "lambda x, t: F.mse_loss(x, t, reduction='none')",
+  },
+  { name = "mseLoss", inputs = { SCORES, TARGETS }, lua = oa.mseLoss, python = "F.mse_loss" },
+  { name = "l1Loss", inputs = { SCORES, TARGETS }, lua = oa.l1Loss, python = "F.l1_loss" },
+  {
+    name = "bceWithLogits",
+    inputs = { SCORES, TARGETS },
+    lua = oa.bceWithLogits,
+    python = "F.binary_cross_entropy_with_logits",
   },
   { name = "huberLoss", inputs = { SCORES, TARGETS }, lua = oa.huberLoss, python = "F.huber_loss" },
   {
@@ -40,7 +47,6 @@ return {
     lua = function(x, t) return oa.klDiv(x, t, "batchMean") end,
     python = "lambda x, t: F.kl_div(x, t, reduction='batchmean')",
   },
-  { name = "cosineSimilarity", inputs = { SCORES, SCORES }, lua = oa.cosineSimilarity, python = "F.cosine_similarity" },
   {
     name = "Categorical",
     inputs = { ACTIONS, { 256, kind = "index", below = 8 } },

@@ -1,4 +1,4 @@
--- Spreads, norms, statistics of the order, rearrangements and random choices. ../ops.lua says what a row holds.
+-- Norms, statistics of the order, rearrangements and random choices. ../rows.lua says what a row holds.
 local oa = require "oa"
 
 local ROWS, IMAGES, WEIGHTS = { 256, 1024 }, { 16, 16, 32, 32 }, { 256, 1000, kind = "unit", constant = true }
@@ -21,33 +21,15 @@ local function random(plain)
   return plain
 end
 
-local function nearOne() return (oa.rand(ROWS) * 0.1 + 0.95):requiresGrad(true) end
-local function rarelyTrue() return oa.rand(ROWS):lt(0.001) end
-local function rarelyFalse() return oa.rand(ROWS):gt(0.001) end
 local BORDERS, SAMPLES = { 0, 0, 2, 2 }, { 50000, kind = "unit", constant = true }
 
 ---@type bench.Row[]
 return {
-  row("var", ROWS, "x.var(1)", 1),
-  row("std", ROWS, "x.std(0)", 0),
-  row("norm", ROWS, "x.norm(dim=1)", 1),
   row("norm-1", ROWS, "x.norm(1, 1)", 1, { p = 1 }),
   row("norm-3", ROWS, "x.norm(3, 1)", 1, { p = 3 }),
   row("norm-inf", ROWS, "x.norm(torch.inf, 1)", 1, { p = math.huge }),
-  row("normalize", ROWS, "F.normalize(x)"),
-  row("logSumExp", ROWS, "x.logsumexp(1)", 1),
-  row("any", rarelyTrue, "x.any(1)", 1),
-  row("all", rarelyFalse, "x.all(1)", 1),
-  {
-    name = "median",
-    inputs = { ROWS },
-    lua = function(x) return x:median(1).values end,
-    python = "lambda x: x.median(1).values",
-  },
   row("median-whole", ROWS, "x.median().reshape(1)"),
   row("quantile", ROWS, "x.quantile(torch.tensor([0.25, 0.75]), 1)", { 0.25, 0.75 }, 1),
-  row("argsort", ROWS, "x.argsort(stable=True)"),
-  row("cumprod", nearOne, "x.cumprod(1)", 1),
   row("roll", IMAGES, "x.roll((3, 3), (2, 3))", { 3, 3 }, { 2, 3 }),
   row("tile", { 128, 256 }, "x.tile(2, 4)", { 2, 4 }),
   { -- Alone, a view would time only how a leaf stores its gradient.
@@ -57,7 +39,7 @@ return {
     python = "lambda x: x.relu().flatten(1)",
   },
   {
-    name = "repeatInterleave",
+    name = "repeatInterleave-unevenly",
     inputs = { { 512, 256 }, { 512, kind = "index", below = 5 } },
     lua = function(x, repeats) return x:repeatInterleave(repeats, 0) end,
     python = "lambda x, repeats: x.repeat_interleave(repeats, 0)",
