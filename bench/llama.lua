@@ -8,7 +8,7 @@ local command = {
   summary = "Lets oa-lua and llama-bench take turns on GGUF files, each turn in a process of its own.",
   flags = {
     { name = "files", placeholder = "PATH,...", help = "the GGUF files" },
-    { name = "peer", placeholder = "PATH", default = "llama-bench", help = "llama.cpp's benchmark" },
+    { name = "peer", placeholder = "PATH,...", default = "llama-bench", help = "its builds; the fastest counts" },
     { name = "time", placeholder = "PATH", default = "time", help = "GNU time, which measures peak memory" },
     { name = "threads", type = "count", help = "CPU threads on both sides (default: one per core)" },
     { name = "rounds", type = "count", default = 3, help = "turns that each side gets" },
@@ -19,20 +19,27 @@ local command = {
 }
 
 ---@class bench.LlamaSide
+---@field name string
 ---@field command string
 ---@field rates number[] tokens per second, in each round
 ---@field peakKib integer
 
----@return bench.LlamaSide[] sides ours and then llama.cpp without and with its flash attention
+---@return bench.LlamaSide[] sides ours, and then each build of llama.cpp without and with its flash attention
 local function sidesFor(flags, file, test)
-  local path, tokens = turns.quote(file), flags[test]
-  local ours = ("%s bench/llama_turn.lua %s %d %s %d %d"):format(
-    turns.quote(arg[-1]), path, flags.threads, test, tokens, flags.repetitions)
-  local peer = ("%s -o jsonl -ngl 0 -dev none -m %s -t %d -p %d -n %d -r %d -fa "):format(turns.quote(flags.peer), path,
-    flags.threads, test == "prompt" and tokens or 0, test == "decoding" and tokens or 0, flags.repetitions)
-  local sides = {}
-  for index, line in ipairs { ours, peer .. 0, peer .. 1 } do
-    sides[index] = { command = ("%s -f peakKib=%%M %s"):format(turns.quote(flags.time), line), rates = {}, peakKib = 0 }
+  local path, tokens, sides = turns.quote(file), flags[test], {}
+  local function add(name, format, ...)
+    local line = ("%s -f peakKib=%%M %s"):format(turns.quote(flags.time), format:format(...))
+    table.insert(sides, { name = name, command = line, rates = {}, peakKib = 0 })
+  end
+  add("oa-lua", "%s bench/llama_turn.lua %s %d %s %d %d", turns.quote(arg[-1]), path, flags.threads, test, tokens,
+    flags.repetitions)
+  for build in flags.peer:gmatch "[^,]+" do
+    local name = build:match "([^/]+)/bin/[^/]*$" or build
+    for flash = 0, 1 do
+      add(name .. (flash == 1 and ", flash attention" or ""),
+        "%s -o jsonl -ngl 0 -dev none -m %s -t %d -p %d -n %d -r %d -fa %d", turns.quote(build), path, flags.threads,
+        test == "prompt" and tokens or 0, test == "decoding" and tokens or 0, flags.repetitions, flash)
+    end
   end
   return sides
 end
@@ -52,18 +59,20 @@ local function compare(flags, file, test)
   for _ = 1, flags.rounds do
     for _, side in ipairs(sides) do takeTurn(side, flags[test]) end
   end
-  local ours, peer = sides[1], median(sides[2].rates) > median(sides[3].rates) and sides[2] or sides[3]
-  print(("| %s | %s, %d | %.1f | %.1f | %s | %.0f MB | %.0f MB | %.2f |"):format(
+  local ours = table.remove(sides, 1)
+  table.sort(sides, function(a, b) return median(a.rates) > median(b.rates) end)
+  local peer = sides[1]
+  print(("| %s | %s, %d | %.1f | %.1f | %s | %.0f MB | %.0f MB | %.2f | %s |"):format(
     file:match "[^/]*$", test, flags[test], median(ours.rates), median(peer.rates), ratios(ours.rates, peer.rates),
-    ours.peakKib * 1024 / 1e6, peer.peakKib * 1024 / 1e6, ours.peakKib / peer.peakKib))
+    ours.peakKib * 1024 / 1e6, peer.peakKib * 1024 / 1e6, ours.peakKib / peer.peakKib, peer.name))
   io.stdout:flush()
 end
 
 cli.run(command, function(flags)
   if not flags.files then cli.fail "--files must name at least one GGUF file" end
   flags.threads = flags.threads or tonumber((turns.outputOf("nproc")))
-  print("| File | Test, tokens | Tokens/s | llama.cpp's | Ratio | Peak RSS | llama.cpp's | Ratio |")
-  print(("|---"):rep(8) .. "|")
+  print("| File | Test, tokens | Tokens/s | llama.cpp's | Ratio | Peak RSS | llama.cpp's | Ratio | Its fastest build |")
+  print(("|---"):rep(9) .. "|")
   for file in flags.files:gmatch "[^,]+" do
     compare(flags, file, "decoding")
     compare(flags, file, "prompt")
