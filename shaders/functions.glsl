@@ -6,12 +6,19 @@
 #define float_bits floatBitsToInt
 #define bits_float intBitsToFloat
 #define is_nan isnan
-#define real_abs abs
-#define real_floor floor
-#define real_round roundEven
+
+// Vulkan preserves infinities, NaNs and the sign of zero in arithmetic, comparisons and choices, but not in GLSL's
+// functions. So those get only finite operands here, and signs are set as bits. From 2^23 on, every float is whole.
+float real_abs(float x) { return uintBitsToFloat(floatBitsToUint(x) & 0x7fffffffu); }
+float signed_as(float x, float whole) {
+  return uintBitsToFloat(floatBitsToUint(real_abs(whole)) | floatBitsToUint(x) & 0x80000000u);
+}
+float real_floor(float x) { return real_abs(x) < 8388608.0 ? signed_as(x, floor(x)) : x; }
+float real_round(float x) { return real_abs(x) < 8388608.0 ? signed_as(x, roundEven(x)) : x; }
+float within(float x, float least, float most) { return x > most ? most : x > least ? x : least; }
 
 float real_sqrt(float x) { return x < 0 ? NAN : x == 0 || x == INFINITY ? x : sqrt(x); }
-float quick_exp(float x) { return x < -87.3 ? 0 : isnan(x) ? x : exp(x); }
+float quick_exp(float x) { return x < -87.3 ? 0 : x < 88.72 ? exp(x) : x * INFINITY; }
 
 // A driver may otherwise scale the two operands before it subtracts them, which ruins the result where they are huge.
 float exp_of_difference(float x, float top) {
@@ -29,27 +36,28 @@ float scaled_exp2(float fraction, float n) {
 }
 
 float real_exp2(float x) {
-  float bounded = clamp(x, -151, 129), n = roundEven(bounded);
+  float bounded = within(x, -151, 129), n = roundEven(bounded);
   return isnan(x) ? x : scaled_exp2(bounded - n, n);
 }
 
 float real_exp(float x) {
-  float bounded = clamp(x, -105, 89), n = roundEven(bounded * 1.44269504);
+  float bounded = within(x, -105, 89), n = roundEven(bounded * 1.44269504);
   precise float rest = bounded - n * 0.693359375 + n * 2.12194440e-4; // the first product is exact
   return isnan(x) ? x : scaled_exp2(rest * 1.44269504, n);
 }
 
 float real_expm1(float x) {
   float series = 1 + x * (0.5 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120 + x * (1.0 / 720 + x * (1.0 / 5040))))));
-  return abs(x) < 0.4 ? x * series : real_exp(x) - 1;
+  return real_abs(x) < 0.4 ? x * series : real_exp(x) - 1;
 }
 
 // Exact, by long division of the mantissas.
 float real_fmod(float a, float b) {
   if (isnan(a) || isnan(b) || isinf(a) || b == 0) return NAN;
-  if (abs(a) < abs(b)) return a;
+  if (real_abs(a) < real_abs(b)) return a;
   int a_exponent, b_exponent;
-  uint rest = uint(frexp(abs(a), a_exponent) * 16777216), divisor = uint(frexp(abs(b), b_exponent) * 16777216);
+  uint rest = uint(frexp(real_abs(a), a_exponent) * 16777216);
+  uint divisor = uint(frexp(real_abs(b), b_exponent) * 16777216);
   rest %= divisor;
   for (int shift = a_exponent - b_exponent; shift > 0; shift -= 8) rest = (rest << min(shift, 8)) % divisor;
   return sign(a) * ldexp(float(rest) * (2 * TWO_TO_MINUS_24), b_exponent - 1);
@@ -72,10 +80,10 @@ vec2 rotation_of_turn(uint64_t turn) {
 
 // (cos, sin) of any angle: the mantissa meets just those bits of 1 / (2 pi) that give a fraction of a turn.
 vec2 rotation(float x) {
-  if (abs(x) < 0.785) return small_rotation(x);
+  if (real_abs(x) < 0.785) return small_rotation(x);
   if (isnan(x) || isinf(x)) return vec2(NAN);
   const uint PER_RADIAN[8] = {0u, 0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u};
-  int bits = floatBitsToInt(abs(x)), first_bit = (bits >> 23) - 150 + 64;
+  int bits = floatBitsToInt(real_abs(x)), first_bit = (bits >> 23) - 150 + 64;
   int word = first_bit / 32, shift = first_bit % 32;
   uint64_t leading = uint64_t(PER_RADIAN[word]) << 32 | PER_RADIAN[word + 1];
   uint64_t window = leading << shift | uint64_t(PER_RADIAN[word + 2]) << shift >> 32;
@@ -95,15 +103,16 @@ float real_tan(float x) {
 
 float real_pow(float x, float y) {
   if (y == 0 || x == 1 || (x == -1 && isinf(y))) return 1;
-  bool whole = y == floor(y), odd = whole && 0.5 * y != floor(0.5 * y);
+  bool whole = y == real_floor(y), odd = whole && 0.5 * y != real_floor(0.5 * y);
   if (x < 0 && !whole && !isinf(x)) return NAN;
   float magnitude = 1;
-  if (whole && abs(y) <= 16) { // multiplying is exact where the result can be
-    float factor = abs(x);
-    for (int rest = int(abs(y)); rest != 0; rest >>= 1, factor *= factor) magnitude *= (rest & 1) != 0 ? factor : 1;
+  if (whole && real_abs(y) <= 16) { // multiplying is exact where the result can be
+    float factor = real_abs(x);
+    for (int rest = int(real_abs(y)); rest != 0; rest >>= 1, factor *= factor)
+      magnitude *= (rest & 1) != 0 ? factor : 1;
     if (y < 0) magnitude = 1 / magnitude;
   } else {
-    magnitude = real_exp2(y * real_log2(abs(x)));
+    magnitude = real_exp2(y * real_log2(real_abs(x)));
   }
   return odd && floatBitsToInt(x) < 0 ? -magnitude : magnitude;
 }

@@ -9,5 +9,5 @@ struct Arguments {
 PUSH_ARGUMENTS;
 
 void main() {
-  if (INVOCATION < args.count && uint(u8_at(args.suspects, INVOCATION)) != 0u) report_fault(args.fault, 0, 0);
+  if (INVOCATION < args.count && load_u8(args.suspects, INVOCATION) != 0u) report_fault(args.fault, 0, 0);
 }

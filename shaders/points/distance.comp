@@ -20,7 +20,7 @@ float read(address base, ivec3 strides, int batch, int row, int column) {
 }
 
 float with_term(float sum, float difference) {
-  float size = abs(difference);
+  float size = real_abs(difference);
   if (METRIC == OA_EUCLIDEAN) return sum + difference * difference;
   if (METRIC == OA_MANHATTAN) return sum + size;
   if (METRIC == OA_CHEBYSHEV) return size > sum || isnan(size) ? size : sum;
@@ -33,8 +33,8 @@ float slope(float difference, float distance) {
   if (difference == 0 || distance == 0) return 0;
   if (METRIC == OA_EUCLIDEAN) return difference / distance;
   if (METRIC == OA_MANHATTAN) return sign(difference);
-  if (METRIC == OA_CHEBYSHEV) return abs(difference) == distance ? sign(difference) : 0;
-  return sign(difference) * real_pow(abs(difference) / distance, args.p - 1);
+  if (METRIC == OA_CHEBYSHEV) return real_abs(difference) == distance ? sign(difference) : 0;
+  return sign(difference) * real_pow(real_abs(difference) / distance, args.p - 1);
 }
 
 void main() {

@@ -59,7 +59,7 @@ void main() {
       f32_at(args.result, first + i) = args.shift + args.scale * draws[i];
     } else {
       f32_at(args.result, first + i) = kept ? f32_at(args.x, first + i) / args.scale : 0;
-      if (args.mask != 0) u8_at(args.mask, first + i) = uint8_t(uint(kept));
+      if (args.mask != 0) store_u8(args.mask, first + i, uint(kept));
     }
   }
 }

@@ -16,7 +16,8 @@ vulkan.describe(require "busted", "conformance, with each phase reversed and no 
     end)
   end
 
-  it("holds when a dispatch may have only one workgroup", function()
-    assertAllPass(vulkan.run("reverse,groups=1", "spec/conformance/run.lua --device vulkan --mode plain " .. files))
+  it("holds when a dispatch may have only one workgroup, and memory is a discrete card's", function()
+    local arguments = "spec/conformance/run.lua --device vulkan --mode plain " .. files
+    assertAllPass(vulkan.run("reverse,groups=1,staged", arguments))
   end)
 end)

@@ -53,13 +53,13 @@ vulkan.describe(require "busted", "Vulkan", function()
   describe("submissions", function()
     it("hold many ops", function()
       local code = "local x = oa.ones { 4 } for _ = 1, 99 do x = x + 1 end print(x:at(0))"
-      assert.equal("100.0\n", vulkan.runLua("lose=4", code))
+      assert.equal("100.0\n", vulkan.runLua("staged,lose=4", code))
     end)
 
     it("hold only a part of a long kernel", function()
       local code = "local x = oa.ones { 256, 256 } print(pcall(oa.scalar, x:matmul(x):max()))"
-      assertHas(vulkan.runLua("lose=8", code), "true\t256.0")
-      assertHas(vulkan.runLua("lose=8,work=500000", "print(pcall(function() " .. code .. " end))"), "was lost")
+      assertHas(vulkan.runLua("staged,lose=8", code), "true\t256.0")
+      assertHas(vulkan.runLua("staged,lose=8,work=500000", "print(pcall(function() " .. code .. " end))"), "was lost")
     end)
 
     it("end on Ctrl-C inside a long kernel", function()
@@ -125,7 +125,7 @@ vulkan.describe(require "busted", "Vulkan", function()
     end)
 
     it("raise after a lost device, and leave the CPU usable", function()
-      local output = vulkan.runLua("lose=2", [[
+      local output = vulkan.runLua("staged,lose=2", [[
         local x = oa.ones { 4 }
         print(x:sum():scalar())
         for _, fn in ipairs { function() return (x + 1):at(0) end, function() return x + 1 end } do print(pcall(fn)) end
@@ -151,7 +151,7 @@ vulkan.describe(require "busted", "Vulkan", function()
         oa.setDevice "cpu"
         print(stage, message, oa.ones({ 5 }):sum():scalar())]]
       for submission, stage in pairs { [2] = "upload", [4] = "replay", [5] = "download" } do
-        assertHas(vulkan.runLua("lose=" .. submission, code), stage .. "\t", "device was lost", "\t5.0\n")
+        assertHas(vulkan.runLua("staged,lose=" .. submission, code), stage .. "\t", "device was lost", "\t5.0\n")
       end
     end)
   end)
@@ -169,9 +169,77 @@ vulkan.describe(require "busted", "Vulkan", function()
       assert.equal("3.0\n", vulkan.runLua("", code))
     end)
 
-    it("moves matrices larger than the staging buffers both ways", function()
-      local x = oa.arange(5000001)
-      assert.equal(x:copyToHost(), x:to("vulkan"):copyToHost())
+    it("moves matrices larger than the staging buffers both ways, staged or not", function()
+      local code = 'oa.setDevice "cpu" local x = oa.arange(5000001) print(x:copyToHost() == x:to("vulkan"):copyToHost())'
+      assert.equal("true\n", vulkan.runLua("", code))
+      assert.equal("true\n", vulkan.runLua("staged", code))
+    end)
+
+    it("is written by the host only after the work that was queued before", function()
+      local code = [[
+        local x = oa.ones { 4 }
+        oa.sync()
+        local before = x + 1
+        x:write { 5, 5, 5, 5 }
+        print(before:at(0), x:at(0))]]
+      assert.equal("2.0\t5.0\n", vulkan.runLua("reverse", code))
+    end)
+  end)
+
+  describe("devices", function()
+    it("without 8-bit storage load and store each byte of a word apart", function()
+      local code = [[
+        local bytes = (oa.arange(11) * 25):cast "u8"
+        bytes[{ { 1, 3 } }] = 7
+        print(table.concat(bytes:toTable(), " "), bytes:gt(100):sum():scalar())]]
+      assert.equal("0 7 7 75 100 125 150 175 200 225 250\t6\n", vulkan.runLua("reverse,no-bytes", code))
+    end)
+
+    it("are listed when the loader knows their driver as a portability driver, as it knows MoltenVK", function()
+      local manifest = support.temporaryFolder() .. "/portable.json"
+      support.writeFile(manifest, [[{ "file_format_version": "1.0.1", "ICD":
+        { "library_path": "libvulkan_lvp.so", "api_version": "1.3.0", "is_portability_driver": true } }]])
+      assertHas(support.run(("VK_DRIVER_FILES=%s %s --devices"):format(manifest, support.binary)), "vulkan:0")
+    end)
+
+    it("are described, with each pipeline once, in the file of OA_VULKAN_REPORT", function()
+      local path = support.temporaryFolder() .. "/report.txt"
+      local code = support.quote 'local x = require "oa".ones { 4 }:to "vulkan" for _ = 1, 2 do x:softmax(0) end'
+      support.run(("OA_VULKAN_REPORT=%s %s -e %s"):format(path, support.binary, code))
+      assert.matches("^device\tname=[^\n]*\tcores=%d+[^\n]*\npipeline\tshader=rows/softmax\top=softmax[^\n]*\n$",
+        support.readFile(path))
+      assertHas(support.run(("OA_VULKAN_REPORT=%s/no %s -e %s"):format(path, support.binary, code)), "cannot write")
+    end)
+  end)
+
+  describe("launches that share a dispatch", function()
+    it("give what they give alone, three at a time", function()
+      local code = [[
+        local x, weights, alone = oa.randN { 1, 64 }, {}, {}
+        for i, rows in ipairs { 37, 5, 70, 9, 11 } do
+          weights[i] = oa.randN { rows, 64 }
+          alone[i] = oa.matMulNt(x, weights[i]):copyToHost()
+        end
+        local report, products = oa.profile(function()
+          local products = {}
+          for i, weight in ipairs(weights) do products[i] = oa.matMulNt(x, weight) end
+          return products
+        end)
+        for i, product in ipairs(products) do assert(product:copyToHost() == alone[i]) end
+        print(report[1].calls, report.dispatches)]]
+      assert.equal("5\t2\n", vulkan.runLua("reverse", code))
+    end)
+  end)
+
+  describe("oa.profile", function()
+    it("times launches over several submissions without waiting for each, and recovers from an error", function()
+      local code = [[
+        local x = oa.ones { 4 }
+        local function add(times) for _ = 1, times do x = x + 1 end end
+        pcall(oa.profile, function() x:exp() add(3) error "stop" end)
+        local report = oa.profile(add, 100)
+        print(#report, report.dispatches, report[1].seconds > 0, report[1].seconds <= report.seconds, x:at(0))]]
+      assert.equal("1\t100\ttrue\ttrue\t104.0\n", vulkan.runLua("lose=9", code))
     end)
   end)
 

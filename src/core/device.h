@@ -42,6 +42,7 @@ struct oa_device {
   size_t largest_allocation; // in bytes
   bool has_64_bit_dtypes;
   bool multiplies_halves; // whether the gemm kernel takes f16 and bf16 operands
+  bool times_launches;    // whether it adds a launch's seconds to a profile itself, by the next wait
   oa_storage_pool pool;
   oa_device *next;
 };

@@ -89,12 +89,16 @@ static oa_profile_row *row_for(oa_context *ctx, const oa_launch *launch) {
 
 void oa_profile_launch(oa_context *ctx, oa_device *device, const oa_launch *launch) {
   oa_profile_row *row = row_for(ctx, launch);
-  device->backend->sync(ctx, device);
+  if (!device->times_launches) device->backend->sync(ctx, device);
   if (oa_failed(ctx)) return;
   double start = oa_clock();
+  ctx->profile->launching = row;
   device->backend->launch(ctx, device, launch);
-  device->backend->sync(ctx, device);
-  row->seconds += oa_clock() - start;
+  ctx->profile->launching = NULL;
+  if (!device->times_launches) {
+    device->backend->sync(ctx, device);
+    row->seconds += oa_clock() - start;
+  }
   row->calls++;
   row->flops += flops(launch);
   row->bytes += traffic(launch);

@@ -64,6 +64,10 @@ static long *find_switch(oa_gpu_switches *s, const char *name, size_t length) {
       {"work", &s->work},
       {"lose", &s->lose},
       {"cores", &s->cores},
+      {"no-bytes", &s->no_bytes},
+      {"staged", &s->staged},
+      {"dry", &s->dry},
+      {"code", &s->code},
   };
   for (int i = 0; i < OA_COUNT(switches); i++) {
     if (strlen(switches[i].name) == length && memcmp(switches[i].name, name, length) == 0) return switches[i].value;
@@ -85,6 +89,8 @@ static bool read_switches(oa_vulkan *v) {
     v->adapter.subgroup_size = 1;
     v->adapter.tile = (oa_gpu_tile){0};
   }
+  if (s->no_bytes) v->adapter.has_bytes = false;
+  if (s->staged) v->adapter.is_unified = false;
   if (s->cores > 0) v->adapter.cores = (int)s->cores;
   if (s->groups > 0) v->adapter.properties.limits.maxComputeWorkGroupCount[0] = (uint32_t)s->groups;
   if (s->allocation > 0) v->adapter.largest_allocation = (VkDeviceSize)s->allocation;
@@ -102,6 +108,7 @@ static void close_device(oa_device *device) {
     v->vk.vkDestroyDevice(v->handle, NULL);
   }
   if (v->instance) oa_gpu_destroy_instance(v->instance);
+  if (v->report) fclose(v->report);
   free(v);
 }
 
@@ -112,24 +119,24 @@ static oa_device *open_device(oa_context *ctx, int index) {
   v->gpu.ctx = ctx;
   v->instance = oa_gpu_instance(ctx);
   oa_device *device = &v->gpu.device;
-  if (!v->instance || !choose_adapter(v, index) || !read_switches(v) || !oa_gpu_create_device(v) ||
-      !oa_gpu_create_layout(v) || !oa_gpu_create_queue(v)) {
+  if (!v->instance || !choose_adapter(v, index) || !read_switches(v) || !oa_gpu_open_report(v) ||
+      !oa_gpu_create_device(v) || !oa_gpu_create_layout(v) || !oa_gpu_create_queue(v)) {
     close_device(device);
     return NULL;
   }
   device->backend = &oa_vulkan_backend;
   device->multiplies_halves = true;
+  device->times_launches = v->adapter.timestamp_bits > 0;
   device->largest_allocation = v->adapter.largest_allocation;
   device->pool.cache_limit = v->adapter.capacity / 2;
   v->gpu.subgroup_size = v->adapter.subgroup_size;
-  oa_gpu_tile tile = v->gpu.tile = v->adapter.tile;
+  v->gpu.tile = v->adapter.tile;
   v->gpu.keeps_subnormal_halves = v->adapter.keeps_subnormal_halves;
   v->gpu.cores = v->adapter.cores;
   v->gpu.registers = v->adapter.registers;
   v->gpu.shared_bytes = (int)v->adapter.properties.limits.maxComputeSharedMemorySize;
-  if (tile.m == tile.n && tile.m == tile.k && (tile.m < 16 || v->gpu.shared_bytes >= 49152))
-    v->gpu.tensor_tile = tile.m;
   v->gpu.loop_budget = v->adapter.cuts_long_loops ? SOFTWARE_LOOP_BUDGET : INT64_MAX;
+  oa_gpu_report_device(v);
   return device;
 }
 
@@ -143,8 +150,7 @@ static void launch_kernel(oa_context *ctx, oa_device *device, const oa_launch *l
   oa_frame enclosing = ctx->frame;
   ctx->frame.device = device;
   kernels[launch->kernel]((oa_gpu *)device, launch);
-  oa_vulkan *v = (oa_vulkan *)device;
-  v->declared_count = v->declared_roles = 0; // a launcher that failed may have left some
+  oa_gpu_clear_declared((oa_vulkan *)device); // a launcher that failed may have left some
   oa_leave(ctx, enclosing);
 }
 

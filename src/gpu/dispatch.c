@@ -1,7 +1,8 @@
-// Dispatches and transfers, with a barrier wherever one touches what an unfinished one writes, or the reverse.
+// Dispatches and copies, with a barrier wherever one touches what an unfinished one writes, or the reverse.
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/profile.h"
 #include "core/stopping.h"
 #include "gpu/vulkan.h"
 
@@ -84,29 +85,54 @@ static void admit_declared(oa_vulkan *v) {
   v->touched_roles |= v->declared_roles;
 }
 
+static oa_gpu_command *find_sharer(oa_vulkan *v, const oa_gpu_command *joiner) {
+  for (oa_gpu_command *command = v->phase; command < v->phase + v->phase_length; command++) {
+    if (command->pipeline == joiner->pipeline && command->sharers > 0 && command->sharers < OA_GPU_SHARERS &&
+        (int64_t)command->groups + joiner->groups <= v->adapter.properties.limits.maxComputeWorkGroupCount[0])
+      return command;
+  }
+  return NULL;
+}
+
+// The command is admitted to the phase, and so depends on none that it might join.
+static void join_or_enqueue(oa_vulkan *v, const oa_gpu_dispatch *dispatch, oa_gpu_command *command, double work) {
+  oa_gpu_command *earlier = command->sharers > 0 ? find_sharer(v, command) : NULL;
+  if (earlier) {
+    if (!earlier->shared_pipeline)
+      earlier->shared_pipeline = oa_gpu_find_pipeline(v, dispatch, (oa_gpu_variant){is_in_place(v), true});
+    if (earlier->shared_pipeline) oa_gpu_join(v, earlier, command, work);
+    return;
+  }
+  if (command->row != OA_GPU_UNTIMED) v->gpu.ctx->profile->rows[command->row].dispatches++;
+  oa_gpu_enqueue(v, command, work);
+}
+
 // Ctrl-C and a host's deadline cannot take back what is queued, but keep the rest of a long kernel from joining it.
 static void queue_groups(oa_vulkan *v, const oa_gpu_dispatch *dispatch, VkPipeline pipeline) {
   oa_context *ctx = v->gpu.ctx;
-  double group_work = (double)oa_max(dispatch->work, 100) * (dispatch->threads ? dispatch->threads : OA_GPU_THREADS);
+  double group_work = (double)oa_max(dispatch->work, 100) * oa_gpu_threads_of(dispatch);
   int64_t piece = oa_min(v->adapter.properties.limits.maxComputeWorkGroupCount[0],
                          1 + (int64_t)(oa_gpu_work_per_submission(v) / group_work));
-  oa_gpu_command command = {.pipeline = pipeline};
+  const oa_profile_row *row = ctx->profile ? ctx->profile->launching : NULL;
+  oa_gpu_command command = {.pipeline = pipeline,
+                            .sharers = dispatch->sharable && dispatch->groups <= piece,
+                            .row = row ? (int)(row - ctx->profile->rows) : OA_GPU_UNTIMED};
   memcpy(command.push.arguments, dispatch->arguments.data, dispatch->arguments.size);
+  size_t room = dispatch->table.size + (command.sharers > 0 ? sizeof(oa_gpu_push[OA_GPU_SHARERS + 1]) : 0);
   oa_timeslice *slice = ctx->timeslice;
-  bool indivisible = v->holds_tickets;
-  v->holds_tickets = false;
   for (int64_t first = 0; first < dispatch->groups; first += piece) {
-    if (indivisible && first > 0) {
+    if (v->holds_tickets && first > 0) {
       ctx->timeslice = NULL;
     } else if (!ctx->frame.writing && !oa_may_go_on(ctx)) {
       break;
     }
-    if (!oa_gpu_reserve(v, 0, dispatch->table.size)) break;
-    if (first == 0 || ctx->timeslice) admit_declared(v); // in a pause, others may have begun a new phase
+    if (!oa_gpu_reserve(v, 0, room)) break;
+    // A submission ends the phase, and in a pause others may have begun a new one.
+    if (first == 0 || v->touched_count == 0 || ctx->timeslice) admit_declared(v);
     command.groups = (uint32_t)oa_min(piece, dispatch->groups - first);
-    command.push.first_group = (uint32_t)first;
+    command.push.first_group = (int32_t)first;
     command.push.table = oa_gpu_stage_table(v, dispatch->table);
-    oa_gpu_enqueue(v, &command, (double)oa_max(command.groups, SIMULTANEOUS_GROUPS) * group_work);
+    join_or_enqueue(v, dispatch, &command, (double)oa_max(command.groups, SIMULTANEOUS_GROUPS) * group_work);
   }
   ctx->timeslice = slice;
 }
@@ -126,10 +152,11 @@ void oa_gpu_run(oa_gpu *gpu, const oa_gpu_dispatch *dispatch) {
             " loop iterations in a shader, and the driver of %s has a limit of %" PRId64,
             dispatch->loops, gpu->device.name, gpu->loop_budget);
   }
-  VkPipeline pipeline =
-      oa_failed(ctx) || dispatch->groups == 0 ? VK_NULL_HANDLE : oa_gpu_find_pipeline(v, dispatch, is_in_place(v));
+  VkPipeline pipeline = oa_failed(ctx) || dispatch->groups == 0
+                            ? VK_NULL_HANDLE
+                            : oa_gpu_find_pipeline(v, dispatch, (oa_gpu_variant){is_in_place(v), false});
   if (pipeline) queue_groups(v, dispatch, pipeline);
-  v->declared_count = v->declared_roles = 0;
+  oa_gpu_clear_declared(v);
 }
 
 static oa_address fault_site(oa_gpu *gpu, const char *noun, const char *format) {
@@ -177,39 +204,12 @@ void oa_gpu_sync(oa_context *ctx, oa_device *device) {
   }
 }
 
-// A batch is being recorded.
-static void queue_copy(oa_vulkan *v, const oa_gpu_buffer *source, const oa_gpu_buffer *target, VkBufferCopy region) {
+void oa_gpu_queue_copy(oa_vulkan *v, const oa_gpu_buffer *source, const oa_gpu_buffer *target, VkBufferCopy region) {
   declare(v, source->address + region.srcOffset, source->address + region.srcOffset + region.size, false);
   declare(v, target->address + region.dstOffset, target->address + region.dstOffset + region.size, true);
   admit_declared(v);
   v->declared_count = 0;
-  oa_gpu_enqueue(v, &(oa_gpu_command){.source = source->handle, .target = target->handle, .region = region},
-                 (double)region.size);
-}
-
-void oa_gpu_upload(oa_context *ctx, oa_storage *storage, size_t offset, const void *bytes, size_t size) {
-  (void)ctx;
-  oa_vulkan *v = (oa_vulkan *)storage->device;
-  const oa_gpu_span *span = storage->memory;
-  for (size_t done = 0, piece; done < size; done += piece) {
-    piece = (size_t)oa_min((int64_t)(size - done), OA_GPU_STAGING_BYTES);
-    if (!oa_gpu_reserve(v, piece, 0)) return;
-    VkDeviceSize staged = oa_gpu_stage(v, (const char *)bytes + done, piece);
-    queue_copy(v, &v->staging, span->buffer, (VkBufferCopy){staged, span->offset + offset + done, piece});
-  }
-}
-
-void oa_gpu_download(oa_context *ctx, const oa_storage *storage, size_t offset, void *bytes, size_t size) {
-  oa_vulkan *v = (oa_vulkan *)storage->device;
-  const oa_gpu_span *span = storage->memory;
-  oa_timeslice *slice = ctx->timeslice;
-  if (slice) oa_gpu_catch_up(v);
-  ctx->timeslice = NULL; // from here on a pause would let others overwrite the readback buffer
-  for (size_t done = 0, piece; done < size && !oa_failed(ctx) && oa_gpu_reserve(v, 0, 0); done += piece) {
-    piece = (size_t)oa_min((int64_t)(size - done), OA_GPU_READBACK_BYTES);
-    queue_copy(v, span->buffer, &v->readback, (VkBufferCopy){span->offset + offset + done, 0, piece});
-    oa_gpu_sync(ctx, storage->device);
-    memcpy((char *)bytes + done, v->readback.mapped, piece);
-  }
-  ctx->timeslice = slice;
+  oa_gpu_enqueue(
+      v, &(oa_gpu_command){.row = OA_GPU_UNTIMED, .source = source->handle, .target = target->handle, .region = region},
+      (double)region.size);
 }

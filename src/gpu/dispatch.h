@@ -19,7 +19,6 @@ typedef struct {
   oa_device device;
   oa_context *ctx;
   int subgroup_size;           // 1 where shaders must not rely on subgroups
-  int tensor_tile;             // the side of the device's square f16 cooperative matrices, or 0
   oa_gpu_tile tile;            // all 0 without tensor cores
   int cores;                   // NVIDIA's multiprocessors or AMD's compute units; each runs a few workgroups at once
   int registers;               // the 32-bit values that an invocation can hold before they spill

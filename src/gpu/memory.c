@@ -5,29 +5,44 @@
 
 enum { SPAN_ALIGNMENT = 256, SMALLEST_BUFFER = 16 << 20, LARGEST_SHARED_BUFFER = 512 << 20 };
 
-// The first allowed type with all the wanted flags, else with the needed ones; -1 if there is none.
-static int find_memory_type(const oa_vulkan *v, uint32_t allowed, oa_gpu_placement placement) {
-  VkMemoryPropertyFlags host = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-  VkMemoryPropertyFlags needed = placement == OA_DEVICE_LOCAL ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT : host;
-  VkMemoryPropertyFlags choices[] = {needed | (placement == OA_HOST_READS ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT : 0),
-                                     needed};
-  for (int choice = 0; choice < OA_COUNT(choices); choice++) {
-    for (uint32_t type = 0; type < v->adapter.memory.memoryTypeCount; type++) {
-      if (allowed >> type & 1 &&
-          (v->adapter.memory.memoryTypes[type].propertyFlags & choices[choice]) == choices[choice])
-        return (int)type;
-    }
+enum {
+  LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+  MAPPABLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
+  CACHED = MAPPABLE | VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
+};
+
+// Vulkan lists the plainest and fastest types first, so the first that is allowed and has room is taken; -1 is none.
+// Some drivers hand out more than a heap holds, and later fail a submission, from which there is no recovery.
+static int first_type_with(const oa_vulkan *v, const VkMemoryRequirements *needs, VkMemoryPropertyFlags flags) {
+  const VkPhysicalDeviceMemoryProperties *memory = &v->adapter.memory;
+  for (uint32_t i = 0; i < memory->memoryTypeCount; i++) {
+    VkMemoryType type = memory->memoryTypes[i];
+    if (needs->memoryTypeBits >> i & 1 && (type.propertyFlags & flags) == flags &&
+        v->taken[type.heapIndex] + needs->size <= memory->memoryHeaps[type.heapIndex].size)
+      return (int)i;
   }
   return -1;
+}
+
+static int find_memory_type(const oa_vulkan *v, const VkMemoryRequirements *needs, oa_gpu_placement placement) {
+  // The best first. Matrices in unified memory go on into the host's heap when the local one is full.
+  static const VkMemoryPropertyFlags unified[3] = {LOCAL | MAPPABLE, LOCAL, MAPPABLE};
+  static const VkMemoryPropertyFlags choices[][3] = {[OA_DEVICE_LOCAL] = {LOCAL},
+                                                     [OA_HOST_WRITES] = {MAPPABLE},
+                                                     [OA_HOST_READS] = {CACHED, MAPPABLE},
+                                                     [OA_DEVICE_READS] = {LOCAL | MAPPABLE, MAPPABLE}};
+  const VkMemoryPropertyFlags *wanted =
+      placement == OA_DEVICE_LOCAL && v->adapter.is_unified ? unified : choices[placement];
+  int type = -1;
+  for (int i = 0; type < 0 && i < OA_COUNT(unified) && wanted[i]; i++) type = first_type_with(v, needs, wanted[i]);
+  return type;
 }
 
 static VkResult back_buffer(oa_vulkan *v, oa_gpu_buffer *buffer, oa_gpu_placement placement) {
   VkMemoryRequirements needs;
   v->vk.vkGetBufferMemoryRequirements(v->handle, buffer->handle, &needs);
-  int type = find_memory_type(v, needs.memoryTypeBits, placement);
-  if (type < 0 || needs.size > v->adapter.memory.memoryHeaps[v->adapter.memory.memoryTypes[type].heapIndex].size) {
-    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
-  }
+  int type = find_memory_type(v, &needs, placement);
+  if (type < 0) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
   VkMemoryAllocateFlagsInfo flags = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                      .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
   VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size, (uint32_t)type};
@@ -35,13 +50,16 @@ static VkResult back_buffer(oa_vulkan *v, oa_gpu_buffer *buffer, oa_gpu_placemen
   VkResult result = v->vk.vkAllocateMemory(v->handle, &info, NULL, &memory);
   if (result != VK_SUCCESS) return result;
   buffer->memory = memory;
+  buffer->kind = v->adapter.memory.memoryTypes[type].propertyFlags;
+  buffer->heap = v->adapter.memory.memoryTypes[type].heapIndex;
+  v->taken[buffer->heap] += buffer->size;
   result = v->vk.vkBindBufferMemory(v->handle, buffer->handle, memory, 0);
   if (result != VK_SUCCESS) return result;
   buffer->address = v->vk.vkGetBufferDeviceAddress(
       v->handle, &(VkBufferDeviceAddressInfo){VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, NULL, buffer->handle});
-  return placement == OA_DEVICE_LOCAL
-             ? VK_SUCCESS
-             : v->vk.vkMapMemory(v->handle, memory, 0, VK_WHOLE_SIZE, 0, (void **)&buffer->mapped);
+  if (placement == OA_DEVICE_LOCAL && !(v->adapter.is_unified && (buffer->kind & MAPPABLE) == MAPPABLE))
+    return VK_SUCCESS;
+  return v->vk.vkMapMemory(v->handle, memory, 0, VK_WHOLE_SIZE, 0, (void **)&buffer->mapped);
 }
 
 VkResult oa_gpu_create_buffer(oa_vulkan *v, oa_gpu_buffer *buffer, VkDeviceSize size, oa_gpu_placement placement) {
@@ -59,6 +77,7 @@ VkResult oa_gpu_create_buffer(oa_vulkan *v, oa_gpu_buffer *buffer, VkDeviceSize 
 }
 
 void oa_gpu_destroy_buffer(oa_vulkan *v, oa_gpu_buffer *buffer) {
+  if (buffer->memory) v->taken[buffer->heap] -= buffer->size;
   v->vk.vkDestroyBuffer(v->handle, buffer->handle, NULL);
   v->vk.vkFreeMemory(v->handle, buffer->memory, NULL);
   *buffer = (oa_gpu_buffer){0};
@@ -71,8 +90,7 @@ static void remove_span(oa_vulkan *v, oa_gpu_span *span) {
   free(span);
 }
 
-// One free span over a new buffer. Some drivers hand out more than their heap holds, and later fail a submission,
-// from which there is no recovery.
+// One free span over a new buffer.
 static oa_gpu_span *add_buffer(oa_vulkan *v, VkDeviceSize size) {
   if (v->reserved + size > v->adapter.capacity || size > v->adapter.largest_allocation) return NULL;
   oa_gpu_buffer *buffer = malloc(sizeof *buffer);

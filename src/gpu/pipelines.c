@@ -29,9 +29,11 @@ static VkResult create_module(oa_vulkan *v, const oa_gpu_pipeline *pipeline, VkS
   uint32_t *words = oa_allocate(v->gpu.ctx, pipeline->shader->size);
   if (!words) return VK_ERROR_OUT_OF_HOST_MEMORY;
   size_t size = oa_gpu_specialize(words, pipeline->shader, pipeline->values.constants);
+  if (!v->adapter.has_bytes) size = oa_gpu_cut_bytes(v->gpu.ctx, words, size);
   VkShaderModuleCreateInfo source = {
       .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = size, .pCode = words};
-  VkResult result = v->vk.vkCreateShaderModule(v->handle, &source, NULL, module);
+  VkResult result =
+      size > 0 ? v->vk.vkCreateShaderModule(v->handle, &source, NULL, module) : VK_ERROR_OUT_OF_HOST_MEMORY;
   free(words);
   return result;
 }
@@ -58,16 +60,21 @@ static VkResult compile(oa_vulkan *v, oa_gpu_pipeline *pipeline) {
                 .pSpecializationInfo = &constants},
       .layout = v->layout,
   };
+  if (v->report && v->adapter.describes_pipelines) {
+    info.flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
+    if (v->switches.code) info.flags |= VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR;
+  }
   result = v->vk.vkCreateComputePipelines(v->handle, VK_NULL_HANDLE, 1, &info, NULL, &pipeline->handle);
   v->vk.vkDestroyShaderModule(v->handle, module, NULL);
   return result;
 }
 
-VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch, bool in_place) {
-  specialization values = {.threads = (uint32_t)(dispatch->threads ? dispatch->threads : OA_GPU_THREADS),
+VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch, oa_gpu_variant variant) {
+  specialization values = {.threads = (uint32_t)oa_gpu_threads_of(dispatch),
                            .subgroup_size = (uint32_t)v->gpu.subgroup_size,
-                           .in_place = in_place,
-                           .has_bytes = true};
+                           .in_place = variant.in_place,
+                           .has_bytes = v->adapter.has_bytes,
+                           .shared = variant.shared};
   memcpy(values.constants, dispatch->constants, sizeof values.constants);
   size_t hash = dispatch->shader->size / 4;
   for (int i = 0; i < OA_GPU_CONSTANTS; i++) hash = hash * 31 + values.constants[i];
@@ -83,6 +90,7 @@ VkPipeline oa_gpu_find_pipeline(oa_vulkan *v, const oa_gpu_dispatch *dispatch, b
     return VK_NULL_HANDLE;
   }
   *bucket = pipeline;
+  oa_gpu_report_pipeline(v, dispatch, variant, pipeline->handle);
   return pipeline->handle;
 }
 
