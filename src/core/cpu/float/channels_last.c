@@ -33,18 +33,11 @@ FUNCTION void load_transposed(vector square[LANES], const real *from, int64_t st
 }
 
 // Transposes a band of squares, `length` elements long, between LANES planes and as many pixels. The last square may
-// overlap its neighbour. The same part of the next LANES planes is fetched meanwhile, if it `fetches`.
+// overlap its neighbour.
 FUNCTION void move_band(real *planes, int64_t plane, real *first_pixel, int64_t pixel, int64_t length,
-                        const bool gathers, const bool fetches) {
+                        const bool gathers) {
   for (int64_t next = 0; next < length; next += LANES) {
     int64_t j = oa_min(next, length - LANES);
-    const real *later = planes + LANES * plane + j;
-    if (fetches && next % LINE_ELEMENTS == 0) {
-      EACH_ROW {
-        __builtin_prefetch(later, 0, 2);
-        ADVANCE(later, plane);
-      }
-    }
     vector square[LANES];
     load_transposed(square, gathers ? planes + j : first_pixel + j * pixel, gathers ? plane : pixel);
     real *to = gathers ? first_pixel + j * pixel : planes + j;
@@ -57,12 +50,12 @@ FUNCTION void move_band(real *planes, int64_t plane, real *first_pixel, int64_t 
 
 #define BAND_MOVE static __attribute__((noinline)) void
 
-BAND_MOVE gather_band(real *to, int64_t pixel, const real *from, int64_t plane, int64_t length, bool fetches) {
-  move_band((real *)from, plane, to, pixel, length, true, fetches);
+BAND_MOVE gather_band(real *to, int64_t pixel, const real *from, int64_t plane, int64_t length) {
+  move_band((real *)from, plane, to, pixel, length, true);
 }
 
 BAND_MOVE scatter_band(real *to, int64_t plane, const real *from, int64_t pixel, int64_t length) {
-  move_band(to, plane, (real *)from, pixel, length, false, true);
+  move_band(to, plane, (real *)from, pixel, length, false);
 }
 
 // The same for one square of which only so many rows and columns may be read. The rest count as zeros.
@@ -70,14 +63,15 @@ static void transpose_corner(real *to, int64_t to_row, const real *from, int64_t
                              int64_t columns) {
   vector square[LANES];
   for (int64_t r = 0; r < LANES; r++) square[r] = r < rows ? load_part(from + r * from_row, columns) : splat(0);
-  gather_band(to, to_row, (const real *)square, LANES, LANES, false);
+  gather_band(to, to_row, (const real *)square, LANES, LANES);
 }
 
 FUNCTION void clear_pixels(real *to, int64_t pixel, int64_t first, int64_t end) {
   for (int64_t j = first; j < end; j++) store(to + j * pixel, splat(0));
 }
 
-// A row's last square goes on into whatever follows it in x. The padding and the next row then overwrite that.
+// A row's last square goes on into whatever follows it in x, and so do the last channels. The padding and the next row
+// then overwrite the former.
 void VARIANT(oa_cpu_gather_channels)(pixels to, const oa_matrix *x, rectangle part, channel_range channels) {
   int64_t height = oa_size(x, 2), width = oa_size(x, 3), elements = oa_elements(x);
   const int64_t size = height * width, plane = size * channels.step;
@@ -99,8 +93,8 @@ void VARIANT(oa_cpu_gather_channels)(pixels to, const oa_matrix *x, rectangle pa
         continue;
       }
       int64_t at = start + i * width + part.left;
-      if (lanes == LANES && at + (LANES - 1) * plane + first + squares * LANES <= elements) {
-        gather_band(row + first * to.pixel, to.pixel, data + at + first, plane, squares * LANES, true);
+      if (at + (LANES - 1) * plane + first + squares * LANES <= elements) {
+        gather_band(row + first * to.pixel, to.pixel, data + at + first, plane, squares * LANES);
       } else {
         for (int64_t j = first; j < end; j += LANES)
           transpose_corner(row + j * to.pixel, to.pixel, data + at + j, plane, lanes, oa_min(LANES, end - j));
@@ -117,7 +111,7 @@ static void scatter_in_parts(real *y, int64_t plane, int64_t step, const real *f
   for (int64_t j = 0; j < columns; j += LANES) {
     const int64_t count = oa_min(LANES, columns - j);
     _Alignas(VECTOR_BYTES) real square[LANES][LANES];
-    gather_band(square[0], LANES, from + j * pixel, pixel, LANES, false);
+    gather_band(square[0], LANES, from + j * pixel, pixel, LANES);
     for (int64_t r = 0; r < lanes; r++) {
       real *to = y + r * plane + j * step;
       if (step == 1) store_part(to, load(square[r]), count);
@@ -158,8 +152,12 @@ static void gather_scattered_weights(real *panel, int64_t row, const weight_bloc
   int64_t v = block->first_tap % across, u = block->first_tap / across % down, c = block->first_tap / across / down;
   for (int64_t t = 0; t < block->depth; t++, panel += row) {
     const real *from = block->first + c * stride[2] + u * stride[3] + v * stride[4];
-    store(panel + (block->outputs - 1) / LANES * LANES, splat(0));
-    for (int64_t o = 0; o < block->outputs; o++) panel[o] = from[o * block->step];
+    if (block->step == 1) {
+      FOR_VECTORS(block->outputs, store(panel + i, load_part(from + i, count)));
+    } else {
+      store(panel + (block->outputs - 1) / LANES * LANES, splat(0));
+      for (int64_t o = 0; o < block->outputs; o++) panel[o] = from[o * block->step];
+    }
     if (++v == across) v = 0, u++;
     if (u == down) u = 0, c++;
   }
@@ -173,7 +171,7 @@ void VARIANT(oa_cpu_gather_weights)(real *panel, int64_t row, const weight_block
   for (int64_t o = 0; o < block->outputs; o += LANES) {
     const real *from = block->first + o * block->step + block->first_tap;
     int64_t lanes = oa_min(LANES, block->outputs - o);
-    if (lanes == LANES) gather_band(panel + o, row, from, block->step, block->depth, false);
+    if (lanes == LANES) gather_band(panel + o, row, from, block->step, block->depth);
     for (int64_t next = 0; lanes < LANES && next < block->depth; next += LANES) {
       int64_t t = oa_min(next, block->depth - LANES);
       transpose_corner(panel + o + t * row, row, from + t, block->step, lanes, LANES);

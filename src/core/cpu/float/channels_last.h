@@ -30,11 +30,20 @@ typedef struct {
   int64_t first, count, step;
 } channel_range;
 
-// From the dense x [N, C, H, W]. Zeros fill up the last vector, and what lies outside the image.
+// From the dense x [N, C, H, W]. What lies outside the image is 0. Other elements of x may fill up the last vector.
 void VARIANT(oa_cpu_gather_channels)(pixels to, const oa_matrix *x, rectangle part, channel_range channels);
 
 // To the launch's first output, with its epilogue. What lies below or to the right of the image is dropped.
 void VARIANT(oa_cpu_scatter_channels)(const oa_launch *launch, pixels from, rectangle part, channel_range channels);
+
+// Where the rectangle lies in so many images of x or y, for a prefetcher. Nothing if that would be mostly gaps.
+FUNCTION region region_of_images(const oa_matrix *m, rectangle part, int64_t images, channel_range channels) {
+  const int64_t *stride = m->stride, top = oa_max(part.top, 0), end = oa_min(part.top + part.rows, oa_size(m, 2));
+  const real *first = (const real *)oa_data(m) + part.image * stride[0] + channels.first * stride[1];
+  if (images > 1) return (region){first, images, stride[0], channels.count * channels.step * stride[1]};
+  if (end <= top || 2 * part.columns < oa_size(m, 3)) return (region){0};
+  return (region){first + top * stride[2], channels.count, channels.step * stride[1], (end - top) * stride[2]};
+}
 
 // Some weights of w [G, O, C, Kh, Kw]: so many outputs from `first` on, `step` apart, and of each the taps
 // t = (c, u, v) in [first_tap, first_tap + depth).

@@ -73,6 +73,8 @@ static void convolve_panel(const convolution_job *job, patch *p, const real *ele
                              .columns = width,
                              .start = k == 0 ? start : NULL,
                              .narrow = job->narrow};
+    if (k + step >= job->depth && !job->narrow)
+      product.next = region_of_images(job->y, p->part, p->images, outputs_of(job, group, panel));
     if (!job->panels) {
       weight_block block = weights_of(job, group, panel, k, step);
       VARIANT(oa_cpu_gather_weights)(p->elements, TILE_COLUMNS, &block);

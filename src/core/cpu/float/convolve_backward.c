@@ -75,6 +75,8 @@ static void sum_pieces(const void *context, int64_t first, int64_t end, void *sc
                                  .columns = panel_width(job, panel),
                                  .start = index == first_patch ? zeros : NULL,
                                  .narrow = job->narrow};
+        if (panel + 1 < job->panel_count && !job->narrow)
+          product.next = region_of_images(job->y, p->part, p->images, outputs_of(job, group, panel + 1));
         if (!sum_patch(product, &done)) return;
       }
     }

@@ -55,8 +55,12 @@ FUNCTION void multiply_any_strip(const point_products *p, real *out, const real 
 bool VARIANT(oa_cpu_multiply_points)(const point_products *products, int64_t *done) {
   const point_products p = *products;
   const strips cut = strips_of(p.rows);
-  prefetcher next = prefetcher_of(p.next, POINTS * cut.count * oa_divide_up(p.depth, TURN_DEPTH));
+  // The first half of the points fetches one region and the second half the other, unless there is only one.
+  const int64_t share = p.next[1].runs > 0 ? POINTS / 2 : POINTS;
+  const int64_t turns = share * cut.count * oa_divide_up(p.depth, TURN_DEPTH);
+  prefetcher next = prefetcher_of(p.next[0], turns);
   for (int64_t point = 0; point < POINTS; point++) {
+    if (point == share) next = prefetcher_of(p.next[1], turns);
     if (!affords_products(done, p.rows * (p.depth + STORING_DEPTH) * PANEL)) return false;
     const real *a = p.a.data + point * p.a.point, *b = p.b.data + point * p.b.point;
     real *out = p.sums.data + point * p.sums.point;
@@ -141,13 +145,20 @@ static void convolve_tiles(const void *context, int64_t first, int64_t end, void
     }
     for (int64_t panel = 0; panel < job->panels; panel++) {
       p.columns = width_of(job, panel);
+      // The panel's part of y is needed next, and each panel fetches a part of the next item's x.
+      int64_t channel = panel * job->t.channels / job->panels,
+              channels = (panel + 1) * job->t.channels / job->panels - channel;
+      tile_block results = tiles_of(job, item, panel * PANEL, p.columns);
+      p.next[0] = VARIANT(oa_cpu_region_of_tiles)(&job->t, job->t.launch->outputs.items[0], results);
+      p.next[1] = VARIANT(oa_cpu_region_of_tiles)(&job->t, job->t.x,
+                                                  tiles_of(job, (item + 1) % job->blocks, channel, channels));
       for (int64_t k = 0; k < job->depths; k++) {
         p.a = block_at(inputs, k, tiles, job->depth);
         p.b = block_at(job->shared, panel * job->depths + k, job->depth, PANEL);
         p.depth = depth_of(job, k), p.adds = k > 0;
         if (!VARIANT(oa_cpu_multiply_points)(&p, &done)) return;
       }
-      VARIANT(oa_cpu_finish_tiles)(&job->t, p.sums, tiles_of(job, item, panel * PANEL, p.columns), room);
+      VARIANT(oa_cpu_finish_tiles)(&job->t, p.sums, results, room);
     }
   }
 }
@@ -184,7 +195,9 @@ static void convolve_panels(const void *context, int64_t first, int64_t end, voi
       int64_t next = panel * job->depths + k + 1;
       next %= job->panels * job->depths;
       weight_block later = weights_of(job, next / job->depths, next % job->depths);
-      p.next = region_of(&later);
+      p.next[0] = region_of(&later);
+      if (k + 1 == job->depths)
+        p.next[1] = VARIANT(oa_cpu_region_of_tiles)(&job->t, job->t.launch->outputs.items[0], block);
       if (!VARIANT(oa_cpu_multiply_points)(&p, &done)) return;
     }
     VARIANT(oa_cpu_finish_tiles)(&job->t, p.sums, block, room);

@@ -69,6 +69,9 @@ typedef struct {
   int64_t first_tile, tiles, first_channel, channels;
 } tile_block;
 
+// Where a block's pixels lie in x, y or dy.
+region VARIANT(oa_cpu_region_of_tiles)(const tiling *t, const oa_matrix *m, tile_block block);
+
 // B' d B of x, as [tiles, channels].
 void VARIANT(oa_cpu_transform_inputs)(const tiling *t, transformed to, tile_block block, real *room);
 // A dy A', as [tiles, outputs].
@@ -89,7 +92,7 @@ typedef struct {
   int64_t a_step; // along the depth
   int64_t rows, depth, columns;
   bool adds;
-  region next; // to be fetched meanwhile
+  region next[2]; // to be fetched meanwhile
 } point_products;
 
 // False if the task is to stop.

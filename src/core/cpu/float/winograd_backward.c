@@ -49,6 +49,15 @@ static void sum_tiles(const void *context, int64_t first, int64_t end, void *scr
         p.columns = oa_min(PANEL, end_output - o);
         p.sums = transformed_at(sums + (o - first_output) / PANEL * sums_size, row, PANEL);
         VARIANT(oa_cpu_transform_gradients)(&job->t, p.b, (tile_block){tile, p.depth, o, p.columns}, room);
+        // The next part of dy is needed next, and each panel fetches a part of the next tiles' x.
+        tile_block later = {tile + p.depth, oa_min(job->tiles, end_tile - tile - p.depth), first_output,
+                            oa_min(PANEL, end_output - first_output)};
+        tile_block beside = {tile, p.depth, o + PANEL, oa_min(PANEL, end_output - o - PANEL)};
+        p.next[0] = VARIANT(oa_cpu_region_of_tiles)(&job->t, job->t.launch->inputs.items[1],
+                                                    beside.channels > 0 ? beside : later);
+        int64_t share = oa_divide_up(p.rows, job->panels), skipped = (o - first_output) / PANEL * share;
+        later.first_channel = channel + skipped, later.channels = oa_min(share, p.rows - skipped);
+        p.next[1] = VARIANT(oa_cpu_region_of_tiles)(&job->t, job->t.x, later);
         if (!VARIANT(oa_cpu_multiply_points)(&p, &done)) return;
         if (tile + p.depth < end_tile) continue;
         real *dw = panel_of(&job->direct, piece, 0, o / TILE_COLUMNS) + channel * FILTER_TAPS * TILE_COLUMNS;

@@ -113,6 +113,17 @@ static rectangle next_rectangle(const tiling *t, int64_t first, int64_t end) {
                      columns * TILE_SIDE};
 }
 
+region VARIANT(oa_cpu_region_of_tiles)(const tiling *t, const oa_matrix *m, tile_block block) {
+  if (block.tiles <= 0 || block.channels <= 0) return (region){0};
+  int64_t first = block.first_tile / t->tile_columns, last = (block.first_tile + block.tiles - 1) / t->tile_columns;
+  rectangle part = {first / t->tile_rows, first % t->tile_rows * TILE_SIDE, 0, (last - first + 1) * TILE_SIDE,
+                    block.tiles * TILE_SIDE};
+  if (m == t->x) part.top -= ((const oa_window *)t->launch->params.data)->down.before, part.rows += 2;
+  int64_t images = last / t->tile_rows - part.image + 1;
+  if (images > 1 && t->tile_rows * t->tile_columns > 2 * block.tiles) images = 1; // it has only a corner of each
+  return region_of_images(m, part, images, (channel_range){block.first_channel, block.channels, 1});
+}
+
 // Runs over the rectangles `part` of a block, the first of whose tiles is the block's `tile`th, and over the channels
 // [c, c + width) of the block.
 #define FOR_RECTANGLES(t, block)                                                                                       \
