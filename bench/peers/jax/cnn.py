@@ -12,7 +12,9 @@ def new_cnn(shape):
 
 
 def pool(x):
-    return jax.lax.reduce_window(x, -float("inf"), jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    """The gradient of lax.reduce_window would make the whole step four times as slow."""
+    half = x.shape[1] // 2
+    return x[:, :2 * half, :2 * half].reshape(len(x), half, 2, half, 2, -1).max((2, 4))
 
 
 def cnn(weights, x):

@@ -34,7 +34,7 @@ def recurrent(shape, weights, ids):
         return state, state
 
     given = linear(weights["given"], weights["tokens"][ids.T.ravel()]).reshape(shape.context, shape.batch, -1)
-    _, states = jax.lax.scan(advance, jnp.zeros((shape.batch, shape.hidden)), given)
+    _, states = jax.lax.scan(advance, jnp.zeros((shape.batch, shape.hidden)), given, unroll=True)
     return linear(weights["head"], states.swapaxes(0, 1).reshape(-1, shape.hidden))
 
 

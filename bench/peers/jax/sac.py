@@ -13,7 +13,8 @@ from pendulum import Pendulum
 from .layers import mlp, new_mlp, random
 
 OBSERVED, CAPACITY = 3, 10000
-DISCOUNT, TRACKING, TARGET_ENTROPY, ADAM = 0.99, 0.005, -1, optax.adam(1e-3)
+DISCOUNT, TRACKING, TARGET_ENTROPY = 0.99, 0.005, -1
+ADAM = optax.flatten(optax.adam(1e-3))  # one vector for each moment, since every buffer of a call costs time
 LEAST_LOG_SPREAD, MOST_LOG_SPREAD = -20, 2
 LOG_ROOT_TAU, TINY = math.log(math.tau) / 2, 1e-6
 

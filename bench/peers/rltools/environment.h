@@ -3,4 +3,4 @@
 
 template <typename T, typename TI>
 using ENVIRONMENT_FACTORY =
-  rl_tools::rl::environments::Pendulum<rl_tools::rl::environments::pendulum::Specification<T, TI>>;
+    rl_tools::rl::environments::Pendulum<rl_tools::rl::environments::pendulum::Specification<T, TI>>;
