@@ -1,4 +1,5 @@
-// A pool whose workers start on first use, spin briefly between jobs and then sleep.
+// A pool whose workers start on first use, spin briefly between jobs and then sleep. It leaves out as many of them
+// as find no core free.
 #ifndef OA_THREADS_H
 #define OA_THREADS_H
 

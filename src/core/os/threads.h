@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-// How many processors this process may run on; at least 1.
+// How many processors this process may run on, or has a quota of time for, rounded up; at least 1.
 int oa_os_processor_count(void);
 
 // The caller sets the first two members, and keeps the structure in place until the thread has been joined.
@@ -22,6 +22,8 @@ bool oa_os_thread_start(oa_os_thread *thread);
 void oa_os_thread_join(oa_os_thread *thread);
 // Offers this thread's processor to another that is ready to run.
 void oa_os_thread_yield(void);
+// For how long this thread has run. A system that cannot tell to a tenth of a millisecond gives `oa_clock()`.
+double oa_os_thread_seconds(void);
 
 // These three are ready when all their bytes are zero, and need no release. They must not move while in use.
 typedef struct {

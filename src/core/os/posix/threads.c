@@ -3,16 +3,12 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <time.h>
 
 // Zeros are what the static initialisers of these types hold in glibc and musl. POSIX does not promise that.
 _Static_assert(sizeof(pthread_mutex_t) <= sizeof(oa_os_lock) && sizeof(pthread_cond_t) <= sizeof(oa_os_condition) &&
                    sizeof(pthread_once_t) <= sizeof(oa_os_once) && sizeof(pthread_t) <= sizeof(uint64_t),
                "the system's types fit the opaque ones");
-
-int oa_os_processor_count(void) {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
 
 static void *run_thread(void *argument) {
   const oa_os_thread *thread = argument;
@@ -33,6 +29,12 @@ bool oa_os_thread_start(oa_os_thread *thread) {
 
 void oa_os_thread_join(oa_os_thread *thread) { pthread_join(*(pthread_t *)&thread->opaque, NULL); }
 void oa_os_thread_yield(void) { sched_yield(); }
+
+double oa_os_thread_seconds(void) {
+  struct timespec run;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &run);
+  return (double)run.tv_sec + (double)run.tv_nsec * 1e-9;
+}
 
 void oa_os_acquire(oa_os_lock *lock) { pthread_mutex_lock((pthread_mutex_t *)lock); }
 void oa_os_release(oa_os_lock *lock) { pthread_mutex_unlock((pthread_mutex_t *)lock); }
