@@ -40,7 +40,7 @@ SAME(OA_ADAM, 1);
 SAME(OA_RMSPROP, 2);
 SAME(OA_MUON, 3);
 SAME(OA_CLIP, 4);
-SAME(OA_COUNT_STEP, 5);
+SAME(OA_UPDATE_PIECE, 1024);
 
 SAME(OA_NORMAL, 1);
 SAME(OA_DROPOUT, 2);
@@ -118,6 +118,12 @@ struct oa_gpu_attention_table {
   uint64_t key_length;  // the address of the number of keys that exist, or 0 if all do
   int32_t keys, unused; // Sk
   int32_t strides[OA_GPU_ATTENTION_OPERANDS][4];
+};
+
+// Optimizers. One matrix of an update; a length has only the value. Its pieces follow those of the entries before it.
+struct oa_gpu_update_entry {
+  uint64_t value, momentum, square, mean, count, gradient, direction;
+  int32_t first_piece, elements, dtype, unused;
 };
 
 // State-space scans

@@ -1,48 +1,90 @@
-// The writes behind oa.optim and loadStateDict, each of which happens whole or not at all: whatever can fail, such as a
-// check or taking memory, comes before the first write, and nothing stops the rest. None reads back to the host.
+// The writes behind oa.optim, each of which happens whole or not at all: whatever can fail, such as a check or taking
+// memory, comes before the first write, and nothing stops the rest. None reads back to the host.
 #include "core/kernels/update.h"
 #include "core/observer.h"
 #include "core/ops/ops.h"
 
 enum { PIECE = 4096 }; // elements, which one thread or workgroup measures
 
-// One launch of the update kernel. Its first output is `value`, or a dense copy.
+// What the update kernel does to one value. The output in its place is the value itself, or a dense copy.
 typedef struct {
-  oa_matrix *value, *outputs[4], *inputs[4];
-  oa_update_params params;
+  oa_matrix *value, *outputs[OA_UPDATE_OUTPUTS], *inputs[OA_UPDATE_INPUTS], *rate;
+  const oa_update_settings *settings;
 } change;
 
 static void plan_change(oa_context *ctx, change *c, oa_matrix *value) {
   ctx->frame.device = oa_device_of(value);
   c->value = value;
-  c->outputs[0] = oa_dense(ctx, value);
-  for (int i = 0; i < 4; i++) {
+  c->outputs[OA_UPDATED_VALUE] = oa_dense(ctx, value);
+  for (int i = 0; i < OA_UPDATE_OUTPUTS; i++) {
     if (c->outputs[i]) oa_check_device(ctx, c->outputs[i], ctx->frame.device);
-    if (c->inputs[i]) oa_check_device(ctx, c->inputs[i], ctx->frame.device);
+    if (i < OA_UPDATE_INPUTS && c->inputs[i]) oa_check_device(ctx, c->inputs[i], ctx->frame.device);
   }
+  if (c->rate) oa_check_device(ctx, c->rate, ctx->frame.device);
 }
 
-// The counts come last, so that a queued device waits between the two kinds of launch only once.
-static void carry_out(oa_context *ctx, const change *changes, int count) {
-  for (const change *c = changes; c < changes + count; c++) oa_begin_write(ctx, c->value, OA_NO_MATRICES);
-  oa_begin_indivisible(ctx);
+static uint64_t version_of(const oa_matrix *m) { return m ? oa_version_of(m->storage) : 0; }
+
+static uint64_t sum_versions(const change *changes, int count) {
+  uint64_t sum = 0;
   for (const change *c = changes; c < changes + count; c++) {
-    oa_run(ctx, oa_kernel_update, (oa_matrices){c->outputs, 4}, (oa_matrices){c->inputs, 4}, OA_PARAMS(c->params));
-    if (c->outputs[0] != c->value) oa_copy_into(ctx, c->value, c->outputs[0]);
-    for (int i = 1; i < 4; i++) {
+    sum += version_of(c->value) + version_of(c->rate);
+    for (int i = 1; i < OA_UPDATE_OUTPUTS; i++) sum += version_of(c->outputs[i]);
+    for (int i = 0; i < OA_UPDATE_INPUTS; i++) sum += version_of(c->inputs[i]);
+  }
+  return sum;
+}
+
+// Counts the writes, and says whether the changes may happen in any order. They may unless two operands share a storage
+// that is written. Its version then counts twice in the sum, which so grows by more than the number of writes.
+static bool begin_writes(oa_context *ctx, const change *changes, int count) {
+  uint64_t expected = sum_versions(changes, count);
+  bool borrowed = false; // such memory may be anyone's
+  for (const change *c = changes; c < changes + count; c++) {
+    oa_begin_write(ctx, c->value, OA_NO_MATRICES);
+    expected += oa_elements(c->value) > 0;
+    borrowed = borrowed || c->value->storage->original->give_back;
+    for (int i = 1; i < OA_UPDATE_OUTPUTS; i++) {
       if (c->outputs[i]) oa_count_write(c->outputs[i]->storage);
+      expected += c->outputs[i] != NULL;
     }
   }
-  for (const change *c = changes; c < changes + count; c++) {
-    if (!c->inputs[2]) continue;
-    oa_update_params counting = {OA_COUNT_STEP, .limit = c->params.method == OA_SGD ? 1 : 1 << 30};
-    oa_run(ctx, oa_kernel_update, OA_LIST(c->inputs[2], NULL, NULL, NULL), OA_LIST(NULL, NULL, NULL, NULL),
-           OA_PARAMS(counting));
+  return !borrowed && sum_versions(changes, count) == expected;
+}
+
+// A launch needs a first value with elements, and its values agree in all but their size.
+static bool can_join(const change *first, const change *next) {
+  return oa_elements(first->value) > 0 && next->settings == first->settings && next->rate == first->rate &&
+         oa_widened(next->value->dtype) == oa_widened(first->value->dtype);
+}
+
+static void carry_out(oa_context *ctx, const change *changes, int count) {
+  oa_matrix **outputs = oa_scratch(ctx, (size_t)count * OA_UPDATE_OUTPUTS, sizeof *outputs);
+  oa_matrix **inputs = oa_scratch(ctx, (size_t)count * OA_UPDATE_INPUTS + 1, sizeof *inputs);
+  oa_update_params *params = oa_scratch(ctx, 1, sizeof *params + ((size_t)count + 1) * sizeof(int64_t));
+  if (oa_failed(ctx)) return;
+  bool independent = begin_writes(ctx, changes, count);
+  oa_begin_indivisible(ctx);
+  for (const change *first = changes, *c = first; first < changes + count; first = c) {
+    int n = 0;
+    for (; c < changes + count && (n == 0 || (independent && can_join(first, c))); c++, n++) {
+      memcpy(outputs + (ptrdiff_t)n * OA_UPDATE_OUTPUTS, c->outputs, sizeof c->outputs);
+      memcpy(inputs + (ptrdiff_t)n * OA_UPDATE_INPUTS, c->inputs, sizeof c->inputs);
+      params->first_piece[n + 1] = params->first_piece[n] + oa_divide_up(oa_elements(c->value), OA_UPDATE_PIECE);
+    }
+    inputs[(ptrdiff_t)n * OA_UPDATE_INPUTS] = first->rate;
+    params->settings = *first->settings;
+    oa_run(ctx, oa_kernel_update, (oa_matrices){outputs, n * OA_UPDATE_OUTPUTS},
+           (oa_matrices){inputs, n * OA_UPDATE_INPUTS + 1},
+           (oa_params){params, sizeof *params + ((size_t)n + 1) * sizeof(int64_t)});
+    for (const change *done = first; done < c; done++) {
+      if (done->outputs[0] != done->value) oa_copy_into(ctx, done->value, done->outputs[0]);
+    }
   }
   oa_end_indivisible(ctx);
 }
 
-// The lists have an entry for each parameter.
+// The lists have an entry for each parameter. The first five are in the order of the kernel's outputs.
 enum { PARAMETERS, MOMENTA, SQUARES, MEANS, COUNTS, DIRECTIONS, RATE, FIRST_SETTING };
 static const oa_argument group_fields[] = {
     OA_ARG(MATRICES, parameters), OA_OPTIONAL(MATRICES, momenta), OA_OPTIONAL(MATRICES, squares),
@@ -68,16 +110,30 @@ static oa_matrix *state_of(oa_context *ctx, const oa_value *group, int list, int
              : NULL;
 }
 
-static void plan_step(oa_context *ctx, change *c, oa_update_method method, const oa_value *group, int index) {
+// SGD only needs to know whether a step is the first.
+static oa_update_settings settings_of(oa_update_method method, const oa_value *group) {
+  const oa_value *setting = group + FIRST_SETTING;
+  return (oa_update_settings){method,
+                              setting[0].boolean,
+                              setting[1].boolean,
+                              setting[2].number,
+                              setting[3].number,
+                              setting[4].number,
+                              setting[5].number,
+                              setting[6].number,
+                              method == OA_SGD ? 1 : 1 << 30};
+}
+
+static void plan_step(oa_context *ctx, change *c, const oa_update_settings *settings, const oa_value *group,
+                      int index) {
   oa_matrix *parameter = group[PARAMETERS].matrices.items[index], *gradient = oa_gradient_of(parameter);
   if (!OA_CHECK(ctx, gradient, "parameter %d has no gradient", index + 1)) return;
   ctx->frame.device = oa_device_of(parameter);
-  const oa_value *setting = group + FIRST_SETTING;
-  *c = (change){.inputs = {oa_dense(ctx, oa_as(ctx, gradient, parameter->dtype)), group[RATE].matrix,
-                           state_of(ctx, group, COUNTS, index), state_of(ctx, group, DIRECTIONS, index)},
-                .params = {method, setting[0].boolean, setting[1].boolean, setting[2].number, setting[3].number,
-                           setting[4].number, setting[5].number, setting[6].number, 0}};
-  for (int list = MOMENTA; list <= MEANS; list++) c->outputs[list] = state_of(ctx, group, list, index);
+  *c = (change){
+      .inputs = {oa_dense(ctx, oa_as(ctx, gradient, parameter->dtype)), state_of(ctx, group, DIRECTIONS, index)},
+      .rate = group[RATE].matrix,
+      .settings = settings};
+  for (int list = MOMENTA; list <= COUNTS; list++) c->outputs[list] = state_of(ctx, group, list, index);
   plan_change(ctx, c, parameter);
 }
 
@@ -105,37 +161,43 @@ static oa_value update(oa_context *ctx, const oa_value *args) {
     count += groups[i][PARAMETERS].matrices.count;
   }
   change *changes = oa_scratch(ctx, (size_t)count, sizeof *changes), *next = changes;
-  for (int i = 0; changes && i < tables->item_count; i++) {
+  oa_update_settings *settings = oa_scratch(ctx, (size_t)tables->item_count, sizeof *settings);
+  for (int i = 0; changes && settings && i < tables->item_count; i++) {
+    settings[i] = settings_of((oa_update_method)args[0].integer, groups[i]);
     for (int index = 0; index < groups[i][PARAMETERS].matrices.count; index++) {
-      plan_step(ctx, next++, (oa_update_method)args[0].integer, groups[i], index);
+      plan_step(ctx, next++, &settings[i], groups[i], index);
     }
   }
   if (!oa_failed(ctx)) carry_out(ctx, changes, count);
   return oa_nil();
 }
 
-static void measure(oa_context *ctx, oa_matrix *lengths, oa_matrix *reduced, oa_matrix *x, int64_t piece) {
-  oa_length_params params = {oa_max(piece, 1)};
-  oa_run(ctx, oa_kernel_length, OA_LIST(lengths, reduced), OA_LIST(x), OA_PARAMS(params));
+// Makes the outputs of the length kernel; `reduced` may be NULL. An empty matrix is one piece, of length 0.
+static void measure(oa_context *ctx, oa_matrix **lengths, oa_matrix **reduced, oa_dtype dtype, oa_matrices inputs,
+                    int64_t piece) {
+  size_t bytes = sizeof(oa_length_params) + ((size_t)inputs.count + 1) * sizeof(int64_t);
+  oa_length_params *params = oa_scratch(ctx, 1, bytes);
+  if (!params) return;
+  params->piece = oa_max(piece, 1);
+  for (int i = 0; i < inputs.count; i++) {
+    params->first_piece[i + 1] =
+        params->first_piece[i] + oa_max(1, oa_divide_up(oa_elements(inputs.items[i]), params->piece));
+  }
+  *lengths = oa_new(ctx, dtype, OA_SHAPE(params->first_piece[inputs.count]));
+  if (reduced) *reduced = oa_new(ctx, dtype, OA_SHAPE(params->first_piece[inputs.count]));
+  oa_run(ctx, oa_kernel_length, OA_LIST(*lengths, reduced ? *reduced : NULL), inputs, (oa_params){params, bytes});
 }
 
 // [2]: the Euclidean length of some dense matrices together, and the same times OA_LENGTH_REDUCTION.
 static oa_matrix *joint_length(oa_context *ctx, const change *changes, int count) {
+  oa_matrix **values = oa_scratch(ctx, (size_t)count, sizeof *values), *pieces[2] = {0}, *both = NULL;
   oa_dtype dtype = OA_F32;
-  int64_t total = 0, done = 0;
-  for (const change *c = changes; c < changes + count; c++) {
-    total += oa_divide_up(oa_elements(c->value), PIECE);
-    if (c->value->dtype == OA_F64) dtype = OA_F64;
+  for (int i = 0; values && i < count; i++) {
+    values[i] = changes[i].outputs[OA_UPDATED_VALUE];
+    if (changes[i].value->dtype == OA_F64) dtype = OA_F64;
   }
-  oa_matrix *pieces[] = {oa_new(ctx, dtype, OA_SHAPE(total)), oa_new(ctx, dtype, OA_SHAPE(total))};
-  for (const change *c = changes; c < changes + count; c++) {
-    int64_t own = oa_divide_up(oa_elements(c->value), PIECE);
-    measure(ctx, oa_alias_range(ctx, pieces[0], 0, done, own), oa_alias_range(ctx, pieces[1], 0, done, own),
-            c->outputs[0], PIECE);
-    done += own;
-  }
-  oa_matrix *both = oa_new(ctx, dtype, OA_SHAPE(2));
-  for (int i = 0; i < 2; i++) measure(ctx, oa_alias_range(ctx, both, 0, i, 1), NULL, pieces[i], total);
+  measure(ctx, &pieces[0], &pieces[1], dtype, (oa_matrices){values, count}, PIECE);
+  if (!oa_failed(ctx)) measure(ctx, &both, NULL, dtype, (oa_matrices){pieces, 2}, oa_elements(pieces[0]));
   return both;
 }
 
@@ -155,107 +217,13 @@ static oa_value clip_gradient_norm(oa_context *ctx, const oa_value *args) {
   }
   if (oa_failed(ctx)) return oa_nil();
   oa_matrix *lengths = joint_length(ctx, changes, count), *norm = oa_alias_range(ctx, lengths, 0, 0, 1);
+  oa_update_settings clipping = {OA_CLIP, .limit = args[1].number};
   for (int i = 0; i < count; i++) {
-    changes[i].inputs[1] = lengths;
-    changes[i].params = (oa_update_params){OA_CLIP, .limit = args[1].number};
+    changes[i].rate = lengths;
+    changes[i].settings = &clipping;
   }
   carry_out(ctx, changes, count);
   return oa_of(norm);
-}
-
-// A source's way into its target: the source itself, then what it is copied to on each device that it passes.
-typedef struct {
-  oa_matrix *stops[4];
-  int count;
-} route;
-
-// The memory that all routes share on a device, with room for the largest matrix.
-typedef struct waypoint {
-  oa_matrix *bytes;
-  struct waypoint *next;
-} waypoint;
-
-static void add_stop(oa_context *ctx, route *r, waypoint **known, oa_device *device, oa_dtype dtype, size_t room) {
-  while (*known && oa_device_of((*known)->bytes) != device) known = &(*known)->next;
-  ctx->frame.device = device;
-  oa_matrix *bytes = *known ? (*known)->bytes : oa_new(ctx, OA_U8, OA_SHAPE((int64_t)room));
-  if (!*known && (*known = oa_scratch(ctx, 1, sizeof **known))) (*known)->bytes = bytes;
-  oa_matrix *stop = r->stops[r->count++] = oa_alias(ctx, bytes);
-  if (!stop) return;
-  stop->dtype = dtype;
-  stop->shape.size[0] = oa_elements(r->stops[0]);
-  r->stops[r->count - 1] = oa_alias_reshaped(ctx, stop, r->stops[0]->shape);
-}
-
-// Casts happen on the CPU if either end is there, as it alone has every dtype.
-static oa_dtype travelling_dtype(const oa_context *ctx, const oa_matrix *target, const oa_matrix *source) {
-  return oa_device_of(source) == ctx->cpu ? target->dtype : source->dtype;
-}
-
-static bool is_overwritten(const oa_matrix *source, oa_matrices targets, int own) {
-  for (int i = 0; i <= own; i++) {
-    const oa_matrix *target = targets.items[i];
-    bool itself = i == own && target->offset == source->offset && oa_is_dense(target) && oa_is_dense(source);
-    if (target->storage->original == source->storage->original && !itself) return true;
-  }
-  return false;
-}
-
-static void follow(oa_context *ctx, const route *r, oa_matrix *target) {
-  for (int i = 1; i < r->count && oa_elements(target) > 0 && !oa_failed(ctx); i++) {
-    if (i == 1) oa_copy_into(ctx, r->stops[1], r->stops[0]);
-    if (i > 1) oa_transfer(ctx, r->stops[i], r->stops[i - 1]);
-  }
-  oa_copy_into(ctx, target, r->stops[r->count - 1]);
-}
-
-// The CPU's threads keep the working memory of a cast, so one that is large enough for several leaves none to be taken.
-static void reserve_working_memory(oa_context *ctx) {
-  ctx->frame.device = ctx->cpu;
-  oa_cast(ctx, oa_alias_broadcast(ctx, oa_zeros(ctx, OA_F32, OA_SHAPE(1)), OA_SHAPE(1 << 14)), OA_F16);
-}
-
-static oa_value restore(oa_context *ctx, const oa_value *args) {
-  ctx->frame.op = "loadStateDict";
-  oa_matrices targets = args[0].matrices;
-  const oa_value *sources = args[1].table->items;
-  if (args[1].table->item_count != targets.count) return OA_REFUSE(ctx, "each target needs one source");
-  size_t room = 0;
-  int copies = 0;
-  for (int i = 0; i < targets.count; i++) {
-    const oa_matrix *target = targets.items[i], *source = oa_matrix_in(sources[i]);
-    if (source ? !oa_same_shape(&source->shape, &target->shape) : !oa_is_number(sources[i])) {
-      return OA_REFUSE(ctx, "%s cannot take %s", OA_DESCRIBE(oa_of(targets.items[i])), OA_DESCRIBE(sources[i]));
-    }
-    copies += source && oa_elements(source) > 1;
-    if (!source || oa_device_of(source) == oa_device_of(target)) continue;
-    room = (size_t)oa_max((int64_t)room,
-                          oa_elements(source) * (int64_t)oa_dtype_size(travelling_dtype(ctx, target, source)));
-  }
-  route *routes = oa_scratch(ctx, (size_t)targets.count, sizeof *routes);
-  waypoint *waypoints = NULL;
-  for (int i = 0; i < targets.count && !oa_failed(ctx); i++) {
-    oa_matrix *source = oa_matrix_in(sources[i]);
-    if (!source) continue;
-    oa_device *from = ctx->frame.device = oa_device_of(source), *to = oa_device_of(targets.items[i]);
-    routes[i] = (route){{is_overwritten(source, targets, i) ? oa_copy(ctx, source) : source}, 1};
-    if (from == to) continue;
-    oa_dtype dtype = travelling_dtype(ctx, targets.items[i], source);
-    oa_device *way[] = {from, ctx->cpu, to};
-    for (int stop = 0; stop < 3 && !oa_failed(ctx); stop++) {
-      if (stop == 0 || way[stop] != way[stop - 1]) add_stop(ctx, &routes[i], &waypoints, way[stop], dtype, room);
-    }
-  }
-  if (copies > 1) reserve_working_memory(ctx);
-  if (room > 0 && !ctx->observer) oa_devices_sync(ctx); // or a download might report an earlier op's fault halfway
-  for (int i = 0; i < targets.count; i++) oa_begin_write(ctx, targets.items[i], OA_NO_MATRICES);
-  oa_begin_indivisible(ctx);
-  for (int i = 0; i < targets.count && !oa_failed(ctx); i++) {
-    if (routes[i].count > 0) follow(ctx, &routes[i], targets.items[i]);
-    if (routes[i].count == 0) oa_fill(ctx, targets.items[i], sources[i]);
-  }
-  oa_end_indivisible(ctx);
-  return oa_nil();
 }
 
 #define PRIVATE (OA_PRIVATE | OA_NO_GRADIENT)
@@ -265,7 +233,5 @@ const oa_op oa_optimizers_ops[] = {
     OA_OP("lengths", lengths_of, 0, PRIVATE, "The Euclidean length, and the same over 2^32.", OA_ARG(FLOAT, x)),
     OA_OP("clipGradNorm", clip_gradient_norm, 0, PRIVATE, "Scales gradients down to a joint norm, which it returns.",
           OA_ARG(MATRICES, parameters), OA_ARG(NUMBER, max)),
-    OA_OP("restore", restore, 0, PRIVATE, "Copies matrices or numbers into matrices, across devices and dtypes.",
-          OA_ARG(MATRICES, targets), OA_ARG(TABLE, sources)),
     {0},
 };

@@ -24,11 +24,13 @@ static __attribute__((noinline)) wide sum_squares(const oa_matrix *x, int64_t fi
 static void measure_pieces(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const oa_launch *launch = context;
-  const oa_matrix *x = launch->inputs.items[0];
-  int64_t size = ((const oa_length_params *)launch->params.data)->piece;
+  const oa_length_params *params = launch->params.data;
   real *lengths = oa_cpu_output(launch, 0), *reduced = oa_cpu_output(launch, 1);
   for (int64_t piece = first; piece < end; piece++) {
-    int64_t start = piece * size, stop = oa_min(start + size, oa_elements(x));
+    int owner = oa_owner_of_piece(params->first_piece, launch->inputs.count, piece);
+    const oa_matrix *x = launch->inputs.items[owner];
+    int64_t start = (piece - params->first_piece[owner]) * params->piece;
+    int64_t stop = oa_min(start + params->piece, oa_elements(x));
     wide sum = sum_squares(x, start, stop, 1);
     real scale = sum < LEAST_SUM ? UP : sum == INFINITY ? DOWN : 1;
     wide root = sqrt(scale == 1 ? sum : sum_squares(x, start, stop, scale));

@@ -9,7 +9,7 @@
 //   Muon      m as in Adam                           the caller gives the direction
 //
 // Weight decay either joins g, as decay * value, or is decoupled, with shrink = 1 - rate * decay. Whatever depends only
-// on t is folded into the job's factors, once per launch.
+// on t is folded into the job's factors, whenever a range meets a value with another t.
 #include <float.h>
 
 #include "core/cpu/functions.h"
@@ -25,6 +25,8 @@ static const real LEAST = FLT_MIN, MOST = FLT_MAX, SQUARABLE = 0x1p63F;
 
 typedef struct {
   const oa_launch *launch;
+  oa_matrix *const *outputs, *const *inputs; // of the value in hand
+  int32_t steps_taken;                       // by that value
   oa_update_method method;
   bool nesterov;
   real shrink, rate, coupled_decay, eps;
@@ -90,15 +92,13 @@ static __attribute__((noinline)) void blend(real *out, real a, const real *x, re
   }
 }
 
-static real *state_at(const oa_launch *launch, int output, int64_t offset) {
-  real *state = oa_cpu_output(launch, output);
-  return state ? state + offset : NULL;
-}
+static real *state_at(const oa_matrix *state, int64_t offset) { return state ? (real *)oa_data(state) + offset : NULL; }
 
 // `g` points at the gradient as each stage leaves it: in its matrix at first, and in `tile` once a stage changes it.
 static void step_tile(const update_job *job, real *value, int64_t offset, int64_t count) {
-  real tile[TILE], *momentum = state_at(job->launch, 1, offset), *square = state_at(job->launch, 2, offset);
-  const real *g = borrow(tile, job->launch->inputs.items[0], offset, 1, count);
+  real tile[TILE], *momentum = state_at(job->outputs[OA_UPDATED_MOMENTUM], offset);
+  real *square = state_at(job->outputs[OA_UPDATED_SQUARE], offset);
+  const real *g = borrow(tile, job->inputs[OA_UPDATE_GRADIENT], offset, 1, count);
   if (job->coupled_decay != 0) { // 0 * inf is NaN
     blend(tile, 1, g, job->coupled_decay, value, count, 0);
     g = tile;
@@ -109,32 +109,29 @@ static void step_tile(const update_job *job, real *value, int64_t offset, int64_
     return;
   }
   if (square) {
-    normalize(*job, tile, square, state_at(job->launch, 3, offset), g, count);
+    normalize(*job, tile, square, state_at(job->outputs[OA_UPDATED_MEAN], offset), g, count);
     g = tile;
   }
   if (momentum) blend(momentum, job->momentum, momentum, job->entering, g, count, LEAST);
   if (job->nesterov) blend(tile, 1, g, job->momentum, momentum, count, 0);
-  const real *given = oa_cpu_input(job->launch, 3);
-  const real *direction = given ? given + offset : job->nesterov ? tile : momentum ? momentum : g;
+  const real *given = state_at(job->inputs[OA_UPDATE_DIRECTION], offset);
+  const real *direction = given ? given : job->nesterov ? tile : momentum ? momentum : g;
   blend(value, job->shrink, value, -job->rate, direction, count, 0);
 }
 
 // Values of f16 or bf16 are widened into a tile, and rounded back after the step.
-static void update_range(const void *context, int64_t first, int64_t end, void *scratch) {
-  (void)scratch;
-  const update_job *job = context;
-  const oa_matrix *out = job->launch->outputs.items[0];
-  for (int64_t offset = first; offset < end; offset += TILE) {
-    int64_t count = oa_min(TILE, end - offset);
-    real tile[TILE], *value = (real *)borrow(tile, out, offset, 1, count);
-    if (job->method == OA_CLIP) {
-      real shrink = job->shrink, rate = job->rate;
-      for (int64_t i = 0; i < count; i++) value[i] = value[i] * shrink * rate;
-    } else {
-      step_tile(job, value, offset, count);
-    }
-    if (value == tile) VARIANT(oa_cpu_store)(out, offset, 1, tile, count, false);
+static void update_piece(const update_job *job, int64_t offset) {
+  _Static_assert((int)OA_UPDATE_PIECE <= (int)TILE, "a piece fits a tile");
+  const oa_matrix *out = job->outputs[OA_UPDATED_VALUE];
+  int64_t count = oa_min(OA_UPDATE_PIECE, oa_elements(out) - offset);
+  real tile[TILE], *value = (real *)borrow(tile, out, offset, 1, count);
+  if (job->method == OA_CLIP) {
+    real shrink = job->shrink, rate = job->rate;
+    for (int64_t i = 0; i < count; i++) value[i] = value[i] * shrink * rate;
+  } else {
+    step_tile(job, value, offset, count);
   }
+  if (value == tile) VARIANT(oa_cpu_store)(out, offset, 1, tile, count, false);
 }
 
 // Clipping multiplies by limit / (length + 1e-6), as PyTorch does, but the 1e-6 never adds more than a thousandth to a
@@ -149,35 +146,56 @@ static bool plan_clipping(update_job *job, const oa_matrix *lengths, double limi
   return !(length <= limit);
 }
 
-static void plan_step(update_job *job, const oa_update_params *params) {
-  const int32_t *count = oa_cpu_input(job->launch, 2);
-  double rate = *(const float *)oa_cpu_input(job->launch, 1), step = count ? (double)*count + 1 : 1;
-  bool is_adam = params->method == OA_ADAM, averages = is_adam || params->method == OA_MUON;
-  job->shrink = R(params->decoupled ? 1 - rate * params->weight_decay : 1);
-  job->coupled_decay = R(params->decoupled ? 0 : params->weight_decay);
-  job->rate = R(is_adam ? rate / (1 - pow(params->momentum, step)) : rate);
-  job->root_correction = R(is_adam ? 1 / sqrt(1 - pow(params->square_kept, step)) : 1);
-  job->entering = R(averages ? 1 - params->momentum : step > 1 ? 1 - params->dampening : 1);
+static const oa_matrix *rate_of(const oa_launch *launch) { return launch->inputs.items[launch->inputs.count - 1]; }
+
+static int32_t *count_among(oa_matrix *const *outputs) {
+  return outputs[OA_UPDATED_COUNT] ? oa_data(outputs[OA_UPDATED_COUNT]) : NULL;
+}
+
+static void plan_step(update_job *job, const oa_update_settings *settings, const int32_t *count) {
+  job->steps_taken = count ? *count : 0;
+  double rate = *(const float *)oa_data(rate_of(job->launch)), step = (double)job->steps_taken + 1;
+  bool is_adam = settings->method == OA_ADAM, averages = is_adam || settings->method == OA_MUON;
+  job->shrink = R(settings->decoupled ? 1 - rate * settings->weight_decay : 1);
+  job->coupled_decay = R(settings->decoupled ? 0 : settings->weight_decay);
+  job->rate = R(is_adam ? rate / (1 - pow(settings->momentum, step)) : rate);
+  job->root_correction = R(is_adam ? 1 / sqrt(1 - pow(settings->square_kept, step)) : 1);
+  job->entering = R(averages ? 1 - settings->momentum : step > 1 ? 1 - settings->dampening : 1);
+}
+
+static void update_pieces(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  update_job job = *(const update_job *)context;
+  const oa_update_params *params = job.launch->params.data;
+  for (int64_t piece = first; piece < end; piece++) {
+    ptrdiff_t owner = oa_owner_of_piece(params->first_piece, job.launch->outputs.count / OA_UPDATE_OUTPUTS, piece);
+    job.outputs = job.launch->outputs.items + owner * OA_UPDATE_OUTPUTS;
+    job.inputs = job.launch->inputs.items + owner * OA_UPDATE_INPUTS;
+    const int32_t *count = count_among(job.outputs);
+    if (count && *count != job.steps_taken) plan_step(&job, &params->settings, count);
+    update_piece(&job, (piece - params->first_piece[owner]) * OA_UPDATE_PIECE);
+  }
 }
 
 void VARIANT(oa_cpu_update)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_update_params *params = launch->params.data;
+  const oa_update_settings *settings = &params->settings;
   update_job job = {.launch = launch,
-                    .method = params->method,
-                    .nesterov = params->nesterov,
-                    .eps = R(params->eps),
-                    .momentum = R(params->momentum),
-                    .square_kept = R(params->square_kept),
-                    .square_new = R(1 - params->square_kept)};
-  if (params->method == OA_COUNT_STEP) {
-    int32_t *count = oa_cpu_output(launch, 0);
-    *count += *count < params->limit;
+                    .method = settings->method,
+                    .nesterov = settings->nesterov,
+                    .eps = R(settings->eps),
+                    .momentum = R(settings->momentum),
+                    .square_kept = R(settings->square_kept),
+                    .square_new = R(1 - settings->square_kept)};
+  if (settings->method != OA_CLIP) {
+    plan_step(&job, settings, count_among(launch->outputs.items));
+  } else if (!plan_clipping(&job, rate_of(launch), settings->limit)) {
     return;
   }
-  if (params->method != OA_CLIP) {
-    plan_step(&job, params);
-  } else if (!plan_clipping(&job, launch->inputs.items[1], params->limit)) {
-    return;
+  int64_t pieces = params->first_piece[launch->outputs.count / OA_UPDATE_OUTPUTS];
+  oa_cpu_for(cpu, pieces, oa_cpu_grain(2 * (int64_t)OA_UPDATE_PIECE), 0, update_pieces, &job);
+  for (int i = 0; i < launch->outputs.count && !oa_failed(cpu->ctx); i += OA_UPDATE_OUTPUTS) {
+    int32_t *count = count_among(launch->outputs.items + i);
+    if (count) *count += *count < settings->limit;
   }
-  oa_cpu_for(cpu, oa_elements(launch->outputs.items[0]), oa_cpu_grain(4), 0, update_range, &job);
 }
