@@ -30,7 +30,7 @@ static oa_matrix *gradient_of_differences(oa_context *ctx, const oa_backward *pa
     slopes = oa_binary(ctx, oa_formula_mul, slopes, largest);
   } else if (metric == OA_MINKOWSKI) {
     oa_matrix *shares = size_or_one(ctx, oa_binary(ctx, oa_formula_div, differences, size_or_one(ctx, distances)));
-    slopes = oa_binary(ctx, oa_formula_mul, slopes, oa_with_number(ctx, oa_formula_power, shares, p - 1));
+    slopes = oa_binary(ctx, oa_formula_mul, slopes, oa_with_number(ctx, oa_formula_fixedPower, shares, p - 1));
   }
   bool sharp = metric == OA_MINKOWSKI && p < 2; // as for norm
   return oa_with_kinks(ctx, oa_binary(ctx, oa_formula_mul, slopes, weights), differences,

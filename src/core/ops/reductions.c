@@ -25,8 +25,33 @@ static unsigned last_run(const oa_shape *shape, unsigned axes, int *first, int *
   return oa_reduced_count(shape, rest) == 1 ? 0 : rest;
 }
 
+static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes);
+
+// A permuted view of dense elements is reduced as they lie, and only the result is permuted. NULL for any other view.
+static oa_matrix *reduce_as_it_lies(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
+  int order[OA_MAX_RANK] = {0}, inverse[OA_MAX_RANK] = {0};
+  for (int axis = 0; axis < x->shape.rank; axis++) {
+    int place = axis;
+    for (; place > 0 && x->stride[order[place - 1]] < x->stride[axis]; place--) order[place] = order[place - 1];
+    order[place] = axis;
+  }
+  unsigned moved = 0;
+  for (int place = 0; place < x->shape.rank; place++) {
+    inverse[order[place]] = place;
+    moved |= (axes >> order[place] & 1) << place;
+  }
+  oa_matrix *lying = oa_permute(ctx, oa_alias(ctx, x), order);
+  if (!lying || !oa_is_dense(lying)) return NULL;
+  return oa_dense(ctx, oa_permute(ctx, reduce(ctx, params, lying, moved), inverse));
+}
+
 static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
   if (oa_failed(ctx)) return NULL;
+  // A position among several axes depends on their order.
+  if (!oa_is_dense(x) && (params.kind < OA_POSITION_OF_MAXIMUM || (axes & (axes - 1)) == 0)) {
+    oa_matrix *y = reduce_as_it_lies(ctx, params, x, axes);
+    if (y || oa_failed(ctx)) return y;
+  }
   const oa_shape shape = x->shape;
   int first, end, order[OA_MAX_RANK] = {0};
   unsigned rest = last_run(&shape, axes, &first, &end);

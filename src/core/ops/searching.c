@@ -88,16 +88,13 @@ static host_integers read_integers(oa_context *ctx, oa_matrix *x) {
   oa_matrix *copy = oa_new_on_host(ctx, OA_I32, x->shape);
   if (!copy || oa_elements(x) == 0 || !oa_download(ctx, oa_as(ctx, x, OA_I32), oa_data(copy)))
     return (host_integers){0};
-  const int32_t *values = oa_data(copy);
-  int32_t lowest = values[0], highest = lowest;
-  int64_t count = oa_elements(x);
-  for (int64_t start = 0; start < count && oa_reaches(ctx, start); start += OA_STRETCH) {
-    for (int64_t i = start, end = oa_min(start + OA_STRETCH, count); i < end; i++) {
-      lowest = values[i] < lowest ? values[i] : lowest;
-      highest = values[i] > highest ? values[i] : highest;
-    }
-  }
-  return (host_integers){values, count, lowest, highest};
+  oa_device *device = ctx->frame.device;
+  ctx->frame.device = ctx->cpu;
+  oa_matrix *lowest = oa_reduce(ctx, OA_MINIMUM, copy, OA_ALL_AXES(copy));
+  oa_matrix *highest = oa_reduce(ctx, OA_MAXIMUM, copy, OA_ALL_AXES(copy));
+  ctx->frame.device = device;
+  if (oa_failed(ctx)) return (host_integers){0};
+  return (host_integers){oa_data(copy), oa_elements(x), *(int32_t *)oa_data(lowest), *(int32_t *)oa_data(highest)};
 }
 
 // How often each of `length` values from `first` on occurs. There must be no others.

@@ -133,7 +133,7 @@ static void norm_gradient(oa_context *ctx, const oa_backward *pass) {
         oa_binary(ctx, oa_formula_mul, oa_unary(ctx, oa_formula_sign, x), oa_unary(ctx, oa_formula_sign, y));
     oa_matrix *ratio = oa_binary(ctx, oa_formula_div, oa_unary(ctx, oa_formula_abs, x), nonzero_or(ctx, y, 1));
     ratio = oa_where(ctx, signs, oa_of(ratio), oa_integer(1), x->dtype);
-    slope = oa_binary(ctx, oa_formula_mul, signs, oa_with_number(ctx, oa_formula_power, ratio, memo->p - 1));
+    slope = oa_binary(ctx, oa_formula_mul, signs, oa_with_number(ctx, oa_formula_fixedPower, ratio, memo->p - 1));
   }
   pass->dx[0] = oa_binary(ctx, oa_formula_mul, slope, pass->dy[0]);
   // Below p = 2, the curvature of |x|^p is infinite at each element of 0.
@@ -157,8 +157,8 @@ static oa_matrix *norm_of(oa_context *ctx, oa_matrix *x, unsigned axes, double p
   // In units of the extreme element no term exceeds 1. The root may still overflow for a small p, so it is multiplied
   // in as two equal factors.
   oa_matrix *unit = nonzero_or(ctx, oa_with_number(ctx, oa_formula_clampMax, extreme, largest_finite(x)), 1);
-  oa_matrix *terms = oa_with_number(ctx, oa_formula_power, oa_binary(ctx, oa_formula_div, magnitudes, unit), p);
-  oa_matrix *half = oa_with_number(ctx, oa_formula_power, oa_reduce(ctx, OA_SUM, terms, axes), 0.5 / p);
+  oa_matrix *terms = oa_with_number(ctx, oa_formula_fixedPower, oa_binary(ctx, oa_formula_div, magnitudes, unit), p);
+  oa_matrix *half = oa_with_number(ctx, oa_formula_fixedPower, oa_reduce(ctx, OA_SUM, terms, axes), 0.5 / p);
   return oa_binary(ctx, oa_formula_mul, oa_binary(ctx, oa_formula_mul, unit, half), half);
 }
 

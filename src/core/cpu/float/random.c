@@ -32,15 +32,33 @@ static void draw_words(uint32_t *restrict words, const oa_launch *launch, int64_
 // In [0, 1), from the upper 24 bits, which a float holds exactly.
 FUNCTION real uniform(uint32_t word) { return R((int32_t)(word >> 8)) * R(0x1p-24); }
 
+// `real_sin` and `real_cos` for an angle in [0, 2 pi]. Its turns need only two pieces of 1 / (2 pi) to give the same
+// f32.
+#if defined(OA_CPU_WIDE_FUNCTIONS_H)
+FUNCTION double few_turns_of(float x) { return fraction_of(x * 0x1.45f306dp-3) + x * 0x1.9391054a7f09dp-32; }
+
+FUNCTION real sin_within_turn(real angle) {
+  double turns = few_turns_of(angle);
+  return R(sine_of_turns(fabs(turns) > 0.25 ? copysign(0.5, turns) - turns : turns));
+}
+
+FUNCTION real cos_within_turn(real angle) { return R(sine_of_turns(0.25 - fabs(few_turns_of(angle)))); }
+#else
+#define sin_within_turn real_sin
+#define cos_within_turn real_cos
+#endif
+
 // Box-Muller: from uniform u in (0, 1] and v, two normal draws are sqrt(-2 ln u) times cos(2 pi v) and sin(2 pi v).
+// Whole pairs are drawn, as only that loop vectorizes; `words` has them, since it ends with a whole block.
 static void draw_normal(real *out, const uint32_t *words, int64_t count, real mean, real deviation) {
-  for (int64_t i = 0; i < count; i += 2) {
-    real radius = real_sqrt(-2 * real_log(uniform(words[i]) + R(0x1p-24))),
-         angle = R(2 * OA_PI) * uniform(words[i + 1]);
-    real cosine = real_cos(angle), sine = real_sin(angle);
-    out[i] = mean + deviation * (radius * cosine);
-    if (i + 1 < count) out[i + 1] = mean + deviation * (radius * sine);
+  real draws[WORDS];
+  for (int64_t pair = 0; pair < (count + 1) / 2; pair++) {
+    real radius = real_sqrt(-2 * real_log(uniform(words[2 * pair]) + R(0x1p-24))),
+         angle = R(2 * OA_PI) * uniform(words[2 * pair + 1]);
+    draws[2 * pair] = mean + deviation * (radius * cos_within_turn(angle));
+    draws[2 * pair + 1] = mean + deviation * (radius * sin_within_turn(angle));
   }
+  memcpy(out, draws, (size_t)count * sizeof(real));
 }
 
 // -log(-log(1 - u)). The largest of many draws come from the smallest u, so those keep all 32 bits of their words.

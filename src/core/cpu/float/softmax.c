@@ -1,205 +1,232 @@
-// Softmax and cross-entropy over rows, forward and backward. With `top` the largest element of a row x:
-//
-//   softmax[i]     = e^(x[i] - top) / total,  where total = the sum of e^(x[j] - top)
-//   log softmax[i] = x[i] - top - log(total)
-//
-// Subtracting `top` changes neither result, and keeps every exponential in [0, 1]. A thread takes whole rows, so only
-// the first pass over a row reads memory.
-#include "core/cpu/rows.h"
+// Softmax and its logarithm, forward and backward. A thread takes whole rows, so only the first pass reads memory.
+#include "core/cpu/float/softmax.h"
+
 #include "core/kernels/layers.h"
 
-// A row costs three passes, and a fixed amount for combining lanes and for a division or a logarithm.
-static void for_rows(oa_cpu *cpu, const oa_matrix *x, oa_cpu_task *task, const void *job) {
-  oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(3 * oa_size(x, 1) + 64), 0, task, job);
+void VARIANT(oa_cpu_fill_panel)(panel p, const real *from, int64_t inner) {
+  const int64_t whole = p.rows / LANES * LANES;
+  for (int64_t at = 0; at < p.length; at++) {
+    real *line = p.elements + at * p.width;
+    if (inner > 1) {
+      FOR_VECTORS(p.rows, store(line + i, load_part(from + at * inner + i, count)); KEEP_LOOP);
+    } else if (whole < p.rows) {
+      store(line + whole, splat(0));
+    }
+  }
+  if (inner == 1) VARIANT(oa_cpu_transpose)(p.elements, p.width, from, p.length, p.rows, p.length);
 }
 
-// e^shifted, but 0 in the lanes where `shifted` is 0, which are counted in `tops` instead.
-FUNCTION vector exp_below_top(vector shifted, vector_bits *tops) {
+void VARIANT(oa_cpu_empty_panel)(panel p, real *to, int64_t inner) {
+  if (inner == 1) VARIANT(oa_cpu_transpose)(to, p.length, p.elements, p.width, p.length, p.rows);
+  for (int64_t at = 0; inner > 1 && at < p.length; at++)
+    FOR_VECTORS(p.rows, store_part(to + at * inner + i, load(p.elements + at * p.width + i), count); KEEP_LOOP);
+}
+
+// Visits the elements of the vector of rows that starts at row `first`.
+#define FOR_ELEMENTS(at, p, first) for (int64_t at = (first); (at) < (p).length * (p).width; (at) += (p).width)
+
+// Skips NaNs.
+FUNCTION vector panel_tops(panel p, int64_t first) {
+  vector tops = splat(-INFINITY);
+  FOR_ELEMENTS(at, p, first) tops = larger(load(p.elements + at), tops);
+  return tops;
+}
+
+// e^shifted, but 0 in the lanes where `shifted` is 0, which are counted in `ties` instead.
+FUNCTION vector exp_below_top(vector shifted, vector_bits *ties) {
   vector_bits is_top = shifted == 0; // -1 where it is
-  *tops -= is_top;
+  *ties -= is_top;
   return (vector)((vector_bits)exp_nonpositive(shifted) & ~is_top);
 }
 
-// The sum of e^(x - top), less the 1 that the largest element gives. Adding that 1 would round away the others where
-// they are tiny, and the logarithm of the whole is then made of nothing else. NaN unless `top` is finite.
-FUNCTION wide others_mass(const real *x, int64_t length, real top) {
+void VARIANT(oa_cpu_panel_statistics)(panel p, real *tops, real *others) {
+  for (int64_t r = 0; r < p.rows; r += LANES) store(tops + r, panel_tops(p, r));
+  for (int64_t r = 0; r < p.rows; r += LANES) {
+    vector top = load(tops + r), mass = {0};
+    vector_bits ties = {0};
+    FOR_ELEMENTS(at, p, r) mass += exp_below_top(load(p.elements + at) - top, &ties);
+    store(others + r, mass + __builtin_convertvector(ties - 1, vector));
+  }
+}
+
+// The sum of `exp_below_top` over a row, lane by lane.
+FUNCTION vector row_mass(const real *x, int64_t length, real top, vector_bits *ties) {
   enum { SIDE_BY_SIDE = 4 }; // vectors, whose long chains of operations then overlap
-  wide mass = 0;
-  vector_bits tops = {0};
+  wide earlier = 0;
   for (int64_t at = 0;;) {
     vector sums = {0};
     int64_t end = oa_min(at + SUM_BLOCK, length);
     for (; at + SIDE_BY_SIDE * LANES <= end; at += SIDE_BY_SIDE * LANES) {
 #pragma GCC unroll 4
-      for (int64_t v = 0; v < SIDE_BY_SIDE; v++) sums += exp_below_top(load(x + at + v * LANES) - top, &tops);
+      for (int64_t v = 0; v < SIDE_BY_SIDE; v++) sums += exp_below_top(load(x + at + v * LANES) - top, ties);
     }
-    FOR_VECTORS(end - at,
-                sums += exp_below_top(keep_part(load_part(x + at + i, count) - top, count, -INFINITY), &tops));
-    mass += sum_of_lanes(sums);
+    FOR_VECTORS(end - at, sums += exp_below_top(keep_part(load_part(x + at + i, count) - top, count, -INFINITY), ties));
     at = end;
-    if (at == length || !oa_cpu_reaches(at)) break;
+    if (at == length || !oa_cpu_reaches(at)) return sums + (vector){R(earlier)};
+    earlier += sum_of_lanes(sums);
   }
-  // Elements that tie with the largest give 1 each.
-  return mass + (sum_of_lanes(__builtin_convertvector(tops, vector)) - 1);
 }
 
-// log(1 + others). `log` is faster than `log1p`, but adding the 1 costs digits. A double has 29 more than a float, and
-// so can spare the 20 that an f32 sum of 2^-20 loses.
-FUNCTION wide log_total_of(wide others) {
-  return others < (sizeof(real) < sizeof(wide) ? 0x1p-20 : 1) ? log1p(others) : log(1 + others);
+void VARIANT(oa_cpu_row_statistics)(const real *const *rows, int64_t row_count, int64_t length, real *tops,
+                                    real *others) {
+  vector masses[LANES], tied[LANES];
+  for (int64_t r = 0; r < row_count; r++) tops[r] = long_row_max(rows[r], length);
+  for (int64_t r = 0; r < LANES; r++) {
+    vector_bits ties = {0};
+    masses[r] = r < row_count ? row_mass(rows[r], length, tops[r], &ties) : (vector){1};
+    tied[r] = __builtin_convertvector(ties, vector);
+  }
+  store(others, sum_each(masses) + (sum_each(tied) - 1));
+}
+
+static void softmax_panel(const oa_softmax_params *params, panel p) {
+  real tops[MOST_PANEL_ROWS], others[MOST_PANEL_ROWS], *x = p.elements;
+  if (params->logarithm) {
+    VARIANT(oa_cpu_panel_statistics)(p, tops, others);
+    for (int64_t r = 0; r < p.rows; r += LANES) {
+      const vector top = load(tops + r), log_total = log_of_total(load(others + r));
+      FOR_ELEMENTS(at, p, r) store(x + at, load(x + at) - top - log_total);
+    }
+    return;
+  }
+  const vector if_masked = splat(params->zero_if_masked ? 0 : -INFINITY);
+  for (int64_t r = 0; r < p.rows; r += LANES) {
+    vector top = panel_tops(p, r), total = {0};
+    top = choose(top == -INFINITY, if_masked, top);
+    FOR_ELEMENTS(at, p, r) {
+      const vector term = exp_nonpositive(load(x + at) - top);
+      store(x + at, term);
+      total += term;
+    }
+    store(others + r, choose(total == 0, total, 1 / total));
+  }
+  for (int64_t r = 0; r < p.rows; r += LANES) {
+    const vector factor = load(others + r);
+    FOR_ELEMENTS(at, p, r) store(x + at, load(x + at) * factor);
+  }
 }
 
 static void softmax_rows(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const oa_launch *launch = context;
   const oa_softmax_params *params = launch->params.data;
-  int64_t length = oa_size(launch->inputs.items[0], 1);
-  for (int64_t row = first; row < end; row++) {
-    const real *x = (const real *)oa_cpu_input(launch, 0) + row * length;
-    real *y = (real *)oa_cpu_output(launch, 0) + row * length;
-    real top = long_row_max(x, length);
+  const int64_t length = oa_size(launch->inputs.items[0], 1), together = rows_together(length);
+  for (; first < end; first += together) {
+    const int64_t rows = oa_min(together, end - first);
+    const real *x[LANES];
+    real *y = (real *)oa_cpu_output(launch, 0) + first * length, tops[LANES], factors[LANES];
+    for (int64_t r = 0; r < rows; r++) x[r] = (const real *)oa_cpu_input(launch, 0) + (first + r) * length;
     if (params->logarithm) {
-      real log_total = R(log_total_of(others_mass(x, length, top)));
-      FOR_LONG_ROW(length, store_part(y + i, load_part(x + i, count) - top - log_total, count));
+      VARIANT(oa_cpu_row_statistics)(x, rows, length, tops, factors);
+      store(factors, log_of_total(load(factors)));
+      for (int64_t r = 0; r < rows; r++, y += length) {
+        const real *row = x[r], top = tops[r], log_total = factors[r];
+        FOR_LONG_ROW(length, store_part(y + i, load_part(row + i, count) - top - log_total, count));
+      }
       continue;
     }
-    wide total = row_exp(y, x, length, top == -INFINITY && params->zero_if_masked ? 0 : top);
-    real factor = total == 0 ? 0 : R(1 / total);
-    FOR_LONG_ROW(length, store_part(y + i, load_part(y + i, count) * factor, count));
+    for (int64_t r = 0; r < rows; r++) tops[r] = long_row_max(x[r], length);
+    for (int64_t r = 0; r < rows; r++) {
+      const wide total =
+          row_exp(y + r * length, x[r], length, tops[r] == -INFINITY && params->zero_if_masked ? 0 : tops[r]);
+      factors[r] = total == 0 ? 0 : R(1 / total);
+    }
+    for (int64_t r = 0; r < rows; r++, y += length) {
+      const real factor = factors[r];
+      FOR_LONG_ROW(length, store_part(y + i, load_part(y + i, count) * factor, count));
+    }
   }
 }
 
-void VARIANT(oa_cpu_softmax)(oa_cpu *cpu, const oa_launch *launch) {
-  for_rows(cpu, launch->inputs.items[0], softmax_rows, launch);
+// The gradients. For y = softmax(x), dy[i]/dx[j] = y[i] ((i == j) - y[j]), and so dx = y (dy - sum(dy y)). For
+// y = log softmax(x), dx = dy - e^y sum(dy).
+
+// A caller may give any y. In f32, the exponential is infinite from this bound on.
+FUNCTION vector exp_of(vector y) { return exp_nonpositive(REAL_DTYPE == OA_F32 ? -larger(splat(-89), -y) : y); }
+
+// The logarithm's, for a row whose sum(dy) has overflowed. Its elements are `step` apart.
+static __attribute__((cold)) void differentiate_shrunk(real *dx, const real *y, const real *dy, int64_t length,
+                                                       int64_t step) {
+  wide shrunk = 0;
+  OA_FOR_LONG(i, length) shrunk += dy[i * step] * SHRINK;
+  OA_FOR_LONG(i, length) dx[i * step] = R((dy[i * step] * SHRINK - exp(y[i * step]) * shrunk) / SHRINK);
 }
 
-// For y = log softmax(x): dx = dy - e^y sum(dy).
-static void differentiate_logarithms(real *restrict dx, const real *y, const real *dy, int64_t length) {
-  real total = R(row_sum(dy, length, 0));
-  if (isfinite(total)) {
-    OA_FOR_LONG(i, length) dx[i] = dy[i] - quick_exp(y[i]) * total;
-    return;
+// Replaces y by dx.
+static void differentiate_panel(bool logarithm, panel p, const real *dy) {
+  real *y = p.elements;
+  for (int64_t r = 0; r < p.rows; r += LANES) {
+    vector total = {0};
+    if (!logarithm) {
+      FOR_ELEMENTS(at, p, r) total += load(dy + at) * load(y + at);
+      FOR_ELEMENTS(at, p, r) store(y + at, load(y + at) * (load(dy + at) - total));
+      continue;
+    }
+    FOR_ELEMENTS(at, p, r) total += load(dy + at);
+    if (is_flawless(flaws_of(total))) {
+      FOR_ELEMENTS(at, p, r) store(y + at, load(dy + at) - exp_of(load(y + at)) * total);
+      continue;
+    }
+    const vector_bits finite = (vector)flaws_of(total) == 0; // those rows must not notice their neighbours
+    FOR_ELEMENTS(at, p, r) store(y + at, choose(finite, load(dy + at) - exp_of(load(y + at)) * total, load(y + at)));
+    for (int64_t row = r; row < r + LANES; row++) {
+      if (!finite[row - r]) differentiate_shrunk(y + row, y + row, dy + row, p.length, p.width);
+    }
   }
-  wide shrunk = sum_shrunk_terms(TERM_PLAIN, dy, NULL, length, 0);
-  OA_FOR_LONG(i, length) dx[i] = R((dy[i] * SHRINK - exp(y[i]) * shrunk) / SHRINK);
 }
 
-// For y = softmax(x), dy[i]/dx[j] = y[i] ((i == j) - y[j]), and so dx = y (dy - sum(dy y)).
-static void softmax_backward_rows(const void *context, int64_t first, int64_t end, void *scratch) {
+static void differentiate_rows(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const oa_launch *launch = context;
-  int64_t length = oa_size(launch->inputs.items[0], 1);
-  for (int64_t row = first; row < end; row++) {
-    const real *y = (const real *)oa_cpu_input(launch, 0) + row * length;
-    const real *dy = (const real *)oa_cpu_input(launch, 1) + row * length;
-    real *restrict dx = (real *)oa_cpu_output(launch, 0) + row * length;
-    if (((const oa_softmax_params *)launch->params.data)->logarithm) {
-      differentiate_logarithms(dx, y, dy, length);
+  const bool logarithm = ((const oa_softmax_params *)launch->params.data)->logarithm;
+  const int64_t length = oa_size(launch->inputs.items[0], 1);
+  const real *y = (const real *)oa_cpu_input(launch, 0) + first * length;
+  const real *dy = (const real *)oa_cpu_input(launch, 1) + first * length;
+  real *dx = (real *)oa_cpu_output(launch, 0) + first * length;
+  for (; first < end; first++, y += length, dy += length, dx += length) {
+    const real total = R(logarithm ? row_sum(dy, length, 0) : row_dot(dy, y, length));
+    if (!logarithm) {
+      FOR_LONG_ROW(length, store_part(dx + i, load_part(y + i, count) * (load_part(dy + i, count) - total), count));
+    } else if (isfinite(total)) {
+      FOR_LONG_ROW(length,
+                   store_part(dx + i, load_part(dy + i, count) - exp_of(load_part(y + i, count)) * total, count));
     } else {
-      real expected = R(row_dot(dy, y, length));
-      OA_FOR_LONG(i, length) dx[i] = y[i] * (dy[i] - expected);
+      differentiate_shrunk(dx, y, dy, length, 1);
     }
   }
 }
 
-void VARIANT(oa_cpu_softmax_backward)(oa_cpu *cpu, const oa_launch *launch) {
-  for_rows(cpu, launch->inputs.items[0], softmax_backward_rows, launch);
-}
+FUNCTION int64_t inner_size(const oa_matrix *x) { return x->shape.rank > 2 ? oa_size(x, 2) : 1; }
 
-// Cross-entropy. With a smoothing of s, the target puts 1 - s on the label and spreads s over all classes:
-//
-//   loss = log(total) - (1 - s) (x[label] - top) - s mean(x - top)
-//
-// The probabilities are never stored. The backward pass computes them again, from two statistics of each row: `top`,
-// and `others`, which is total - 1.
-
-typedef struct {
-  oa_cpu *cpu;
-  const oa_launch *launch;
-  const oa_cross_entropy_params *params;
-  int64_t rows, classes;
-} loss_job;
-
-enum { NOT_COUNTED = -1 };
-
-// NOT_COUNTED for the ignored label, and for a bad one, which also fails the launch.
-static int64_t label_of(const loss_job *job, int64_t row) {
-  const oa_matrix *labels = job->launch->inputs.items[1];
-  int64_t label = oa_read_integer(oa_data(labels), row, labels->dtype);
-  if (label == job->params->ignored) return NOT_COUNTED;
-  if (label >= 0 && label < job->classes) return label;
-  oa_cpu_bad_index(job->cpu, "label", label, job->classes);
-  return NOT_COUNTED;
-}
-
-// The mean of x - top over the row, times `weight`. Masks of the lowest float make the sum overflow.
-static wide weighted_mean_gap(const real *x, int64_t classes, real top, wide weight) {
-  wide sum = row_sum(x, classes, top);
-  if (isfinite(sum)) return weight * sum / (wide)classes;
-  return weight * sum_shrunk_terms(TERM_PLAIN, x, NULL, classes, top * SHRINK) / (wide)classes / SHRINK;
-}
-
-static void cross_entropy_rows(const void *context, int64_t first, int64_t end, void *scratch) {
-  (void)scratch;
-  const loss_job *job = context;
-  real *losses = oa_cpu_output(job->launch, 0), *counted = losses + job->rows,
-       *statistics = oa_cpu_output(job->launch, 1);
-  wide smoothing = job->params->smoothing;
-  for (int64_t row = first; row < end; row++) {
-    int64_t label = label_of(job, row);
-    counted[row] = label != NOT_COUNTED;
-    losses[row] = statistics[2 * row + 1] = 0;
-    if (label == NOT_COUNTED) continue;
-    const real *x = (const real *)oa_cpu_input(job->launch, 0) + row * job->classes;
-    real top = long_row_max(x, job->classes);
-    wide others = others_mass(x, job->classes, top);
-    wide target = smoothing < 1 ? (1 - smoothing) * ((wide)x[label] - top) : 0; // 0 times -inf would be NaN
-    if (smoothing > 0) target += weighted_mean_gap(x, job->classes, top, smoothing);
-    losses[row] = R(-target);
-    statistics[2 * row] = top;
-    statistics[2 * row + 1] = R(others);
-  }
-  // Adds log(total) to each loss, a vector of rows at a time. Rows that are not counted add log(1).
-  for (; first < end; first += LANES) {
-    int64_t count = oa_min(LANES, end - first);
-    real logarithms[LANES];
-    for (int64_t r = 0; r < LANES; r++) logarithms[r] = statistics[2 * oa_min(first + r, end - 1) + 1];
-#pragma GCC unroll 1
-    for (int r = 0; r < LANES; r++) logarithms[r] = real_log1p(logarithms[r]);
-    store_part(losses + first, load_part(losses + first, count) + load(logarithms), count);
-  }
-}
-
-// dlogits = factor * (softmax - the smoothed one-hot label). Where the label is the likeliest class, its probability
-// less 1 is minus that of the others, which does not cancel.
-static void cross_entropy_backward_rows(const void *context, int64_t first, int64_t end, void *scratch) {
-  (void)scratch;
-  const loss_job *job = context;
-  const real *statistics = oa_cpu_input(job->launch, 2);
-  real factor = *(const real *)oa_cpu_input(job->launch, 3), smoothing = R(job->params->smoothing);
-  int64_t classes = job->classes;
-  for (int64_t row = first; row < end; row++) {
-    const real *x = (const real *)oa_cpu_input(job->launch, 0) + row * classes;
-    real *restrict dx = (real *)oa_cpu_output(job->launch, 0) + row * classes;
-    int64_t label = label_of(job, row);
-    if (label == NOT_COUNTED) {
-      oa_cpu_clear(dx, (size_t)classes * sizeof(real));
-      continue;
+// Forward or backward. An item is a row, and a panel takes rows of one outer position, unless each has only one.
+static void run_panels(const void *context, int64_t first, int64_t end, void *scratch) {
+  const oa_launch *launch = context;
+  const oa_softmax_params *params = launch->params.data;
+  const int64_t length = oa_size(launch->inputs.items[0], 1), inner = inner_size(launch->inputs.items[0]);
+  for (panel p = {scratch, length, 0, panel_width(length)}; first < end; first += p.rows) {
+    const int64_t column = first % inner, offset = (first - column) * length + column;
+    p.rows = oa_min(oa_min(p.width, end - first), inner > 1 ? inner - column : p.width);
+    VARIANT(oa_cpu_fill_panel)(p, (const real *)oa_cpu_input(launch, 0) + offset, inner);
+    if (launch->kernel == oa_kernel_softmax) {
+      softmax_panel(params, p);
+    } else {
+      const panel dy = {p.elements + length * p.width, length, p.rows, p.width};
+      VARIANT(oa_cpu_fill_panel)(dy, (const real *)oa_cpu_input(launch, 1) + offset, inner);
+      differentiate_panel(params->logarithm, p, dy.elements);
     }
-    real top = statistics[2 * row], others = statistics[2 * row + 1];
-    real weight = factor / (1 + others), spread = factor * smoothing / R(classes);
-    FOR_LONG_ROW(classes, store_part(dx + i, exp_nonpositive(load_part(x + i, count) - top) * weight - spread, count));
-    dx[label] = x[label] == top ? factor * smoothing - spread - weight * others : dx[label] - factor * (1 - smoothing);
+    VARIANT(oa_cpu_empty_panel)(p, (real *)oa_cpu_output(launch, 0) + offset, inner);
   }
 }
 
-static void run_loss(oa_cpu *cpu, const oa_launch *launch, oa_cpu_task *task) {
-  const oa_matrix *logits = launch->inputs.items[0];
-  for_rows(cpu, logits, task, &(loss_job){cpu, launch, launch->params.data, oa_size(logits, 0), oa_size(logits, 1)});
+static void run(oa_cpu *cpu, const oa_launch *launch, oa_cpu_task *along_rows) {
+  const oa_matrix *x = launch->inputs.items[0];
+  const int64_t length = oa_size(x, 1), rows = oa_size(x, 0) * inner_size(x), grain = rows_per_range(length);
+  if (inner_size(x) == 1 && length > SHORT_ROW) {
+    oa_cpu_for(cpu, rows, grain, 0, along_rows, launch);
+  } else {
+    oa_cpu_for(cpu, rows, oa_round_up(grain, panel_width(length)), 2 * panel_bytes(length), run_panels, launch);
+  }
 }
 
-void VARIANT(oa_cpu_cross_entropy)(oa_cpu *cpu, const oa_launch *launch) { run_loss(cpu, launch, cross_entropy_rows); }
-
-void VARIANT(oa_cpu_cross_entropy_backward)(oa_cpu *cpu, const oa_launch *launch) {
-  run_loss(cpu, launch, cross_entropy_backward_rows);
-}
+void VARIANT(oa_cpu_softmax)(oa_cpu *cpu, const oa_launch *launch) { run(cpu, launch, softmax_rows); }
+void VARIANT(oa_cpu_softmax_backward)(oa_cpu *cpu, const oa_launch *launch) { run(cpu, launch, differentiate_rows); }

@@ -1,0 +1,159 @@
+// Among equal extremes the earliest wins, and the first NaN beats everything.
+#include "core/cpu/general/folds.h"
+
+#include "core/cpu/functions.h"
+#include "core/cpu/parts.h"
+
+#if defined(OA_COMPUTE_INTEGER)
+#define LOWEST R(sizeof(real) == 4 ? INT32_MIN : INT64_MIN)
+
+FUNCTION vector larger(vector a, vector b) { return choose(a > b, a, b); }
+
+FUNCTION real largest_lane(vector v) {
+  real largest = v[0];
+  for (int lane = 1; lane < LANES; lane++) largest = v[lane] > largest ? v[lane] : largest;
+  return largest;
+}
+
+FUNCTION vector_bits nans_of(vector v) { return (vector_bits)(v & 0); }
+#else
+#include "core/cpu/rows.h"
+#define LOWEST R(-INFINITY)
+
+FUNCTION vector_bits nans_of(vector v) { return v != v; }
+#endif
+
+// So many rows pass through a register between two visits to the results. A sum adds them in `real`, as widening costs
+// more than the additions. More would not fit the ways of the cache where the pitch is a power of two.
+enum { GROUP = 8 };
+
+// The bits whose change flips a number, if the minimum is sought.
+FUNCTION vector_bits flip_for(oa_reduction kind) {
+  return (vector_bits)(seeks_minimum(kind) ? FLIPPED(splat(0)) : splat(0));
+}
+
+FUNCTION vector as_position(int64_t position) { return (vector)((real_bits)position - (vector_bits){0}); }
+FUNCTION vector_bits beats(vector candidate, vector best) { return ~(candidate <= best) & ~nans_of(best); }
+
+void VARIANT(oa_cpu_begin_folds)(oa_reduction kind, partial into, int64_t columns, int64_t position) {
+  if (seeks_extreme(kind)) {
+    FOR_VECTORS(columns, store_part(into.best + i, splat(LOWEST), count);
+                store_part(into.position + i, as_position(position), count));
+  } else {
+    for (int64_t c = 0; c < columns; c++) into.total[c] = kind == OA_PRODUCT;
+  }
+}
+
+FUNCTION void seek_in_columns(partial into, const real *x, fold_layout group, vector_bits flip, int64_t count) {
+  vector best = load_part(into.best, count), position = load_part(into.position, count);
+  for (int64_t r = 0; r < group.rows; r++) {
+    const vector v = (vector)((vector_bits)load_part(x + r * group.pitch, count) ^ flip);
+    const vector_bits better = beats(v, best);
+    best = choose(better, v, best);
+    position = choose(better, as_position(group.first + r * group.step), position);
+  }
+  store_part(into.best, best, count);
+  store_part(into.position, position, count);
+}
+
+// With a constant number of rows, the loop over the columns vectorizes.
+FUNCTION void total_columns(oa_reduction kind, wide *totals, const real *x, fold_layout group, int rows) {
+  INDEPENDENT_ITERATIONS
+  for (int64_t c = 0; c < group.columns; c++) {
+    const bool stays_narrow = kind == OA_SUM && oa_is_float(REAL_DTYPE);
+    real sum = x[c];
+    wide total = totals[c];
+#pragma GCC unroll 8
+    for (int r = 0; r < rows; r++) {
+      const real term = x[r * group.pitch + c];
+      if (stays_narrow && r > 0) sum += term;
+      if (kind == OA_PRODUCT) total *= (wide)term;
+      if (kind != OA_PRODUCT && !stays_narrow) total += kind == OA_SUM ? (wide)term : (wide)term * (wide)term;
+    }
+    totals[c] = stays_narrow ? total + (wide)sum : total;
+  }
+}
+
+void VARIANT(oa_cpu_fold_columns)(oa_reduction kind, partial into, const real *x, fold_layout layout) {
+  const vector_bits flip = flip_for(kind);
+  for (fold_layout group = layout; layout.rows > 0; x += group.rows * group.pitch, layout.rows -= group.rows) {
+    if (seeks_extreme(kind)) {
+      group.rows = oa_min(GROUP, layout.rows);
+      FOR_VECTORS(group.columns, seek_in_columns(partial_at(into, i), x + i, group, flip, count));
+      group.first += group.rows * group.step;
+    } else if (kind == OA_SUM && layout.rows >= GROUP) {
+      total_columns(OA_SUM, into.total, x, group, (int)(group.rows = GROUP));
+    } else if (kind == OA_SUM && layout.rows >= 2) {
+      total_columns(OA_SUM, into.total, x, group, (int)(group.rows = 2));
+    } else if (kind == OA_SUM) {
+      total_columns(OA_SUM, into.total, x, group, (int)(group.rows = 1));
+    } else if (kind == OA_SUM_SQUARES) {
+      total_columns(OA_SUM_SQUARES, into.total, x, group, (int)(group.rows = 1));
+    } else {
+      total_columns(OA_PRODUCT, into.total, x, group, (int)(group.rows = 1));
+    }
+  }
+}
+
+// The first position of a NaN or of `element`, in a row that has one. It has no branch that would be mispredicted: each
+// hit scores the number of elements that are left, and the highest score wins.
+FUNCTION int64_t find_in_row(const real *x, int64_t length, real element) {
+  vector left = R(length) - __builtin_convertvector(lane_numbers(), vector), score = {0};
+  FOR_VECTORS(length, const vector v = load_part(x + i, count);
+              score = larger((vector)(((v == element) | nans_of(v)) & (vector_bits)left), score); left -= LANES);
+  return length - (int64_t)largest_lane(score);
+}
+
+FUNCTION void seek_in_row(oa_reduction kind, partial into, const real *x, int64_t length, int64_t position) {
+  const vector_bits flip = flip_for(kind);
+  vector tops = splat(LOWEST);
+  vector_bits nans = {0};
+  FOR_VECTORS(length, const vector v = keep_part((vector)((vector_bits)load_part(x + i, count) ^ flip), count, LOWEST);
+              tops = larger(v, tops); nans |= nans_of(v));
+  real best = largest_lane(choose(nans, FLIPPED(splat(LOWEST)), tops));
+#if !defined(OA_COMPUTE_INTEGER)
+  if (best == INFINITY && !is_flawless(nans)) best = NAN; // they have passed for infinity
+#endif
+  if (best <= *into.best || is_nan(*into.best)) return;
+  *into.best = best;
+  if (!seeks_position(kind)) return;
+  const real_bits found = (real_bits)(position + find_in_row(x, length, seeks_minimum(kind) ? FLIPPED(best) : best));
+  memcpy(into.position, &found, sizeof found);
+}
+
+void VARIANT(oa_cpu_fold_rows)(oa_reduction kind, partial into, const real *x, int64_t rows, int64_t length,
+                               int64_t position) {
+  if (seeks_extreme(kind)) {
+    for (int64_t r = 0; r < rows; r++) seek_in_row(kind, partial_at(into, r), x + r * length, length, position);
+    return;
+  }
+  for (int64_t r = 0; r < rows; r++, x += length) {
+#if defined(OA_COMPUTE_INTEGER)
+    wide total = into.total[r];
+    for (int64_t i = 0; i < length; i++) total += kind == OA_SUM ? (wide)x[i] : (wide)x[i] * (wide)x[i];
+    into.total[r] = total;
+#else
+    into.total[r] += sum_of_lanes(kind == OA_SUM ? sum_block(TERM_PLAIN, x, NULL, NULL, 0, length, 0)
+                                                 : sum_block(TERM_SQUARE, x, NULL, NULL, 0, length, 0));
+#endif
+  }
+}
+
+FUNCTION void merge_extremes(partial into, partial other, int64_t shift, int64_t count) {
+  const vector best = load_part(into.best, count), rival = load_part(other.best, count);
+  const vector_bits at = (vector_bits)load_part(into.position, count);
+  const vector_bits rival_at = (vector_bits)load_part(other.position, count) + (real_bits)shift;
+  const vector_bits better = beats(rival, best) | (~beats(best, rival) & (rival_at < at));
+  store_part(into.best, choose(better, rival, best), count);
+  store_part(into.position, (vector)choose_bits(better, rival_at, at), count);
+}
+
+void VARIANT(oa_cpu_merge_folds)(oa_reduction kind, partial into, partial other, int64_t columns, int64_t shift) {
+  if (seeks_extreme(kind)) {
+    FOR_VECTORS(columns, merge_extremes(partial_at(into, i), partial_at(other, i), shift, count));
+    return;
+  }
+  INDEPENDENT_ITERATIONS
+  for (int64_t c = 0; c < columns; c++)
+    into.total[c] = kind == OA_PRODUCT ? into.total[c] * other.total[c] : into.total[c] + other.total[c];
+}
