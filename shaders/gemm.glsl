@@ -7,6 +7,7 @@
 // `partials [splits, batches, m, n]`. gemm_finish.comp adds those in order, so the result does not depend on timing.
 #include "dtypes.glsl"
 #include "formulas.glsl" // its formula is the activation
+#include "gpu/program.h"
 
 CONSTANT(1) int DTYPE = OA_F32;
 
@@ -20,11 +21,18 @@ struct Arguments {
   int team;     // of gemm_dots.glsl
 };
 SHARABLE_ARGUMENTS;
-TABLE_OF(oa_gpu_product_table);
 
-// Where an operand's matrix number `batch` starts. A product of one batch comes without a table.
+struct ProductTable {
+  oa_gpu_product_table batches;
+  oa_gpu_epilogue epilogue;
+};
+TABLE_OF(ProductTable);
+#include "epilogue.glsl"
+
+// Where an operand's matrix number `batch` starts. A product of one batch may come without a table.
 #define batch_offset(strides, batch) \
-  (batch == 0 ? 0 : batch / args.inner_batches * table.strides[0] + batch % args.inner_batches * table.strides[1])
+  (batch == 0 ? 0 : batch / args.inner_batches * table.batches.strides[0] + \
+                    batch % args.inner_batches * table.batches.strides[1])
 
 #define A_OPERAND(batch, top) Operand(args.a, batch_offset(a_strides, batch), args.a_strides, top, args.m)
 #define B_OPERAND(batch, left) Operand(args.b, batch_offset(b_strides, batch), args.b_strides.yx, left, args.n)
@@ -50,7 +58,9 @@ vec4 load_four(address base, int i) {
 }
 
 void store_four(address base, int i, vec4 values) {
-  if (DTYPE == OA_F32) {
+  if (HAS_EPILOGUE) {
+    finish_four(base, i, values);
+  } else if (DTYPE == OA_F32) {
     vec4_at(base, i) = values;
   } else {
     uvec4 bits;
@@ -63,7 +73,12 @@ void store_four(address base, int i, vec4 values) {
 void finish(int i, int j, float sum) {
   precise float value = sum * args.alpha;
   if (args.addend != 0) value += args.beta * read_float(args.addend, addend_offset(i, j), DTYPE);
-  store_float(args.result, result_offset(i, j), DTYPE, apply_formula(value, 0, 0));
+  value = apply_formula(value, 0, 0);
+  if (HAS_EPILOGUE) {
+    finish_one(args.result, result_offset(i, j), value);
+  } else {
+    store_float(args.result, result_offset(i, j), DTYPE, value);
+  }
 }
 
 // Hands on one split's sum for element (i, j), if that exists.

@@ -56,7 +56,6 @@ float two_to(int power) { return intBitsToFloat(127 + power << 23); }
 const int A_FETCHES = ROWS * DEPTH / 8 / INVOCATIONS, FETCHES = A_FETCHES + COLUMNS * DEPTH / 8 / INVOCATIONS;
 const int LOADS = ELEMENT_BYTES / 2, RUN = 8 / LOADS;
 uvec4 fetched[FETCHES][LOADS];
-Operand a, b;
 
 int operand_of(int fetch) { return int(fetch >= A_FETCHES); }
 int layout_of(int fetch) { return fetch < A_FETCHES ? A_LAYOUT : B_LAYOUT; }
@@ -76,7 +75,7 @@ ivec2 place_of(int fetch, int load, int k) {
   return (lies_along_depth(layout_of(fetch)) ? place : place.yx) + ivec2(0, k);
 }
 
-void fetch_step(int k, int stop) {
+void fetch_step(Operand a, Operand b, int k, int stop) {
   [[unroll]] for (int i = 0; i < FETCHES * LOADS; i++) {
     int fetch = i / LOADS;
     ivec2 at = place_of(fetch, i % LOADS, k);
@@ -85,7 +84,7 @@ void fetch_step(int k, int stop) {
 }
 
 // Clears what lies outside the operands. Beyond a side's end, a run may hold anything, which must not set the scale.
-void trim_step(int k, int stop) {
+void trim_step(Operand a, Operand b, int k, int stop) {
   [[unroll]] for (int i = 0; i < FETCHES * LOADS; i++) {
     int fetch = i / LOADS;
     ivec2 room = ivec2(fetch < A_FETCHES ? a.end - a.first : b.end - b.first, stop) - place_of(fetch, i % LOADS, k);
@@ -203,12 +202,11 @@ void main() {
   int top = (band + (place - band * across) % band_rows) * ROWS, left = (place - band * across) / band_rows * COLUMNS;
   int start = split * args.split_depth, stop = start + min(args.split_depth, args.k - start);
   ivec2 corner = ivec2(gl_SubgroupID / GRID_COLUMNS * TILES_DOWN * TILE_M, gl_SubgroupID % GRID_COLUMNS * TILES_ACROSS * TILE_N);
-  a = A_OPERAND(batch, top);
-  b = B_OPERAND(batch, left);
+  Operand a = A_OPERAND(batch, top), b = B_OPERAND(batch, left);
   bool ragged = SCALES && ((!A_ALONG && top + ROWS > args.m && args.m % RUN != 0) ||
                            (!B_ALONG && left + COLUMNS > args.n && args.n % RUN != 0));
 
-  fetch_step(start, stop);
+  fetch_step(a, b, start, stop);
   [[unroll]] for (int i = 0; i < TILES_DOWN * TILES_ACROSS; i++) sums[i / TILES_ACROSS][i % TILES_ACROSS] = Sums(0.0);
   if (SCALES) {
     if (THREAD < 4) met_exponents[THREAD / 2][THREAD % 2] = 0;
@@ -216,15 +214,15 @@ void main() {
   }
   for (int k = start, turn = 0; k < stop; k += DEPTH, turn ^= 1) {
     int origin = BUFFERS == 2 ? turn * STEP_CELLS : 0;
-    [[dont_flatten]] if (ragged || k + DEPTH > stop) trim_step(k, stop);
+    [[dont_flatten]] if (ragged || k + DEPTH > stop) trim_step(a, b, k, stop);
     if (SCALES) report_exponents(turn);
     if (BUFFERS == 1) barrier();
     share_step(origin);
-    if (!SCALES) fetch_step(k + DEPTH, stop);
+    if (!SCALES) fetch_step(a, b, k + DEPTH, stop);
     barrier();
     if (SCALES) {
       heed_exponents(turn, origin, k > start);
-      fetch_step(k + DEPTH, stop);
+      fetch_step(a, b, k + DEPTH, stop);
     }
     multiply_step(origin, corner);
   }

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "gpu/kernels/program.h"
+
 extern const oa_gpu_shader oa_shader_gemm, oa_shader_gemm_dots, oa_shader_gemm_finish;
 
 enum { QUANTIZED = OA_GPU_IN_Q8 | OA_GPU_IN_Q4 };
@@ -96,8 +98,12 @@ oa_gpu_tiling oa_gpu_choose_tiles(const oa_gpu *gpu, const oa_gpu_product *p) {
 
 static void run_shader(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch, bool finishes) {
   const oa_matrix *operands[] = {p->out, p->a, p->b, p->addend};
-  struct oa_gpu_product_table table = {0};
-  int32_t *batch_strides[] = {table.out_strides, table.a_strides, table.b_strides, table.addend_strides};
+  struct {
+    struct oa_gpu_product_table batches;
+    struct oa_gpu_epilogue epilogue;
+  } table = {0};
+  int32_t *batch_strides[] = {table.batches.out_strides, table.batches.a_strides, table.batches.b_strides,
+                              table.batches.addend_strides};
   int32_t strides[4][2] = {{0}};
   for (int i = 0; i < 4; i++) {
     for (int axis = 0; operands[i] && operands[i]->shape.rank == 4 && axis < 2; axis++) {
@@ -135,7 +141,8 @@ static void run_shader(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dis
   dispatch.constants[0] = finishes ? p->params->activation : oa_formula_copy;
   dispatch.constants[1] = p->out->dtype;
   dispatch.arguments = OA_PARAMS(args);
-  if (p->batches > 1) dispatch.table = OA_PARAMS(table);
+  if (finishes) oa_gpu_add_epilogue(gpu, p->epilogue, &dispatch, &table.epilogue);
+  if (p->batches > 1 || p->epilogue) dispatch.table = OA_PARAMS(table);
   oa_gpu_run(gpu, &dispatch);
 }
 
@@ -182,6 +189,7 @@ void oa_gpu_multiply(oa_gpu *gpu, oa_gpu_product *p) {
 void oa_gpu_gemm(oa_gpu *gpu, const oa_launch *launch) {
   const oa_matrix *out = launch->outputs.items[0], *a = launch->inputs.items[0], *b = launch->inputs.items[1];
   oa_gpu_multiply(gpu, &(oa_gpu_product){.params = launch->params.data,
+                                         .epilogue = launch->epilogue,
                                          .out = out,
                                          .a = a,
                                          .b = b,

@@ -8,6 +8,7 @@
 // The operands have the four axes of the kernel gemm. If `b` is quantized, its depth counts bytes.
 typedef struct {
   const oa_gemm_params *params;
+  const oa_epilogue *epilogue;
   const oa_matrix *out, *a, *b, *addend, *partials;
   int64_t batches, m, n, k;
   uint32_t a_layout, b_layout; // see shaders/operands.glsl

@@ -53,6 +53,7 @@ void oa_gpu_quantized_product(oa_gpu *gpu, const oa_launch *launch) {
     oa_gpu_copy(gpu, x, launch->inputs.items[0]);
   }
   oa_gpu_product p = {.params = &(oa_gemm_params){.alpha = 1},
+                      .epilogue = launch->epilogue,
                       .out = as_one_batch(ctx, y),
                       .a = as_one_batch(ctx, x),
                       .b = oa_alias_swapped(ctx, as_one_batch(ctx, launch->inputs.items[1]), 2, 3),
