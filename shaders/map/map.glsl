@@ -1,36 +1,29 @@
-// The walk of the map kernel. Axes count from the innermost; the outer ones are in the table.
-struct Arguments {
-  address operands[4]; // the output, then a, b and g; 0 for a constant
-  int constants[3];
-  int count;
-  int dtypes; // four bits each, then the rank
-  int sizes[OA_GPU_PUSHED_AXES];
-  ivec4 strides[OA_GPU_PUSHED_AXES];
-};
-PUSH_ARGUMENTS;
-TABLE_OF(oa_gpu_map_axis);
+// The walk of the map and chain kernels over OPERANDS operands, the outputs first. A list of words describes them:
+//   two for each operand's address, or the value of a constant
+//   for each axis from the innermost on: its size, and each operand's stride
+// The first words are among the arguments. A launch that has more also has them all in its table.
 
-int dtype_of(int operand) { return args.dtypes >> 4 * operand & 15; }
+int word_at(int i) { return i < OA_GPU_PUSHED_WORDS ? args.words[min(i, OA_GPU_PUSHED_WORDS - 1)] : table_entry(i); }
+address address_of(int operand) { return packUint2x32(uvec2(word_at(2 * operand), word_at(2 * operand + 1))); }
+int axis_word(int axis) { return 2 * OPERANDS + axis * (1 + OPERANDS); }
 
-ivec4 offsets_of(int position) {
-  int rank = args.dtypes >> 16;
+int offsets[OA_GPU_PROGRAM_OPERANDS];
+
+void find_offsets(int position) {
   uint rest = uint(position);
-  ivec4 offsets = ivec4(0);
+  [[unroll]] for (int i = 0; i < OPERANDS; i++) offsets[i] = 0;
   [[unroll]] for (int axis = 0; axis < OA_GPU_PUSHED_AXES; axis++) {
-    if (axis == rank - 1) return offsets + int(rest) * args.strides[axis];
-    uint next = rest / uint(args.sizes[axis]);
-    offsets += int(rest - next * uint(args.sizes[axis])) * args.strides[axis];
-    rest = next;
+    if (axis >= args.rank) continue;
+    uint index = rest;
+    if (axis < args.rank - 1) {
+      rest /= uint(word_at(axis_word(axis)));
+      index -= rest * uint(word_at(axis_word(axis)));
+    }
+    [[unroll]] for (int i = 0; i < OPERANDS; i++) offsets[i] += int(index) * word_at(axis_word(axis) + 1 + i);
   }
-  for (int entry = 0; entry < rank - OA_GPU_PUSHED_AXES; entry++) {
-    uint size = uint(table_entry(entry).size);
-    [[unroll]] for (int i = 0; i < 4; i++) offsets[i] += int(rest % size) * table_entry(entry).strides[i];
+  [[dont_unroll]] for (int axis = OA_GPU_PUSHED_AXES; axis < args.rank; axis++) {
+    uint size = uint(table_entry(axis_word(axis)));
+    [[unroll]] for (int i = 0; i < OPERANDS; i++) offsets[i] += int(rest % size) * table_entry(axis_word(axis) + 1 + i);
     rest /= size;
   }
-  return offsets;
-}
-
-int read_word(int operand, ivec4 offsets, bool integer) {
-  if (args.operands[operand] == 0) return args.constants[operand - 1];
-  return load_word(args.operands[operand], offsets[operand], dtype_of(operand), integer);
 }

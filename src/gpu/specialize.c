@@ -1,6 +1,6 @@
-// A driver inlines and optimises all the formulas of shaders/formula_rows.glsl before it sees that a pipeline keeps only
-// a few. With Mesa, that is most of the time for a pipeline that it has in its cache. So each call of `apply_row` is
-// pointed straight at its row's function here, and the other rows are cut out. The shader computes what it did.
+// A driver inlines and optimises all the formulas of shaders/formula_rows.glsl before it sees that a pipeline keeps
+// only a few. With Mesa, that is most of the time for a pipeline that it has in its cache. So each call of `apply_row`
+// is pointed straight at its row's function here, and the other rows are cut out. The shader computes what it did.
 #include "gpu/program.h"
 #include "gpu/vulkan.h"
 
@@ -59,6 +59,9 @@ size_t oa_gpu_specialize(uint32_t *words, const oa_gpu_shader *shader, const uin
       enclosing = at[DEFINED_ID];
       cut = among_rows && !is_chosen(chosen, enclosing);
     }
+    // An empty program would be inlined before the driver saw that it is empty.
+    if (opcode_of(at) == OP_FUNCTION_CALL && at[CALLED_ID] == found.runner && !constants[OA_GPU_PROGRAM_COUNTS])
+      continue;
     // Names go too, as most are of what has gone.
     if (cut || (found.chooser && opcode_of(at) == OP_NAME)) continue;
     memcpy(words + count, at, length_of(at) * sizeof *words);

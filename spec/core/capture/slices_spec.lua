@@ -46,7 +46,7 @@ support.onEveryDevice("a step in slices", function()
 
   it("refuses a write into one element that a gradient depends on", function()
     local w, x = support.leaf { 1, 2 }, oa.ones { 1 }
-    local step = oa.capture(function(factor) (w * factor):sum():backward() end)
+    local step = oa.capture(function(factor) (w * factor):sum():exp():backward() end)
     assert.error_matches(function()
       support.inSlices(step, function() x:fillInPlace(2) end, x)
     end, "written between two slices")

@@ -94,7 +94,10 @@ static bool may_change(const oa_recording *recording, const oa_slot *slot) {
   for (int index = slot->first_use; index <= slot->last_use; index++) {
     const oa_step *step = recording->steps.items[index];
     for (int i = 0; i < step->operand_count; i++) {
-      if (step->operands[i].matrix.storage == &slot->proxy && oa_elements(&step->operands[i].matrix) > 1) return false;
+      if (step->operands[i].matrix.storage != &slot->proxy) continue;
+      int64_t first, end;
+      oa_extent(&step->operands[i].matrix, &first, &end);
+      if (end - first > 1) return false;
     }
   }
   return true;

@@ -15,7 +15,7 @@ typedef enum {
   OA_FORMULA_COUNT
 } oa_formula;
 
-enum { OA_MAP_INPUTS = 3 };
+enum { OA_MAP_INPUTS = 3, OA_PROGRAM_OPERANDS = 16 };
 
 // map: out <- a?, b?, g?. Any strides and dtypes; the inputs broadcast to `out`, and one may be the very same view.
 // An absent input is its constant. Integer results wrap, except that `copy` converts as `cast` does.
@@ -25,11 +25,11 @@ typedef struct {
   oa_value constants[OA_MAP_INPUTS];
 } oa_map_params;
 
-// A map's loop with neighbouring axes merged where every operand allows it. Operand 0 is the output.
+// The loop of a map or a chain, with neighbouring axes merged where every operand allows it. The outputs come first.
 typedef struct {
   int rank;
   int64_t size[OA_MAX_RANK];
-  int64_t stride[1 + OA_MAP_INPUTS][OA_MAX_RANK];
+  int64_t stride[OA_PROGRAM_OPERANDS][OA_MAX_RANK];
 } oa_map_loop;
 
 void oa_plan_map(const oa_launch *launch, oa_map_loop *loop);

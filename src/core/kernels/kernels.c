@@ -1,6 +1,6 @@
 #include "core/kernels/kernels.h"
 
-#include "core/kernels/general.h"
+#include "core/kernels/program.h"
 
 static const bool is_general[OA_KERNEL_COUNT] = {
 #define OA_GENERAL_KERNEL(name) [oa_kernel_##name] = true,
@@ -17,6 +17,7 @@ static const oa_matrix *first_float(oa_matrices operands) {
 
 oa_dtype oa_compute_dtype(const oa_launch *launch) {
   if (launch->kernel == oa_kernel_map) return ((const oa_map_params *)launch->params.data)->compute;
+  if (launch->kernel == oa_kernel_chain) return ((const oa_program *)launch->params.data)->compute;
   if (is_general[launch->kernel]) return launch->inputs.items[0]->dtype;
   const oa_matrix *operand = first_float(launch->outputs);
   if (!operand) operand = first_float(launch->inputs);

@@ -29,7 +29,7 @@ typedef struct {
   const char *op; // for errors that only the kernel can see
   oa_matrices outputs, inputs;
   oa_params params;
-  const oa_epilogue *epilogue; // or NULL; only a replay gives one, and only to `gemm` and `convolve`
+  const oa_epilogue *epilogue; // or NULL; only a replay gives one, to the kernels that capture/fuse.c lists
 } oa_launch;
 
 // The dtype that decides which version of the kernel runs; see kernels.def.

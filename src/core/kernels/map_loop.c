@@ -22,16 +22,18 @@ static int order_axes(const oa_matrix *out, int *axes) {
 void oa_plan_map(const oa_launch *launch, oa_map_loop *loop) {
   const oa_matrix *out = launch->outputs.items[0];
   int axes[OA_MAX_RANK], count = order_axes(out, axes);
+  const int outputs = launch->outputs.count, operands = outputs + launch->inputs.count;
   loop->rank = 0;
   for (int i = 0; i < count; i++) {
-    int64_t size = out->shape.size[axes[i]], strides[1 + OA_MAP_INPUTS];
+    int64_t size = out->shape.size[axes[i]], strides[OA_PROGRAM_OPERANDS];
     bool merges = loop->rank > 0;
-    for (int operand = 0; operand <= OA_MAP_INPUTS; operand++) {
-      strides[operand] = stride_along(operand ? launch->inputs.items[operand - 1] : out, axes[i], out->shape.rank);
+    for (int operand = 0; operand < operands; operand++) {
+      const oa_matrix *m = operand < outputs ? launch->outputs.items[operand] : launch->inputs.items[operand - outputs];
+      strides[operand] = stride_along(m, axes[i], out->shape.rank);
       merges = merges && loop->stride[operand][loop->rank - 1] == strides[operand] * size;
     }
     if (!merges) loop->size[loop->rank++] = 1;
     loop->size[loop->rank - 1] *= size;
-    for (int operand = 0; operand <= OA_MAP_INPUTS; operand++) loop->stride[operand][loop->rank - 1] = strides[operand];
+    for (int operand = 0; operand < operands; operand++) loop->stride[operand][loop->rank - 1] = strides[operand];
   }
 }

@@ -11,10 +11,8 @@
 
 enum {
   OA_PROGRAM_LENGTH = 16,
-  OA_PROGRAM_OUTPUTS = 4,
-  OA_PROGRAM_INPUTS = 12, // with the constants
+  OA_PROGRAM_INPUTS = 12, // with the constants; the outputs have the rest of OA_PROGRAM_OPERANDS
   OA_PROGRAM_SPARES = 6,
-  OA_PROGRAM_OPERANDS = OA_PROGRAM_OUTPUTS + OA_PROGRAM_INPUTS,
   OA_PROGRAM_REGISTERS = OA_PROGRAM_OPERANDS + OA_PROGRAM_SPARES,
 };
 
@@ -26,18 +24,20 @@ typedef struct {
 
 _Static_assert(OA_FORMULA_COUNT <= UINT8_MAX, "a formula must fit an instruction");
 
+// chain: outputs <- inputs?, all of one shape, with any strides and dtypes. An absent input is its constant. An input
+// may be the very same view as an output, if the program has read it for the last time when it first writes that.
 typedef struct {
-  oa_dtype compute; // any dtype; stands in for that of the first input
-  int length;       // 1 for integers
+  oa_dtype compute; // f32 or f64
+  int length;
   oa_instruction code[OA_PROGRAM_LENGTH];
-  oa_value constants[OA_PROGRAM_INPUTS]; // for the inputs that are absent; nil for one that no formula reads
+  oa_value constants[OA_PROGRAM_INPUTS];
 } oa_program;
 
-// A map that a kernel applies to each part of its first output as soon as that is complete, and still in the cache.
-// The effect is that of launching the map afterwards.
+// A chain that a kernel applies to each part of its first output as soon as that is complete, and still in the cache.
+// The effect is that of launching the chain afterwards.
 //
-// That output is dense, and is the map's first input; it may be the map's first output too. All the map's operands have
-// its dtype, f32 or f64, and the outputs are dense. For the element at `position`, an input has its own element number
+// That output is dense, and is the chain's first input; it may be its first output too. All the chain's operands have
+// that dtype, f32 or f64, and the outputs are dense. For the element at `position`, an input has its own element number
 // position / repeats % size: a bias for each column has 1 and N, and one for each channel has H W and C.
 struct oa_epilogue {
   oa_launch map;

@@ -52,7 +52,17 @@ static void batch_norm_gradient(oa_context *ctx, const oa_backward *pass) {
   }
 }
 
-// Runs the kernel, whose five inputs and five results these are.
+// With the running statistics it is all element-wise, so a captured step can make it part of the kernel before.
+static void normalise_by_running(oa_context *ctx, oa_matrix *y, oa_matrix *const inputs[5], double eps) {
+  oa_shape column = OA_SHAPE(oa_size(inputs[0], 1), 1, 1);
+  oa_value vectors[5];
+  for (int i = 1; i < 5; i++) vectors[i] = oa_of(oa_alias_reshaped(ctx, inputs[i], column));
+  oa_matrix *scale = oa_evaluate(ctx, oa_formula_overDeviation, vectors[1], vectors[4], oa_number(eps));
+  oa_evaluate_into(ctx, y, oa_formula_sub, oa_of(inputs[0]), vectors[3], oa_nil());
+  oa_evaluate_into(ctx, y, oa_formula_mulAdd, oa_of(y), oa_of(scale), vectors[2]);
+}
+
+// These are the kernel's five inputs and five results.
 static void run_batch_norm(oa_context *ctx, oa_matrix *inputs[5], oa_batch_norm_params params, oa_matrix *results[5]) {
   for (int i = 0; i < 5; i++) results[i] = NULL, inputs[i] = oa_dense(ctx, inputs[i]);
   if (oa_failed(ctx)) return;
@@ -65,7 +75,11 @@ static void run_batch_norm(oa_context *ctx, oa_matrix *inputs[5], oa_batch_norm_
                                      : oa_copy(ctx, running);
     results[3 + i] = measures ? oa_new_like(ctx, running) : oa_copy(ctx, running);
   }
-  oa_run(ctx, oa_kernel_batch_norm, (oa_matrices){results, 5}, (oa_matrices){inputs, 5}, OA_PARAMS(params));
+  if (params.training) {
+    oa_run(ctx, oa_kernel_batch_norm, (oa_matrices){results, 5}, (oa_matrices){inputs, 5}, OA_PARAMS(params));
+  } else {
+    normalise_by_running(ctx, results[0], inputs, params.eps);
+  }
   oa_track_differentiable(ctx, batch_norm_gradient, OA_LIST(results[0]), (oa_matrices){inputs, 3},
                           OA_LIST(x, inputs[1], results[1], results[2]), OA_PARAMS(params));
 }

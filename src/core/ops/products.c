@@ -109,6 +109,7 @@ static oa_matrix *compute_at_any_scale(oa_context *ctx, oa_product p) {
   oa_matrix *y = oa_where(ctx, fits, oa_of(larger), oa_of(smaller), work);
   if (y && p.addend && oa_expect_broadcast(ctx, "c", p.addend, y->shape))
     y = oa_binary(ctx, oa_formula_add, y, oa_scale(ctx, converted(ctx, oa_alias(ctx, p.addend), work), p.beta));
+  if (y && p.activation != oa_formula_copy) y = oa_unary(ctx, p.activation, y);
   return oa_failed(ctx) ? NULL : oa_as(ctx, y, dtype);
 }
 

@@ -1,10 +1,7 @@
 // Launches the element-wise shaders.
-#include "core/kernels/general.h"
-#include "gpu/dispatch.h"
+#include "gpu/kernels/program.h"
 
 extern const oa_gpu_shader oa_shader_map, oa_shader_map_integer, oa_shader_refuse;
-
-enum { OPERANDS = 1 + OA_MAP_INPUTS, PUSHED_AXES = OA_GPU_PUSHED_AXES };
 
 static uint32_t integer_row(oa_formula formula) {
   static const oa_formula rows[] = {
@@ -24,42 +21,62 @@ static bool goes_by_fours(const oa_matrix *m, const oa_map_loop *loop, const int
   return aligned;
 }
 
-void oa_gpu_map(oa_gpu *gpu, const oa_launch *launch) {
-  const oa_map_params *params = launch->params.data;
-  bool integer = !oa_is_float(params->compute);
+void oa_gpu_chain(oa_gpu *gpu, const oa_launch *launch) {
+  const oa_program *program = launch->params.data;
+  const bool integer = !oa_is_float(program->compute);
+  const int outputs = launch->outputs.count, operands = outputs + launch->inputs.count;
   oa_map_loop loop;
   oa_plan_map(launch, &loop);
   struct {
-    oa_address operands[OPERANDS];
-    uint32_t constants[OA_MAP_INPUTS];
-    int32_t count, dtypes, sizes[PUSHED_AXES], strides[PUSHED_AXES][OPERANDS];
-  } args = {.count = (int32_t)oa_elements(launch->outputs.items[0]), .dtypes = loop.rank << 4 * OPERANDS};
-  struct oa_gpu_map_axis table[OA_MAX_RANK - PUSHED_AXES];
+    int32_t count, rank;
+    uint32_t dtypes[2], words[OA_GPU_PUSHED_WORDS];
+  } args = {.count = (int32_t)oa_elements(launch->outputs.items[0]), .rank = loop.rank};
+  uint32_t words[2 * OA_PROGRAM_OPERANDS + OA_MAX_RANK * (1 + OA_PROGRAM_OPERANDS)], *next = words;
 
   bool by_fours = !integer && loop.size[loop.rank - 1] % 4 == 0;
-  for (int operand = 0; operand < OPERANDS; operand++) {
-    const oa_matrix *m = operand ? launch->inputs.items[operand - 1] : launch->outputs.items[0];
-    args.operands[operand] = (operand ? oa_gpu_reads : oa_gpu_writes)(gpu, m);
-    if (m) args.dtypes |= (int32_t)m->dtype << 4 * operand;
-    by_fours = by_fours && goes_by_fours(m, &loop, loop.stride[operand]);
-    for (int back = 0, axis = loop.rank - 1; axis >= 0; back++, axis--) {
-      *(back < PUSHED_AXES ? &args.sizes[back] : &table[back - PUSHED_AXES].size) = (int32_t)loop.size[axis];
-      (back < PUSHED_AXES ? args.strides[back] : table[back - PUSHED_AXES].strides)[operand] =
-          (int32_t)loop.stride[operand][axis];
+  for (int operand = 0; operand < operands; operand++) {
+    const oa_matrix *m = operand < outputs ? launch->outputs.items[operand] : launch->inputs.items[operand - outputs];
+    uint64_t bits = (operand < outputs ? oa_gpu_writes : oa_gpu_reads)(gpu, m);
+    if (!m && oa_is_number(program->constants[operand - outputs])) {
+      double number = program->constants[operand - outputs].number;
+      bits = integer ? (uint32_t)oa_truncate(number) : oa_float_bits((float)number);
     }
+    *next++ = (uint32_t)bits;
+    *next++ = (uint32_t)(bits >> 32);
+    args.dtypes[operand / 8] |= (m ? (uint32_t)m->dtype : OA_GPU_CONSTANT_DTYPE) << 4 * (operand % 8);
+    by_fours = by_fours && goes_by_fours(m, &loop, loop.stride[operand]);
   }
-  for (int i = 0; i < OA_MAP_INPUTS; i++) {
-    oa_value constant = params->constants[i];
-    if (!oa_is_number(constant)) continue;
-    args.constants[i] = integer ? (uint32_t)oa_truncate(constant.number) : oa_float_bits((float)constant.number);
+  for (int axis = loop.rank - 1; axis >= 0; axis--) {
+    *next++ = (uint32_t)loop.size[axis];
+    for (int operand = 0; operand < operands; operand++) *next++ = (uint32_t)loop.stride[operand][axis];
   }
-  oa_gpu_run(gpu, &(oa_gpu_dispatch){
-                      .shader = integer ? &oa_shader_map_integer : &oa_shader_map,
-                      .groups = oa_gpu_groups(by_fours ? args.count / 4 : args.count),
-                      .constants = {integer ? integer_row(params->formula) : params->formula, by_fours},
-                      .arguments = OA_PARAMS(args),
-                      .table = {table, (size_t)oa_max(loop.rank - PUSHED_AXES, 0) * sizeof *table},
-                  });
+  const size_t bytes = (size_t)(next - words) * sizeof *words;
+  memcpy(args.words, words, (size_t)oa_min((int64_t)bytes, sizeof args.words));
+
+  oa_gpu_dispatch dispatch = {
+      .shader = integer ? &oa_shader_map_integer : &oa_shader_map,
+      .groups = oa_gpu_groups(by_fours ? args.count / 4 : args.count),
+      .constants = {integer ? integer_row(program->code[0].formula) : 0, by_fours},
+      .arguments = OA_PARAMS(args),
+      .table = {words, bytes > sizeof args.words || loop.rank > OA_GPU_PUSHED_AXES ? bytes : 0},
+      .work = 100 * (int64_t)program->length,
+  };
+  if (!integer) oa_gpu_add_program(launch, &dispatch);
+  if (program->length > 1) memcpy(dispatch.constants + 2, args.dtypes, sizeof args.dtypes);
+  oa_gpu_run(gpu, &dispatch);
+}
+
+void oa_gpu_map(oa_gpu *gpu, const oa_launch *launch) {
+  if (launch->kernel == oa_kernel_chain) {
+    oa_gpu_chain(gpu, launch);
+    return;
+  }
+  const oa_map_params *params = launch->params.data;
+  oa_program program = {params->compute, 1, {{(uint8_t)params->formula, 0, {1, 2, 3}, 0}}, {{0}}};
+  memcpy(program.constants, params->constants, sizeof params->constants);
+  oa_launch chain = *launch;
+  chain.params = OA_PARAMS(program);
+  oa_gpu_chain(gpu, &chain);
 }
 
 void oa_gpu_refuse(oa_gpu *gpu, const oa_launch *launch) {

@@ -1,4 +1,4 @@
-// Runs programs of formulas: for the map kernel, and as the epilogues of others.
+// Runs programs of formulas: for the chain kernel, and as the epilogues of others.
 #ifndef OA_CPU_PROGRAM_H
 #define OA_CPU_PROGRAM_H
 
@@ -10,7 +10,12 @@ FUNCTION real constant_of(const oa_program *program, int input) {
   return constant->type == OA_INTEGER ? (real)constant->integer : (real)constant->number;
 }
 
-// Each register points at `count` contiguous elements.
+// It may fill up to a vector more.
+FUNCTION void fill_tile(real *tile, real value, int64_t count) {
+  for (int64_t i = 0; i < count; i += LANES) store(tile + i, splat(value));
+}
+
+// Each register points at `count` contiguous elements, which are at most a tile.
 void VARIANT(oa_cpu_run_program)(const oa_program *program, real *const *registers, int64_t count);
 
 void VARIANT(oa_cpu_run_epilogue)(const oa_epilogue *epilogue, const real *first, int64_t rows, int64_t row_stride,
@@ -25,7 +30,7 @@ FUNCTION void finish_outputs(const oa_launch *launch, const real *first, int64_t
 
 // The same for the whole output at once, outside any task.
 FUNCTION void finish_all_outputs(oa_cpu *cpu, const oa_launch *launch) {
-  if (launch->epilogue && !oa_failed(cpu->ctx)) VARIANT(oa_cpu_map)(cpu, &launch->epilogue->map);
+  if (launch->epilogue && !oa_failed(cpu->ctx)) VARIANT(oa_cpu_chain)(cpu, &launch->epilogue->map);
 }
 
 #endif

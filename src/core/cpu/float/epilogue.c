@@ -1,36 +1,8 @@
-// Each formula runs over a whole tile before the next, in the one loop that it has. So no compiler can merge a product
-// of one with a sum of the next, which would round once where separate launches round twice.
+// Applies an epilogue to a block of another kernel's output. Blocks are small and many, so this prepares no streams.
 #include "core/cpu/general/program.h"
-
-#include "core/cpu/general/tiles.h"
 #include "core/cpu/parts.h"
 
-static void round_to(oa_dtype dtype, real *values, int64_t count) {
-  uint16_t narrow[TILE];
-  oa_storage storage = {.memory = narrow};
-  oa_matrix stored = {.storage = &storage, .dtype = dtype};
-  for (int64_t first = 0; first < count; first += TILE) {
-    VARIANT(oa_cpu_store)(&stored, 0, 1, values + first, oa_min(TILE, count - first), true);
-    VARIANT(oa_cpu_load)(values + first, &stored, 0, 1, oa_min(TILE, count - first));
-  }
-}
-
-void VARIANT(oa_cpu_run_program)(const oa_program *program, real *const *registers, int64_t count) {
-  for (const oa_instruction *at = program->code; at < program->code + program->length; at++) {
-    const uint8_t *from = at->operands;
-    real *result = registers[at->result];
-    VARIANT(oa_cpu_apply)(at->formula, result, registers[from[0]], registers[from[1]], registers[from[2]], count);
-    if (at->rounding) round_to(at->rounding, result, count);
-  }
-}
-
-#if !defined(OA_COMPUTE_INTEGER)
-
 enum { STRETCH = 2048 / sizeof(real) }; // the elements that an epilogue takes at a time; its tiles are on the stack
-
-FUNCTION void fill_run(real *to, real value, int64_t length) {
-  for (int64_t i = 0; i < length; i += LANES) store(to + i, splat(value));
-}
 
 // An input's elements for `total` positions from `position` on: its own if they lie so, and otherwise copies in `tile`,
 // which has a vector to spare.
@@ -43,7 +15,7 @@ static real *spread(real *tile, real *own, int64_t repeats, int64_t size, int64_
     if (repeats == 1) {
       FOR_VECTORS(length, store(tile + done + i, load_part(own + index + i, count)); KEEP_LOOP);
     } else {
-      fill_run(tile + done, own[index], length);
+      fill_tile(tile + done, own[index], length);
     }
     index = repeats == 1 || index + 1 == size ? 0 : index + 1;
   }
@@ -63,7 +35,7 @@ void VARIANT(oa_cpu_run_epilogue)(const oa_epilogue *epilogue, const real *first
   for (int i = 0; i < inputs + OA_PROGRAM_SPARES; i++) registers[outputs + i] = tiles[i];
   for (int i = 0; i < inputs; i++) {
     own[outputs + i] = oa_cpu_input(map, i);
-    if (!own[outputs + i]) fill_run(tiles[i], constant_of(program, i), oa_min(STRETCH, columns));
+    if (!own[outputs + i]) fill_tile(tiles[i], constant_of(program, i), oa_min(STRETCH, columns));
   }
 
   for (int64_t row = first - (const real *)oa_cpu_input(map, 0); rows > 0; rows--, row += row_stride) {
@@ -79,5 +51,3 @@ void VARIANT(oa_cpu_run_epilogue)(const oa_epilogue *epilogue, const real *first
     }
   }
 }
-
-#endif
