@@ -2,11 +2,18 @@
 //
 //   u = (x - mean(x)) / sqrt(variance(x) + eps),  y = u * weight + bias
 //
-// RMS norm takes the mean to be 0. LANES rows go together, so that a vector holds one statistic of them all: they then
-// share the combining of lanes, the root and the division, which would dominate a short row. Nothing is saved for the
-// backward pass, which computes the statistics again while the rows are in the cache.
+// RMS norm takes the mean to be 0. Up to LANES rows go together, so that a vector holds one statistic of them all: they
+// then share the combining of lanes, the root and the division, which would dominate a short row. Nothing is saved for
+// the backward pass, which computes the statistics again while the rows are in the cache.
+#include "core/cpu/general/program.h"
 #include "core/cpu/rows.h"
 #include "core/kernels/layers.h"
+
+// Fewer go together if they would not stay in the first-level cache.
+FUNCTION int64_t rows_together(int64_t width) {
+  enum { ELEMENTS = 4096 };
+  return width * LANES <= ELEMENTS ? LANES : oa_divide_up(ELEMENTS, width);
+}
 
 // A normalised element is (x * shrink - mean - rest) * scale. `rest` is what rounding the mean lost, and `shrink` is 1
 // unless the row's sums would overflow.
@@ -14,20 +21,33 @@ typedef struct {
   vector shrink, mean, rest, scale;
 } statistics;
 
-// Lane r is the mean of the terms (rows.h) of row r, shifted by shifts[r]. The last row stands in for any after it.
-FUNCTION vector mean_terms(row_term term, const real *x, int64_t rows, int64_t width, vector shifts) {
-  vector total = {0};
+typedef struct {
+  vector mean, variance;
+} moments;
+
+// Lane r has those of row r less origins[r], from one pass: the variance is mean(x^2) - mean(x)^2. Without `centered`
+// the mean counts as 0. Lanes without a row are 0.
+FUNCTION moments moments_of(const real *x, int64_t rows, int64_t width, const real *origins, bool centered) {
+  vector sum = {0}, squares = {0};
   for (int64_t start = 0; start < width && oa_cpu_reaches(start); start += SUM_BLOCK) {
-    vector sums[LANES];
-#pragma GCC unroll 16
-    for (int r = 0; r < LANES; r++) sums[r] = splat(0);
-    FOR_VECTORS(oa_min(SUM_BLOCK, width - start), {
-      _Pragma("GCC unroll 16") for (int r = 0; r < LANES; r++) sums[r] +=
-          terms_at(term, x + oa_min(r, rows - 1) * width + start, NULL, NULL, i, count, shifts[r]);
-    });
-    total += sum_each(sums);
+    const int64_t length = oa_min(SUM_BLOCK, width - start);
+    vector row_sums[LANES], row_squares[LANES];
+    for (int64_t r = 0; r < LANES; r++) {
+      vector total = {0}, square = {0};
+      if (r < rows) {
+        FOR_VECTORS(length, {
+          vector v = load_part(x + r * width + start + i, count);
+          if (origins) v = keep_part(v - origins[r], count, 0);
+          total += v, square += v * v;
+        });
+      }
+      row_sums[r] = total, row_squares[r] = square;
+      KEEP_LOOP;
+    }
+    sum += sum_each(row_sums), squares += sum_each(row_squares);
   }
-  return total / R(width);
+  const vector mean = centered ? sum / R(width) : splat(0);
+  return (moments){mean, squares / R(width) - mean * mean};
 }
 
 // Replaces the statistics of row r, which starts at `x`, with those of the row times SHRINK.
@@ -42,21 +62,24 @@ static __attribute__((cold, noinline)) void shrink_row(statistics *s, int64_t r,
   s->scale[r] = R(1 / sqrt(variance + params->eps * SHRINK * SHRINK));
 }
 
-// Two passes, as mean(x^2) - mean(x)^2 would cancel in a row that lies far from 0. For the same reason, the first pass
-// sums distances from the row's first element. The second sums (x - mean)^2 around the rounded mean, which makes it too
-// large by rest^2.
+// One pass loses at most a bit of the variance where the mean is no larger than the spread, as it mostly is. In a row
+// that lies farther from 0 it would cancel, so that row takes a second pass around the first one's mean.
 static statistics statistics_of(const oa_norm_params *params, const real *x, int64_t rows, int64_t width) {
-  statistics s = {.shrink = splat(1)};
-  if (params->centered) {
-    vector origin = {0};
-#pragma GCC unroll 16
-    for (int r = 0; r < LANES; r++) origin[r] = x[oa_min(r, rows - 1) * width];
-    vector distance = mean_terms(TERM_PLAIN, x, rows, width, origin);
-    s.mean = origin + distance;
-    s.rest = origin - s.mean + distance;
+  const moments first = moments_of(x, rows, width, NULL, params->centered);
+  statistics s = {.shrink = splat(1), .mean = first.mean};
+  vector variance = first.variance;
+  const vector_bits is_near = first.mean * first.mean <= variance;
+  if (params->centered && sum_of_lanes(choose(is_near, splat(0), splat(1))) > 0) {
+    real origins[LANES];
+    store(origins, first.mean);
+    const moments second = moments_of(x, rows, width, origins, true);
+    s.rest = choose(is_near, splat(0), second.mean);
+    variance = choose(is_near, variance, larger(splat(0), second.variance));
   }
-  vector variance = larger(splat(0), mean_terms(TERM_SQUARE, x, rows, width, s.mean) - s.rest * s.rest);
-  for (int r = 0; r < LANES; r++) s.scale[r] = 1 / real_sqrt(variance[r] + R(params->eps));
+  real scales[LANES];
+  store(scales, variance + R(params->eps));
+  for (int r = 0; r < LANES; r++) scales[r] = 1 / real_sqrt(scales[r]);
+  s.scale = load(scales);
   if (isfinite(sum_of_lanes(variance))) return s;
   for (int64_t r = 0; r < rows; r++) {
     if (!isfinite(variance[r])) shrink_row(&s, r, params, x + r * width, width);
@@ -83,10 +106,10 @@ static void norm_rows(const void *context, int64_t first, int64_t end, void *scr
   const oa_launch *launch = context;
   const int64_t width = oa_size(launch->inputs.items[0], 1);
   const real *weight = oa_data(launch->inputs.items[1]), *bias = oa_cpu_input(launch, 2);
-  for (; first < end; first += LANES) {
+  for (const int64_t together = rows_together(width); first < end; first += together) {
     const real *x = (const real *)oa_data(launch->inputs.items[0]) + first * width;
     real *y = (real *)oa_data(launch->outputs.items[0]) + first * width;
-    int64_t rows = oa_min(LANES, end - first);
+    int64_t rows = oa_min(together, end - first);
     statistics s = statistics_of(launch->params.data, x, rows, width);
     for (int64_t start = 0; start < width && oa_cpu_reaches(start); start += OA_STRETCH) {
       const int64_t length = oa_min(OA_STRETCH, width - start);
@@ -136,7 +159,9 @@ static void differentiate_rows(const backward_job *job, int64_t first, int64_t r
   const real *dy = (const real *)oa_data(inputs[2]) + first * width;
   real *dx = (real *)oa_data(job->launch->outputs.items[0]) + first * width;
   statistics s = statistics_of(params, x, rows, width);
-  vector shifts[LANES] = {{0}}, slopes[LANES] = {{0}};
+  vector shifts[LANES], slopes[LANES];
+#pragma GCC unroll 16
+  for (int r = 0; r < LANES; r++) shifts[r] = slopes[r] = splat(0);
   for (int64_t start = 0; start < width && oa_cpu_reaches(start); start += SUM_BLOCK) {
     for (int64_t r = 0; r < rows; r++) {
       normal_row row = row_of(&s, x, r, width);
@@ -176,8 +201,10 @@ static void norm_backward_rows(const void *context, int64_t first, int64_t end, 
   const backward_job *job = context;
   real *sums = job->partials + first / job->grain * 2 * job->padded_width;
   oa_cpu_clear(sums, 2 * (size_t)job->padded_width * sizeof(real));
-  for (; first < end; first += LANES)
-    differentiate_rows(job, first, oa_min(LANES, end - first), sums, sums + job->padded_width);
+  const int64_t width = job->width, together = rows_together(width);
+  for (int64_t row = first; row < end; row += together)
+    differentiate_rows(job, row, oa_min(together, end - row), sums, sums + job->padded_width);
+  finish_outputs(job->launch, (real *)oa_cpu_output(job->launch, 0) + first * width, end - first, width, width);
 }
 
 // An item is one column.
