@@ -120,6 +120,7 @@ void oa_launch_now(oa_context *ctx, oa_device *device, const oa_launch *launch) 
   } else {
     device->backend->launch(ctx, device, launch);
   }
+  if (device->pool.kept == 0) return;
   note_changes(launch->outputs);
   if (launch->epilogue) note_changes(launch->epilogue->map.outputs);
 }

@@ -40,6 +40,7 @@ oa_kept *oa_kept_take(oa_context *ctx, const oa_matrix *source, const void *layo
   enum { MOST_COPIES = 8 }; // of one storage, so that a table that is used a slice at a time is not searched for long
   oa_storage *owner = oa_owner_of(source->storage);
   if (!owner || owner->give_back || owner->exposed || ctx->timeslice) return NULL;
+  if (owner->quiet_version != owner->version) owner->quiet_version = owner->version, owner->quiet_uses = 0;
   if (owner->quiet_uses < LEAST_QUIET_USES) {
     owner->quiet_uses++;
     return NULL;

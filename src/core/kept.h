@@ -36,16 +36,14 @@ void oa_kept_put_back(oa_context *ctx, oa_kept *copy);
 void oa_kept_drop(oa_storage *storage);
 void oa_kept_drop_all(oa_device *device);
 
-// The storage that owns the memory. NULL for a recording's proxy outside a replay.
+// The storage that owns the memory. NULL for a recording's proxy outside a replay, or of a temporary.
 static inline oa_storage *oa_owner_of(const oa_storage *storage) {
   return storage->original ? storage->original : storage->stands_for ? storage->stands_for->original : NULL;
 }
 
 static inline void oa_note_change(const oa_storage *storage) {
   oa_storage *owner = oa_owner_of(storage);
-  if (!owner) return;
-  owner->changes++;
-  owner->quiet_uses = 0;
+  if (owner) owner->changes++;
 }
 
 #endif

@@ -106,7 +106,6 @@ oa_storage *oa_storage_new(oa_context *ctx, oa_device *device, size_t bytes) {
   storage->survived = 0;
   storage->unfinished = false;
   storage->derived = storage->exposed = false;
-  storage->quiet_uses = 0;
   OA_OBSERVE(ctx, storage_made, ctx, storage);
   pool->live += capacity;
   if (pool->live > pool->peak) pool->peak = pool->live;

@@ -21,9 +21,10 @@ typedef struct oa_storage {
   bool derived; // see `oa_note_copy`
 
   // For core/kept.h.
-  bool exposed;                  // the host has its address
-  int quiet_uses;                // since the last change
-  uint64_t changes;              // unlike `version`, moves with each write as it is carried out
+  bool exposed;   // the host has its address
+  int quiet_uses; // by kernels that would keep a copy, at `quiet_version`
+  uint64_t quiet_version;
+  uint64_t changes;              // unlike `version`, moves as each write is carried out, while there are copies
   oa_kept *kept;                 // copies of its elements
   struct oa_storage *stands_for; // of a recording's proxy: whose memory it has in the present replay
 

@@ -1,22 +1,54 @@
 // The forward pass of attention. attention_blocks.h has the mathematics and the blocking.
 #include "core/cpu/float/attention_blocks.h"
 
-// Each row's largest score. Returns false if a score that is seen is infinite or NaN. It may be a sum that overflowed,
-// and as -inf it would drop its key without a trace.
-FUNCTION bool find_tops(const attention_job *job, const block *b, const workspace *work, real *tops) {
-  const bool dealt_with = input(job, MASK) || has_early_keys(job, b);
-  vector_bits flaws = {0};
-  for (int64_t row = 0; row < b->rows; row++) {
-    const int64_t visible = visible_keys(job, b->query + row, b->key);
-    vector top = splat(-INFINITY);
-    FOR_VECTORS(visible, {
-      vector scores = load(work->scores[row] + i);
-      top = larger(scores, top);
-      if (!dealt_with) flaws |= flaws_of(keep_part(scores, count, 0));
-    });
-    tops[row] = largest_lane(top);
+// Lane l is the largest lane of rows[l], in the manner of `sum_each`.
+#define FOLD_MAXIMA(rows, n)                                                                                           \
+  _Pragma("GCC unroll 8") for (int i = 0; i + (n) < LANES; i += 2 * (n)) {                                             \
+    vector upper = (rows)[i], lower = (rows)[i + (n)];                                                                 \
+    (rows)[i] = larger(SHUFFLE(upper, lower, UPPER_ROW, n), SHUFFLE(upper, lower, LOWER_ROW, n));                      \
   }
-  return is_flawless(flaws);
+
+// The largest scores of LANES rows from `first` on. The keys past a row's sight get -inf. A score that is seen and is
+// not finite adds to the flaws. It may be a sum that overflowed, and as -inf it would drop its key without a trace.
+FUNCTION vector find_tops(const block *b, int64_t first, workspace *work, vector_bits *flaws) {
+  vector tops[LANES];
+  for (int64_t row = first; row < first + LANES; row += ABREAST) {
+    vector top[ABREAST];
+    EACH_ABREAST(r) top[r] = splat(-INFINITY);
+    for (int64_t j = 0; row < b->rows && j < b->columns; j += LANES) {
+      EACH_ABREAST(r) {
+        vector scores = in_sight(work, row + r, j, -INFINITY);
+        *flaws |= flaws_of(in_sight(work, row + r, j, 0));
+        store(work->scores[row + r] + j, scores);
+        top[r] = larger(scores, top[r]);
+      }
+    }
+    EACH_ABREAST(r) tops[row - first + r] = top[r];
+  }
+  FOLD_MAXIMA(tops, 1)
+  FOLD_MAXIMA(tops, 2)
+  FOLD_MAXIMA(tops, 4)
+  FOLD_MAXIMA(tops, 8)
+  return tops[0];
+}
+
+// Turns those rows' scores into e^(s - shift), and returns the sum of each.
+FUNCTION vector weigh_scores(const block *b, int64_t first, workspace *work, const real *shifts) {
+  vector totals[LANES];
+  for (int64_t row = 0; row < LANES; row += ABREAST) {
+    vector total[ABREAST] = {{0}};
+    for (int64_t j = 0; first + row < b->rows && j < b->columns; j += LANES) {
+      EACH_ABREAST(r) {
+        if (first + row + r >= b->rows) continue; // as in decoding, where one row is all
+        real *scores = work->scores[first + row + r] + j;
+        vector weights = exp_nonpositive(load(scores) - shifts[row + r]);
+        store(scores, weights);
+        total[r] += weights;
+      }
+    }
+    EACH_ABREAST(r) totals[row + r] = total[r];
+  }
+  return sum_each(totals);
 }
 
 // Adds a block of keys to the softmax of its queries, which never see all their scores at once. Each query keeps
@@ -25,33 +57,27 @@ FUNCTION bool find_tops(const attention_job *job, const block *b, const workspac
 // While a query has seen no key its top is -inf, and 0 is subtracted instead, as -inf - -inf is NaN.
 static void attend_block(const attention_job *job, const block *b, strided keys, workspace *work) {
   strided out = query_rows(output(job, 0), b);
-  real(*statistics)[2] = (void *)row_of(output(job, 1), b->batch, b->head, b->query), tops[QUERIES];
+  real(*statistics)[2] = (void *)row_of(output(job, 1), b->batch, b->head, b->query);
   const int64_t rows = b->rows, columns = b->columns, width = job->problem.value_width;
-  const bool adds = !is_opening(job, b);
+  const bool adds = !is_opening(job, b), has_hidden_keys = input(job, MASK) || has_early_keys(job, b);
   score_block(job, b, keys, work);
-  real spoiler = find_tops(job, b, work, tops) ? 0 : NAN; // a total of NaN hands a row to attention_mend.c, both ways
   for (int64_t first = 0; first < rows; first += LANES) {
-    vector totals[LANES]; // of LANES rows, whose lanes `sum_each` adds up together
-    for (int64_t i = first; i < first + LANES; i++) {
-      vector total = {0};
-      if (i < rows) {
-        real before = statistics[i][0], top = tops[i] > before ? tops[i] : before, shift = top == -INFINITY ? 0 : top;
-        if (adds && top != before) {
-          real shrink = quick_exp(before - shift);
-          statistics[i][1] *= shrink;
-          row_scale((real *)out.data + i * out.row, width, shrink);
-        }
-        statistics[i][0] = top;
-        for (int64_t j = 0; j < columns; j += LANES) {
-          vector weights = exp_nonpositive(load(work->scores[i] + j) - shift);
-          store(work->scores[i] + j, weights);
-          total += weights;
-        }
-      }
-      totals[i - first] = total;
+    const int64_t count = oa_min(LANES, rows - first);
+    real old_tops[LANES], tops[LANES], shifts[LANES], shrinks[LANES], totals[LANES];
+    store(old_tops, splat(-INFINITY));
+    for (int64_t i = 0; adds && i < count; i++) old_tops[i] = statistics[first + i][0];
+    vector_bits flaws = {0};
+    const vector top = larger(find_tops(b, first, work, &flaws), load(old_tops));
+    const vector shift = choose(top == -INFINITY, splat(0), top);
+    store(tops, top), store(shifts, shift), store(shrinks, exp_nonpositive(load(old_tops) - shift));
+    // A total of NaN hands a row to attention_mend.c, both ways. Whatever hides keys has made its own NaNs.
+    store(totals, weigh_scores(b, first, work, shifts) + (has_hidden_keys || is_flawless(flaws) ? 0 : NAN));
+    for (int64_t i = 0; i < count; i++) {
+      real *own = statistics[first + i];
+      if (adds && shrinks[i] != 1) row_scale((real *)out.data + (first + i) * out.row, width, shrinks[i]);
+      own[0] = tops[i];
+      own[1] = adds ? own[1] * shrinks[i] + totals[i] : totals[i];
     }
-    vector sums = sum_each(totals) + spoiler;
-    for (int64_t i = first; i < oa_min(first + LANES, rows); i++) statistics[i][1] += sums[i - first];
   }
   strided weights = {work->scores[0], KEYS, 1};
   multiply_rows(out, adds, rows, columns, width, weights, key_rows(job, input(job, V), b), work);
@@ -86,11 +112,6 @@ static void attend(const void *context, int64_t first, int64_t end, void *scratc
   for (int64_t item = first, done = 0; item < end; item++) {
     block b = {.batch = item / per_head / problem->heads, .head = item / per_head % problem->heads};
     int64_t start = item % per_head * QUERIES_PER_ITEM, stop = oa_min(start + QUERIES_PER_ITEM, problem->queries);
-    real(*statistics)[2] = (void *)row_of(output(job, 1), b.batch, b.head, 0);
-    for (int64_t query = start; job->first_key == 0 && query < stop; query++) {
-      statistics[query][0] = -INFINITY;
-      statistics[query][1] = 0;
-    }
     for (b.key = oa_max(job->first_key, opening_key(job, start)); b.key < job->end_key; b.key += KEYS) {
       if (b.key > 0 && visible_keys(job, stop - 1, b.key) == 0) break;
       strided keys = transpose_keys(job, input(job, K), &b, work->transposed);

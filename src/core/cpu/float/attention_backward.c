@@ -1,6 +1,21 @@
 // The backward pass of attention. attention_blocks.h has the mathematics and the blocking.
 #include "core/cpu/float/attention_blocks.h"
 
+// Lane r is the dot product of row r of each. The last of the `rows` stands in for any after it.
+FUNCTION vector dot_rows(strided a, strided b, int64_t rows, int64_t width) {
+  vector dots[LANES];
+  for (int64_t first = 0; first < LANES; first += ABREAST) {
+    vector sums[ABREAST] = {{0}};
+    FOR_LONG_ROW(
+        first < rows ? width : 0, EACH_ABREAST(r) {
+          const int64_t row = oa_min(first + r, rows - 1);
+          sums[r] += load_part(a.data + row * a.row + i, count) * load_part(b.data + row * b.row + i, count);
+        });
+    EACH_ABREAST(r) dots[first + r] = sums[r];
+  }
+  return sum_each(dots);
+}
+
 // One block's share of the three gradients. From out = p v come dv = p^T dy and dp = dy v^T. The softmax turns dp into
 // p (dp - expected), where `expected` is the sum of p dp along the whole row. That sum is dy . out, which needs no
 // other block. With ds the gradient of q k^T:
@@ -9,18 +24,30 @@
 static void differentiate_block(const attention_job *job, const block *b, strided keys, strided values,
                                 workspace *work) {
   strided q = query_rows(input(job, Q), b), dy = query_rows(input(job, DY), b), out = query_rows(input(job, OUT), b);
-  const real *statistics = row_of(input(job, STATISTICS), b->batch, b->head, b->query), scale = job->problem.scale;
+  const real(*statistics)[2] = (const void *)row_of(input(job, STATISTICS), b->batch, b->head, b->query);
   const int64_t rows = b->rows, columns = b->columns, width = job->problem.width,
                 value_width = job->problem.value_width;
+  const real scale = job->problem.scale;
+  real expected[ROOM];
+  for (int64_t first = 0; first < rows; first += LANES) {
+    store(expected + first,
+          dot_rows(strided_from(dy, first, 0), strided_from(out, first, 0), rows - first, value_width));
+  }
   score_block(job, b, keys, work);
   multiply_by_keys(job, b, work->dscores[0], input(job, DY), values, 1, work);
-  for (int64_t i = 0; i < rows; i++, statistics += 2) {
-    real expected = R(row_dot(dy.data + i * dy.row, out.data + i * out.row, value_width));
-    real top = statistics[0], weight = statistics[1];
+  for (int64_t row = 0; row < rows; row += ABREAST) {
+    real top[ABREAST], weight[ABREAST];
+    EACH_ABREAST(r) {
+      const real *own = statistics[oa_min(row + r, rows - 1)];
+      top[r] = own[0], weight[r] = own[1];
+    }
     for (int64_t j = 0; j < columns; j += LANES) {
-      vector p = exp_nonpositive(load(work->scores[i] + j) - top) * weight;
-      store(work->scores[i] + j, p);
-      store(work->dscores[i] + j, p * (load(work->dscores[i] + j) - expected) * scale);
+      EACH_ABREAST(r) {
+        vector p = exp_nonpositive(in_sight(work, row + r, j, -INFINITY) - top[r]) * weight[r];
+        real *ds = work->dscores[row + r] + j;
+        store(work->scores[row + r] + j, p);
+        store(ds, p * (load(ds) - expected[row + r]) * scale);
+      }
     }
   }
   strided p = {work->scores[0], KEYS, 1}, ds = {work->dscores[0], KEYS, 1};

@@ -19,6 +19,7 @@ enum {
   // 24 KiB, which a first-level cache of 32 KiB holds.
   KEYS = 128,
   QUERIES = 4 * TILE_ROWS,
+  ROOM = (QUERIES + LANES - 1) / LANES * LANES, // for a number of each query, in whole vectors
   // Each item of the forward pass transposes the keys for itself. Ten blocks share that cost, and one long head still
   // makes items for several threads.
   QUERIES_PER_ITEM = 10 * QUERIES,
@@ -44,9 +45,10 @@ typedef struct {
 
 typedef struct {
   real multiply[MULTIPLY_SCRATCH];
-  real scores[QUERIES][KEYS];  // in turn q k^T scale, s and the weights of the values
-  real dscores[QUERIES][KEYS]; // in turn dy v^T and the gradient of q k^T
-  real transposed[];           // [D, KEYS] keys, then [Dv, KEYS] values
+  real scores[QUERIES][KEYS];                         // in turn q k^T scale, s and the weights of the values
+  real dscores[QUERIES][KEYS];                        // in turn dy v^T and the gradient of q k^T
+  _Alignas(OA_CPU_ALIGNMENT) real_bits visible[ROOM]; // see `score_block`
+  _Alignas(OA_CPU_ALIGNMENT) real transposed[];       // [D, KEYS] keys, then [Dv, KEYS] values
 } workspace;
 
 static inline attention_job job_for(const oa_launch *launch, atomic_bool *flawed) {
@@ -120,7 +122,8 @@ static inline strided transpose_keys(const attention_job *job, const oa_matrix *
   strided rows = key_rows(job, m, b);
   if (job->by_dots) return strided_transpose(rows);
   int64_t count = oa_min(KEYS, job->problem.keys - b->key), width = m->shape.size[3];
-  if (count % LANES != 0) oa_cpu_clear(to, (size_t)width * sizeof(real[KEYS]));
+  for (int64_t d = 0; count % LANES != 0 && d < width && oa_cpu_reaches(d); d++)
+    store(to + d * KEYS + count / LANES * LANES, splat(0));
   VARIANT(oa_cpu_pack)(to, KEYS, strided_transpose(rows), width, count);
   return (strided){to, KEYS, 1};
 }
@@ -180,18 +183,27 @@ static inline void hide_early_keys(const attention_job *job, const block *b, wor
   }
 }
 
-// The block's s, with -inf for the keys that a query cannot see, up to a whole number of vectors.
+// The block's s. Each row is right up to its `visible_keys`, which it leaves in `work->visible`.
 static inline void score_block(const attention_job *job, const block *b, strided keys, workspace *work) {
   const oa_matrix *mask = input(job, MASK);
   multiply_by_keys(job, b, work->scores[0], input(job, Q), keys, job->problem.scale, work);
-  for (int64_t i = 0; i < b->rows; i++) {
-    int64_t visible = visible_keys(job, b->query + i, b->key);
-    real *scores = work->scores[i];
-    if (mask) add_mask(scores, strided_from(query_rows(mask, b), i, b->key).data, mask->stride[3], visible);
-    for (int64_t j = visible / LANES * LANES; j < b->columns; j += LANES)
-      store(scores + j, choose(first_lanes(visible - j), load(scores + j), splat(-INFINITY)));
-  }
+  const int64_t first = job->problem.first_place + b->query + job->problem.ahead + 1 - b->key;
+  const int64_t most = oa_min(job->problem.keys - b->key, KEYS);
+  for (int64_t i = 0; i < ROOM; i++)
+    work->visible[i] = (real_bits)(i < b->rows ? oa_max(0, oa_min(first + i, most)) : 0);
+  for (int64_t i = 0; mask && i < b->rows; i++)
+    add_mask(work->scores[i], strided_from(query_rows(mask, b), i, b->key).data, mask->stride[3], work->visible[i]);
   if (has_early_keys(job, b)) hide_early_keys(job, b, work);
+}
+
+// Loops take a few rows side by side. Their steps then do not wait for each other, and short rows share the cost of a
+// loop. The rows that a last group lacks see no key.
+enum { ABREAST = LANES < 4 ? LANES : 4 };
+#define EACH_ABREAST(r) _Pragma("GCC unroll 4") for (int r = 0; r < ABREAST; r++)
+
+// A vector of a row's scores from key `j` on, with `others` for the keys past its sight.
+FUNCTION vector in_sight(const workspace *work, int64_t row, int64_t j, real others) {
+  return choose(lane_numbers() + (real_bits)j < work->visible[row], load(work->scores[row] + j), splat(others));
 }
 
 #endif

@@ -2,35 +2,27 @@
 // strip, the strips of a block, and the blocks of a product.
 #include "core/cpu/float/multiply.h"
 
-// Memory that will be read soon: `runs` runs of `length` elements, `stride` apart. Each tile asks for a few more of its
-// cache lines, which then arrive behind the arithmetic.
+// The block of b that will be packed next, as contiguous runs. Each tile asks for a few of them, which then come from
+// memory behind the arithmetic.
 typedef struct {
   const real *run;
   int64_t runs, length, stride;
-  int64_t at, lines_per_tile;
 } lookahead;
 
-// A shallow tile is over too soon to repay any of this, and a small product has its operands in the cache.
-FUNCTION bool repays_fetching(const block_product *p) {
-  return p->k >= 48 && p->n >= TILE_COLUMNS && p->m * (p->n + p->k) > CACHED_ELEMENTS / 4;
+FUNCTION lookahead look_at(const block_product *p) {
+  if (p->b.column == 1) return (lookahead){p->b.data, p->k, p->n, p->b.row};
+  return (lookahead){p->b.data, p->b.row == 1 ? p->n : 0, p->k, p->b.column};
 }
 
-// For `rows` by `columns` elements of m, over so many tiles.
-FUNCTION lookahead look_at(strided m, int64_t rows, int64_t columns, int64_t tiles) {
-  lookahead ahead = m.column == 1 ? (lookahead){m.data, rows, columns, m.row, 0, 0}
-                                  : (lookahead){m.data, m.row == 1 ? columns : 0, rows, m.column, 0, 0};
-  ahead.lines_per_tile = (uint32_t)(ahead.runs * oa_divide_up(ahead.length, LINE_ELEMENTS)) / (uint32_t)tiles + 1;
-  return ahead;
-}
+enum { TILE_LINES = (TILE_COLUMNS + LINE_ELEMENTS - 1) / LINE_ELEMENTS }; // cache lines in a row of a tile
 
-FUNCTION void fetch_share(lookahead *shared) {
-  lookahead ahead = *shared;
-  for (int64_t line = 0; line < ahead.lines_per_tile && ahead.runs > 0; line++) {
-    __builtin_prefetch(ahead.run + ahead.at, 0, 2);
-    ahead.at += LINE_ELEMENTS;
-    if (ahead.at >= ahead.length) ahead.at = 0, ahead.run += ahead.stride, ahead.runs--;
+// At this rate, 16 strips fetch a whole block.
+FUNCTION void fetch_runs(lookahead *ahead) {
+  const real *run = ahead->run;
+  for (int r = 0; r < TILE_LINES; r++, run += ahead->stride) {
+    for (int64_t at = 0; at < ahead->length; at += LINE_ELEMENTS) __builtin_prefetch(run + at, 0, 2);
   }
-  shared->run = ahead.run, shared->runs = ahead.runs, shared->at = ahead.at;
+  ahead->run = run, ahead->runs -= TILE_LINES;
 }
 
 // Neighbouring tiles of one strip. Every row of `b` has whole vectors, even where the output's do not.
@@ -43,8 +35,7 @@ typedef struct {
   int64_t out_row;
   real alpha, beta;
   real *strip; // receives a, as [depth, TILE_ROWS], from the tile that copies it
-  bool fetches;
-  lookahead next_strip, next_block;
+  lookahead next_block;
 } tile_run;
 
 // One tile
@@ -68,14 +59,21 @@ FUNCTION void finish_tile(const tile_run *p, int64_t j, vector sums[][TILE_VECTO
   EACH_SUM(real *at = out + i * out_row + v * LANES; store_part(at, sums[i][v], v == vectors - 1 ? lanes : LANES))
 }
 
-// What will be needed after the sums: the tile's own output, and its share of the next strip and of the next block.
-static __attribute__((noinline)) void fetch_ahead(tile_run *p, int64_t j, int rows) {
-  const real *last = p->out + j + TILE_COLUMNS - 1; // the line before it came with the tile before
-  for (int i = 0; i < rows; i++, last += p->out_row) {
-    for (int back = 0; back < TILE_COLUMNS; back += LINE_ELEMENTS) __builtin_prefetch(last - back, 1);
+// What will be needed after the sums: the tile's own output and, a part with each tile, the next strip and block. A
+// shallow tile is over too soon for that.
+FUNCTION void fetch_ahead(tile_run *p, int64_t j, const int rows) {
+  enum { LEAST_DEPTH = 16 * TILE_LINES };
+  if (p->next_block.runs > 0) fetch_runs(&p->next_block);
+  if (p->depth <= LEAST_DEPTH) return;
+  const real *out = p->out + j + TILE_COLUMNS - 1, *a = p->a.data + TILE_ROWS * p->a.row + j;
+#pragma GCC unroll 6
+  for (int i = 0; i < rows; i++, out += p->out_row, a += p->a.row) {
+#pragma GCC unroll 4
+    for (int line = 0; line < TILE_LINES; line++) {
+      __builtin_prefetch(out - line * LINE_ELEMENTS, 1);
+      __builtin_prefetch(a + line * LINE_ELEMENTS, 0, 2);
+    }
   }
-  fetch_share(&p->next_strip);
-  fetch_share(&p->next_block);
 }
 
 // sums[i, :] = the sum over k of a[i, k] b[k, :]. Each step loads one row of b and one element from each row of a, and
@@ -83,7 +81,7 @@ static __attribute__((noinline)) void fetch_ahead(tile_run *p, int64_t j, int ro
 // If it `copies`, it also leaves the elements of a that it has read in `p->strip`.
 FUNCTION void multiply_tile(tile_run *p, int64_t j, const real *b, const int rows, const int vectors, const bool ragged,
                             const bool copies) {
-  if (!ragged && p->fetches) fetch_ahead(p, j, rows);
+  if (!ragged) fetch_ahead(p, j, rows);
   vector sums[TILE_ROWS][TILE_VECTORS];
   EACH_SUM(sums[i][v] = (vector){0})
   const real *a = p->a.data;
@@ -153,20 +151,11 @@ static void multiply_strips(const block_product *p, const panel_layout *b, const
   tile_run run; // not cleared as a whole, which would show in a small product
   run.depth = p->k, run.b_tile = b->tile, run.out_row = p->out_row, run.alpha = p->alpha, run.beta = p->beta;
   run.strip = strip;
-  run.fetches = repays_fetching(p) || (next && p->m > TILE_ROWS);
-  if (run.fetches) {
-    const int64_t tiles = oa_divide_up(p->n, TILE_COLUMNS);
-    run.next_strip = look_at(p->a, TILE_ROWS, p->k, tiles);
-    run.next_block = next ? look_at(next->b, next->k, next->n, tiles * oa_divide_up(p->m, TILE_ROWS)) : (lookahead){0};
-  }
+  run.next_block = next ? look_at(next) : (lookahead){0};
   for (int64_t i = 0; i < p->m; i += TILE_ROWS) {
     int64_t rows = oa_min(TILE_ROWS, p->m - i), j = 0;
     run.a = strided_from(p->a, i, 0);
     run.b = b->first, run.b_row = b->row;
-    if (run.fetches) { // a strip that lies in columns has mostly come with the one before
-      run.next_strip.run = run.a.data + TILE_ROWS * run.a.row;
-      run.next_strip.runs = p->a.column == 1 ? oa_min(TILE_ROWS, p->m - i - rows) : 0, run.next_strip.at = 0;
-    }
     if (scattered && rows == TILE_ROWS) {
       move_to(&run, p, i, 0);
       copying_tile(&run);

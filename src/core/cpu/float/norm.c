@@ -26,23 +26,24 @@ typedef struct {
 } moments;
 
 // Lane r has those of row r less origins[r], from one pass: the variance is mean(x^2) - mean(x)^2. Without `centered`
-// the mean counts as 0. Lanes without a row are 0.
+// the mean counts as 0. Lanes without a row repeat the last, or are 0.
 FUNCTION moments moments_of(const real *x, int64_t rows, int64_t width, const real *origins, bool centered) {
+  enum { SIDE_BY_SIDE = LANES < 4 ? LANES : 4 }; // rows, so that no sum waits and short rows share a loop
   vector sum = {0}, squares = {0};
   for (int64_t start = 0; start < width && oa_cpu_reaches(start); start += SUM_BLOCK) {
     const int64_t length = oa_min(SUM_BLOCK, width - start);
     vector row_sums[LANES], row_squares[LANES];
-    for (int64_t r = 0; r < LANES; r++) {
-      vector total = {0}, square = {0};
-      if (r < rows) {
-        FOR_VECTORS(length, {
-          vector v = load_part(x + r * width + start + i, count);
-          if (origins) v = keep_part(v - origins[r], count, 0);
-          total += v, square += v * v;
-        });
-      }
-      row_sums[r] = total, row_squares[r] = square;
-      KEEP_LOOP;
+    for (int64_t first = 0; first < LANES; first += SIDE_BY_SIDE) {
+      vector totals[SIDE_BY_SIDE] = {{0}}, powers[SIDE_BY_SIDE] = {{0}};
+      FOR_VECTORS(
+          first < rows ? length : 0, _Pragma("GCC unroll 4") for (int r = 0; r < SIDE_BY_SIDE; r++) {
+            const int64_t row = oa_min(first + r, rows - 1);
+            vector v = load_part(x + row * width + start + i, count);
+            if (origins) v = keep_part(v - origins[row], count, 0);
+            totals[r] += v, powers[r] += v * v;
+          });
+#pragma GCC unroll 4
+      for (int r = 0; r < SIDE_BY_SIDE; r++) row_sums[first + r] = totals[r], row_squares[first + r] = powers[r];
     }
     sum += sum_each(row_sums), squares += sum_each(row_squares);
   }

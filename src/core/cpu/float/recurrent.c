@@ -11,8 +11,10 @@
 
 #include "core/cpu/float/multiply.h"
 #include "core/cpu/functions.h"
+#include "core/kept.h"
 
 typedef struct cell_unit cell_unit;
+typedef struct cell_activations cell_activations;
 #include "core/kernels/cells.h"
 
 enum {
@@ -145,19 +147,28 @@ static void share_out_units(oa_cpu *cpu, scan_job *job) {
   for (; job->pass < job->passes; job->pass++) oa_cpu_for(cpu, blocks, 1, sizeof(workspace), scan_blocks, job);
 }
 
+// A game that takes one step a call finds the panels as it left them (core/kept.h).
+static oa_kept *provide_panels(oa_cpu *cpu, scan_job *job) {
+  static const char FORWARD = 0, BACKWARD = 0;
+  int64_t panels = oa_divide_up(job->width, TILE_COLUMNS), per_item = job->groups * job->depth * TILE_COLUMNS;
+  size_t bytes = (size_t)(panels * per_item) * sizeof(real);
+  const void *layout = job->launch->kernel == oa_kernel_recurrent ? &FORWARD : &BACKWARD;
+  oa_kept *copy = oa_kept_take(cpu->ctx, job->launch->inputs.items[WEIGHT], layout, bytes);
+  job->panels = copy ? copy->memory : oa_cpu_shared_scratch(cpu, bytes);
+  if (!copy || !copy->filled) oa_cpu_for(cpu, panels, oa_cpu_grain(per_item), 0, pack_panels, job);
+  return copy;
+}
+
 // The results are the same whichever way the work is shared.
 static void scan(oa_cpu *cpu, scan_job *job) {
   int64_t weights = job->weight.data ? job->gates * job->width * job->width : 0;
-  if (weights > 0) {
-    int64_t panels = oa_divide_up(job->width, TILE_COLUMNS), per_item = job->groups * job->depth * TILE_COLUMNS;
-    job->panels = oa_cpu_shared_scratch(cpu, (size_t)(panels * per_item) * sizeof(real));
-    oa_cpu_for(cpu, panels, oa_cpu_grain(per_item), 0, pack_panels, job);
-  }
+  oa_kept *copy = weights > 0 ? provide_panels(cpu, job) : NULL;
   if (weights <= CACHED_WEIGHTS) {
     share_out_sequences(cpu, job, weights);
   } else {
     share_out_units(cpu, job);
   }
+  oa_kept_put_back(cpu->ctx, copy);
 }
 
 // Element `offset` of an operand, or NULL for an absent one.
@@ -185,6 +196,26 @@ static bool all_skip(const scan_job *job, const block *b, int64_t step) {
   return true;
 }
 
+// The first layer of activations, from projections whose gates lie `a_gate` and `b_gate` apart. Each activation is a
+// long chain of steps that wait for each other. Only in so short a loop does the processor overlap several.
+static void activate_gates(real (*to)[UNITS], int gates, const real *a, int64_t a_gate, const real *b, int64_t b_gate,
+                           int64_t units) {
+  for (int g = 0; g < first_gates(gates); g++, a += a_gate, b += b_gate) {
+    FOR_VECTORS(units, store(to[g] + i, load_part(a + i, count) + load_part(b + i, count)));
+  }
+  for (int g = 0; g < first_gates(gates); g++) {
+    for (int64_t i = 0; i < oa_round_up(units, LANES); i++) to[g][i] = activate_gate(g, to[g][i]);
+  }
+}
+
+// Both layers for unit `i`.
+FUNCTION cell_activations activations_at(const int gates, cell_unit x, real (*first)[UNITS], int64_t i) {
+  cell_activations s = {0};
+#pragma GCC unroll 4
+  for (int g = 0; g < first_gates(gates); g++) s.gate[g] = first[g][i];
+  return squash(gates, x, s);
+}
+
 // Hands the state of the block's units in one sequence to the next step as it is.
 static void skip_forward_row(const scan_job *job, const block *b, int64_t row) {
   oa_matrices outputs = job->launch->outputs;
@@ -201,6 +232,7 @@ static void skip_forward_row(const scan_job *job, const block *b, int64_t row) {
 // One step of the block's units in one sequence, given the `sums` of its product. The new state goes to the output, and
 // to where the next step reads it. `state` and `gate` are offsets into [B, S, H] and [B, S, G H].
 FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real (*sums)[UNITS], const int gates) {
+  real first[LSTM_GATES][UNITS];
   oa_matrices inputs = job->launch->inputs, outputs = job->launch->outputs;
   int64_t width = job->width, units = b->units, position = row * job->steps + b->pass;
   int64_t state = position * width + b->unit, gate = position * gates * width + b->unit;
@@ -211,21 +243,29 @@ FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real
   const real *bias = element(inputs, BIAS, (inputs.items[BIAS]->shape.rank > 1 ? row * gates * width : 0) + b->unit);
   real *out = element(outputs, OUT, state), *next_h = element(outputs, last ? H_FINAL : H_PREV, next);
   real *next_c = element(outputs, last ? C_FINAL : C_PREV, next);
-  // Where no backward pass needs b, it overwrites the sums, which saves the loop a branch.
-  real *kept = outputs.items[GATES_H] ? element(outputs, GATES_H, gate) : sums[0];
-  int64_t kept_gate = outputs.items[GATES_H] ? width : UNITS;
+  real *kept = element(outputs, GATES_H, gate); // for a backward pass
   prefetch_runs(a, width, gates, width, units);
-  prefetch_runs(element(outputs, GATES_H, gate), width, gates, width, units);
+  prefetch_runs(kept, width, gates, width, units);
   prefetch_runs(out, width, 1, width, units);
+  prefetch_runs(next_h, width, 1, width, units);
+#pragma GCC unroll 4
+  for (int g = 0; g < gates; g++) {
+    FOR_VECTORS(units, {
+      vector projected = load(sums[g] + i) + load_part(bias + g * width + i, count);
+      store(sums[g] + i, projected);
+      if (kept) store_part(kept + g * width + i, projected, count);
+    });
+  }
+  activate_gates(first, gates, a, width, sums[0], UNITS, units);
   INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < units; i++) {
     cell_unit x = {.h = h[i], .c = gates == LSTM_GATES ? c[i] : 0};
 #pragma GCC unroll 4
     for (int g = 0; g < gates; g++) {
       x.a[g] = a[g * width + i];
-      x.b[g] = kept[g * kept_gate + i] = sums[g][i] + bias[g * width + i];
+      x.b[g] = sums[g][i];
     }
-    x = cell_step(gates, x);
+    x = advanced(gates, x, activations_at(gates, x, first, i));
     out[i] = next_h[i] = x.h;
     if (gates == LSTM_GATES) next_c[i] = x.c;
   }
@@ -272,6 +312,8 @@ FUNCTION void backward_row(const scan_job *job, const block *b, int64_t row, int
   prefetch_runs(dout, -width, 1, width, units);
   if (gates == GRU_GATES) prefetch_runs(da, -width, gates, width, units);
   if (gates != RNN_GATES) prefetch_runs(gates == GRU_GATES ? h : c, -width, 1, width, units);
+  real first[LSTM_GATES][UNITS];
+  activate_gates(first, gates, a, width, projected, width, units);
   INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < units; i++) {
     cell_unit x = {.h = gates == GRU_GATES ? h[i] : 0, .c = gates == LSTM_GATES ? c[i] : 0};
@@ -280,7 +322,8 @@ FUNCTION void backward_row(const scan_job *job, const block *b, int64_t row, int
       x.a[g] = a[g * width + i];
       x.b[g] = projected[g * width + i];
     }
-    cell_unit d = cell_gradient(gates, x, dout[i] + (dh[i] + carried[i]), gates == LSTM_GATES ? dc[i] : 0);
+    cell_activations s = activations_at(gates, x, first, i);
+    cell_unit d = gradient_of_cell(gates, x, s, dout[i] + (dh[i] + carried[i]), gates == LSTM_GATES ? dc[i] : 0);
 #pragma GCC unroll 4
     for (int g = 0; g < gates; g++) {
       db[g * width + i] = d.b[g];
