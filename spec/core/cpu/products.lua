@@ -15,8 +15,8 @@ local SHAPES = { -- batch, m, n, k
   ["a narrow rest"] = { 1, 67, 81, 131 },
   ["tiles of dot products"] = { 1, 13, 251, 269 },
   ["passes over the depth"] = { 1, 61, 701, 601 },
-  ["shared panels"] = { 2, 263, 301, 259 },
-  ["several slabs of shared panels"] = { 1, 101, 4201, 45 },
+  ["many pieces"] = { 2, 263, 301, 259 },
+  ["wide and shallow"] = { 1, 101, 4201, 45 },
   ["parts of the depth"] = { 1, 45, 35, 1037 },
   ["parts of the depth, in passes"] = { 1, 51, 3, 20011 },
 }

@@ -15,9 +15,9 @@ struct cell_activations {
   real squashed;         // an RNN's new h, a GRU's n, or the tanh of an LSTM's new c
 };
 
-// How many gates the first layer has, and each of them from the sum of its projections.
+// How many gates the first layer has. Each is the sigmoid of the sum of its projections, but for an LSTM's g.
+#define TANH_GATE 2
 FUNCTION int first_gates(int gates) { return gates == LSTM_GATES ? 4 : gates == GRU_GATES ? 2 : 0; }
-FUNCTION real activate_gate(int gate, real sum) { return gate == 2 ? real_tanh(sum) : sigmoid(sum); }
 
 FUNCTION real next_memory(cell_unit x, cell_activations s) { return s.gate[1] * x.c + s.gate[0] * s.gate[2]; }
 
@@ -70,7 +70,10 @@ FUNCTION cell_unit gradient_of_cell(int gates, cell_unit x, cell_activations s, 
 // Both layers at once, for one unit.
 FUNCTION cell_activations activations_of(int gates, cell_unit x) {
   cell_activations s;
-  for (int gate = 0; gate < first_gates(gates); gate++) s.gate[gate] = activate_gate(gate, x.a[gate] + x.b[gate]);
+  for (int gate = 0; gate < first_gates(gates); gate++) {
+    real sum = x.a[gate] + x.b[gate];
+    s.gate[gate] = gate == TANH_GATE ? real_tanh(sum) : sigmoid(sum);
+  }
   return squash(gates, x, s);
 }
 

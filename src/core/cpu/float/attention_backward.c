@@ -21,7 +21,8 @@ FUNCTION vector dot_rows(strided a, strided b, int64_t rows, int64_t width) {
 // other block. With ds the gradient of q k^T:
 //   p  = e^(s - top) / total, from the saved statistics      dq += ds k
 //   ds = p (dy v^T - dy . out) scale                         dk += ds^T q        dv += p^T dy
-static void differentiate_block(const attention_job *job, const block *b, strided keys, strided values,
+// Unless it `adds`, it overwrites dk and dv.
+static void differentiate_block(const attention_job *job, const block *b, strided keys, strided values, bool adds,
                                 workspace *work) {
   strided q = query_rows(input(job, Q), b), dy = query_rows(input(job, DY), b), out = query_rows(input(job, OUT), b);
   const real(*statistics)[2] = (const void *)row_of(input(job, STATISTICS), b->batch, b->head, b->query);
@@ -53,23 +54,26 @@ static void differentiate_block(const attention_job *job, const block *b, stride
   strided p = {work->scores[0], KEYS, 1}, ds = {work->dscores[0], KEYS, 1};
   multiply_rows(query_rows(output(job, Q), b), !is_opening(job, b), rows, columns, width, ds,
                 key_rows(job, input(job, K), b), work);
-  multiply_rows(key_rows(job, output(job, K), b), true, columns, rows, width, strided_transpose(ds), q, work);
-  multiply_rows(key_rows(job, output(job, V), b), true, columns, rows, value_width, strided_transpose(p), dy, work);
+  multiply_rows(key_rows(job, output(job, K), b), adds, columns, rows, width, strided_transpose(ds), q, work);
+  multiply_rows(key_rows(job, output(job, V), b), adds, columns, rows, value_width, strided_transpose(p), dy, work);
 }
 
-// Zeros for dk or dv, in the block's keys.
-static void clear_keys(const attention_job *job, const oa_matrix *m, const block *b) {
-  const strided rows = key_rows(job, m, b);
-  const int64_t width = m->shape.size[3];
-  for (int64_t j = 0, keys = oa_min(KEYS, job->problem.keys - b->key); j < keys; j++)
-    FOR_VECTORS(width, store_part((real *)rows.data + j * rows.row + i, splat(0), count); KEEP_LOOP);
+// Zeros for dk and dv, in the block's keys from `start` on.
+static void clear_keys(const attention_job *job, const block *b, int64_t start) {
+  for (int which = K; which <= V; which++) {
+    const strided rows = key_rows(job, output(job, which), b);
+    const int64_t width = oa_size(output(job, which), 3);
+    for (int64_t j = start, keys = oa_min(KEYS, job->problem.keys - b->key); j < keys; j++)
+      FOR_VECTORS(width, store_part((real *)rows.data + j * rows.row + i, splat(0), count); KEEP_LOOP);
+  }
 }
 
-// Looks over `count` finished rows of a gradient.
-static void check_rows(const attention_job *job, strided rows, int64_t count, int64_t width) {
+// Looks over `length` finished rows of a gradient, as one long row if they have no gaps.
+static void check_rows(const attention_job *job, strided rows, int64_t length, int64_t width) {
   vector_bits flaws = {0};
-  for (int64_t i = 0, done = 0; i < count && oa_cpu_affords(&done, width); i++)
-    flaws |= row_flaws(rows.data + i * rows.row, width);
+  if (rows.row == width) width *= length, length = 1;
+  for (int64_t row = 0, done = 0; row < length && oa_cpu_affords(&done, width); row++)
+    FOR_LONG_ROW(width, flaws |= flaws_of(load_part(rows.data + row * rows.row + i, count)));
   if (!is_flawless(flaws)) *job->flawed = true;
 }
 
@@ -84,18 +88,24 @@ static void differentiate(const void *context, int64_t first, int64_t end, void 
     for (int64_t key = job->first_key; key < job->end_key; key += KEYS) {
       if (job->first_query > 0 && key > 0 && visible_keys(job, job->end_query - 1, key) == 0) break;
       block b = {.batch = batch, .head = first_head, .key = key};
-      for (int i = K; i <= V && job->first_query == 0; i++) clear_keys(job, output(job, i), &b);
+      bool is_blank = job->first_query == 0; // these rows of dk and dv
       strided keys = transpose_keys(job, input(job, K), &b, work->transposed);
       strided values = transpose_keys(job, input(job, V), &b, work->transposed + problem->width * KEYS);
       for (; b.head < first_head + problem->group; b.head++) {
-        for (b.query = job->first_query; b.query < job->end_query && opening_key(job, b.query) <= key;
-             b.query += QUERIES) {
+        // The last queries see the most keys. They come first, so that little is left to clear.
+        for (b.query = (job->end_query - 1) / QUERIES * QUERIES; b.query >= job->first_query; b.query -= QUERIES) {
+          if (opening_key(job, b.query) > key) continue;
           if (!affords_block(job, &done)) return;
           b.rows = oa_min(QUERIES, problem->queries - b.query);
           b.columns = visible_keys(job, b.query + b.rows - 1, key);
-          if (b.columns > 0 || is_opening(job, &b)) differentiate_block(job, &b, keys, values, work);
+          if (b.columns == 0 && !is_opening(job, &b)) continue;
+          if (is_blank) clear_keys(job, &b, b.columns);
+          differentiate_block(job, &b, keys, values, !is_blank, work);
+          is_blank = false;
         }
       }
+      b.head = first_head;
+      if (is_blank) clear_keys(job, &b, 0);
     }
     if (job->end_key < problem->keys || job->end_query < problem->queries) continue;
     block whole = {.batch = batch, .head = first_head};

@@ -4,12 +4,11 @@
 //
 //   one piece        too small to share
 //   splits           a small output of long sums: the threads take parts of the depth, which are then added
-//   shared panels    large: the threads pack b together, and then take strips of the output
 //   pieces           the rest: each thread takes rectangles of the output, and packs what they need
 //
-// Every plan keeps two rules. A piece is about MOST_PIECE at most, so that the kernel can stop between two; a deep
-// product therefore takes several passes, each over a part of the depth. And the number of threads may move the cuts
-// of the output, but never those that round a sum, so the result does not depend on it.
+// Every plan keeps two rules. The work between two chances to stop or pause is about MOST_PIECE at most, for which a
+// deep product may take several passes, each over a part of the depth. And the number of threads may move the cuts of
+// the output, but never those that round a sum, so the result does not depend on it.
 #include "core/cpu/float/multiply.h"
 #include "core/cpu/general/program.h"
 #include "core/cpu/general/tiles.h"
@@ -30,11 +29,9 @@ enum {
   THREAD_WORK = 2 * LEAST_PIECE, // repays one more thread, which must also pack its own operands
   AMPLE_PIECES = 4,              // per thread: one piece more or less then hardly matters
   MOST_PIECE_OUTPUT = 1 << 17,   // elements, which are then still in a near cache for the activation
+  LARGE_PIECE = 2 * MOST_PIECE,  // a block of b then meets 256 rows or more, and packing it hardly counts
+  CUT_GROWTH = 8, // the cuts grow by one at first and then by an eighth, so that a huge product needs few rounds
   DOTS_DEPTH = 16 * BLOCK_DEPTH, // of one pass of dot products
-
-  LEAST_SHARING_ROWS = 32 * TILE_ROWS, // fewer give the threads too few strips to take
-  SHARED_ELEMENTS = 1 << 20,           // of b, packed at once: 4 MB of f32, for the cache that the cores share
-  SHARED_PIECE = MOST_PIECE / 8,       // these pieces pack nothing, so they can be small and even out well
 
   LARGEST_SPLIT_OUTPUT = 1 << 15, // each split writes an output of its own, which must be added up
   LEAST_SPLIT_DEPTH = 3 * BLOCK_DEPTH / 4,
@@ -54,7 +51,7 @@ typedef struct {
   int64_t split_depth; // unless 0, the batch is made of such parts of one product's depth, each with its own output
   int64_t piece_rows, piece_columns, row_pieces, column_pieces; // the size of a piece, and their number each way
   int64_t pass_start, pass_depth;                               // the terms of each sum that are in hand
-  real *shared;                                                 // the packed panels, or the outputs of the splits
+  real *shared;                                                 // the outputs of the splits
 } gemm_job;
 
 static strided first_of_batch(const oa_matrix *m) {
@@ -200,29 +197,29 @@ static cut next_cut(int64_t rows, int64_t columns) {
 // Sets the size of the pieces and the depth of a pass. Every piece packs its own operands, so few are best: the output
 // is cut `down` by `across` times, and only until the pieces are short enough and share out evenly.
 static void cut_for_threads(const oa_cpu *cpu, gemm_job *job) {
-  const int threads = cpu->thread_count;
-  const bool sliced = cpu->ctx->timeslice;
-  const int64_t most = sliced || job->method != BY_TILES ? MOST_PIECE : 4 * MOST_PIECE;
-  const int64_t m = job->whole.m, n = job->whole.n;
-  const int64_t useful_threads = job->batch * work_of(m, n, depth_of(job)) / THREAD_WORK;
+  const int64_t m = job->whole.m, n = job->whole.n, depth = depth_of(job);
+  const int64_t useful_threads = job->batch * work_of(m, n, depth) / THREAD_WORK;
   // A pass must not move a rounding. Tiles round after every block anyway, so theirs can be any number of blocks. Dot
   // products round where a pass ends, so theirs has a fixed depth.
   const bool by_dots = job->method == BY_DOTS || job->method == BY_DOT_TILES;
-  const int64_t least_pass = oa_min(depth_of(job), by_dots ? DOTS_DEPTH : BLOCK_DEPTH);
+  const int64_t least_pass = oa_min(depth, by_dots ? DOTS_DEPTH : BLOCK_DEPTH);
+  // Tiles can stop between two blocks of a piece, but several threads can pause only between two pieces. Outside a
+  // timeslice they therefore take the whole depth at once, which keeps the output in the cache, in larger pieces.
+  const bool at_once = job->method == BY_TILES && !cpu->ctx->timeslice;
   int64_t down = 1, across = 1, work;
   for (;;) {
     job->piece_rows = oa_round_up(oa_divide_up(m, down), TILE_ROWS);
     job->piece_columns = oa_round_up(oa_divide_up(n, across), TILE_COLUMNS);
     work = work_of(job->piece_rows, job->piece_columns, least_pass);
-    bool is_short = work <= most && job->piece_rows * job->piece_columns <= MOST_PIECE_OUTPUT;
-    if (is_short && shares_evenly(job->batch * down * across, useful_threads, threads)) break;
+    bool is_short =
+        work <= (at_once ? LARGE_PIECE : MOST_PIECE) && job->piece_rows * job->piece_columns <= MOST_PIECE_OUTPUT;
+    if (is_short && shares_evenly(job->batch * down * across, useful_threads, cpu->thread_count)) break;
     cut side = next_cut(m / down, n / across);
     if (side == CUT_NOTHING) break;
     int64_t *cuts = side == CUT_ROWS ? &down : &across;
-    *cuts += 1 + *cuts / 8; // one more at first, and then an eighth more, so that a huge product needs few rounds
+    *cuts += 1 + *cuts / CUT_GROWTH;
   }
-  job->pass_depth = by_dots ? least_pass : oa_max(MOST_PIECE / work, 1) * BLOCK_DEPTH;
-  if (job->method == BY_TILES && !sliced) job->pass_depth = oa_max(depth_of(job), 1);
+  job->pass_depth = at_once ? oa_max(depth, 1) : by_dots ? least_pass : oa_max(MOST_PIECE / work, 1) * BLOCK_DEPTH;
 }
 
 static void multiply_in_pieces(oa_cpu *cpu, gemm_job *job) {
@@ -237,65 +234,6 @@ static void multiply_in_pieces(oa_cpu *cpu, gemm_job *job) {
     oa_cpu_for(cpu, job->batch * pieces, grain, scratch_for(job), multiply_pieces, job);
     job->pass_start += job->pass_depth;
   } while (job->pass_start < depth && !oa_failed(cpu->ctx));
-}
-
-// Large products: the threads pack b together, once, and then take a few strips at a time
-
-// An item is one panel.
-static void pack_shared(const void *context, int64_t first, int64_t end, void *scratch) {
-  (void)scratch;
-  const gemm_job *job = context;
-  block_product p = part_of_output(job->whole, 0, first * TILE_COLUMNS, 0, (end - first) * TILE_COLUMNS);
-  VARIANT(oa_cpu_pack_panels)(job->shared + first * TILE_COLUMNS * p.k, p.b, p.k, p.n);
-}
-
-// An item is a few strips times one block of panels. Neighbours share the block, which then stays in one thread's
-// cache.
-static void multiply_by_shared(const void *context, int64_t first, int64_t end, void *scratch) {
-  (void)scratch;
-  const gemm_job *job = context;
-  for (int64_t item = first; item < end; item++) {
-    int64_t i = item % job->row_pieces * job->piece_rows, j = item / job->row_pieces * job->piece_columns;
-    block_product p = part_of_output(job->whole, i, j, job->piece_rows, job->piece_columns);
-    VARIANT(oa_cpu_multiply_packed)(&p, job->shared + j * p.k);
-    finish(job, &p);
-  }
-}
-
-// Packs all of the pass's b, and then multiplies by it.
-static void run_shared_pass(oa_cpu *cpu, gemm_job pass) {
-  const block_product *p = &pass.whole;
-  int64_t panels = oa_divide_up(p->n, TILE_COLUMNS), depth = oa_max(p->k, LEAST_DEPTH);
-  pass.piece_columns = oa_cpu_even_share(panels, MULTIPLY_SCRATCH / TILE_COLUMNS / depth) * TILE_COLUMNS;
-  pass.column_pieces = oa_divide_up(p->n, pass.piece_columns);
-  pass.piece_rows = oa_round_up(oa_divide_up(SHARED_PIECE, pass.piece_columns * depth), TILE_ROWS);
-  pass.row_pieces = oa_divide_up(p->m, pass.piece_rows);
-  oa_cpu_for(cpu, panels, oa_cpu_grain(depth * TILE_COLUMNS), 0, pack_shared, &pass);
-  oa_cpu_for(cpu, pass.row_pieces * pass.column_pieces, 1, 0, multiply_by_shared, &pass);
-}
-
-// Where even one pass is too long for a single piece, each of the many pieces would pack the same b again.
-static bool suits_sharing(const gemm_job *job) {
-  const block_product *p = &job->whole;
-  return job->method == BY_TILES && p->m > LEAST_SHARING_ROWS && p->m * p->n * oa_min(p->k, BLOCK_DEPTH) > MOST_PIECE;
-}
-
-// A pass takes a slab of b: one block deep, and as wide as SHARED_ELEMENTS allows.
-static void multiply_sharing_panels(oa_cpu *cpu, const gemm_job *job) {
-  int64_t m = job->whole.m, n = job->whole.n, depth = oa_min(job->whole.k, BLOCK_DEPTH);
-  int64_t width = oa_round_up(oa_cpu_even_share(n, SHARED_ELEMENTS / BLOCK_DEPTH), TILE_COLUMNS);
-  gemm_job pass = {job->launch, .shared = oa_cpu_shared_scratch(cpu, (size_t)(width * depth) * sizeof(real))};
-  for (int64_t index = 0; index < job->batch; index++) {
-    block_product p = member_of_batch(job, index);
-    for (int64_t j = 0; j < n; j += width) {
-      for (int64_t k = 0; k < p.k; k += depth) {
-        if (oa_failed(cpu->ctx)) return;
-        pass.whole = part_of_depth(part_of_output(p, 0, j, m, width), k, depth);
-        pass.is_final = k + depth >= p.k;
-        run_shared_pass(cpu, pass);
-      }
-    }
-  }
 }
 
 // Small outputs of long sums, such as a weight's gradient: each thread takes a part of the depth, and so reads only
@@ -441,8 +379,6 @@ void VARIANT(oa_cpu_gemm)(oa_cpu *cpu, const oa_launch *launch) {
 #endif
   if (suits_splitting(&job)) {
     multiply_in_splits(cpu, &job);
-  } else if (suits_sharing(&job)) {
-    multiply_sharing_panels(cpu, &job);
   } else {
     oa_kept *copy = find_kept_panels(cpu, &job);
     if (is_one_piece(cpu, &job)) {

@@ -198,13 +198,17 @@ static bool all_skip(const scan_job *job, const block *b, int64_t step) {
 
 // The first layer of activations, from projections whose gates lie `a_gate` and `b_gate` apart. Each activation is a
 // long chain of steps that wait for each other. Only in so short a loop does the processor overlap several.
-static void activate_gates(real (*to)[UNITS], int gates, const real *a, int64_t a_gate, const real *b, int64_t b_gate,
-                           int64_t units) {
+static __attribute__((noinline)) void activate_gates(real (*to)[UNITS], int gates, const real *a, int64_t a_gate,
+                                                     const real *b, int64_t b_gate, int64_t units) {
   for (int g = 0; g < first_gates(gates); g++, a += a_gate, b += b_gate) {
-    FOR_VECTORS(units, store(to[g] + i, load_part(a + i, count) + load_part(b + i, count)));
-  }
-  for (int g = 0; g < first_gates(gates); g++) {
-    for (int64_t i = 0; i < oa_round_up(units, LANES); i++) to[g][i] = activate_gate(g, to[g][i]);
+    real *gate = to[g];
+    FOR_VECTORS(units, store(gate + i, load_part(a + i, count) + load_part(b + i, count)));
+    const int64_t padded = oa_round_up(units, LANES);
+    if (g == TANH_GATE) {
+      for (int64_t i = 0; i < padded; i++) gate[i] = real_tanh(gate[i]);
+    } else {
+      for (int64_t i = 0; i < padded; i++) gate[i] = sigmoid(gate[i]);
+    }
   }
 }
 
@@ -244,10 +248,6 @@ FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real
   real *out = element(outputs, OUT, state), *next_h = element(outputs, last ? H_FINAL : H_PREV, next);
   real *next_c = element(outputs, last ? C_FINAL : C_PREV, next);
   real *kept = element(outputs, GATES_H, gate); // for a backward pass
-  prefetch_runs(a, width, gates, width, units);
-  prefetch_runs(kept, width, gates, width, units);
-  prefetch_runs(out, width, 1, width, units);
-  prefetch_runs(next_h, width, 1, width, units);
 #pragma GCC unroll 4
   for (int g = 0; g < gates; g++) {
     FOR_VECTORS(units, {
@@ -257,6 +257,10 @@ FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real
     });
   }
   activate_gates(first, gates, a, width, sums[0], UNITS, units);
+  prefetch_runs(a, width, gates, width, units);
+  prefetch_runs(kept, width, gates, width, units);
+  prefetch_runs(out, width, 1, width, units);
+  prefetch_runs(next_h, width, 1, width, units);
   INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < units; i++) {
     cell_unit x = {.h = h[i], .c = gates == LSTM_GATES ? c[i] : 0};
@@ -306,14 +310,14 @@ FUNCTION void backward_row(const scan_job *job, const block *b, int64_t row, int
   const real *dout = element(inputs, DOUT, state);
   real *da = element(outputs, DGATES_I, gate), *db = element(outputs, DGATES_H, gate);
   real *dh = element(outputs, DH, row * width + b->unit), *dc = element(outputs, DC, row * width + b->unit);
+  real first[LSTM_GATES][UNITS];
+  activate_gates(first, gates, a, width, projected, width, units);
   prefetch_runs(a, -width, gates, width, units);
   prefetch_runs(projected, -width, gates, width, units);
   prefetch_runs(db, -width, gates, width, units);
   prefetch_runs(dout, -width, 1, width, units);
   if (gates == GRU_GATES) prefetch_runs(da, -width, gates, width, units);
   if (gates != RNN_GATES) prefetch_runs(gates == GRU_GATES ? h : c, -width, 1, width, units);
-  real first[LSTM_GATES][UNITS];
-  activate_gates(first, gates, a, width, projected, width, units);
   INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < units; i++) {
     cell_unit x = {.h = gates == GRU_GATES ? h[i] : 0, .c = gates == LSTM_GATES ? c[i] : 0};
