@@ -2,6 +2,7 @@
 // Batch norm or its gradients, with a workgroup for each piece of each channel. A first dispatch leaves four sums per
 // piece; in the second, every workgroup combines its channel's, in the same order, and writes its piece of the result.
 #include "common.glsl"
+#include "fours.glsl"
 #include "functions.glsl"
 #include "team.glsl"
 
@@ -23,24 +24,28 @@ PUSH_ARGUMENTS;
 #define CHANNEL (GROUP / args.pieces)
 #define PIECE (GROUP % args.pieces)
 #define DY args.inputs[2]
+#define X read_run(args.x, i)
 #define of_channel(base) f32_at(base, CHANNEL)
 
-int piece_start(int piece) { return min(piece * divide_up(args.count, args.pieces), args.count); }
+int piece_start(int piece) {
+  return min(piece * divide_up(args.count / RUN_LENGTH, args.pieces) * RUN_LENGTH, args.count);
+}
 int piece_size(int piece) { return piece_start(piece + 1) - piece_start(piece); }
 int offset_of(int e) {
   return BY_ROWS ? CHANNEL * args.count + e : (e / args.run * args.channels + CHANNEL) * args.run + e % args.run;
 }
 
 // Gamma or beta for the element at offset `i`.
-float weight_at(address weights, int i) { return f32_at(weights, BY_ROWS ? i / args.run : CHANNEL); }
+float weight_at(address weights, int i) { return read_f32(weights, BY_ROWS ? i / args.run : CHANNEL); }
 
 // A gamma that varies within the channel goes with dy, and any other with the channel's scale.
-float dy_at(int i) { return BY_ROWS ? f32_at(DY, i) * weight_at(args.gamma, i) : f32_at(DY, i); }
+#define dy_at(i) (BY_ROWS ? read_run(DY, i) * weight_at(args.gamma, i) : read_run(DY, i))
 
-// Runs over this invocation's share of the piece; `i` is the offset in x.
+// Runs over this invocation's share of the piece; `i` is the offset of a run in x.
 #define EACH_ELEMENT \
-  for (int e = piece_start(PIECE) + THREAD, i = offset_of(e); e < piece_start(PIECE + 1); \
-       e += THREADS, i = offset_of(e))
+  for (int e = piece_start(PIECE) + THREAD * RUN_LENGTH, i = offset_of(e); e < piece_start(PIECE + 1); \
+       e += THREADS * RUN_LENGTH, i = offset_of(e)) \
+  EACH_OF_RUN
 
 vec2 totals(vec2 values) { return team_sums(values, THREADS); }
 
@@ -49,14 +54,14 @@ vec2 totals(vec2 values) { return team_sums(values, THREADS); }
 void sum_piece() {
   vec2 first = vec2(0), second = vec2(0);
   EACH_ELEMENT {
-    vec2 x = centered_twice(i);
+    vec2 x = centered_twice(X);
     first += BACKWARD ? vec2(dy_at(i), x.y * x.y) : x;
     if (BACKWARD) second += dy_at(i) * x;
   }
   first = totals(first);
   if (!BACKWARD) {
     rest = first / piece_size(PIECE);
-    EACH_ELEMENT second += centered_twice(i) * centered_twice(i);
+    EACH_ELEMENT second += centered_twice(X) * centered_twice(X);
   }
   second = totals(second);
   if (THREAD == 0) vec4_at(args.partials, 4 * GROUP) = vec4(first, second);
@@ -91,7 +96,7 @@ void normalise() {
   float inverse_deviation = inverse_deviation_of(variance, args.eps);
   EACH_ELEMENT {
     precise float scale = weight_at(args.gamma, i) * inverse_deviation;
-    f32_at(args.result, i) = centered(i) * scale + weight_at(args.inputs[0], i);
+    store_run(args.result, i, centered(X) * scale + weight_at(args.inputs[0], i));
   }
 }
 
@@ -101,7 +106,7 @@ void sum_rows(float inverse_deviation) {
   for (int row = CHANNEL * rows + PIECE; row < (CHANNEL + 1) * rows; row += args.pieces) {
     vec2 sums = vec2(0);
     for (int i = row * args.run + THREAD; i < (row + 1) * args.run; i += THREADS)
-      sums += f32_at(DY, i) * vec2(normalised(i, inverse_deviation), 1);
+      sums += read_f32(DY, i) * vec2(normalised(read_f32(args.x, i), inverse_deviation), 1);
     sums = totals(sums);
     if (THREAD == 0) {
       f32_at(args.vectors[0], row) = sums.x;
@@ -126,7 +131,7 @@ void differentiate() {
   }
   precise float scale = (BY_ROWS ? 1 : of_channel(args.gamma)) * inverse_deviation * chosen(BOTH_SCALES);
   float shift = dbeta / args.count, slope = dgamma * inverse_deviation / args.count;
-  EACH_ELEMENT f32_at(args.result, i) = scale * (dy_at(i) - (TRAINING ? shift + centered(i) * slope : 0));
+  EACH_ELEMENT store_run(args.result, i, scale * (dy_at(i) - (TRAINING ? shift + centered(X) * slope : 0)));
 }
 
 void main() {

@@ -1,17 +1,20 @@
 #version 460
-// One pass of a reduction: each piece of the middle axis of [outer, extent, inner] becomes one element.
-// A team of `lanes` rows by `columns` neighbouring columns takes a piece, so that loads are contiguous either way.
+// Reduces the middle axis of [outer, extent, inner]. A team of `lanes` rows by `columns` neighbouring runs of columns
+// takes a piece of that axis, so that loads are contiguous either way. If there are several pieces, the team is the
+// whole workgroup.
 #include "common.glsl"
 #include "dtypes.glsl"
-#include "team.glsl"
+#include "fours.glsl"
+#include "tickets.glsl"
 
 CONSTANT(0) int KIND = OA_SUM;
 CONSTANT(1) bool INTEGER = false;
 
 struct Arguments {
-  address x, x_notes, values, notes; // notes only where the kind has them, and `x_notes` after the first pass
+  address x, result, partials, tickets;
   int x_dtype, out_dtype;
   int outer, extent, inner, pieces, piece_length, lanes, columns;
+  int along_fours; // x is f32, `inner` is 1, and the axis has whole aligned vec4s
   float divisor;
 };
 PUSH_ARGUMENTS;
@@ -62,25 +65,99 @@ ivec2 combine(ivec2 a, ivec2 b) {
   return a_wins ? a : b;
 }
 
-void main() {
-  int team = args.lanes * args.columns, blocks = divide_up(args.inner, args.columns);
-  int item = GROUP * (THREADS / team) + THREAD / team, piece = item / blocks, outer = piece / args.pieces;
-  int column = item % blocks * args.columns + THREAD % args.columns, lane = THREAD % team / args.columns;
-  bool present = outer < args.outer && column < args.inner;
-  int start = piece % args.pieces * args.piece_length, stop = present ? min(start + args.piece_length, args.extent) : 0;
+ivec2 results[RUN_LENGTH]; // of this invocation's columns
+#define NOTHING ivec2(word_of(KIND == OA_PRODUCT ? 1 : 0, INTEGER), KIND >= OA_MAXIMUM ? -1 : 0)
 
-  ivec2 result = ivec2(word_of(KIND == OA_PRODUCT ? 1 : 0, INTEGER), KIND >= OA_MAXIMUM ? -1 : 0);
-  for (int at = start + lane; at < stop; at += args.lanes) {
-    int i = (outer * args.extent + at) * args.inner + column, word = load_word(args.x, i, args.x_dtype, INTEGER);
-    result = combine(result, args.x_notes != 0 ? ivec2(word, i32_at(args.x_notes, i)) : first_result(word, at));
+// Takes four positions at a time, so that their loads are on their way together. `offset` is that of position 0.
+void take_elements(int offset, int start, int stop, int lane) {
+  bool along = !BY_FOURS && !INTEGER && args.along_fours != 0;
+  ivec4 steps = along ? 4 * lane + ivec4(0, 1, 2, 3) : lane + args.lanes * ivec4(0, 1, 2, 3);
+  for (ivec4 at = start + steps; at.x < stop; at += 4 * args.lanes) {
+    ivec4 i = offset + min(at, stop - 1) * args.inner, words[RUN_LENGTH];
+    if (along) {
+      words[0] = floatBitsToInt(read_vec4(args.x, i.x));
+    } else if (BY_FOURS || args.x_dtype == (INTEGER ? OA_I32 : OA_F32)) {
+      [[unroll]] for (int n = 0; n < 4; n++) {
+        EACH_OF_RUN words[in_run][n] = BY_FOURS ? floatBitsToInt(read_run(args.x, i[n])) : read_i32(args.x, i[n]);
+      }
+    } else {
+      [[dont_unroll]] for (int n = 0; n < 4; n++, i = i.yzwx) {
+        words[0] = ivec4(words[0].yzw, load_word(args.x, i.x, args.x_dtype, INTEGER));
+      }
+    }
+    EACH_OF_RUN {
+      ivec2 terms[4];
+      [[unroll]] for (int n = 0; n < 4; n++) terms[n] = at[n] < stop ? first_result(words[in_run][n], at[n]) : NOTHING;
+      results[in_run] = combine(results[in_run], combine(combine(terms[0], terms[1]), combine(terms[2], terms[3])));
+    }
   }
-  for (int distance = args.columns; distance < team; distance *= 2) {
-    int note = KIND >= OA_MAXIMUM || SHRUNK || SPLIT ? exchange(result.y, distance) : 0;
-    result = combine(result, ivec2(exchange(result.x, distance), note));
+}
+
+// A piece has a cell of words and one of notes for each run.
+int slot_of(int piece) { return 2 * (piece * args.columns + THREAD % args.columns); }
+
+void take_pieces(address partials, Family family, int span, int lane) {
+  for (int piece = family.first + lane * span; piece < family.end; piece += args.lanes * span) {
+    uvec4 words = piece_words(partials, slot_of(piece)), notes = piece_words(partials, slot_of(piece) + 1);
+    EACH_OF_RUN results[in_run] = combine(results[in_run], ivec2(words[in_run], notes[in_run]));
+  }
+}
+
+shared ivec2 shared_results[RUN_LENGTH * OA_GPU_THREADS];
+
+void combine_lanes() {
+  for (int distance = args.columns; distance < args.lanes * args.columns; distance *= 2) {
+    ivec2 others[RUN_LENGTH];
+    if (distance < SUBGROUP) {
+      EACH_OF_RUN others[in_run] = subgroupShuffleXor(results[in_run], uint(distance));
+    } else {
+      barrier();
+      EACH_OF_RUN shared_results[in_run * THREADS + THREAD] = results[in_run];
+      barrier();
+      EACH_OF_RUN others[in_run] = shared_results[in_run * THREADS + (THREAD ^ distance)];
+    }
+    EACH_OF_RUN results[in_run] = combine(results[in_run], others[in_run]);
+  }
+}
+
+void main() {
+  int team = args.lanes * args.columns, blocks = divide_up(args.inner, args.columns * RUN_LENGTH);
+  int item = GROUP * (THREADS / team) + THREAD / team, block = item % blocks; // in [outer, pieces, blocks]
+  int piece = item / blocks % args.pieces, outer = item / blocks / args.pieces;
+  int column = (block * args.columns + THREAD % args.columns) * RUN_LENGTH, lane = THREAD % team / args.columns;
+  bool present = outer < args.outer && column < args.inner;
+  int start = piece * args.piece_length, stop = present ? start + min(args.piece_length, args.extent - start) : 0;
+  int first_piece = (outer * blocks + block) * args.pieces;
+  address partials = element(args.partials, first_piece, 32 * args.columns);
+
+  // A span of 0 stands for the piece's own elements. Each lane takes up to four members of a family.
+  Family family = Family(piece, piece + 1);
+  for (int span = 0; span < args.pieces; span = max(span * 4 * args.lanes, 1)) {
+    if (span > 0) {
+      uvec4 words = uvec4(0), notes = uvec4(0);
+      EACH_OF_RUN words[in_run] = results[in_run].x, notes[in_run] = results[in_run].y;
+      if (lane == 0) piece_words(partials, slot_of(family.first)) = words;
+      if (lane == 0) piece_words(partials, slot_of(family.first) + 1) = notes;
+      family = family_of(piece, args.pieces, span, 4 * args.lanes);
+      if (!completes(family, element(args.tickets, first_piece, 4), span)) return;
+    }
+    EACH_OF_RUN results[in_run] = NOTHING;
+    if (span == 0) take_elements(outer * args.extent * args.inner + column, start, stop, lane);
+    if (span > 0) take_pieces(partials, family, span, lane);
+    combine_lanes();
   }
 
   if (!present || lane != 0) return;
-  if (!INTEGER && KIND <= OA_PRODUCT && args.notes == 0) result.x = floatBitsToInt(final_float(result));
-  if (args.values != 0) store_word(args.values, piece * args.inner + column, args.out_dtype, INTEGER, result.x);
-  if (args.notes != 0) i32_at(args.notes, piece * args.inner + column) = result.y;
+  EACH_OF_RUN {
+    ivec2 result = results[in_run];
+    if (!INTEGER && KIND <= OA_PRODUCT) result.x = floatBitsToInt(final_float(result));
+    int i = outer * args.inner + column;
+    if (BY_FOURS) {
+      store_run(args.result, i, intBitsToFloat(result.x));
+    } else if (KIND >= OA_POSITION_OF_MAXIMUM) {
+      i32_at(args.result, i) = result.y;
+    } else {
+      store_word(args.result, i, args.out_dtype, INTEGER, result.x);
+    }
+  }
 }

@@ -28,17 +28,17 @@ int label_of_row() {
 void forward(int label) {
   float top = -INFINITY, spread = 0, share = args.smoothing / args.extent;
   vec2 mass = vec2(0);
-  EACH_ELEMENT top = larger(f32_at(args.logits, i), top);
+  EACH_ELEMENT top = larger(read_run(args.logits, i), top);
   top = team_max(top, args.team);
   EACH_ELEMENT {
-    mass += mass_of(f32_at(args.logits, i), top);
-    precise float gap = (f32_at(args.logits, i) / 2 - top / 2) * (2 * share); // neither it nor the sum overflows
+    mass += mass_of(read_run(args.logits, i), top);
+    precise float gap = (read_run(args.logits, i) / 2 - top / 2) * (2 * share); // neither it nor the sum overflows
     spread += gap;
   }
   float others = others_mass(mass, args.team);
   spread = args.smoothing > 0 ? team_sum(spread, args.team) : 0;
   if (!LEADS_ROW) return;
-  precise float target = label >= 0 && args.smoothing < 1 ? f32_at(args.logits, ROW * args.extent + label) - top : 0;
+  precise float target = label >= 0 && args.smoothing < 1 ? read_f32(args.logits, ROW * args.extent + label) - top : 0;
   f32_at(args.result, ROW) = label >= 0 ? log_of_total(others) - (1 - args.smoothing) * target - spread : 0;
   f32_at(args.result, args.rows + ROW) = float(label >= 0);
   f32_at(args.statistics, 2 * ROW) = top;
@@ -47,14 +47,14 @@ void forward(int label) {
 
 void backward(int label) {
   if (ROW >= args.rows) return;
-  float top = f32_at(args.statistics, 2 * ROW), others = f32_at(args.statistics, 2 * ROW + 1);
-  float factor = f32_at(args.factor, 0), scale = 1 / (1 + others), share = args.smoothing / args.extent;
+  float top = read_f32(args.statistics, 2 * ROW), others = read_f32(args.statistics, 2 * ROW + 1);
+  float factor = read_f32(args.factor, 0), scale = 1 / (1 + others), share = args.smoothing / args.extent;
   EACH_ELEMENT {
-    float logit = f32_at(args.logits, i), wanted = share + (column == label ? 1 - args.smoothing : 0);
+    float logit = read_run(args.logits, i), wanted = share + (column + in_run == label ? 1 - args.smoothing : 0);
     float excess = exp_of_difference(logit, top) * scale - wanted;
     // The likeliest class's probability less 1 is minus that of the others, which does not cancel.
-    if (column == label && logit == top) excess = args.smoothing - share - others * scale;
-    f32_at(args.result, i) = label >= 0 ? factor * excess : 0;
+    if (column + in_run == label && logit == top) excess = args.smoothing - share - others * scale;
+    store_run(args.result, i, label >= 0 ? factor * excess : 0);
   }
 }
 

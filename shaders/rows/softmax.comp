@@ -17,11 +17,11 @@ PUSH_ARGUMENTS;
 
 void forward() {
   float top = -INFINITY;
-  EACH_ELEMENT top = larger(f32_at(args.x, i), top);
+  EACH_ELEMENT top = larger(read_run(args.x, i), top);
   top = team_max(top, args.team);
   if (top == -INFINITY && args.zero_if_masked != 0) top = 0;
   vec2 mass = vec2(0);
-  EACH_ELEMENT mass += mass_of(f32_at(args.x, i), top);
+  EACH_ELEMENT mass += mass_of(read_run(args.x, i), top);
   float log_total = 0, scale = 0;
   if (LOGARITHM) {
     log_total = log_of_total(others_mass(mass, args.team));
@@ -30,16 +30,16 @@ void forward() {
     scale = total == 0 ? 0 : 1 / total;
   }
   EACH_ELEMENT {
-    precise float shifted = f32_at(args.x, i) - top;
-    f32_at(args.result, i) = LOGARITHM ? shifted - log_total : quick_exp(shifted) * scale;
+    precise float shifted = read_run(args.x, i) - top;
+    store_run(args.result, i, LOGARITHM ? shifted - log_total : quick_exp(shifted) * scale);
   }
 }
 
 void backward() {
   float total = 0, shrunk_total = 0, shrink = 1;
   EACH_ELEMENT {
-    total += f32_at(args.dy, i) * (LOGARITHM ? 1 : f32_at(args.x, i));
-    shrunk_total += shrunk(f32_at(args.dy, i));
+    total += read_run(args.dy, i) * (LOGARITHM ? 1 : read_run(args.x, i));
+    shrunk_total += shrunk(read_run(args.dy, i));
   }
   total = team_sum(total, args.team);
   if (LOGARITHM) {
@@ -47,9 +47,9 @@ void backward() {
     if (overflowed(total)) total = shrunk_total, shrink = SHRINK;
   }
   EACH_ELEMENT {
-    float y = f32_at(args.x, i), dy = f32_at(args.dy, i);
+    float y = read_run(args.x, i), dy = read_run(args.dy, i);
     precise float of_logarithm = (dy * shrink - quick_exp(y) * total) / shrink;
-    f32_at(args.result, i) = LOGARITHM ? of_logarithm : y * (dy - total);
+    store_run(args.result, i, LOGARITHM ? of_logarithm : y * (dy - total));
   }
 }
 

@@ -28,7 +28,7 @@ local function compare(name, tolerance, fn, ...)
   compared = compared + 1
 end
 
-local function labels(count, classes) return (oa.rand { count } * classes):cast("i32") end
+local function labels(size, classes) return (oa.rand(type(size) == "table" and size or { size }) * classes):cast "i32" end
 
 local groups = {}
 
@@ -58,6 +58,40 @@ function groups.long()
   compare("cumsum", 1e-4, oa.cumsum, oa.rand { long })
   compare("sort", 0, function(x) return x:sort().indices end, labels(long, 1000))
   compare("logSoftmax", 1e-4, oa.logSoftmax, oa.randN { 2, long })
+end
+
+local function compareAttention(name, tolerance, sizes, options)
+  local batch, heads, keyHeads, queries, keys, width, valueWidth = table.unpack(sizes)
+  compare(name, tolerance, function(q, k, v) return oa.attention(q, k, v, options) end,
+    oa.randN { batch, heads, queries, width }, oa.randN { batch, keyHeads, keys, width },
+    oa.randN { batch, keyHeads, keys, valueWidth })
+end
+
+local function compareConvolution(name, tolerance, images, weight)
+  compare(name, tolerance, function(x, w, bias) return oa.conv2d(x, w, bias, 1, 1) end, oa.randN(images) / 8,
+    oa.randN(weight) / 8, oa.randN { weight[1] })
+end
+
+-- Several workgroups make each of these results, most of them in a tree of more than one level.
+function groups.pieces()
+  for _, shape in ipairs { { 4300, 33 }, { 1100, 36 }, { 9004, 1 } } do
+    compare("column sum of " .. shape[2], 1e-4, function(x) return x:sum(0) end, oa.randN(shape))
+    compare("column maximum of " .. shape[2], 0, function(x) return x:argMaxAlong(0) end, labels(shape, 500):cast "f32")
+  end
+  for _, shape in ipairs { { 403, 19 }, { 70, 36 }, { 19, 601 } } do
+    compare("layerNorm of " .. shape[2], 1e-4, function(x, w, bias) return x:layerNorm(w, bias, 1e-2) end,
+      oa.randN(shape), oa.randN { shape[2] }, oa.randN { shape[2] })
+  end
+  compareAttention("decoding", 2e-5, { 2, 6, 2, 2, 700, 20, 36 }, { causal = true })
+  compareAttention("decoding in a window", 2e-5, { 1, 5, 1, 3, 300, 7, 131 }, { window = 140, causal = true })
+  for _, length in ipairs { 0, 1, 130 } do
+    compareAttention("decoding from a cache of " .. length, 2e-5, { 1, 3, 1, 1, 400, 8, 8 }, { keyLength = length })
+  end
+  compareConvolution("a deep convolution", 1e-4, { 1, 190, 3, 3 }, { 5, 190, 3, 3 })
+  compareConvolution("a convolution of many windows", 1e-4, { 5, 2, 19, 19 }, { 5, 2, 3, 3 })
+  for _, case in ipairs { { 7, 8300, 3 }, { 300, 90, 35 }, { 1030, 40, 3 } } do
+    compare("an embedding of " .. case[1], 1e-4, oa.gather, oa.randN { case[1], case[3] }, labels(case[2], case[1]))
+  end
 end
 
 function groups.activations()

@@ -32,6 +32,7 @@ typedef struct {
   int variant;       // from the op's table row, for functions that serve several rows
   bool tracking;     // whether ops are added to the graph of autograd
   bool writing;      // into an existing matrix, which the host must not interrupt
+  bool widened_f16;  // the op's operands were f16 before OA_WIDEN
   oa_device *device; // where new matrices go
   oa_watch *watch;   // set in place of `tracking` inside a custom op
   oa_matrix *temporaries;

@@ -95,9 +95,12 @@ struct oa_gpu_product_table {
 // Convolutions
 #define OA_GPU_CONVOLUTION_DEPTH 16 // the terms of each sum that pass through shared memory at a time
 #define OA_GPU_FARTHEST (1 << 29)   // no position is further out, so that two add up without overflow
+#define OA_GPU_TENSOR_SQUARE 64     // the side of a workgroup's sums on tensor cores, in attention too
 
 struct oa_gpu_convolution_table {
+  uint64_t pieces, tickets;           // where the depth is split
   int32_t w_strides[5], y_strides[4]; // of w [G, O, C, Kh, Kw] and y [N, G * O, H', W']
+  int32_t unused;
 };
 
 // Attention. The operands are [B, H, S, any], in this order among the arguments and in the table.
@@ -113,10 +116,13 @@ struct oa_gpu_convolution_table {
 #define OA_GPU_STATISTICS 9
 #define OA_GPU_ATTENTION_OPERANDS 10
 #define OA_GPU_ATTENTION_SIDE 64 // the queries, and the keys, in a tile of scores
+#define OA_GPU_DECODE_ROWS 4     // the queries of a workgroup, where there are very few
 
 struct oa_gpu_attention_table {
-  uint64_t key_length;  // the address of the number of keys that exist, or 0 if all do
-  int32_t keys, unused; // Sk
+  uint64_t key_length;      // the address of the number of keys that exist, or 0 if all do
+  uint64_t pieces, tickets; // for very few queries, whose keys are cut into `splits`
+  int32_t splits, quads;    // the second is a power of two of vec4s that covers Dv
+  int32_t keys, key_groups; // Sk, and how many of the backward pass's workgroups own keys
   int32_t strides[OA_GPU_ATTENTION_OPERANDS][4];
 };
 
@@ -138,8 +144,8 @@ struct oa_gpu_ssm_table {
   int32_t reverse, keys, first_step, end_step; // what one dispatch does
 };
 
-#define OA_GPU_STAGED 2048     // elements of a recurrent scan's step before that a workgroup holds at a time
-#define OA_GPU_NORM_COLUMNS 32 // of a norm's weight, whose gradient one workgroup sums
-#define OA_GPU_QUARTERS 4      // the invocations that decode one quantized block
+#define OA_GPU_STAGED 2048 // elements of a recurrent scan's step before that a workgroup holds at a time
+#define OA_GPU_BY_FOURS 13 // the constant of shaders/fours.glsl
+#define OA_GPU_QUARTERS 4  // the invocations that decode one quantized block
 
 #endif

@@ -47,6 +47,7 @@ typedef struct {
   // The last query stands at the last key that exists. Each sees so many keys on either side of its own: at most Sk
   // behind and Sq ahead, which hide nothing.
   int64_t behind, ahead;
+  bool may_round; // the factors of its products, to f16's 11 significant bits
 } oa_attention_params;
 
 // rope: y <- x [count, positions, width], i32 turns [width / 2, 2], i32 offset? [1], added to `first_position`.

@@ -75,10 +75,11 @@ enum { Q, K, V, MASK, LENGTH, OUT, STATISTICS, SAVED };
 
 static const int64_t NO_WINDOW = INT64_MAX;
 
-static oa_attention_params params_for(const oa_matrix *q, const oa_matrix *k, double scale, bool causal,
-                                      int64_t window) {
+static oa_attention_params params_for(const oa_context *ctx, const oa_matrix *q, const oa_matrix *k, double scale,
+                                      bool causal, int64_t window) {
   return (oa_attention_params){scale, .behind = oa_min(window - 1, oa_size(k, -2)),
-                               .ahead = causal ? 0 : oa_min(window - 1, oa_size(q, -2))};
+                               .ahead = causal ? 0 : oa_min(window - 1, oa_size(q, -2)),
+                               .may_round = ctx->rounds_products || ctx->frame.widened_f16};
 }
 
 static oa_shape shape_of_scores(const oa_matrix *q, const oa_matrix *k) {
@@ -250,7 +251,7 @@ static oa_value attention(oa_context *ctx, const oa_value *args) {
   oa_matrix *mask = added_mask(ctx, options[SCORE_MASK].matrix, q->dtype, shape_of_scores(q, k));
   mask = with_padding(ctx, mask, options[KEY_PADDING].matrix, q->dtype, shape_of_scores(q, k));
   oa_matrix *state[SAVED] = {q, k, v, mask, key_length(ctx, options[KEY_LENGTH], oa_size(k, 2))};
-  oa_attention_params params = params_for(q, k, scale, options[CAUSAL].boolean, window);
+  oa_attention_params params = params_for(ctx, q, k, scale, options[CAUSAL].boolean, window);
   return oa_of(dropout > 0 ? attend_plainly(ctx, state, &params, dropout) : attention_of(ctx, state, params));
 }
 
@@ -268,7 +269,7 @@ static bool read_flat_heads(oa_context *ctx, const oa_value *args, oa_matrix *st
 static oa_value flash_causal(oa_context *ctx, const oa_value *args) {
   oa_matrix *state[SAVED] = {NULL};
   if (!read_flat_heads(ctx, args, state)) return oa_nil();
-  oa_attention_params params = params_for(args[0].matrix, args[1].matrix, args[3].number, true, NO_WINDOW);
+  oa_attention_params params = params_for(ctx, args[0].matrix, args[1].matrix, args[3].number, true, NO_WINDOW);
   return oa_of(oa_reshape(ctx, attention_of(ctx, state, params), args[0].matrix->shape));
 }
 
@@ -281,7 +282,7 @@ static oa_value flash_causal_backward(oa_context *ctx, const oa_value *args) {
       !oa_expect_shape(ctx, "dy", args[5].matrix, shape)) {
     return oa_nil();
   }
-  oa_attention_params params = params_for(args[0].matrix, args[1].matrix, args[6].number, true, NO_WINDOW);
+  oa_attention_params params = params_for(ctx, args[0].matrix, args[1].matrix, args[6].number, true, NO_WINDOW);
   attend(ctx, state, &params);
   differentiate(ctx, state, oa_unsqueeze(ctx, args[5].matrix, 0), &params, gradients);
   for (int i = Q; i <= V; i++) gradients[i] = oa_reshape(ctx, gradients[i], shape);

@@ -297,6 +297,7 @@ oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
   ctx->frame.variant = op->variant;
   bool floats = !oa_is_float(facts.dtype) && op->arguments[0].kind == OA_ARG_FLOAT;
   bool widens = (op->flags & OA_WIDEN) && oa_is_half(facts.dtype);
+  ctx->frame.widened_f16 = widens && facts.dtype == OA_F16;
   oa_dtype outer = floats ? OA_F32 : facts.dtype, inner = widens ? OA_F32 : outer;
   bool exactly = (op->flags & OA_EXACT) && facts.long_integers && oa_is_float(outer);
   if (exactly) inner = ctx->frame.device == ctx->cpu ? OA_F64 : OA_F32;

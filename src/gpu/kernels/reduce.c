@@ -4,56 +4,53 @@
 
 extern const oa_gpu_shader oa_shader_reduce, oa_shader_scan;
 
-enum { MOST_PER_LANE = 64, FEWEST_PER_LANE = 4, SCAN_CHUNK = 32 };
+// A reduction's lane takes four elements in a step. Pieces fill the device, but each has enough steps to be worth its
+// ticket, and not so many that a sum loses precision.
+enum { PER_STEP = 4, FEWEST_STEPS = 4, MOST_STEPS = 64, SCAN_CHUNK = 32 };
 
 static oa_dtype word_dtype(const oa_matrix *x) { return oa_is_float(x->dtype) ? OA_F32 : OA_I32; }
 
 void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
   const oa_reduce_params *params = launch->params.data;
-  const oa_matrix *out = launch->outputs.items[0], *x = launch->inputs.items[0], *x_notes = NULL;
+  const oa_matrix *out = launch->outputs.items[0], *x = launch->inputs.items[0];
   int64_t outer = oa_size(x, 0), length = oa_size(x, 1), inner = oa_size(x, 2);
-  float divisor = params->mean ? (float)length : 1;
-  bool seeks_position = params->kind >= OA_POSITION_OF_MAXIMUM;
-  for (oa_reduction kind = params->kind; x; kind = kind == OA_SUM_SQUARES ? OA_SUM : kind) {
-    int columns = oa_gpu_team(inner, 32), lanes = oa_gpu_team(length / FEWEST_PER_LANE, OA_GPU_THREADS / columns);
-    int64_t pieces = oa_max(1, oa_divide_up(length, (int64_t)lanes * MOST_PER_LANE));
-    bool last = pieces == 1;
-    const oa_matrix *values = !last            ? oa_gpu_temporary(gpu, word_dtype(x), outer * pieces * inner)
-                              : seeks_position ? NULL
-                                               : out;
-    bool has_notes = seeks_position || (oa_is_float(x->dtype) && (kind == OA_SUM || kind == OA_PRODUCT));
-    const oa_matrix *notes = has_notes && !last ? oa_gpu_temporary(gpu, OA_I32, outer * pieces * inner)
-                             : seeks_position   ? out
-                                                : NULL;
-    struct {
-      oa_address x, x_notes, values, notes;
-      int32_t x_dtype, out_dtype, outer, length, inner, pieces, piece_length, lanes, columns;
-      float divisor;
-    } args = {oa_gpu_reads(gpu, x),
-              oa_gpu_reads(gpu, x_notes),
-              oa_gpu_writes(gpu, values),
-              oa_gpu_writes(gpu, notes),
-              x->dtype,
-              values ? values->dtype : OA_I32,
-              (int32_t)outer,
-              (int32_t)length,
-              (int32_t)inner,
-              (int32_t)pieces,
-              lanes * MOST_PER_LANE,
-              lanes,
-              columns,
-              last ? divisor : 1};
-    oa_gpu_run(gpu, &(oa_gpu_dispatch){
-                        .shader = &oa_shader_reduce,
-                        .groups = oa_gpu_groups(outer * pieces * oa_round_up(inner, columns) * lanes),
-                        .constants = {kind, !oa_is_float(x->dtype)},
-                        .arguments = OA_PARAMS(args),
-                        .work = 10 * (int64_t)MOST_PER_LANE,
-                    });
-    x = last ? NULL : values;
-    x_notes = notes;
-    length = pieces;
-  }
+  bool aligned = x->dtype == OA_F32 && oa_gpu_aligned(x);
+  bool by_fours = aligned && inner % 4 == 0 && params->kind == OA_SUM && out->dtype == OA_F32 && oa_gpu_aligned(out);
+  int64_t runs = by_fours ? inner / 4 : inner;
+  int columns = oa_gpu_team(runs, by_fours ? 8 : 32); // 128 bytes, a line of the cache
+  int lanes = oa_gpu_team(length / PER_STEP, OA_GPU_THREADS / columns);
+  int64_t blocks = oa_max(outer * oa_divide_up(runs, columns), 1),
+          steps = oa_divide_up(length, (int64_t)PER_STEP * lanes);
+  int64_t piece_steps = oa_min(oa_divide_up(steps * blocks, 4 * (int64_t)gpu->cores), MOST_STEPS);
+  piece_steps = oa_max(oa_max(piece_steps, FEWEST_STEPS), oa_divide_up(steps, oa_max(OA_GPU_TICKETS / blocks, 1)));
+  int64_t pieces = oa_max(oa_divide_up(steps, piece_steps), 1);
+  struct {
+    oa_address x, out, partials, tickets;
+    int32_t x_dtype, out_dtype, outer, length, inner, pieces, piece_length, lanes, columns, along_fours;
+    float divisor;
+  } args = {oa_gpu_reads(gpu, x),
+            oa_gpu_writes(gpu, out),
+            pieces > 1 ? oa_gpu_writes(gpu, oa_gpu_temporary(gpu, OA_I32, blocks * pieces * columns * 8)) : 0,
+            pieces > 1 ? oa_gpu_tickets(gpu, blocks * pieces) : 0,
+            x->dtype,
+            out->dtype,
+            (int32_t)outer,
+            (int32_t)length,
+            (int32_t)inner,
+            (int32_t)pieces,
+            (int32_t)(piece_steps * PER_STEP * lanes),
+            lanes,
+            columns,
+            aligned && inner == 1 && length % 4 == 0,
+            params->mean ? (float)length : 1};
+  oa_gpu_run(gpu, &(oa_gpu_dispatch){
+                      .shader = &oa_shader_reduce,
+                      .groups = oa_gpu_groups(outer * pieces * oa_round_up(runs, columns) * lanes),
+                      .constants = {params->kind, !oa_is_float(x->dtype), [OA_GPU_BY_FOURS] = by_fours},
+                      .arguments = OA_PARAMS(args),
+                      .loops = 6 * piece_steps + 100,
+                      .work = 100 * piece_steps,
+                  });
 }
 
 void oa_gpu_sum_pieces(oa_gpu *gpu, oa_matrix *out, const oa_matrix *pieces) {

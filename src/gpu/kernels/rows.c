@@ -1,28 +1,48 @@
 // Launches the kernels that give each row to a team: softmax, cross-entropy and norms.
 #include "core/kernels/layers.h"
-#include "gpu/dispatch.h"
+#include "gpu/kernels/program.h"
 
-extern const oa_gpu_shader oa_shader_softmax, oa_shader_cross_entropy, oa_shader_norm, oa_shader_norm_weights;
+extern const oa_gpu_shader oa_shader_softmax, oa_shader_cross_entropy, oa_shader_norm;
 
-enum { MOST_PASSES = 4, WEIGHT_PIECE = 256 };
+enum { MOST_PASSES = 4 };
 
 typedef struct {
   int32_t rows, length, team;
 } row_layout;
 
-static row_layout layout_of(const oa_matrix *x) {
-  return (row_layout){(int32_t)oa_size(x, 0), (int32_t)oa_size(x, 1), oa_gpu_row_team(oa_size(x, 1))};
+// The RUN_LENGTH of shaders/fours.glsl. The operands that a launch takes by runs are those whose rows are as long as
+// x's.
+static int run_length(const oa_launch *launch) {
+  int64_t length = oa_size(launch->inputs.items[0], 1);
+  bool aligned = length % 4 == 0;
+  for (int i = 0; i < launch->inputs.count + launch->outputs.count; i++) {
+    const oa_matrix *m =
+        i < launch->inputs.count ? launch->inputs.items[i] : launch->outputs.items[i - launch->inputs.count];
+    aligned = aligned && (oa_gpu_aligned(m) || oa_elements(m) % length != 0);
+  }
+  return aligned && length > 0 ? 4 : 1;
 }
 
-static void run_rows(oa_gpu *gpu, const oa_gpu_shader *shader, row_layout layout, bool backward, bool option,
-                     oa_params args) {
-  int64_t loops = MOST_PASSES * (oa_divide_up(layout.length, layout.team) + 10);
-  oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = shader,
-                                     .groups = oa_gpu_groups((int64_t)layout.rows * layout.team),
-                                     .constants = {backward, option},
-                                     .arguments = args,
-                                     .loops = loops,
-                                     .work = 10 * loops});
+// A team that fits a subgroup needs no barrier. It grows beyond that for long rows, and for few, whose time goes into
+// waiting for one load after another.
+static row_layout layout_of(const oa_gpu *gpu, const oa_launch *launch) {
+  const oa_matrix *x = launch->inputs.items[0];
+  int64_t rows = oa_size(x, 0), length = oa_size(x, 1), runs = length / run_length(launch);
+  int team = rows <= gpu->cores ? oa_gpu_team(runs, OA_GPU_THREADS)
+                                : (int)oa_max(oa_gpu_team(runs, 32), oa_gpu_team(runs / 8, OA_GPU_THREADS));
+  return (row_layout){(int32_t)rows, (int32_t)length, team};
+}
+
+static oa_gpu_dispatch by_rows(const oa_launch *launch, const oa_gpu_shader *shader, row_layout layout, bool backward,
+                               bool option, oa_params args) {
+  int width = run_length(launch);
+  int64_t loops = MOST_PASSES * (oa_divide_up(layout.length / width, layout.team) + 10);
+  return (oa_gpu_dispatch){.shader = shader,
+                           .groups = oa_gpu_groups((int64_t)layout.rows * layout.team),
+                           .constants = {backward, option, [OA_GPU_BY_FOURS] = width == 4},
+                           .arguments = args,
+                           .loops = loops,
+                           .work = 10 * loops * width};
 }
 
 static void softmax(oa_gpu *gpu, const oa_launch *launch, bool backward) {
@@ -32,9 +52,10 @@ static void softmax(oa_gpu *gpu, const oa_launch *launch, bool backward) {
     row_layout layout;
     int32_t zero_if_masked;
   } args = {oa_gpu_writes(gpu, launch->outputs.items[0]), oa_gpu_reads(gpu, launch->inputs.items[0]),
-            backward ? oa_gpu_reads(gpu, launch->inputs.items[1]) : 0, layout_of(launch->inputs.items[0]),
-            params->zero_if_masked};
-  run_rows(gpu, &oa_shader_softmax, args.layout, backward, params->logarithm, OA_PARAMS(args));
+            backward ? oa_gpu_reads(gpu, launch->inputs.items[1]) : 0, layout_of(gpu, launch), params->zero_if_masked};
+  oa_gpu_dispatch dispatch =
+      by_rows(launch, &oa_shader_softmax, args.layout, backward, params->logarithm, OA_PARAMS(args));
+  oa_gpu_run(gpu, &dispatch);
 }
 
 void oa_gpu_softmax(oa_gpu *gpu, const oa_launch *launch) { softmax(gpu, launch, false); }
@@ -54,60 +75,81 @@ static void cross_entropy(oa_gpu *gpu, const oa_launch *launch, bool backward) {
             backward ? oa_gpu_reads(gpu, inputs[2]) : oa_gpu_writes(gpu, launch->outputs.items[1]),
             backward ? oa_gpu_reads(gpu, inputs[3]) : 0,
             oa_gpu_bad_index(gpu, "label"),
-            layout_of(inputs[0]),
+            layout_of(gpu, launch),
             inputs[1]->dtype,
             params->ignored == (int32_t)params->ignored,
             (int32_t)params->ignored,
             (float)params->smoothing};
-  run_rows(gpu, &oa_shader_cross_entropy, args.layout, backward, false, OA_PARAMS(args));
+  oa_gpu_dispatch dispatch = by_rows(launch, &oa_shader_cross_entropy, args.layout, backward, false, OA_PARAMS(args));
+  oa_gpu_run(gpu, &dispatch);
 }
 
 void oa_gpu_cross_entropy(oa_gpu *gpu, const oa_launch *launch) { cross_entropy(gpu, launch, false); }
 void oa_gpu_cross_entropy_backward(oa_gpu *gpu, const oa_launch *launch) { cross_entropy(gpu, launch, true); }
 
-// The backward pass is the one that leaves statistics.
-static void norm(oa_gpu *gpu, const oa_launch *launch, const oa_matrix *statistics) {
-  const oa_norm_params *params = launch->params.data;
-  oa_matrix *const *inputs = launch->inputs.items;
-  oa_address third = oa_gpu_reads(gpu, inputs[2]);
-  struct {
-    oa_address out, x, weight, bias, dy, statistics;
-    row_layout layout;
-    float eps;
-  } args = {oa_gpu_writes(gpu, launch->outputs.items[0]),
-            oa_gpu_reads(gpu, inputs[0]),
-            oa_gpu_reads(gpu, inputs[1]),
-            third,
-            third,
-            oa_gpu_writes(gpu, statistics),
-            layout_of(inputs[0]),
-            (float)params->eps};
-  run_rows(gpu, &oa_shader_norm, args.layout, statistics != NULL, params->centered, OA_PARAMS(args));
+typedef struct {
+  oa_address out, x, weight, bias_or_dy, dweight, dbias, statistics, pieces, tickets;
+  row_layout layout;
+  int32_t piece_rows, takes_rows, slab, columns;
+  float eps;
+} norm_arguments;
+
+static norm_arguments norm_operands(oa_gpu *gpu, const oa_launch *launch) {
+  return (norm_arguments){.out = oa_gpu_writes(gpu, launch->outputs.items[0]),
+                          .x = oa_gpu_reads(gpu, launch->inputs.items[0]),
+                          .weight = oa_gpu_reads(gpu, launch->inputs.items[1]),
+                          .bias_or_dy = oa_gpu_reads(gpu, launch->inputs.items[2]),
+                          .layout = layout_of(gpu, launch),
+                          .eps = (float)((const oa_norm_params *)launch->params.data)->eps};
 }
 
-void oa_gpu_norm(oa_gpu *gpu, const oa_launch *launch) { norm(gpu, launch, NULL); }
+static bool is_centered(const oa_launch *launch) { return ((const oa_norm_params *)launch->params.data)->centered; }
+
+void oa_gpu_norm(oa_gpu *gpu, const oa_launch *launch) {
+  norm_arguments args = norm_operands(gpu, launch);
+  oa_gpu_dispatch dispatch = by_rows(launch, &oa_shader_norm, args.layout, false, is_centered(launch), OA_PARAMS(args));
+  oa_gpu_run(gpu, &dispatch);
+}
+
+// Pieces fill the device. Each costs a store and a load of both gradients, so it has at least a few rows, and for the
+// sake of the sums' precision not too many. Rows of more than LONGEST_FUSED runs have their sums in a second dispatch.
+enum { FEWEST_PIECE_ROWS = 8, MOST_PIECE_ROWS = 256, LONGEST_FUSED = 2 * OA_GPU_THREADS };
+
+static void differentiate_norm(oa_gpu *gpu, const oa_launch *launch, const oa_matrix *statistics, bool takes_rows,
+                               bool sums) {
+  norm_arguments args = norm_operands(gpu, launch);
+  int64_t rows = args.layout.rows, width = run_length(launch), runs = args.layout.length / width;
+  int teams = OA_GPU_THREADS / args.layout.team;
+  args.columns = oa_gpu_team(oa_max(runs, 8), OA_GPU_THREADS);
+  args.slab = !sums ? 0 : takes_rows ? args.layout.length : args.columns * (int32_t)width;
+  int64_t slabs = sums ? oa_divide_up(args.layout.length, args.slab) : 1;
+  int64_t filling = oa_min(oa_divide_up(rows * slabs, 8 * (int64_t)gpu->cores), MOST_PIECE_ROWS);
+  int64_t fewest = oa_max(oa_divide_up(rows, oa_max(OA_GPU_TICKETS / slabs, 1)), FEWEST_PIECE_ROWS);
+  args.piece_rows = sums ? (int32_t)oa_round_up(oa_max(filling, fewest), teams) : teams;
+  int64_t pieces = oa_divide_up(rows, args.piece_rows);
+  args.takes_rows = takes_rows;
+  args.statistics = oa_gpu_writes(gpu, statistics);
+  args.dweight = oa_gpu_writes(gpu, launch->outputs.items[1]);
+  args.dbias = oa_gpu_writes(gpu, launch->outputs.items[2]);
+  if (sums && pieces > 1) {
+    args.pieces = oa_gpu_writes(gpu, oa_gpu_temporary(gpu, OA_F32, pieces * runs * 8));
+    args.tickets = oa_gpu_tickets(gpu, slabs * pieces);
+  }
+  oa_gpu_dispatch dispatch = by_rows(launch, &oa_shader_norm, args.layout, true, is_centered(launch), OA_PARAMS(args));
+  struct oa_gpu_epilogue epilogue = {0};
+  if (launch->epilogue && takes_rows) {
+    oa_gpu_add_epilogue(gpu, launch->epilogue, &dispatch, &epilogue);
+    dispatch.table = OA_PARAMS(epilogue);
+  }
+  dispatch.groups = slabs * pieces;
+  dispatch.loops = (takes_rows ? dispatch.loops * (args.piece_rows / teams) : 0) + args.piece_rows + 400;
+  dispatch.work = 10 * dispatch.loops;
+  oa_gpu_run(gpu, &dispatch);
+}
 
 void oa_gpu_norm_backward(oa_gpu *gpu, const oa_launch *launch) {
-  oa_matrix *const *gradients = launch->outputs.items + 1, *x = launch->inputs.items[0], *partials[2];
-  int64_t rows = oa_size(x, 0), width = oa_size(x, 1), pieces = oa_divide_up(rows, WEIGHT_PIECE);
-  oa_matrix *statistics = oa_gpu_temporary(gpu, OA_F32, 4 * rows);
-  for (int i = 0; i < 2; i++)
-    partials[i] = gradients[i] && pieces > 1 ? oa_gpu_temporary(gpu, OA_F32, pieces * width) : gradients[i];
-  norm(gpu, launch, statistics);
-  struct {
-    oa_address dweight, dbias, x, dy, statistics;
-    int32_t rows, width, piece_rows;
-  } args = {oa_gpu_writes(gpu, partials[0]),
-            oa_gpu_writes(gpu, partials[1]),
-            oa_gpu_reads(gpu, x),
-            oa_gpu_reads(gpu, launch->inputs.items[2]),
-            oa_gpu_reads(gpu, statistics),
-            (int32_t)rows,
-            (int32_t)width,
-            WEIGHT_PIECE};
-  oa_gpu_run(gpu, &(oa_gpu_dispatch){.shader = &oa_shader_norm_weights,
-                                     .groups = pieces * oa_divide_up(width, OA_GPU_NORM_COLUMNS),
-                                     .arguments = OA_PARAMS(args),
-                                     .work = 2 * (int64_t)WEIGHT_PIECE});
-  for (int i = 0; i < 2 && pieces > 1; i++) oa_gpu_sum_pieces(gpu, gradients[i], partials[i]);
+  const oa_matrix *x = launch->inputs.items[0], *statistics = oa_gpu_temporary(gpu, OA_F32, 4 * oa_size(x, 0));
+  bool fused = oa_size(x, 1) / run_length(launch) <= LONGEST_FUSED;
+  differentiate_norm(gpu, launch, statistics, true, fused);
+  if (!fused) differentiate_norm(gpu, launch, statistics, false, true);
 }
