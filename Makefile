@@ -40,13 +40,15 @@ $(PACKAGES) install $(BUILD_PACKAGES) $(1)
 +$(MAKE) all $(2)
 endef
 
-DEMO_STEPS ?= 1500
+# A minute is too short to learn spelling, so most tokens are whole words. A narrow model makes time for more text.
+DEMO_RECIPE := --tokenizer bpe --vocabulary 8192 --context 32 --width 64 --blocks 3 --batch 32 --lr 6e-3
+DEMO_STEPS ?= 1400
 demo:
 	$(call install_and_build,demo)
 	src/tools/rules/fortunes.sh > $(BUILD)/fortunes.txt
-	$(BINARY) examples/train_gpt.lua --data $(BUILD)/fortunes.txt --steps $(DEMO_STEPS) \
+	$(BINARY) examples/train_gpt.lua --data $(BUILD)/fortunes.txt $(DEMO_RECIPE) --steps $(DEMO_STEPS) \
 	  --out $(BUILD)/demo.safetensors --overwrite
-	$(BINARY) examples/sample.lua --checkpoint $(BUILD)/demo.safetensors
+	$(BINARY) examples/sample.lua --checkpoint $(BUILD)/demo.safetensors --tokens 200 --temperature 0.6 --top-k 20
 
 # Vulkan's take longest, so they start first.
 ALL_SPECS = $(call find,spec/gpu,*_spec.lua) $(filter-out spec/gpu/%,$(call find,spec,*_spec.lua))
