@@ -2,9 +2,9 @@
 local oa = require "oa"
 
 ---A matrix of that shape, or a function that makes it.
----@alias bench.Input bench.Shape|fun(): oa.Matrix
+---@alias bench.Input bench.Operand|fun(): oa.Matrix
 
----@class bench.Shape
+---@class bench.Operand
 ---@field [integer] integer
 ---@field kind? string
 ---@field below? integer

@@ -22,11 +22,11 @@ cross(subject, { { "large planes", { 4, 8, 64, 64 } }, { "small planes", { 32, 6
   { "maxPool2d", "x:maxPool2d(2).out", "F.max_pool2d(x, 2)" },
   { "avgPool2d", "x:avgPool2d(3, 2, 1)", "F.avg_pool2d(x, 3, 2, 1, count_include_pad=False)" },
   { "upsample", "x:upsample(2)", "F.interpolate(x, scale_factor=2)" },
-  { "unfold", "x:unfold(3, 2)", "F.unfold(x, 3, stride=2)" },
+  { "unfold", "x:unfold({ 3, 3 }, 2)", "F.unfold(x, 3, stride=2)" },
   { "batchNorm2d", "x:batchNorm2d(y, y, { training = true }).out", "F.batch_norm(x, None, None, y, y, True)", inputs = channels },
 })
 cross(subject, { { "", { 8, 72, 196 } } }, {
-  { "fold", "x:fold({ 16, 16 }, 3)", "F.fold(x, (16, 16), 3)" },
+  { "fold", "x:fold({ 16, 16 }, { 3, 3 })", "F.fold(x, (16, 16), 3)" },
   { "channelNorm", "x:channelNorm(nil, nil, 8, 72, 196)", "F.layer_norm(x.mT, (72,)).mT.contiguous()" },
 })
 

@@ -54,7 +54,7 @@ return function()
     check(name, f, x, bounds.floor, bounds.value)
     check("the derivative of " .. name, derivativeOf(f), x, 1, bounds.derivative)
   end
-  for _, exponent in ipairs { -3, -0.25, 0, 2, 2.5, 101, math.huge } do
+  for _, exponent in ipairs { -3, -2, -1.5, -1, -0.5, -0.25, 0, 0.5, 2, 2.5, 3, 64, 101, math.huge } do
     check("the power " .. exponent, function(base) return base:pow(exponent) end, x, ELEMENTARY.floor, 1)
   end
 end

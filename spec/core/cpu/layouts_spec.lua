@@ -80,6 +80,35 @@ describe("the CPU's maps", function()
     assertAgree(tabulate(67 * 5, 45, expected), elements(counting({ 45, 5, 67 }):transpose(0, 2)), 0, "transposed")
   end)
 
+  it("transpose and stretch many tiny matrices", function()
+    local x = counting { 301, 3, 2 }
+    local function swapped(n, i) return n * 6 + i % 3 * 2 + i // 3 end
+    assertAgree(tabulate(301, 6, swapped), elements(x:transpose(1, 2)), 0, "transposed")
+    local function less(_, i) return i // 2 * 2 end
+    assertAgree(tabulate(301, 6, less), elements(x - x[{ {}, { 0, 1 } }]), 0, "less the first row")
+  end)
+
+  it("wrap bytes, and compare them with numbers", function()
+    local x = counting({ 9001 }, "u8", 251)
+    assertAgree(tabulate(9001, 1, function(i) return i % 251 * 3 % 256 end), elements(x * 3), 0, "tripled")
+    assert.same(x:cast("f32"):ge(200):toTable(), x:ge(200):toTable())
+  end)
+
+  it("divide as Lua does, beside a zero divisor too", function()
+    oa.setRngSeed(1)
+    local a, b = oa.randInt(-0x80000000, 0x80000000, { 1003 }), oa.randInt(-50, 50, { 1003 }) * 2 + 1
+    b[1000] = 0
+    for _, pair in ipairs { { a, b }, { (a // 4096):cast "f32" / 8, b / 4 } } do
+      local xs, ys = pair[1]:toTable(), pair[2]:toTable()
+      local quotients, rests = (pair[1] // pair[2]):toTable(), (pair[1] % pair[2]):toTable()
+      for i = 1, 1000 do assert(quotients[i] == xs[i] // ys[i] and rests[i] == xs[i] % ys[i], xs[i] .. " by " .. ys[i]) end
+    end
+  end)
+
+  it("give no quotient of -0", function()
+    assert.equal(math.huge, (1 / (oa.full({ 33 }, -0.0) // 3)):min():scalar())
+  end)
+
   it("read any byte but 0 of a mask as true", function()
     local a = oa.fromBytes(("\0\0\1\2\255"):rep(21), { 105 }, "bool")
     local b = oa.fromBytes(("\0\4\0\1\128"):rep(21), { 105 }, "bool")
@@ -158,6 +187,18 @@ describe("the CPU's reductions", function()
     end
   end)
 
+  it("reduce slices, and reversed and stretched rows, as they do their copies", function()
+    for _, shape in ipairs { { 301, 5 }, { 9, 77 }, { 3, 1103 }, { 4, 90, 3 } } do
+      local x = counting(shape, "f32", 31)
+      x[{ 1, { 1, 4 } }] = oa.matrix({ 2 ^ 127, 2 ^ 127, -2 ^ 127 }):reshape(#shape == 2 and { 3 } or { 3, 1 })
+      for _, view in ipairs { x[{ {}, { 1, -1 } }], x:flip(0), x[{ { 1, 2 } }]:expand(shape) } do
+        for _, op in ipairs { oa.reduceSum, oa.reduceMin, oa.argMaxAlong, oa.norm } do
+          assert.same(op(view:copy(), 1):toTable(), op(view, 1):toTable())
+        end
+      end
+    end
+  end)
+
   it("reduce a permuted view as they do its copy", function()
     local view = counting({ 5, 7, 9 }, "f32", 31):permute { 2, 0, 1 }
     for _, axes in ipairs { { 0 }, { 1 }, { 2 }, { 0, 2 }, { 0, 1, 2 } } do
@@ -166,6 +207,45 @@ describe("the CPU's reductions", function()
     assert.same(view:copy():argMaxAlong(0):toTable(), view:argMaxAlong(0):toTable())
     assert.equal(view:copy():argmax(), view:argmax())
   end)
+end)
+
+describe("the CPU's norms", function()
+  it("need no square to fit f32", function()
+    for _, shape in ipairs { { 70, 4, 3 }, { 5, 121, 1 }, { 2, 9, 37 } } do
+      for _, size in ipairs { 2 ^ 100, 2 ^ -100 } do
+        local sizes = counting({ shape[1], 1, shape[3] }) + 1
+        assert.same(elements(sizes * math.sqrt(shape[2])), elements((sizes:expand(shape) * size):norm(1) / size))
+      end
+    end
+  end)
+end)
+
+describe("the CPU's scans and orders", function()
+  for _, shape in ipairs { { 531, 3, 1 }, { 35, 64, 1 }, { 33, 70, 1 }, { 11, 50, 3 }, { 2, 5, 261 }, { 2, 17001, 2 } } do
+    it("run along " .. table.concat(shape, " by "), function()
+      oa.setRngSeed(1)
+      local x = oa.randInt(0, 40, shape):cast("f32"):requiresGrad(true)
+      local function running(first, last, step)
+        return mapRows(x, function(row)
+          for p = first + step, last, step do row[p] = row[p] + row[p - step] end
+          return row
+        end)
+      end
+      local sums = running(1, shape[2], 1)
+      assertAgree(sums, elements(x:cumsum(1)), 0, "cumsum")
+      assertAgree(sums, elements(x:detach():cast("u8"):cumsum(1)), 0, "cumsum of bytes")
+      assertAgree(running(shape[2], 1, -1), elements(oa.grad((x:cumsum(1) * x:detach()):sum(), { x })[1]), 0, "reversed")
+      if shape[2] > 100 then return end
+      local order = oa.matrix(mapRows(x, function(row)
+        local positions = tabulate(#row, 1, function(p) return p end)
+        table.sort(positions, function(p, q) return row[p + 1] > row[q + 1] or row[p + 1] == row[q + 1] and p < q end)
+        return positions
+      end)):reshape(shape)
+      assertAgree(elements(order), elements(x:argsort(1, true)), 0, "argsort")
+      assertAgree(elements(order[{ {}, { 0, 2 } }]), elements(x:topK(2, 1).indices), 0, "topK")
+      assertAgree(elements(order[{ {}, (shape[2] - 1) // 2 }]), elements((-x):median(1).indices), 0, "median")
+    end)
+  end
 end)
 
 describe("the CPU's softmax and cross-entropy", function()

@@ -135,8 +135,15 @@ static bool fits_i32(const oa_launch *launch) {
 }
 #endif
 
+// Loading integers as f32 is the whole of such a cast.
+static bool casts_to_f32(const oa_launch *launch) {
+  return launch->kernel == oa_kernel_map && ((const oa_map_params *)launch->params.data)->formula == oa_formula_copy &&
+         launch->outputs.items[0]->dtype == OA_F32;
+}
+
 static oa_cpu_kernel *const *kernels_for(const oa_cpu *cpu, const oa_launch *launch) {
   oa_dtype dtype = oa_compute_dtype(launch);
+  if (!oa_is_float(dtype) && casts_to_f32(launch)) dtype = OA_F32;
   if (oa_is_float(dtype)) return dtype == OA_F64 ? oa_cpu_kernels_f64_baseline : cpu->f32_kernels;
 #if defined(OA_HAS_i32_avx2)
   if (cpu->f32_kernels != oa_cpu_kernels_f32_baseline && fits_i32(launch)) return oa_cpu_kernels_i32_avx2;

@@ -22,17 +22,23 @@ typedef struct {
   double temperature, top_p;
 } oa_sample_params;
 
+#define OA_PHILOX_ROUNDS 10
+#define OA_PHILOX_FIRST_FACTOR 0xD2511F53U
+#define OA_PHILOX_SECOND_FACTOR 0xCD9E8D57U
+#define OA_PHILOX_LOW_STEP 0x9E3779B9U
+#define OA_PHILOX_HIGH_STEP 0xBB67AE85U
+
 // Philox4x32-10: turns a counter, lowest word first, into four random words.
 static inline void oa_philox(uint32_t words[4], uint32_t key_low, uint32_t key_high) {
 #pragma GCC unroll 10
-  for (int round = 0; round < 10; round++) {
-    uint64_t a = (uint64_t)0xD2511F53U * words[0], b = (uint64_t)0xCD9E8D57U * words[2];
+  for (int round = 0; round < OA_PHILOX_ROUNDS; round++) {
+    uint64_t a = (uint64_t)OA_PHILOX_FIRST_FACTOR * words[0], b = (uint64_t)OA_PHILOX_SECOND_FACTOR * words[2];
     words[0] = (uint32_t)(b >> 32) ^ words[1] ^ key_low;
     words[1] = (uint32_t)b;
     words[2] = (uint32_t)(a >> 32) ^ words[3] ^ key_high;
     words[3] = (uint32_t)a;
-    key_low += 0x9E3779B9U;
-    key_high += 0xBB67AE85U;
+    key_low += OA_PHILOX_LOW_STEP;
+    key_high += OA_PHILOX_HIGH_STEP;
   }
 }
 

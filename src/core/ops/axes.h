@@ -29,4 +29,7 @@ static inline oa_matrix *oa_without_axes(oa_context *ctx, oa_matrix *y, unsigned
   return oa_regroup(ctx, y, shape);
 }
 
+// reductions.c. The sum of the squares of an f32 matrix on the CPU, in f64, where none leaves the range. Untracked.
+oa_matrix *oa_wide_squares(oa_context *ctx, oa_matrix *x, unsigned axes);
+
 #endif

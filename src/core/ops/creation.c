@@ -58,10 +58,33 @@ static oa_value integer_range(oa_context *ctx, const oa_value *bounds, oa_dtype 
     oa_adopt(ctx, oa_integer((int64_t)((uint64_t)start + (count - 1) * (uint64_t)step)), dtype);
   }
   oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count > INT64_MAX ? INT64_MAX : (int64_t)count));
-  for (uint64_t i = 0; m && i < count && oa_reaches(ctx, (int64_t)i); i++) {
-    oa_write_integer(oa_data(m), (int64_t)i, dtype, (int64_t)((uint64_t)start + i * (uint64_t)step));
+  for (uint64_t first = 0; m && first < count && oa_reaches(ctx, (int64_t)first); first += OA_STRETCH) {
+    void *elements = oa_data(m);
+    const uint64_t end = count - first > OA_STRETCH ? first + OA_STRETCH : count;
+    uint32_t next = (uint32_t)start + (uint32_t)first * (uint32_t)step;
+    for (uint64_t i = first; dtype == OA_I32 && i < end; i++, next += (uint32_t)step) ((uint32_t *)elements)[i] = next;
+    for (uint64_t i = first; dtype != OA_I32 && i < end; i++)
+      oa_write_integer(elements, (int64_t)i, dtype, (int64_t)((uint64_t)start + i * (uint64_t)step));
   }
   return deliver(ctx, m);
+}
+
+// Element i is start + i * span / steps.
+static oa_matrix *evenly_spaced(oa_context *ctx, oa_dtype dtype, int64_t count, double start, double span,
+                                double steps) {
+  enum { GROUP = 16 }; // a loop of a constant length, which vectorizes
+  oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count));
+  void *elements = m ? oa_data(m) : NULL;
+  for (int64_t first = 0; m && first < count && oa_reaches(ctx, first); first += GROUP) {
+    double values[GROUP];
+    for (int i = 0; i < GROUP; i++) values[i] = start + ((double)first + i) * span / steps;
+    if (dtype == OA_F32 && first + GROUP <= count) {
+      for (int i = 0; i < GROUP; i++) ((float *)elements)[first + i] = (float)values[i];
+    } else {
+      for (int i = 0; i < GROUP && first + i < count; i++) oa_write_float(elements, first + i, dtype, values[i]);
+    }
+  }
+  return m;
 }
 
 static oa_value arange(oa_context *ctx, const oa_value *args) {
@@ -79,10 +102,7 @@ static oa_value arange(oa_context *ctx, const oa_value *args) {
   oa_dtype dtype = args[3].type != OA_NIL ? args[3].dtype : integers ? OA_I32 : OA_F32;
   if (!oa_is_float(dtype)) return integer_range(ctx, bounds, dtype);
   int64_t count = oa_max(0, oa_truncate(ceil((bounds[1].number - start) / step)));
-  oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count));
-  for (int64_t i = 0; m && i < count && oa_reaches(ctx, i); i++)
-    oa_write_float(oa_data(m), i, dtype, start + (double)i * step);
-  return deliver(ctx, m);
+  return deliver(ctx, evenly_spaced(ctx, dtype, count, start, step, 1));
 }
 
 static oa_value linspace(oa_context *ctx, const oa_value *args) {
@@ -91,12 +111,17 @@ static oa_value linspace(oa_context *ctx, const oa_value *args) {
   if (!oa_is_float(dtype)) return OA_REFUSE(ctx, "dtype must be a float dtype, got %s", oa_dtype_name(dtype));
   if (!oa_expect_at_least(ctx, "count", count, 0)) return oa_nil();
   double start = args[0].number, stop = args[1].number, span = stop - start, steps = (double)(count - args[3].boolean);
-  oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count));
-  for (int64_t i = 0; m && i < count && oa_reaches(ctx, i); i++) {
-    double share = (double)i / steps, between = start + (double)i * span / steps;
-    if (!isfinite(between)) between = start * (1 - share) + stop * share; // the span may have overflowed
-    oa_write_float(oa_data(m), i, dtype, i == 0 ? start : share == 1 ? stop : between);
+  oa_matrix *m = evenly_spaced(ctx, dtype, count, start, span, steps);
+  if (!m || count == 0) return deliver(ctx, m);
+  // The span, or a multiple of it, may have overflowed.
+  const bool fits = isfinite(fabs(start) + fabs((double)count * span));
+  for (int64_t i = 1; !fits && i < count && oa_reaches(ctx, i); i++) {
+    double share = (double)i / steps;
+    if (!isfinite(start + (double)i * span / steps))
+      oa_write_float(oa_data(m), i, dtype, start * (1 - share) + stop * share);
   }
+  if (args[3].boolean) oa_write_float(oa_data(m), count - 1, dtype, stop);
+  oa_write_float(oa_data(m), 0, dtype, start);
   return deliver(ctx, m);
 }
 

@@ -25,10 +25,19 @@ static unsigned last_run(const oa_shape *shape, unsigned axes, int *first, int *
   return oa_reduced_count(shape, rest) == 1 ? 0 : rest;
 }
 
-static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes);
+// `x` as the kernel takes it, untracked. That is dense, but the CPU lets f32 have any stride along the first axis.
+static oa_matrix *in_parts(oa_context *ctx, oa_matrix *x, oa_shape parts) {
+  const bool may_skip = x && x->dtype == OA_F32 && oa_device_of(x) == ctx->cpu && oa_elements(x) > 0 && !oa_is_dense(x);
+  oa_matrix *view = may_skip ? oa_alias_reshaped(ctx, x, parts) : NULL;
+  const oa_matrix *slab = view ? oa_alias_range(ctx, view, 0, 0, 1) : NULL;
+  return slab && oa_is_dense(slab) ? view : oa_reshape(ctx, oa_alias(ctx, x), parts);
+}
+
+static oa_matrix *reduce_to(oa_context *ctx, oa_dtype dtype, oa_reduce_params params, oa_matrix *x, unsigned axes);
 
 // A permuted view of dense elements is reduced as they lie, and only the result is permuted. NULL for any other view.
-static oa_matrix *reduce_as_it_lies(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
+static oa_matrix *reduce_as_it_lies(oa_context *ctx, oa_dtype dtype, oa_reduce_params params, oa_matrix *x,
+                                    unsigned axes) {
   int order[OA_MAX_RANK] = {0}, inverse[OA_MAX_RANK] = {0};
   for (int axis = 0; axis < x->shape.rank; axis++) {
     int place = axis;
@@ -42,14 +51,14 @@ static oa_matrix *reduce_as_it_lies(oa_context *ctx, oa_reduce_params params, oa
   }
   oa_matrix *lying = oa_permute(ctx, oa_alias(ctx, x), order);
   if (!lying || !oa_is_dense(lying)) return NULL;
-  return oa_dense(ctx, oa_permute(ctx, reduce(ctx, params, lying, moved), inverse));
+  return oa_dense(ctx, oa_permute(ctx, reduce_to(ctx, dtype, params, lying, moved), inverse));
 }
 
-static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
+static oa_matrix *reduce_to(oa_context *ctx, oa_dtype dtype, oa_reduce_params params, oa_matrix *x, unsigned axes) {
   if (oa_failed(ctx)) return NULL;
   // A position among several axes depends on their order.
   if (!oa_is_dense(x) && (params.kind < OA_POSITION_OF_MAXIMUM || (axes & (axes - 1)) == 0)) {
-    oa_matrix *y = reduce_as_it_lies(ctx, params, x, axes);
+    oa_matrix *y = reduce_as_it_lies(ctx, dtype, params, x, axes);
     if (y || oa_failed(ctx)) return y;
   }
   const oa_shape shape = x->shape;
@@ -66,11 +75,19 @@ static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x,
   }
   if (params.kind >= OA_POSITION_OF_MAXIMUM && parts.size[1] > INT32_MAX)
     return oa_fail(ctx, "shape %s has positions beyond i32", OA_TEXT(shape));
-  x = oa_reshape(ctx, oa_alias(ctx, x), parts);
-  oa_matrix *y = x ? oa_new(ctx, result_dtype(params.kind, x->dtype), oa_reduced_shape(shape, axes & ~rest)) : NULL;
+  x = in_parts(ctx, x, parts);
+  oa_matrix *y = x ? oa_new(ctx, dtype, oa_reduced_shape(shape, axes & ~rest)) : NULL;
   oa_run(ctx, oa_kernel_reduce, OA_LIST(y), OA_LIST(x), OA_PARAMS(params));
   if (!y || oa_failed(ctx)) return NULL;
-  return rest != 0 ? reduce(ctx, params, y, rest) : y;
+  return rest != 0 ? reduce_to(ctx, dtype, params, y, rest) : y;
+}
+
+static oa_matrix *reduce(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
+  return oa_failed(ctx) ? NULL : reduce_to(ctx, result_dtype(params.kind, x->dtype), params, x, axes);
+}
+
+oa_matrix *oa_wide_squares(oa_context *ctx, oa_matrix *x, unsigned axes) {
+  return reduce_to(ctx, OA_F64, (oa_reduce_params){.kind = OA_SUM_SQUARES}, x, axes);
 }
 
 oa_matrix *oa_reduce(oa_context *ctx, oa_reduction kind, oa_matrix *x, unsigned axes) {

@@ -145,6 +145,10 @@ static void norm_gradient(oa_context *ctx, const oa_backward *pass) {
 static oa_matrix *norm_of(oa_context *ctx, oa_matrix *x, unsigned axes, double p) {
   if (!x) return NULL;
   if (p == 0) return oa_reduce(ctx, OA_SUM, oa_with_number(ctx, oa_formula_ne, x, 0), axes);
+  if (p == 2 && x->dtype == OA_F32 && oa_device_of(x) == ctx->cpu) {
+    oa_matrix *squares = oa_wide_squares(ctx, x, axes), *y = squares ? oa_new(ctx, OA_F32, squares->shape) : NULL;
+    return oa_evaluate_into(ctx, y, oa_formula_sqrt, oa_of(squares), oa_nil(), oa_nil());
+  }
   if (p == 2) {
     oa_matrix *scale = unit_scale(ctx, x, axes);
     oa_matrix *squares = oa_reduce(ctx, OA_SUM_SQUARES, oa_binary(ctx, oa_formula_mul, x, scale), axes);
@@ -154,9 +158,10 @@ static oa_matrix *norm_of(oa_context *ctx, oa_matrix *x, unsigned axes, double p
   if (p == 1 || oa_elements(x) == 0) return oa_reduce(ctx, OA_SUM, magnitudes, axes);
   oa_matrix *extreme = oa_reduce(ctx, p > 0 ? OA_MAXIMUM : OA_MINIMUM, magnitudes, axes);
   if (isinf(p)) return extreme;
-  // In units of the extreme element no term exceeds 1. The root may still overflow for a small p, so it is multiplied
-  // in as two equal factors.
-  oa_matrix *unit = nonzero_or(ctx, oa_with_number(ctx, oa_formula_clampMax, extreme, largest_finite(x)), 1);
+  // In units of the extreme element, if it is finite, no term exceeds 1. The root may still overflow for a small p, so
+  // it is multiplied in as two equal factors.
+  oa_matrix *unit =
+      nonzero_or(ctx, oa_evaluate(ctx, oa_formula_finiteOr, oa_of(extreme), oa_integer(1), oa_integer(1)), 1);
   oa_matrix *terms = oa_with_number(ctx, oa_formula_fixedPower, oa_binary(ctx, oa_formula_div, magnitudes, unit), p);
   oa_matrix *half = oa_with_number(ctx, oa_formula_fixedPower, oa_reduce(ctx, OA_SUM, terms, axes), 0.5 / p);
   return oa_binary(ctx, oa_formula_mul, oa_binary(ctx, oa_formula_mul, unit, half), half);

@@ -7,14 +7,69 @@
 
 // Philox turns a counter into a block of four words, and element i takes word i % 4 of block i / 4. So a draw depends
 // on its position alone, whichever thread makes it. BLOCKS of them are drawn at once, in loops that vectorize.
-enum { BLOCKS = 64, WORDS = 4 * BLOCKS };
+enum { BLOCKS = 96, WORDS = 4 * BLOCKS };
+
+#if defined(__AVX2__)
+// Each lane holds a word in its lower half, and anything in the upper one. GCC does not find the one instruction that
+// multiplies those.
+typedef uint64_t lanes_of_words __attribute__((vector_size(VECTOR_BYTES)));
+enum { BLOCKS_AT_ONCE = 3 * VECTOR_BYTES / 8 }; // three vectors, whose rounds overlap
+_Static_assert(BLOCKS % BLOCKS_AT_ONCE == 0, "the words have room for what is drawn beyond the count");
+
+// The source for SHUFFLE that takes two words from each operand in turn, from word n of the result on.
+#define BY_BLOCKS(lane, n) (((lane) + (n)) / 4 * 2 + (lane) % 2 + (lane) / 2 % 2 * LANES)
+
+FUNCTION lanes_of_words times(lanes_of_words words, uint64_t factor) {
+  lanes_of_words product;
+  __asm__("vpmuludq %2, %1, %0" : "=v"(product) : "v"(words), "v"(factor + (lanes_of_words){0}));
+  return product;
+}
+
+// `oa_philox` on the counters from (high, low) on. It writes the words of BLOCKS_AT_ONCE blocks.
+static void draw_blocks(uint32_t *words, uint64_t high, uint64_t low, uint32_t key_low, uint32_t key_high) {
+  enum { WIDTH = VECTOR_BYTES / 8, VECTORS = BLOCKS_AT_ONCE / WIDTH };
+  lanes_of_words state[VECTORS][4], counting;
+  for (int lane = 0; lane < WIDTH; lane++) counting[lane] = (uint64_t)lane;
+#pragma GCC unroll 4
+  for (int v = 0; v < VECTORS; v++) {
+    state[v][0] = low + (uint64_t)v * WIDTH + counting;
+    state[v][2] = high - (lanes_of_words)(state[v][0] < low); // -1 where the lower half has wrapped
+    state[v][1] = state[v][0] >> 32, state[v][3] = state[v][2] >> 32;
+  }
+#pragma GCC unroll 2
+  for (int round = 0; round < OA_PHILOX_ROUNDS; round++) {
+#pragma GCC unroll 4
+    for (int v = 0; v < VECTORS; v++) {
+      const lanes_of_words a = times(state[v][0], OA_PHILOX_FIRST_FACTOR),
+                           b = times(state[v][2], OA_PHILOX_SECOND_FACTOR);
+      state[v][0] = b >> 32 ^ (state[v][1] ^ key_low), state[v][1] = b;
+      state[v][2] = a >> 32 ^ (state[v][3] ^ key_high), state[v][3] = a;
+    }
+    key_low += OA_PHILOX_LOW_STEP, key_high += OA_PHILOX_HIGH_STEP;
+  }
+#pragma GCC unroll 4
+  for (int v = 0; v < VECTORS; v++, words += 4 * WIDTH) {
+    const vector front = (vector)((state[v][0] & UINT32_MAX) | state[v][1] << 32);
+    const vector back = (vector)((state[v][2] & UINT32_MAX) | state[v][3] << 32);
+    store((real *)words, SHUFFLE(front, back, BY_BLOCKS, 0));
+    store((real *)words + LANES, SHUFFLE(front, back, BY_BLOCKS, LANES));
+  }
+}
+#endif
 
 // The words of elements [first, first + count), rounded up to whole blocks; `first` starts a block.
 static void draw_words(uint32_t *restrict words, const oa_launch *launch, int64_t first, int64_t count) {
   const oa_random_params *params = launch->params.data;
   const uint32_t *seed = oa_cpu_input(launch, 0);
-  uint32_t counters[4][BLOCKS], key_low = seed[0], key_high = seed[1];
-  int64_t blocks = oa_divide_up(count, 4);
+  const uint32_t key_low = seed[0], key_high = seed[1];
+  const int64_t blocks = oa_divide_up(count, 4);
+#if defined(__AVX2__)
+  for (int64_t i = 0; i < blocks; i += BLOCKS_AT_ONCE) {
+    const uint64_t low = params->offset + (uint64_t)(first / 4 + i);
+    draw_blocks(words + 4 * i, params->subsequence + (low < params->offset), low, key_low, key_high);
+  }
+#else
+  uint32_t counters[4][BLOCKS];
   for (int64_t i = 0; i < blocks; i++) {
     uint64_t low = params->offset + (uint64_t)(first / 4 + i), high = params->subsequence + (low < params->offset);
     counters[0][i] = (uint32_t)low;
@@ -27,6 +82,7 @@ static void draw_words(uint32_t *restrict words, const oa_launch *launch, int64_
     oa_philox(block, key_low, key_high);
     for (int word = 0; word < 4; word++) words[4 * i + word] = block[word];
   }
+#endif
 }
 
 // In [0, 1), from the upper 24 bits, which a float holds exactly.
@@ -112,9 +168,11 @@ static void draw_integers(const void *context, int64_t first, int64_t end, void 
   for (; first < end; first += WORDS / digits) {
     int64_t count = oa_min(WORDS / digits, end - first);
     draw_words(words, launch, first * digits, count * digits);
-    if (dtype == OA_I32) {
+    if (dtype == OA_I32) { // the one span beyond 32 bits is that of all i32, whose draw is the upper word
+      const uint32_t span = (uint32_t)params.span, lowest = (uint32_t)params.lowest;
       for (int64_t i = 0; i < count; i++)
-        ((int32_t *)out)[first + i] = (int32_t)(params.lowest + (int64_t)integer_below(params.span, words + 2 * i, 2));
+        ((uint32_t *)out)[first + i] =
+            lowest + (span ? (uint32_t)integer_below(span, words + 2 * i, 2) : words[2 * i + 1]);
     } else {
       for (int64_t i = 0; i < count; i++)
         ((uint64_t *)out)[first + i] = (uint64_t)params.lowest + integer_below(params.span, words + digits * i, digits);
@@ -141,7 +199,7 @@ void VARIANT(oa_cpu_random)(oa_cpu *cpu, const oa_launch *launch) {
   if (params->kind == OA_PERMUTATION) {
     oa_cpu_for(cpu, 1, 1, sizeof(uint32_t[WORDS]), draw_permutation, launch);
   } else {
-    oa_cpu_for(cpu, oa_elements(launch->outputs.items[0]), 16 * (int64_t)WORDS, sizeof(uint32_t[WORDS]),
+    oa_cpu_for(cpu, oa_elements(launch->outputs.items[0]), 12 * (int64_t)WORDS, sizeof(uint32_t[WORDS]),
                params->kind == OA_INTEGERS ? draw_integers : draw_range, launch);
   }
 }

@@ -198,12 +198,17 @@ static void differentiate_rows(const void *context, int64_t first, int64_t end, 
 
 FUNCTION int64_t inner_size(const oa_matrix *x) { return x->shape.rank > 2 ? oa_size(x, 2) : 1; }
 
+// Neighbouring rows are taken several cache lines at a time, as single lines that lie far apart are slow to fetch.
+FUNCTION int64_t width_for(const oa_matrix *x) {
+  return oa_max(panel_width(oa_size(x, 1)), inner_size(x) > 1 ? 4 * LINE_ELEMENTS : 0);
+}
+
 // Forward or backward. An item is a row, and a panel takes rows of one outer position, unless each has only one.
 static void run_panels(const void *context, int64_t first, int64_t end, void *scratch) {
   const oa_launch *launch = context;
   const oa_softmax_params *params = launch->params.data;
   const int64_t length = oa_size(launch->inputs.items[0], 1), inner = inner_size(launch->inputs.items[0]);
-  for (panel p = {scratch, length, 0, panel_width(length)}; first < end; first += p.rows) {
+  for (panel p = {scratch, length, 0, width_for(launch->inputs.items[0])}; first < end; first += p.rows) {
     const int64_t column = first % inner, offset = (first - column) * length + column;
     p.rows = oa_min(oa_min(p.width, end - first), inner > 1 ? inner - column : p.width);
     VARIANT(oa_cpu_fill_panel)(p, (const real *)oa_cpu_input(launch, 0) + offset, inner);
@@ -224,7 +229,8 @@ static void run(oa_cpu *cpu, const oa_launch *launch, oa_cpu_task *along_rows) {
   if (inner_size(x) == 1 && length > SHORT_ROW) {
     oa_cpu_for(cpu, rows, grain, 0, along_rows, launch);
   } else {
-    oa_cpu_for(cpu, rows, oa_round_up(grain, panel_width(length)), 2 * panel_bytes(length), run_panels, launch);
+    const int64_t width = width_for(x);
+    oa_cpu_for(cpu, rows, oa_round_up(grain, width), 2 * (size_t)(length * width) * sizeof(real), run_panels, launch);
   }
 }
 

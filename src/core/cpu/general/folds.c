@@ -7,7 +7,11 @@
 #if defined(OA_COMPUTE_INTEGER)
 #define LOWEST R(sizeof(real) == 4 ? INT32_MIN : INT64_MIN)
 
-FUNCTION vector larger(vector a, vector b) { return choose(a > b, a, b); }
+// Lane by lane, so that the compiler takes an instruction for the whole, or scalars where the set has none.
+FUNCTION vector larger(vector a, vector b) {
+  for (int lane = 0; lane < LANES; lane++) a[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
+  return a;
+}
 
 FUNCTION real largest_lane(vector v) {
   real largest = v[0];
@@ -56,6 +60,19 @@ FUNCTION void seek_in_columns(partial into, const real *x, fold_layout group, ve
   store_part(into.position, position, count);
 }
 
+// The same without the positions. `larger` keeps a NaN that `best` has, and the bits of a mask are one.
+FUNCTION void raise_columns(real *results, const real *x, fold_layout group, vector_bits flip, int64_t count) {
+  vector best = load_part(results, count);
+  vector_bits nans = {0};
+#pragma GCC unroll 4
+  for (int64_t r = 0; r < group.rows; r++) {
+    const vector v = (vector)((vector_bits)load_part(x + r * group.pitch, count) ^ flip);
+    best = larger(v, best);
+    nans |= nans_of(v);
+  }
+  store_part(results, (vector)((vector_bits)best | nans), count);
+}
+
 // With a constant number of rows, the loop over the columns vectorizes.
 FUNCTION void total_columns(oa_reduction kind, wide *totals, const real *x, fold_layout group, int rows) {
   INDEPENDENT_ITERATIONS
@@ -77,7 +94,10 @@ FUNCTION void total_columns(oa_reduction kind, wide *totals, const real *x, fold
 void VARIANT(oa_cpu_fold_columns)(oa_reduction kind, partial into, const real *x, fold_layout layout) {
   const vector_bits flip = flip_for(kind);
   for (fold_layout group = layout; layout.rows > 0; x += group.rows * group.pitch, layout.rows -= group.rows) {
-    if (seeks_extreme(kind)) {
+    if (seeks_extreme(kind) && !seeks_position(kind)) {
+      group.rows = oa_min(GROUP, layout.rows);
+      FOR_VECTORS(group.columns, raise_columns(into.best + i, x + i, group, flip, count));
+    } else if (seeks_extreme(kind)) {
       group.rows = oa_min(GROUP, layout.rows);
       FOR_VECTORS(group.columns, seek_in_columns(partial_at(into, i), x + i, group, flip, count));
       group.first += group.rows * group.step;
@@ -89,6 +109,8 @@ void VARIANT(oa_cpu_fold_columns)(oa_reduction kind, partial into, const real *x
       total_columns(OA_SUM, into.total, x, group, (int)(group.rows = 1));
     } else if (kind == OA_SUM_SQUARES) {
       total_columns(OA_SUM_SQUARES, into.total, x, group, (int)(group.rows = 1));
+    } else if (layout.rows >= GROUP / 2) {
+      total_columns(OA_PRODUCT, into.total, x, group, (int)(group.rows = GROUP / 2));
     } else {
       total_columns(OA_PRODUCT, into.total, x, group, (int)(group.rows = 1));
     }
@@ -104,16 +126,30 @@ FUNCTION int64_t find_in_row(const real *x, int64_t length, real element) {
   return length - (int64_t)largest_lane(score);
 }
 
-FUNCTION void seek_in_row(oa_reduction kind, partial into, const real *x, int64_t length, int64_t position) {
+// Of the flipped elements, if the minimum is sought.
+FUNCTION real largest_in_row(oa_reduction kind, const real *x, int64_t length) {
   const vector_bits flip = flip_for(kind);
+#if defined(OA_COMPUTE_INTEGER)
+  real best = LOWEST;
+  for (int64_t i = 0; i < length; i++) best = (x[i] ^ flip[0]) > best ? x[i] ^ flip[0] : best;
+  return best;
+#else
   vector tops = splat(LOWEST);
   vector_bits nans = {0};
+  for (; length >= 2 * LANES; x += 2 * LANES, length -= 2 * LANES) {
+    const vector u = (vector)((vector_bits)load(x) ^ flip), v = (vector)((vector_bits)load(x + LANES) ^ flip);
+    tops = larger(larger(u, v), tops);
+    nans |= nans_of(u) | nans_of(v);
+  }
   FOR_VECTORS(length, const vector v = keep_part((vector)((vector_bits)load_part(x + i, count) ^ flip), count, LOWEST);
               tops = larger(v, tops); nans |= nans_of(v));
-  real best = largest_lane(choose(nans, FLIPPED(splat(LOWEST)), tops));
-#if !defined(OA_COMPUTE_INTEGER)
-  if (best == INFINITY && !is_flawless(nans)) best = NAN; // they have passed for infinity
+  const real best = largest_lane(choose(nans, splat(INFINITY), tops)); // only then are the NaNs looked at
+  return best == INFINITY && !is_flawless(nans) ? NAN : best;
 #endif
+}
+
+FUNCTION void seek_in_row(oa_reduction kind, partial into, const real *x, int64_t length, int64_t position) {
+  const real best = largest_in_row(kind, x, length);
   if (best <= *into.best || is_nan(*into.best)) return;
   *into.best = best;
   if (!seeks_position(kind)) return;
@@ -121,20 +157,59 @@ FUNCTION void seek_in_row(oa_reduction kind, partial into, const real *x, int64_
   memcpy(into.position, &found, sizeof found);
 }
 
-void VARIANT(oa_cpu_fold_rows)(oa_reduction kind, partial into, const real *x, int64_t rows, int64_t length,
-                               int64_t position) {
-  if (seeks_extreme(kind)) {
-    for (int64_t r = 0; r < rows; r++) seek_in_row(kind, partial_at(into, r), x + r * length, length, position);
+#if !defined(OA_COMPUTE_INTEGER)
+FUNCTION real sum_of_row(const real *x, int64_t length) {
+  vector sums = {0};
+  for (; length >= 4 * LANES; x += 4 * LANES, length -= 4 * LANES)
+    sums += (load(x) + load(x + LANES)) + (load(x + 2 * LANES) + load(x + 3 * LANES));
+  FOR_VECTORS(length, sums += load_part(x + i, count));
+  return sum_of_lanes(sums);
+}
+
+// Squares that may have left the range of f32 are taken again, in `wide`. Beside this bound, those of a tile that have
+// underflowed are less than 2^-36.
+FUNCTION wide sum_of_squares(const real *x, int64_t length) {
+  const real quick = sum_of_lanes(sum_block(TERM_SQUARE, x, NULL, NULL, 0, length, 0));
+  if (sizeof(real) == sizeof(wide) || (quick > R(0x1p-80) && quick < INFINITY)) return quick;
+  wide sums[2] = {0};
+  for (int64_t i = 0; i + 1 < length; i += 2) sums[0] += (wide)x[i] * x[i], sums[1] += (wide)x[i + 1] * x[i + 1];
+  return sums[0] + sums[1] + (length % 2 ? (wide)x[length - 1] * x[length - 1] : 0);
+}
+#endif
+
+// Several products run side by side, as each multiplication waits for the one before.
+static wide product_of_row(const real *x, int64_t length) {
+  enum { SIDE_BY_SIDE = 16 };
+  wide products[SIDE_BY_SIDE], rest = 1;
+  for (int lane = 0; lane < SIDE_BY_SIDE; lane++) products[lane] = 1;
+  for (; length >= SIDE_BY_SIDE; x += SIDE_BY_SIDE, length -= SIDE_BY_SIDE) {
+    for (int lane = 0; lane < SIDE_BY_SIDE; lane++) products[lane] *= (wide)x[lane];
+  }
+  for (int64_t i = 0; i < length; i++) rest *= (wide)x[i];
+  for (int lane = 0; lane < SIDE_BY_SIDE; lane += 4)
+    rest *= products[lane] * products[lane + 1] * (products[lane + 2] * products[lane + 3]);
+  return rest;
+}
+
+void VARIANT(oa_cpu_fold_rows)(oa_reduction kind, partial into, const real *x, fold_layout layout) {
+  const int64_t rows = layout.rows, length = layout.columns;
+  if (kind == OA_PRODUCT) {
+    for (int64_t r = 0; r < rows; r++) into.total[r] *= product_of_row(x + r * layout.pitch, length);
     return;
   }
-  for (int64_t r = 0; r < rows; r++, x += length) {
+  if (seeks_extreme(kind)) {
+    for (int64_t r = 0; r < rows; r++)
+      seek_in_row(kind, partial_at(into, r), x + r * layout.pitch, length, layout.first);
+    return;
+  }
+  for (int64_t r = 0; r < rows; r++) {
+    const real *row = x + r * layout.pitch;
 #if defined(OA_COMPUTE_INTEGER)
     wide total = into.total[r];
-    for (int64_t i = 0; i < length; i++) total += kind == OA_SUM ? (wide)x[i] : (wide)x[i] * (wide)x[i];
+    for (int64_t i = 0; i < length; i++) total += kind == OA_SUM ? (wide)row[i] : (wide)row[i] * (wide)row[i];
     into.total[r] = total;
 #else
-    into.total[r] += sum_of_lanes(kind == OA_SUM ? sum_block(TERM_PLAIN, x, NULL, NULL, 0, length, 0)
-                                                 : sum_block(TERM_SQUARE, x, NULL, NULL, 0, length, 0));
+    into.total[r] += kind == OA_SUM ? sum_of_row(row, length) : sum_of_squares(row, length);
 #endif
   }
 }

@@ -37,10 +37,8 @@ void VARIANT(oa_cpu_begin_folds)(oa_reduction kind, partial into, int64_t column
 // Folds each column into its result.
 void VARIANT(oa_cpu_fold_columns)(oa_reduction kind, partial into, const real *x, fold_layout layout);
 
-// Folds each of some dense rows into its result. They start at `position`, and have at most TILE elements. It does not
-// multiply.
-void VARIANT(oa_cpu_fold_rows)(oa_reduction kind, partial into, const real *x, int64_t rows, int64_t length,
-                               int64_t position);
+// Folds each row, of at most TILE elements, into its result. Here `first` is the position of each row's first element.
+void VARIANT(oa_cpu_fold_rows)(oa_reduction kind, partial into, const real *x, fold_layout layout);
 
 // Folds other results in, whose positions are `shift` too low.
 void VARIANT(oa_cpu_merge_folds)(oa_reduction kind, partial into, partial other, int64_t columns, int64_t shift);

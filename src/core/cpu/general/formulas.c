@@ -43,3 +43,25 @@ void VARIANT(oa_cpu_apply)(oa_formula formula, real *out, const real *a, const r
   run_loop(formula, padded[3], padded[0], padded[1], padded[2], 1);
   store_part(out + whole, load(padded[3]), rest);
 }
+
+#if defined(OA_COMPUTE_INTEGER)
+FUNCTION uint8_t at_most(uint8_t byte, uint8_t highest) { return byte < highest ? byte : highest; }
+
+// The compiler narrows the arithmetic to bytes, of which a vector holds the most.
+void VARIANT(oa_cpu_apply_to_bytes)(oa_formula formula, const oa_byte_operand *operands, int64_t count) {
+  const oa_byte_operand out = operands[0], as = operands[1], bs = operands[2], gs = operands[3];
+  switch (formula) {
+#define FORMULA(name, value)                                                                                           \
+  case oa_formula_##name:                                                                                              \
+    INDEPENDENT_ITERATIONS                                                                                             \
+    for (int64_t i = 0; i < count; i++) {                                                                              \
+      real a = at_most(as.bytes[i], as.highest), b = at_most(bs.bytes[i], bs.highest), g = gs.bytes[i];                \
+      (void)a, (void)b, (void)g;                                                                                       \
+      out.bytes[i] = at_most((uint8_t)(value), out.highest);                                                           \
+    }                                                                                                                  \
+    break;
+#include FORMULAS
+  default: break;
+  }
+}
+#endif

@@ -25,6 +25,7 @@ typedef struct {
   int64_t index_stride[3];
   int64_t length, count, inner;
   bool whole_runs;
+  bool has_plain_indices;         // dense i32, of which no position is ignored
   int64_t columns, blocks;        // into which scatter cuts the inner axis
   int64_t first_index, end_index; // of `count`, those that a pass of scatter takes
 } index_job;
@@ -43,6 +44,8 @@ static index_job job_for(oa_cpu *cpu, const oa_launch *launch, const oa_matrix *
                    oa_size(indices, 2),
                    .whole_runs = indices->stride[2] == 0 && oa_size(indices, 2) > 1};
   if (!job.params.ignore) job.params.ignored = -1; // which is no position
+  job.has_plain_indices =
+      indices->dtype == OA_I32 && oa_is_dense(indices) && (job.params.ignored < 0 || job.params.ignored >= job.length);
   return job;
 }
 
@@ -58,13 +61,20 @@ FUNCTION int64_t checked_index(const index_job *job, int64_t offset, oa_dtype dt
   return SKIPPED;
 }
 
+// By way of a vector, as GCC would split the one memcpy.
+FUNCTION void copy_piece(char *to, const char *from, int width) {
+  vector piece;
+  memcpy(width == VECTOR_BYTES ? (void *)&piece : to, from, (size_t)width);
+  if (width == VECTOR_BYTES) memcpy(to, &piece, sizeof piece);
+}
+
 // In pieces of a constant width, of which the last overlaps the one before.
 FUNCTION void copy_pieces(char *to, const char *from, int64_t bytes, int width) {
   for (int64_t i = 0; i < bytes - width; i += width) {
-    memcpy(to + i, from + i, (size_t)width);
+    copy_piece(to + i, from + i, width);
     KEEP_LOOP;
   }
-  memcpy(to + bytes - width, from + bytes - width, (size_t)width);
+  copy_piece(to + bytes - width, from + bytes - width, width);
 }
 
 FUNCTION void copy_run(char *to, const char *from, int64_t bytes) {
@@ -119,13 +129,33 @@ FUNCTION void gather_lines(const index_job *job, int64_t first, int64_t end, int
   }
 }
 
+// The usual case, in a loop that calls nothing: dense i32 indices, and elements of 4 bytes. It gives the first element
+// that it leaves, which is `end` unless an index is out of range.
+FUNCTION int64_t gather_plainly(const index_job *job, int64_t first, int64_t end, int64_t inner) {
+  const int32_t *indices = job->indices;
+  const int64_t slab = job->count * inner, source_slab = job->length * inner;
+  const uint64_t length = (uint64_t)job->length;
+  const char *from = (const char *)oa_data(job->source) + first / slab * source_slab * 4;
+  char *out = oa_data(job->out);
+  for (int64_t next_slab = first - first % slab + slab, c = first % inner; first < end; first++) {
+    if (first == next_slab) next_slab += slab, from += source_slab * 4;
+    const int64_t index = indices[first];
+    if ((uint64_t)index >= length) break;
+    memcpy(out + first * 4, from + (index * inner + c) * 4, 4);
+    c = c + 1 == inner ? 0 : c + 1;
+  }
+  return first;
+}
+
 // An item is one element of the output.
 static void gather_elements(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const index_job job = *(const index_job *)context;
   const size_t size = oa_dtype_size(job.out->dtype);
-  if (size == sizeof(real) && job.index_dtype == OA_I32) {
-    gather_lines(&job, first, end, sizeof(real), OA_I32);
+  if (size == 4 && job.has_plain_indices)
+    first = job.inner == 1 ? gather_plainly(&job, first, end, 1) : gather_plainly(&job, first, end, job.inner);
+  if (size == 4 && job.index_dtype == OA_I32) {
+    gather_lines(&job, first, end, 4, OA_I32);
   } else if (size == 1) {
     gather_lines(&job, first, end, 1, job.index_dtype);
   } else if (size == 2) {

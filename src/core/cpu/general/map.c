@@ -4,6 +4,8 @@
 // Otherwise the output is walked in the order of its memory, a tile at a time: each input is gathered into a tile, the
 // formula runs over the tiles, and the result is scattered. An operand skips its copy wherever its part of the tile is
 // contiguous. If an input is transposed, the tiles are patches instead, which use whole cache lines of both.
+#include <stdlib.h>
+
 #include "core/cpu/general/streams.h"
 
 enum {
@@ -34,14 +36,19 @@ FUNCTION bool is_run_of(const oa_matrix *m, int64_t elements) {
   return expected == elements;
 }
 
+// 0 for an input that has none.
+FUNCTION real constant_of(const map_job *job, int operand) {
+  const oa_value constant = job->params->constants[operand - 1];
+  return constant.type == OA_INTEGER ? (real)constant.integer : constant.type == OA_NUMBER ? (real)constant.number : 0;
+}
+
 // Gives each input a tile of the scratch memory, with `count` elements of its constant if it is one.
 static void prepare_tiles(const map_job *job, oa_tile *tiles, const real **inputs, int64_t count, real *scratch) {
   for (int operand = 0; operand < OPERANDS; operand++, scratch += PADDED_TILE) {
     tiles[operand] = (oa_tile){.elements = scratch};
     inputs[operand] = scratch;
     if (operand == 0 || !oa_is_number(job->params->constants[operand - 1])) continue;
-    const oa_value constant = job->params->constants[operand - 1];
-    const real value = constant.type == OA_INTEGER ? (real)constant.integer : (real)constant.number;
+    const real value = constant_of(job, operand);
     for (int64_t i = 0; i < count; i++) scratch[i] = value;
   }
 }
@@ -59,8 +66,10 @@ static void map_range(const void *context, int64_t first, int64_t end, void *scr
   oa_tile tiles[OPERANDS];
   const real *inputs[OPERANDS];
   prepare_tiles(job, tiles, inputs, oa_min(job->step, end - first), scratch);
-  for (; first < end; first += job->step) {
-    const int64_t count = oa_min(job->step, end - first);
+  const int64_t run = job->loop.size[job->loop.rank - 1];
+  for (int64_t count; first < end; first += count) {
+    count = oa_min(job->step, end - first);
+    if (run > TILE && job->loop.rank > 1) count = oa_min(count, run - first % run); // within a run, nothing is copied
     real *out = stream_place(&job->streams[0], first, count);
     // Unless it repeats, what is copied is gathered straight into the output.
     if (copies && job->streams[1].matrix && job->streams[1].period > TILE)
@@ -124,7 +133,7 @@ static int64_t plan_patches(map_job *job) {
   const oa_map_loop *loop = &job->loop;
   const int inner = loop->rank - 1;
   for (int operand = 1; operand < OPERANDS; operand++) {
-    for (int axis = 0; axis < inner && loop->stride[operand][inner] > 1; axis++) {
+    for (int axis = 0; axis < inner && llabs(loop->stride[operand][inner]) > 1; axis++) {
       if (loop->stride[operand][axis] != 1 || loop->size[axis] * loop->size[inner] < SMALLEST_PATCH) continue;
       job->across = axis;
       job->length = oa_min(loop->size[inner], TILE / oa_min(loop->size[axis], PATCH_SIDE));
@@ -156,33 +165,40 @@ static bool is_plain_zero(oa_value constant) {
                                      : constant.type == OA_NUMBER && constant.number == 0 && !signbit(constant.number);
 }
 
-#if defined(OA_COMPUTE_INTEGER)
-// Whether one or two dense masks give a third, with no more operands.
-static bool combines_masks(const map_job *job) {
-  for (int operand = 0; operand < OPERANDS; operand++) {
-    const oa_stream *s = &job->streams[operand];
-    if (s->matrix ? operand == 3 || s->matrix->dtype != OA_BOOL || !s->unbroken : operand < 2) return false;
-  }
-  return true;
+static void fill_run(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const map_job *job = context;
+  const real value = constant_of(job, 1);
+  for (real *out = job->streams[0].own; first < end; first++) out[first] = value;
 }
 
-// Bytes need no widening: the formula runs only on the four pairs of truths, and a mask picks among its results.
-static void map_masks(const void *context, int64_t first, int64_t end, void *scratch) {
+#if defined(OA_COMPUTE_INTEGER)
+// Whether every operand is a run of bytes, or a constant that fits one. Quotients are faster when widened.
+static bool is_all_bytes(const map_job *job) {
+  for (int operand = 0; operand < OPERANDS; operand++) {
+    const oa_stream *s = &job->streams[operand];
+    if (s->matrix ? oa_dtype_size(s->matrix->dtype) > 1 || !s->unbroken
+                  : constant_of(job, operand) != (uint8_t)constant_of(job, operand))
+      return false;
+  }
+  return job->params->formula != oa_formula_idiv && job->params->formula != oa_formula_mod;
+}
+
+// Masks and u8 need no tiles, but for their constants.
+static void map_bytes(const void *context, int64_t first, int64_t end, void *scratch) {
+  enum { STEP = sizeof(real[TILE]) };
   const map_job *job = context;
-  const oa_matrix *second = job->streams[2].matrix;
-  oa_tile tiles[OPERANDS];
-  const real *inputs[OPERANDS];
-  prepare_tiles(job, tiles, inputs, 4, scratch);
-  inputs[1] = (const real[]){0, 0, 1, 1};
-  inputs[2] = second ? (const real[]){0, 1, 0, 1} : inputs[2];
-  const real *results = evaluate(job, tiles[0].elements, inputs, 4);
-  const uint8_t neither = results[0] != 0, only_b = results[1] != 0, only_a = results[2] != 0, both = results[3] != 0;
-  const uint8_t *a = oa_data(job->streams[1].matrix), *b = second ? oa_data(second) : a;
-  uint8_t *out = oa_data(job->streams[0].matrix);
-  INDEPENDENT_ITERATIONS
-  for (int64_t i = first; i < end; i++) {
-    const uint8_t with_a = b[i] ? both : only_a, without_a = b[i] ? only_b : neither;
-    out[i] = a[i] ? with_a : without_a;
+  oa_byte_operand operands[OPERANDS];
+  for (int operand = 0; operand < OPERANDS; operand++) {
+    const oa_matrix *m = job->streams[operand].matrix;
+    uint8_t *bytes = m ? (uint8_t *)oa_data(m) + first : (uint8_t *)scratch + operand * sizeof(real[PADDED_TILE]);
+    if (!m) memset(bytes, (uint8_t)constant_of(job, operand), (size_t)oa_min(STEP, end - first));
+    operands[operand] = (oa_byte_operand){bytes, m && m->dtype == OA_BOOL ? 1 : UINT8_MAX};
+  }
+  for (; first < end; first += STEP) {
+    VARIANT(oa_cpu_apply_to_bytes)(job->params->formula, operands, oa_min(STEP, end - first));
+    for (int operand = 0; operand < OPERANDS && first + STEP < end; operand++)
+      operands[operand].bytes += job->streams[operand].matrix ? STEP : 0;
   }
 }
 #endif
@@ -226,11 +242,13 @@ static void map_in_tiles(oa_cpu *cpu, const oa_launch *launch, int64_t elements)
   const int64_t patches = plan_patches(&job);
   if (copies_into_run && !source && is_plain_zero(job.params->constants[0])) {
     oa_cpu_for(cpu, (int64_t)oa_bytes(out), oa_cpu_grain(1) * 16, 0, clear_bytes, &job);
+  } else if (copies_into_run && !source && job.streams[0].own) {
+    oa_cpu_for(cpu, elements, oa_cpu_grain(1) * 2, 0, fill_run, &job);
   } else if (copies_into_run && source && job.streams[1].unbroken && source->dtype == out->dtype) {
     oa_cpu_for(cpu, (int64_t)oa_bytes(out), oa_cpu_grain(1) * 4, 0, copy_bytes, &job);
 #if defined(OA_COMPUTE_INTEGER)
-  } else if (combines_masks(&job)) {
-    oa_cpu_for(cpu, elements, oa_cpu_grain(1) * 4, scratch, map_masks, &job);
+  } else if (is_all_bytes(&job)) {
+    oa_cpu_for(cpu, elements, oa_cpu_grain(1) * 4, scratch, map_bytes, &job);
 #endif
   } else if (patches > 0) {
     oa_cpu_for(cpu, patches, oa_cpu_grain(2 * job.runs * job.length), scratch, map_patches, &job);

@@ -28,7 +28,7 @@ enum {
 typedef struct {
   const oa_reduce_params *params;
   const oa_matrix *x, *out;
-  int64_t length, inner;
+  int64_t length, inner, pitch; // `pitch` is from slab to slab
   enum { ALONG, ACROSS, IN_STRANDS, TURNED } method;
   int64_t batch;                        // of slabs that are taken together, if they fit a tile
   int64_t blocks, pieces, piece_length; // otherwise the columns are cut into blocks, and the axis into pieces
@@ -53,7 +53,7 @@ FUNCTION partial results_in(block_results *block) { return (partial){block->tota
 static double second_pass(const reduce_job *job, int64_t result, int64_t *done) {
   bool multiplies = job->params->kind == OA_PRODUCT;
   const oa_matrix *x = job->x;
-  int64_t first = result / job->inner * job->length * job->inner + result % job->inner, exponent = multiplies ? 0 : 64;
+  int64_t first = result / job->inner * job->pitch + result % job->inner, exponent = multiplies ? 0 : 64;
   double running = multiplies;
   for (int64_t at = 0; at < job->length && oa_cpu_affords(done, 8); at++) {
     double element = oa_read_float(oa_data(x), first + at * job->inner, x->dtype);
@@ -84,6 +84,14 @@ static void write_positions(const oa_matrix *out, int64_t offset, const real *po
 static void finish(const reduce_job *job, partial result, int64_t offset, int64_t columns, int64_t slabs,
                    workspace *work) {
   const oa_reduction kind = job->params->kind;
+  if (kind == OA_SUM_SQUARES && job->out->dtype == OA_F64) { // keeps what the squares of f32 need: the range of `wide`
+    double *out = (double *)oa_data(job->out) + offset;
+    const int64_t inner = slabs > 1 ? job->inner : 1, each = columns / inner;
+    for (int64_t c = 0; c < inner; c++) {
+      for (int64_t slab = 0; slab < each; slab++) out[slab * inner + c] = (double)result.total[c * each + slab];
+    }
+    return;
+  }
   real *values = seeks_position(kind) ? result.position : result.best;
   for (int64_t c = 0; kind == OA_MINIMUM && c < columns; c++) values[c] = FLIPPED(values[c]);
   for (int64_t c = 0; job->params->mean && c < columns; c++) result.total[c] /= (wide)job->length;
@@ -115,12 +123,12 @@ static void reduce_slabs(const void *context, int64_t first, int64_t end, void *
   const int64_t slab = job->length * job->inner;
   for (; first < end; first += job->batch) {
     const int64_t slabs = oa_min(job->batch, end - first), columns = slabs * job->inner;
-    const real *x = borrow(work->tile, job->x, first * slab, 1, slabs * slab);
+    const real *x = borrow(work->tile, job->x, first * job->pitch, 1, slabs * slab);
     VARIANT(oa_cpu_begin_folds)(kind, result, columns, 0);
     if (job->method == ALONG) {
-      VARIANT(oa_cpu_fold_rows)(kind, result, x, slabs, job->length, 0);
+      VARIANT(oa_cpu_fold_rows)(kind, result, x, (fold_layout){slabs, job->length, job->pitch, 0, 0});
     } else {
-      VARIANT(oa_cpu_transpose)(work->turned, slabs, x, slab, slabs, slab);
+      VARIANT(oa_cpu_transpose)(work->turned, slabs, x, job->pitch, slabs, slab);
       VARIANT(oa_cpu_fold_columns)(kind, result, work->turned, (fold_layout){job->length, columns, columns, 0, 1});
     }
     finish(job, result, first * job->inner, columns, slabs, work);
@@ -168,7 +176,7 @@ static void reduce_block(const reduce_job *job, partial into, int64_t offset, in
     for (int64_t at = start; at < stop; at += TILE) {
       const int64_t count = oa_min(TILE, stop - at);
       const real *x = borrow(work->tile, job->x, offset + at, 1, count);
-      VARIANT(oa_cpu_fold_rows)(job->params->kind, into, x, 1, count, at);
+      VARIANT(oa_cpu_fold_rows)(job->params->kind, into, x, (fold_layout){1, count, count, at, 0});
     }
   }
 }
@@ -199,8 +207,8 @@ static void reduce_items(const void *context, int64_t first, int64_t end, void *
       hand_over(job, work, offset, held);
       offset += held, held = 0;
     }
-    reduce_block(job, partial_at(results_in(&work->results), held), outer * job->length * job->inner + column, columns,
-                 start, oa_min(start + job->piece_length, job->length), work);
+    reduce_block(job, partial_at(results_in(&work->results), held), outer * job->pitch + column, columns, start,
+                 oa_min(start + job->piece_length, job->length), work);
     held += columns, column += columns;
     if (column == job->inner) column = 0, piece++;
     if (piece == job->pieces) piece = 0, outer++;
@@ -249,9 +257,11 @@ void VARIANT(oa_cpu_reduce)(oa_cpu *cpu, const oa_launch *launch) {
                     .out = launch->outputs.items[0],
                     .length = oa_size(x, 1),
                     .inner = oa_size(x, 2),
+                    .pitch = x->stride[0],
                     .pieces = 1};
+  if (x->dtype != REAL_DTYPE) job.pitch = job.length * job.inner; // such an x is dense
   const int64_t slab = oa_max(job.length * job.inner, 1);
-  if (job.inner == 1 && job.length > SHORT_ROW && job.params->kind != OA_PRODUCT) {
+  if (job.inner == 1 && job.length > SHORT_ROW) {
     job.method = ALONG;
   } else if (job.inner < STRANDS && slab <= SMALL_SLAB) {
     job.method = TURNED;

@@ -1,5 +1,5 @@
-// Faster loops for the usual arguments of formulas whose general form is slow: powers with a simple exponent, and sines
-// of moderate angles. Which way an element goes depends on its own operands alone, never on its neighbours.
+// Faster loops for the usual arguments of formulas whose general form is slow: powers with a simple exponent, sines of
+// moderate angles, and moderate quotients. The result of an element never depends on its neighbours.
 #ifndef OA_CPU_SHORTCUTS_H
 #define OA_CPU_SHORTCUTS_H
 
@@ -8,18 +8,23 @@
 
 typedef void formula_loop(real *out, const real *as, const real *bs, const real *gs, uint32_t vectors);
 
-#if !defined(OA_COMPUTE_INTEGER)
 enum { BLOCK = 256 }; // elements whose intermediate results are held
+
+// Visits the blocks: each starts at element `at`, and has `part` vectors.
+#define FOR_BLOCKS(vectors)                                                                                            \
+  for (size_t at = 0, left = (vectors), part; (part = left < BLOCK / LANES ? left : BLOCK / LANES) > 0;                \
+       at += BLOCK, left -= part)
 
 // The bound tells the compiler that no part of a vector is left over.
 #define FOR_ELEMENTS(vectors) INDEPENDENT_ITERATIONS for (size_t i = 0; i < (size_t)(vectors)*LANES; i++)
 
+#if !defined(OA_COMPUTE_INTEGER)
 // For a fractional power, C counts -0 and -inf as positive.
 FUNCTION real root_of(real x) { return real_sqrt(x == -INFINITY ? INFINITY : x + 0); }
 
 // A block of x^(halves / 2), by repeated squaring. Only the root and the result are rounded to `real`, and f64 has the
 // range for every power whose result f32 can hold.
-static void raise_by_squaring(real *out, const real *x, int halves, uint32_t vectors) {
+static void raise_by_squaring(real *out, const real *x, int halves, size_t vectors) {
   wide result[BLOCK], base[BLOCK];
   if (halves % 2 != 0) {
     FOR_ELEMENTS(vectors) result[i] = root_of(x[i]), base[i] = real_abs(x[i]);
@@ -34,9 +39,16 @@ static void raise_by_squaring(real *out, const real *x, int halves, uint32_t vec
   FOR_ELEMENTS(vectors) out[i] = (real)result[i];
 }
 
+// In f32, a square that has been moved toward 1 leaves the range only where the result does.
+FUNCTION real inverse_square(real x) {
+  const real scale = real_abs(x) > 1 ? R(0x1p-32) : R(0x1p32), moved = x * scale;
+  return 1 / (moved * moved) * (scale * scale);
+}
+
 // No case rounds more than twice.
-static void raise_block(real *out, const real *x, int halves, uint32_t vectors) {
+static void raise_block(real *out, const real *x, int halves, size_t vectors) {
   switch (halves) {
+  case -4: FOR_ELEMENTS(vectors) out[i] = inverse_square(x[i]); break;
   case -2: FOR_ELEMENTS(vectors) out[i] = 1 / x[i]; break;
   case -1: FOR_ELEMENTS(vectors) out[i] = 1 / root_of(x[i]); break;
   case 1: FOR_ELEMENTS(vectors) out[i] = root_of(x[i]); break;
@@ -51,8 +63,7 @@ static bool raise_simply(bool gradient, real *out, const real *a, real exponent,
   const real halves = 2 * (gradient ? exponent - 1 : exponent);
   const bool small = sizeof(real) < sizeof(wide) ? real_abs(halves) <= 128 : halves >= -2 && halves <= 6;
   if (!small || 2 * exponent != R((int)(2 * exponent)) || exponent == 0) return false;
-  for (size_t at = 0; at < (size_t)vectors * LANES; at += BLOCK) {
-    const uint32_t part = (uint32_t)oa_min(BLOCK / LANES, (int64_t)(vectors - at / LANES));
+  FOR_BLOCKS(vectors) {
     real powers[BLOCK];
     raise_block(gradient ? powers : out + at, a + at, (int)halves, part);
     if (gradient) FOR_ELEMENTS(part) out[at + i] = g[at + i] * exponent * powers[i];
@@ -82,7 +93,7 @@ FUNCTION real moderate_sine(real angle, bool shifted) {
 
 // The general loop runs too on a block that holds a larger angle, and gives the results for those.
 static void turn_moderately(oa_formula formula, formula_loop *general, real *out, const real *a, const real *g,
-                            uint32_t vectors) {
+                            size_t vectors) {
   real far[BLOCK], near[BLOCK];
   int32_t has_far = 0;
   FOR_ELEMENTS(vectors) has_far |= -(real_abs(a[i]) > MODERATE_ANGLE);
@@ -95,8 +106,43 @@ static void turn_moderately(oa_formula formula, formula_loop *general, real *out
   default: FOR_ELEMENTS(vectors) to[i] = moderate_sine(a[i], false) / moderate_sine(a[i], true);
   }
   if (!has_far) return;
-  general(far, a, a, g, vectors);
+  general(far, a, a, g, (uint32_t)vectors);
   FOR_ELEMENTS(vectors) out[i] = real_abs(a[i]) > MODERATE_ANGLE ? far[i] : near[i];
+}
+#endif
+
+#if defined(OA_COMPUTE_F32) || defined(OA_COMPUTE_I32)
+// In f64, the quotient of two such numbers cannot be rounded onto a whole number that it has not reached, and that
+// number's product with the divisor is exact. So the results are those of the general loop, without its division of
+// integers or its call of fmod.
+FUNCTION double whole_quotient(real a, real b) { return floor((double)a / b) + 0; } // never -0
+
+#if defined(OA_COMPUTE_F32)
+// The general loop's quotient is exact up to here.
+FUNCTION bool is_moderate(real a, real b) { return (real_abs(a) < real_abs(b) * 0x1p20F) & is_finite(b); }
+
+FUNCTION real remainder_of(real a, real b) {
+  const real rest = R(a - whole_quotient(a, b) * b);
+  return rest == 0 ? copysignf(0, a) : rest;
+}
+#else
+FUNCTION bool is_moderate(real a, real b) { return (b != 0) & (a != INT32_MIN); }
+FUNCTION real remainder_of(real a, real b) { return R(a - whole_quotient(a, b) * b); }
+#endif
+
+static void divide_block(oa_formula formula, formula_loop *general, real *out, const real *a, const real *b,
+                         const real *g, size_t vectors) {
+  int32_t has_others = 0;
+  FOR_ELEMENTS(vectors) has_others |= !is_moderate(a[i], b[i]);
+  if (has_others) {
+    general(out, a, b, g, (uint32_t)vectors);
+  } else if (formula == oa_formula_mod) {
+    FOR_ELEMENTS(vectors) out[i] = remainder_of(a[i], b[i]);
+  } else if (formula == oa_formula_idiv) {
+    FOR_ELEMENTS(vectors) out[i] = R(whole_quotient(a[i], b[i]));
+  } else if (oa_is_float(REAL_DTYPE)) {
+    FOR_ELEMENTS(vectors) out[i] = -g[i] * R(whole_quotient(a[i], b[i]));
+  }
 }
 #endif
 
@@ -115,10 +161,14 @@ FUNCTION bool takes_shortcut(oa_formula formula, formula_loop *general, real *ou
   case oa_formula_cos:
   case oa_formula_cosBwd:
   case oa_formula_tan:
-    for (size_t at = 0; at < (size_t)vectors * LANES; at += BLOCK) {
-      const uint32_t part = (uint32_t)oa_min(BLOCK / LANES, (int64_t)(vectors - at / LANES));
-      turn_moderately(formula, general, out + at, a + at, g + at, part);
-    }
+    FOR_BLOCKS(vectors) turn_moderately(formula, general, out + at, a + at, g + at, part);
+    return true;
+#endif
+#if defined(OA_COMPUTE_F32) || defined(OA_COMPUTE_I32)
+  case oa_formula_idiv:
+  case oa_formula_mod:
+  case oa_formula_modBwdB:
+    FOR_BLOCKS(vectors) divide_block(formula, general, out + at, a + at, b + at, g + at, part);
     return true;
 #endif
   default: return false;

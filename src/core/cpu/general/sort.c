@@ -2,9 +2,11 @@
 // One element from further on, such as the median, is found without sorting.
 #include "core/cpu/functions.h"
 #include "core/cpu/general/tiles.h"
+#include "core/cpu/parts.h"
 
 enum {
   SHORT_RUN = 8,    // is sorted by insertion
+  SHORT_ROW = 64,   // is sorted by comparing all pairs; half as long if few are wanted. Empirical
   LONG_RUN = 4096,  // is the most that one task sorts in full
   FEW_WANTED = 256, // with no more, most elements cost one comparison, and a task can take a far longer row
 };
@@ -56,6 +58,22 @@ static void merge_sort(entry *entries, int64_t count, entry *spare) {
   memcpy(entries + left + right - half, spare + left, (size_t)(half - left) * sizeof(entry));
 }
 
+// Keeps the best few entries in order, of which `*count` are there so far.
+static void keep_few(entry *entries, int64_t *count, int64_t wanted, const real_bits *keys, int64_t size,
+                     int64_t start) {
+  int64_t held = *count;
+  for (int64_t i = 0; i < size; i++) {
+    if (held == wanted) {
+      for (const real_bits bar = entries[wanted - 1].key; i < size && keys[i] >= bar;) i++;
+      if (i == size) break;
+    }
+    int64_t place = held == wanted ? held - 1 : held++;
+    for (; place > 0 && keys[i] < entries[place - 1].key; place--) entries[place] = entries[place - 1];
+    entries[place] = (entry){keys[i], (int32_t)(start + i)};
+  }
+  *count = held;
+}
+
 // Candidates collect until there are twice as many as wanted; the worse half then goes, and raises the bar.
 static int64_t capacity_for(int64_t length, int64_t wanted) { return oa_min(length, 2 * wanted + SHORT_RUN); }
 
@@ -68,8 +86,14 @@ static const entry *sort_range(const oa_launch *launch, int64_t offset, int64_t 
   for (int64_t start = first; start < end; start += TILE) {
     int64_t size = oa_min(TILE, end - start);
     const real *values = borrow(tile, launch->inputs.items[0], offset + start, 1, size);
+    real_bits keys[TILE];
+    for (int64_t i = 0; i < size; i++) keys[i] = key_of(values[i], descending);
+    if (wanted <= 2 * SHORT_RUN) {
+      keep_few(entries, &count, wanted, keys, size, start);
+      continue;
+    }
     for (int64_t i = 0; i < size; i++) {
-      real_bits key = key_of(values[i], descending);
+      const real_bits key = keys[i];
       if (barred && key >= entries[wanted - 1].key) continue;
       if (count == capacity) {
         merge_sort(entries, count, spare);
@@ -93,6 +117,44 @@ static void sort_rows(const void *context, int64_t first, int64_t end, void *scr
   int64_t length = oa_size(launch->inputs.items[0], 1), wanted = oa_size(launch->outputs.items[0], 1);
   for (int64_t row = first; row < end; row++)
     write_order(launch, row * wanted, sort_range(launch, row * length, 0, length, scratch), wanted);
+}
+
+// Short rows are transposed, so that each has a lane. An element's place in the order is then the number of those that
+// come before it, which takes every comparison but no branch.
+static void rank_short_rows(const void *context, int64_t first, int64_t end, void *scratch) {
+  const oa_launch *launch = context;
+  const oa_sort_params params = *(const oa_sort_params *)launch->params.data;
+  const int64_t length = oa_size(launch->inputs.items[0], 1), wanted = oa_size(launch->outputs.items[0], 1);
+  const int64_t width = oa_min(TILE / length / LANES * LANES, oa_round_up(end - first, LANES));
+  real *tile = scratch, *turned = tile + TILE;
+  real_bits *ranks = (real_bits *)(turned + TILE), *keys = ranks + TILE;
+  memset(turned, 0, (size_t)(length * width) * sizeof(real));
+  for (; first < end; first += width) {
+    const int64_t rows = oa_min(width, end - first);
+    const real *x = borrow(tile, launch->inputs.items[0], first * length, 1, rows * length);
+    VARIANT(oa_cpu_transpose)(turned, width, x, length, rows, length);
+    for (int64_t i = 0; i < length * width; i++) keys[i] = key_of(turned[i], params.descending);
+    for (int64_t r = 0; r < rows; r += LANES) {
+      for (int64_t at = r; at < length * width; at += width) {
+        const vector_bits key = (vector_bits)load((const real *)keys + at);
+        vector_bits rank = {0};
+        for (int64_t other = r; other < at; other += width)
+          rank += 1 + ((vector_bits)load((const real *)keys + other) > key);
+        for (int64_t other = at + width; other < length * width; other += width)
+          rank -= (vector_bits)load((const real *)keys + other) < key;
+        memcpy(ranks + at, &rank, sizeof rank);
+      }
+    }
+    int32_t *order = (int32_t *)oa_cpu_output(launch, 0) + first * wanted, all[SHORT_ROW];
+    for (int64_t r = 0; r < rows; r++, order += wanted) {
+      int32_t *to = wanted == length ? order : all;
+      for (int32_t i = 0; i < length; i++) to[ranks[i * width + r]] = i;
+      for (int64_t i = 0; wanted < length && i < wanted; i++) {
+        order[i] = all[params.skipped + i];
+        KEEP_LOOP;
+      }
+    }
+  }
 }
 
 // Long rows: all threads sort runs of one row, and then merge them pair by pair, a piece of the result at a time. Only
@@ -211,7 +273,13 @@ static void select_in_rows(const void *context, int64_t first, int64_t end, void
 void VARIANT(oa_cpu_sort)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_matrix *x = launch->inputs.items[0];
   int64_t length = oa_size(x, 1), wanted = oa_size(launch->outputs.items[0], 1);
-  if (((const oa_sort_params *)launch->params.data)->skipped > 0) {
+  const bool selects = ((const oa_sort_params *)launch->params.data)->skipped > 0;
+  if (length <= (LANES < 4 ? SHORT_RUN : selects || wanted > SHORT_RUN ? SHORT_ROW : SHORT_ROW / 2)) {
+    oa_cpu_for(cpu, oa_size(x, 0), oa_round_up(oa_cpu_grain(8 * length), LANES), 4 * sizeof(real[TILE]),
+               rank_short_rows, launch);
+    return;
+  }
+  if (selects) {
     size_t bytes = sizeof(real[TILE]) + (size_t)length * sizeof(entry);
     oa_cpu_for(cpu, oa_size(x, 0), oa_cpu_grain(8 * length), bytes, select_in_rows, launch);
     return;

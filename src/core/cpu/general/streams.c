@@ -3,8 +3,9 @@
 #include "core/cpu/parts.h"
 
 enum {
-  LONG_RUN = 256, // repays a call of a kernel's loop by itself, and is then not copied; empirical
-  SHORT_RUN = 16, // does not repay a call of a conversion
+  LONG_RUN = 256,  // repays a call of a kernel's loop by itself, and is then not copied; empirical
+  TINY_SHEET = 32, // elements, which cost less to copy than the sheet does to find
+  SHORT_RUN = 16,  // does not repay a call of a conversion
 };
 
 void VARIANT(oa_cpu_open_axes)(oa_stream *s, const oa_matrix *m, int rank, const int64_t *size, const int64_t *stride) {
@@ -50,24 +51,43 @@ int64_t VARIANT(oa_cpu_tile_length)(const oa_stream *streams, int count) {
   return TILE / unit * unit;
 }
 
-// Each run in pieces of a constant `width`, of which the last overlaps the one before. A `stride` of 0 repeats the
-// run's first element.
+// A `stride` of 0 repeats the first element. GCC would split the memcpy of a whole vector.
+FUNCTION void copy_piece(real *to, const real *from, vector first, int stride, int width) {
+  if (width == LANES) {
+    store(to, stride ? load(from) : first);
+  } else {
+    memcpy(to, stride ? from : (const real *)&first, width * sizeof(real));
+  }
+}
+
+// Each run in pieces of a constant `width`, of which the last overlaps the one before.
 FUNCTION void copy_pieces(real *to, int64_t to_between, const real *from, oa_sheet sheet, int stride, int width) {
+  const int64_t last = sheet.length - width;
   for (int64_t r = 0; r < sheet.runs; r++) {
     real *run = to + r * to_between;
     const real *source = from + r * sheet.between;
-    const vector filling = splat(*source);
-    const int64_t last = sheet.length - width;
-    for (int64_t i = 0; i < last; i += width) {
-      memcpy(run + i, stride ? source + i : (const real *)&filling, width * sizeof(real));
+    const vector first = splat(*source);
+    int64_t i = 0;
+    for (; width == LANES && i + 4 * LANES <= sheet.length; i += 4 * LANES) {
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < 4; v++)
+        copy_piece(run + i + v * LANES, source + (i + v * LANES) * stride, first, stride, width);
       KEEP_LOOP;
     }
-    memcpy(run + last, stride ? source + last : (const real *)&filling, width * sizeof(real));
+    if (i == sheet.length) continue;
+    for (; i < last; i += width) {
+      copy_piece(run + i, source + i * stride, first, stride, width);
+      KEEP_LOOP;
+    }
+    copy_piece(run + last, source + last * stride, first, stride, width);
   }
 }
 
 FUNCTION void copy_runs(real *to, int64_t to_between, const real *from, oa_sheet sheet, int stride) {
-  if (sheet.length >= LANES) {
+  if (stride == 1 && sheet.length >= LONG_RUN) { // a copy onto itself is allowed
+    for (int64_t r = 0; r < sheet.runs; r++)
+      memmove(to + r * to_between, from + r * sheet.between, (size_t)sheet.length * sizeof(real));
+  } else if (sheet.length >= LANES) {
     copy_pieces(to, to_between, from, sheet, stride, LANES);
   } else if (LANES > 4 && sheet.length >= 4) {
     copy_pieces(to, to_between, from, sheet, stride, LANES > 4 ? 4 : 1);
@@ -117,6 +137,9 @@ void VARIANT(oa_cpu_scatter_sheet)(const oa_matrix *m, oa_sheet sheet, const rea
   if (m->dtype == REAL_DTYPE && sheet.stride == 1) {
     const oa_sheet packed = {0, sheet.runs, sheet.length, sheet.length, 1};
     copy_runs((real *)oa_data(m) + sheet.offset, sheet.between, tile, packed, 1);
+  } else if (m->dtype == REAL_DTYPE && sheet.between == 1) {
+    VARIANT(oa_cpu_transpose)
+    ((real *)oa_data(m) + sheet.offset, sheet.stride, tile, sheet.length, sheet.runs, sheet.length);
   } else if (goes_across(sheet)) {
     real turned[TILE], *column = turned;
     VARIANT(oa_cpu_transpose)(turned, sheet.runs, tile, sheet.length, sheet.runs, sheet.length);
@@ -144,20 +167,46 @@ FUNCTION cursor cursor_at(const oa_stream *s, int64_t position) {
   return at;
 }
 
+// Moves along `axis`, by `steps` that do not pass its end. Reaching the end carries into the next axis.
+FUNCTION void advance(const oa_stream *s, cursor *at, int axis, int64_t steps) {
+  for (; axis < s->rank; axis++, steps = 1) {
+    const bool carries = at->index[axis] + steps == s->size[axis];
+    if (carries) steps = -at->index[axis];
+    at->index[axis] += steps;
+    at->offset += steps * s->stride[axis];
+    if (!carries) return;
+  }
+}
+
+// Gathers whole sheets along the third axis, with at most `most` elements, and gives the number of those.
+static int64_t gather_tiny_sheets(const oa_stream *s, cursor *at, real *tile, int64_t most) {
+  const int64_t elements = s->size[0] * s->size[1], between = s->stride[2];
+  int64_t sheets = s->size[2] - at->index[2], offsets[TINY_SHEET];
+  if (sheets * elements > most) sheets = most / elements;
+  for (int64_t r = 0, *next = offsets; r < s->size[1]; r++) {
+    for (int64_t i = 0; i < s->size[0]; i++) {
+      *next++ = at->offset + r * s->stride[1] + i * s->stride[0];
+      KEEP_LOOP;
+    }
+  }
+  for (int64_t sheet = 0; sheet < sheets; sheet++, tile += elements) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < elements; i++) {
+      tile[i] = s->own[offsets[i] + sheet * between];
+      KEEP_LOOP;
+    }
+  }
+  advance(s, at, 2, sheets);
+  return sheets * elements;
+}
+
 // The largest sheet of at most `most` elements at the cursor, which moves past it.
 FUNCTION oa_sheet next_sheet(const oa_stream *s, cursor *at, int64_t most) {
   oa_sheet sheet = {at->offset, 1, oa_min(s->size[0] - at->index[0], most), s->stride[1], s->stride[0]};
   const bool whole_runs = sheet.length == s->size[0];
   if (whole_runs) sheet.runs = s->size[1] - at->index[1];
   if (sheet.runs * sheet.length > most) sheet.runs = most / sheet.length;
-  int64_t steps = whole_runs ? sheet.runs : sheet.length;
-  for (int axis = whole_runs; axis < s->rank; axis++, steps = 1) {
-    const bool carries = at->index[axis] + steps == s->size[axis];
-    if (carries) steps = -at->index[axis];
-    at->index[axis] += steps;
-    at->offset += steps * s->stride[axis];
-    if (!carries) break;
-  }
+  advance(s, at, whole_runs, whole_runs ? sheet.runs : sheet.length);
   return sheet;
 }
 
@@ -178,7 +227,13 @@ const real *VARIANT(oa_cpu_read)(const oa_stream *s, int64_t first, int64_t coun
   if (own) return own;
   // Only one period is gathered, and then doubled. A single element fills a run by itself.
   const int64_t fresh = s->period == 1 ? count : oa_min(count, s->period);
+  const int64_t per_sheet = s->size[0] * s->size[1];
+  const bool tiny = s->own && s->rank > 2 && per_sheet <= TINY_SHEET;
   for (int64_t done = 0; done < fresh;) {
+    if (tiny && at.index[0] == 0 && at.index[1] == 0 && fresh - done >= per_sheet) {
+      done += gather_tiny_sheets(s, &at, tile->elements + done, fresh - done);
+      continue;
+    }
     const oa_sheet sheet = next_sheet(s, &at, fresh - done);
     VARIANT(oa_cpu_gather_sheet)(tile->elements + done, s->matrix, sheet);
     done += sheet.runs * sheet.length;

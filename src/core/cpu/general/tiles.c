@@ -33,6 +33,7 @@ typedef float eight_floats __attribute__((vector_size(32), aligned(4), may_alias
 void VARIANT(oa_cpu_load)(real *tile, const oa_matrix *m, int64_t offset, int64_t stride, int64_t count) {
 #if defined(__F16C__)
   if (m->dtype == OA_F16 && stride == 1) {
+#pragma GCC unroll 4
     for (const uint16_t *halves = oa_data(m); count >= 8; tile += 8, offset += 8, count -= 8)
       *(eight_floats *)tile = __builtin_ia32_vcvtph2ps256(*(const eight_halves *)(halves + offset));
   }
@@ -68,6 +69,7 @@ void VARIANT(oa_cpu_store)(const oa_matrix *m, int64_t offset, int64_t stride, c
   (void)saturate;
 #if defined(__F16C__)
   if (m->dtype == OA_F16 && stride == 1) {
+#pragma GCC unroll 4
     for (uint16_t *halves = oa_data(m); count >= 8; tile += 8, offset += 8, count -= 8)
       *(eight_halves *)(halves + offset) = __builtin_ia32_vcvtps2ph256(*(const eight_floats *)tile, 0);
   }

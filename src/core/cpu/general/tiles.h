@@ -30,4 +30,12 @@ void VARIANT(oa_cpu_transpose)(real *restrict to, int64_t to_pitch, const real *
 // out = formula(a, b, g) over contiguous elements. Unused inputs must still be readable; `out` may be an input.
 void VARIANT(oa_cpu_apply)(oa_formula formula, real *out, const real *a, const real *b, const real *g, int64_t count);
 
+// Bytes that are read, and written, as no more than `highest`: 1 for a mask.
+typedef struct {
+  uint8_t *bytes, highest;
+} oa_byte_operand;
+
+// `oa_cpu_apply` for the integers' formulas, in the order out, a, b, g. The results wrap.
+void VARIANT(oa_cpu_apply_to_bytes)(oa_formula formula, const oa_byte_operand *operands, int64_t count);
+
 #endif
