@@ -69,6 +69,19 @@ describe("a weight that is kept packed", function()
     assertFresh(product)
   end)
 
+  it("serves a recurrent layer in both directions, and follows its changes", function()
+    local gru, steps = oa.nn.GRU(5, 67), oa.randN { 3, 2, 5 }:requiresGrad(true)
+    local function outcome(layer)
+      local y = layer(steps)
+      return y:copyToHost() .. oa.grad(y:sum(), { steps })[1]:copyToHost()
+    end
+    for _ = 1, 2 do
+      local expected = outcome(gru:clone())
+      for _ = 1, USES do assert.equal(expected, outcome(gru)) end
+      gru:loadStateDict(oa.nn.GRU(5, 67):stateDict())
+    end
+  end)
+
   it("is told from other views of its storage, and from the next matrix in that storage", function()
     local whole = weight
     for _, rows in ipairs { { 0, 40 }, { 40, 80 }, { 0, 80, 2 }, { 0, 33 } } do

@@ -9,6 +9,8 @@ describe("a host", function()
 
   it("shares matrices, models, errors and printed lines with scripts", function() compile "sharing.c"() end)
 
+  it("is obeyed when it writes to weights that are kept packed", function() compile "weights.c"() end)
+
   it("gets no thread, signal handler, global or Vulkan instance from require", function() compile "quiet.c"() end)
 
   it("trains to the same result on eight threads with a state each", function() compile "threads.c"() end)

@@ -188,8 +188,10 @@ static bool shares_evenly(int64_t pieces, int64_t useful, int64_t threads) {
 typedef enum { CUT_ROWS, CUT_COLUMNS, CUT_NOTHING } cut;
 
 // The longer side of a piece, since a square reads the least for its work. Columns beyond a block do not count, as
-// those are taken a block at a time anyway. A side of less than two tiles stays whole.
-static cut next_cut(int64_t rows, int64_t columns) {
+// those are taken a block at a time anyway. A piece that is too long loses those first, so that what it packs meets
+// more rows. A side of less than two tiles stays whole.
+static cut next_cut(int64_t rows, int64_t columns, bool is_short) {
+  if (!is_short && columns >= BLOCK_COLUMNS + BLOCK_COLUMNS / 2) return CUT_COLUMNS;
   if (rows >= 2 * TILE_ROWS && rows >= oa_min(columns, BLOCK_COLUMNS)) return CUT_ROWS;
   return columns >= 2 * TILE_COLUMNS ? CUT_COLUMNS : CUT_NOTHING;
 }
@@ -214,7 +216,7 @@ static void cut_for_threads(const oa_cpu *cpu, gemm_job *job) {
     bool is_short =
         work <= (at_once ? LARGE_PIECE : MOST_PIECE) && job->piece_rows * job->piece_columns <= MOST_PIECE_OUTPUT;
     if (is_short && shares_evenly(job->batch * down * across, useful_threads, cpu->thread_count)) break;
-    cut side = next_cut(m / down, n / across);
+    cut side = next_cut(m / down, n / across, is_short);
     if (side == CUT_NOTHING) break;
     int64_t *cuts = side == CUT_ROWS ? &down : &across;
     *cuts += 1 + *cuts / CUT_GROWTH;
@@ -299,19 +301,23 @@ static void multiply_whole(const void *context, int64_t first, int64_t end, void
   finish(job, &p);
 }
 
-// An item is one product of the batch. Neighbours along its inner axis lie a stride apart, which saves dividing.
+// An item is one product of the batch. Neighbours along its inner axis lie a stride apart, which saves dividing. Their
+// outputs are finished together if they form one taller matrix.
 static void multiply_tiny(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const gemm_job *job = context;
   oa_matrix *const *inputs = job->launch->inputs.items, *out = job->launch->outputs.items[0];
-  for (int64_t index = first; index < end;) {
-    block_product p = member_of_batch(job, index);
-    for (int64_t stop = oa_min(end, oa_round_up(index + 1, oa_size(out, 1))); index < stop; index++) {
+  const bool is_stacked = out->stride[1] == job->whole.m * job->whole.out_row;
+  for (int64_t index = first, stop; index < end;) {
+    block_product p = member_of_batch(job, index), stack = p;
+    stop = is_stacked ? oa_min(end, oa_round_up(index + 1, oa_size(out, 1))) : index + 1;
+    stack.m *= stop - index;
+    for (; index < stop; index++) {
       VARIANT(oa_cpu_multiply_tiny)(&p);
-      finish(job, &p);
       p.a.data += inputs[0]->stride[1], p.b.data += inputs[1]->stride[1], p.out += out->stride[1];
       if (inputs[2]) p.addend.data += inputs[2]->stride[1];
     }
+    finish(job, &stack);
   }
 }
 

@@ -165,8 +165,10 @@ int64_t VARIANT(oa_cpu_narrow_columns)(const block_product *p);
 void VARIANT(oa_cpu_multiply_narrow)(const block_product *p, real *scratch);
 
 // For matrices of a few elements each way, where setting up a tile would take longer than the arithmetic.
-enum { TINY_SIDE = LANES < 8 ? LANES : 8 };
-FUNCTION bool is_tiny(const block_product *p) { return p->m <= 8 && p->n <= TINY_SIDE && p->k <= 8; }
+enum { TINY_SIDE = 8 };
+FUNCTION bool is_tiny(const block_product *p) {
+  return p->m <= TINY_SIDE && p->k <= TINY_SIDE && p->n <= oa_min(TINY_SIDE, LANES);
+}
 void VARIANT(oa_cpu_multiply_tiny)(const block_product *p);
 
 // In pack.c.

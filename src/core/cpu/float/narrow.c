@@ -1,4 +1,4 @@
-// Products whose output is too narrow to fill a vector, such as a critic's one value or a policy's two.
+// Products whose output is too narrow to fill a vector, such as a critic's one value, or a product of two rotations.
 #include "core/cpu/float/multiply.h"
 
 // The transposed product, out^T [n, m] = b^T a^T, has few rows and full vectors. It goes by dot products if the rows of
@@ -10,12 +10,15 @@ enum {
 };
 
 int64_t VARIANT(oa_cpu_narrow_columns)(const block_product *p) {
-  // Both ways are counted in steps of one vector, for each row of the output. The tiles take one for each term.
-  enum { TURNING = 4, SUMMING_LANES = 4 }; // what a column costs beside its terms
-  const int64_t columns = p->n % LANES, depth = oa_min(p->k, BLOCK_DEPTH);
+  const int64_t columns = p->n % LANES, depth = oa_min(p->k, BLOCK_DEPTH), vectors = oa_divide_up(depth, LANES);
   if (columns > MOST_COLUMNS || p->m < LANES || (p->a.column != 1 && p->a.row != 1)) return 0;
-  const int64_t steps = 2 * oa_divide_up(depth, LANES) + TURNING + (p->a.column == 1 ? SUMMING_LANES : 0);
-  return columns * steps < depth ? columns : 0;
+  // Both ways are counted in multiply-adds of vectors, for one row of the output. A tile takes one for each term, and
+  // half as long again if it is one vector wide, as its few sums then wait for each other. Dot products load twice for
+  // each, and must add up their lanes.
+  enum { TURNING_BACK = 4, SUMMING_LANES = 4 };
+  const int64_t by_tiles = p->n < LANES ? depth + depth / 2 : depth;
+  const int64_t per_column = TURNING_BACK + (p->a.column == 1 ? 2 * vectors + SUMMING_LANES : vectors);
+  return columns * per_column < by_tiles ? columns : 0;
 }
 
 // `p` is at most ROWS by MOST_COLUMNS, and BLOCK_DEPTH deep.
@@ -55,7 +58,7 @@ void VARIANT(oa_cpu_multiply_narrow)(const block_product *p, real *scratch) {
 
 // A tiny product: each row of b is one vector, which is built lane by lane unless the row is contiguous.
 void VARIANT(oa_cpu_multiply_tiny)(const block_product *p) {
-  vector b[8];
+  vector b[TINY_SIDE];
   const int64_t depth = p->k, columns = p->n;
   for (int64_t k = 0; k < depth; k++) {
     const real *row = p->b.data + k * p->b.row;
