@@ -44,7 +44,8 @@ typedef enum {
   OA_POSITION_OF_MINIMUM,
 } oa_reduction;
 
-// reduce: out (outer * inner elements, any dtype) <- x [outer, length, inner].
+// reduce: out (outer * inner elements, any dtype) <- x [outer, length, inner]. The CPU lets an f32 x have any stride
+// along its first axis, and keeps a sum of squares in f64 if `out` is that.
 typedef struct {
   oa_reduction kind;
   bool mean; // a float sum is divided by `length`

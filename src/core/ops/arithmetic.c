@@ -99,6 +99,13 @@ static oa_value scalar_power(oa_context *ctx, const oa_value *args) {
 static oa_value clamp(oa_context *ctx, const oa_value *args) {
   if (args[1].type == OA_NIL && args[2].type == OA_NIL) return OA_REFUSE(ctx, "needs min or max, got neither");
   oa_value x = oa_of(oa_as(ctx, args[0].matrix, raised_by_numbers(args[0].matrix->dtype, args + 1)));
+  if (oa_failed(ctx)) return oa_nil();
+  const oa_dtype dtype = x.matrix->dtype;
+  const bool tracked = oa_needs_tracking(ctx, OA_LIST(x.matrix, oa_matrix_in(args[1]), oa_matrix_in(args[2])));
+  if (!tracked && dtype != OA_BOOL && args[1].type != OA_NIL && args[2].type != OA_NIL) {
+    oa_value lowest = operand_as(ctx, args[1], dtype, dtype), highest = operand_as(ctx, args[2], dtype, dtype);
+    return oa_of(oa_evaluate(ctx, oa_formula_clamp, x, lowest, highest));
+  }
   for (int i = 1; i <= 2 && !oa_failed(ctx); i++) {
     if (args[i].type != OA_NIL) x = combine(ctx, i == 1 ? oa_formula_clampMin : oa_formula_clampMax, x, args[i]);
   }
