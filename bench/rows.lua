@@ -108,8 +108,8 @@ end
 function rows.plain(names, parameters, kind)
   local calls = {}
   for name, other in names:gmatch "(%w+)=?(%S*)" do
-    local python = other == "" and "torch." .. name:lower() or other
-    table.insert(calls, { name, ("oa.%s(%s)"):format(name, parameters), python .. "(" .. parameters .. ")", kind = kind })
+    local python, arguments = other == "" and "torch." .. name:lower() or other, "(" .. parameters .. ")"
+    table.insert(calls, { name, "oa." .. name .. arguments, python .. arguments, kind = kind })
   end
   return calls
 end

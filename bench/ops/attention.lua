@@ -13,7 +13,12 @@ end
 
 ---@type bench.Row[]
 return {
-  { name = "attention", inputs = { HEADS, HEADS, HEADS }, lua = oa.attention, python = "F.scaled_dot_product_attention" },
+  {
+    name = "attention",
+    inputs = { HEADS, HEADS, HEADS },
+    lua = oa.attention,
+    python = "F.scaled_dot_product_attention",
+  },
   {
     name = "attentionKeyPadding",
     inputs = { HEADS, HEADS, HEADS, padding(16, 64) },

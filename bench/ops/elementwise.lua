@@ -39,6 +39,7 @@ cross(subject, PAIR, plain("div mod=torch.remainder power=torch.pow", "x, y", "p
 cross(subject, PAIR, {
   { "swiglu", "oa.swiglu(x, y)", "F.silu(x) * y" },
   { "lerp", "x:lerp(y, 0.3)", "x.lerp(y, 0.3)" },
+  -- PyTorch starts from the x that ours has changed.
   { "addInPlace", "x:addInPlace(y) return x", "x.add_(y)", constant = true, random = true },
   { "assign", "x:assign(y) return x", "x.copy_(y)", constant = true },
   { "fillInPlace", "x:fillInPlace(2) return x", "x.fill_(2)", constant = true },

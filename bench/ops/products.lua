@@ -17,7 +17,9 @@ cross(subject, {
 cross(subject, { { "", { 16, 64, 32 }, { 16, 64, 32 } } }, { { "bmmNt", "x:bmmNt(y)", "x @ y.mT" } })
 cross(subject, { { "", { 360 }, { 360 } } }, plain("outer", "x, y"))
 
-local function layer(name, batch, inputs, outputs) return { name, { batch, inputs }, { outputs, inputs }, { outputs } } end
+local function layer(name, batch, inputs, outputs)
+  return { name, { batch, inputs }, { outputs, inputs }, { outputs } }
+end
 cross(subject, {
   layer("64 wide", 256, 64, 64),
   layer("from 3", 2000, 3, 64),

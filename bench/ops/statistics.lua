@@ -1,4 +1,4 @@
--- Norms, statistics of the order, rearrangements and random choices. ../rows.lua says what a row holds.
+-- Norms of any p, statistics of the order, rearrangements and random choices. ../rows.lua says what a row holds.
 local oa = require "oa"
 
 local ROWS, IMAGES, WEIGHTS = { 256, 1024 }, { 16, 16, 32, 32 }, { 256, 1000, kind = "unit", constant = true }

@@ -23,7 +23,10 @@ cross(subject, { { "large planes", { 4, 8, 64, 64 } }, { "small planes", { 32, 6
   { "avgPool2d", "x:avgPool2d(3, 2, 1)", "F.avg_pool2d(x, 3, 2, 1, count_include_pad=False)" },
   { "upsample", "x:upsample(2)", "F.interpolate(x, scale_factor=2)" },
   { "unfold", "x:unfold({ 3, 3 }, 2)", "F.unfold(x, 3, stride=2)" },
-  { "batchNorm2d", "x:batchNorm2d(y, y, { training = true }).out", "F.batch_norm(x, None, None, y, y, True)", inputs = channels },
+  {
+    "batchNorm2d", "x:batchNorm2d(y, y, { training = true }).out", "F.batch_norm(x, None, None, y, y, True)",
+    inputs = channels,
+  },
 })
 cross(subject, { { "", { 8, 72, 196 } } }, {
   { "fold", "x:fold({ 16, 16 }, { 3, 3 })", "F.fold(x, (16, 16), 3)" },

@@ -1,5 +1,5 @@
--- The general kernels choose their loops by the shapes, strides and dtypes. Each loop is held against plain Lua here, at
--- sizes that end within a vector, a tile and a range.
+-- The general kernels choose their loops by the shapes, strides and dtypes. Each loop is held against plain Lua here,
+-- at sizes that end within a vector, a tile and a range.
 local oa = require "oa"
 
 local function elements(x) return x:reshape({ -1 }):toTable() end
@@ -101,7 +101,9 @@ describe("the CPU's maps", function()
     for _, pair in ipairs { { a, b }, { (a // 4096):cast "f32" / 8, b / 4 } } do
       local xs, ys = pair[1]:toTable(), pair[2]:toTable()
       local quotients, rests = (pair[1] // pair[2]):toTable(), (pair[1] % pair[2]):toTable()
-      for i = 1, 1000 do assert(quotients[i] == xs[i] // ys[i] and rests[i] == xs[i] % ys[i], xs[i] .. " by " .. ys[i]) end
+      for i = 1, 1000 do
+        assert(quotients[i] == xs[i] // ys[i] and rests[i] == xs[i] % ys[i], xs[i] .. " by " .. ys[i])
+      end
     end
   end)
 
@@ -112,9 +114,11 @@ describe("the CPU's maps", function()
   it("read any byte but 0 of a mask as true", function()
     local a = oa.fromBytes(("\0\0\1\2\255"):rep(21), { 105 }, "bool")
     local b = oa.fromBytes(("\0\4\0\1\128"):rep(21), { 105 }, "bool")
-    for mask, bytes in pairs { [a & b] = "\0\0\0\1\1", [a ~ b] = "\0\1\1\0\0", [a:lt(b)] = "\0\1\0\0\0", [~a] = "\1\1\0\0\0" } do
-      assert.equal(bytes:rep(21), mask:copyToHost())
-    end
+    local function check(mask, bytes) assert.equal(bytes:rep(21), mask:copyToHost()) end
+    check(a & b, "\0\0\0\1\1")
+    check(a ~ b, "\0\1\1\0\0")
+    check(a:lt(b), "\0\1\0\0\0")
+    check(~a, "\1\1\0\0\0")
   end)
 
   it("saturate a whole vector of floats in a cast to i32", function()
@@ -168,7 +172,10 @@ describe("the CPU's reductions", function()
         local found = eachRow(x, function(row)
           local sum, top, bottom = 0, extremeAt(row, 1), extremeAt(row, -1)
           for _, value in ipairs(row) do sum = sum + value end
-          return { reduceSum = sum, reduceMax = row[top], reduceMin = row[bottom], argMaxAlong = top - 1, argMinAlong = bottom - 1 }
+          return {
+            reduceSum = sum, reduceMax = row[top], reduceMin = row[bottom],
+            argMaxAlong = top - 1, argMinAlong = bottom - 1,
+          }
         end)
         for name in pairs(found[1]) do
           local expected = tabulate(#found, 1, function(r) return found[r + 1][name] end)
@@ -221,7 +228,8 @@ describe("the CPU's norms", function()
 end)
 
 describe("the CPU's scans and orders", function()
-  for _, shape in ipairs { { 531, 3, 1 }, { 35, 64, 1 }, { 33, 70, 1 }, { 11, 50, 3 }, { 2, 5, 261 }, { 2, 17001, 2 } } do
+  local shapes = { { 531, 3, 1 }, { 35, 64, 1 }, { 33, 70, 1 }, { 11, 50, 3 }, { 2, 5, 261 }, { 2, 17001, 2 } }
+  for _, shape in ipairs(shapes) do
     it("run along " .. table.concat(shape, " by "), function()
       oa.setRngSeed(1)
       local x = oa.randInt(0, 40, shape):cast("f32"):requiresGrad(true)
@@ -234,7 +242,8 @@ describe("the CPU's scans and orders", function()
       local sums = running(1, shape[2], 1)
       assertAgree(sums, elements(x:cumsum(1)), 0, "cumsum")
       assertAgree(sums, elements(x:detach():cast("u8"):cumsum(1)), 0, "cumsum of bytes")
-      assertAgree(running(shape[2], 1, -1), elements(oa.grad((x:cumsum(1) * x:detach()):sum(), { x })[1]), 0, "reversed")
+      local gradient = oa.grad((x:cumsum(1) * x:detach()):sum(), { x })[1]
+      assertAgree(running(shape[2], 1, -1), elements(gradient), 0, "reversed")
       if shape[2] > 100 then return end
       local order = oa.matrix(mapRows(x, function(row)
         local positions = tabulate(#row, 1, function(p) return p end)
@@ -271,6 +280,24 @@ describe("the CPU's softmax and cross-entropy", function()
       check("logSoftmax", x:logSoftmax(1), dy, logs, dy - chances * dy:sum(1))
       local losses = oa.crossEntropy(x, labels, { axis = 1, ignoreIndex = 1, reduction = "none" })
       check("crossEntropy", losses, 1, -(logs * target):sum(1), chances * target:sum(1) - target)
+    end)
+  end
+
+  for _, shape in ipairs { { 9, 4, 1 }, { 9, 64, 1 }, { 1, 4, 9 } } do
+    it("keep extreme rows of " .. table.concat(shape, " by ") .. " from their neighbours", function()
+      local function rows(m) return m:permute({ 0, 2, 1 }):reshape { 9, shape[2] } end
+      local function laidOut(m) return m:reshape({ shape[1], shape[3], shape[2] }):permute({ 0, 2, 1 }):copy() end
+      local x, dy = oa.zeros { 9, shape[2] }, oa.ones { 9, shape[2] }
+      x[1], x[{ 2, 1 }], x[{ 3, { 1 } }], dy[4] = -math.huge, 0 / 0, -30, 2 ^ 127
+      local leaf = laidOut(x):requiresGrad(true)
+      local y = leaf:logSoftmax(1)
+      y:backward(laidOut(dy))
+      local flawed = { 0, 1, 1, 0, 0, 0, 0, 0, 0 }
+      for _, m in ipairs { y, leaf:softmax(1), leaf:grad() } do
+        assert.same(flawed, elements((~rows(m):isFinite()):any(1)))
+      end
+      assert.near(1, rows(y):at(3, 0) / ((1 - shape[2]) * math.exp(-30)), 1e-5)
+      assert.near(0, rows(leaf:grad()):at(4, 0) / 2 ^ 127, 1e-5)
     end)
   end
 end)
