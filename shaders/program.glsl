@@ -20,12 +20,13 @@ float rounded_to(int dtype, float x) {
 }
 
 float registers[OA_GPU_PROGRAM_REGISTERS];
+float last_result;
 
 #define OPERAND(n, i) veiled(registers[INSTRUCTION_##n >> 13 + 5 * i & 31], 4 * n + i + 1)
 #define RUN_INSTRUCTION(n) \
   if (n < LENGTH) { \
     float result = veiled(apply_row(INSTRUCTION_##n & 255, OPERAND(n, 0), OPERAND(n, 1), OPERAND(n, 2)), 4 * n + 4); \
-    registers[INSTRUCTION_##n >> 8 & 31] = rounded_to(INSTRUCTION_##n >> 28, result); \
+    registers[INSTRUCTION_##n >> 8 & 31] = last_result = rounded_to(INSTRUCTION_##n >> 28, result); \
   }
 
 // src/gpu/specialize.c finds this function by its name, and counts on its one call of `apply_row` per instruction.

@@ -19,6 +19,13 @@ struct Arguments {
 };
 PUSH_ARGUMENTS;
 
+#include "gpu/program.h"
+struct Source {
+  oa_gpu_epilogue epilogue; // the chain that gives the elements of x, if there is one
+};
+TABLE_OF(Source);
+#include "epilogue.glsl"
+
 // A running result is a word and a note, which keeps floats from overflowing on the way to a result that fits.
 // - An extreme's note is its position, and -1 until it has met an element.
 // - A float sum's note is the same sum of terms times SHRINK, for when the plain one is not finite.
@@ -75,7 +82,9 @@ void take_elements(int offset, int start, int stop, int lane) {
   for (ivec4 at = start + steps; at.x < stop; at += 4 * args.lanes) {
     ivec4 i = offset + min(at, stop - 1) * args.inner, words[RUN_LENGTH];
     if (along) {
-      words[0] = floatBitsToInt(read_vec4(args.x, i.x));
+      words[0] = floatBitsToInt(HAS_EPILOGUE ? source_four(i.x) : read_vec4(args.x, i.x));
+    } else if (HAS_EPILOGUE) {
+      [[unroll]] for (int n = 0; n < 4; n++) words[0][n] = floatBitsToInt(source_one(i[n]));
     } else if (BY_FOURS || args.x_dtype == (INTEGER ? OA_I32 : OA_F32)) {
       [[unroll]] for (int n = 0; n < 4; n++) {
         EACH_OF_RUN words[in_run][n] = BY_FOURS ? floatBitsToInt(read_run(args.x, i[n])) : read_i32(args.x, i[n]);

@@ -43,6 +43,15 @@ support.onEveryDevice("a planned step", function(device)
     end, oa.randN { 3, 23, 12 }, oa.randN { 3, 23, 36 }))
   end)
 
+  it("gives a reduction the steps before it", function()
+    for _, width in ipairs(device == "cpu" and { 3, 37, 1028, 40001 } or { 37, 1028 }) do
+      local w = oa.randN { width }
+      assert.same({ reduce = 1 }, launches(function(x) return (x * w + 1):tanh():sum(1) end, oa.randN { 5, width }))
+    end
+    local huge = oa.matrix { 1.5e38, 1.5e38, -1.5e38, -1e38 } -- the sum overflows on the way
+    assert.same({ reduce = 1 }, launches(function(x) return (x * 2):sum() end, huge))
+  end)
+
   it("lets attention write its gradients where they are joined", function()
     local joined = oa.randN({ 2, 5, 3, 1, 16 }):requiresGrad(true)
     local counts = launches(function(seed)

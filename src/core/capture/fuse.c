@@ -1,6 +1,6 @@
 // Decides which steps become one. Each place in the list of steps holds a group, at first of its own step alone. Each
-// map in turn then looks back for groups whose results it uses. It joins one if compose.c can make a single step of the
-// two, and if one of them can move to the other's place: past steps that have nothing to do with it.
+// map or reduction in turn then looks back for groups whose results it uses. It joins one if compose.c can make a
+// single step of the two, and if one of them can move to the other's place: past steps that have nothing to do with it.
 //
 //   t = a * b       u = x w       v = t + u       y = relu(v)       becomes       y = relu(a * b + x w)
 #include "core/capture/plan.h"
@@ -10,7 +10,7 @@ enum { READ = 1, WRITTEN = 2 };
 typedef struct {
   oa_recording *recording;
   oa_group *groups; // one for each place; empty where the steps have moved away
-  int *later_uses;  // as `oa_compose_step` takes them
+  int *later_uses;  // for the groups
   uint8_t *marks;   // for each slot, what the marked group does to it
   uint8_t outside;  // the same for all the outside slots together, which may share their memory
 } fusion;
@@ -76,30 +76,39 @@ static bool has_kernel(const fusion *f, const oa_group *group) {
 static bool takes_epilogue(const oa_step *step) {
   const oa_device *device = oa_device_of(&step->operands[0].matrix);
   switch (step->launch.kernel) {
-  case oa_kernel_gemm: return true;
+  case oa_kernel_gemm:
   case oa_kernel_convolve:
+  case oa_kernel_norm_backward: return true;
   case oa_kernel_pool_backward: return device == device->ctx->cpu;
+  case oa_kernel_quantized_product: return device != device->ctx->cpu;
   default: return false;
   }
 }
 
 // A survivor keeps its own step, which `prepare_survivors` may have to run alone.
 static bool is_fusible(const oa_recording *recording, const oa_step *step) {
-  if (step->kind != OA_LAUNCH || step->indivisible || oa_slot_in(recording, &step->operands[0])->survivor) return false;
-  return step->launch.kernel == oa_kernel_map || takes_epilogue(step);
+  return step->kind == OA_LAUNCH && !step->indivisible && !oa_slot_in(recording, &step->operands[0])->survivor;
+}
+
+// The positions that the step visits, if it can take in a chain before it: a map's, or the rows of a reduction.
+static const oa_matrix *domain_of(const oa_step *step) {
+  if (step->launch.kernel == oa_kernel_map) return &step->operands[0].matrix;
+  if (step->launch.kernel != oa_kernel_reduce) return NULL;
+  const oa_matrix *x = &step->operands[1].matrix;
+  return oa_size(x, 2) == 1 && ((const oa_reduce_params *)step->launch.params.data)->kind != OA_PRODUCT ? x : NULL;
 }
 
 // Makes one group of those at two places, and returns its place; or else -1.
 static int join(fusion *f, int earlier, int later) {
   const oa_group *first = &f->groups[earlier], *second = &f->groups[later];
   const int kernel = has_kernel(f, second); // which stays in front
-  oa_group both = {first->count + second->count, {second->steps[0]}};
+  oa_group both = {first->count + second->count, {second->steps[0]}, f->later_uses};
   if (both.count > OA_COUNT(both.steps) || (kernel && has_kernel(f, first))) return -1;
   memcpy(both.steps + kernel, first->steps, (size_t)first->count * sizeof(int));
   memcpy(both.steps + kernel + first->count, second->steps + kernel, (size_t)(second->count - kernel) * sizeof(int));
 
   int place = can_move(f, later, earlier) ? earlier : can_move(f, earlier, later) ? later : -1;
-  if (place < 0 || !oa_can_compose(f->recording, f->later_uses, &both)) return -1;
+  if (place < 0 || !oa_can_compose(f->recording, &both)) return -1;
   f->groups[earlier].count = f->groups[later].count = 0;
   f->groups[place] = both;
   return place;
@@ -107,7 +116,7 @@ static int join(fusion *f, int earlier, int later) {
 
 // Neighbouring maps are also joined if they only read the same matrix, as the two gradients of a binary op do.
 static void look_back(fusion *f, int index) {
-  const int64_t elements = oa_elements(&f->recording->steps.items[index]->operands[0].matrix);
+  const int64_t elements = oa_elements(domain_of(f->recording->steps.items[index]));
   int place = index;
   bool adjacent = true;
   mark(f, &f->groups[place], true);
@@ -116,7 +125,8 @@ static void look_back(fusion *f, int index) {
     if (group->count == 0) continue;
     const oa_step *leader = leader_of(f, group);
     int joined = -1;
-    if (is_fusible(f->recording, leader) && oa_elements(&leader->operands[0].matrix) == elements) {
+    if (is_fusible(f->recording, leader) && (!has_kernel(f, group) || takes_epilogue(leader)) &&
+        oa_elements(&leader->operands[0].matrix) == elements) {
       relation found = relation_to(f, group);
       bool beside = adjacent && found.shares && !has_kernel(f, group) && !has_kernel(f, &f->groups[place]);
       if (found.depends || beside) {
@@ -148,7 +158,7 @@ static void replace_steps(oa_context *ctx, const fusion *f, oa_step **planned) {
   for (int place = 0; place < count && !oa_failed(ctx); place++) {
     const oa_group *group = &f->groups[place];
     if (group->count == 1) planned[place] = recording->steps.items[place];
-    if (group->count > 1) planned[place] = oa_compose_step(ctx, recording, f->later_uses, group);
+    if (group->count > 1) planned[place] = oa_compose_step(ctx, recording, group);
   }
   for (int place = 0; place < count; place++) {
     if (f->groups[place].count == 1) continue;
@@ -170,8 +180,8 @@ void oa_fuse(oa_context *ctx, oa_recording *recording) {
   count_later_uses(&f, uses);
   for (int index = 0; index < recording->steps.count; index++) {
     const oa_step *step = recording->steps.items[index];
-    f.groups[index] = (oa_group){1, {index}};
-    if (oa_launches(step, oa_kernel_map) && is_fusible(recording, step)) look_back(&f, index);
+    f.groups[index] = (oa_group){1, {index}, f.later_uses};
+    if (is_fusible(recording, step) && domain_of(step)) look_back(&f, index);
   }
   replace_steps(ctx, &f, planned);
 }

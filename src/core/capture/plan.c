@@ -3,7 +3,7 @@
 //
 //   prune.c    Drops the steps whose results nobody reads, and runs those that give constants once and for all.
 //   copies.c   Lets a kernel write its result where a copy would have put it.
-//   fuse.c     Gathers element-wise steps into chains, and gives a chain to the kernel before it as an epilogue.
+//   fuse.c     Gathers element-wise steps into chains, each with the product before it or the reduction after it.
 //   buffers.c  Gives the temporaries as few buffers as it can, so that a replay works in memory that is in the cache.
 #include "core/capture/plan.h"
 

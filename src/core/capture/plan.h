@@ -48,14 +48,14 @@ bool oa_reshape_walk(oa_slot_view *walk, const oa_shape *shape);
 
 // compose.c
 
-// Steps that are to become one, by their numbers: maps in their order, perhaps after a kernel whose epilogue they are.
+// Steps that are to become one, by their numbers: maps in their order. A kernel that takes them in stands in front.
 typedef struct {
   int count;
   int steps[1 + OA_PROGRAM_LENGTH];
+  const int *later_uses; // for each step of the recording: how many operands of later ones are in its first one's slot
 } oa_group;
 
-// `later_uses` counts, for each step, the operands of later steps that are in the slot of its first output.
-bool oa_can_compose(const oa_recording *recording, const int *later_uses, const oa_group *group);
-oa_step *oa_compose_step(oa_context *ctx, const oa_recording *recording, const int *later_uses, const oa_group *group);
+bool oa_can_compose(const oa_recording *recording, const oa_group *group);
+oa_step *oa_compose_step(oa_context *ctx, const oa_recording *recording, const oa_group *group);
 
 #endif

@@ -39,6 +39,9 @@ typedef struct {
 // That output is dense, and is the chain's first input; it may be its first output too. All the chain's operands have
 // that dtype, f32 or f64, and the outputs are dense. For the element at `position`, an input has its own element number
 // position / repeats % size: a bias for each column has 1 and N, and one for each channel has H W and C.
+//
+// `reduce` takes its chain as a source instead, if the inner size is 1 and the kind is no product. That chain has no
+// outputs, and its last instruction gives the elements of x, of which there is only the shape.
 struct oa_epilogue {
   oa_launch map;
   struct {

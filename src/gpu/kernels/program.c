@@ -16,10 +16,10 @@ void oa_gpu_add_program(const oa_launch *map, oa_gpu_dispatch *dispatch) {
   }
 }
 
-static uint32_t kind_of(const oa_matrix *input, int64_t repeats, int64_t size, int64_t elements) {
+static uint32_t kind_of(const oa_matrix *input, int64_t repeats, int64_t size) {
   if (!input || size == 1 || repeats % 4 == 0) return OA_GPU_REPEATED;
   if (repeats > 1 || !oa_gpu_aligned(input)) return OA_GPU_SCATTERED;
-  return size == elements ? OA_GPU_WHOLE : size % 4 == 0 ? OA_GPU_COLUMNS : OA_GPU_SCATTERED;
+  return size == oa_elements(input) ? OA_GPU_WHOLE : size % 4 == 0 ? OA_GPU_COLUMNS : OA_GPU_SCATTERED;
 }
 
 void oa_gpu_add_epilogue(oa_gpu *gpu, const oa_epilogue *epilogue, oa_gpu_dispatch *dispatch,
@@ -27,20 +27,22 @@ void oa_gpu_add_epilogue(oa_gpu *gpu, const oa_epilogue *epilogue, oa_gpu_dispat
   if (!epilogue) return;
   const oa_launch *map = &epilogue->map;
   const oa_program *program = map->params.data;
-  const oa_matrix *result = map->inputs.items[0], *first = map->outputs.items[0];
+  const oa_matrix *result = map->inputs.items[0];
+  const bool follows = map->outputs.count > 0; // its first input is then the kernel's result; a source has no outputs
+  const oa_matrix *first = follows ? map->outputs.items[0] : NULL;
   uint32_t layout = OA_GPU_ALIGNED_OUTPUTS;
-  if (first->storage == result->storage && first->offset == result->offset) layout |= OA_GPU_REPLACES_RESULT;
+  if (first && first->storage == result->storage && first->offset == result->offset) layout |= OA_GPU_REPLACES_RESULT;
   for (int i = 0; i < map->outputs.count; i++) {
     table->addresses[i] = oa_gpu_writes(gpu, map->outputs.items[i]);
     if (!oa_gpu_aligned(map->outputs.items[i])) layout &= ~(uint32_t)OA_GPU_ALIGNED_OUTPUTS;
   }
-  for (int i = 1, operand = map->outputs.count + 1; i < map->inputs.count; i++, operand++) {
+  for (int i = follows, operand = map->outputs.count + follows; i < map->inputs.count; i++, operand++) {
     const oa_matrix *input = map->inputs.items[i];
     const int64_t repeats = input ? epilogue->inputs[i].repeats : 1, size = input ? epilogue->inputs[i].size : 0;
     table->addresses[operand] = input ? oa_gpu_reads(gpu, input) : oa_float_bits((float)program->constants[i].number);
     table->repeats[operand] = (int32_t)repeats;
     table->sizes[operand] = (int32_t)size;
-    layout |= kind_of(input, repeats, size, oa_elements(result)) << 2 * i;
+    layout |= kind_of(input, repeats, size) << 2 * i;
   }
   oa_gpu_add_program(map, dispatch);
   dispatch->constants[OA_GPU_EPILOGUE_LAYOUT] = layout;

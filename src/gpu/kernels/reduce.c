@@ -1,6 +1,5 @@
 // Launches reductions and scans. Both cut a long axis into pieces and then treat the pieces' results alike.
-#include "core/kernels/general.h"
-#include "gpu/dispatch.h"
+#include "gpu/kernels/program.h"
 
 extern const oa_gpu_shader oa_shader_reduce, oa_shader_scan;
 
@@ -28,7 +27,7 @@ void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
     oa_address x, out, partials, tickets;
     int32_t x_dtype, out_dtype, outer, length, inner, pieces, piece_length, lanes, columns, along_fours;
     float divisor;
-  } args = {oa_gpu_reads(gpu, x),
+  } args = {launch->epilogue ? 0 : oa_gpu_reads(gpu, x),
             oa_gpu_writes(gpu, out),
             pieces > 1 ? oa_gpu_writes(gpu, oa_gpu_temporary(gpu, OA_I32, blocks * pieces * columns * 8)) : 0,
             pieces > 1 ? oa_gpu_tickets(gpu, blocks * pieces) : 0,
@@ -43,14 +42,18 @@ void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
             columns,
             aligned && inner == 1 && length % 4 == 0,
             params->mean ? (float)length : 1};
-  oa_gpu_run(gpu, &(oa_gpu_dispatch){
-                      .shader = &oa_shader_reduce,
-                      .groups = oa_gpu_groups(outer * pieces * oa_round_up(runs, columns) * lanes),
-                      .constants = {params->kind, !oa_is_float(x->dtype), [OA_GPU_BY_FOURS] = by_fours},
-                      .arguments = OA_PARAMS(args),
-                      .loops = 6 * piece_steps + 100,
-                      .work = 100 * piece_steps,
-                  });
+  struct oa_gpu_epilogue source;
+  oa_gpu_dispatch dispatch = {
+      .shader = &oa_shader_reduce,
+      .groups = oa_gpu_groups(outer * pieces * oa_round_up(runs, columns) * lanes),
+      .constants = {params->kind, !oa_is_float(x->dtype), [OA_GPU_BY_FOURS] = by_fours},
+      .arguments = OA_PARAMS(args),
+      .table = launch->epilogue ? OA_PARAMS(source) : OA_NO_PARAMS,
+      .loops = 6 * piece_steps + 100,
+      .work = (launch->epilogue ? 1000 : 100) * piece_steps,
+  };
+  oa_gpu_add_epilogue(gpu, launch->epilogue, &dispatch, &source);
+  oa_gpu_run(gpu, &dispatch);
 }
 
 void oa_gpu_sum_pieces(oa_gpu *gpu, oa_matrix *out, const oa_matrix *pieces) {

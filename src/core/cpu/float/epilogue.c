@@ -1,4 +1,4 @@
-// Applies an epilogue to a block of another kernel's output. Blocks are small and many, so this prepares no streams.
+// Runs a chain on a block of another kernel's output or input. Blocks are small and many, so this prepares no streams.
 #include "core/cpu/general/program.h"
 #include "core/cpu/parts.h"
 
@@ -22,8 +22,9 @@ static real *spread(real *tile, real *own, int64_t repeats, int64_t size, int64_
   return tile;
 }
 
-void VARIANT(oa_cpu_run_epilogue)(const oa_epilogue *epilogue, const real *first, int64_t rows, int64_t row_stride,
-                                  int64_t columns) {
+// The block begins at position `row`. The results of the last instruction go to `last`, unless that is NULL.
+static void run_block(const oa_epilogue *epilogue, int64_t row, int64_t rows, int64_t row_stride, int64_t columns,
+                      real *last) {
   const oa_launch *map = &epilogue->map;
   const oa_program *program = map->params.data;
   const int outputs = map->outputs.count, inputs = map->inputs.count;
@@ -38,16 +39,27 @@ void VARIANT(oa_cpu_run_epilogue)(const oa_epilogue *epilogue, const real *first
     if (!own[outputs + i]) fill_tile(tiles[i], constant_of(program, i), oa_min(STRETCH, columns));
   }
 
-  for (int64_t row = first - (const real *)oa_cpu_input(map, 0); rows > 0; rows--, row += row_stride) {
+  for (int64_t done = 0; rows > 0; rows--, row += row_stride) {
     for (int64_t position = row; position < row + columns; position += STRETCH) {
       const int64_t count = oa_min(STRETCH, row + columns - position);
+      if (!oa_cpu_affords(&done, count * program->length)) return;
       for (int i = 0; i < outputs; i++) registers[i] = own[i] + position;
       for (int i = 0; i < inputs; i++) {
         const int64_t repeats = epilogue->inputs[i].repeats, size = epilogue->inputs[i].size;
         if (own[outputs + i])
           registers[outputs + i] = spread(tiles[i], own[outputs + i], repeats, size, position, count);
       }
+      if (last) registers[program->code[program->length - 1].result] = last + (position - row);
       VARIANT(oa_cpu_run_program)(program, registers, count);
     }
   }
+}
+
+void VARIANT(oa_cpu_run_epilogue)(const oa_epilogue *epilogue, const real *first, int64_t rows, int64_t row_stride,
+                                  int64_t columns) {
+  run_block(epilogue, first - (const real *)oa_cpu_input(&epilogue->map, 0), rows, row_stride, columns, NULL);
+}
+
+void VARIANT(oa_cpu_run_source)(const oa_epilogue *source, real *values, int64_t position, int64_t count) {
+  run_block(source, position, 1, 0, count, values);
 }

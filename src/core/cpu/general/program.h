@@ -21,6 +21,9 @@ void VARIANT(oa_cpu_run_program)(const oa_program *program, real *const *registe
 void VARIANT(oa_cpu_run_epilogue)(const oa_epilogue *epilogue, const real *first, int64_t rows, int64_t row_stride,
                                   int64_t columns);
 
+// Gives `count` elements of what a reduction takes from its chain.
+void VARIANT(oa_cpu_run_source)(const oa_epilogue *source, real *values, int64_t position, int64_t count);
+
 // Applies the launch's epilogue, if it has one, to a block of the first output that holds its final values. A task
 // calls this once for each element, and does not read the element again.
 FUNCTION void finish_outputs(const oa_launch *launch, const real *first, int64_t rows, int64_t row_stride,

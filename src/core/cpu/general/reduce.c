@@ -10,6 +10,7 @@
 // Sums and products are kept in `wide`. A long axis is cut into pieces that depend on the shape alone and are combined
 // in order, so the result does not depend on the threads.
 #include "core/cpu/general/folds.h"
+#include "core/cpu/general/program.h"
 #if !defined(OA_COMPUTE_INTEGER)
 #include "core/cpu/rows.h"
 #endif
@@ -28,6 +29,7 @@ enum {
 typedef struct {
   const oa_reduce_params *params;
   const oa_matrix *x, *out;
+  const oa_epilogue *source;    // gives the elements of x, unless it is NULL
   int64_t length, inner, pitch; // `pitch` is from slab to slab
   enum { ALONG, ACROSS, IN_STRANDS, TURNED } method;
   int64_t batch;                        // of slabs that are taken together, if they fit a tile
@@ -47,16 +49,30 @@ typedef struct {
 
 FUNCTION partial results_in(block_results *block) { return (partial){block->total, block->best, block->position}; }
 
+// Neighbouring elements of x: its own, or in the tile.
+FUNCTION const real *elements_of(const reduce_job *job, real *tile, int64_t offset, int64_t count) {
+#if !defined(OA_COMPUTE_INTEGER)
+  if (job->source) {
+    VARIANT(oa_cpu_run_source)(job->source, tile, offset, count);
+    return tile;
+  }
+#endif
+  return borrow(tile, job->x, offset, 1, count);
+}
+
 #if !defined(OA_COMPUTE_INTEGER)
 // A sum or product may have left the range of floats on the way to a result that fits. This takes the elements of one
 // result again, with care: a sum scaled down by 2^64, a product with its exponent kept apart.
 static double second_pass(const reduce_job *job, int64_t result, int64_t *done) {
   bool multiplies = job->params->kind == OA_PRODUCT;
-  const oa_matrix *x = job->x;
+  real tile[TILE];
+  const real *run = tile;
+  const int64_t width = job->inner == 1 ? TILE : 1;
   int64_t first = result / job->inner * job->pitch + result % job->inner, exponent = multiplies ? 0 : 64;
   double running = multiplies;
   for (int64_t at = 0; at < job->length && oa_cpu_affords(done, 8); at++) {
-    double element = oa_read_float(oa_data(x), first + at * job->inner, x->dtype);
+    if (at % width == 0) run = elements_of(job, tile, first + at * job->inner, oa_min(width, job->length - at));
+    double element = run[at % width];
     if (isnan(element)) return element;
     int element_exponent = 0, running_exponent = 0;
     running = multiplies ? frexp(running * frexp(element, &element_exponent), &running_exponent)
@@ -123,7 +139,7 @@ static void reduce_slabs(const void *context, int64_t first, int64_t end, void *
   const int64_t slab = job->length * job->inner;
   for (; first < end; first += job->batch) {
     const int64_t slabs = oa_min(job->batch, end - first), columns = slabs * job->inner;
-    const real *x = borrow(work->tile, job->x, first * job->pitch, 1, slabs * slab);
+    const real *x = elements_of(job, work->tile, first * job->pitch, slabs * slab);
     VARIANT(oa_cpu_begin_folds)(kind, result, columns, 0);
     if (job->method == ALONG) {
       VARIANT(oa_cpu_fold_rows)(kind, result, x, (fold_layout){slabs, job->length, job->pitch, 0, 0});
@@ -175,7 +191,7 @@ static void reduce_block(const reduce_job *job, partial into, int64_t offset, in
   } else {
     for (int64_t at = start; at < stop; at += TILE) {
       const int64_t count = oa_min(TILE, stop - at);
-      const real *x = borrow(work->tile, job->x, offset + at, 1, count);
+      const real *x = elements_of(job, work->tile, offset + at, count);
       VARIANT(oa_cpu_fold_rows)(job->params->kind, into, x, (fold_layout){1, count, count, at, 0});
     }
   }
@@ -254,6 +270,7 @@ void VARIANT(oa_cpu_reduce)(oa_cpu *cpu, const oa_launch *launch) {
   const oa_matrix *x = launch->inputs.items[0];
   reduce_job job = {.params = launch->params.data,
                     .x = x,
+                    .source = launch->epilogue,
                     .out = launch->outputs.items[0],
                     .length = oa_size(x, 1),
                     .inner = oa_size(x, 2),
