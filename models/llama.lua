@@ -42,16 +42,13 @@ end
 
 ---@param x oa.Matrix `[B, S, width]`
 ---@param cache? oa.nn.KVCache
----@param start oa.models.Position
 ---@return oa.Matrix
-function Attention:forward(x, cache, start)
+function Attention:forward(x, cache)
   local config = self.config
   local q = Transformer.splitHeads(self.q_proj(x), config.headWidth)
   local k = Transformer.splitHeads(self.k_proj(x), config.headWidth)
   local v = Transformer.splitHeads(self.v_proj(x), config.headWidth)
-  q = oa.rope(q, start, config.rotaryTheta, config.interleaved)
-  k = oa.rope(k, start, config.rotaryTheta, config.interleaved)
-  return self.o_proj(Transformer.attend(q, k, v, cache))
+  return self.o_proj(Transformer.attend(q, k, v, cache, config.rotaryTheta, config.interleaved))
 end
 
 local Block = nn.Module:extend "LlamaBlock"
@@ -66,10 +63,9 @@ end
 
 ---@param x oa.Matrix `[B, S, width]`
 ---@param cache? oa.nn.KVCache
----@param start oa.models.Position
 ---@return oa.Matrix
-function Block:forward(x, cache, start)
-  x = x + self.self_attn(self.input_layernorm(x), cache, start)
+function Block:forward(x, cache)
+  x = x + self.self_attn(self.input_layernorm(x), cache)
   return x + self.mlp(self.post_attention_layernorm(x))
 end
 
@@ -114,11 +110,11 @@ end
 
 ---@protected
 ---@param ids oa.Matrix `[B, S]`
----@param start oa.models.Position
+---@param _ oa.models.Position the caches know it too
 ---@param caches? oa.nn.KVCache[]
 ---@return oa.Matrix features `[B, S, width]`
-function Llama:features(ids, start, caches)
-  return Transformer.runBlocks(self.model.layers, self.model.embed_tokens(ids), caches, start)
+function Llama:features(ids, _, caches)
+  return Transformer.runBlocks(self.model.layers, self.model.embed_tokens(ids), caches)
 end
 
 ---@protected

@@ -268,6 +268,33 @@ support.onEveryDevice("captured training", function()
     assert.equal(3, (step:recordings())) -- one that makes the cache's storage, and one for each shape
   end)
 
+  it("rotates into a cache in one launch, with the bits of separate ops, and leaves a full cache as it is", function()
+    for _, interleaved in ipairs { false, true } do
+      local fused, apart = nn.KVCache(9), nn.KVCache(9)
+      local step = oa.capture(function(q, k, v)
+        return fused:attendRotated(q, k, v, { causal = true }, 50, interleaved)
+      end)
+      local stepApart = oa.capture(function(q, k, v)
+        local start = apart:position()
+        q, k = oa.rope(q, start, 50, interleaved), oa.rope(k, start, 50, interleaved)
+        return apart:attend(q, k, v, { causal = true })
+      end)
+      local function heads(count)
+        return oa.randN { 3, 4, count, 22 }, oa.randN { 3, 2, count, 22 }, oa.randN { 3, 2, count, 7 }
+      end
+      for call, positions in ipairs { 1, 3, 1, 3 } do
+        local q, k, v = heads(positions)
+        local report, attended = oa.profile(step, q, k, v)
+        assert.equal(stepApart(q, k, v):copyToHost(), attended:copyToHost())
+        local launches = 0
+        for _, row in ipairs(report) do launches = launches + (row.kernel == "map" and 0 or row.calls) end
+        assert.is_true(call == 1 or launches == 2)
+      end
+      assert.error_matches(function() step(heads(3)):toTable() end, "is full: position 8 is outside %[0, 7%)")
+      assert.equal(8, fused:length())
+    end
+  end)
+
   it("takes no memory once warm", function()
     local step, x, labels = oa.capture((support.training())), support.batch()
     local function held()

@@ -13,7 +13,7 @@ typedef struct {
   bool may_round;        // the operands, to f16's 11 significant bits
 } oa_gemm_params;
 
-// softmax: y <- x, both [rows, length].
+// softmax: y <- x, both [rows, length]. The CPU also takes [outer, length, inner].
 // softmax_backward: dx <- y, dy.
 typedef struct {
   bool logarithm;
@@ -57,5 +57,10 @@ typedef struct {
   int64_t first_position;
   bool interleaved, inverse;
 } oa_rope_params;
+
+// The same kernel also fills a cache of keys and values, [heads, capacity, any]. The positions then start at `held`:
+//   y, keys, values, i32 held [1], i32 length [1] <- x, turns, NULL, k, v [heads, positions, any].
+// k is turned as x is and v is copied, both into the rows from `held` on. That then grows by `positions`, and `length`
+// gets its new value. Rows that do not fit are a bad index: the cache and `held` stay as they are, and `length` is 0.
 
 #endif

@@ -227,10 +227,12 @@ static bool expect_heads(oa_context *ctx, const oa_matrix *q, const oa_matrix *k
 static oa_matrix *key_length(oa_context *ctx, oa_value given, int64_t most) {
   if (oa_whole_number(given, &(int64_t){0}))
     given = oa_of(oa_full(ctx, OA_I32, OA_SHAPE(1), oa_adopt(ctx, given, OA_I32)));
-  return given.type == OA_NIL ? NULL : position_in(ctx, "keyLength", given, most);
+  return position_in(ctx, "keyLength", given, most);
 }
 
-static oa_value attention(oa_context *ctx, const oa_value *args) {
+// A `length` that is not NULL is within the keys, and serves where the options give none.
+static oa_value attend_as_given(oa_context *ctx, oa_matrix *q, oa_matrix *k, oa_matrix *v, oa_matrix *length,
+                                oa_value given) {
   enum { SCALE, SCORE_MASK, CAUSAL, KEY_LENGTH, KEY_PADDING, WINDOW, DROPOUT };
   static const oa_argument names[] = {[SCALE] = OA_OPTIONAL(NUMBER, scale),
                                       [SCORE_MASK] = OA_OPTIONAL(MATRIX, mask),
@@ -240,9 +242,8 @@ static oa_value attention(oa_context *ctx, const oa_value *args) {
                                       [WINDOW] = OA_OPTIONAL(INTEGER, window),
                                       [DROPOUT] = OA_NUMBER_OR(dropout, 0),
                                       {0}};
-  oa_matrix *q = args[0].matrix, *k = args[1].matrix, *v = args[2].matrix;
   oa_value options[OA_COUNT(names)];
-  if (!oa_read_options(ctx, args[3], names, options) || !expect_heads(ctx, q, k, v)) return oa_nil();
+  if (!oa_read_options(ctx, given, names, options) || !expect_heads(ctx, q, k, v)) return oa_nil();
   double scale = options[SCALE].type == OA_NIL ? 1 / sqrt((double)oa_size(q, 3)) : options[SCALE].number;
   double dropout = options[DROPOUT].number;
   int64_t window = options[WINDOW].type == OA_NIL ? NO_WINDOW : options[WINDOW].integer;
@@ -250,9 +251,14 @@ static oa_value attention(oa_context *ctx, const oa_value *args) {
   if (!(dropout >= 0 && dropout < 1)) return OA_REFUSE(ctx, "dropout must be in [0, 1), got %g", dropout);
   oa_matrix *mask = added_mask(ctx, options[SCORE_MASK].matrix, q->dtype, shape_of_scores(q, k));
   mask = with_padding(ctx, mask, options[KEY_PADDING].matrix, q->dtype, shape_of_scores(q, k));
-  oa_matrix *state[SAVED] = {q, k, v, mask, key_length(ctx, options[KEY_LENGTH], oa_size(k, 2))};
+  if (options[KEY_LENGTH].type != OA_NIL) length = key_length(ctx, options[KEY_LENGTH], oa_size(k, 2));
+  oa_matrix *state[SAVED] = {q, k, v, mask, length};
   oa_attention_params params = params_for(ctx, q, k, scale, options[CAUSAL].boolean, window);
   return oa_of(dropout > 0 ? attend_plainly(ctx, state, &params, dropout) : attention_of(ctx, state, params));
+}
+
+static oa_value attention(oa_context *ctx, const oa_value *args) {
+  return attend_as_given(ctx, args[0].matrix, args[1].matrix, args[2].matrix, NULL, args[3]);
 }
 
 // q, k and v of [BH, S, D] as one batch entry.
@@ -291,9 +297,14 @@ static oa_value flash_causal_backward(oa_context *ctx, const oa_value *args) {
 
 static oa_gradient_rule rope_gradient;
 
-static oa_matrix *rotate(oa_context *ctx, oa_matrix *x, oa_matrix *turns, oa_matrix *offset, oa_rope_params params) {
+// Dense [heads, S, D].
+static oa_matrix *flat_heads(oa_context *ctx, oa_matrix *x) {
   oa_shape heads = OA_SHAPE(oa_shape_product(&x->shape, 0, x->shape.rank - 2), oa_size(x, -2), oa_size(x, -1));
-  oa_matrix *y = oa_new_like(ctx, x), *source = oa_reshape(ctx, oa_alias(ctx, x), heads);
+  return oa_reshape(ctx, oa_alias(ctx, x), heads);
+}
+
+static oa_matrix *rotate(oa_context *ctx, oa_matrix *x, oa_matrix *turns, oa_matrix *offset, oa_rope_params params) {
+  oa_matrix *y = oa_new_like(ctx, x), *source = flat_heads(ctx, x);
   oa_run(ctx, oa_kernel_rope, OA_LIST(y), OA_LIST(source, turns, offset), OA_PARAMS(params));
   return oa_track_differentiable(ctx, rope_gradient, OA_LIST(y), OA_LIST(x), OA_LIST(turns, offset), OA_PARAMS(params));
 }
@@ -305,50 +316,80 @@ static void rope_gradient(oa_context *ctx, const oa_backward *pass) {
   pass->dx[0] = rotate(ctx, pass->dy[0], pass->saved[0], pass->saved[1], params);
 }
 
+// The kernel's table for rows like those of `x`.
+static oa_matrix *turns_for(oa_context *ctx, const oa_matrix *x, double theta) {
+  int64_t width = oa_size(x, -1);
+  if (width % 2 != 0 || width == 0 || oa_size(x, -2) == 0) {
+    return oa_fail(ctx, "x must be [..., S, D] with S at least 1 and D even and at least 2, got shape %s",
+                   OA_TEXT(x->shape));
+  }
+  if (!(theta > 0 && isnormal(theta))) return oa_fail(ctx, "theta must be positive and finite, got %g", theta);
+  uint64_t *fractions = oa_scratch(ctx, (size_t)width / 2, sizeof *fractions);
+  for (int64_t i = 0; fractions && i < width / 2 && oa_reaches(ctx, i); i++) {
+    double per_position = pow(theta, -2 * (double)i / (double)width) / (2 * OA_PI);
+    fractions[i] = (uint64_t)((per_position - floor(per_position)) * 0x1p64);
+  }
+  return oa_upload(ctx, OA_I32, OA_SHAPE(width / 2, 2), fractions);
+}
+
 static oa_value rope(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
-  int64_t width = oa_size(x, -1);
-  double theta = args[2].number;
   int64_t first = 0;
   bool fixed = args[1].type == OA_NIL || oa_whole_number(args[1], &first);
   oa_matrix *offset = fixed ? NULL : position_in(ctx, "positionOffset", args[1], INT32_MAX - 1);
   if (oa_failed(ctx) || !oa_expect_rank(ctx, "x", x, 2, OA_MAX_RANK) ||
       !oa_expect_at_least(ctx, "positionOffset", first, 0))
     return oa_nil();
-  if (width % 2 != 0 || width == 0 || oa_size(x, -2) == 0) {
-    return OA_REFUSE(ctx, "x must be [..., S, D] with S at least 1 and D even and at least 2, got shape %s",
-                     OA_TEXT(x->shape));
-  }
-  if (!(theta > 0 && isnormal(theta))) return OA_REFUSE(ctx, "theta must be positive and finite, got %g", theta);
-  uint64_t *fractions = oa_scratch(ctx, (size_t)width / 2, sizeof *fractions);
-  for (int64_t i = 0; fractions && i < width / 2 && oa_reaches(ctx, i); i++) {
-    double per_position = pow(theta, -2 * (double)i / (double)width) / (2 * OA_PI);
-    fractions[i] = (uint64_t)((per_position - floor(per_position)) * 0x1p64);
-  }
+  oa_matrix *turns = turns_for(ctx, x, args[2].number);
   oa_rope_params params = {.first_position = first, .interleaved = args[3].boolean};
-  oa_matrix *turns = oa_upload(ctx, OA_I32, OA_SHAPE(width / 2, 2), fractions);
-  return oa_of(rotate(ctx, x, turns, offset, params));
+  return turns ? oa_of(rotate(ctx, x, turns, offset, params)) : oa_nil();
+}
+
+static bool may_append(oa_context *ctx, oa_matrix *held, oa_matrix *fresh, int64_t added) {
+  return oa_expect_shape(ctx, "what is added", fresh, oa_shape_with(held->shape, 2, added)) &&
+         OA_CHECK(ctx, added <= oa_size(held, 2), "%" PRId64 " positions exceed the capacity of %" PRId64, added,
+                  oa_size(held, 2)) &&
+         OA_CHECK(ctx, oa_is_dense(held), "a cache must be dense") && oa_begin_write(ctx, held, OA_LIST(fresh));
+}
+
+// What `rope` of q and k at `count`, `appendToCache` and `attention` do, in two launches. No gradient passes.
+static oa_value rotate_and_attend(oa_context *ctx, const oa_value *args) {
+  oa_matrix *q = args[0].matrix, *k = args[1].matrix, *v = args[2].matrix;
+  oa_matrix *keys = args[3].matrix, *values = args[4].matrix, *count = args[5].matrix;
+  bool alike = q->dtype == OA_F32 || q->dtype == OA_F64;
+  for (int i = 1; i < 5; i++) alike = alike && args[i].matrix->dtype == q->dtype;
+  if (!expect_heads(ctx, q, keys, values) || !may_append(ctx, keys, k, oa_size(q, 2)) ||
+      !may_append(ctx, values, v, oa_size(q, 2)) ||
+      !OA_CHECK(ctx, alike, "the heads and the cache must all be f32, or all f64") ||
+      !OA_CHECK(ctx, count->dtype == OA_I32 && oa_elements(count) == 1 && oa_size(keys, 2) < INT32_MAX,
+                "the count must be one i32, and reach the capacity") ||
+      !oa_begin_write(ctx, count, OA_LIST(k)))
+    return oa_nil();
+  oa_matrix *turns = turns_for(ctx, q, args[6].number);
+  oa_matrix *y = oa_new(ctx, q->dtype, q->shape), *length = oa_new(ctx, OA_I32, OA_SHAPE(1));
+  oa_rope_params params = {.interleaved = args[7].boolean};
+  oa_run(ctx, oa_kernel_rope, OA_LIST(y, keys, values, count, length),
+         OA_LIST(flat_heads(ctx, q), turns, NULL, flat_heads(ctx, k), flat_heads(ctx, v)), OA_PARAMS(params));
+  return oa_failed(ctx) ? oa_nil() : attend_as_given(ctx, y, keys, values, length, args[8]);
 }
 
 // keys, values [B, Hkv, capacity, D] <- k, v [B, Hkv, S, D] at `count`, which then grows by S.
 static oa_value append_to_cache(oa_context *ctx, const oa_value *args) {
   oa_matrix *count = args[2].matrix, *k = args[3].matrix;
-  if (!expect_sizes(ctx, "keys", args[0].matrix, 4) || !expect_sizes(ctx, "k", k, 4)) return oa_nil();
+  if (!expect_sizes(ctx, "keys", args[0].matrix, 4) || !expect_sizes(ctx, "values", args[1].matrix, 4) ||
+      !expect_sizes(ctx, "k", k, 4))
+    return oa_nil();
   int64_t added = oa_size(k, 2), capacity = oa_size(args[0].matrix, 2);
-  if (added > capacity) return OA_REFUSE(ctx, "%" PRId64 " positions exceed the capacity of %" PRId64, added, capacity);
+  if (!may_append(ctx, args[0].matrix, k, added) || !may_append(ctx, args[1].matrix, args[4].matrix, added))
+    return oa_nil();
   oa_matrix *start = position_in(ctx, "the KV cache is full: position", args[2], capacity - added);
   int32_t *steps = oa_scratch(ctx, (size_t)added, sizeof *steps);
   for (int32_t i = 0; steps && i < added; i++) steps[i] = i;
   oa_matrix *positions =
       added == 1 ? start : oa_binary(ctx, oa_formula_add, oa_upload(ctx, OA_I32, OA_SHAPE(added), steps), start);
   positions = positions ? oa_regroup(ctx, positions, OA_SHAPE(1, 1, added, 1)) : NULL;
-  for (int i = 0; i < 2; i++) {
-    oa_matrix *held = args[i].matrix, *fresh = args[3 + i].matrix;
-    if (oa_expect_shape(ctx, "what is added", fresh, oa_shape_with(held->shape, 2, added)) &&
-        OA_CHECK(ctx, oa_is_dense(held), "a cache must be dense") && oa_begin_write(ctx, held, OA_LIST(fresh))) {
-      oa_scatter_into(ctx, held, positions, fresh, 2, (oa_index_params){0});
-    }
-  }
+  for (int i = 0; i < 2 && !oa_failed(ctx); i++)
+    oa_scatter_into(ctx, args[i].matrix, positions, args[3 + i].matrix, 2, (oa_index_params){0});
   oa_update(ctx, oa_formula_add, count, oa_integer(added));
   return oa_nil();
 }
@@ -372,5 +413,9 @@ const oa_op oa_attention_ops[] = {
           OA_BOOLEAN_OR(interleaved, false)),
     OA_OP("appendToCache", append_to_cache, 0, OA_PRIVATE, "Writes keys and values at a position that is a matrix.",
           OA_ARG(FLOAT, keys), OA_ARG(FLOAT, values), OA_ARG(INDICES, count), OA_ARG(FLOAT, k), OA_ARG(FLOAT, v)),
+    OA_OP("rotateAndAttend", rotate_and_attend, 0, OA_PRIVATE,
+          "Turns q and k, adds k and v to a cache, and attends to it.", HEADS, OA_ARG(FLOAT, keys),
+          OA_ARG(FLOAT, values), OA_ARG(INDICES, count), OA_NUMBER_OR(theta, 10000), OA_BOOLEAN_OR(interleaved, false),
+          OA_OPTIONAL(TABLE, options)),
     {0},
 };

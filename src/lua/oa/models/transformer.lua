@@ -163,9 +163,18 @@ end
 ---@param k oa.Matrix `[B, Hkv, S, D]`
 ---@param v oa.Matrix
 ---@param cache? oa.nn.KVCache
+---@param theta? number if given, q and k first go through `oa.rope` with it, at the position that the cache has reached
+---@param interleaved? boolean for that rotation
 ---@return oa.Matrix
-function Transformer.attend(q, k, v, cache)
-  local attended = cache and cache:attend(q, k, v, CAUSAL) or oa.attention(q, k, v, CAUSAL)
+function Transformer.attend(q, k, v, cache, theta, interleaved)
+  local attended
+  if cache and theta then
+    attended = cache:attendRotated(q, k, v, CAUSAL, theta, interleaved) ---@diagnostic disable-line: invisible
+  elseif theta then
+    attended = oa.attention(oa.rope(q, 0, theta, interleaved), oa.rope(k, 0, theta, interleaved), v, CAUSAL)
+  else
+    attended = cache and cache:attend(q, k, v, CAUSAL) or oa.attention(q, k, v, CAUSAL)
+  end
   return attended:permute(SWAP_HEADS_AND_POSITIONS):reshape { q:size(0), q:size(2), q:size(1) * q:size(3) }
 end
 

@@ -233,13 +233,16 @@ function MultiheadAttention:forward(query, key, value, given)
   if cache then
     cache:serve(self) ---@diagnostic disable-line: invisible
   end
-  if self.rotary then
-    local offset = cache and cache:position() or 0
-    q, k = oa.rope(q, offset, self.rotaryTheta), oa.rope(k, offset, self.rotaryTheta)
-  end
 
   local masking = optionsFor(self, call)
-  local attended = cache and cache:attend(q, k, v, masking) or oa.attention(q, k, v, masking)
+  local attended
+  if self.rotary and cache then
+    attended = cache:attendRotated(q, k, v, masking, self.rotaryTheta) ---@diagnostic disable-line: invisible
+  elseif self.rotary then
+    attended = oa.attention(oa.rope(q, 0, self.rotaryTheta), oa.rope(k, 0, self.rotaryTheta), v, masking)
+  else
+    attended = cache and cache:attend(q, k, v, masking) or oa.attention(q, k, v, masking)
+  end
   return self.out_proj(attended:permute(SWAP_HEADS_AND_POSITIONS):reshape(query:shape()))
 end
 

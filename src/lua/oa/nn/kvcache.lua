@@ -193,6 +193,30 @@ function KVCache:attend(q, k, v, given)
   return oa.attention(q, self.keys, self.values, withOption(given, "keyLength", keyLength))
 end
 
+local FULL_FLOATS = { f32 = true, f64 = true }
+
+---`attend`, after `oa.rope` of q and k at the cache's position. In a captured step the rotation writes straight into
+---the cache. Private to the library.
+---@package
+---@param q oa.Matrix
+---@param k oa.Matrix
+---@param v oa.Matrix
+---@param given? oa.AttentionOptions
+---@param theta? number
+---@param interleaved? boolean
+---@return oa.Matrix
+function KVCache:attendRotated(q, k, v, given, theta, interleaved)
+  local dtype = native.isCapturing() and self.count and self.keys:dtype()
+  if FULL_FLOATS[dtype] and q:dtype() == dtype and k:dtype() == dtype and v:dtype() == dtype
+    and q:size(2) == k:size(2) and not q:requiresGrad() then
+    self:checkAdded(k, v)
+    self.known = nil
+    return native.rotateAndAttend(q, k, v, self.keys, self.values, self.count, theta, interleaved, given)
+  end
+  local start = self:position()
+  return self:attend(oa.rope(q, start, theta, interleaved), oa.rope(k, start, theta, interleaved), v, given)
+end
+
 for _, name in ipairs { "length", "position", "reset", "attend" } do
   KVCache[name] = exact.guard(name, KVCache[name], name)
 end
