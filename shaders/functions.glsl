@@ -99,7 +99,12 @@ float real_tan(float x) {
   return turned.y / turned.x;
 }
 
+#define real_tanh quotient_for_tanh
 #include "core/kernels/functions.h"
+#undef real_tanh
+
+// From 9.1 on tanh rounds to 1, which a GPU's quotient of two equal numbers need not be.
+float real_tanh(float x) { return real_abs(x) > 9.1 ? signed_as(x, 1) : quotient_for_tanh(x); }
 
 float real_pow(float x, float y) {
   if (y == 0 || x == 1 || (x == -1 && isinf(y))) return 1;
