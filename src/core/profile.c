@@ -4,6 +4,7 @@
 
 #include "core/kernels/layers.h"
 #include "core/kernels/ssm.h"
+#include "core/kernels/update.h"
 
 const char *oa_kernel_name(oa_kernel kernel) {
   static const char *const names[OA_KERNEL_COUNT] = {
@@ -46,9 +47,17 @@ static double attention_multiply_adds(const oa_launch *launch) {
   return elements(q) / size(q, 3) * width * fmin(keys, (double)(params->behind + 1 + params->ahead));
 }
 
+static double all_elements(oa_matrices operands, int every) {
+  double total = 0;
+  for (int i = 0; i < operands.count; i += every) total += elements(operands.items[i]);
+  return total;
+}
+
 static double largest_operand(const oa_launch *launch) {
   if (launch->kernel == oa_kernel_gather) return elements(launch->outputs.items[0]);
   if (launch->kernel == oa_kernel_scatter) return elements(launch->inputs.items[0]);
+  if (launch->kernel == oa_kernel_update) return all_elements(launch->outputs, OA_UPDATE_OUTPUTS);
+  if (launch->kernel == oa_kernel_length) return all_elements(launch->inputs, 1);
   return fmax(elements(launch->outputs.items[0]), launch->inputs.count > 0 ? elements(launch->inputs.items[0]) : 0);
 }
 
