@@ -170,7 +170,10 @@ vulkan.describe(require "busted", "Vulkan", function()
     end)
 
     it("moves matrices larger than the staging buffers both ways, staged or not", function()
-      local code = 'oa.setDevice "cpu" local x = oa.arange(5000001) print(x:copyToHost() == x:to("vulkan"):copyToHost())'
+      local code = [[
+        oa.setDevice "cpu"
+        local x = oa.arange(5000001)
+        print(x:copyToHost() == x:to("vulkan"):copyToHost())]]
       assert.equal("true\n", vulkan.runLua("", code))
       assert.equal("true\n", vulkan.runLua("staged", code))
     end)
