@@ -18,7 +18,7 @@ static int first_type_with(const oa_vulkan *v, const VkMemoryRequirements *needs
   for (uint32_t i = 0; i < memory->memoryTypeCount; i++) {
     VkMemoryType type = memory->memoryTypes[i];
     if (needs->memoryTypeBits >> i & 1 && (type.propertyFlags & flags) == flags &&
-        v->taken[type.heapIndex] + needs->size <= memory->memoryHeaps[type.heapIndex].size)
+        (v->taken[type.heapIndex] + needs->size <= memory->memoryHeaps[type.heapIndex].size || v->switches.dry))
       return (int)i;
   }
   return -1;

@@ -6,7 +6,7 @@ LINT_CHECKS := lint-includes lint-format lint-luacheck lint-types lint-warnings 
 .PHONY: lint $(LINT_CHECKS)
 
 lint:
-	$(PACKAGES) install $(BUILD_PACKAGES) lint mpi game
+	$(PACKAGES) install $(BUILD_PACKAGES) lint mpi game drm
 	$(MAKE) --keep-going $(LINT_CHECKS)
 	echo "Lint found nothing."
 

@@ -59,6 +59,7 @@ probe_group() {
       need libluajit-5.1-dev has_library luajit
       need luajit command -v luajit
       ;;
+    drm) need libdrm-dev has_library libdrm ;;
     game) need libsdl2-dev has_library sdl2 ;;
     arm64)
       need crossbuild-essential-arm64 command -v aarch64-linux-gnu-gcc
