@@ -6,8 +6,8 @@ oa.setRngSeed(5)
 
 ---The convolution as a product with the unfolded windows, which shares no code with the kernels under test.
 local function byUnfolding(x, w, bias, options, shape)
-  local groups = options.groups or 1
-  local windows = oa.unfold(x, { w:size(2), w:size(3) }, options.stride or 1, options.dilation or 1, options.padding or 0)
+  local groups, kernel = options.groups or 1, { w:size(2), w:size(3) }
+  local windows = oa.unfold(x, kernel, options.stride or 1, options.dilation or 1, options.padding or 0)
   local y = w:reshape { groups, #w // groups, -1 }:matmul(windows:reshape { #x, groups, -1, windows:size(2) })
   return y:reshape(shape) + bias:reshape { -1, 1, 1 }
 end
@@ -42,9 +42,12 @@ local CASES = {
   ["Winograd, inputs first"] = { { 1, 133, 7, 7 }, 101, SQUARE, SAME },
   ["Winograd, several passes"] = { { 13, 17, 10, 12 }, 120, SQUARE, { padding = { 1, 0 } } },
   ["Winograd, several pieces and wide padding"] = { { 19, 16, 5, 6 }, 16, SQUARE, { padding = 5 } },
+  ["Winograd, several blocks of channels"] = { { 3, 131, 12, 12 }, 17, SQUARE, SAME },
   ["patches first"] = { { 1, 37, 13, 15 }, 70, SQUARE, { stride = 2, padding = 1 } },
   ["small images that share a patch"] = { { 23, 9, 3, 3 }, 50, SQUARE, SAME },
   ["one tap and a stride"] = { { 2, 21, 9, 41 }, 35, { 1, 1 }, { stride = 2 } },
+  ["few outputs"] = { { 2, 5, 6, 37 }, 2, SQUARE, SAME },
+  ["one output in short rows"] = { { 2, 5, 9, 6 }, 1, SQUARE, { stride = { 1, 2 }, padding = 1 } },
   ["depthwise"] = { { 3, 19, 23, 70 }, 19, SQUARE, { padding = 1, groups = 19 } },
   ["depthwise with a stride"] = { { 2, 17, 7, 9 }, 17, { 5, 4 }, { stride = 2, padding = 2, groups = 17 } },
   ["depthwise sequences"] = { { 2, 16, 1, 300 }, 16, { 1, 4 }, { dilation = 3, padding = { 0, 4 }, groups = 16 } },
@@ -66,6 +69,14 @@ for name, case in pairs(CASES) do
   end
 end
 
+-- In a replay, each method applies the steps that follow to each of its results, once.
+for name, case in pairs(CASES) do
+  local x, w, bias, options, residual = operands(table.unpack(case))
+  local function step(input) return (byKernel(input, w, nil, options) * bias:reshape { -1, 1, 1 } + residual):relu() end
+  local captured = oa.capture(step)
+  for _ = 1, 3 do expect(largest(captured(x) - step(x)) == 0, name, "a replay differs") end
+end
+
 ---The matrix with one element replaced.
 local function with(m, position, value)
   local elements = m:reshape { -1 }:toTable()
@@ -78,7 +89,8 @@ local function agree(got, want)
   got, want = got:reshape { -1 }:toTable(), want:reshape { -1 }:toTable()
   for i, exact in ipairs(want) do
     local bothNan = exact ~= exact and got[i] ~= got[i]
-    if not (bothNan or got[i] == exact or math.abs(got[i] - exact) < 1e-3 + 1e-5 * math.min(math.abs(exact), 1e38)) then return false end
+    local close = math.abs(got[i] - exact) < 1e-3 + 1e-5 * math.abs(exact)
+    if not (bothNan or got[i] == exact or close) then return false end
   end
   return true
 end
@@ -95,6 +107,18 @@ for _, value in ipairs { 0 / 0, math.huge, 3e38 } do
   end
 end
 
+-- A convolution that starts over must not update a matrix twice.
+do
+  local x, w = with(oa.randN { 1, 16, 8, 8 }, 64, math.huge), oa.randN { 16, 16, 3, 3 }
+  local function step(input)
+    local total = input:tanh()
+    oa.addInPlace(total, oa.conv2d(input, w, nil, SAME))
+    return total * 2
+  end
+  local captured = oa.capture(step)
+  for _ = 1, 3 do expect(agree(captured(x), step(x)), "an update in place", "a replay differs") end
+end
+
 -- The manual's bound on what a large pixel does to the results whose windows do not hold it.
 local large, w = 1e6, oa.rand { 16, 16, 3, 3 } * 2 - 1
 for offset = 0, 3 do
@@ -106,7 +130,8 @@ for offset = 0, 3 do
 end
 
 -- Pools that halve an image have paths of their own, in f32 alone. Few distinct values make ties.
-for _, window in ipairs { { 2, 2, 0 }, { 3, 2, 1 }, { 3, 2, 0 }, { { 1, 2 }, { 3, 2 }, 0 }, { { 4, 3 }, { 1, 2 }, 2 } } do
+local WINDOWS = { { 2, 2, 0 }, { 3, 2, 1 }, { 3, 2, 0 }, { { 1, 2 }, { 3, 2 }, 0 }, { { 4, 3 }, { 1, 2 }, 2 } }
+for _, window in ipairs(WINDOWS) do
   for _, shape in ipairs { { 2, 3, 5, 4 }, { 3, 2, 7, 37 }, { 1, 3, 6, 64 } } do
     local x = with(with((oa.rand(shape) * 4):floor():log(), 30, 0 / 0), 1, math.huge)
     local function pool(dtype)

@@ -34,7 +34,7 @@ oa_padded_window oa_read_window(oa_context *ctx, int axes, oa_value kernel, oa_v
     read[slot].before = read_entry(ctx, "the padding", widths, 0, 2, 0);
     after[slot] = read_entry(ctx, "the padding", widths, 1, 2, 0);
   }
-  return (oa_padded_window){{read[0], read[1]}, after[0], after[1], false};
+  return (oa_padded_window){{.down = read[0], .across = read[1]}, after[0], after[1], false};
 }
 
 static int64_t count_windows(oa_context *ctx, oa_window_axis *axis, int64_t length, int64_t after, bool ceil_mode) {

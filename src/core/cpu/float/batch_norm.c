@@ -1,6 +1,6 @@
-// Batch norm of x [N, C, H, W]: y = (x - mean) / sqrt(variance + eps) * gamma + beta. Training takes the mean and the
-// variance of each channel over N, H and W; evaluation uses the running ones. A thread takes whole channels, whose
-// later passes then find them in its cache.
+// Batch norm of x [N, C, H, W]: y = (x - mean) / sqrt(variance + eps) * gamma + beta, with the mean and the variance of
+// each channel over N, H and W. Evaluation uses the running ones, and needs a kernel only for its gradient. A thread
+// takes whole channels, whose later passes then find them in its cache.
 #include "core/cpu/rows.h"
 #include "core/kernels/images.h"
 
@@ -82,14 +82,9 @@ static void normalise_channels(const batch_job copy, int64_t first, int64_t end)
   const real *x = oa_cpu_input(job->launch, 0);
   real *restrict y = oa_cpu_output(job->launch, 0);
   for (int64_t c = first; c < end; c++) {
-    moments m;
-    if (job->params->training) {
-      m = measure(job, c, 1);
-      if (!isfinite(m.variance)) m = measure_shrunk(copy, c);
-      record(job, c, m);
-    } else {
-      m = (moments){1, input_at(job, 3, c), input_at(job, 4, c)};
-    }
+    moments m = measure(job, c, 1);
+    if (!isfinite(m.variance)) m = measure_shrunk(copy, c);
+    record(job, c, m);
     real shrink = R(m.shrink), centre = R(m.mean);
     wide inverse_deviation = inverse_deviation_of(job, m);
     FOR_PARTS(job, c) {
@@ -170,26 +165,20 @@ FUNCTION wide channel_total(const batch_job *job, const wide *sums, int64_t k) {
 
 FUNCTION bool normalise_columns(const batch_job *job, int64_t c, int64_t channels) {
   const real *x = oa_cpu_input(job->launch, 0);
-  real *y = oa_cpu_output(job->launch, 0), centres[COLUMNS], scales[COLUMNS], shifts[COLUMNS];
+  real *y = oa_cpu_output(job->launch, 0), centres[COLUMNS] = {0}, scales[COLUMNS] = {0}, shifts[COLUMNS] = {0};
   wide means[COLUMNS] = {0}, squares[COLUMNS] = {0};
-  if (job->params->training) {
-    for (int64_t k = 0; k < channels; k++) FOR_COLUMNS(job, k) centres[i] = x[(c + k) * job->length];
-    FOR_ROWS(job, c, channels) means[i] += x[at + i] - centres[i];
-    for (int64_t k = 0; k < channels; k++) {
-      wide mean = centres[k * job->length] + channel_total(job, means, k) / job->count;
-      FOR_COLUMNS(job, k) means[i] = mean;
-    }
-    FOR_ROWS(job, c, channels) squares[i] += (x[at + i] - means[i]) * (x[at + i] - means[i]);
+  for (int64_t k = 0; k < channels; k++) FOR_COLUMNS(job, k) centres[i] = x[(c + k) * job->length];
+  FOR_ROWS(job, c, channels) means[i] += x[at + i] - centres[i];
+  for (int64_t k = 0; k < channels; k++) {
+    wide mean = centres[k * job->length] + channel_total(job, means, k) / job->count;
+    FOR_COLUMNS(job, k) means[i] = mean;
   }
+  FOR_ROWS(job, c, channels) squares[i] += (x[at + i] - means[i]) * (x[at + i] - means[i]);
   for (int64_t k = 0; k < channels; k++) {
     wide total = channel_total(job, squares, k);
     if (!isfinite(R(total))) return false;
     moments m = {1, means[k * job->length], total / job->count};
-    if (job->params->training) {
-      record(job, c + k, m);
-    } else {
-      m = (moments){1, input_at(job, 3, c + k), input_at(job, 4, c + k)};
-    }
+    record(job, c + k, m);
     real centre = R(m.mean), scale = R(input_at(job, 1, c + k) * inverse_deviation_of(job, m));
     real shift = R(input_at(job, 2, c + k) - (m.mean - centre) * scale);
     FOR_COLUMNS(job, k) centres[i] = centre, scales[i] = scale, shifts[i] = shift;
@@ -200,7 +189,8 @@ FUNCTION bool normalise_columns(const batch_job *job, int64_t c, int64_t channel
 
 FUNCTION bool backward_columns(const batch_job *job, int64_t c, int64_t channels) {
   const real *x = oa_cpu_input(job->launch, 0), *dy = oa_cpu_input(job->launch, 4);
-  real *dx = oa_cpu_output(job->launch, 0), means[COLUMNS], scales[COLUMNS], shifts[COLUMNS], slopes[COLUMNS];
+  real *dx = oa_cpu_output(job->launch, 0), means[COLUMNS] = {0}, scales[COLUMNS] = {0}, shifts[COLUMNS] = {0},
+       slopes[COLUMNS] = {0};
   wide sums[COLUMNS] = {0}, products[COLUMNS] = {0};
   for (int64_t k = 0; k < channels; k++) FOR_COLUMNS(job, k) means[i] = input_at(job, 2, c + k);
   FOR_ROWS(job, c, channels) {

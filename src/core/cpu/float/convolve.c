@@ -34,12 +34,13 @@ static void pack_weights(const void *context, int64_t first, int64_t end, void *
 // If `narrow`, each row of the sums starts with a vector of windows, all of one plane.
 static void store_rows(const convolution_job *job, const patch *p, real *y) {
   const int64_t *stride = job->y->stride, rows = p->part.rows, columns = p->part.columns;
+  const int64_t count = oa_min(columns, LANES);
   const real *sums = p->panel;
   for (int64_t i = 0; i < rows; i++) {
     for (int64_t j = 0; j < columns; j += LANES, sums += TILE_COLUMNS) {
-      real *to = y + i * stride[2] + oa_min(j, columns - LANES) * stride[3];
-      if (stride[3] == 1) store(to, load(sums));
-      for (int lane = 0; stride[3] != 1 && lane < LANES; lane++) to[lane * stride[3]] = sums[lane];
+      real *to = y + i * stride[2] + oa_min(j, columns - count) * stride[3];
+      if (stride[3] == 1) store_part(to, load(sums), count);
+      for (int lane = 0; stride[3] != 1 && lane < count; lane++) to[lane * stride[3]] = sums[lane];
     }
   }
   finish_outputs(job->launch, y, rows, stride[2], columns);

@@ -28,6 +28,9 @@ convolution_job VARIANT(oa_cpu_plan_convolution)(const oa_launch *launch, const 
   // Narrow, if the outputs would leave half the lanes empty and every patch has a whole vector of windows in a row.
   int64_t last_patch_columns = (columns - 1) % patch_columns + 1;
   job.narrow = job.outputs <= LANES / 2 && last_patch_columns >= LANES;
+  // Going forward, a shorter row may leave lanes empty too, if far fewer. In a sum for dw, they would not be harmless.
+  bool short_rows = columns < LANES && 2 * job.outputs < columns && window->across.stride <= LANES;
+  if (short_rows && launch->kernel == oa_kernel_convolve) job.narrow = true, patch_columns = LANES;
   job.across = cut_axis(window->across, oa_size(x, 3), columns, patch_columns, job.narrow);
   int64_t most_rows = PATCH_WINDOWS / (job.narrow ? oa_divide_up(patch_columns, LANES) : patch_columns);
   job.down = cut_axis(window->down, oa_size(x, 2), rows, oa_cpu_even_share(rows, most_rows), false);
@@ -128,7 +131,7 @@ void VARIANT(oa_cpu_place_patch)(const convolution_job *job, patch *p, int64_t i
   part.rows = oa_min(down->patch_windows, down->windows - part.top);
   part.columns = oa_min(across->patch_windows, across->windows - part.left);
   p->part = part, p->images = oa_min(job->patch_images, oa_size(job->x, 0) - part.image);
-  int64_t *offset = p->window_offsets, step = job->narrow ? LANES : 1, last = part.columns - step;
+  int64_t *offset = p->window_offsets, step = job->narrow ? LANES : 1, last = oa_max(part.columns - step, 0);
   for (int64_t n = 0; n < p->images; n++) {
     for (int64_t i = 0, across_step = across->window_step; i < part.rows; i++) {
       int64_t first = n * job->patch_image + i * down->window_step * job->patch_row;

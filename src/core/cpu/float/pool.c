@@ -127,7 +127,7 @@ FUNCTION bool halve_plane(const pool_job *job, int64_t plane, int64_t stop, int6
         for (int tap = 0; tap < taps; tap++) {
           vector low = load(x + tap / 2 * 2), high = load(x + tap / 2 * 2 + LANES);
           vector v = tap == 1 ? SHUFFLE(low, high, TAP_OF, 1) : SHUFFLE(low, high, TAP_OF, 0);
-          unordered |= v != v;
+          unordered |= ~(v <= INFINITY);
           vector_bits wins = v > best;
           if (padded) wins &= (columns + tap >= 0) & (columns + tap < (real_bits)width);
           best = choose(wins, v, best);

@@ -14,6 +14,7 @@
 enum {
   MOST_SHARED_FILTERS = 128 * 128, // that are transformed first: 2.4 MB
   BLOCK_TILES = 24,                // that a thread then takes
+  ALL_BLOCKS_TILES = 256,          // that many threads take together, to bound their memory
   MOST_SHARED_TILES = 96,          // that are transformed first; the filters are transformed again for the next ones
   BLOCK_FILTERS = 2048,            // that a thread then transforms at once: 300 KB
 };
@@ -214,7 +215,8 @@ static void convolve_filters_first(oa_cpu *cpu, winograd_job *job) {
   job->count = job->t.tiles;
   job->unit = job->t.tile_columns <= BLOCK_TILES ? job->t.tile_columns : 1;
   int64_t units = job->count / job->unit;
-  int64_t blocks = oa_round_up(oa_divide_up(units, oa_divide_up(BLOCK_TILES, job->unit)), cpu->thread_count);
+  int64_t wanted = oa_min(BLOCK_TILES, oa_max(2 * TILE_ROWS, ALL_BLOCKS_TILES / cpu->thread_count));
+  int64_t blocks = oa_round_up(oa_divide_up(units, oa_divide_up(wanted, job->unit)), cpu->thread_count);
   job->blocks = oa_min(blocks, oa_divide_up(units, oa_divide_up(TILE_ROWS, job->unit)));
   int64_t tiles = oa_divide_up(units, job->blocks) * job->unit;
   int64_t room = TRANSFORM_ROOM + transformed_size(tiles, PANEL) + job->depths * transformed_size(tiles, job->depth);
