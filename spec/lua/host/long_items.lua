@@ -63,6 +63,17 @@ local items = {
   convOfManyChannels = function(n)
     return call("conv2d", oa.rand { 1, n // 256, 4, 4 }, oa.rand { 8, n // 256, 3, 3 }, nil, 1, 1)
   end,
+  winogradOfManyChannels = function(n)
+    return call("conv2d", oa.rand { 1, n // 256, 8, 8 }, oa.rand { 16, n // 256, 3, 3 }, nil, 1, 1)
+  end,
+  winogradWeightsOfManyTiles = function(n)
+    local images = oa.rand { n // 4096, 16, 16, 16 }
+    return call("conv2dBwdWeight", images, images, oa.rand { 16, 16, 3, 3 }, 1, 1)
+  end,
+  depthwiseWeights = function(n)
+    local images = oa.rand { 1, 16, n // 1024, 64 }
+    return call("conv2dBwdWeight", images, images, oa.rand { 16, 1, 3, 3 }, 1, 1, 16)
+  end,
   convWeightsOfManyTaps = function(n)
     local taps = n // 64
     return call("conv1dBwdWeight", oa.rand { 1, 1, taps + 255 }, oa.rand { 1, 8, 256 }, oa.rand { 8, 1, taps }, 1, 0, 1)
