@@ -9,10 +9,12 @@
 #include "core/cpu/rows.h"
 #include "core/kernels/layers.h"
 
+enum { SIDE_BY_SIDE = LANES < 4 ? LANES : 4 }; // rows in one loop, so that no sum waits and short rows share its cost
+
 // Fewer go together if they would not stay in the first-level cache.
 FUNCTION int64_t rows_together(int64_t width) {
   enum { ELEMENTS = 4096 };
-  return width * LANES <= ELEMENTS ? LANES : oa_divide_up(ELEMENTS, width);
+  return width * LANES <= ELEMENTS ? LANES : oa_round_up(oa_divide_up(ELEMENTS, width), SIDE_BY_SIDE);
 }
 
 // A normalised element is (x * shrink - mean - rest) * scale. `rest` is what rounding the mean lost, and `shrink` is 1
@@ -28,7 +30,6 @@ typedef struct {
 // Lane r has those of row r less origins[r], from one pass: the variance is mean(x^2) - mean(x)^2. Without `centered`
 // the mean counts as 0. Lanes without a row repeat the last, or are 0.
 FUNCTION moments moments_of(const real *x, int64_t rows, int64_t width, const real *origins, bool centered) {
-  enum { SIDE_BY_SIDE = LANES < 4 ? LANES : 4 }; // rows, so that no sum waits and short rows share a loop
   vector sum = {0}, squares = {0};
   for (int64_t start = 0; start < width && oa_cpu_reaches(start); start += SUM_BLOCK) {
     const int64_t length = oa_min(SUM_BLOCK, width - start);
