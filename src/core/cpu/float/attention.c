@@ -14,16 +14,16 @@ FUNCTION vector find_tops(const block *b, int64_t first, workspace *work, vector
   vector tops[LANES];
   for (int64_t row = first; row < first + LANES; row += ABREAST) {
     vector top[ABREAST];
-    EACH_ABREAST(r) top[r] = splat(-INFINITY);
+    EACH_ABREAST(top[r] = splat(-INFINITY));
     for (int64_t j = 0; row < b->rows && j < b->columns; j += LANES) {
-      EACH_ABREAST(r) {
+      EACH_ABREAST({
         vector scores = in_sight(work, row + r, j, -INFINITY);
         *flaws |= flaws_of(in_sight(work, row + r, j, 0));
         store(work->scores[row + r] + j, scores);
         top[r] = larger(scores, top[r]);
-      }
+      });
     }
-    EACH_ABREAST(r) tops[row - first + r] = top[r];
+    EACH_ABREAST(tops[row - first + r] = top[r]);
   }
   FOLD_MAXIMA(tops, 1)
   FOLD_MAXIMA(tops, 2)
@@ -38,15 +38,15 @@ FUNCTION vector weigh_scores(const block *b, int64_t first, workspace *work, con
   for (int64_t row = 0; row < LANES; row += ABREAST) {
     vector total[ABREAST] = {{0}};
     for (int64_t j = 0; first + row < b->rows && j < b->columns; j += LANES) {
-      EACH_ABREAST(r) {
+      EACH_ABREAST({
         if (first + row + r >= b->rows) continue; // as in decoding, where one row is all
         real *scores = work->scores[first + row + r] + j;
         vector weights = exp_nonpositive(load(scores) - shifts[row + r]);
         store(scores, weights);
         total[r] += weights;
-      }
+      });
     }
-    EACH_ABREAST(r) totals[row + r] = total[r];
+    EACH_ABREAST(totals[row + r] = total[r]);
   }
   return sum_each(totals);
 }

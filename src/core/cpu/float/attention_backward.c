@@ -6,12 +6,11 @@ FUNCTION vector dot_rows(strided a, strided b, int64_t rows, int64_t width) {
   vector dots[LANES];
   for (int64_t first = 0; first < LANES; first += ABREAST) {
     vector sums[ABREAST] = {{0}};
-    FOR_LONG_ROW(
-        first < rows ? width : 0, EACH_ABREAST(r) {
-          const int64_t row = oa_min(first + r, rows - 1);
-          sums[r] += load_part(a.data + row * a.row + i, count) * load_part(b.data + row * b.row + i, count);
-        });
-    EACH_ABREAST(r) dots[first + r] = sums[r];
+    FOR_LONG_ROW(first < rows ? width : 0, EACH_ABREAST({
+                   const int64_t row = oa_min(first + r, rows - 1);
+                   sums[r] += load_part(a.data + row * a.row + i, count) * load_part(b.data + row * b.row + i, count);
+                 }));
+    EACH_ABREAST(dots[first + r] = sums[r]);
   }
   return sum_each(dots);
 }
@@ -38,17 +37,17 @@ static void differentiate_block(const attention_job *job, const block *b, stride
   multiply_by_keys(job, b, work->dscores[0], input(job, DY), values, 1, work);
   for (int64_t row = 0; row < rows; row += ABREAST) {
     real top[ABREAST], weight[ABREAST];
-    EACH_ABREAST(r) {
+    EACH_ABREAST({
       const real *own = statistics[oa_min(row + r, rows - 1)];
       top[r] = own[0], weight[r] = own[1];
-    }
+    });
     for (int64_t j = 0; j < columns; j += LANES) {
-      EACH_ABREAST(r) {
+      EACH_ABREAST({
         vector p = exp_nonpositive(in_sight(work, row + r, j, -INFINITY) - top[r]) * weight[r];
         real *ds = work->dscores[row + r] + j;
         store(work->scores[row + r] + j, p);
         store(ds, p * (load(ds) - expected[row + r]) * scale);
-      }
+      });
     }
   }
   strided p = {work->scores[0], KEYS, 1}, ds = {work->dscores[0], KEYS, 1};

@@ -199,7 +199,9 @@ static inline void score_block(const attention_job *job, const block *b, strided
 // Loops take a few rows side by side. Their steps then do not wait for each other, and short rows share the cost of a
 // loop. The rows that a last group lacks see no key.
 enum { ABREAST = LANES < 4 ? LANES : 4 };
-#define EACH_ABREAST(r) _Pragma("GCC unroll 4") for (int r = 0; r < ABREAST; r++)
+// Runs the statement for each row `r` of a group.
+#define EACH_ABREAST(...)                                                                                              \
+  _Pragma("GCC unroll 4") for (int r = 0; r < ABREAST; r++) { __VA_ARGS__; }
 
 // A vector of a row's scores from key `j` on, with `others` for the keys past its sight.
 FUNCTION vector in_sight(const workspace *work, int64_t row, int64_t j, real others) {

@@ -27,7 +27,8 @@ enum {
   STREAMING_ROWS = 16,           // fetching b from memory takes as long as multiplying about so many rows by it
   LEAST_DEPTH = 4 * LANES,       // a shallower product takes as long as this one, in writing its output
   THREAD_WORK = 2 * LEAST_PIECE, // repays one more thread, which must also pack its own operands
-  AMPLE_PIECES = 4,              // per thread: one piece more or less then hardly matters
+  AMPLE_PIECES = 32,             // one piece more or less then hardly matters
+  PIECES_PER_THREAD = 4,         // must do for many threads, as smaller pieces would pack too often
   MOST_PIECE_OUTPUT = 1 << 17,   // elements, which are then still in a near cache for the activation
   LARGE_PIECE = 2 * MOST_PIECE,  // a block of b then meets 256 rows or more, and packing it hardly counts
   CUT_GROWTH = 8, // the cuts grow by one at first and then by an eighth, so that a huge product needs few rounds
@@ -182,7 +183,7 @@ static int64_t work_of(int64_t rows, int64_t columns, int64_t depth) {
 // Whether so many pieces keep `useful` of the threads busy until the end.
 static bool shares_evenly(int64_t pieces, int64_t useful, int64_t threads) {
   if (useful < threads) return pieces >= useful;
-  return pieces % threads == 0 || pieces >= AMPLE_PIECES * threads;
+  return pieces % threads == 0 || pieces >= oa_max(PIECES_PER_THREAD * threads, AMPLE_PIECES);
 }
 
 typedef enum { CUT_ROWS, CUT_COLUMNS, CUT_NOTHING } cut;

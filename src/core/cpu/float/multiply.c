@@ -202,21 +202,22 @@ static void multiply_block(const block_product *p, real *panels, const block_pro
   multiply_strips(p, &b, NULL);
 }
 
-FUNCTION block_product block_at(const block_product *p, int64_t j, int64_t k) {
-  return part_of_depth(part_of_output(*p, 0, j, p->m, BLOCK_COLUMNS), k, BLOCK_DEPTH);
+FUNCTION block_product block_at(const block_product *p, int64_t j, int64_t width, int64_t k) {
+  return part_of_depth(part_of_output(*p, 0, j, p->m, width), k, BLOCK_DEPTH);
 }
 
-// Down the depth first, so that the output stays in the cache. An empty sum is written too.
+// In blocks of equal width. Down the depth first, so that the output stays in the cache. An empty sum is written too.
 void VARIANT(oa_cpu_multiply)(const block_product *p, real *scratch) {
   if (p->n <= BLOCK_COLUMNS && p->k <= BLOCK_DEPTH) {
     multiply_block(p, scratch, NULL);
     return;
   }
-  block_product next = block_at(p, 0, 0);
+  const int64_t width = oa_round_up(oa_cpu_even_share(oa_max(p->n, 1), BLOCK_COLUMNS), TILE_COLUMNS);
+  block_product next = block_at(p, 0, width, 0);
   for (int64_t j = 0, k = 0, done = 0; j < p->n;) {
     const block_product block = next;
-    if ((k += BLOCK_DEPTH) >= p->k) k = 0, j += BLOCK_COLUMNS;
-    if (j < p->n) next = block_at(p, j, k);
+    if ((k += BLOCK_DEPTH) >= p->k) k = 0, j += width;
+    if (j < p->n) next = block_at(p, j, width, k);
     int64_t work = oa_max(block.m, TILE_ROWS) * oa_max(block.n, TILE_COLUMNS) * (block.k + STORING_DEPTH);
     if (!affords_products(&done, work)) return;
     multiply_block(&block, scratch, j < p->n ? &next : NULL);

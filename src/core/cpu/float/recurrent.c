@@ -204,11 +204,13 @@ static __attribute__((noinline)) void activate_gates(real (*to)[UNITS], int gate
     real *gate = to[g];
     FOR_VECTORS(units, store(gate + i, load_part(a + i, count) + load_part(b + i, count)));
     const int64_t padded = oa_round_up(units, LANES);
+    // NOLINTBEGIN(clang-analyzer-core.CallAndMessage): whole vectors have been stored
     if (g == TANH_GATE) {
       for (int64_t i = 0; i < padded; i++) gate[i] = real_tanh(gate[i]);
     } else {
       for (int64_t i = 0; i < padded; i++) gate[i] = sigmoid(gate[i]);
     }
+    // NOLINTEND(clang-analyzer-core.CallAndMessage)
   }
 }
 
