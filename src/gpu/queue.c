@@ -208,8 +208,9 @@ static void write_table(oa_vulkan *v, oa_address address, oa_params table) {
   memcpy(v->tables.mapped + (address - v->tables.address), table.data, table.size);
 }
 
+// Even an empty table has an address: a driver may make a read-only load that no invocation reaches.
 oa_address oa_gpu_stage_table(oa_vulkan *v, oa_params table) {
-  if (table.size == 0) return 0;
+  if (table.size == 0) return v->tables.address;
   oa_address address = take_table(v, table.size);
   write_table(v, address, table);
   return address;
