@@ -55,11 +55,11 @@ void main() {
   if (FORMAT == OA_Q8) {
     precise vec2 rest = scaled - trunc(scaled);
     uvec2 codes = uvec2(ivec2(scaled) + ivec2(2 * rest)); // halves go away from zero
-    u8_at(block, OA_BLOCK_SCALE_BYTES + member) = uint8_t(codes.x);
-    u8_at(block, OA_BLOCK_SCALE_BYTES + member + HALF) = uint8_t(codes.y);
+    store_u8(block, OA_BLOCK_SCALE_BYTES + member, codes.x);
+    store_u8(block, OA_BLOCK_SCALE_BYTES + member + HALF, codes.y);
   } else {
     precise vec2 shifted = scaled + 8.5;
     uvec2 codes = min(uvec2(shifted), 15u);
-    u8_at(block, OA_BLOCK_SCALE_BYTES + member) = uint8_t(codes.x | codes.y << 4);
+    store_u8(block, OA_BLOCK_SCALE_BYTES + member, codes.x | codes.y << 4);
   }
 }
