@@ -21,14 +21,15 @@ spirv_execution_mode(capabilities = [4467], 4462, 32);
 
 CONSTANT(4) int ROWS = 128;
 CONSTANT(5) int COLUMNS = 128;
-CONSTANT(6) int TILE_SHAPE = 16 << 16 | 16 << 8 | 16;
-CONSTANT(7) int KNOBS = 32 << 16 | 1 << 8 | 4;
-CONSTANT(8) int INVOCATIONS = 256;
-const int DEPTH = KNOBS >> 16, BUFFERS = KNOBS >> 8 & 255, GRID_COLUMNS = KNOBS & 255;
-const int TILE_M = TILE_SHAPE >> 16, TILE_N = TILE_SHAPE >> 8 & 255, TILE_K = TILE_SHAPE & 255;
+CONSTANT(6) int TILE_M = 16;
+CONSTANT(7) int TILE_N = 16;
+CONSTANT(8) int TILE_K = 16;
+CONSTANT(9) int INVOCATIONS = 256; // THREADS, in a form that may size arrays
 
+const int DEPTH = 32; // of a step
 const bool SCALES = DTYPE != OA_F16;
-const int SUBGROUPS = INVOCATIONS / SUBGROUP, GRID_ROWS = (SUBGROUPS + GRID_COLUMNS - 1) / GRID_COLUMNS;
+const int SUBGROUPS = INVOCATIONS / SUBGROUP, GRID_COLUMNS = SUBGROUPS > 4 ? 4 : 2, GRID_ROWS = SUBGROUPS / GRID_COLUMNS;
+// Rounded up for the sake of the constants' defaults alone.
 const int TILES_DOWN = (ROWS / GRID_ROWS + TILE_M - 1) / TILE_M, TILES_ACROSS = COLUMNS / GRID_COLUMNS / TILE_N;
 
 #define Sums coopmat<float, gl_ScopeSubgroup, TILE_M, TILE_N, gl_MatrixUseAccumulator>
@@ -41,8 +42,7 @@ const int B_PITCH = (B_ALONG ? DEPTH : COLUMNS) / 8 + 1, B_CELLS = (B_ALONG ? CO
 // At the end, each subgroup's sums leave through it, a few tiles side by side at a time, in cells of four floats.
 const int OUT_TILES = TILES_ACROSS > 1 && SUBGROUP > TILE_N ? 2 : 1;
 const int OUT_WIDTH = OUT_TILES * TILE_N / 4, OUT_PITCH = OUT_WIDTH + 2, OUT_CELLS = SUBGROUPS * TILE_M * OUT_PITCH;
-const int STEP_CELLS = A_CELLS + B_CELLS;
-shared uvec4 cells[BUFFERS * STEP_CELLS > OUT_CELLS ? BUFFERS * STEP_CELLS : OUT_CELLS];
+shared uvec4 cells[A_CELLS + B_CELLS > OUT_CELLS ? A_CELLS + B_CELLS : OUT_CELLS];
 
 // The exponents of a's and b's largest elements, as floats store them. Steps take turns at two shared copies, so that
 // none changes between a barrier and the next, while it is being read.
@@ -88,8 +88,7 @@ void trim_step(Operand a, Operand b, int k, int stop) {
   [[unroll]] for (int i = 0; i < FETCHES * LOADS; i++) {
     int fetch = i / LOADS;
     ivec2 room = ivec2(fetch < A_FETCHES ? a.end - a.first : b.end - b.first, stop) - place_of(fetch, i % LOADS, k);
-    int halves = (lies_along_depth(layout_of(fetch)) ? room.y : room.y > 0 ? room.x : 0);
-    halves = min(halves, RUN) * LOADS;
+    int kept = lies_along_depth(layout_of(fetch)) ? room.y : room.y > 0 ? room.x : 0, halves = min(kept, RUN) * LOADS;
     [[unroll]] for (int word = 0; word < 4; word++) {
       fetched[fetch][i % LOADS][word] &= halves > 2 * word + 1 ? ~0u : halves > 2 * word ? 0xffffu : 0u;
     }
@@ -103,14 +102,14 @@ vec2 pair_of(int fetch, int i) {
   return uintBitsToFloat(i % 2 == 0 ? bits.xy : bits.zw);
 }
 
-void share_step(int origin) {
+void share_step() {
   [[unroll]] for (int fetch = 0; fetch < FETCHES; fetch++) {
     uvec4 words = fetched[fetch][0];
     float scale = two_to(SCALED_EXPONENT - exponents[operand_of(fetch)]);
     [[unroll]] for (int i = 0; i < 4; i++) {
       if (SCALES) words[i] = packFloat2x16(f16vec2(pair_of(fetch, i) * scale));
     }
-    cells[origin + operand_of(fetch) * A_CELLS + cell_of(fetch).x * pitch_of(fetch) + cell_of(fetch).y] = words;
+    cells[operand_of(fetch) * A_CELLS + cell_of(fetch).x * pitch_of(fetch) + cell_of(fetch).y] = words;
   }
 }
 
@@ -119,6 +118,7 @@ void report_exponents(int turn) {
   bool exceeds = false;
   [[unroll]] for (int i = 0; i < 4 * FETCHES; i++) {
     float limit = intBitsToFloat(exponents[operand_of(i / 4)] + 1 << 23);
+    // An infinity or a NaN may count either way.
     exceeds = any(bvec3(exceeds, greaterThanEqual(abs(pair_of(i / 4, i % 4)), vec2(limit))));
   }
   [[dont_flatten]] if (exceeds) {
@@ -131,7 +131,7 @@ void report_exponents(int turn) {
   }
 }
 
-void heed_exponents(int turn, int origin, bool has_sums) {
+void heed_exponents(int turn, bool has_sums) {
   ivec2 met = max(exponents, ivec2(met_exponents[turn][0], met_exponents[turn][1]));
   if (met == exponents) return;
   // The fall may be beyond the range of one float.
@@ -141,29 +141,29 @@ void heed_exponents(int turn, int origin, bool has_sums) {
     }
   }
   exponents = met;
-  share_step(origin);
+  share_step();
   barrier();
 }
 
 // The subgroup's part starts at `corner` (row, column) of the workgroup's.
-void multiply_step(int origin, ivec2 corner) {
+void multiply_step(ivec2 corner) {
   [[unroll]] for (int d = 0; d < DEPTH; d += TILE_K) {
     coopmat<float16_t, gl_ScopeSubgroup, TILE_M, TILE_K, gl_MatrixUseA> left;
     coopmat<float16_t, gl_ScopeSubgroup, TILE_K, TILE_N, gl_MatrixUseB> right[TILES_ACROSS];
     [[unroll]] for (int j = 0; j < TILES_ACROSS; j++) {
-      int column = corner.y + j * TILE_N, first = origin + A_CELLS;
+      int column = corner.y + j * TILE_N;
       if (B_ALONG) {
-        coopMatLoad(right[j], cells, first + column * B_PITCH + d / 8, B_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+        coopMatLoad(right[j], cells, A_CELLS + column * B_PITCH + d / 8, B_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
       } else {
-        coopMatLoad(right[j], cells, first + d * B_PITCH + (column >> 3), B_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        coopMatLoad(right[j], cells, A_CELLS + d * B_PITCH + (column >> 3), B_PITCH, gl_CooperativeMatrixLayoutRowMajor);
       }
     }
     [[unroll]] for (int i = 0; i < TILES_DOWN; i++) {
       int row = corner.x + i * TILE_M;
       if (A_ALONG) {
-        coopMatLoad(left, cells, origin + row * A_PITCH + d / 8, A_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        coopMatLoad(left, cells, row * A_PITCH + d / 8, A_PITCH, gl_CooperativeMatrixLayoutRowMajor);
       } else {
-        coopMatLoad(left, cells, origin + d * A_PITCH + (row >> 3), A_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+        coopMatLoad(left, cells, d * A_PITCH + (row >> 3), A_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
       }
       [[unroll]] for (int j = 0; j < TILES_ACROSS; j++) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
     }
@@ -201,7 +201,8 @@ void main() {
   int place = GROUP % (across * down), band = place / (8 * across) * 8, band_rows = min(8, down - band);
   int top = (band + (place - band * across) % band_rows) * ROWS, left = (place - band * across) / band_rows * COLUMNS;
   int start = split * args.split_depth, stop = start + min(args.split_depth, args.k - start);
-  ivec2 corner = ivec2(gl_SubgroupID / GRID_COLUMNS * TILES_DOWN * TILE_M, gl_SubgroupID % GRID_COLUMNS * TILES_ACROSS * TILE_N);
+  ivec2 corner = ivec2(gl_SubgroupID / GRID_COLUMNS * TILES_DOWN * TILE_M,
+                       gl_SubgroupID % GRID_COLUMNS * TILES_ACROSS * TILE_N);
   Operand a = A_OPERAND(batch, top), b = B_OPERAND(batch, left);
   bool ragged = SCALES && ((!A_ALONG && top + ROWS > args.m && args.m % RUN != 0) ||
                            (!B_ALONG && left + COLUMNS > args.n && args.n % RUN != 0));
@@ -213,18 +214,17 @@ void main() {
     barrier();
   }
   for (int k = start, turn = 0; k < stop; k += DEPTH, turn ^= 1) {
-    int origin = BUFFERS == 2 ? turn * STEP_CELLS : 0;
     [[dont_flatten]] if (ragged || k + DEPTH > stop) trim_step(a, b, k, stop);
     if (SCALES) report_exponents(turn);
-    if (BUFFERS == 1) barrier();
-    share_step(origin);
+    barrier();
+    share_step();
     if (!SCALES) fetch_step(a, b, k + DEPTH, stop);
     barrier();
     if (SCALES) {
-      heed_exponents(turn, origin, k > start);
+      heed_exponents(turn, k > start);
       fetch_step(a, b, k + DEPTH, stop);
     }
-    multiply_step(origin, corner);
+    multiply_step(corner);
   }
   barrier();
   aim_at(split, batch);

@@ -41,6 +41,36 @@ for _, device in ipairs(oa.devices()) do
       end
     end)
 
+    local function product(a, b) return oa.matMulNt(a:to(device.name), b:to(device.name)):to "cpu" end
+
+    it("follows values that grow or shrink along the depth", function()
+      local growth = (oa.arange(120):cast "f32" - 60):exp()
+      for _, ramp in ipairs { growth, growth:flip(), growth ^ 0.05 } do
+        assert.is_true(productError(oa.randN { 40, 120 } * ramp, oa.randN { 120, 40 }, false, true) < 1e-3)
+      end
+    end)
+
+    it("keeps a result that fits, from operands at both ends of the range", function()
+      assert.is_true(productError(oa.randN { 40, 64 } * 1e37, oa.randN { 64, 40 } * 1e-30, false, true) < 1e-3)
+    end)
+
+    it("confines an infinity and a NaN to their rows", function()
+      local a, b = oa.randN { 40, 96 }, oa.randN { 40, 96 }:abs() + 1
+      a[{ 0, 3 }], a[{ 1, 70 }], a[{ 2, 90 }] = math.huge, 0 / 0, 100
+      local y = product(a, b)
+      assert.equal(math.huge, y[0]:min():scalar())
+      assert.is_true(y:at(1, 7) ~= y:at(1, 7))
+      assert.is_true(relativeError(oa.matMulNt(a:slice(0, 2, 40), b):cast "f64", y:slice(0, 2, 40)) < 1e-3)
+    end)
+
+    it("ignores what lies beside a view", function()
+      local wide = oa.randN { 37, 40 }
+      wide[{ {}, { 37, 40 } }] = 1e30
+      local view, placed = wide:slice(1, 0, 37):cast "f64", wide:to(device.name):slice(1, 0, 37)
+      assert.is_true(relativeError(oa.matMulNt(view, view), oa.matMulNt(placed, placed)) < 1e-3)
+      assert.is_true(relativeError(view:transpose():matmul(view), placed:permute { 1, 0 }:matmul(placed)) < 1e-3)
+    end)
+
     it("keeps subnormal f16 operands", function()
       local a, b = oa.randN { 40, 64 } * 1e-5, oa.randN { 64, 40 } * 100
       assert.is_true(productError(a:cast "f16", b:cast "f16") < 1e-3)

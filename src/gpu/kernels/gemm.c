@@ -38,9 +38,12 @@ static void split_depth(oa_gpu *gpu, oa_gpu_product *p, int64_t splits) {
   if (p->splits > 1) p->partials = oa_gpu_temporary(gpu, OA_F32, p->splits * oa_elements(p->out));
 }
 
-void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles, int resident) {
-  int64_t filling =
-      oa_min(oa_min((int64_t)gpu->cores * resident / tiles, p->k / SHALLOWEST_SPLIT), MOST_FILLING_SPLITS);
+static int64_t most_filling_splits(const oa_gpu_product *p) {
+  return oa_max(oa_min(p->k / SHALLOWEST_SPLIT, MOST_FILLING_SPLITS), 1);
+}
+
+void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, const oa_gpu_tiling *tiling) {
+  int64_t filling = oa_min((int64_t)gpu->cores * tiling->resident / tiling->count, most_filling_splits(p));
   split_depth(gpu, p, oa_max(filling, oa_divide_up(p->k, DEEPEST_SPLIT)));
 }
 
@@ -53,17 +56,19 @@ static int chunk_of(const oa_gpu_product *p, int rows) {
   return aligned && p->k % 4 == 0 ? 4 : 1;
 }
 
+// Teams grow until they fill the device, or else until their loops are of a bounded length. Only when the largest team
+// still has a long way to go is the depth split.
 oa_gpu_dispatch oa_gpu_plan_dots(oa_gpu *gpu, oa_gpu_product *p, int rows) {
-  enum { FILLING_THREADS = 1024, SMALLEST_TEAM = 8, SHORT_LOOP = 16, LONG_LOOP = 512 };
-  int chunk = chunk_of(p, rows);
+  enum { SMALLEST_TEAM = 8, FEW_TURNS = 16, MOST_TURNS = 512 };
+  int chunk = chunk_of(p, rows), threads_per_core = rows == 1 ? 1024 : 512; // more rows take more registers
   if (chunk == 1) p->a_layout = p->b_layout = 0;
-  if (chunk == 8 && p->out->dtype != OA_F32) p->a_layout = p->b_layout = OA_GPU_ALONG_DEPTH;
+  if (chunk > 1 && p->out->dtype != OA_F32) p->a_layout = p->b_layout = OA_GPU_ALONG_DEPTH;
   int64_t blocks = p->batches * oa_divide_up(p->m, rows) * oa_divide_up(p->n, 4), chunks = oa_divide_up(p->k, chunk);
-  int64_t filling = oa_min((int64_t)gpu->cores * FILLING_THREADS / blocks, chunks);
-  p->team = oa_gpu_team(oa_max(oa_max(filling / 2 + 1, chunks / LONG_LOOP), SMALLEST_TEAM), OA_GPU_DOT_THREADS);
+  int64_t members = oa_min((int64_t)gpu->cores * threads_per_core / blocks, chunks);
+  p->team = oa_gpu_team(oa_max(oa_max(members / 2 + 1, chunks / MOST_TURNS), SMALLEST_TEAM), OA_GPU_DOT_THREADS);
   int64_t turns = oa_divide_up(chunks, p->team);
-  split_depth(gpu, p,
-              oa_max(oa_min(oa_min(filling / p->team, turns / SHORT_LOOP), MOST_FILLING_SPLITS), turns / LONG_LOOP));
+  int64_t filling = oa_min(oa_min(members / p->team, turns / FEW_TURNS), MOST_FILLING_SPLITS);
+  split_depth(gpu, p, oa_max(filling, turns / MOST_TURNS));
   turns = p->split_depth / chunk / p->team + 1;
   return (oa_gpu_dispatch){.groups = oa_divide_up(p->splits * blocks * p->team, OA_GPU_DOT_THREADS),
                            .threads = OA_GPU_DOT_THREADS,
@@ -72,28 +77,38 @@ oa_gpu_dispatch oa_gpu_plan_dots(oa_gpu *gpu, oa_gpu_product *p, int rows) {
                            .work = turns * chunk * (rows + 4) * 4};
 }
 
-typedef struct {
-  int row_quads, column_quads, across, down, depth;
-} tile_shape;
-
-static oa_gpu_tiling tiling_with(const oa_gpu_product *p, tile_shape t) {
-  oa_gpu_tiling tiling = {.rows = 4 * t.row_quads * t.down, .columns = 4 * t.column_quads * t.across};
-  tiling.count = p->batches * oa_divide_up(p->m, tiling.rows) * oa_divide_up(p->n, tiling.columns);
-  tiling.dispatch = (oa_gpu_dispatch){
-      .threads = t.across * t.down,
-      .constants = {[2] = p->a_layout, p->b_layout, t.row_quads, t.column_quads, t.across, t.down, t.depth},
-      .loops = 2,
-      .work = 16 * t.row_quads * t.column_quads};
-  return tiling;
+oa_gpu_tiling oa_gpu_cover(const oa_gpu_product *p, int rows, int columns, int resident) {
+  int64_t count = p->batches * oa_divide_up(p->m, rows) * oa_divide_up(p->n, columns);
+  return (oa_gpu_tiling){.rows = rows, .columns = columns, .resident = resident, .count = count};
 }
 
-// Large tiles do twice the arithmetic per load. They are chosen if they fill half the device, counting splits that are
-// still deep, and if with their padding they cover at most half as much again as small ones would.
+// Larger tiles do more arithmetic for each load. They are taken if every core gets one, counting splits that are still
+// deep, and if with their padding they cover at most half as much again as the smaller ones.
+bool oa_gpu_prefers_larger(const oa_gpu *gpu, const oa_gpu_product *p, const oa_gpu_tiling *larger,
+                           const oa_gpu_tiling *smaller) {
+  bool plenty = larger->count * oa_max(p->k / (4 * (int64_t)SHALLOWEST_SPLIT), 1) >= gpu->cores;
+  return plenty &&
+         2 * larger->count * larger->rows * larger->columns <= 3 * smaller->count * smaller->rows * smaller->columns;
+}
+
 oa_gpu_tiling oa_gpu_choose_tiles(const oa_gpu *gpu, const oa_gpu_product *p) {
-  oa_gpu_tiling large = tiling_with(p, (tile_shape){2, 2, 16, 16, 8}),
-                small = tiling_with(p, (tile_shape){1, 1, 16, 16, 16});
-  bool plenty = large.count * oa_max(p->k / (4 * (int64_t)SHALLOWEST_SPLIT), 1) >= gpu->cores;
-  return gpu->registers > 128 && plenty && 4 * large.count <= small.count * 3 / 2 ? large : small;
+  // The constants of shaders/gemm_tiles.glsl, the workgroups that a core runs at once, and the registers they need.
+  static const struct {
+    int row_quads, column_quads, across, down, depth, resident, registers;
+  } shapes[] = {{1, 1, 8, 8, 16, 8, 128}, {1, 1, 16, 16, 16, 4, 128}, {2, 2, 16, 16, 8, 2, 192}};
+  oa_gpu_tiling best = {0};
+  for (int i = 0; i < OA_COUNT(shapes); i++) {
+    int row_quads = shapes[i].row_quads, column_quads = shapes[i].column_quads, across = shapes[i].across,
+        down = shapes[i].down;
+    oa_gpu_tiling next = oa_gpu_cover(p, 4 * row_quads * down, 4 * column_quads * across, shapes[i].resident);
+    if (i > 0 && (gpu->registers < shapes[i].registers || !oa_gpu_prefers_larger(gpu, p, &next, &best))) break;
+    best = next;
+    best.dispatch = (oa_gpu_dispatch){
+        .threads = across * down,
+        .constants = {[2] = p->a_layout, p->b_layout, row_quads, column_quads, across, down, shapes[i].depth},
+        .work = 16 * (int64_t)row_quads * column_quads};
+  }
+  return best;
 }
 
 static void run_shader(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch dispatch, bool finishes) {
@@ -161,29 +176,40 @@ void oa_gpu_run_product(oa_gpu *gpu, const oa_gpu_product *p, oa_gpu_dispatch di
 
 static void multiply_tiles(oa_gpu *gpu, oa_gpu_product *p) {
   oa_gpu_tiling tiling = oa_gpu_choose_tiles(gpu, p);
-  oa_gpu_split_product(gpu, p, tiling.count, 2);
+  oa_gpu_split_product(gpu, p, &tiling);
   tiling.dispatch.shader = &oa_shader_gemm;
   tiling.dispatch.groups = tiling.count * p->splits;
-  tiling.dispatch.loops *= p->split_depth;
+  tiling.dispatch.loops = 2 * p->split_depth;
   tiling.dispatch.work *= p->split_depth;
   oa_gpu_run_product(gpu, p, tiling.dispatch);
 }
 
-static bool suits_dots(const oa_gpu *gpu, const oa_gpu_product *p) {
-  enum { FEW_ROWS = 8, SMALL_OUTPUT = 256, LONG_SUM = 4096 };
-  (void)gpu;
-  return (p->m <= FEW_ROWS && p->b->stride[2] == 1) || (p->m * p->n <= SMALL_OUTPUT && p->k >= LONG_SUM);
+// A tile would be all but empty, and the time is that of reading b. Quantized weights make that shorter, so the
+// arithmetic that a tile wastes counts for longer.
+static bool has_few_rows(const oa_gpu_product *p) {
+  enum { FEW_ROWS = 8, FEW_QUANTIZED_ROWS = 32, SMALL_OUTPUT = 256, LONG_SUM = 4096 };
+  if (p->m * p->n <= SMALL_OUTPUT && p->k >= LONG_SUM) return true;
+  return p->b->stride[2] == 1 && p->m <= (p->b_layout & QUANTIZED ? FEW_QUANTIZED_ROWS : FEW_ROWS);
+}
+
+// The time is that of waiting for loads, which tiles do once in every step, and dot products all at once.
+static bool is_tiny(const oa_gpu *gpu, const oa_gpu_product *p) {
+  enum { SUMS_PER_CORE = 1024, TERMS_PER_CORE = 1 << 17 };
+  int64_t sums = oa_divide_up(oa_elements(p->out), gpu->cores);
+  return sums <= SUMS_PER_CORE && sums * p->k <= TERMS_PER_CORE && p->m > 1 && chunk_of(p, 4) > 1;
+}
+
+static void multiply_by_dots(oa_gpu *gpu, oa_gpu_product *p) {
+  oa_gpu_dispatch dots = oa_gpu_plan_dots(gpu, p, p->m == 1 ? 1 : 4);
+  dots.shader = &oa_shader_gemm_dots;
+  dots.sharable = true;
+  oa_gpu_run_product(gpu, p, dots);
 }
 
 void oa_gpu_multiply(oa_gpu *gpu, oa_gpu_product *p) {
-  if (suits_dots(gpu, p)) {
-    oa_gpu_dispatch dots = oa_gpu_plan_dots(gpu, p, p->m == 1 ? 1 : 4);
-    dots.shader = &oa_shader_gemm_dots;
-    dots.sharable = true;
-    oa_gpu_run_product(gpu, p, dots);
-  } else if (!oa_gpu_tensor_product(gpu, p)) {
-    multiply_tiles(gpu, p);
-  }
+  bool few_rows = has_few_rows(p);
+  if (!few_rows && oa_gpu_tensor_product(gpu, p)) return;
+  (few_rows || is_tiny(gpu, p) ? multiply_by_dots : multiply_tiles)(gpu, p);
 }
 
 void oa_gpu_gemm(oa_gpu *gpu, const oa_launch *launch) {

@@ -23,16 +23,21 @@ bool oa_gpu_is_aligned_along(const oa_matrix *m, int axis);
 // Whether every line along `axis` is contiguous and starts at a multiple of `run` elements.
 bool oa_gpu_has_aligned_runs(const oa_matrix *m, int axis, int64_t run);
 
-// The workgroups of shaders/gemm_tiles.glsl for a product: their tiles of the result, and a dispatch without a shader
-// for one split of that depth.
+// A way to cover the result with tiles, one for each workgroup.
 typedef struct {
   int64_t rows, columns, count;
-  oa_gpu_dispatch dispatch;
+  int resident;             // the workgroups that a core runs at once
+  oa_gpu_dispatch dispatch; // its threads, constants, and work for each term of a sum
 } oa_gpu_tiling;
 
+// Leaves the dispatch empty.
+oa_gpu_tiling oa_gpu_cover(const oa_gpu_product *p, int rows, int columns, int resident);
+bool oa_gpu_prefers_larger(const oa_gpu *gpu, const oa_gpu_product *p, const oa_gpu_tiling *larger,
+                           const oa_gpu_tiling *smaller);
+// For shaders/gemm_tiles.glsl.
 oa_gpu_tiling oa_gpu_choose_tiles(const oa_gpu *gpu, const oa_gpu_product *p);
-// Decides how to split the depth of a product with that many tiles, of which a core runs `resident` at once.
-void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, int64_t tiles, int resident);
+// Decides how to split the depth.
+void oa_gpu_split_product(oa_gpu *gpu, oa_gpu_product *p, const oa_gpu_tiling *tiling);
 // Decides the teams and splits of shaders/gemm_dots.glsl, for blocks of 1 or 4 rows. The dispatch lacks its shader.
 oa_gpu_dispatch oa_gpu_plan_dots(oa_gpu *gpu, oa_gpu_product *p, int rows);
 

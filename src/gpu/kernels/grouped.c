@@ -64,7 +64,7 @@ void oa_gpu_grouped_gemm(oa_gpu *gpu, const oa_launch *launch) {
   typical.batches = groups;
   typical.m = oa_divide_up(p.m, groups);
   oa_gpu_tiling tiling = oa_gpu_choose_tiles(gpu, &typical);
-  oa_gpu_split_product(gpu, &p, tiling.count, 2);
+  oa_gpu_split_product(gpu, &p, &tiling);
   oa_gpu_dispatch tiles = tiling.dispatch;
   tiles.shader = &oa_shader_grouped;
   tiles.groups = (p.m / tiling.rows + groups) * oa_divide_up(p.n, tiling.columns) * p.splits;
@@ -83,7 +83,7 @@ void oa_gpu_grouped_outer(oa_gpu *gpu, const oa_launch *launch) {
   p.a_layout = layout_of_rows(gpu, a, -2);
   p.b_layout = layout_of_rows(gpu, b, -2);
   oa_gpu_tiling tiling = oa_gpu_choose_tiles(gpu, &p);
-  oa_gpu_split_product(gpu, &p, tiling.count, 2);
+  oa_gpu_split_product(gpu, &p, &tiling);
   oa_gpu_dispatch tiles = tiling.dispatch;
   tiles.shader = &oa_shader_grouped;
   tiles.constants[0] = true;

@@ -19,6 +19,21 @@ static const oa_matrix *with_aligned_lines(oa_gpu *gpu, const oa_matrix *m, int 
   return copy;
 }
 
+// Fewer subgroups have larger parts, and so load less from shared memory. They also need more registers, which an
+// operand that waits to be converted would leave too few of.
+static oa_gpu_tiling choose_tiles(const oa_gpu *gpu, const oa_gpu_product *p) {
+  oa_gpu_tiling small = oa_gpu_cover(p, 64, 64, 4), large = oa_gpu_cover(p, 128, 128, 2);
+  bool is_large = gpu->registers > 128 && oa_gpu_prefers_larger(gpu, p, &large, &small);
+  oa_gpu_tiling tiling = is_large ? large : small;
+  int threads = is_large && p->out->dtype == OA_F16 && gpu->subgroup_size == 32 ? 128 : OA_GPU_THREADS;
+  tiling.dispatch = (oa_gpu_dispatch){
+      .shader = &oa_shader_tensor_gemm,
+      .threads = threads,
+      .constants = {[4] = tiling.rows, tiling.columns, gpu->tile.m, gpu->tile.n, gpu->tile.k, threads},
+      .work = 8};
+  return tiling;
+}
+
 bool oa_gpu_tensor_product(oa_gpu *gpu, oa_gpu_product *p) {
   bool allowed = p->out->dtype == OA_F16 || p->params->may_round;
   if (gpu->tile.m == 0 || !allowed || oa_min(oa_min(p->m, p->n), p->k) < SMALLEST_SIZE) return false;
@@ -27,22 +42,11 @@ bool oa_gpu_tensor_product(oa_gpu *gpu, oa_gpu_product *p) {
   p->a = with_aligned_lines(gpu, p->a, p->a_layout ? 3 : 2);
   p->b = with_aligned_lines(gpu, p->b, p->b_layout ? 2 : 3);
   if (oa_failed(gpu->ctx)) return true;
-  int rows = 128, columns = 128, threads = 256, depth = 32, buffers = 1, grid = gpu->subgroup_size == 64 ? 2 : 4;
-  if (gpu->registers <= 128 ||
-      p->batches * oa_divide_up(p->m, rows) * oa_divide_up(p->n, columns) * oa_max(p->k / 512, 1) < gpu->cores)
-    rows = columns = 64;
-  int64_t tiles = p->batches * oa_divide_up(p->m, rows) * oa_divide_up(p->n, columns);
-  oa_gpu_split_product(gpu, p, tiles, rows * columns > 128 * 128 ? 1 : 2);
-  oa_gpu_run_product(gpu, p,
-                     (oa_gpu_dispatch){.shader = &oa_shader_tensor_gemm,
-                                       .groups = tiles * p->splits,
-                                       .threads = threads,
-                                       .constants = {[4] = rows,
-                                                     columns,
-                                                     gpu->tile.m << 16 | gpu->tile.n << 8 | gpu->tile.k,
-                                                     depth << 16 | buffers << 8 | grid,
-                                                     threads},
-                                       .work = 8 * p->split_depth});
+  oa_gpu_tiling tiling = choose_tiles(gpu, p);
+  oa_gpu_split_product(gpu, p, &tiling);
+  tiling.dispatch.groups = tiling.count * p->splits;
+  tiling.dispatch.work *= p->split_depth;
+  oa_gpu_run_product(gpu, p, tiling.dispatch);
   return true;
 }
 
