@@ -65,7 +65,7 @@ static void cross_entropy_rows(const void *context, int64_t first, int64_t end, 
   for (; first < end; first += width) {
     const panel p = {scratch, job.classes, oa_min(width, end - first), width};
     const real *x = job.logits + first * job.classes;
-    real *losses = (real *)oa_cpu_output(job.launch, 0) + first, *counted = losses + job.rows;
+    real *losses = (real *)oa_data(job.launch->outputs.items[0]) + first, *counted = losses + job.rows;
     batch_statistics found;
     if (job.classes > SHORT_ROW) {
       measure_long_rows(context, first, p.rows, &found);
@@ -103,7 +103,7 @@ static void cross_entropy_backward_rows(const void *context, int64_t first, int6
   for (; first < end; first += width) {
     const panel p = {scratch, classes, oa_min(width, end - first), width};
     const real *x = job.logits + first * classes, *statistics = (const real *)oa_cpu_input(job.launch, 2) + 2 * first;
-    real *dx = (real *)oa_cpu_output(job.launch, 0) + first * classes, weights[MOST_PANEL_ROWS];
+    real *dx = (real *)oa_data(job.launch->outputs.items[0]) + first * classes, weights[MOST_PANEL_ROWS];
     batch_statistics found;
     VARIANT(oa_cpu_transpose)((real *)&found, MOST_PANEL_ROWS, statistics, 2, p.rows, 2);
     FOR_VECTORS(p.rows, store(weights + i, factor / (1 + load_part(found.others + i, count))));

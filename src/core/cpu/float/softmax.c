@@ -142,7 +142,7 @@ static void softmax_rows(const void *context, int64_t first, int64_t end, void *
 // y = log softmax(x), dx = dy - e^y sum(dy).
 
 // A caller may give any y. In f32, the exponential is infinite from this bound on.
-FUNCTION vector exp_of(vector y) { return exp_nonpositive(REAL_DTYPE == OA_F32 ? -larger(splat(-89), -y) : y); }
+FUNCTION vector exp_of(vector y) { return exp_nonpositive(sizeof(real) < sizeof(wide) ? -larger(splat(-89), -y) : y); }
 
 // The logarithm's, for a row whose sum(dy) has overflowed. Its elements are `step` apart.
 static __attribute__((cold)) void differentiate_shrunk(real *dx, const real *y, const real *dy, int64_t length,
@@ -182,7 +182,7 @@ static void differentiate_rows(const void *context, int64_t first, int64_t end, 
   const int64_t length = oa_size(launch->inputs.items[0], 1);
   const real *y = (const real *)oa_cpu_input(launch, 0) + first * length;
   const real *dy = (const real *)oa_cpu_input(launch, 1) + first * length;
-  real *dx = (real *)oa_cpu_output(launch, 0) + first * length;
+  real *dx = (real *)oa_data(launch->outputs.items[0]) + first * length;
   for (; first < end; first++, y += length, dy += length, dx += length) {
     const real total = R(logarithm ? row_sum(dy, length, 0) : row_dot(dy, y, length));
     if (!logarithm) {
@@ -200,7 +200,7 @@ FUNCTION int64_t inner_size(const oa_matrix *x) { return x->shape.rank > 2 ? oa_
 
 // Neighbouring rows are taken several cache lines at a time, as single lines that lie far apart are slow to fetch.
 FUNCTION int64_t width_for(const oa_matrix *x) {
-  return oa_max(panel_width(oa_size(x, 1)), inner_size(x) > 1 ? 4 * LINE_ELEMENTS : 0);
+  return oa_max(panel_width(oa_size(x, 1)), inner_size(x) > 1 ? 4 * LINE_ELEMENTS : LINE_ELEMENTS);
 }
 
 // Forward or backward. An item is a row, and a panel takes rows of one outer position, unless each has only one.

@@ -16,7 +16,7 @@
 #include "core/cpu/rows.h"
 
 enum {
-  SHORT_ROW = 24,        // costs more to fold its lanes than to transpose; empirical
+  SHORT_ROW = 48,        // costs more to fold its lanes than to transpose; empirical
   PANEL_ELEMENTS = 2048, // two panels stay in the first-level cache, beside what they are made from
   MOST_PANEL_ROWS = 256,
 };

@@ -24,7 +24,7 @@ FUNCTION vector_bits nans_of(vector v) { return (vector_bits)(v & 0); }
 #include "core/cpu/rows.h"
 #define LOWEST R(-INFINITY)
 
-FUNCTION vector_bits nans_of(vector v) { return v != v; }
+FUNCTION vector_bits nans_of(vector v) { return v != v; } // NOLINT(misc-redundant-expression): the test for NaN
 #endif
 
 // So many rows pass through a register between two visits to the results. A sum adds them in `real`, as widening costs

@@ -30,7 +30,7 @@ void VARIANT(oa_cpu_open_axes)(oa_stream *s, const oa_matrix *m, int rank, const
 }
 
 void VARIANT(oa_cpu_open)(oa_stream *s, const oa_matrix *m, const oa_shape *shape) {
-  int64_t stride[OA_MAX_RANK];
+  int64_t stride[OA_MAX_RANK] = {0};
   for (int axis = 0, own = m->shape.rank - shape->rank; axis < shape->rank; axis++, own++)
     stride[axis] = own >= 0 && m->shape.size[own] != 1 ? m->stride[own] : 0;
   VARIANT(oa_cpu_open_axes)(s, m, shape->rank, shape->size, stride);
@@ -181,7 +181,7 @@ FUNCTION void advance(const oa_stream *s, cursor *at, int axis, int64_t steps) {
 // Gathers whole sheets along the third axis, with at most `most` elements, and gives the number of those.
 static int64_t gather_tiny_sheets(const oa_stream *s, cursor *at, real *tile, int64_t most) {
   const int64_t elements = s->size[0] * s->size[1], between = s->stride[2];
-  int64_t sheets = s->size[2] - at->index[2], offsets[TINY_SHEET];
+  int64_t sheets = s->size[2] - at->index[2], offsets[TINY_SHEET] = {0};
   if (sheets * elements > most) sheets = most / elements;
   for (int64_t r = 0, *next = offsets; r < s->size[1]; r++) {
     for (int64_t i = 0; i < s->size[0]; i++) {
