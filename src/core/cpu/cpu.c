@@ -18,6 +18,7 @@ extern oa_cpu_kernel *const oa_cpu_kernels_f32_avx512[];
 extern oa_cpu_kernel *const oa_cpu_kernels_f64_baseline[];
 extern oa_cpu_kernel *const oa_cpu_kernels_i64_baseline[];
 extern oa_cpu_kernel *const oa_cpu_kernels_i32_avx2[];
+extern oa_cpu_kernel *const oa_cpu_kernels_i64_avx2[];
 
 typedef struct {
   const char *name;
@@ -146,7 +147,8 @@ static oa_cpu_kernel *const *kernels_for(const oa_cpu *cpu, const oa_launch *lau
   if (!oa_is_float(dtype) && casts_to_f32(launch)) dtype = OA_F32;
   if (oa_is_float(dtype)) return dtype == OA_F64 ? oa_cpu_kernels_f64_baseline : cpu->f32_kernels;
 #if defined(OA_HAS_i32_avx2)
-  if (cpu->f32_kernels != oa_cpu_kernels_f32_baseline && fits_i32(launch)) return oa_cpu_kernels_i32_avx2;
+  if (cpu->f32_kernels != oa_cpu_kernels_f32_baseline)
+    return fits_i32(launch) ? oa_cpu_kernels_i32_avx2 : oa_cpu_kernels_i64_avx2;
 #endif
   return oa_cpu_kernels_i64_baseline;
 }

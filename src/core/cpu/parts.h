@@ -56,7 +56,7 @@ FUNCTION vector load_part(const real *from, int64_t count) {
   return __builtin_ia32_loadups512_mask(from, splat(0), (uint16_t)((1U << count) - 1));
 #elif VECTOR_BYTES == 32 && defined(OA_COMPUTE_I32)
   return __builtin_ia32_maskloadd256((const vector *)from, first_lanes(count));
-#elif VECTOR_BYTES == 32
+#elif VECTOR_BYTES == 32 && defined(OA_COMPUTE_F32)
   return __builtin_ia32_maskloadps256((const vector *)from, first_lanes(count));
 #else
   if (count == LANES) return load(from);

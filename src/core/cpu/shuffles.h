@@ -5,9 +5,9 @@
 #include "core/cpu/real.h"
 
 #define FOUR_LANES(F, n, first) F(first, n), F((first) + 1, n), F((first) + 2, n), F((first) + 3, n)
-#if defined(OA_COMPUTE_F64) || defined(OA_COMPUTE_I64)
+#if defined(OA_COMPUTE_F64) || (defined(OA_COMPUTE_I64) && VECTOR_BYTES == 16)
 #define EACH_LANE(F, n) F(0, n), F(1, n)
-#elif VECTOR_BYTES == 16
+#elif VECTOR_BYTES == 16 || defined(OA_COMPUTE_I64)
 #define EACH_LANE(F, n) FOUR_LANES(F, n, 0)
 #elif VECTOR_BYTES == 32
 #define EACH_LANE(F, n) FOUR_LANES(F, n, 0), FOUR_LANES(F, n, 4)

@@ -67,16 +67,17 @@ GENERAL_KERNELS := $(wildcard src/core/cpu/general/*.c)
 KERNELS := $(GENERAL_KERNELS) $(wildcard src/core/cpu/float/*.c)
 
 SIMD ?= $(if $(filter x86_64-%,$(TARGET)),avx2 $(if $(SMALL),,avx512))
-# Without this variant, the narrower integers compute in i64 too.
-NARROW_INTEGERS := $(if $(SMALL),,$(if $(filter avx2,$(SIMD)),i32_avx2))
-VARIANTS := f32_baseline f64_baseline i64_baseline $(SIMD:%=f32_%) $(NARROW_INTEGERS)
-%/core/cpu/cpu.o %/core/cpu/cpu.c.tidy: private COMMON_FLAGS += $(addprefix -DOA_HAS_,$(SIMD) $(NARROW_INTEGERS))
+# Without these variants, every integer computes in the baseline's i64.
+SIMD_INTEGERS := $(if $(SMALL),,$(if $(filter avx2,$(SIMD)),i32_avx2 i64_avx2))
+VARIANTS := f32_baseline f64_baseline i64_baseline $(SIMD:%=f32_%) $(SIMD_INTEGERS)
+%/core/cpu/cpu.o %/core/cpu/cpu.c.tidy: private COMMON_FLAGS += $(addprefix -DOA_HAS_,$(SIMD) $(SIMD_INTEGERS))
 # In the small build, only the variant that trains on most machines has its loops unrolled and cloned too.
 SECOND_RANK := $(if $(SMALL),-O2 -ftree-vectorize)
 f32_baseline_FLAGS := -DOA_COMPUTE_F32 $(if $(SIMD),$(SECOND_RANK))
 f64_baseline_FLAGS := -DOA_COMPUTE_F64 $(SECOND_RANK)
 i64_baseline_FLAGS := -DOA_COMPUTE_I64 $(SECOND_RANK)
 i32_avx2_FLAGS := -DOA_COMPUTE_I32 -mavx2
+i64_avx2_FLAGS := -DOA_COMPUTE_I64 -mavx2
 f32_avx2_FLAGS := -DOA_COMPUTE_F32 -mavx2 -mfma -mf16c
 f32_avx512_FLAGS := $(f32_avx2_FLAGS) -mavx512f -mavx512vl -mavx512dq -mavx512bw -mprefer-vector-width=512
 

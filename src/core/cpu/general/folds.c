@@ -131,7 +131,15 @@ FUNCTION real largest_in_row(oa_reduction kind, const real *x, int64_t length) {
   const vector_bits flip = flip_for(kind);
 #if defined(OA_COMPUTE_INTEGER)
   real best = LOWEST;
-  for (int64_t i = 0; i < length; i++) best = (x[i] ^ flip[0]) > best ? x[i] ^ flip[0] : best;
+  int64_t i = 0;
+  if (VECTOR_BYTES > 16) { // the baseline has no comparison of i64
+    vector tops[4] = {splat(LOWEST), splat(LOWEST), splat(LOWEST), splat(LOWEST)};
+    for (; i + 4 * LANES <= length; i += 4 * LANES) {
+      for (int64_t v = 0; v < 4; v++) tops[v] = larger(load(x + i + v * LANES) ^ flip, tops[v]);
+    }
+    best = largest_lane(larger(larger(tops[0], tops[1]), larger(tops[2], tops[3])));
+  }
+  for (; i < length; i++) best = (x[i] ^ flip[0]) > best ? x[i] ^ flip[0] : best;
   return best;
 #else
   vector tops = splat(LOWEST);

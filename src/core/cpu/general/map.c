@@ -169,7 +169,9 @@ static void fill_run(const void *context, int64_t first, int64_t end, void *scra
   (void)scratch;
   const map_job *job = context;
   const real value = constant_of(job, 1);
-  for (real *out = job->streams[0].own; first < end; first++) out[first] = value;
+  real *out = job->streams[0].own;
+#pragma GCC unroll 4
+  for (; first < end; first++) out[first] = value;
 }
 
 #if defined(OA_COMPUTE_INTEGER)

@@ -220,6 +220,10 @@ real *VARIANT(oa_cpu_place)(const oa_stream *s, int64_t first, int64_t count) {
 }
 
 const real *VARIANT(oa_cpu_read)(const oa_stream *s, int64_t first, int64_t count, oa_tile *tile) {
+  if (s->unbroken) {
+    tile->count = 0;
+    return borrow(tile->elements, s->matrix, first, 1, count);
+  }
   const int64_t phase = first < s->period ? first : first % s->period;
   if (tile->phase == phase && tile->count >= count) return tile->elements;
   cursor at = cursor_at(s, phase);
@@ -245,6 +249,10 @@ const real *VARIANT(oa_cpu_read)(const oa_stream *s, int64_t first, int64_t coun
 }
 
 void VARIANT(oa_cpu_write)(const oa_stream *s, int64_t first, int64_t count, const real *tile, bool saturate) {
+  if (s->unbroken && !s->own) {
+    VARIANT(oa_cpu_store)(s->matrix, first, 1, tile, count, saturate);
+    return;
+  }
   cursor at = cursor_at(s, first);
   for (int64_t done = 0; done < count;) {
     const oa_sheet sheet = next_sheet(s, &at, count - done);
