@@ -11,23 +11,28 @@ EACH_INSTRUCTION(DECLARE_INSTRUCTION)
 
 // `x` itself, but the driver cannot know that, nor that two with different keys are equal. So it compiles a formula in
 // the same way wherever that stands: it merges no product of one with a sum of the next, and shares no terms.
-float veiled(float x, int key) { return intBitsToFloat(floatBitsToInt(x) ^ first_group >> 31 & key); }
-
-float rounded_to(int dtype, float x) {
-  if (dtype == OA_F16) return from_f16(to_f16(x));
-  if (dtype == OA_BF16) return uintBitsToFloat(to_bf16(x) << 16);
-  return dtype == OA_BOOL ? float((floatBitsToUint(x) << 1) != 0u) : x;
-}
+#define veiled(x, key) intBitsToFloat(floatBitsToInt(x) ^ first_group >> 31 & (key))
 
 float registers[OA_GPU_PROGRAM_REGISTERS];
 float last_result;
 
-#define OPERAND(n, i) veiled(registers[INSTRUCTION_##n >> 13 + 5 * i & 31], 4 * n + i + 1)
-#define RUN_INSTRUCTION(n) \
-  if (n < LENGTH) { \
-    float result = veiled(apply_row(INSTRUCTION_##n & 255, OPERAND(n, 0), OPERAND(n, 1), OPERAND(n, 2)), 4 * n + 4); \
-    registers[INSTRUCTION_##n >> 8 & 31] = last_result = rounded_to(INSTRUCTION_##n >> 28, result); \
-  }
+void round_result(int dtype) {
+  if (dtype == OA_F16) last_result = from_f16(to_f16(last_result));
+  if (dtype == OA_BF16) last_result = uintBitsToFloat(to_bf16(last_result) << 16);
+  if (dtype == OA_BOOL) last_result = float((floatBitsToUint(last_result) << 1) != 0u);
+}
 
-// src/gpu/specialize.c finds this function by its name, and counts on its one call of `apply_row` per instruction.
+#define OPERAND(n, i) veiled(registers[INSTRUCTION_##n >> 13 + 5 * i & 31], 4 * n + i + 1)
+#define DEFINE_INSTRUCTION(n) \
+  void instruction_##n() { \
+    if (n < LENGTH) { \
+      last_result = veiled(apply_row(INSTRUCTION_##n & 255, OPERAND(n, 0), OPERAND(n, 1), OPERAND(n, 2)), 4 * n + 4); \
+      round_result(INSTRUCTION_##n >> 28); \
+      registers[INSTRUCTION_##n >> 8 & 31] = last_result; \
+    } \
+  }
+EACH_INSTRUCTION(DEFINE_INSTRUCTION)
+
+// src/gpu/specialize.c finds this function and `round_result` by their names, and counts on one call per instruction.
+#define RUN_INSTRUCTION(n) instruction_##n();
 void run_program() { EACH_INSTRUCTION(RUN_INSTRUCTION) }
