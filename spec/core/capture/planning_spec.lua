@@ -68,7 +68,8 @@ describe("a planned step", function()
     norm(oa.randN { 4, 5, 3, 3 } * 3 + 1)
     norm:eval()
     local function block(x) return (norm(convolution(x)) + x):relu() end
-    assert.same({ convolve = 1, map = 1 }, launches(function(x) return oa.noGrad(block, x) end, oa.randN { 2, 5, 9, 7 }))
+    local counts = launches(function(x) return oa.noGrad(block, x) end, oa.randN { 2, 5, 9, 7 })
+    assert.same({ convolve = 1, map = 1 }, counts) -- the map gives each channel's scale
   end)
 
   it("gives the eager bits where operands are long, repeat and are cut among threads", function()

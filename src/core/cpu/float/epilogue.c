@@ -4,20 +4,23 @@
 
 enum { STRETCH = 2048 / sizeof(real) }; // the elements that an epilogue takes at a time; its tiles are on the stack
 
-// An input's elements for `total` positions from `position` on: its own if they lie so, and otherwise copies in `tile`,
-// which has a vector to spare.
-static real *spread(real *tile, real *own, int64_t repeats, int64_t size, int64_t position, int64_t total) {
-  if (repeats == 1 && position + total <= size) return own + position;
-  int64_t index = position / repeats % size, skipped = position % repeats;
-  if (repeats == 1 && index + total <= size) return own + index;
-  for (int64_t done = 0, length; done < total; done += length, skipped = 0) {
-    length = oa_min(repeats == 1 ? size - index : repeats - skipped, total - done);
-    if (repeats == 1) {
-      FOR_VECTORS(length, store(tile + done + i, load_part(own + index + i, count)); KEEP_LOOP);
+// Where an input stands at some position: at which element, and how many of its repeats are over.
+typedef struct {
+  int64_t repeats, size, index, skipped;
+} phase;
+
+// An input's elements for `total` positions: its own if they lie so, and otherwise copies in `tile`, which has a vector
+// to spare.
+FUNCTION real *spread(real *tile, real *own, phase at, int64_t total) {
+  if (at.repeats == 1 && at.index + total <= at.size) return own + at.index;
+  for (int64_t done = 0, length; done < total; done += length, at.skipped = 0) {
+    length = oa_min(at.repeats == 1 ? at.size - at.index : at.repeats - at.skipped, total - done);
+    if (at.repeats == 1) {
+      FOR_VECTORS(length, store(tile + done + i, load_part(own + at.index + i, count)); KEEP_LOOP);
     } else {
-      fill_tile(tile + done, own[index], length);
+      fill_tile(tile + done, own[at.index], length);
     }
-    index = repeats == 1 || index + 1 == size ? 0 : index + 1;
+    at.index = at.repeats == 1 || at.index + 1 == at.size ? 0 : at.index + 1;
   }
   return tile;
 }
@@ -44,10 +47,17 @@ static void run_block(const oa_epilogue *epilogue, int64_t row, int64_t rows, in
       const int64_t count = oa_min(STRETCH, row + columns - position);
       if (!oa_cpu_affords(&done, count * program->length)) return;
       for (int i = 0; i < outputs; i++) registers[i] = own[i] + position;
+      phase shared = {0}; // inputs that repeat mostly do so alike, and dividing costs as much as a short run
       for (int i = 0; i < inputs; i++) {
         const int64_t repeats = epilogue->inputs[i].repeats, size = epilogue->inputs[i].size;
-        if (own[outputs + i])
-          registers[outputs + i] = spread(tiles[i], own[outputs + i], repeats, size, position, count);
+        if (!own[outputs + i]) continue;
+        if (repeats == 1 && position + count <= size) {
+          registers[outputs + i] = own[outputs + i] + position;
+          continue;
+        }
+        if (repeats != shared.repeats || size != shared.size)
+          shared = (phase){repeats, size, position / repeats % size, position % repeats};
+        registers[outputs + i] = spread(tiles[i], own[outputs + i], shared, count);
       }
       if (last) registers[program->code[program->length - 1].result] = last + (position - row);
       VARIANT(oa_cpu_run_program)(program, registers, count);
