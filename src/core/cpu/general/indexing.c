@@ -129,22 +129,29 @@ FUNCTION void gather_lines(const index_job *job, int64_t first, int64_t end, int
   }
 }
 
-// The usual case, in a loop that calls nothing: dense i32 indices, and elements of 4 bytes. It gives the first element
-// that it leaves, which is `end` unless an index is out of range.
-FUNCTION int64_t gather_plainly(const index_job *job, int64_t first, int64_t end, int64_t inner) {
+// Whether dense indices [first, end) are i32 positions, of which none is ignored. That is the usual case, and one check
+// in vectors spares its loops a branch for each.
+static bool are_plain(const index_job *job, int64_t first, int64_t end) {
+  if (!job->has_plain_indices) return false;
+  const uint32_t *indices = job->indices;
+  uint32_t highest = 0;
+  for (int64_t i = first; i < end; i++) highest = indices[i] > highest ? indices[i] : highest;
+  return highest <= INT32_MAX && highest < job->length;
+}
+
+// For such indices, and elements of 4 bytes.
+FUNCTION void gather_plainly(const index_job *job, int64_t first, int64_t end, int64_t inner) {
   const int32_t *indices = job->indices;
   const int64_t slab = job->count * inner, source_slab = job->length * inner;
-  const uint64_t length = (uint64_t)job->length;
   const char *from = (const char *)oa_data(job->source) + first / slab * source_slab * 4;
   char *out = oa_data(job->out);
-  for (int64_t next_slab = first - first % slab + slab, c = first % inner; first < end; first++) {
-    if (first == next_slab) next_slab += slab, from += source_slab * 4;
-    const int64_t index = indices[first];
-    if ((uint64_t)index >= length) break;
-    memcpy(out + first * 4, from + (index * inner + c) * 4, 4);
-    c = c + 1 == inner ? 0 : c + 1;
+  for (int64_t stop = first - first % slab, c = first % inner; first < end; from += source_slab * 4) {
+    for (stop = oa_min(stop + slab, end); first < stop; first++) {
+      memcpy(out + first * 4, from + (indices[first] * inner + c) * 4, 4);
+      c = c + 1 == inner ? 0 : c + 1;
+      KEEP_LOOP;
+    }
   }
-  return first;
 }
 
 // An item is one element of the output.
@@ -152,9 +159,9 @@ static void gather_elements(const void *context, int64_t first, int64_t end, voi
   (void)scratch;
   const index_job job = *(const index_job *)context;
   const size_t size = oa_dtype_size(job.out->dtype);
-  if (size == 4 && job.has_plain_indices)
-    first = job.inner == 1 ? gather_plainly(&job, first, end, 1) : gather_plainly(&job, first, end, job.inner);
-  if (size == 4 && job.index_dtype == OA_I32) {
+  if (size == 4 && are_plain(&job, first, end)) {
+    job.inner == 1 ? gather_plainly(&job, first, end, 1) : gather_plainly(&job, first, end, job.inner);
+  } else if (size == 4 && job.index_dtype == OA_I32) {
     gather_lines(&job, first, end, 4, OA_I32);
   } else if (size == 1) {
     gather_lines(&job, first, end, 1, job.index_dtype);
@@ -287,9 +294,26 @@ FUNCTION void scatter_lines(const index_job *job, int64_t first, int64_t end, re
   }
 }
 
+// The same for plain indices, and a source that is contiguous along them.
+FUNCTION void scatter_plainly(const index_job *job, int64_t first, int64_t end, bool adds) {
+  const int64_t between = job->source->stride[0], taken = job->end_index - job->first_index;
+  const int32_t *indices = (const int32_t *)job->indices + first * job->count + job->first_index;
+  const real *values = (const real *)oa_data(job->source) + first * between + job->first_index;
+  real *row = (real *)oa_data(job->out) + first * job->length;
+  for (int64_t outer = 0; outer < end - first; outer++) {
+    for (int64_t k = 0; k < taken; k++)
+      put_one(row + outer * job->length + indices[outer * job->count + k], values[outer * between + k], adds);
+  }
+}
+
 static void scatter_single_items(const void *context, int64_t first, int64_t end, void *scratch) {
   const index_job job = *(const index_job *)context;
-  if (is_plain(&job)) {
+  // The check must not run over the indices of other passes.
+  const bool checks_little = end - first == 1 || job.end_index - job.first_index == job.count;
+  if (is_plain(&job) && (job.source->stride[1] == 1 || job.count == 1) && checks_little &&
+      are_plain(&job, first * job.count + job.first_index, (end - 1) * job.count + job.end_index)) {
+    job.params.add ? scatter_plainly(&job, first, end, true) : scatter_plainly(&job, first, end, false);
+  } else if (is_plain(&job)) {
     scatter_lines(&job, first, end, scratch, true);
   } else {
     scatter_lines(context, first, end, scratch, false);
