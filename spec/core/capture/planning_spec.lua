@@ -58,7 +58,7 @@ support.onEveryDevice("a planned step", function(device)
       local q, k, v = table.unpack((joined * 2):permute({ 2, 0, 3, 1, 4 }):unstack(0))
       return oa.grad((oa.attention(q, k, v) * seed):sum(), { joined })[1]
     end, oa.randN { 2, 1, 5, 16 })
-    assert.is_true((counts.map or 0) + (counts.chain or 0) <= 3)
+    assert.same({ 3 }, { counts.map, counts.chain }) -- the doubling, its gradient and that of the weighting: no copies
   end)
 end)
 

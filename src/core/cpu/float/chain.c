@@ -31,13 +31,14 @@ typedef struct {
 
 static void chain_range(const void *context, int64_t first, int64_t end, void *scratch) {
   const chain_job *job = context;
-  oa_tile tiles[OA_PROGRAM_OPERANDS];
-  real *registers[OA_PROGRAM_REGISTERS];
-  for (int i = 0; i < job->operands + OA_PROGRAM_SPARES; i++) registers[i] = (real *)scratch + (size_t)i * PADDED_TILE;
-  for (int i = 0; i < job->operands; i++) {
-    tiles[i] = (oa_tile){.elements = registers[i]};
+  oa_tile tiles[OA_PROGRAM_OPERANDS] = {{0}};
+  real *registers[OA_PROGRAM_REGISTERS] = {NULL};
+  for (int i = 0; i < job->operands + OA_PROGRAM_SPARES; i++) {
+    real *tile = registers[i] = (real *)scratch + (size_t)i * PADDED_TILE;
+    if (i >= job->operands) continue;
+    tiles[i].elements = tile;
     if (!job->streams[i].matrix)
-      fill_tile(registers[i], constant_of(job->program, i - job->outputs), oa_min(job->step, end - first));
+      fill_tile(tile, constant_of(job->program, i - job->outputs), oa_min(job->step, end - first));
   }
   for (; first < end; first += job->step) {
     const int64_t count = oa_min(job->step, end - first);
