@@ -37,7 +37,7 @@ typedef struct {
 } oa_resample_params;
 
 // batch_norm: y, mean, variance, new running mean?, new running variance? <- x [N, C, H, W], gamma, beta,
-// running mean?, running variance?. All but x and y are [C]. Evaluation writes y alone.
+// running mean?, running variance?. All but x and y are [C]. It serves training alone.
 // If N is 1, gamma and beta may be [C, H] instead, which gives each row its own. A group norm is that, with a group
 // for a channel.
 // batch_norm_backward: dx, dgamma, dbeta <- x, gamma, mean, variance, dy.
