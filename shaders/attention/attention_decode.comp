@@ -52,7 +52,7 @@ float dot_of(Rows q, int query, Rows k, int key) {
 // A key's top and total. A score that is not finite gets a second try, for a q . k that overflows on the way.
 vec2 score_key(int batch, int head, int query, int key) {
   if (key < start_of_sight(query) || key >= end_of_sight(query)) return vec2(-INFINITY, 0);
-  float added = args.operands[MASK] != 0 ? mask_at(rows_of(MASK, batch, head), query, key) : 0, score = NAN;
+  float added = args.has_mask != 0 ? mask_at(rows_of(MASK, batch, head), query, key) : 0, score = NAN;
   if (added == -INFINITY) return vec2(-INFINITY, 0);
   [[dont_unroll]] for (int attempt = 0; attempt < 2 && overflowed(score); attempt++) {
     Rows q = times(rows_of(Q, batch, head), attempt == 0 ? 1 : SHRINK);

@@ -8,66 +8,95 @@
 // and divide the results by it. The second does not yet, as that would cost small gradients their digits.
 #include "tiles.glsl"
 
-bool owns_keys;
+// Where registers are few, dv has workgroups of its own, which come after those for dk.
+CONSTANT(2) bool DV_APART = false;
+#define KEY_GROUPS ((DV_APART ? 2 : 1) * table.key_groups)
+int role; // the gradient that this workgroup sums: DQ, DV, or DK and unless that is apart DV too
+#define OWNS_KEYS (role + unknown_zero != DQ)
+#define ONLY_DV (DV_APART && role + unknown_zero == DV)
+#define DY_FACTOR (pass < 2 ? 1 : SHRINK)
 shared vec4 of_queries[SIDE]; // a query's two statistics, and its dy . out
 
+Rows dy_of(int head) { return times(rows_of(DY, place.batch, head), DY_FACTOR); }
+
 // Four invocations take a query. The barriers of the products separate this from the readers.
-void describe_queries(int batch, int head, int first_query, Rows dy) {
-  Rows result = rows_of(OUT, batch, head);
-  int query = min(first_query + THREAD / 4, args.queries - 1);
-  address statistics = statistics_of(batch, head, query);
+void describe_queries(int head, int first_query) {
+  Rows result = rows_of(OUT, place.batch, head), dy = dy_of(head);
+  int query = min(first_query + int(member / 4), args.queries - 1);
+  address statistics = statistics_of(place.batch, head, query);
   vec2 forward = vec2(read_f32(statistics, 0), read_f32(statistics, 1));
   float sum = 0;
-  for (int column = THREAD % 4 * 4; column < dy.width; column += 32) {
+  for (int column = int(member % 4) * 4; column < dy.width; column += 32) {
     precise vec4 near = load_four(dy, query, column) * dy.factor, far = load_four(dy, query, column + 16) * dy.factor;
     sum += dot(near, load_four(result, query, column)) + dot(far, load_four(result, query, column + 16));
   }
   sum = team_sum(sum, 4);
-  if (THREAD % 4 == 0) of_queries[THREAD / 4] = vec4(forward, sum, 0);
+  if (int(member % 4) == 0) of_queries[int(member / 4)] = vec4(forward, sum, 0);
 }
 
-#define of_query(i, j) of_queries[owns_keys ? 4 * X + (j) : 4 * Y + (i)]
+#define of_query(i, j) of_queries[OWNS_KEYS ? 4 * X + (j) : 4 * Y + (i)]
 
-// Keys meet the queries that can see one of them, in every head that shares them. The tiles are [own, other].
-void differentiate(float shrink) {
-  Place place = place_of_group(owns_keys ? GROUP : GROUP - table.key_groups, args.heads / (owns_keys ? args.group : 1),
-                               owns_keys ? table.keys : args.queries, !owns_keys);
-  int batch = place.batch, own = place.first_position, key_head = owns_keys ? place.head : place.head / args.group;
-  int level = own - place_of(0); // the query that stands at the first of the keys
-  int start = owns_keys ? max(level - args.ahead, 0) : start_of_sight(own);
-  int end = owns_keys ? min(level + SIDE + args.behind, args.queries) : end_of_sight(own + SIDE - 1);
-  int first_head = owns_keys ? key_head * args.group : place.head, end_head = first_head + (owns_keys ? args.group : 1);
-  mat4 own_gradient = mat4(0), dv = mat4(0);
-  for (int head = first_head; head < end_head; head++) {
-    for (int other = start; other < end; other += SIDE) {
-      Rows q = rows_of(Q, batch, head), dy = times(rows_of(DY, batch, head), shrink);
-      Rows k = rows_of(K, batch, key_head), v = rows_of(V, batch, key_head);
-      int first_query = owns_keys ? other : own;
-      if (owns_keys || other == start) describe_queries(batch, head, first_query, dy);
-      mat4 tile = score_tile(q, first_query, k, owns_keys ? own : other, rows_of(MASK, batch, head), owns_keys);
-      [[unroll]] for (int n = 0; n < 16; n++) {
-        float score = tile[n / 4][n % 4];
-        vec2 statistics = of_query(n / 4, n % 4).xy;
-        tile[n / 4][n % 4] = marked(exp_of_difference(score, statistics.x) * statistics.y, score == -INFINITY);
-      }
-      if (owns_keys) add_weighted(dv, tile, dy, other, place.first_column);
-      mat4 dp = dot_rows(owns_keys ? v : dy, own, owns_keys ? dy : v, other);
-      [[unroll]] for (int n = 0; n < 16; n++) {
-        float p = tile[n / 4][n % 4];
-        tile[n / 4][n % 4] = marked(p * (dp[n / 4][n % 4] - of_query(n / 4, n % 4).z) * args.scale, is_marked(p));
-      }
-      add_weighted(own_gradient, tile, owns_keys ? q : k, other, place.first_column);
+// From s to p.
+void weigh(inout mat4 tile) {
+  [[dont_unroll]] for (int i = 0; i < 4; i++) {
+    vec4 p;
+    [[unroll]] for (int j = 0; j < 4; j++) {
+      vec2 statistics = of_query(i, j).xy;
+      p[j] = marked(exp_of_difference(tile[0][j], statistics.x) * statistics.y, tile[0][j] == -INFINITY);
+    }
+    rotate(tile, p);
+  }
+}
+
+// From p to ds.
+void differentiate_scores(inout mat4 tile, mat4 dp) {
+  vec4 expected;
+  [[unroll]] for (int i = 0; i < 4; i++) expected[i] = of_query(i, i).z;
+  [[unroll]] for (int i = 0; i < 4; i++) {
+    vec4 ds = tile[i] * (dp[i] - (OWNS_KEYS ? expected : expected[i].xxxx)) * args.scale;
+    [[unroll]] for (int j = 0; j < 4; j++) tile[i][j] = marked(ds[j], is_marked(tile[i][j]));
+  }
+}
+
+// Few registers cannot hold p while tensor cores make dp.
+const bool PARKS = DV_APART && ROUNDS;
+shared vec4 parked[PARKS ? 4 * OA_GPU_THREADS : 1];
+
+// The head of the queries. Keys meet those of every head that shares them.
+#define HEAD (OWNS_KEYS ? place.head * args.group + sharer : place.head)
+
+// The tiles are [own, other].
+void differentiate() {
+  mat4 gradient = mat4(0), dv = mat4(0);
+  for (int sharer = 0; sharer < (OWNS_KEYS ? args.group : 1); sharer++) {
+    for (int other = place.start; other < place.end; other += SIDE) {
+      forget(other);
+      if (OWNS_KEYS || other == place.start) describe_queries(HEAD, OWNS_KEYS ? other : place.first_position);
+      mat4 tile = score_tile(HEAD, other, OWNS_KEYS);
+      weigh(tile);
+      if (OWNS_KEYS && !DV_APART) add_weighted(dv, tile, dy_of(HEAD), other, place.first_column);
+      forget(other + 1);
+      [[unroll]] for (int i = 0; PARKS && i < 4; i++) parked[i * THREADS + MEMBER] = tile[i];
+      Rows v = rows_of(V, place.batch, place.key_head), dy = dy_of(HEAD);
+      if (ONLY_DV) v.width = dy.width = 0; // which skips the product
+      mat4 dp = dot_rows(OWNS_KEYS ? v : dy, place.first_position, OWNS_KEYS ? dy : v, other);
+      [[unroll]] for (int i = 0; PARKS && i < 4; i++) tile[i] = parked[i * THREADS + MEMBER];
+      if (!ONLY_DV) differentiate_scores(tile, dp);
+      forget(other + 2);
+      Rows terms = OWNS_KEYS ? rows_of(Q, place.batch, HEAD) : rows_of(K, place.batch, place.key_head);
+      add_weighted(gradient, tile, ONLY_DV ? dy_of(HEAD) : terms, other, place.first_column);
     }
   }
-  Rows result = owns_keys ? rows_of(DK, batch, key_head) : rows_of(DQ, batch, place.head);
-  store_tile(result, own, place.first_column, own_gradient * (1 / shrink));
-  if (owns_keys) store_tile(rows_of(DV, batch, key_head), own, place.first_column, dv * (1 / shrink));
+  forget(pass);
+  ivec2 corner = ivec2(place.first_position, place.first_column);
+  store_tile(rows_of(role, place.batch, place.head), corner.x, corner.y, gradient * (1 / DY_FACTOR));
+  if (OWNS_KEYS && !DV_APART) store_tile(rows_of(DV, place.batch, place.head), corner.x, corner.y, dv * (1 / DY_FACTOR));
 }
 
 void main() {
-  owns_keys = GROUP < table.key_groups;
-  begin(4);
+  role = GROUP < table.key_groups ? DK : GROUP < KEY_GROUPS ? DV : DQ;
+  begin(4, OWNS_KEYS ? GROUP % table.key_groups : GROUP - KEY_GROUPS, OWNS_KEYS);
   do {
-    differentiate(pass < 2 ? 1 : SHRINK);
+    differentiate();
   } while (wants_another_pass());
 }

@@ -3,17 +3,15 @@
 // Where a tile of keys raises the top, both sums first shrink by e^(old top - new top). In the end, out = sums / total.
 #include "tiles.glsl"
 
+// No weight is above 1, so with this factor on the values no sum can overflow.
+float headroom() { return pass > 0 ? power_of_two(-1 - findMSB(key_count + 1)) : 1; }
+
 void attend() {
-  Place place = place_of_group(GROUP, args.heads, args.queries, true);
-  Rows q = rows_of(Q, place.batch, place.head), mask = rows_of(MASK, place.batch, place.head);
-  Rows k = rows_of(K, place.batch, place.head / args.group), v = rows_of(V, place.batch, place.head / args.group);
-  // No weight is above 1, so with this factor on the values no sum can overflow.
-  float headroom = pass > 0 ? ldexp(1.0, -1 - findMSB(key_count + 1)) : 1;
   vec4 tops = vec4(-INFINITY), totals = vec4(0); // a total covers this invocation's keys only
   mat4 sums = mat4(0);
-  int end_key = end_of_sight(place.first_position + SIDE - 1);
-  for (int key = start_of_sight(place.first_position); key < end_key; key += SIDE) {
-    mat4 scores = score_tile(q, place.first_position, k, key, mask, false), p;
+  for (int key = place.start; key < place.end; key += SIDE) {
+    forget(key);
+    mat4 scores = score_tile(place.head, key, false), p;
     [[unroll]] for (int i = 0; i < 4; i++) {
       float top = tops[i];
       [[unroll]] for (int j = 0; j < 4; j++) top = larger(scores[i][j], top);
@@ -27,14 +25,15 @@ void attend() {
       totals[i] = totals[i] * shrink + dot(p[i], vec4(1));
       sums[i] *= shrink;
     }
-    add_weighted(sums, p, times(v, headroom), key, place.first_column);
+    add_weighted(sums, p, times(rows_of(V, place.batch, place.key_head), headroom()), key, place.first_column);
   }
+  forget(pass);
   vec2 kept; // the statistics of query X among this invocation's
   [[unroll]] for (int i = 0; i < 4; i++) {
     // A query that sees no key gives 0. One that needs the last pass does see some, so a total of 0 then means that its
     // scores lie below the range of floats, and it has no result.
     float total = row_sum(totals[i]), scale = total != 0 ? 1 / total : pass == last_pass ? NAN : 0;
-    sums[i] *= scale / headroom;
+    sums[i] *= scale / headroom();
     if (i == 0 || i == X) kept = vec2(total == 0 ? 0 : tops[i], scale);
   }
   int query = place.first_position + 4 * Y + X;
@@ -46,7 +45,7 @@ void attend() {
 }
 
 void main() {
-  begin(3);
+  begin(3, GROUP, false);
   do {
     attend();
   } while (wants_another_pass());

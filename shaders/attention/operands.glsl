@@ -14,10 +14,10 @@ const int Q = OA_GPU_Q, K = OA_GPU_K, V = OA_GPU_V, MASK = OA_GPU_MASK, OUT = OA
 const int DQ = OA_GPU_DQ, DK = OA_GPU_DK, DV = OA_GPU_DV, STATISTICS = OA_GPU_STATISTICS;
 
 struct Arguments {
-  address operands[OA_GPU_ATTENTION_OPERANDS];
   int heads, group, queries, width, value_width; // H, H / Hkv, Sq, D and Dv
   int behind, ahead;                             // how many keys a query sees on either side of its own
   float scale;
+  int has_mask;
 };
 PUSH_ARGUMENTS;
 TABLE_OF(oa_gpu_attention_table);
@@ -36,12 +36,16 @@ struct Rows {
   float factor;
 };
 
+int unknown_zero = 0; // see `forget` in tiles.glsl
+#define address_of(operand) table_entry(unknown_zero).operands[operand]
+#define strides_of(operand) table_entry(unknown_zero).strides[operand]
+
 // `head` counts the operand's own heads.
 Rows rows_of(int operand, int batch, int head) {
-  int offset = batch * table.strides[operand][0] + head * table.strides[operand][1];
+  int offset = batch * strides_of(operand)[0] + head * strides_of(operand)[1];
   int count = operand == K || operand == V || operand == DK || operand == DV ? key_count : args.queries;
   int width = operand == Q || operand == K || operand == DQ || operand == DK ? args.width : args.value_width;
-  return Rows(element(args.operands[operand], offset, 4), table.strides[operand][2], count, width, 1.0);
+  return Rows(element(address_of(operand), offset, 4), strides_of(operand)[2], count, width, 1.0);
 }
 
 Rows times(Rows rows, float factor) { return Rows(rows.base, rows.stride, rows.count, rows.width, factor); }
@@ -67,7 +71,7 @@ void store_four(Rows rows, int row, int column, vec4 values) {
 
 // The first of a query's two statistics.
 address statistics_of(int batch, int head, int query) {
-  return element(args.operands[STATISTICS], (batch * args.heads + head) * args.queries + query, 8);
+  return element(address_of(STATISTICS), (batch * args.heads + head) * args.queries + query, 8);
 }
 
 // The last query stands at the last key. A query sees the keys [start_of_sight, end_of_sight).
@@ -77,7 +81,7 @@ int end_of_sight(int query) { return min(place_of(query) + args.ahead + 1, key_c
 
 // What is added to a pair's score, if the key is in sight. Both exist.
 float mask_at(Rows mask, int query, int key) {
-  return read_f32(mask.base, query * mask.stride + key * table.strides[MASK][3]);
+  return read_f32(mask.base, query * mask.stride + key * strides_of(MASK)[3]);
 }
 
 float score_of(float product, float scale, float added) {

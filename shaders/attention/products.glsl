@@ -17,13 +17,16 @@ void add_term(inout mat4 sums, int own_row, int other_row, bool skips_hidden) {
 
 #ifdef TENSOR_CORES
 #include "tensor_layers/attention_products.glsl"
+const bool ROUNDS = true;
 #else
+const bool ROUNDS = false;
+
 // A tile of own other^T: [i][j] is the dot product of own row first_own + 4 Y + i and other row first_other + 4 X + j.
 // Each step puts DEPTH columns of both in shared memory, transposed, so that one vec4 holds a term of four rows. The
 // next step's loads are on their way while this one is multiplied.
 mat4 dot_rows(Rows own, int first_own, Rows other, int first_other) {
   mat4 sums = mat4(0);
-  int row = THREAD / 4, depth = THREAD % 4 * 4;
+  int row = int(member / 4), depth = int(member % 4) * 4;
   vec4 next_own = load_four(own, first_own + row, depth), next_other = load_four(other, first_other + row, depth);
   barrier();
   for (int column = 0, start = 0; column < own.width; column += DEPTH, start = 2 * STEP - start) {
@@ -34,7 +37,7 @@ mat4 dot_rows(Rows own, int first_own, Rows other, int first_other) {
     barrier();
     next_own = load_four(own, first_own + row, column + DEPTH + depth);
     next_other = load_four(other, first_other + row, column + DEPTH + depth);
-    [[unroll]] for (int d = 0; d < DEPTH; d++) add_term(sums, start + d * PITCH, start + STEP + d * PITCH, false);
+    [[unroll]] for (int d = 0; d < STEP; d += PITCH) add_term(sums, start + d, start + STEP + d, false);
   }
   return sums;
 }
@@ -42,14 +45,8 @@ mat4 dot_rows(Rows own, int first_own, Rows other, int first_other) {
 
 // sums += tile other, for the workgroup's whole tile of weights [own, other] and SIDE columns of the other rows. An
 // invocation needs whole rows of the tile, so that goes through shared memory.
-void add_weighted(inout mat4 sums, mat4 tile, Rows other, int first_other, int first_column) {
-#ifdef TENSOR_CORES
-  if (pass == 0) {
-    sums += weigh_rounded(tile, other, first_other, first_column);
-    return;
-  }
-#endif
-  int row = THREAD / 16, column = first_column + THREAD % 16 * 4;
+void add_exactly(inout mat4 sums, mat4 tile, Rows other, int first_other, int first_column) {
+  int row = int(member / 16), column = first_column + int(member % 16) * 4;
   vec4 next = load_four(other, first_other + row, column);
   barrier();
   [[unroll]] for (int j = 0; j < 4; j++) {
@@ -57,12 +54,12 @@ void add_weighted(inout mat4 sums, mat4 tile, Rows other, int first_other, int f
   }
   int stop = min(SIDE, other.count - first_other);
   for (int term = 0, start = 0; term < stop; term += DEPTH, start = STEP - start) {
-    cells[start + row * PITCH + THREAD % 16] = floatBitsToUint(next * other.factor);
+    cells[start + row * PITCH + int(member % 16)] = floatBitsToUint(next * other.factor);
     barrier();
     if (term + DEPTH < stop) next = load_four(other, first_other + term + DEPTH + row, column);
     int weights = WEIGHTS + term * PITCH;
-    if (pass == 0) {
-      [[unroll]] for (int d = 0; d < DEPTH; d++) add_term(sums, weights + d * PITCH, start + d * PITCH, false);
+    if (pass == 0 && !ROUNDS) {
+      [[unroll]] for (int d = 0; d < STEP; d += PITCH) add_term(sums, weights + d, start + d, false);
     } else { // rolled, to compile quickly; by twos, to stay within the launcher's bound on iterations
       [[dont_unroll]] for (int d = 0; d < STEP; d += 2 * PITCH) {
         add_term(sums, weights + d, start + d, true);
@@ -70,4 +67,13 @@ void add_weighted(inout mat4 sums, mat4 tile, Rows other, int first_other, int f
       }
     }
   }
+}
+
+// The same, on tensor cores where the shader has them and hidden pairs need no care.
+void add_weighted(inout mat4 sums, mat4 tile, Rows other, int first_other, int first_column) {
+  if (pass > 0 || !ROUNDS) add_exactly(sums, tile, other, first_other, first_column);
+#ifdef TENSOR_CORES
+  forget(first_other + 3);
+  if (pass == 0) sums += weigh_rounded(tile, other, first_other, first_column);
+#endif
 }

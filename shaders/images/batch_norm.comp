@@ -7,7 +7,7 @@
 #include "team.glsl"
 
 CONSTANT(0) bool BACKWARD = false;
-CONSTANT(1) bool TRAINING = false;
+CONSTANT(1) bool TRAINING = false; // always, going forward
 CONSTANT(2) bool SUMMING = false;
 CONSTANT(3) bool BY_ROWS = false; // gamma and beta are [C, H]
 
@@ -82,17 +82,12 @@ void record(float variance) {
 }
 
 void normalise() {
-  vec2 variance;
-  if (TRAINING) {
-    rest = totals(partial().xy) / args.count;
-    int size = THREAD < args.pieces ? piece_size(THREAD) : 0;
-    vec2 distance = size > 0 ? partial().xy / size - rest : vec2(0);
-    variance = totals(partial().zw + size * distance * distance) / args.count;
-    is_shrunk = overflowed(variance.x);
-    if (PIECE == 0 && THREAD == 0) record(chosen(variance));
-  } else {
-    variance = vec2(of_channel(args.inputs[2]));
-  }
+  rest = totals(partial().xy) / args.count;
+  int size = THREAD < args.pieces ? piece_size(THREAD) : 0;
+  vec2 distance = size > 0 ? partial().xy / size - rest : vec2(0);
+  vec2 variance = totals(partial().zw + size * distance * distance) / args.count;
+  is_shrunk = overflowed(variance.x);
+  if (PIECE == 0 && THREAD == 0) record(chosen(variance));
   float inverse_deviation = inverse_deviation_of(variance, args.eps);
   EACH_ELEMENT {
     precise float scale = weight_at(args.gamma, i) * inverse_deviation;
@@ -135,7 +130,7 @@ void differentiate() {
 }
 
 void main() {
-  set_pivot(!BACKWARD && TRAINING ? f32_at(args.x, offset_of(0)) : of_channel(args.inputs[BACKWARD ? 0 : 1]));
+  set_pivot(BACKWARD ? of_channel(args.inputs[0]) : read_f32(args.x, offset_of(0)));
   if (SUMMING) {
     sum_piece();
   } else if (BACKWARD) {

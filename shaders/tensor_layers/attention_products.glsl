@@ -14,7 +14,7 @@ uvec2 halves_of(vec4 values, float scale) { return uvec2(halves_of(values.xy * s
 mat4 fetch_rows(Rows rows, int first_row, int first_column) {
   mat4 values;
   [[unroll]] for (int i = 0; i < 4; i++) {
-    values[i] = load_four(rows, first_row + THREAD / 4, first_column + i / 2 * 32 + THREAD % 4 * 8 + i % 2 * 4);
+    values[i] = load_four(rows, first_row + int(member / 4), first_column + i / 2 * 32 + int(member % 4) * 8 + i % 2 * 4);
   }
   return values;
 }
@@ -24,10 +24,10 @@ void share_rows(int square, int powers, mat4 values, float factor) {
   [[unroll]] for (int i = 0; i < 4; i++) largest = max(largest, largest_of(values[i]));
   float power = power_below(team_max(largest, 4)), scale = scale_for_power(power);
   [[unroll]] for (int i = 0; i < 2; i++) {
-    cells[square + THREAD / 4 * HALF_PITCH + 4 * i + THREAD % 4] =
+    cells[square + int(member / 4) * HALF_PITCH + 4 * i + int(member % 4)] =
         uvec4(halves_of(values[2 * i], scale), halves_of(values[2 * i + 1], scale));
   }
-  if (THREAD % 4 == 0) cells[powers + THREAD / 16][THREAD / 4 % 4] = floatBitsToUint(power * factor);
+  if (int(member % 4) == 0) cells[powers + int(member / 16)][int(member / 4) % 4] = floatBitsToUint(power * factor);
 }
 
 // This invocation's part of the product of the two squares, as if both had been scaled to 1 rather than HALF_TOP.
@@ -44,9 +44,12 @@ mat4 multiply_squares(bool other_along_depth) {
 mat4 dot_rows(Rows own, int first_own, Rows other, int first_other) {
   precise mat4 sums = mat4(0);
   for (int column = 0; column < own.width; column += SQUARE) {
-    mat4 of_own = fetch_rows(own, first_own, column), of_other = fetch_rows(other, first_other, column);
+    mat4 of_own = fetch_rows(own, first_own, column), of_other;
+    if (SUBGROUP >= 32) of_other = fetch_rows(other, first_other, column); // if there are registers for both
     barrier();
     share_rows(OWN, OWN_POWERS, of_own, own.factor);
+    forget(first_other + column);
+    if (SUBGROUP < 32) of_other = fetch_rows(other, first_other, column);
     share_rows(OTHER, OTHER_POWERS, of_other, other.factor);
     mat4 products = multiply_squares(true);
     vec4 own_powers = cell_at(OWN_POWERS + Y), other_powers = cell_at(OTHER_POWERS + X);

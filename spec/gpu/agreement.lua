@@ -82,6 +82,11 @@ function groups.pieces()
     compare("layerNorm of " .. shape[2], 1e-4, function(x, w, bias) return x:layerNorm(w, bias, 1e-2) end,
       oa.randN(shape), oa.randN { shape[2] }, oa.randN { shape[2] })
   end
+  local wide = oa.randN { 41, 52 } -- enough to be loaded four at a time
+  compare("softmax by fours", 2e-5, oa.softmax, wide)
+  compare("crossEntropy by fours", 2e-5, oa.crossEntropy, wide, labels(41, 52))
+  local function batchNorm(x, gamma) return oa.batchNorm2d(x, gamma, gamma, nil, nil, true).out end
+  compare("batch norm by fours", 1e-4, batchNorm, oa.randN { 3, 2, 50, 58 }, oa.randN { 2 })
   compareAttention("decoding", 2e-5, { 2, 6, 2, 2, 700, 20, 36 }, { causal = true })
   compareAttention("decoding in a window", 2e-5, { 1, 5, 1, 3, 300, 7, 131 }, { window = 140, causal = true })
   for _, length in ipairs { 0, 1, 130 } do

@@ -103,7 +103,7 @@ struct oa_gpu_convolution_table {
   int32_t unused;
 };
 
-// Attention. The operands are [B, H, S, any], in this order among the arguments and in the table.
+// Attention. The operands are [B, H, S, any], in this order in the table.
 #define OA_GPU_Q 0
 #define OA_GPU_K 1
 #define OA_GPU_V 2
@@ -119,6 +119,7 @@ struct oa_gpu_convolution_table {
 #define OA_GPU_DECODE_ROWS 4     // the queries of a workgroup, where there are very few
 
 struct oa_gpu_attention_table {
+  uint64_t operands[OA_GPU_ATTENTION_OPERANDS];
   uint64_t key_length;      // the address of the number of keys that exist, or 0 if all do
   uint64_t pieces, tickets; // for very few queries, whose keys are cut into `splits`
   int32_t splits, quads;    // the second is a power of two of vec4s that covers Dv

@@ -7,11 +7,13 @@ extern const oa_gpu_shader oa_shader_attention, oa_shader_attention_backward, oa
 
 enum { Q, K, V, MASK, LENGTH, OUT, STATISTICS, DY }; // a launch's inputs; the first three are also its gradients
 enum { OPERANDS = OA_GPU_ATTENTION_OPERANDS, SIDE = OA_GPU_ATTENTION_SIDE };
+// So few cannot hold the sums of both dk and dv. With tensor cores, a tile then also waits in shared memory.
+enum { FEW_REGISTERS = 128, PARKING_BYTES = 44 << 10 };
 
 // For attention_decode.comp. Up to FEW_QUERIES would leave a tile all but empty. Its invocations each take four columns
 // of the values, in at most eight lanes. One workgroup combines the splits, so their number is limited.
 enum { FEW_QUERIES = 4, DECODE_KEYS = OA_GPU_THREADS / OA_GPU_DECODE_ROWS, FEWEST_QUADS = DECODE_KEYS / 8 };
-enum { MOST_SPLITS = 64 };
+enum { MOST_SPLITS = 64, SPLITS_PER_CORE = 4 };
 
 // `written` has a bit for each operand that the shader writes.
 static void run(oa_gpu *gpu, const oa_launch *launch, oa_gpu_dispatch dispatch, struct oa_gpu_attention_table table,
@@ -19,24 +21,24 @@ static void run(oa_gpu *gpu, const oa_launch *launch, oa_gpu_dispatch dispatch, 
   const oa_attention_params *params = launch->params.data;
   const oa_matrix *q = operands[OA_GPU_Q], *k = operands[OA_GPU_K];
   struct {
-    oa_address operands[OPERANDS];
     int32_t heads, group, queries, width, value_width, behind, ahead;
     float scale;
-  } args = {{0},
-            (int32_t)oa_size(q, 1),
+    int32_t has_mask;
+  } args = {(int32_t)oa_size(q, 1),
             (int32_t)(oa_size(q, 1) / oa_size(k, 1)),
             (int32_t)oa_size(q, 2),
             (int32_t)oa_size(q, 3),
             (int32_t)oa_size(operands[OA_GPU_V], 3),
             (int32_t)params->behind,
             (int32_t)params->ahead,
-            (float)params->scale};
+            (float)params->scale,
+            operands[OA_GPU_MASK] != NULL};
   table.key_length = oa_gpu_reads(gpu, launch->inputs.items[LENGTH]);
   table.keys = (int32_t)oa_size(k, 2);
   bool aligned = true;
   for (int i = 0; i < OPERANDS; i++) {
     const oa_matrix *m = operands[i];
-    args.operands[i] = (written >> i & 1 ? oa_gpu_writes : oa_gpu_reads)(gpu, m);
+    table.operands[i] = (written >> i & 1 ? oa_gpu_writes : oa_gpu_reads)(gpu, m);
     if (!m || i == OA_GPU_STATISTICS) continue;
     for (int axis = 0; axis < 4; axis++) table.strides[i][axis] = (int32_t)m->stride[axis];
     aligned = aligned && (i == OA_GPU_MASK || oa_gpu_is_aligned_along(m, 3));
@@ -71,11 +73,12 @@ static oa_gpu_dispatch by_tiles(const oa_gpu *gpu, const oa_launch *launch, cons
   int64_t widest = widest_of(launch);
   oa_gpu_dispatch dispatch = {.shader = shader,
                               .groups = groups,
-                              .loops = tiles_met * (3 * widest + 256), // over all passes
+                              .loops = tiles_met * (widest + 384), // over all passes
                               .work = tiles_met * 32 * (widest + SIDE)};
   int64_t smallest = oa_min(oa_size(launch->inputs.items[Q], 2), oa_size(launch->inputs.items[K], 2));
-  if (((const oa_attention_params *)launch->params.data)->may_round)
-    oa_gpu_prefer_tensor_cores(gpu, &dispatch, tensor_shader, oa_min(smallest, widest));
+  const oa_attention_params *params = launch->params.data;
+  bool has_room = gpu->registers > FEW_REGISTERS || gpu->shared_bytes >= PARKING_BYTES;
+  if (params->may_round && has_room) oa_gpu_prefer_tensor_cores(gpu, &dispatch, tensor_shader, oa_min(smallest, widest));
   return dispatch;
 }
 
@@ -88,7 +91,7 @@ static void decode(oa_gpu *gpu, const oa_launch *launch, oa_matrix *const *opera
   int64_t rows = oa_size(q, 1) / oa_size(v, 1) * oa_size(q, 2);
   int64_t items = oa_size(v, 0) * oa_size(v, 1) * oa_divide_up(rows, OA_GPU_DECODE_ROWS);
   int64_t tiles = oa_divide_up(oa_min(oa_size(v, 2), params->behind + oa_size(q, 2)), DECODE_KEYS);
-  int64_t splits = oa_min(oa_min(oa_divide_up(4 * (int64_t)gpu->cores, oa_max(items, 1)), tiles), MOST_SPLITS);
+  int64_t splits = oa_min(oa_min(oa_divide_up(SPLITS_PER_CORE * (int64_t)gpu->cores, oa_max(items, 1)), tiles), MOST_SPLITS);
   int quads = oa_gpu_team(oa_max(oa_divide_up(oa_size(v, 3), 4), FEWEST_QUADS), DECODE_KEYS);
   struct oa_gpu_attention_table table = {.splits = (int32_t)splits, .quads = quads};
   if (splits > 1) { // a piece is two vec4s for each row and quad
@@ -118,9 +121,11 @@ void oa_gpu_attention_backward(oa_gpu *gpu, const oa_launch *launch) {
                                    [OA_GPU_DY] = in[DY], [OA_GPU_DQ] = out[Q],   [OA_GPU_DK] = out[K],
                                    [OA_GPU_DV] = out[V]};
   int64_t key_groups = count_owners(launch, K), group = oa_size(in[Q], 1) / oa_size(in[K], 1);
+  bool dv_apart = gpu->registers <= FEW_REGISTERS;
   oa_gpu_dispatch dispatch =
       by_tiles(gpu, launch, &oa_shader_attention_backward, OA_TENSOR_SHADER(attention_backward),
-               key_groups + count_owners(launch, Q), oa_max(group * count_met(launch, Q), count_met(launch, K)));
+               (1 + dv_apart) * key_groups + count_owners(launch, Q), oa_max(group * count_met(launch, Q), count_met(launch, K)));
+  dispatch.constants[2] = dv_apart;
   run(gpu, launch, dispatch, (struct oa_gpu_attention_table){.key_groups = (int32_t)key_groups}, operands,
       1U << OA_GPU_DQ | 1U << OA_GPU_DK | 1U << OA_GPU_DV);
 }

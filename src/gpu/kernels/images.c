@@ -1,4 +1,5 @@
 // Launches the kernels over images: pools, resampling and batch norm.
+#include "gpu/kernels/fours.h"
 #include "gpu/kernels/windows.h"
 
 extern const oa_gpu_shader oa_shader_pool, oa_shader_resample, oa_shader_batch_norm;
@@ -80,8 +81,7 @@ static void run_batch_norm(oa_gpu *gpu, const oa_launch *launch, const oa_matrix
     args.outputs[i] = oa_gpu_writes(gpu, launch->outputs.items[i]);
   for (int i = 0; i < launch->inputs.count; i++) args.inputs[i] = oa_gpu_reads(gpu, launch->inputs.items[i]);
   bool backward = launch->kernel == oa_kernel_batch_norm_backward;
-  bool by_fours = args.run % 4 == 0 && oa_gpu_aligned(x) && oa_gpu_aligned(launch->outputs.items[0]) &&
-                  (!backward || oa_gpu_aligned(launch->inputs.items[4]));
+  bool by_fours = oa_gpu_suits_fours(launch, args.run);
   oa_gpu_run(gpu, &(oa_gpu_dispatch){
                       .shader = &oa_shader_batch_norm,
                       .groups = oa_size(x, 1) * pieces,
@@ -91,17 +91,13 @@ static void run_batch_norm(oa_gpu *gpu, const oa_launch *launch, const oa_matrix
                       .work = 20 * loops});
 }
 
-static void batch_norm(oa_gpu *gpu, const oa_launch *launch, bool needs_sums) {
+void oa_gpu_batch_norm(oa_gpu *gpu, const oa_launch *launch) {
   const oa_matrix *x = launch->inputs.items[0];
   int64_t channels = oa_size(x, 1);
   int64_t pieces = oa_min(oa_divide_up(oa_elements(x) / channels, CHANNEL_PIECE), OA_GPU_THREADS);
-  oa_matrix *partials = needs_sums ? oa_gpu_temporary(gpu, OA_F32, 4 * channels * pieces) : NULL;
-  if (needs_sums) run_batch_norm(gpu, launch, partials, pieces, true);
+  oa_matrix *partials = oa_gpu_temporary(gpu, OA_F32, 4 * channels * pieces);
+  run_batch_norm(gpu, launch, partials, pieces, true);
   run_batch_norm(gpu, launch, partials, pieces, false);
 }
 
-void oa_gpu_batch_norm(oa_gpu *gpu, const oa_launch *launch) {
-  batch_norm(gpu, launch, ((const oa_batch_norm_params *)launch->params.data)->training);
-}
-
-void oa_gpu_batch_norm_backward(oa_gpu *gpu, const oa_launch *launch) { batch_norm(gpu, launch, true); }
+void oa_gpu_batch_norm_backward(oa_gpu *gpu, const oa_launch *launch) { oa_gpu_batch_norm(gpu, launch); }

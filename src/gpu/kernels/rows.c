@@ -1,26 +1,18 @@
 // Launches the kernels that give each row to a team: softmax, cross-entropy and norms.
 #include "core/kernels/layers.h"
+#include "gpu/kernels/fours.h"
 #include "gpu/kernels/program.h"
 
 extern const oa_gpu_shader oa_shader_softmax, oa_shader_cross_entropy, oa_shader_norm;
 
-enum { MOST_PASSES = 4 };
+enum { MOST_PASSES = 4, USUAL_TEAM = 32, RUNS_PER_MEMBER = 8 };
 
 typedef struct {
   int32_t rows, length, team;
 } row_layout;
 
-// The RUN_LENGTH of shaders/fours.glsl. The operands that a launch takes by runs are those whose rows are as long as
-// x's.
 static int run_length(const oa_launch *launch) {
-  int64_t length = oa_size(launch->inputs.items[0], 1);
-  bool aligned = length % 4 == 0;
-  for (int i = 0; i < launch->inputs.count + launch->outputs.count; i++) {
-    const oa_matrix *m =
-        i < launch->inputs.count ? launch->inputs.items[i] : launch->outputs.items[i - launch->inputs.count];
-    aligned = aligned && (oa_gpu_aligned(m) || oa_elements(m) % length != 0);
-  }
-  return aligned && length > 0 ? 4 : 1;
+  return oa_gpu_suits_fours(launch, oa_size(launch->inputs.items[0], 1)) ? 4 : 1;
 }
 
 // A team that fits a subgroup needs no barrier. It grows beyond that for long rows, and for few, whose time goes into
@@ -28,8 +20,8 @@ static int run_length(const oa_launch *launch) {
 static row_layout layout_of(const oa_gpu *gpu, const oa_launch *launch) {
   const oa_matrix *x = launch->inputs.items[0];
   int64_t rows = oa_size(x, 0), length = oa_size(x, 1), runs = length / run_length(launch);
-  int team = rows <= gpu->cores ? oa_gpu_team(runs, OA_GPU_THREADS)
-                                : (int)oa_max(oa_gpu_team(runs, 32), oa_gpu_team(runs / 8, OA_GPU_THREADS));
+  int64_t wanted = rows <= gpu->cores ? runs : oa_max(oa_min(runs, USUAL_TEAM), runs / RUNS_PER_MEMBER);
+  int team = oa_gpu_team(wanted, OA_GPU_THREADS);
   return (row_layout){(int32_t)rows, (int32_t)length, team};
 }
 
@@ -114,6 +106,7 @@ void oa_gpu_norm(oa_gpu *gpu, const oa_launch *launch) {
 // Pieces fill the device. Each costs a store and a load of both gradients, so it has at least a few rows, and for the
 // sake of the sums' precision not too many. Rows of more than LONGEST_FUSED runs have their sums in a second dispatch.
 enum { FEWEST_PIECE_ROWS = 8, MOST_PIECE_ROWS = 256, LONGEST_FUSED = 2 * OA_GPU_THREADS };
+enum { PIECES_PER_CORE = 8, MOST_TREE_LOOPS = 400 };
 
 static void differentiate_norm(oa_gpu *gpu, const oa_launch *launch, const oa_matrix *statistics, bool takes_rows,
                                bool sums) {
@@ -123,7 +116,7 @@ static void differentiate_norm(oa_gpu *gpu, const oa_launch *launch, const oa_ma
   args.columns = oa_gpu_team(oa_max(runs, 8), OA_GPU_THREADS);
   args.slab = !sums ? 0 : takes_rows ? args.layout.length : args.columns * (int32_t)width;
   int64_t slabs = sums ? oa_divide_up(args.layout.length, args.slab) : 1;
-  int64_t filling = oa_min(oa_divide_up(rows * slabs, 8 * (int64_t)gpu->cores), MOST_PIECE_ROWS);
+  int64_t filling = oa_min(oa_divide_up(rows * slabs, PIECES_PER_CORE * (int64_t)gpu->cores), MOST_PIECE_ROWS);
   int64_t fewest = oa_max(oa_divide_up(rows, oa_max(OA_GPU_TICKETS / slabs, 1)), FEWEST_PIECE_ROWS);
   args.piece_rows = sums ? (int32_t)oa_round_up(oa_max(filling, fewest), teams) : teams;
   int64_t pieces = oa_divide_up(rows, args.piece_rows);
@@ -142,7 +135,7 @@ static void differentiate_norm(oa_gpu *gpu, const oa_launch *launch, const oa_ma
     dispatch.table = OA_PARAMS(epilogue);
   }
   dispatch.groups = slabs * pieces;
-  dispatch.loops = (takes_rows ? dispatch.loops * (args.piece_rows / teams) : 0) + args.piece_rows + 400;
+  dispatch.loops = (takes_rows ? dispatch.loops * (args.piece_rows / teams) : 0) + args.piece_rows + MOST_TREE_LOOPS;
   dispatch.work = 10 * dispatch.loops;
   oa_gpu_run(gpu, &dispatch);
 }
