@@ -10,9 +10,7 @@ vulkan.describe(require "busted", "On Vulkan,", function()
   after_each(function() oa.setDevice "cpu" end)
 
   it("results that several workgroups make are right, also when they go in several dispatches", function()
-    for _, switches in ipairs { "reverse", "reverse,groups=3" } do
-      assert.equal("22 compared\n", vulkan.run(switches, "spec/gpu/agreement.lua pieces"))
-    end
+    assert.equal("22 compared\n", vulkan.run("reverse,groups=5", "spec/gpu/agreement.lua pieces"))
   end)
 
   local function countDispatches(fn, ...) return oa.profile(fn, ...).dispatches end

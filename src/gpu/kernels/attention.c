@@ -78,7 +78,8 @@ static oa_gpu_dispatch by_tiles(const oa_gpu *gpu, const oa_launch *launch, cons
   int64_t smallest = oa_min(oa_size(launch->inputs.items[Q], 2), oa_size(launch->inputs.items[K], 2));
   const oa_attention_params *params = launch->params.data;
   bool has_room = gpu->registers > FEW_REGISTERS || gpu->shared_bytes >= PARKING_BYTES;
-  if (params->may_round && has_room) oa_gpu_prefer_tensor_cores(gpu, &dispatch, tensor_shader, oa_min(smallest, widest));
+  if (params->may_round && has_room)
+    oa_gpu_prefer_tensor_cores(gpu, &dispatch, tensor_shader, oa_min(smallest, widest));
   return dispatch;
 }
 
@@ -91,7 +92,8 @@ static void decode(oa_gpu *gpu, const oa_launch *launch, oa_matrix *const *opera
   int64_t rows = oa_size(q, 1) / oa_size(v, 1) * oa_size(q, 2);
   int64_t items = oa_size(v, 0) * oa_size(v, 1) * oa_divide_up(rows, OA_GPU_DECODE_ROWS);
   int64_t tiles = oa_divide_up(oa_min(oa_size(v, 2), params->behind + oa_size(q, 2)), DECODE_KEYS);
-  int64_t splits = oa_min(oa_min(oa_divide_up(SPLITS_PER_CORE * (int64_t)gpu->cores, oa_max(items, 1)), tiles), MOST_SPLITS);
+  int64_t splits =
+      oa_min(oa_min(oa_divide_up(SPLITS_PER_CORE * (int64_t)gpu->cores, oa_max(items, 1)), tiles), MOST_SPLITS);
   int quads = oa_gpu_team(oa_max(oa_divide_up(oa_size(v, 3), 4), FEWEST_QUADS), DECODE_KEYS);
   struct oa_gpu_attention_table table = {.splits = (int32_t)splits, .quads = quads};
   if (splits > 1) { // a piece is two vec4s for each row and quad
@@ -122,9 +124,9 @@ void oa_gpu_attention_backward(oa_gpu *gpu, const oa_launch *launch) {
                                    [OA_GPU_DV] = out[V]};
   int64_t key_groups = count_owners(launch, K), group = oa_size(in[Q], 1) / oa_size(in[K], 1);
   bool dv_apart = gpu->registers <= FEW_REGISTERS;
-  oa_gpu_dispatch dispatch =
-      by_tiles(gpu, launch, &oa_shader_attention_backward, OA_TENSOR_SHADER(attention_backward),
-               (1 + dv_apart) * key_groups + count_owners(launch, Q), oa_max(group * count_met(launch, Q), count_met(launch, K)));
+  oa_gpu_dispatch dispatch = by_tiles(gpu, launch, &oa_shader_attention_backward, OA_TENSOR_SHADER(attention_backward),
+                                      (1 + dv_apart) * key_groups + count_owners(launch, Q),
+                                      oa_max(group * count_met(launch, Q), count_met(launch, K)));
   dispatch.constants[2] = dv_apart;
   run(gpu, launch, dispatch, (struct oa_gpu_attention_table){.key_groups = (int32_t)key_groups}, operands,
       1U << OA_GPU_DQ | 1U << OA_GPU_DK | 1U << OA_GPU_DV);

@@ -7,6 +7,7 @@ extern const oa_gpu_shader oa_shader_convolve, oa_shader_tensor_convolve;
 
 // Splits of the depth fill the device, and bound an invocation's sum. Each costs a store and a load of every sum.
 enum { TILE_SUMS = 16 * OA_GPU_THREADS, SPLIT_STEP = 32, SHALLOWEST_SPLIT = 128, DEEPEST_SPLIT = 8192 };
+enum { GROUPS_PER_CORE = 2, TALL_ROWS = 128, FEW_REGISTERS = 128, MOST_TREE_LOOPS = 100 };
 
 typedef struct {
   int64_t groups, outputs, columns, depth; // of the product
@@ -19,16 +20,18 @@ static int64_t count_tiles(const product *p) {
 
 // Tall tiles reuse each element of x twice as often, if there are registers and work enough for them.
 static void choose_tiles(const oa_gpu *gpu, product *p) {
-  p->rows = 128;
+  p->rows = TALL_ROWS;
   p->quads = 2;
   int64_t splits = oa_max(p->depth / (4 * (int64_t)SHALLOWEST_SPLIT), 1);
-  if (p->outputs % 128 == 0 && gpu->registers > 128 && count_tiles(p) * splits >= 2 * (int64_t)gpu->cores) return;
+  if (p->outputs % TALL_ROWS == 0 && gpu->registers > FEW_REGISTERS &&
+      count_tiles(p) * splits >= GROUPS_PER_CORE * (int64_t)gpu->cores)
+    return;
   p->rows = oa_max(oa_gpu_team(p->outputs, 64), 16);
   p->quads = 1;
 }
 
 static int64_t choose_split_depth(const oa_gpu *gpu, int64_t depth, int64_t tiles) {
-  int64_t filling = oa_min(2 * (int64_t)gpu->cores / tiles, depth / SHALLOWEST_SPLIT);
+  int64_t filling = oa_min(GROUPS_PER_CORE * (int64_t)gpu->cores / tiles, depth / SHALLOWEST_SPLIT);
   int64_t splits = oa_min(oa_max(filling, oa_divide_up(depth, DEEPEST_SPLIT)), OA_GPU_TICKETS / tiles);
   return oa_round_up(oa_divide_up(oa_max(depth, 1), oa_max(splits, 1)), SPLIT_STEP);
 }
@@ -79,7 +82,7 @@ static void convolve(oa_gpu *gpu, const oa_launch *launch, const oa_matrix *y, c
   dispatch.constants[2] = (uint32_t)p.quads;
   dispatch.arguments = OA_PARAMS(args);
   dispatch.table = OA_PARAMS(table);
-  dispatch.loops = 2 * oa_divide_up(split_depth, OA_GPU_CONVOLUTION_DEPTH) + 100;
+  dispatch.loops = 2 * oa_divide_up(split_depth, OA_GPU_CONVOLUTION_DEPTH) + MOST_TREE_LOOPS;
   dispatch.work = split_depth * 32 * p.quads;
   oa_gpu_run(gpu, &dispatch);
 }
