@@ -49,7 +49,9 @@ vec4 values_of_run(int how, uvec4 bits, int depth, int stop) {
   if ((how & IN_Q8) != 0) return from_f16(bits.x) * q8_codes(bits.y | bits.z << 16);
   if ((how & IN_Q4) != 0) return from_f16(bits.x) * q4_codes((bits.y | bits.z << 16) >> (depth & 16) / 4, false);
   vec4 values;
-  [[unroll]] for (int i = 0; i < 4; i++) values[i] = depth + (how == ALONG_DEPTH ? i : 0) < stop ? value_of(bits[i]) : 0;
+  [[unroll]] for (int i = 0; i < 4; i++) {
+    values[i] = depth + (how == ALONG_DEPTH ? i : 0) < stop ? value_of(bits[i]) : 0; // an aligned run is never cut
+  }
   return values;
 }
 

@@ -22,7 +22,8 @@ void main() {
     Match best = NO_MATCH;
     [[unroll]] for (int c = 0; c < 4 * COLUMN_QUADS; c++) {
       int code = left + column_of(c / 4) + c % 4;
-      if (code < args.code_count) best = nearer(best, Match(sums[4 * (i / 4 * COLUMN_QUADS + c / 4) + i % 4][c % 4], code));
+      float squared = sums[4 * (i / 4 * COLUMN_QUADS + c / 4) + i % 4][c % 4];
+      if (code < args.code_count) best = nearer(best, Match(squared, code));
     }
     [[unroll]] for (int bit = 0; bit < (ACROSS > 8 ? 4 : 3); bit++) {
       best = nearer(best, Match(exchange(best.squared, COLUMN_BITS[bit]), exchange(best.code, COLUMN_BITS[bit])));

@@ -11,7 +11,8 @@ Match nearest_from_afar() {
     float squared = 0;
     for (int i = 0; i < args.width; i++) {
       precise float difference =
-          shrunk(f32_at(args.points, INVOCATION * args.width + i)) - shrunk(f32_at(args.codes, code * args.width + i));
+          shrunk(read_f32(args.points, INVOCATION * args.width + i)) -
+          shrunk(read_f32(args.codes, code * args.width + i));
       squared += difference * difference;
     }
     best = nearer(best, Match(squared, code));
@@ -24,7 +25,7 @@ void main() {
   Match best = NO_MATCH;
   for (int tile = 0; tile < args.tiles; tile++) {
     int at = tile * args.count + INVOCATION;
-    best = nearer(best, Match(f32_at(args.distances, at), i32_at(args.candidates, at)));
+    best = nearer(best, Match(read_f32(args.distances, at), read_i32(args.candidates, at)));
   }
   i32_at(args.result, INVOCATION) = (best.squared < INFINITY ? best : nearest_from_afar()).code;
 }

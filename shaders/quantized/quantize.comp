@@ -37,7 +37,7 @@ int extreme_of(vec2 values, int member) {
 void main() {
   int block_number = min(INVOCATION / HALF, args.count - 1), member = THREAD % HALF;
   int first = block_number * OA_BLOCK_LENGTH + member;
-  vec2 values = vec2(f32_at(args.x, first), f32_at(args.x, first + HALF));
+  vec2 values = vec2(read_f32(args.x, first), read_f32(args.x, first + HALF));
   int extreme = extreme_of(values, member), magnitude = extreme & 0x7fffffff;
   if (INVOCATION / HALF >= args.count) return;
 

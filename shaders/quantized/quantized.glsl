@@ -18,8 +18,8 @@ int first_element_of(int quarter) { return quarter / QUARTERS * OA_BLOCK_LENGTH 
 
 // Four signed bytes of the codes, from an even position on.
 ivec4 code_bytes(address block, int first) {
-  int front = int(u16_at(block + OA_BLOCK_SCALE_BYTES, first / 2));
-  int back = int(u16_at(block + OA_BLOCK_SCALE_BYTES, first / 2 + 1));
+  int front = int(read_u16(block + OA_BLOCK_SCALE_BYTES, first / 2));
+  int back = int(read_u16(block + OA_BLOCK_SCALE_BYTES, first / 2 + 1));
   return ivec4(front << 24, front << 16, back << 24, back << 16) >> 24;
 }
 
@@ -28,7 +28,7 @@ Quarter load_quarter(address blocks, int quarter) {
   address block = element(blocks, quarter / QUARTERS, BLOCK_BYTES);
   int first = quarter % QUARTERS * 4;
   ivec4 bytes = code_bytes(block, first);
-  float scale = from_f16(uint(u16_at(block, 0)));
+  float scale = from_f16(uint(read_u16(block, 0)));
   if (FORMAT == OA_Q8) return Quarter(vec4(bytes), vec4(code_bytes(block, HALF + first)), scale);
   return Quarter(vec4((bytes & 15) - 8), vec4((bytes >> 4 & 15) - 8), scale);
 }

@@ -1,7 +1,7 @@
 #version 460
-// The product on tensor cores. A workgroup computes ROWS by COLUMNS sums over one split of the depth. Its subgroups form
-// a grid, and each keeps its part as tiles of f32 sums. The operands pass through shared memory as f16, a step at a time
-// and lying as they do in memory. Both are aligned, but their sizes may be any.
+// The product on tensor cores. A workgroup computes ROWS by COLUMNS sums over one split of the depth. Its subgroups
+// form a grid, and each keeps its part as tiles of f32 sums. The operands pass through shared memory as f16, a step at
+// a time and lying as they do in memory. The lines of both are aligned, but their sizes may be any.
 //
 // An operand that is not f16 is scaled by a power of two as it passes, so that small gradients keep their precision and
 // large values do not overflow. The scale takes the largest finite element that the workgroup has met so far into
@@ -28,7 +28,8 @@ CONSTANT(9) int INVOCATIONS = 256; // THREADS, in a form that may size arrays
 
 const int DEPTH = 32; // of a step
 const bool SCALES = DTYPE != OA_F16;
-const int SUBGROUPS = INVOCATIONS / SUBGROUP, GRID_COLUMNS = SUBGROUPS > 4 ? 4 : 2, GRID_ROWS = SUBGROUPS / GRID_COLUMNS;
+const int SUBGROUPS = INVOCATIONS / SUBGROUP;
+const int GRID_COLUMNS = SUBGROUPS > 4 ? 4 : 2, GRID_ROWS = SUBGROUPS / GRID_COLUMNS;
 // Rounded up for the sake of the constants' defaults alone.
 const int TILES_DOWN = (ROWS / GRID_ROWS + TILE_M - 1) / TILE_M, TILES_ACROSS = COLUMNS / GRID_COLUMNS / TILE_N;
 
@@ -153,9 +154,11 @@ void multiply_step(ivec2 corner) {
     [[unroll]] for (int j = 0; j < TILES_ACROSS; j++) {
       int column = corner.y + j * TILE_N;
       if (B_ALONG) {
-        coopMatLoad(right[j], cells, A_CELLS + column * B_PITCH + d / 8, B_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+        coopMatLoad(right[j], cells, A_CELLS + column * B_PITCH + d / 8, B_PITCH,
+                    gl_CooperativeMatrixLayoutColumnMajor);
       } else {
-        coopMatLoad(right[j], cells, A_CELLS + d * B_PITCH + (column >> 3), B_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        coopMatLoad(right[j], cells, A_CELLS + d * B_PITCH + (column >> 3), B_PITCH,
+                    gl_CooperativeMatrixLayoutRowMajor);
       }
     }
     [[unroll]] for (int i = 0; i < TILES_DOWN; i++) {
