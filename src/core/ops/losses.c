@@ -204,7 +204,12 @@ static oa_value nll_loss(oa_context *ctx, const oa_value *given) {
   reduction kind = read_class_options(ctx, args);
   oa_matrix *labels = labels_as_column(ctx, args), *weight = args[CLASS_WEIGHT].matrix;
   oa_matrix *shares = row_shares(ctx, labels, args[IGNORED].integer, weight, args[SCORES].matrix->dtype);
-  oa_matrix *chosen = at_labels(ctx, oa_as_rows(ctx, args[SCORES].matrix), labels, 1, args[IGNORED].integer);
+  if (oa_failed(ctx)) return oa_nil();
+  // The labels' scores are picked where they lie, as moving the classes to the end would copy all.
+  oa_matrix *scores = given[SCORES].matrix;
+  int axis = oa_resolve_axis(ctx, given[5].type == OA_NIL ? -1 : given[5].integer, scores->shape.rank);
+  oa_matrix *places = oa_regroup(ctx, labels, oa_shape_with(scores->shape, axis, 1));
+  oa_matrix *chosen = oa_regroup(ctx, at_labels(ctx, scores, places, axis, args[IGNORED].integer), labels->shape);
   oa_matrix *rows = times_weight(ctx, oa_unary(ctx, oa_formula_neg, chosen), weight ? shares : NULL);
   return reduced_rows(ctx, args, kind, rows, shares);
 }
