@@ -76,11 +76,11 @@ layout(buffer_reference, scalar, buffer_reference_align = 1) buffer U8Cell { uin
 #define vec4_at(base, i) Vec4Cell(element(base, i, 4)).value
 #define i32_at(base, i) I32Cell(element(base, i, 4)).value
 #define u16_at(base, i) U16Cell(element(base, i, 2)).value
-#define u8_at(base, i) U8Cell(element(base, i, 1)).value
 
 // Loads from an operand that the launcher declared with oa_gpu_reads. They tell the driver that the memory does not
 // change, so it may use its constant caches and scalar loads, and move them past stores. Where the runtime finds that
 // such an operand overlaps one that is written, they are plain loads. Load an operand of oa_gpu_writes with `f32_at`.
+// A driver may make such a load in a loop that no invocation enters, so its address must be valid even then.
 #define READER(name, type, stored, alignment) \
   layout(buffer_reference, scalar, buffer_reference_align = alignment) buffer Plain_##name { stored value; }; \
   layout(buffer_reference, scalar, buffer_reference_align = alignment) restrict readonly buffer Fixed_##name { \
@@ -99,18 +99,19 @@ READER(read_word4, uvec4, uvec4, 16)
 #define read_i32(base, i) int(read_word(element(base, i, 4)))
 #define read_u16(base, i) read_half_word(element(base, i, 2))
 
+// Bytes go through these two alone, as src/gpu/bytes.c cuts out any other use of one.
 // A device without bytes works on the word around one. Neighbours may store into that word at the same time.
 uint load_u8(address base, int i) {
-  if (HAS_BYTES) return uint(u8_at(base, i));
   address at = element(base, i, 1);
+  if (HAS_BYTES) return uint(U8Cell(at).value);
   return uint(atomicOr(I32Cell(at & ~3ul).value, 0)) >> 8 * (uint(at) & 3u) & 255u;
 }
 
 void store_u8(address base, int i, uint value) {
+  address at = element(base, i, 1);
   if (HAS_BYTES) {
-    u8_at(base, i) = uint8_t(value);
+    U8Cell(at).value = uint8_t(value);
   } else {
-    address at = element(base, i, 1);
     atomicXor(I32Cell(at & ~3ul).value, int(((load_u8(base, i) ^ value) & 255u) << 8 * (uint(at) & 3u)));
   }
 }

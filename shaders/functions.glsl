@@ -78,15 +78,18 @@ vec2 rotation_of_turn(uint64_t turn) {
   return (quarter & 2u) != 0 ? -turned : turned;
 }
 
+// 64 bits of 1 / (2 pi), of which word 1 is the first after the point. Some drivers would keep an array in memory.
+uint64_t per_radian(int word) {
+  return word == 1 ? 0x28be60db9391054aul : word == 2 ? 0x7f09d5f47d4d3770ul : word == 3 ? 0x36d8a5664f10e410ul : 0ul;
+}
+
 // (cos, sin) of any angle: the mantissa meets just those bits of 1 / (2 pi) that give a fraction of a turn.
 vec2 rotation(float x) {
   if (real_abs(x) < 0.785) return small_rotation(x);
   if (isnan(x) || isinf(x)) return vec2(NAN);
-  const uint PER_RADIAN[8] = {0u, 0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u};
   int bits = floatBitsToInt(real_abs(x)), first_bit = (bits >> 23) - 150 + 64;
-  int word = first_bit / 32, shift = first_bit % 32;
-  uint64_t leading = uint64_t(PER_RADIAN[word]) << 32 | PER_RADIAN[word + 1];
-  uint64_t window = leading << shift | uint64_t(PER_RADIAN[word + 2]) << shift >> 32;
+  int word = first_bit / 64, shift = first_bit % 64;
+  uint64_t window = per_radian(word) << shift | per_radian(word + 1) >> 1 >> 63 - shift;
   vec2 result = rotation_of_turn(window * uint64_t(bits & 0x7fffff | 0x800000));
   return vec2(result.x, x < 0 ? -result.y : result.y);
 }

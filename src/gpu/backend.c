@@ -64,6 +64,7 @@ static long *find_switch(oa_gpu_switches *s, const char *name, size_t length) {
       {"work", &s->work},
       {"lose", &s->lose},
       {"cores", &s->cores},
+      {"registers", &s->registers},
       {"no-bytes", &s->no_bytes},
       {"staged", &s->staged},
       {"dry", &s->dry},
@@ -92,6 +93,7 @@ static bool read_switches(oa_vulkan *v) {
   if (s->no_bytes) v->adapter.has_bytes = false;
   if (s->staged) v->adapter.is_unified = false;
   if (s->cores > 0) v->adapter.cores = (int)s->cores;
+  if (s->registers > 0) v->adapter.registers = (int)s->registers;
   if (s->groups > 0) v->adapter.properties.limits.maxComputeWorkGroupCount[0] = (uint32_t)s->groups;
   if (s->allocation > 0) v->adapter.largest_allocation = (VkDeviceSize)s->allocation;
   if (s->memory > 0) v->adapter.capacity = (VkDeviceSize)s->memory;

@@ -11,7 +11,8 @@ enum { OA_GPU_BATCHES = 16, OA_GPU_COMMANDS = 64, OA_GPU_ACCESSES = 32, OA_GPU_F
 
 // Switches for tests, from OA_VULKAN_TEST; docs/internals/testing.md lists them. A number of 0 is no limit.
 typedef struct {
-  long reverse, no_barriers, no_subgroups, groups, allocation, memory, work, lose, cores, no_bytes, staged, dry, code;
+  long reverse, no_barriers, no_subgroups, groups, allocation, memory, work, lose, cores, registers, no_bytes, staged,
+      dry, code;
 } oa_gpu_switches;
 
 // What a physical device offers.
