@@ -8,7 +8,7 @@
 #include "tickets.glsl"
 
 const int ROWS = OA_GPU_DECODE_ROWS, KEYS = OA_GPU_THREADS / ROWS;
-const int AT_ONCE = 8; // loads that are on their way together
+const int AT_ONCE = 4; // parts that are combined in one step
 
 // Of some keys: the largest score, the sum of e^(s - top), and the weighted mean of the values, which cannot overflow.
 // Keys whose scores lie below the range of floats have a top of -inf, but unlike hidden ones they have a total.
@@ -38,35 +38,72 @@ void absorb_parts() {
   }
 }
 
-float dot_of(Rows q, int query, Rows k, int key) {
+// Keys and values pass through shared memory in blocks of four vec4s for each invocation, so that many loads are on
+// their way together. A block has rows of `quads` vec4s, and one more that spreads the rows over the banks.
+const int BLOCK = 4 * OA_GPU_THREADS, KEY_QUADS = BLOCK / KEYS;
+shared vec4 block[BLOCK + KEYS], query_block[KEY_QUADS * ROWS];
+
+mat4 fetch_block(Rows rows, int first_row, int first_column, int quads) {
+  mat4 values;
+  [[unroll]] for (int i = 0; i < 4; i++) {
+    int slot = THREAD + i * THREADS;
+    values[i] = load_four(rows, first_row + (slot >> findLSB(quads)), first_column + 4 * (slot & quads - 1));
+  }
+  return values;
+}
+
+void share_block(mat4 values, int quads) {
+  barrier();
+  [[unroll]] for (int i = 0; i < 4; i++) {
+    int slot = THREAD + i * THREADS;
+    block[slot + (slot >> findLSB(quads))] = values[i];
+  }
+}
+
+float add_four(vec4 a, vec4 b, float sum) { return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum)))); }
+
+// q . k for this invocation's one of the keys from `first_key` on. The whole workgroup must call it together.
+float dot_of(Rows q, int query, Rows k, int first_key) {
   float sum = 0;
-  for (int column = 0; column < q.width; column += 2 * AT_ONCE) {
-    [[unroll]] for (int i = 0; i < 2 * AT_ONCE; i += 4) {
-      precise vec4 a = load_four(q, query, column + i) * q.factor, b = load_four(k, key, column + i);
-      sum = fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+  for (int column = 0; column < q.width; column += 4 * KEY_QUADS) {
+    vec4 of_query = load_four(q, query, column + THREAD / ROWS % KEY_QUADS * 4);
+    share_block(fetch_block(k, first_key, column, KEY_QUADS), KEY_QUADS);
+    if (THREAD < KEY_QUADS * ROWS) query_block[THREAD] = of_query;
+    barrier();
+    for (int first = 0; first < KEY_QUADS; first += 4) {
+      [[unroll]] for (int i = 0; i < 4; i++) {
+        int quad = first + i;
+        sum = add_four(query_block[quad * ROWS + THREAD % ROWS], block[THREAD / ROWS * (KEY_QUADS + 1) + quad], sum);
+      }
     }
   }
   return sum;
 }
 
 // A key's top and total. A score that is not finite gets a second try, for a q . k that overflows on the way.
-vec2 score_key(int batch, int head, int query, int key) {
+vec2 score_key(int batch, int head, int query, Rows k, int first_key) {
+  Rows q = rows_of(Q, batch, head);
+  float product = dot_of(q, query, k, first_key);
+  int key = first_key + THREAD / ROWS;
   if (key < start_of_sight(query) || key >= end_of_sight(query)) return vec2(-INFINITY, 0);
-  float added = args.has_mask != 0 ? mask_at(rows_of(MASK, batch, head), query, key) : 0, score = NAN;
+  float added = args.has_mask != 0 ? mask_at(rows_of(MASK, batch, head), query, key) : 0;
   if (added == -INFINITY) return vec2(-INFINITY, 0);
-  [[dont_unroll]] for (int attempt = 0; attempt < 2 && overflowed(score); attempt++) {
-    Rows q = times(rows_of(Q, batch, head), attempt == 0 ? 1 : SHRINK);
-    float product = dot_of(q, query, rows_of(K, batch, head / args.group), key);
-    score = score_of(product, args.scale * (attempt == 0 ? 1 : 1 / SHRINK), added);
+  float score = score_of(product, args.scale, added);
+  if (!overflowed(score)) return vec2(score, 1);
+  product = 0;
+  [[dont_unroll]] for (int column = 0; column < q.width; column += 4) {
+    precise vec4 of_query = load_four(q, query, column) * SHRINK;
+    product = add_four(of_query, load_four(k, key, column), product);
   }
-  return vec2(score, 1);
+  return vec2(score_of(product, args.scale * (1 / SHRINK), added), 1);
 }
 
 void main() {
   count_keys();
   int rows = args.group * args.queries, blocks = divide_up(rows, ROWS), key_heads = args.heads / args.group;
   int item = GROUP / table.splits, split = GROUP % table.splits; // an item is in [B, Hkv, blocks of rows]
-  int batch = item / blocks / key_heads, key_head = item / blocks % key_heads, row = item % blocks * ROWS + THREAD % ROWS;
+  int batch = item / blocks / key_heads, key_head = item / blocks % key_heads;
+  int row = item % blocks * ROWS + THREAD % ROWS;
   int head = key_head * args.group + min(row, rows - 1) / args.queries, query = row % args.queries;
   int lane_size = ROWS * table.quads, lanes = THREADS / lane_size, lane = THREAD / lane_size;
   int member = THREAD % lane_size, column = member / ROWS * 4;
@@ -77,20 +114,24 @@ void main() {
   if (split >= splits) return;
 
   whole = NOTHING;
-  Rows v = rows_of(V, batch, key_head);
+  Rows k = rows_of(K, batch, key_head), v = rows_of(V, batch, key_head);
+  int block_keys = BLOCK / table.quads;
   for (int tile = split * split_tiles; tile < min((split + 1) * split_tiles, tiles); tile++) {
     int start = first_key + tile * KEYS;
-    vec2 scored = row < rows ? score_key(batch, head, query, start + THREAD / ROWS) : vec2(-INFINITY, 0);
-    barrier();
-    shared_sums[THREAD] = scored;
-    barrier();
-    for (int first = lane * AT_ONCE; first < KEYS; first += lanes * AT_ONCE) {
-      [[unroll]] for (int i = 0; i < AT_ONCE; i++) {
-        vec2 sums = shared_sums[(first + i) * ROWS + THREAD % ROWS];
-        vec4 values = load_four(v, start + first + i, column);
-        parts[i] = Part(sums.x, sums.y, mix(values, vec4(0), bvec4(sums.y == 0)));
+    mat4 next = fetch_block(v, start, 0, table.quads);
+    shared_sums[THREAD] = score_key(batch, head, query, k, start);
+    for (int first = 0; first < KEYS; first += block_keys) {
+      share_block(next, table.quads);
+      barrier();
+      if (first + block_keys < KEYS) next = fetch_block(v, start + first + block_keys, 0, table.quads);
+      for (int key = lane * AT_ONCE; key < block_keys; key += lanes * AT_ONCE) {
+        [[unroll]] for (int i = 0; i < AT_ONCE; i++) {
+          vec2 sums = shared_sums[(first + key + i) * ROWS + THREAD % ROWS];
+          vec4 values = block[(key + i) * (table.quads + 1) + column / 4];
+          parts[i] = Part(sums.x, sums.y, mix(values, vec4(0), bvec4(sums.y == 0)));
+        }
+        absorb_parts();
       }
-      absorb_parts();
     }
   }
 

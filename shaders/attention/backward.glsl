@@ -90,7 +90,8 @@ void differentiate() {
   forget(pass);
   ivec2 corner = ivec2(place.first_position, place.first_column);
   store_tile(rows_of(role, place.batch, place.head), corner.x, corner.y, gradient * (1 / DY_FACTOR));
-  if (OWNS_KEYS && !DV_APART) store_tile(rows_of(DV, place.batch, place.head), corner.x, corner.y, dv * (1 / DY_FACTOR));
+  if (!OWNS_KEYS || DV_APART) return;
+  store_tile(rows_of(DV, place.batch, place.head), corner.x, corner.y, dv * (1 / DY_FACTOR));
 }
 
 void main() {

@@ -64,7 +64,8 @@ void begin(int passes, int group, bool owns_keys) {
   int start = owns_keys ? max(level - args.ahead, 0) : start_of_sight(own);
   int end = owns_keys ? min(level + SIDE + args.behind, args.queries) : end_of_sight(own + SIDE - 1);
   if (THREAD == 0) {
-    place = Place(head / heads, head % heads, head % heads / (owns_keys ? 1 : args.group), own, group % slabs * SIDE, start, end);
+    int key_head = head % heads / (owns_keys ? 1 : args.group);
+    place = Place(head / heads, head % heads, key_head, own, group % slabs * SIDE, start, end);
     passes_wanted = 0;
   }
   barrier();

@@ -21,7 +21,8 @@ void main() {
     for (int bit = 0; bit < 32 && start + bit * WORDS < args.count; bit += 4) {
       [[unroll]] for (int i = 0; i < 4; i++) {
         int position = start + (bit + i) * WORDS + THREAD;
-        int index = read_i32(args.indices, offset_of(args.index_strides, ivec3(outer, min(position, args.count - 1), 0)));
+        ivec3 at = ivec3(outer, min(position, args.count - 1), 0);
+        int index = read_i32(args.indices, offset_of(args.index_strides, at));
         word |= uint(is_usable(index) && index == row && position < args.count) << bit + i;
       }
     }

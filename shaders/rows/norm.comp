@@ -132,7 +132,8 @@ void sum_columns() {
       family = family_of(piece, pieces, span, FAMILY);
       if (!completes(family, element(args.tickets, slab * pieces, 4), span)) return;
     }
-    for (int start = slab * args.slab; start < min((slab + 1) * args.slab, args.extent); start += args.columns * RUN_LENGTH) {
+    int end = min((slab + 1) * args.slab, args.extent);
+    for (int start = slab * args.slab; start < end; start += args.columns * RUN_LENGTH) {
       int column = start + THREAD % args.columns * RUN_LENGTH;
       mat2x4 sums = mat2x4(0);
       if (column < args.extent) sums = span == 0 ? sum_rows(piece, column) : sum_family(family, span, column);

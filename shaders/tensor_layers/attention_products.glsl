@@ -8,7 +8,9 @@ const int OWN_POWERS = 2 * OTHER, OTHER_POWERS = OWN_POWERS + SQUARE / 4;
 
 float largest_of(vec4 values) { return max(max(abs(values.x), abs(values.y)), max(abs(values.z), abs(values.w))); }
 
-uvec2 halves_of(vec4 values, float scale) { return uvec2(halves_of(values.xy * scale), halves_of(values.zw * scale)); }
+uvec2 halves_of(vec4 values, float scale) {
+  return uvec2(halves_of(values.xy * scale), halves_of(values.zw * scale));
+}
 
 // Four invocations take a row of a square, and each of them two cells.
 mat4 fetch_rows(Rows rows, int first_row, int first_column) {

@@ -28,7 +28,9 @@ local function compare(name, tolerance, fn, ...)
   compared = compared + 1
 end
 
-local function labels(size, classes) return (oa.rand(type(size) == "table" and size or { size }) * classes):cast "i32" end
+local function labels(size, classes)
+  return (oa.rand(type(size) == "table" and size or { size }) * classes):cast "i32"
+end
 
 local groups = {}
 
@@ -97,6 +99,10 @@ function groups.pieces()
   for _, case in ipairs { { 7, 8300, 3 }, { 300, 90, 35 }, { 1030, 40, 3 } } do
     compare("an embedding of " .. case[1], 1e-4, oa.gather, oa.randN { case[1], case[3] }, labels(case[2], case[1]))
   end
+end
+
+function groups.attention()
+  compareAttention("attention by tiles", 2e-5, { 2, 4, 2, 70, 131, 9, 67 }, { causal = true })
 end
 
 function groups.activations()

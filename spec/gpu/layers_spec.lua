@@ -13,6 +13,10 @@ vulkan.describe(require "busted", "On Vulkan,", function()
     assert.equal("22 compared\n", vulkan.run("reverse,groups=5", "spec/gpu/agreement.lua pieces"))
   end)
 
+  it("attention's gradients are right on a device with few registers", function()
+    assert.equal("1 compared\n", vulkan.run("reverse,registers=128", "spec/gpu/agreement.lua attention"))
+  end)
+
   local function countDispatches(fn, ...) return oa.profile(fn, ...).dispatches end
 
   it("a long sum, a norm's gradients and attention to a long cache each take one dispatch", function()
@@ -22,7 +26,7 @@ vulkan.describe(require "busted", "On Vulkan,", function()
     assert.equal(1, countDispatches(oa.attention, oa.randN { 1, 3, 1, 8 }, cache, cache))
   end)
 
-  it("a replay does what follows a convolution or a norm's gradient in the same dispatch, with the same bits", function()
+  it("a replay fuses what follows a convolution or a norm's gradient, with the same bits", function()
     local images, filters, x = oa.randN { 1, 40, 5, 5 }, oa.randN { 5, 40, 3, 3 }, oa.randN { 70, 36 }
     local weight, residual = oa.randN { 36 }, oa.randN { 1, 5, 5, 5 }
     local function convolve() return (oa.conv2d(images, filters, nil, 1, 1) + residual):relu() end

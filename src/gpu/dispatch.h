@@ -7,7 +7,6 @@
 #include "gpu/shared.h"
 
 enum { OA_GPU_CONSTANTS = 32, OA_GPU_ARGUMENT_BYTES = 112, OA_GPU_TABLE_BYTES = 16384 };
-enum { OA_GPU_RESIDENT_GROUPS = 256 }; // a large GPU runs about this many workgroups at once
 
 // The sizes of one product of cooperative matrices, [m, k] by [k, n], from f16 into f32. Each is 8 or 16.
 typedef struct {

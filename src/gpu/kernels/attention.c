@@ -11,8 +11,8 @@ enum { OPERANDS = OA_GPU_ATTENTION_OPERANDS, SIDE = OA_GPU_ATTENTION_SIDE };
 enum { FEW_REGISTERS = 128, PARKING_BYTES = 44 << 10 };
 
 // For attention_decode.comp. Up to FEW_QUERIES would leave a tile all but empty. Its invocations each take four columns
-// of the values, in at most eight lanes. One workgroup combines the splits, so their number is limited.
-enum { FEW_QUERIES = 4, DECODE_KEYS = OA_GPU_THREADS / OA_GPU_DECODE_ROWS, FEWEST_QUADS = DECODE_KEYS / 8 };
+// of the values, in at most four lanes. One workgroup combines the splits, so their number is limited.
+enum { FEW_QUERIES = 4, DECODE_KEYS = OA_GPU_THREADS / OA_GPU_DECODE_ROWS, FEWEST_QUADS = DECODE_KEYS / 4 };
 enum { MOST_SPLITS = 64, SPLITS_PER_CORE = 4 };
 
 // `written` has a bit for each operand that the shader writes.
@@ -100,7 +100,7 @@ static void decode(oa_gpu *gpu, const oa_launch *launch, oa_matrix *const *opera
     table.pieces = oa_gpu_writes(gpu, oa_gpu_temporary(gpu, OA_F32, items * splits * OA_GPU_DECODE_ROWS * quads * 8));
     table.tickets = oa_gpu_tickets(gpu, items);
   }
-  int64_t loops = oa_divide_up(tiles, splits) * (oa_size(q, 3) / 8 + quads / 8 + 10) + 20;
+  int64_t loops = oa_divide_up(tiles, splits) * (oa_size(q, 3) / 2 + quads / 2 + 16) + MOST_SPLITS;
   run(gpu, launch, (oa_gpu_dispatch){&oa_shader_attention_decode, items * splits, .loops = loops, .work = 50 * loops},
       table, operands, RESULTS);
 }

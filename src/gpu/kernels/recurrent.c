@@ -50,7 +50,7 @@ static void scan(oa_gpu *gpu, const oa_launch *launch, const oa_gpu_shader *shad
   int rows = shares_steps && args.batch > 1 ? SHARED_ROWS : 1;
   if (shares_steps) {
     args.units = OA_GPU_THREADS / SHARED_ROWS;
-    while (args.units > FEWEST_UNITS && count_groups(&args, rows) < OA_GPU_RESIDENT_GROUPS) args.units /= 2;
+    while (args.units > FEWEST_UNITS && count_groups(&args, rows) < 2 * (int64_t)gpu->cores) args.units /= 2;
   }
   int64_t depth = weight ? oa_size(weight, 0) : 0, team = OA_GPU_THREADS / args.units;
   int64_t loops =

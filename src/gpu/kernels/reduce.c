@@ -6,6 +6,7 @@ extern const oa_gpu_shader oa_shader_reduce, oa_shader_scan;
 // A reduction's lane takes four elements in a step. Pieces fill the device, but each has enough steps to be worth its
 // ticket, and not so many that a sum loses precision.
 enum { PER_STEP = 4, FEWEST_STEPS = 4, MOST_STEPS = 64, SCAN_CHUNK = 32 };
+enum { PIECES_PER_CORE = 4, MOST_TREE_LOOPS = 100 };
 
 static oa_dtype word_dtype(const oa_matrix *x) { return oa_is_float(x->dtype) ? OA_F32 : OA_I32; }
 
@@ -20,7 +21,7 @@ void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
   int lanes = oa_gpu_team(length / PER_STEP, OA_GPU_THREADS / columns);
   int64_t blocks = oa_max(outer * oa_divide_up(runs, columns), 1),
           steps = oa_divide_up(length, (int64_t)PER_STEP * lanes);
-  int64_t piece_steps = oa_min(oa_divide_up(steps * blocks, 4 * (int64_t)gpu->cores), MOST_STEPS);
+  int64_t piece_steps = oa_min(oa_divide_up(steps * blocks, PIECES_PER_CORE * (int64_t)gpu->cores), MOST_STEPS);
   piece_steps = oa_max(oa_max(piece_steps, FEWEST_STEPS), oa_divide_up(steps, oa_max(OA_GPU_TICKETS / blocks, 1)));
   int64_t pieces = oa_max(oa_divide_up(steps, piece_steps), 1);
   struct {
@@ -49,7 +50,7 @@ void oa_gpu_reduce(oa_gpu *gpu, const oa_launch *launch) {
       .constants = {params->kind, !oa_is_float(x->dtype), [OA_GPU_BY_FOURS] = by_fours},
       .arguments = OA_PARAMS(args),
       .table = launch->epilogue ? OA_PARAMS(source) : OA_NO_PARAMS,
-      .loops = 6 * piece_steps + 100,
+      .loops = 6 * piece_steps + MOST_TREE_LOOPS,
       .work = (launch->epilogue ? 1000 : 100) * piece_steps,
   };
   oa_gpu_add_epilogue(gpu, launch->epilogue, &dispatch, &source);
