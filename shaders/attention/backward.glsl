@@ -22,16 +22,16 @@ Rows dy_of(int head) { return times(rows_of(DY, place.batch, head), DY_FACTOR); 
 // Four invocations take a query. The barriers of the products separate this from the readers.
 void describe_queries(int head, int first_query) {
   Rows result = rows_of(OUT, place.batch, head), dy = dy_of(head);
-  int query = min(first_query + int(member / 4), args.queries - 1);
+  int query = min(first_query + member / 4, args.queries - 1);
   address statistics = statistics_of(place.batch, head, query);
   vec2 forward = vec2(read_f32(statistics, 0), read_f32(statistics, 1));
   float sum = 0;
-  for (int column = int(member % 4) * 4; column < dy.width; column += 32) {
+  for (int column = member % 4 * 4; column < dy.width; column += 32) {
     precise vec4 near = load_four(dy, query, column) * dy.factor, far = load_four(dy, query, column + 16) * dy.factor;
     sum += dot(near, load_four(result, query, column)) + dot(far, load_four(result, query, column + 16));
   }
   sum = team_sum(sum, 4);
-  if (int(member % 4) == 0) of_queries[int(member / 4)] = vec4(forward, sum, 0);
+  if (member % 4 == 0) of_queries[member / 4] = vec4(forward, sum, 0);
 }
 
 #define of_query(i, j) of_queries[OWNS_KEYS ? 4 * X + (j) : 4 * Y + (i)]
@@ -76,11 +76,11 @@ void differentiate() {
       weigh(tile);
       if (OWNS_KEYS && !DV_APART) add_weighted(dv, tile, dy_of(HEAD), other, place.first_column);
       forget(other + 1);
-      [[unroll]] for (int i = 0; PARKS && i < 4; i++) parked[i * THREADS + MEMBER] = tile[i];
+      [[unroll]] for (int i = 0; PARKS && i < 4; i++) parked[i * THREADS + member] = tile[i];
       Rows v = rows_of(V, place.batch, place.key_head), dy = dy_of(HEAD);
       if (ONLY_DV) v.width = dy.width = 0; // which skips the product
       mat4 dp = dot_rows(OWNS_KEYS ? v : dy, place.first_position, OWNS_KEYS ? dy : v, other);
-      [[unroll]] for (int i = 0; PARKS && i < 4; i++) tile[i] = parked[i * THREADS + MEMBER];
+      [[unroll]] for (int i = 0; PARKS && i < 4; i++) tile[i] = parked[i * THREADS + member];
       if (!ONLY_DV) differentiate_scores(tile, dp);
       forget(other + 2);
       Rows terms = OWNS_KEYS ? rows_of(Q, place.batch, HEAD) : rows_of(K, place.batch, place.key_head);

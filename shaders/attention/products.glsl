@@ -26,7 +26,7 @@ const bool ROUNDS = false;
 // next step's loads are on their way while this one is multiplied.
 mat4 dot_rows(Rows own, int first_own, Rows other, int first_other) {
   mat4 sums = mat4(0);
-  int row = int(member / 4), depth = int(member % 4) * 4;
+  int row = member / 4, depth = member % 4 * 4;
   vec4 next_own = load_four(own, first_own + row, depth), next_other = load_four(other, first_other + row, depth);
   barrier();
   for (int column = 0, start = 0; column < own.width; column += DEPTH, start = 2 * STEP - start) {
@@ -46,7 +46,7 @@ mat4 dot_rows(Rows own, int first_own, Rows other, int first_other) {
 // sums += tile other, for the workgroup's whole tile of weights [own, other] and SIDE columns of the other rows. An
 // invocation needs whole rows of the tile, so that goes through shared memory.
 void add_exactly(inout mat4 sums, mat4 tile, Rows other, int first_other, int first_column) {
-  int row = int(member / 16), column = first_column + int(member % 16) * 4;
+  int row = member / 16, column = first_column + member % 16 * 4;
   vec4 next = load_four(other, first_other + row, column);
   barrier();
   [[unroll]] for (int j = 0; j < 4; j++) {
@@ -54,7 +54,7 @@ void add_exactly(inout mat4 sums, mat4 tile, Rows other, int first_other, int fi
   }
   int stop = min(SIDE, other.count - first_other);
   for (int term = 0, start = 0; term < stop; term += DEPTH, start = STEP - start) {
-    cells[start + row * PITCH + int(member % 16)] = floatBitsToUint(next * other.factor);
+    cells[start + row * PITCH + member % 16] = floatBitsToUint(next * other.factor);
     barrier();
     if (term + DEPTH < stop) next = load_four(other, first_other + term + DEPTH + row, column);
     int weights = WEIGHTS + term * PITCH;

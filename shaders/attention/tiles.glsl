@@ -15,19 +15,18 @@ shared int passes_wanted; // one more than the last pass that stored something n
 
 // Before a loop, a compiler works out all that stays the same in it, such as every address that follows from THREAD and
 // the strides. Small register files cannot keep those. After `forget` of any number but a negative one, it starts anew.
-uint member; // THREAD
+int member; // THREAD
 void forget(int number) {
   unknown_zero = number >> 31;
   pass += unknown_zero;
-  member = uint(THREAD + unknown_zero) % OA_GPU_THREADS;
+  member = (THREAD + unknown_zero) & (OA_GPU_THREADS - 1);
 }
-#define MEMBER int(member)
 
 // This invocation has rows [4 Y, 4 Y + 4) and columns [4 X, 4 X + 4) of a tile. NVIDIA's shared memory serves vec4s
 // twice as fast if each is wanted by two of four neighbours. So large subgroups have squares of 2 by 2 neighbours.
 const bool IN_SQUARES = SUBGROUP >= 32;
-#define X (IN_SQUARES ? MEMBER & 1 | MEMBER >> 1 & 14 : int(member % 16))
-#define Y (IN_SQUARES ? MEMBER >> 1 & 1 | MEMBER >> 4 & 14 : int(member / 16))
+#define X (IN_SQUARES ? member & 1 | member >> 1 & 14 : member % 16)
+#define Y (IN_SQUARES ? member >> 1 & 1 | member >> 4 & 14 : member / 16)
 
 // The value of the invocation whose X differs in the bit `distance`.
 float from_row(float value, int distance) {

@@ -16,7 +16,7 @@ uvec2 halves_of(vec4 values, float scale) {
 mat4 fetch_rows(Rows rows, int first_row, int first_column) {
   mat4 values;
   [[unroll]] for (int i = 0; i < 4; i++) {
-    values[i] = load_four(rows, first_row + int(member / 4), first_column + i / 2 * 32 + int(member % 4) * 8 + i % 2 * 4);
+    values[i] = load_four(rows, first_row + member / 4, first_column + i / 2 * 32 + member % 4 * 8 + i % 2 * 4);
   }
   return values;
 }
@@ -26,10 +26,10 @@ void share_rows(int square, int powers, mat4 values, float factor) {
   [[unroll]] for (int i = 0; i < 4; i++) largest = max(largest, largest_of(values[i]));
   float power = power_below(team_max(largest, 4)), scale = scale_for_power(power);
   [[unroll]] for (int i = 0; i < 2; i++) {
-    cells[square + int(member / 4) * HALF_PITCH + 4 * i + int(member % 4)] =
+    cells[square + member / 4 * HALF_PITCH + 4 * i + member % 4] =
         uvec4(halves_of(values[2 * i], scale), halves_of(values[2 * i + 1], scale));
   }
-  if (int(member % 4) == 0) cells[powers + int(member / 16)][int(member / 4) % 4] = floatBitsToUint(power * factor);
+  if (member % 4 == 0) cells[powers + member / 16][member / 4 % 4] = floatBitsToUint(power * factor);
 }
 
 // This invocation's part of the product of the two squares, as if both had been scaled to 1 rather than HALF_TOP.
