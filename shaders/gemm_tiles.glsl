@@ -12,23 +12,21 @@
 #define TERM(a, b) ((a) * (b))
 #endif
 
-CONSTANT(4) int ROW_QUADS = 1;
-CONSTANT(5) int COLUMN_QUADS = 1;
-CONSTANT(6) int ACROSS = 16;
-CONSTANT(7) int DOWN = 16;
-CONSTANT(8) int DEPTH = 16;
+// The workgroup is LANES by LANES invocations, which makes SIDE 4 QUADS LANES. The launcher chooses both.
+CONSTANT(4) int QUADS = 1;
+CONSTANT(5) int LANES = 16;
 
-const int ROWS = 4 * DOWN * ROW_QUADS, COLUMNS = 4 * ACROSS * COLUMN_QUADS, BLOCKS = ROW_QUADS * COLUMN_QUADS;
-const int A_FETCHES = ROW_QUADS * DEPTH / ACROSS, B_FETCHES = COLUMN_QUADS * DEPTH / DOWN;
+// A step has DEPTH terms, for which each invocation fetches FETCHES runs of four from each operand.
+const int SIDE = 4 * QUADS * LANES, BLOCKS = QUADS * QUADS, DEPTH = 16 / QUADS, FETCHES = 16 / LANES;
 
 // A row of shared memory holds one depth of a and then of b. The padding spreads transposing stores over the banks.
-const int PITCH = (ROWS + COLUMNS) / 4 + 1;
+const int PITCH = 2 * SIDE / 4 + 1;
 shared vec4 tiles[2 * DEPTH * PITCH]; // [buffer, depth, side]
 
 // The start of one of this invocation's runs of four in a step: (side, depth). Neighbouring invocations take runs that
 // are neighbours in memory, whichever way the operand lies.
-ivec2 place_in_tile(int how, int side, int fetch) {
-  uint per_line = uint(lies_along_depth(how) ? DEPTH : side) / 4;
+ivec2 place_in_tile(int how, int fetch) {
+  uint per_line = uint(lies_along_depth(how) ? DEPTH : SIDE) / 4;
   ivec2 place = ivec2(uint(THREAD) / per_line + uint(fetch * THREADS) / per_line, uint(THREAD) % per_line * 4);
   return lies_along_depth(how) ? place : place.yx;
 }
@@ -66,14 +64,14 @@ void share_run(int how, int origin, ivec2 place, vec4 values) {
 }
 
 // 32 neighbouring invocations cover 4 by 8 blocks, which makes their shared loads few and free of conflicts.
-#define BLOCK_X (THREAD % 8 + THREAD / 32 % (ACROSS / 8) * 8)
-#define BLOCK_Y (THREAD / 8 % 4 + THREAD / (4 * ACROSS) * 4)
+#define BLOCK_X (THREAD % 8 + THREAD / 32 % (LANES / 8) * 8)
+#define BLOCK_Y (THREAD / 8 % 4 + THREAD / (4 * LANES) * 4)
 
 // sums[4 * block + i] is four columns of the tile, from column_of(block) on, in row row_of(block) + i. An invocation's
 // blocks lie far apart, so that neighbouring invocations read neighbouring vec4s.
 vec4 sums[4 * BLOCKS];
-int row_of(int block) { return 4 * (block / COLUMN_QUADS * DOWN + BLOCK_Y); }
-int column_of(int block) { return 4 * (block % COLUMN_QUADS * ACROSS + BLOCK_X); }
+int row_of(int block) { return 4 * (block / QUADS * LANES + BLOCK_Y); }
+int column_of(int block) { return 4 * (block % QUADS * LANES + BLOCK_X); }
 
 // Hands out the sums in their order, to a loop that stays rolled. Only constant indices keep them in registers, so
 // the later ones move up.
@@ -86,25 +84,21 @@ vec4 take_sums(int number) {
   return taken;
 }
 
-uvec4 next_a[A_FETCHES], next_b[B_FETCHES];
+uvec4 next_a[FETCHES], next_b[FETCHES];
 
 void fetch_step(Operand left, Operand right, int k, int stop) {
-  [[unroll]] for (int i = 0; i < A_FETCHES; i++) {
-    next_a[i] = fetch_run(A_LAYOUT, left, place_in_tile(A_LAYOUT, ROWS, i) + ivec2(0, k), stop);
-  }
-  [[unroll]] for (int i = 0; i < B_FETCHES; i++) {
-    next_b[i] = fetch_run(B_LAYOUT, right, place_in_tile(B_LAYOUT, COLUMNS, i) + ivec2(0, k), stop);
+  [[unroll]] for (int i = 0; i < FETCHES; i++) {
+    next_a[i] = fetch_run(A_LAYOUT, left, place_in_tile(A_LAYOUT, i) + ivec2(0, k), stop);
+    next_b[i] = fetch_run(B_LAYOUT, right, place_in_tile(B_LAYOUT, i) + ivec2(0, k), stop);
   }
 }
 
 void share_step(int origin, int k, int stop) {
-  [[unroll]] for (int i = 0; i < A_FETCHES; i++) {
-    ivec2 place = place_in_tile(A_LAYOUT, ROWS, i);
+  [[unroll]] for (int i = 0; i < FETCHES; i++) {
+    ivec2 place = place_in_tile(A_LAYOUT, i);
     share_run(A_LAYOUT, origin, place, values_of_run(A_LAYOUT, next_a[i], k + place.y, stop));
-  }
-  [[unroll]] for (int i = 0; i < B_FETCHES; i++) {
-    ivec2 place = place_in_tile(B_LAYOUT, COLUMNS, i);
-    share_run(B_LAYOUT, origin + ROWS / 4, place, values_of_run(B_LAYOUT, next_b[i], k + place.y, stop));
+    place = place_in_tile(B_LAYOUT, i);
+    share_run(B_LAYOUT, origin + SIDE / 4, place, values_of_run(B_LAYOUT, next_b[i], k + place.y, stop));
   }
 }
 
@@ -122,12 +116,12 @@ void multiply_tile(Operand left, Operand right, int start, int stop) {
     barrier();
     [[unroll]] for (int d = 0; d < DEPTH; d++) {
       int row = origin + d * PITCH;
-      vec4 b[COLUMN_QUADS];
-      [[unroll]] for (int q = 0; q < COLUMN_QUADS; q++) b[q] = tiles[row + ROWS / 4 + q * ACROSS + BLOCK_X];
-      [[unroll]] for (int p = 0; p < ROW_QUADS; p++) {
-        vec4 a = tiles[row + p * DOWN + BLOCK_Y];
+      vec4 b[QUADS];
+      [[unroll]] for (int q = 0; q < QUADS; q++) b[q] = tiles[row + SIDE / 4 + q * LANES + BLOCK_X];
+      [[unroll]] for (int p = 0; p < QUADS; p++) {
+        vec4 a = tiles[row + p * LANES + BLOCK_Y];
         [[unroll]] for (int i = 0; i < 4; i++) {
-          [[unroll]] for (int q = 0; q < COLUMN_QUADS; q++) sums[4 * (p * COLUMN_QUADS + q) + i] += TERM(a[i], b[q]);
+          [[unroll]] for (int q = 0; q < QUADS; q++) sums[4 * (p * QUADS + q) + i] += TERM(a[i], b[q]);
         }
       }
     }

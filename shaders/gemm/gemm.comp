@@ -6,8 +6,8 @@
 #include "gemm_tiles.glsl"
 
 void main() {
-  int across = divide_up(args.n, COLUMNS), down = divide_up(args.m, ROWS);
-  int left = GROUP % across * COLUMNS, top = GROUP / across % down * ROWS;
+  int across = divide_up(args.n, SIDE), down = divide_up(args.m, SIDE);
+  int left = GROUP % across * SIDE, top = GROUP / across % down * SIDE;
   int batch = GROUP / across / down % args.batches, split = GROUP / across / down / args.batches;
   int start = split * args.split_depth;
   multiply_tile(A_OPERAND(batch, top), B_OPERAND(batch, left), start, start + min(args.split_depth, args.k - start));

@@ -29,8 +29,8 @@ void store_tile(int matrix, int top, int bottom, int left, int biased) {
 
 // A group's tiles start at its first row. One spare tile per group covers its ragged end, whatever the offsets.
 void multiply_rows(int item, int left, int split) {
-  int group = group_of(item, ROWS, 1), bottom = first_row(group + 1);
-  int top = first_row(group) + (item - first_row(group) / ROWS - group) * ROWS;
+  int group = group_of(item, SIDE, 1), bottom = first_row(group + 1);
+  int top = first_row(group) + (item - first_row(group) / SIDE - group) * SIDE;
   if (top >= bottom) return;
   int start = split * args.split_depth;
   multiply_tile(Operand(args.a, 0, ivec2(args.k, 1), top, bottom),
@@ -41,7 +41,7 @@ void multiply_rows(int item, int left, int split) {
 
 // The depth is the group's rows, which the splits share evenly.
 void sum_outer_products(int item, int left, int split) {
-  int down = divide_up(args.m, ROWS), group = item / down, top = item % down * ROWS, end = first_row(group + 1);
+  int down = divide_up(args.m, SIDE), group = item / down, top = item % down * SIDE, end = first_row(group + 1);
   int depth = divide_up(max(end - first_row(group), 0), args.splits), start = first_row(group) + split * depth;
   multiply_tile(Operand(args.a, 0, ivec2(1, args.m), top, args.m), Operand(args.b, 0, ivec2(1, args.n), left, args.n),
                 start, min(start + depth, end));
@@ -49,7 +49,7 @@ void sum_outer_products(int item, int left, int split) {
 }
 
 void main() {
-  int across = divide_up(args.n, COLUMNS), left = GROUP % across * COLUMNS;
+  int across = divide_up(args.n, SIDE), left = GROUP % across * SIDE;
   int split = GROUP / across % args.splits, item = GROUP / across / args.splits;
   if (OUTER) {
     sum_outer_products(item, left, split);

@@ -94,19 +94,17 @@ bool oa_gpu_prefers_larger(const oa_gpu *gpu, const oa_gpu_product *p, const oa_
 oa_gpu_tiling oa_gpu_choose_tiles(const oa_gpu *gpu, const oa_gpu_product *p) {
   // The constants of shaders/gemm_tiles.glsl, the workgroups that a core runs at once, and the registers they need.
   static const struct {
-    int row_quads, column_quads, across, down, depth, resident, registers;
-  } shapes[] = {{1, 1, 8, 8, 16, 8, 128}, {1, 1, 16, 16, 16, 4, 128}, {2, 2, 16, 16, 8, 2, 192}};
+    int quads, lanes, resident, registers;
+  } shapes[] = {{1, 8, 8, 128}, {1, 16, 4, 128}, {2, 16, 2, 192}};
   oa_gpu_tiling best = {0};
   for (int i = 0; i < OA_COUNT(shapes); i++) {
-    int row_quads = shapes[i].row_quads, column_quads = shapes[i].column_quads, across = shapes[i].across,
-        down = shapes[i].down;
-    oa_gpu_tiling next = oa_gpu_cover(p, 4 * row_quads * down, 4 * column_quads * across, shapes[i].resident);
+    int quads = shapes[i].quads, lanes = shapes[i].lanes, side = 4 * quads * lanes;
+    oa_gpu_tiling next = oa_gpu_cover(p, side, side, shapes[i].resident);
     if (i > 0 && (gpu->registers < shapes[i].registers || !oa_gpu_prefers_larger(gpu, p, &next, &best))) break;
     best = next;
-    best.dispatch = (oa_gpu_dispatch){
-        .threads = across * down,
-        .constants = {[2] = p->a_layout, p->b_layout, row_quads, column_quads, across, down, shapes[i].depth},
-        .work = 16 * (int64_t)row_quads * column_quads};
+    best.dispatch = (oa_gpu_dispatch){.threads = lanes * lanes,
+                                      .constants = {[2] = p->a_layout, p->b_layout, quads, lanes},
+                                      .work = 16 * (int64_t)quads * quads};
   }
   return best;
 }
