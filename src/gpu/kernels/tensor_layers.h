@@ -1,4 +1,4 @@
-// Attention and convolution each have a second shader for tensor cores, which takes the same arguments.
+// Each pass of attention has a second shader for tensor cores, which takes the same arguments.
 #ifndef OA_GPU_TENSOR_LAYERS_H
 #define OA_GPU_TENSOR_LAYERS_H
 
