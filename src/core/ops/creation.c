@@ -43,6 +43,8 @@ static oa_value deliver(oa_context *ctx, oa_matrix *filled) {
   return oa_of(oa_to_device(ctx, filled, ctx->frame.device));
 }
 
+enum { GROUP = 16 }; // elements in a loop of a constant length, which vectorizes
+
 static oa_value integer_range(oa_context *ctx, const oa_value *bounds, oa_dtype dtype) {
   int64_t start, stop, step;
   if (!oa_expect_integer(ctx, bounds[0], "start", &start) || !oa_expect_integer(ctx, bounds[1], "stop", &stop) ||
@@ -58,30 +60,40 @@ static oa_value integer_range(oa_context *ctx, const oa_value *bounds, oa_dtype 
     oa_adopt(ctx, oa_integer((int64_t)((uint64_t)start + (count - 1) * (uint64_t)step)), dtype);
   }
   oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count > INT64_MAX ? INT64_MAX : (int64_t)count));
-  for (uint64_t first = 0; m && first < count && oa_reaches(ctx, (int64_t)first); first += OA_STRETCH) {
-    void *elements = oa_data(m);
-    const uint64_t end = count - first > OA_STRETCH ? first + OA_STRETCH : count;
-    uint32_t next = (uint32_t)start + (uint32_t)first * (uint32_t)step;
-    for (uint64_t i = first; dtype == OA_I32 && i < end; i++, next += (uint32_t)step) ((uint32_t *)elements)[i] = next;
-    for (uint64_t i = first; dtype != OA_I32 && i < end; i++)
-      oa_write_integer(elements, (int64_t)i, dtype, (int64_t)((uint64_t)start + i * (uint64_t)step));
+  void *elements = m ? oa_data(m) : NULL;
+  uint32_t offsets[GROUP];
+  for (uint32_t i = 0; i < GROUP; i++) offsets[i] = i * (uint32_t)step;
+  for (uint64_t first = 0; m && first < count && oa_reaches(ctx, (int64_t)first); first += GROUP) {
+    const uint64_t base = (uint64_t)start + first * (uint64_t)step;
+    if (dtype == OA_I32 && first + GROUP <= count) {
+      uint32_t *group = (uint32_t *)elements + first;
+#pragma GCC unroll 4
+      for (int i = 0; i < GROUP; i++) group[i] = (uint32_t)base + offsets[i];
+    } else {
+      for (uint64_t i = 0; i < GROUP && first + i < count; i++)
+        oa_write_integer(elements, (int64_t)(first + i), dtype, (int64_t)(base + i * (uint64_t)step));
+    }
   }
   return deliver(ctx, m);
 }
 
-// Element i is start + i * span / steps.
+// Element i is start + i * span / steps. For f32, which hides one more rounding of a double, a group shares one
+// division. A group near 0 does not, as its sums cancel, and one of them may have to be exactly 0.
 static oa_matrix *evenly_spaced(oa_context *ctx, oa_dtype dtype, int64_t count, double start, double span,
                                 double steps) {
-  enum { GROUP = 16 }; // a loop of a constant length, which vectorizes
   oa_matrix *m = oa_new_on_host(ctx, dtype, OA_SHAPE(count));
   void *elements = m ? oa_data(m) : NULL;
+  double offsets[GROUP];
+  for (int i = 0; i < GROUP; i++) offsets[i] = i * span / steps;
+  const double near_zero = 2 * fabs(offsets[GROUP - 1]);
   for (int64_t first = 0; m && first < count && oa_reaches(ctx, first); first += GROUP) {
-    double values[GROUP];
-    for (int i = 0; i < GROUP; i++) values[i] = start + ((double)first + i) * span / steps;
-    if (dtype == OA_F32 && first + GROUP <= count) {
-      for (int i = 0; i < GROUP; i++) ((float *)elements)[first + i] = (float)values[i];
+    const double base = start + (double)first * span / steps;
+    if (dtype == OA_F32 && first + GROUP <= count && fabs(base) > near_zero) {
+#pragma GCC unroll 4
+      for (int i = 0; i < GROUP; i++) ((float *)elements)[first + i] = (float)(base + offsets[i]);
     } else {
-      for (int i = 0; i < GROUP && first + i < count; i++) oa_write_float(elements, first + i, dtype, values[i]);
+      for (int64_t i = first; i < first + GROUP && i < count; i++)
+        oa_write_float(elements, i, dtype, start + (double)i * span / steps);
     }
   }
   return m;
