@@ -223,8 +223,10 @@ static oa_value nan_to_number(oa_context *ctx, const oa_value *args) {
   if (!oa_is_float(x->dtype)) return oa_of(oa_copy(ctx, x));
   oa_value above = args[2].type == OA_NIL ? oa_number(largest_float(x->dtype)) : args[2];
   oa_value below = args[3].type == OA_NIL ? oa_number(-largest_float(x->dtype)) : args[3];
-  oa_matrix *for_infinities = oa_evaluate(ctx, oa_formula_bySign, args[0], above, below);
-  return oa_of(oa_map_with(ctx, oa_formula_finiteOr, args[0], oa_of(for_infinities), args[1]));
+  // The formula negates what it is given for -inf, so opposite numbers need no pass of their own.
+  if (above.number == 0 || above.number != -below.number)
+    above = oa_of(oa_evaluate(ctx, oa_formula_bySign, args[0], above, oa_number(-below.number)));
+  return oa_of(oa_map_with(ctx, oa_formula_finiteOr, args[0], above, args[1]));
 }
 
 static oa_value where(oa_context *ctx, const oa_value *args) {
