@@ -127,6 +127,52 @@ describe("the CPU's maps", function()
     assert.same(tabulate(9, 7, function(_, c) return expected[c + 1] end), x:cast("i32"):toTable())
   end)
 
+  it("saturate a cast to integers after many floats that fit", function()
+    local x = oa.concat { counting { 70 } - 35.5, oa.matrix { -2 ^ 31, 2 ^ 40, 0 / 0 }, oa.ones { 30 } }
+    for dtype, large in pairs { i32 = 0x7fffffff, i64 = 1 << 40 } do
+      local others = { [70] = -0x80000000, [71] = large, [72] = 0 }
+      local function expected(i) return others[i] or i > 72 and 1 or i < 36 and i - 35 or i - 36 end
+      assert.same(tabulate(103, 1, expected), x:cast(dtype):toTable())
+    end
+  end)
+
+  it("do arithmetic with one element for each run, on either side and in place", function()
+    local operators = { add = "+", sub = "-", mul = "*", div = "/" }
+    local x, columns = counting({ 9, 61, 39 }, "f32", 113)[{ {}, {}, { 1, -1 } }] + 1, counting { 61, 1 } + 1
+    for name, operator in pairs(operators) do
+      local f = load("local a, b = ... return a " .. operator .. " b")
+      local function check(got, element) assertAgree(tabulate(9 * 61, 37, element), elements(got), 1e-5, name) end
+      local function at(r, c) return (r * 39 + c + 1) % 113 + 1 end
+      check(f(x, columns), function(r, c) return f(at(r, c), r % 61 + 1) end)
+      check(f(columns, x), function(r, c) return f(r % 61 + 1, at(r, c)) end)
+      check(f(x:flip(0):copy():flip(0), columns), function(r, c) return f(at(r, c), r % 61 + 1) end)
+    end
+    local sums = x + columns
+    x:addInPlace(columns)
+    assert.equal(sums:copyToHost(), x:copyToHost())
+  end)
+
+  it("give powers and their gradients that do not depend on a negative base beside them", function()
+    local function outcomes(bases)
+      local leaves = { bases:requiresGrad(true), (counting(bases:shape()) / 8 - 5):requiresGrad(true) }
+      local y = leaves[1] ^ leaves[2]
+      return oa.stack({ y, table.unpack(oa.grad(y:sum(), leaves)) })[{ {}, { 1 } }]:toTable()
+    end
+    for _, bases in ipairs { oa.linspace(0.1, 9, 77), oa.full({ 77 }, 2.5) } do
+      assert.same(outcomes(oa.concat { oa.matrix { -1 }, bases[{ { 1 } }] }), outcomes(bases))
+    end
+  end)
+
+  it("give the tanh of f64 to a few units in the last place", function()
+    local x = oa.concat { oa.linspace(-45, -1, 400, true, "f64"):exp2(), oa.linspace(0.01, 25, 3001, true, "f64") }
+    local grown = (2 * x):expm1()
+    assert.is_true((x:tanh() / (grown / (grown + 2)) - 1):abs():max():scalar() <= 3 * 2 ^ -52)
+    assert.same((-x:tanh()):toTable(), (-x):tanh():toTable())
+    local special = oa.matrix({ -0.0, 2 ^ -1060, 1e308, -math.huge, 0 / 0 }, "f64"):tanh():toTable()
+    assertAgree({ 0, 2 ^ -1060, 1, -1, 0 / 0 }, special, 0, "tanh")
+    assert.equal(-math.huge, 1 / special[1])
+  end)
+
   it("keep the signs and the special cases of C's pow", function()
     local bases = { 0.0, -0.0, math.huge, -math.huge, 0 / 0, -4, 4, -1 }
     for _, dtype in ipairs { "f32", "f64" } do
@@ -242,6 +288,7 @@ describe("the CPU's scans and orders", function()
       local sums = running(1, shape[2], 1)
       assertAgree(sums, elements(x:cumsum(1)), 0, "cumsum")
       assertAgree(sums, elements(x:detach():cast("u8"):cumsum(1)), 0, "cumsum of bytes")
+      assertAgree(sums, elements(x:detach():cast("i64"):cumsum(1)), 0, "cumsum of i64")
       local gradient = oa.grad((x:cumsum(1) * x:detach()):sum(), { x })[1]
       assertAgree(running(shape[2], 1, -1), elements(gradient), 0, "reversed")
       if shape[2] > 100 then return end

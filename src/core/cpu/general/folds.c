@@ -7,16 +7,22 @@
 #if defined(OA_COMPUTE_INTEGER)
 #define LOWEST R(sizeof(real) == 4 ? INT32_MIN : INT64_MIN)
 
-// Lane by lane, so that the compiler takes an instruction for the whole, or scalars where the set has none.
+// Where GCC vectorizes a loop over the lanes, it may take the vectors apart. The baseline has only scalars for this.
 FUNCTION vector larger(vector a, vector b) {
+#if defined(OA_COMPUTE_I32)
+  __asm__("vpmaxsd %2, %1, %0" : "=x"(a) : "x"(a), "xm"(b));
+#elif defined(__AVX2__)
+  a = choose(a > b, a, b);
+#else
   for (int lane = 0; lane < LANES; lane++) a[lane] = a[lane] > b[lane] ? a[lane] : b[lane];
+#endif
   return a;
 }
 
 FUNCTION real largest_lane(vector v) {
-  real largest = v[0];
-  for (int lane = 1; lane < LANES; lane++) largest = v[lane] > largest ? v[lane] : largest;
-  return largest;
+  if (LANES > 4) v = larger(v, SHUFFLE(v, v, PARTNER, 4));
+  if (LANES > 2) v = larger(v, SHUFFLE(v, v, PARTNER, 2));
+  return v[0] > v[1] ? v[0] : v[1];
 }
 
 FUNCTION vector_bits nans_of(vector v) { return (vector_bits)(v & 0); }
@@ -126,20 +132,47 @@ FUNCTION int64_t find_in_row(const real *x, int64_t length, real element) {
   return length - (int64_t)largest_lane(score);
 }
 
+#if defined(OA_COMPUTE_INTEGER)
+// In groups of four vectors, of which the last comes first, and overlaps the one before.
+FUNCTION real largest_in_long_row(const real *x, int64_t length, vector flip) {
+  const real *last = x + length - 4 * LANES;
+  vector tops[4];
+  for (int64_t v = 0; v < 4; v++) tops[v] = load(last + v * LANES) ^ flip;
+  for (; x < last; x += 4 * LANES) {
+    for (int64_t v = 0; v < 4; v++) tops[v] = larger(load(x + v * LANES) ^ flip, tops[v]);
+  }
+  return largest_lane(larger(larger(tops[0], tops[1]), larger(tops[2], tops[3])));
+}
+
+// Vectors are added in pairs first, as each addition to the sums waits for the one before.
+FUNCTION wide sum_of_row(const real *x, int64_t length) {
+  typedef wide wides __attribute__((vector_size(VECTOR_BYTES)));
+  wides sums = {0}, others = {0};
+  for (; length >= 4 * LANES; x += 4 * LANES, length -= 4 * LANES) {
+    sums += (wides)load(x) + (wides)load(x + LANES);
+    others += (wides)load(x + 2 * LANES) + (wides)load(x + 3 * LANES);
+  }
+  FOR_VECTORS(length, sums += (wides)load_part(x + i, count));
+  wide total = 0;
+  for (int lane = 0; lane < LANES; lane++) total += (sums + others)[lane];
+  return total;
+}
+
+FUNCTION wide sum_of_squares(const real *x, int64_t length) {
+  wide total = 0;
+  for (int64_t i = 0; i < length; i++) total += (wide)x[i] * (wide)x[i];
+  return total;
+}
+#endif
+
 // Of the flipped elements, if the minimum is sought.
 FUNCTION real largest_in_row(oa_reduction kind, const real *x, int64_t length) {
   const vector_bits flip = flip_for(kind);
 #if defined(OA_COMPUTE_INTEGER)
   real best = LOWEST;
-  int64_t i = 0;
-  if (VECTOR_BYTES > 16) { // the baseline has no comparison of i64
-    vector tops[4] = {splat(LOWEST), splat(LOWEST), splat(LOWEST), splat(LOWEST)};
-    for (; i + 4 * LANES <= length; i += 4 * LANES) {
-      for (int64_t v = 0; v < 4; v++) tops[v] = larger(load(x + i + v * LANES) ^ flip, tops[v]);
-    }
-    best = largest_lane(larger(larger(tops[0], tops[1]), larger(tops[2], tops[3])));
-  }
-  for (; i < length; i++) best = (x[i] ^ flip[0]) > best ? x[i] ^ flip[0] : best;
+  if (VECTOR_BYTES > 16 && length >= 4 * LANES) // the baseline has no comparison of i64
+    return flip[0] ? largest_in_long_row(x, length, splat(-1)) : largest_in_long_row(x, length, splat(0));
+  for (int64_t i = 0; i < length; i++) best = (x[i] ^ flip[0]) > best ? x[i] ^ flip[0] : best;
   return best;
 #else
   vector tops = splat(LOWEST);
@@ -212,13 +245,7 @@ void VARIANT(oa_cpu_fold_rows)(oa_reduction kind, partial into, const real *x, f
   }
   for (int64_t r = 0; r < rows; r++) {
     const real *row = x + r * layout.pitch;
-#if defined(OA_COMPUTE_INTEGER)
-    wide total = into.total[r];
-    for (int64_t i = 0; i < length; i++) total += kind == OA_SUM ? (wide)row[i] : (wide)row[i] * (wide)row[i];
-    into.total[r] = total;
-#else
     into.total[r] += kind == OA_SUM ? sum_of_row(row, length) : sum_of_squares(row, length);
-#endif
   }
 }
 

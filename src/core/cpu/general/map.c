@@ -7,11 +7,13 @@
 #include <stdlib.h>
 
 #include "core/cpu/general/streams.h"
+#include "core/cpu/parts.h"
 
 enum {
   OPERANDS = 1 + OA_MAP_INPUTS, // the output comes first
   PATCH_SIDE = 32,              // of a square tile
   SMALLEST_PATCH = 128,         // elements that repay finding a patch
+  SHORTEST_RUN = 32,            // that repays a loop of its own; empirical
 };
 
 typedef struct {
@@ -165,6 +167,17 @@ static bool is_plain_zero(oa_value constant) {
                                      : constant.type == OA_NUMBER && constant.number == 0 && !signbit(constant.number);
 }
 
+// A cast between two runs needs no tile, if one of them is of `real`.
+static void convert_run(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const oa_stream *out = ((const map_job *)context)->streams, *source = out + 1;
+  if (source->own) {
+    VARIANT(oa_cpu_store)(out->matrix, first, 1, source->own + first, end - first, true);
+  } else {
+    VARIANT(oa_cpu_load)(out->own + first, source->matrix, first, 1, end - first);
+  }
+}
+
 static void fill_run(const void *context, int64_t first, int64_t end, void *scratch) {
   (void)scratch;
   const map_job *job = context;
@@ -205,6 +218,54 @@ static void map_bytes(const void *context, int64_t first, int64_t end, void *scr
 }
 #endif
 
+#if defined(OA_COMPUTE_F32) && defined(__AVX2__)
+#define HAS_COLUMN_LOOPS
+// Arithmetic takes less time than filling a tile does. So where an input has one element for each run, as a column has,
+// that stays in a register. Gives that input, or 0 for any other map. It may be `a` only where the order is free.
+static int find_column(const map_job *job) {
+  const oa_formula formula = job->params->formula;
+  const bool commutes = formula == oa_formula_add || formula == oa_formula_mul;
+  const int inner = job->loop.rank - 1;
+  if (!(commutes || formula == oa_formula_sub || formula == oa_formula_div) || inner < 1) return 0;
+  if (job->loop.size[inner] < SHORTEST_RUN || job->loop.size[inner] > OA_STRETCH) return 0;
+  for (int operand = 0; operand <= 2; operand++) {
+    if (!job->streams[operand].matrix || !job->streams[operand].own) return 0;
+  }
+  const int column = commutes && job->loop.stride[1][inner] == 0 ? 1 : 2;
+  const bool fits = job->loop.stride[column][inner] == 0 && job->loop.stride[3 - column][inner] == 1;
+  return fits && job->streams[0].unbroken ? column : 0;
+}
+
+#define BY_COLUMN(operator)                                                                                            \
+  for (int64_t r = 0; r < runs; r++, out += length) {                                                                  \
+    const real *run = x + r * x_stride[across];                                                                        \
+    const vector element = splat(y[r * y_stride[across]]);                                                             \
+    FOR_VECTORS(length, store_part(out + i, load_part(run + i, count) operator element, count));                       \
+  }
+
+// An item is one run.
+static void map_by_column(const void *context, int64_t first, int64_t end, void *scratch) {
+  (void)scratch;
+  const map_job *job = context;
+  const int column = find_column(job), across = job->loop.rank - 2;
+  const int64_t *size = job->loop.size, *x_stride = job->loop.stride[3 - column], *y_stride = job->loop.stride[column];
+  const int64_t length = size[across + 1];
+  real *out = job->streams[0].own + first * length;
+  for (int64_t runs; first < end; first += runs) {
+    const real *x = job->streams[3 - column].own, *y = job->streams[column].own;
+    for (int64_t axis = across, rest = first; axis >= 0; rest /= size[axis--])
+      x += rest % size[axis] * x_stride[axis], y += rest % size[axis] * y_stride[axis];
+    runs = oa_min(end - first, size[across] - first % size[across]);
+    switch (job->params->formula) {
+    case oa_formula_add: BY_COLUMN(+) break;
+    case oa_formula_sub: BY_COLUMN(-) break;
+    case oa_formula_mul: BY_COLUMN(*) break;
+    default: BY_COLUMN(/)
+    }
+  }
+}
+#endif
+
 // The commonest case needs no plan and no tiles: every operand is one run of `real`.
 typedef struct {
   oa_formula formula;
@@ -230,6 +291,13 @@ static void map_flat(const void *context, int64_t first, int64_t end, void *scra
   VARIANT(oa_cpu_apply)(job->formula, at[0] + first, at[1] + first, at[2] + first, at[3] + first, end - first);
 }
 
+// Whether a copy only moves contiguous runs of `real` into one run, or out of one. It then needs no tile.
+static bool moves_runs(const map_job *job) {
+  const oa_stream *out = &job->streams[0], *source = &job->streams[1];
+  return job->params->formula == oa_formula_copy && source->matrix && source->own && out->own &&
+         source->period > TILE && source->stride[0] == 1 && out->stride[0] == 1 && (source->unbroken || out->unbroken);
+}
+
 static void map_in_tiles(oa_cpu *cpu, const oa_launch *launch, int64_t elements) {
   map_job job;
   job.params = launch->params.data;
@@ -248,15 +316,24 @@ static void map_in_tiles(oa_cpu *cpu, const oa_launch *launch, int64_t elements)
     oa_cpu_for(cpu, elements, oa_cpu_grain(1) * 2, 0, fill_run, &job);
   } else if (copies_into_run && source && job.streams[1].unbroken && source->dtype == out->dtype) {
     oa_cpu_for(cpu, (int64_t)oa_bytes(out), oa_cpu_grain(1) * 4, 0, copy_bytes, &job);
+  } else if (copies_into_run && source && job.streams[1].unbroken && (job.streams[0].own || job.streams[1].own)) {
+    oa_cpu_for(cpu, elements, oa_cpu_grain(1), 0, convert_run, &job);
 #if defined(OA_COMPUTE_INTEGER)
   } else if (is_all_bytes(&job)) {
     oa_cpu_for(cpu, elements, oa_cpu_grain(1) * 4, scratch, map_bytes, &job);
+#endif
+#if defined(HAS_COLUMN_LOOPS)
+  } else if (find_column(&job)) {
+    const int64_t run = job.loop.size[job.loop.rank - 1];
+    oa_cpu_for(cpu, elements / run, oa_cpu_grain(run), 0, map_by_column, &job);
 #endif
   } else if (patches > 0) {
     oa_cpu_for(cpu, patches, oa_cpu_grain(2 * job.runs * job.length), scratch, map_patches, &job);
   } else {
     job.step = elements <= TILE ? TILE : VARIANT(oa_cpu_tile_length)(job.streams, OPERANDS);
-    oa_cpu_for(cpu, elements, oa_cpu_grain(job.step) * job.step, scratch, map_range, &job);
+    const int64_t grain = oa_cpu_grain(job.step) * job.step;
+    if (moves_runs(&job)) job.step = grain;
+    oa_cpu_for(cpu, elements, grain, scratch, map_range, &job);
   }
 }
 

@@ -23,24 +23,35 @@ typedef struct {
   real tile[TILE];
 } workspace;
 
-// Replaces an element by its result, and gives what runs on to the next.
-FUNCTION wide scan_step(oa_scan_params params, wide before, real *x) {
-  wide after = params.product ? before * (wide)*x : before + (wide)*x;
-  *x = (real)(params.exclusive ? before : after);
+// Writes the result for `x`, and gives what runs on to the next.
+FUNCTION wide scan_step(oa_scan_params params, wide before, real x, real *result) {
+  wide after = params.product ? before * (wide)x : before + (wide)x;
+  *result = (real)(params.exclusive ? before : after);
   return after;
 }
 
-static void scan_tile(oa_scan_params params, wide *restrict running, real *restrict tile, int64_t steps,
+// `to` may be `from`.
+static void scan_tile(oa_scan_params params, wide *restrict running, real *to, const real *from, int64_t steps,
                       int64_t width) {
   const int64_t first = params.reverse ? (steps - 1) * width : 0, pitch = params.reverse ? -width : width;
   for (int64_t c = 0; width < FEWEST_LANES && c < width; c++) {
     wide alone = running[c];
-    for (int64_t step = 0; step < steps; step++) alone = scan_step(params, alone, tile + first + step * pitch + c);
+#if defined(OA_COMPUTE_INTEGER) && defined(__AVX2__)
+#pragma GCC unroll 4
+#endif
+    for (int64_t step = 0, at = first + c; step < steps; step++, at += pitch)
+      alone = scan_step(params, alone, from[at], to + at);
     running[c] = alone;
   }
-  for (int64_t step = 0; width >= FEWEST_LANES && step < steps; step++) {
-    for (int64_t c = 0; c < width; c++) running[c] = scan_step(params, running[c], tile + first + step * pitch + c);
+  for (int64_t step = 0, at = first; width >= FEWEST_LANES && step < steps; step++, at += pitch) {
+    INDEPENDENT_ITERATIONS
+    for (int64_t c = 0; c < width; c++) running[c] = scan_step(params, running[c], from[at + c], to + at + c);
   }
+}
+
+// The matrix's own elements if the sheet is one run of them, and otherwise the tile.
+FUNCTION real *place_of(const oa_matrix *m, oa_sheet sheet, real *tile) {
+  return m->dtype == REAL_DTYPE && sheet.runs == 1 && sheet.stride == 1 ? (real *)oa_data(m) + sheet.offset : tile;
 }
 
 static void scan_items(const void *context, int64_t first, int64_t end, void *scratch) {
@@ -61,9 +72,10 @@ static void scan_items(const void *context, int64_t first, int64_t end, void *sc
       const oa_sheet sheet = slabs > 1          ? (oa_sheet){offset, steps * inner, slabs, 1, length * inner}
                              : columns == inner ? (oa_sheet){offset, 1, steps * inner, 0, 1}
                                                 : (oa_sheet){offset, steps, columns, inner, 1};
-      VARIANT(oa_cpu_gather_sheet)(work->tile, x, sheet);
-      scan_tile(params, work->running, work->tile, steps, width);
-      VARIANT(oa_cpu_scatter_sheet)(out, sheet, work->tile, false);
+      real *from = place_of(x, sheet, work->tile), *to = place_of(out, sheet, work->tile);
+      if (from == work->tile) VARIANT(oa_cpu_gather_sheet)(work->tile, x, sheet);
+      scan_tile(params, work->running, to, from, steps, width);
+      if (to == work->tile) VARIANT(oa_cpu_scatter_sheet)(out, sheet, work->tile, false);
     }
     if (carried) memcpy(carried, work->running, (size_t)width * sizeof(wide));
   }

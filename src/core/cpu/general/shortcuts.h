@@ -1,5 +1,6 @@
-// Faster loops for the usual arguments of formulas whose general form is slow: powers with a simple exponent, sines of
-// moderate angles, and moderate quotients. The result of an element never depends on its neighbours.
+// Faster loops for the usual arguments of formulas whose general form is slow: powers with a simple exponent or a
+// positive base, sines of moderate angles, moderate quotients, clamps, and tanh in f64. The result of an element never
+// depends on its neighbours.
 #ifndef OA_CPU_SHORTCUTS_H
 #define OA_CPU_SHORTCUTS_H
 
@@ -69,6 +70,64 @@ static bool raise_simply(bool gradient, real *out, const real *a, real exponent,
     if (gradient) FOR_ELEMENTS(part) out[at + i] = g[at + i] * exponent * powers[i];
   }
   return true;
+}
+#endif
+
+#if defined(OA_CPU_WIDE_FUNCTIONS_H)
+// A block of `power` or of one of its gradients. Positive bases and finite exponents have no special cases. Their
+// logarithms and powers get a loop each, as one long chain of steps would leave the processor waiting.
+static void raise_positive(oa_formula formula, formula_loop *general, real *out, const real *a, const real *b,
+                           const real *g, size_t vectors) {
+  int32_t has_others = 0, bases_differ = 0;
+  FOR_ELEMENTS(vectors) has_others |= -!((a[i] > 0) & is_finite(a[i]) & is_finite(b[i])), bases_differ |= -(a[i] != *a);
+  if (has_others) {
+    general(out, a, b, g, (uint32_t)vectors);
+    return;
+  }
+  const bool by_base = formula == oa_formula_powerBwd || formula == oa_formula_fixedPowerBwd;
+  const bool by_exponent = formula == oa_formula_powerBwdB;
+  const real lowered = by_base;
+  double doublings[BLOCK];
+  real powers[BLOCK], *to = by_base || by_exponent ? powers : out;
+  const size_t distinct = bases_differ ? vectors : 1;
+  FOR_ELEMENTS(distinct) doublings[i] = wide_log2(a[i]);
+  const double shared = doublings[0];
+  if (!bases_differ) FOR_ELEMENTS(vectors) doublings[i] = shared;
+  FOR_ELEMENTS(vectors) to[i] = wide_exp2((b[i] - lowered) * doublings[i]);
+  if (by_base) FOR_ELEMENTS(vectors) out[i] = b[i] == 0 ? R(0) : g[i] * b[i] * powers[i];
+  if (by_exponent) FOR_ELEMENTS(vectors) out[i] = g[i] * powers[i] * real_log(a[i]);
+}
+#endif
+
+#if defined(OA_COMPUTE_F32) && defined(__AVX2__)
+#define HAS_CLAMP_SHORTCUT
+// Both instructions keep a NaN of `a`. The bits of a mask are a NaN too. GCC would take twice as many instructions.
+FUNCTION vector clamped(vector a, vector lowest, vector highest) {
+  vector result;
+  __asm__("vminps %2, %1, %0" : "=v"(result) : "v"(highest), "v"(larger(lowest, a)));
+  return (vector)((vector_bits)result | (lowest != lowest) | (highest != highest)); // NOLINT(misc-redundant-expression)
+}
+#endif
+
+#if defined(OA_COMPUTE_F64)
+// With 2 |x| = n ln 2 + r, tanh |x| = (2^n e^r - 1) / (2^n e^r + 1). Taylor's series gives e^r - 1, so that nothing
+// cancels near 0. From 20 on, the result rounds to 1. functions.h explains the rounder and the two parts of ln 2.
+FUNCTION real branchless_tanh(real x) {
+  const real rounder = 0x1.8p52 + 1023, twice = 2 * (real_abs(x) > 20 ? 20 : real_abs(x));
+  const real rounded = twice * OA_LOG2E + rounder, n = rounded - rounder;
+  const real r = twice - n * 0x1.62e42fee00000p-1 - n * 0x1.a39ef35793c76p-33, s = r * r;
+  const real even =
+      1.0 / 2 + s * (1.0 / 24 + s * (1.0 / 720 + s * (1.0 / 40320 + s * (1.0 / 3628800 + s * (1.0 / 479001600)))));
+  const real odd =
+      1.0 / 6 + s * (1.0 / 120 + s * (1.0 / 5040 + s * (1.0 / 362880 + s * (1.0 / 39916800 + s * (1.0 / 6227020800)))));
+  uint64_t bits;
+  real scale;
+  memcpy(&bits, &rounded, sizeof bits);
+  bits <<= 52;
+  memcpy(&scale, &bits, sizeof scale);
+  const real linear = scale * r, rest = scale * s * (even + r * odd);
+  const real grown = scale - 1 + linear + rest, quotient = grown / (grown + 2), half = grown / 2;
+  return copysign(quotient < 0.3 ? half - half * quotient : quotient, x); // the same, with less of the division's error
 }
 #endif
 
@@ -150,10 +209,28 @@ static void divide_block(oa_formula formula, formula_loop *general, real *out, c
 FUNCTION bool takes_shortcut(oa_formula formula, formula_loop *general, real *out, const real *a, const real *b,
                              const real *g, uint32_t vectors) {
   (void)general, (void)out, (void)a, (void)b, (void)g, (void)vectors;
-  switch (formula) {
 #if !defined(OA_COMPUTE_INTEGER)
+  const bool is_fixed = formula == oa_formula_fixedPower || formula == oa_formula_fixedPowerBwd;
+  if (is_fixed && raise_simply(formula == oa_formula_fixedPowerBwd, out, a, *b, g, vectors)) return true;
+#endif
+  switch (formula) {
+#if defined(OA_CPU_WIDE_FUNCTIONS_H)
   case oa_formula_fixedPower:
-  case oa_formula_fixedPowerBwd: return raise_simply(formula == oa_formula_fixedPowerBwd, out, a, *b, g, vectors);
+  case oa_formula_fixedPowerBwd:
+  case oa_formula_power:
+  case oa_formula_powerBwd:
+  case oa_formula_powerBwdB:
+    FOR_BLOCKS(vectors) raise_positive(formula, general, out + at, a + at, b + at, g + at, part);
+    return true;
+#endif
+#if defined(HAS_CLAMP_SHORTCUT)
+  case oa_formula_clamp:
+    for (size_t i = 0; i < (size_t)vectors * LANES; i += LANES)
+      store(out + i, clamped(load(a + i), load(b + i), load(g + i)));
+    return true;
+#endif
+#if defined(OA_COMPUTE_F64)
+  case oa_formula_tanh: FOR_ELEMENTS(vectors) out[i] = branchless_tanh(a[i]); return true;
 #endif
 #if defined(HAS_SINE_SHORTCUT)
   case oa_formula_sin:

@@ -37,7 +37,8 @@ void VARIANT(oa_cpu_open)(oa_stream *s, const oa_matrix *m, const oa_shape *shap
 // The number of elements, at most TILE, by which these streams are best walked. One without a matrix does not count.
 int64_t VARIANT(oa_cpu_tile_length)(const oa_stream *streams, int count);
 
-// Each of these takes at most TILE elements. `saturate` is that of `oa_cpu_store`.
+// Each of these takes at most TILE elements, unless the runs are contiguous and need no conversion. `saturate` is that
+// of `oa_cpu_store`.
 void VARIANT(oa_cpu_gather_sheet)(real *tile, const oa_matrix *m, oa_sheet sheet);
 void VARIANT(oa_cpu_scatter_sheet)(const oa_matrix *m, oa_sheet sheet, const real *tile, bool saturate);
 const real *VARIANT(oa_cpu_read)(const oa_stream *s, int64_t first, int64_t count, oa_tile *tile);

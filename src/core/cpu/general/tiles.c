@@ -29,6 +29,7 @@
 // One instruction converts between these.
 typedef short eight_halves __attribute__((vector_size(16), aligned(2), may_alias));
 typedef float eight_floats __attribute__((vector_size(32), aligned(4), may_alias));
+typedef int32_t eight_integers __attribute__((vector_size(32), aligned(4), may_alias));
 
 void VARIANT(oa_cpu_load)(real *tile, const oa_matrix *m, int64_t offset, int64_t stride, int64_t count) {
 #if defined(__F16C__)
@@ -70,8 +71,26 @@ void VARIANT(oa_cpu_store)(const oa_matrix *m, int64_t offset, int64_t stride, c
 #if defined(__F16C__)
   if (m->dtype == OA_F16 && stride == 1) {
 #pragma GCC unroll 4
-    for (uint16_t *halves = oa_data(m); count >= 8; tile += 8, offset += 8, count -= 8)
-      *(eight_halves *)(halves + offset) = __builtin_ia32_vcvtps2ph256(*(const eight_floats *)tile, 0);
+    for (uint16_t *halves = oa_data(m); count >= 8; tile += 8, offset += 8, count -= 8) {
+      eight_halves converted = __builtin_ia32_vcvtps2ph256(*(const eight_floats *)tile, 0);
+      __asm__("" : "+x"(converted)); // the form that also stores is slow on AMD's processors
+      *(eight_halves *)(halves + offset) = converted;
+    }
+  }
+  // The instruction gives INT32_MIN for whatever does not fit. From the first of those on, the loops below take over.
+  const bool is_long = m->dtype == OA_I64;
+  if ((is_long || m->dtype == OA_I32) && stride == 1) {
+    for (void *elements = oa_data(m); count >= 16; tile += 16, offset += 16, count -= 16) {
+      const eight_integers low = __builtin_ia32_cvttps2dq256(*(const eight_floats *)tile),
+                           high = __builtin_ia32_cvttps2dq256(*(const eight_floats *)(tile + 8));
+      if (__builtin_ia32_movmskps256((eight_floats)((low == INT32_MIN) | (high == INT32_MIN)))) break;
+      if (is_long) {
+        for (int i = 0; i < 16; i++) ((int64_t *)elements)[offset + i] = (int32_t)tile[i];
+      } else {
+        *(eight_integers *)((int32_t *)elements + offset) = low;
+        *(eight_integers *)((int32_t *)elements + offset + 8) = high;
+      }
+    }
   }
 #endif
   switch (m->dtype) {

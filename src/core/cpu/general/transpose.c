@@ -25,6 +25,44 @@ FUNCTION void transpose_square(real *to, int64_t to_pitch, const real *from, int
   for (int c = 0; c < 4; c++) memcpy(to + c * to_pitch, &rows[c], sizeof(quad));
 }
 
+#if defined(__AVX2__) && !defined(OA_COMPUTE_I64)
+#define HAS_OCTETS
+typedef real octet __attribute__((vector_size(8 * sizeof(real)), aligned(sizeof(real)), may_alias));
+typedef real_bits octet_bits __attribute__((vector_size(sizeof(octet))));
+
+#if defined(__clang__)
+#define PICK_IN_HALVES(a, b, i, j, k, l) __builtin_shufflevector(a, b, i, j, k, l, (i) + 4, (j) + 4, (k) + 4, (l) + 4)
+#else
+#define PICK_IN_HALVES(a, b, i, j, k, l)                                                                               \
+  __builtin_shuffle(a, b, (octet_bits){i, j, k, l, (i) + 4, (j) + 4, (k) + 4, (l) + 4})
+#endif
+
+// The second load joins the halves without a shuffle, which GCC does not find by itself.
+FUNCTION octet load_halves(const real *low, const real *high) {
+  octet joined;
+  __asm__("vmovups %1, %x0\n\tvinsertf128 $1, %2, %0, %0"
+          : "=&x"(joined)
+          : "m"(*(const real(*)[4])low), "m"(*(const real(*)[4])high));
+  return joined;
+}
+
+// Eight rows of four: two squares at once, one in each half of a vector.
+FUNCTION void transpose_two_squares(real *to, int64_t to_pitch, const real *from, int64_t from_pitch) {
+  octet rows[4];
+#pragma GCC unroll 4
+  for (int r = 0; r < 4; r++) rows[r] = load_halves(from + r * from_pitch, from + (r + 4) * from_pitch);
+#pragma GCC unroll 2
+  for (int64_t c = 0; c < 4; c += 2) {
+    const octet upper =
+        c ? PICK_IN_HALVES(rows[0], rows[1], 2, 10, 3, 11) : PICK_IN_HALVES(rows[0], rows[1], 0, 8, 1, 9);
+    const octet lower =
+        c ? PICK_IN_HALVES(rows[2], rows[3], 2, 10, 3, 11) : PICK_IN_HALVES(rows[2], rows[3], 0, 8, 1, 9);
+    *(octet *)(to + c * to_pitch) = PICK_IN_HALVES(upper, lower, 0, 1, 8, 9);
+    *(octet *)(to + (c + 1) * to_pitch) = PICK_IN_HALVES(upper, lower, 2, 3, 10, 11);
+  }
+}
+#endif
+
 // The loop runs along the `many`. Where `few` and its side's pitch are constants, the compiler finds the shuffles.
 FUNCTION void transpose_strip(real *restrict to, int64_t to_step, int64_t to_gap, const real *restrict from,
                               int64_t from_step, int64_t from_gap, int64_t many, int64_t few) {
@@ -38,7 +76,16 @@ FUNCTION void transpose_strip(real *restrict to, int64_t to_step, int64_t to_gap
 void VARIANT(oa_cpu_transpose)(real *restrict to, int64_t to_pitch, const real *restrict from, int64_t from_pitch,
                                int64_t rows, int64_t columns) {
   if (rows >= 4 && columns >= 4) { // the last square of each side overlaps the one before
-    for (int64_t next = 0; next < rows; next += 4) {
+    int64_t next = 0;
+#if defined(HAS_OCTETS)
+    for (; next + 8 <= rows; next += 8) {
+      const int64_t last = columns - 4;
+      for (int64_t c = 0; c < last; c += 4)
+        transpose_two_squares(to + c * to_pitch + next, to_pitch, from + next * from_pitch + c, from_pitch);
+      transpose_two_squares(to + last * to_pitch + next, to_pitch, from + next * from_pitch + last, from_pitch);
+    }
+#endif
+    for (; next < rows; next += 4) {
       const int64_t r = oa_min(next, rows - 4), last = columns - 4;
       for (int64_t c = 0; c < last; c += 4)
         transpose_square(to + c * to_pitch + r, to_pitch, from + r * from_pitch + c, from_pitch);
