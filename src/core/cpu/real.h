@@ -14,7 +14,11 @@
 #define VARIANT(name) OA_PASTE(name, OA_VARIANT)
 
 // Always inlined, so that a constant argument picks its branches and unrolls its loops at compile time.
+#if defined(__OPTIMIZE_SIZE__) && !defined(OA_COMPUTE_F32) // the small build's rarer types
+#define FUNCTION static inline
+#else
 #define FUNCTION static inline __attribute__((always_inline))
+#endif
 #define R(x) ((real)(x))
 
 // Promises that the next loop has no dependence between iterations.

@@ -71,8 +71,8 @@ SIMD ?= $(if $(filter x86_64-%,$(TARGET)),avx2 $(if $(SMALL),,avx512))
 SIMD_INTEGERS := $(if $(SMALL),,$(if $(filter avx2,$(SIMD)),i32_avx2 i64_avx2))
 VARIANTS := f32_baseline f64_baseline i64_baseline $(SIMD:%=f32_%) $(SIMD_INTEGERS)
 %/core/cpu/cpu.o %/core/cpu/cpu.c.tidy: private COMMON_FLAGS += $(addprefix -DOA_HAS_,$(SIMD) $(SIMD_INTEGERS))
-# In the small build, only the variant that trains on most machines has its loops unrolled and cloned too.
-SECOND_RANK := $(if $(SMALL),-O2 -ftree-vectorize)
+# In the small build, only the variant that trains on most machines is compiled for speed.
+SECOND_RANK := $(if $(SMALL),-Os)
 f32_baseline_FLAGS := -DOA_COMPUTE_F32 $(if $(SIMD),$(SECOND_RANK))
 f64_baseline_FLAGS := -DOA_COMPUTE_F64 $(SECOND_RANK)
 i64_baseline_FLAGS := -DOA_COMPUTE_I64 $(SECOND_RANK)
