@@ -47,7 +47,7 @@ support.onEveryDevice("a reduction", function(device)
     assert.equal(0, oa.arange(100):flip():reduceProd():scalar())
     local edges = { 0x7fffffff, -0x80000000, -0x7fffffff, 0x7fffffff }
     assert.same({ 0x7fffffff, -1, -0x80000000, -1 }, oa.matrix(edges, "i32"):cumsum(0):toTable())
-    for _, terms in ipairs { { 0x7fffffff, 1, -5 }, { -0x80000000, -1, 5 }, { -0x80000000, -0x80000000 } } do
+    for _, terms in ipairs { { 1 << 30, 1 << 30 }, { 0x7fffffff, 1, -5 }, { -0x80000000, -1, 5 } } do
       assertFails(function() oa.matrix(terms, "i32"):cumsum(0):toTable() end, "cumsum", "does not fit i32")
     end
   end)

@@ -177,12 +177,11 @@ static bool may_wrap(const oa_matrix *x, oa_reduction kind, int64_t count) {
   return kind == OA_PRODUCT ? x->dtype != OA_BOOL : count > INT32_MAX / oa_dtypes[x->dtype].highest;
 }
 
-static const char WRAPPED[] = "the result does not fit i32, so cast to 'i64' or a float dtype first";
-
 // Wrapping moves the i32 `y` by a multiple of 2^32, so the same result in floats tells, however it is rounded.
 void oa_refuse_wrapped(oa_context *ctx, oa_matrix *y, oa_matrix *estimate) {
   oa_matrix *distance = oa_evaluate(ctx, oa_formula_absoluteError, oa_of(estimate), oa_of(y), oa_integer(1));
-  oa_refuse_where(ctx, oa_compare(ctx, oa_formula_gt, oa_of(distance), oa_number(0x1p31), OA_BOOL), estimate, WRAPPED);
+  oa_refuse_where(ctx, oa_compare(ctx, oa_formula_gt, oa_of(distance), oa_number(0x1p31), OA_BOOL), estimate,
+                  "the result does not fit i32, so cast to 'i64' or a float dtype first");
 }
 
 static oa_matrix *reduce_tracked(oa_context *ctx, oa_reduce_params params, oa_matrix *x, unsigned axes) {
@@ -284,18 +283,21 @@ static oa_matrix *running_sum(oa_context *ctx, oa_matrix *x, running_sum_memo me
   return oa_track_differentiable(ctx, running_sum_gradient, OA_LIST(y), OA_LIST(x), OA_NO_MATRICES, OA_PARAMS(memo));
 }
 
+// Whether no sum of `count` elements can leave i32, which spares a second scan. False where reading their extremes
+// would wait for a device, or would tie a capture to these values.
+static bool are_small_terms(oa_context *ctx, oa_matrix *x, int64_t count) {
+  if (x->dtype != OA_I32 || oa_device_of(x) != ctx->cpu || ctx->observer || oa_elements(x) == 0) return false;
+  const oa_value highest = oa_read_scalar(ctx, oa_reduce(ctx, OA_MAXIMUM, x, OA_ALL_AXES(x)));
+  const oa_value lowest = oa_read_scalar(ctx, oa_reduce(ctx, OA_MINIMUM, x, OA_ALL_AXES(x)));
+  return highest.number * (double)count <= INT32_MAX && lowest.number * (double)count >= INT32_MIN;
+}
+
 static oa_value cumsum(oa_context *ctx, const oa_value *args) {
   oa_matrix *x = args[0].matrix;
   int axis = oa_resolve_axis(ctx, args[1].integer, x->shape.rank);
   oa_matrix *y = running_sum(ctx, x, (running_sum_memo){.axis = axis});
-  if (y && may_wrap(x, OA_SUM, oa_size(x, axis))) {
-    // A step has wrapped if the sum fell though its term is not negative, or the other way round.
-    oa_matrix *before = oa_evaluate(ctx, oa_formula_sub, oa_of(y), oa_of(x), oa_nil());
-    oa_matrix *fell = oa_compare(ctx, oa_formula_lt, oa_of(y), oa_of(before), OA_BOOL);
-    oa_matrix *negative = oa_compare(ctx, oa_formula_lt, oa_of(x), oa_integer(0), OA_BOOL);
-    oa_matrix *wrapped = oa_evaluate_into(ctx, fell, oa_formula_ne, oa_of(fell), oa_of(negative), oa_nil());
-    oa_refuse_where(ctx, wrapped, wrapped, WRAPPED);
-  }
+  if (y && may_wrap(x, OA_SUM, oa_size(x, axis)) && !are_small_terms(ctx, x, oa_size(x, axis)))
+    oa_refuse_wrapped(ctx, y, oa_scan(ctx, oa_cast(ctx, x, OA_F32), axis, (oa_scan_params){0}, OA_F32));
   return oa_of(y);
 }
 
