@@ -136,6 +136,21 @@ describe("the CPU's maps", function()
     end
   end)
 
+  it("clamp, and replace what is not finite, in whole vectors", function()
+    local nan, huge = 0 / 0, math.huge
+    local x = oa.matrix({ -huge, -3, 0.5, 3, huge, nan, -1 }):tile { 5 }
+    local function check(got, expected)
+      assertAgree(tabulate(5, 7, function(_, c) return expected[c + 1] end), elements(got), 0, "replaced")
+    end
+    check(x:clamp(-2, 2), { -2, -2, 0.5, 2, 2, nan, -1 })
+    check(x:clamp(2, -2), { -2, -2, -2, -2, -2, nan, -2 })
+    check(oa.zeros({ 35 }):clamp(x, 1), { 0, 0, 0.5, 1, 1, nan, 0 })
+    check(oa.zeros({ 35 }):clamp(-1, x), { -huge, -3, 0, 0, 0, nan, -1 })
+    check(x:cast("i64"):clamp(-2, 2), { -2, -2, 0, 2, 2, 0, -1 })
+    check(x:nanToNum(7, 8, -8), { -8, -3, 0.5, 3, 8, 7, -1 })
+    check(x:nanToNum(7, -8, -9), { -9, -3, 0.5, 3, -8, 7, -1 })
+  end)
+
   it("do arithmetic with one element for each run, on either side and in place", function()
     local operators = { add = "+", sub = "-", mul = "*", div = "/" }
     local x, columns = counting({ 9, 61, 39 }, "f32", 113)[{ {}, {}, { 1, -1 } }] + 1, counting { 61, 1 } + 1

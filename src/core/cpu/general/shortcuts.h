@@ -107,6 +107,22 @@ FUNCTION vector clamped(vector a, vector lowest, vector highest) {
   __asm__("vminps %2, %1, %0" : "=v"(result) : "v"(highest), "v"(larger(lowest, a)));
   return (vector)((vector_bits)result | (lowest != lowest) | (highest != highest)); // NOLINT(misc-redundant-expression)
 }
+
+// `finiteOr`, likewise in half of GCC's instructions.
+FUNCTION vector finite_or(vector a, vector for_infinity, vector for_nan) {
+  const vector_bits sign = (vector_bits)a & INT32_MIN;
+  const vector_bits infinite = (vector)((vector_bits)a ^ sign) == INFINITY;
+  const vector number = choose(infinite, (vector)((vector_bits)for_infinity ^ sign), a);
+  return choose(a != a, for_nan, number); // NOLINT(misc-redundant-expression)
+}
+#elif defined(OA_COMPUTE_I64) && defined(__AVX2__)
+#define HAS_CLAMP_SHORTCUT
+// GCC would load each operand twice.
+FUNCTION vector clamped(vector a, vector lowest, vector highest) {
+  __asm__("" : "+x"(a), "+x"(lowest), "+x"(highest));
+  a = choose(a > lowest, a, lowest);
+  return choose(a < highest, a, highest);
+}
 #endif
 
 #if defined(OA_COMPUTE_F64)
@@ -221,6 +237,12 @@ FUNCTION bool takes_shortcut(oa_formula formula, formula_loop *general, real *ou
   case oa_formula_powerBwd:
   case oa_formula_powerBwdB:
     FOR_BLOCKS(vectors) raise_positive(formula, general, out + at, a + at, b + at, g + at, part);
+    return true;
+#endif
+#if defined(OA_COMPUTE_F32) && defined(__AVX2__)
+  case oa_formula_finiteOr:
+    for (size_t i = 0; i < (size_t)vectors * LANES; i += LANES)
+      store(out + i, finite_or(load(a + i), load(b + i), load(g + i)));
     return true;
 #endif
 #if defined(HAS_CLAMP_SHORTCUT)
