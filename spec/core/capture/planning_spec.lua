@@ -104,6 +104,19 @@ describe("a planned step", function()
     assert.error_matches(function() step(oa.matrix({ 2 }, "i32")) end, "outside")
   end)
 
+  it("still finds a cache full that does not outlive the step", function()
+    local function overfill(x)
+      local cache = nn.KVCache(1)
+      for _ = 1, 2 do cache:attendRotated(x, x, x) end
+    end
+    local step = oa.capture(function(x)
+      overfill(x)
+      collectgarbage()
+      return x + 1
+    end)
+    assert.error_matches(function() step(oa.ones { 1, 1, 1, 4 }):toTable() end, "is outside")
+  end)
+
   it("keeps each outside write on its side of a step that fails", function()
     support.assertAsEager(function(wrap)
       local before, after, rows = oa.ones { 2 }, oa.ones { 2 }, oa.ones { 3 }

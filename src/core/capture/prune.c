@@ -15,6 +15,7 @@ static bool checks_values(const oa_step *step) {
   case oa_kernel_quantize:
   case oa_kernel_check_indices:
   case oa_kernel_linalg: return true;
+  case oa_kernel_rope: return step->launch.outputs.count > 1; // into a cache, which may be full
   default: return false;
   }
 }
