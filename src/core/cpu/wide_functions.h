@@ -65,10 +65,10 @@ FUNCTION float wide_exp2(double unbounded) {
 FUNCTION float real_pow(float x, float y) {
   float base = fabsf(x), edge = base == 0 ? -INFINITY : base;
   double logarithm = wide_log2(base);
-  float magnitude = wide_exp2(y * (((double)base > 0) & ((double)base < INFINITY) ? logarithm : (double)edge));
+  float magnitude = wide_exp2(y * ((((double)base > 0) & ((double)base < INFINITY)) ? logarithm : (double)edge));
   magnitude = (y == 0) | (x == 1) | ((base == 1) & (y == y)) ? 1 : magnitude;
   bool whole = y == nearbyintf(y), odd = whole & (y / 2 != nearbyintf(y / 2));
-  return (x < 0) & !whole & (base < INFINITY) ? NAN : odd ? copysignf(magnitude, x) : magnitude;
+  return ((x < 0) & !whole & (base < INFINITY)) ? NAN : odd ? copysignf(magnitude, x) : magnitude;
 }
 
 #endif

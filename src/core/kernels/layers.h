@@ -13,8 +13,9 @@ typedef struct {
   bool may_round;        // the operands, to f16's 11 significant bits
 } oa_gemm_params;
 
-// softmax: y <- x, both [rows, length]. The CPU also takes [outer, length, inner].
+// softmax: y <- x, both [rows, length].
 // softmax_backward: dx <- y, dy.
+// On the CPU, both also run along the middle axis of [outer, length, inner]. Several such rows must fit the cache.
 typedef struct {
   bool logarithm;
   bool zero_if_masked; // a row of only -inf gives zeros instead of NaNs

@@ -31,9 +31,4 @@ FUNCTION void finish_outputs(const oa_launch *launch, const real *first, int64_t
   if (launch->epilogue) VARIANT(oa_cpu_run_epilogue)(launch->epilogue, first, rows, row_stride, columns);
 }
 
-// The same for the whole output at once, outside any task.
-FUNCTION void finish_all_outputs(oa_cpu *cpu, const oa_launch *launch) {
-  if (launch->epilogue && !oa_failed(cpu->ctx)) VARIANT(oa_cpu_chain)(cpu, &launch->epilogue->map);
-}
-
 #endif
