@@ -146,7 +146,7 @@ cli.run(command, function(flags)
   print "| Op | Passes | PyTorch | oa-lua | Ratio | Numbers |\n|---|---|---|---|---|---|"
   for _, row in ipairs(chosen) do
     oa.setRngSeed(1)
-    local step, views = prepare(row, path, flags.forward)
+    local step, views = prepare(row, path, flags.forward and not row.differentiates)
     local layer, ours, theirs, quotients = row.layer and row.layer.python or "", {}, {}, {}
     local passes, numbers = ask("load", path, row.python, layer, table.unpack(views)):match "(.*)\t(.*)"
     numbers = row.random and "random" or numbers

@@ -18,6 +18,7 @@ local oa = require "oa"
 ---@field python string a function of the same inputs, with `torch`, `nn` and `F` in scope
 ---@field layer? { lua: function, python: string } makes a module, which both functions get before the inputs
 ---@field random? boolean the two sides' numbers are not compared
+---@field differentiates? boolean it takes a gradient itself, so `--forward` does not apply
 ---@field ops? string the ops that it times, unless that is the first word of its name
 
 ---A name, and then the inputs. The axis, if any, is the one along which an op works.

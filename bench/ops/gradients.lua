@@ -5,6 +5,7 @@ local oa = require "oa"
 return {
   {
     name = "grad",
+    differentiates = true,
     inputs = { { 256, 128 }, { 128, 128 } },
     lua = function(x, w)
       return oa.grad(oa.linear(oa.linear(x, w):tanh(), w):tanh():sum(), { x }, { createGraph = true })[1]
