@@ -128,7 +128,10 @@ static void carry_out(oa_context *ctx, const oa_recording *recording, const oa_s
 }
 
 void oa_run_step(oa_context *ctx, const oa_recording *recording, const oa_step *step, bool unstoppable) {
-  oa_frame enclosing = oa_enter(ctx, step->launch.op);
+  // The caller's frame has set the floating-point mode. `oa_enter` would read it, and so wait for the last step's
+  // results.
+  oa_frame enclosing = ctx->frame;
+  ctx->frame.op = step->launch.op;
   ctx->frame.device = oa_device_of(&step->operands[0].matrix);
   ctx->frame.writing = step->writing || unstoppable;
   for (int i = 0; ctx->has_mapped && i < step->operand_count; i++) {
@@ -203,15 +206,26 @@ void oa_complete_replay(oa_context *ctx, oa_recording *recording) {
   recording->finished = true;
 }
 
+// A step's data pushes the next step out of the nearest cache. So its lines are asked for at once, and not one by one.
+static void fetch_step(const oa_step *step) {
+  enum { LINE = 64, USUAL_OPERANDS = 4 };
+  for (size_t at = 0; at < sizeof *step + USUAL_OPERANDS * sizeof *step->operands; at += LINE)
+    __builtin_prefetch((const char *)step + at);
+}
+
 void oa_replay_run(oa_context *ctx, oa_recording *recording) {
   if (oa_failed(ctx) || recording->finished) return;
+  oa_frame enclosing = oa_enter(ctx, "capture");
   oa_finish_other_updates(ctx, recording);
   oa_count_replays_writes(ctx, recording);
   for (; recording->next_step < recording->steps.count; recording->next_step++) {
-    oa_run_step(ctx, recording, recording->steps.items[recording->next_step], false);
-    if (oa_failed(ctx)) return;
+    const oa_step *step = recording->steps.items[recording->next_step];
+    fetch_step(step);
+    oa_run_step(ctx, recording, step, false);
+    if (oa_failed(ctx)) break;
   }
   oa_complete_replay(ctx, recording);
+  oa_leave(ctx, enclosing);
 }
 
 // The survivors belong to the first replay alone. Those whose step has run are usable from here on.

@@ -82,7 +82,8 @@ static block_product member_of_batch(const gemm_job *job, int64_t index) {
 // Follows the last pass of each piece, while its output is still in the cache.
 static void finish(const gemm_job *job, const block_product *p) {
   if (!job->is_final) return;
-  const oa_formula activation = ((const oa_gemm_params *)job->launch->params.data)->activation;
+  const oa_gemm_params *params = job->launch->params.data;
+  const oa_formula activation = job->whole.rectifies ? oa_formula_copy : params->activation;
   const bool gapless = p->out_row == p->n;
   for (int64_t i = 0; activation != oa_formula_copy && i < (gapless ? 1 : p->m); i++) {
     real *run = p->out + i * p->out_row;
@@ -387,6 +388,8 @@ void VARIANT(oa_cpu_gemm)(oa_cpu *cpu, const oa_launch *launch) {
   if (suits_splitting(&job)) {
     multiply_in_splits(cpu, &job);
   } else {
+    job.whole.rectifies =
+        params->activation == oa_formula_relu && job.method == BY_TILES && !job.narrow_columns && job.whole.k > 0;
     oa_kept *copy = find_kept_panels(cpu, &job);
     if (is_one_piece(cpu, &job)) {
       oa_cpu_for(cpu, 1, 1, scratch_for(&job), multiply_whole, &job);

@@ -2,6 +2,8 @@
 // strip, the strips of a block, and the blocks of a product.
 #include "core/cpu/float/multiply.h"
 
+#include "core/cpu/functions.h"
+
 // The block of b that will be packed next, as contiguous runs. Each tile asks for a few of them, which then come from
 // memory behind the arithmetic.
 typedef struct {
@@ -34,6 +36,7 @@ typedef struct {
   real *out;
   int64_t out_row;
   real alpha, beta;
+  bool rectifies;
   real *strip; // receives a, as [depth, TILE_ROWS], from the tile that copies it
   lookahead next_block;
 } tile_run;
@@ -54,6 +57,7 @@ FUNCTION void finish_tile(const tile_run *p, int64_t j, vector sums[][TILE_VECTO
   } else if (p->addend.data) {
     EACH_SUM(sums[i][v] += p->beta * splat(p->addend.data[i * p->addend.row]) + 0)
   }
+  if (p->rectifies) EACH_SUM(sums[i][v] = larger(splat(0), sums[i][v])) // which keeps a NaN, as `relu` does
   real *const out = p->out + j;
   const int64_t out_row = p->out_row;
   EACH_SUM(real *at = out + i * out_row + v * LANES; store_part(at, sums[i][v], v == vectors - 1 ? lanes : LANES))
@@ -150,7 +154,7 @@ static void multiply_strips(const block_product *p, const panel_layout *b, const
   bool scattered = p->a.row == 1 && p->n > TILE_COLUMNS && p->k <= BLOCK_DEPTH && !is_compact(p->k, p->a.column);
   tile_run run; // not cleared as a whole, which would show in a small product
   run.depth = p->k, run.b_tile = b->tile, run.out_row = p->out_row, run.alpha = p->alpha, run.beta = p->beta;
-  run.strip = strip;
+  run.strip = strip, run.rectifies = p->rectifies;
   run.next_block = next ? look_at(next) : (lookahead){0};
   for (int64_t i = 0; i < p->m; i += TILE_ROWS) {
     int64_t rows = oa_min(TILE_ROWS, p->m - i), j = 0;

@@ -84,6 +84,7 @@ typedef struct {
   real *out;
   int64_t out_row;
   real alpha, beta;
+  bool rectifies; // whether a ReLU follows. Only tiles heed this, for which it is one instruction on sums in registers.
 } block_product;
 
 // The product for up to `rows` by `columns` elements of the output, from element (i, j) on.
@@ -99,6 +100,7 @@ FUNCTION block_product part_of_output(block_product p, int64_t i, int64_t j, int
 
 // Up to `depth` terms of each sum, from term `k` on. Any but the first part adds to what the earlier ones left.
 FUNCTION block_product part_of_depth(block_product p, int64_t k, int64_t depth) {
+  p.rectifies = p.rectifies && k + depth >= p.k;
   p.k = oa_min(depth, p.k - k);
   p.a = strided_from(p.a, 0, k);
   p.b = strided_from(p.b, k, 0);

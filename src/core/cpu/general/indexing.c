@@ -87,14 +87,21 @@ FUNCTION void copy_run(char *to, const char *from, int64_t bytes) {
   }
 }
 
-// An item is one (outer, k), which has one index.
+// An item is one (outer, k), which has one index. Rows drawn from a large table each miss the cache, so several are
+// asked for at a time.
 static void gather_runs(const void *context, int64_t first, int64_t end, void *scratch) {
+  enum { RUNS_AHEAD = 16 };
   (void)scratch;
   const index_job job = *(const index_job *)context; // a copy, which no store can be suspected of changing
   const int64_t bytes = job.inner * (int64_t)oa_dtype_size(job.out->dtype), piece = 4 * (int64_t)OA_STRETCH;
   const char *source = oa_data(job.source);
   char *out = (char *)oa_data(job.out) + first * bytes;
   for (int64_t outer = first / job.count, k = first % job.count; first < end; first++, out += bytes) {
+    if (k + RUNS_AHEAD < job.count) { // a bad index does no harm here
+      int64_t later =
+          oa_read_integer(job.indices, offset_of(job.index_stride, outer, k + RUNS_AHEAD, 0), job.index_dtype);
+      if ((uint64_t)later < (uint64_t)job.length) __builtin_prefetch(source + (outer * job.length + later) * bytes);
+    }
     const int64_t index = checked_index(&job, offset_of(job.index_stride, outer, k, 0), job.index_dtype);
     if (index == SKIPPED) {
       oa_cpu_clear(out, (size_t)bytes);
