@@ -98,6 +98,15 @@ FUNCTION void copy_runs(real *to, int64_t to_between, const real *from, oa_sheet
   }
 }
 
+// Plain moves, which are faster than the vectors that GCC would build and take apart.
+FUNCTION void copy_apart(real *to, int64_t to_stride, const real *from, int64_t from_stride, int64_t count) {
+#pragma GCC unroll 4
+  for (; count > 0; count--, to += to_stride, from += from_stride) {
+    *to = *from;
+    KEEP_LOOP;
+  }
+}
+
 // Whether a sheet is better converted across its runs than along them.
 FUNCTION bool goes_across(oa_sheet sheet) {
   return sheet.runs > sheet.length ? sheet.length < SHORT_RUN || sheet.between == 1
@@ -126,6 +135,8 @@ void VARIANT(oa_cpu_gather_sheet)(real *tile, const oa_matrix *m, oa_sheet sheet
       if (own && sheet.stride == -1) {
         INDEPENDENT_ITERATIONS
         for (int64_t i = 0; i < sheet.length; i++) tile[i] = own[r * sheet.between - i];
+      } else if (own) {
+        copy_apart(tile, 1, own + r * sheet.between, sheet.stride, sheet.length);
       } else {
         VARIANT(oa_cpu_load)(tile, m, sheet.offset + r * sheet.between, sheet.stride, sheet.length);
       }
@@ -145,6 +156,9 @@ void VARIANT(oa_cpu_scatter_sheet)(const oa_matrix *m, oa_sheet sheet, const rea
     VARIANT(oa_cpu_transpose)(turned, sheet.runs, tile, sheet.length, sheet.runs, sheet.length);
     for (int64_t i = 0; i < sheet.length; i++, column += sheet.runs)
       VARIANT(oa_cpu_store)(m, sheet.offset + i * sheet.stride, sheet.between, column, sheet.runs, saturate);
+  } else if (m->dtype == REAL_DTYPE) {
+    for (int64_t r = 0; r < sheet.runs; r++, tile += sheet.length)
+      copy_apart((real *)oa_data(m) + sheet.offset + r * sheet.between, sheet.stride, tile, 1, sheet.length);
   } else {
     for (int64_t r = 0; r < sheet.runs; r++, tile += sheet.length)
       VARIANT(oa_cpu_store)(m, sheet.offset + r * sheet.between, sheet.stride, tile, sheet.length, saturate);
