@@ -48,6 +48,8 @@ endif
 ifeq ($(RELOCATABLE),1)
   BINARY_LIBRARIES += -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib'
 endif
+# The loader reads every relocation, and OpenBLAS alone has 400 KB of them unpacked.
+PACKED_RELOCATIONS := $(if $(filter x86_64-%,$(TARGET)),-z pack-relative-relocs)
 # The library is ISO C. A call of anything else finds no declaration, except where SYSTEM_FLAGS are added.
 COMMON_FLAGS := -std=c11 -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow \
   -Werror=implicit-function-declaration $(LIBRARY_FLAGS)
@@ -115,7 +117,7 @@ endef
 
 $(BINARY): $(OBJECTS)
 	echo "  LINK  $@"
-	$(CC) $(CFLAGS) $(OBJECTS) $(LIBRARIES) $(BINARY_LIBRARIES) $(LDFLAGS) -o $@
+	$(CC) $(CFLAGS) $(PACKED_RELOCATIONS) $(OBJECTS) $(LIBRARIES) $(BINARY_LIBRARIES) $(LDFLAGS) -o $@
 
 # Both libraries are one object in which only the public names are global, so that a host's own BLAS and Vulkan
 # symbols neither clash with ours nor replace them. Lua is left for the host to supply.
@@ -146,7 +148,7 @@ $(STATIC_LIBRARY): $(BUILD)/oa-lua.o
 
 $(SHARED_LIBRARY): $(BUILD)/oa-lua.o
 	echo "  LINK  $@"
-	$(CC) $(CFLAGS) -shared -Wl,-soname,$(@F) $(if $(SMALL),-s -z pack-relative-relocs) $< $(HELPER_LINK) \
+	$(CC) $(CFLAGS) -shared -Wl,-soname,$(@F) $(if $(SMALL),-s) $(PACKED_RELOCATIONS) $< $(HELPER_LINK) \
 	  $(SYSTEM_LINK) $(LDFLAGS) -o $@
 
 $(BUILD)/objects/%.o: src/%.c $(BUILD)/settings

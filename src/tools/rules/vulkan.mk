@@ -17,12 +17,14 @@ VULKAN_SOURCES := $(call find,src/gpu,*.c)
 SHADERS := $(filter-out $(if $(TENSOR_CORES),,shaders/tensor_%),$(wildcard shaders/*/*.comp))
 SHADER_OBJECTS := $(SHADERS:shaders/%.comp=$(BUILD)/shaders/%.o)
 
+# The name is an array. The linker would merge a literal with an op's name, whose every use would then page shaders in.
 $(BUILD)/shaders/%.c: shaders/%.comp $(BUILD)/settings src/tools/rules/vulkan.mk
 	echo "  GLSL  $<"
 	mkdir -p $(@D)
 	$(GLSLC) -Werror --target-env=vulkan1.2 -Isrc -Ishaders -mfmt=num -MD -MF $@.d -MT $@ $< -o $@.words
 	{ echo '$(HASH)include "gpu/shader.h"'; echo 'static const uint32_t words[] = {'; cat $@.words; \
-	  echo '};'; echo 'const oa_gpu_shader oa_shader_$(notdir $*) = {"$*", words, sizeof words};'; } > $@
+	  echo '};'; echo 'static const char name[] = "$*";'; \
+	  echo 'const oa_gpu_shader oa_shader_$(notdir $*) = {name, words, sizeof words};'; } > $@
 
 $(BUILD)/shaders/%.o: $(BUILD)/shaders/%.c
 	$(CC) $(COMMON_FLAGS) $(CFLAGS) -c $< -o $@
