@@ -86,7 +86,8 @@ dist:
 	$(MAKE) BUILD=$(BUILD)/dist/objects BLAS=0 RELOCATABLE=1 $(BUILD)/dist/objects/oa-lua
 	rm -rf $(DIST)
 	mkdir -p $(DIST)/lib
-	cp -t $(DIST)/lib $$(ldd $(BUILD)/dist/objects/oa-lua | awk '/=>/ && $$1 !~ /^lib[cm]\.so/ { print $$3 }')
+	cp -t $(DIST)/lib $(LIBZIP) \
+	  $$(ldd $(BUILD)/dist/objects/oa-lua $(LIBZIP) | awk '/=>/ && $$1 !~ /^lib[cm]\.so/ && !seen[$$3]++ { print $$3 }')
 	cp $(BUILD)/dist/objects/oa-lua src/tools/packaging/check_gpu.sh $(DIST)
 	tar -c --exclude=__pycache__ *.md docs examples bench spec/conformance spec/support.lua | tar -x -C $(DIST)
 	tar -czf $(DIST).tar.gz -C $(dir $(DIST)) $(notdir $(DIST))

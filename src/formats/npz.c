@@ -1,9 +1,9 @@
 #include "formats/npz.h"
 
 #include <stdio.h>
-#include <zip.h>
 
 #include "formats/json.h"
+#include "formats/libzip.h"
 #include "formats/npy.h"
 
 #define SUFFIX ".npy"
@@ -20,9 +20,9 @@ static zip_int64_t answer_size(zip_stat_t *status, uint64_t size) {
 
 // NULL, with the reason in `error`.
 static zip_t *open_zip(zip_source_callback answer, void *state, int flags, zip_error_t *error) {
-  zip_source_t *bytes = zip_source_function_create(answer, state, error);
-  zip_t *zip = bytes ? zip_open_from_source(bytes, flags, error) : NULL;
-  if (!zip) zip_source_free(bytes);
+  zip_source_t *bytes = oa_zip.source_function_create(answer, state, error);
+  zip_t *zip = bytes ? oa_zip.open_from_source(bytes, flags, error) : NULL;
+  if (!zip) oa_zip.source_free(bytes);
   return zip;
 }
 
@@ -42,7 +42,7 @@ static zip_int64_t answer_for_source(void *state, void *data, zip_uint64_t lengt
   case ZIP_SOURCE_STAT: return answer_size(data, r->source->size);
   case ZIP_SOURCE_TELL: return r->position;
   case ZIP_SOURCE_SEEK: {
-    int64_t position = zip_source_seek_compute_offset(r->position, r->source->size, data, length, &r->error);
+    int64_t position = oa_zip.source_seek_compute_offset(r->position, r->source->size, data, length, &r->error);
     if (position < 0) return -1;
     r->position = position;
     return 0;
@@ -53,7 +53,7 @@ static zip_int64_t answer_for_source(void *state, void *data, zip_uint64_t lengt
     r->position += size;
     return size;
   }
-  case ZIP_SOURCE_ERROR: return zip_error_to_data(&r->error, data, length);
+  case ZIP_SOURCE_ERROR: return oa_zip.error_to_data(&r->error, data, length);
   default: return 0;
   }
 }
@@ -74,13 +74,14 @@ static bool check_member(oa_context *ctx, const char *file, const zip_stat_t *me
 
 // Reading on to the end has libzip verify the checksum.
 static bool unpack(oa_context *ctx, zip_t *zip, const zip_stat_t *member, const char *name, void *bytes) {
-  zip_file_t *stream = zip_fopen_index(zip, member->index, 0);
-  if (!OA_CHECK(ctx, stream, "cannot read %s: %s", name, zip_strerror(zip))) return false;
-  if (zip_fread(stream, bytes, member->size) != (zip_int64_t)member->size || zip_fread(stream, &(char){0}, 1) != 0) {
-    bool is_explained = zip_error_code_zip(zip_file_get_error(stream)) != ZIP_ER_OK;
-    oa_fail(ctx, "%s is damaged: %s", name, is_explained ? zip_file_strerror(stream) : "it has the wrong size");
+  zip_file_t *stream = oa_zip.fopen_index(zip, member->index, 0);
+  if (!OA_CHECK(ctx, stream, "cannot read %s: %s", name, oa_zip.strerror(zip))) return false;
+  if (oa_zip.fread(stream, bytes, member->size) != (zip_int64_t)member->size ||
+      oa_zip.fread(stream, &(char){0}, 1) != 0) {
+    bool is_explained = oa_zip.error_code_zip(oa_zip.file_get_error(stream)) != ZIP_ER_OK;
+    oa_fail(ctx, "%s is damaged: %s", name, is_explained ? oa_zip.file_strerror(stream) : "it has the wrong size");
   }
-  zip_fclose(stream);
+  oa_zip.fclose(stream);
   return !oa_failed(ctx);
 }
 
@@ -102,16 +103,16 @@ static oa_matrix *read_member(oa_context *ctx, zip_t *zip, const zip_stat_t *mem
 
 static oa_value read_members(oa_context *ctx, zip_t *zip, const oa_source *source) {
   const char *file = source->name;
-  int64_t count = zip_get_num_entries(zip, 0);
+  int64_t count = oa_zip.get_num_entries(zip, 0);
   if (count > MOST_ARRAYS)
     return OA_REFUSE(ctx, "%s has %" PRId64 " arrays; the limit is %d", file, count, MOST_ARRAYS);
   oa_value matrices = oa_new_table(ctx, 0, (int)count);
   uint64_t room = source->size;
   for (int i = 0; !oa_failed(ctx) && i < count; i++) {
     zip_stat_t member;
-    if (!OA_CHECK(ctx, zip_stat_index(zip, i, 0, &member) == 0, "%s is damaged: %s", file, zip_strerror(zip)) ||
+    if (!OA_CHECK(ctx, oa_zip.stat_index(zip, i, 0, &member) == 0, "%s is damaged: %s", file, oa_zip.strerror(zip)) ||
         !check_member(ctx, file, &member, &room) ||
-        !OA_CHECK(ctx, zip_name_locate(zip, member.name, 0) == i, "%s holds \"%.80s\" twice", file, member.name)) {
+        !OA_CHECK(ctx, oa_zip.name_locate(zip, member.name, 0) == i, "%s holds \"%.80s\" twice", file, member.name)) {
       break;
     }
     size_t length = strlen(member.name) - SUFFIX_LENGTH;
@@ -123,15 +124,16 @@ static oa_value read_members(oa_context *ctx, zip_t *zip, const oa_source *sourc
 }
 
 oa_archive oa_read_npz(oa_context *ctx, const oa_source *source) {
+  if (!oa_load_libzip(ctx)) return oa_no_archive();
   zip_error_t error;
-  zip_error_init(&error);
+  oa_zip.error_init(&error);
   reader r = {.ctx = ctx, .source = source};
   zip_t *zip = open_zip(answer_for_source, &r, ZIP_RDONLY, &error);
-  if (!zip) oa_fail(ctx, "%s is truncated or damaged: %s", source->name, zip_error_strerror(&error));
-  zip_error_fini(&error);
+  if (!zip) oa_fail(ctx, "%s is truncated or damaged: %s", source->name, oa_zip.error_strerror(&error));
+  oa_zip.error_fini(&error);
   if (!zip) return oa_no_archive();
   oa_archive archive = {read_members(ctx, zip, source), oa_new_table(ctx, 0, 0)};
-  zip_discard(zip);
+  oa_zip.discard(zip);
   return oa_failed(ctx) ? oa_no_archive() : archive;
 }
 
@@ -179,7 +181,7 @@ static zip_int64_t answer_for_sink(void *state, void *data, zip_uint64_t length,
   case ZIP_SOURCE_COMMIT_WRITE: flush(w); return 0;
   case ZIP_SOURCE_SEEK_WRITE:
     flush(w);
-    w->position = zip_source_seek_compute_offset(w->position, w->sink->size, data, length, &w->error);
+    w->position = oa_zip.source_seek_compute_offset(w->position, w->sink->size, data, length, &w->error);
     return w->position < 0 ? -1 : 0;
   case ZIP_SOURCE_WRITE:
     if (length > GATHERED_BYTES - w->gathered_size) flush(w);
@@ -190,7 +192,7 @@ static zip_int64_t answer_for_sink(void *state, void *data, zip_uint64_t length,
       w->gathered_size += length;
     }
     return oa_failed(w->ctx) ? -1 : (int64_t)length;
-  case ZIP_SOURCE_ERROR: return zip_error_to_data(&w->error, data, length);
+  case ZIP_SOURCE_ERROR: return oa_zip.error_to_data(&w->error, data, length);
   default: return 0;
   }
 }
@@ -216,7 +218,7 @@ static zip_int64_t answer_for_member(void *state, void *data, zip_uint64_t lengt
     w->taken += size;
     return size;
   }
-  case ZIP_SOURCE_ERROR: return zip_error_to_data(&w->error, data, length);
+  case ZIP_SOURCE_ERROR: return oa_zip.error_to_data(&w->error, data, length);
   default: return 0;
   }
 }
@@ -240,16 +242,17 @@ static void add_member(zip_t *zip, const char *name, member *m) {
   if (!file || !oa_npy_prefix_of(ctx, m->matrix, &prefix)) return;
   snprintf(file, file_size, "%s" SUFFIX, name);
   m->size = prefix.size + oa_bytes(m->matrix);
-  zip_source_t *bytes = zip_source_function(zip, answer_for_member, m);
-  zip_int64_t index = bytes ? zip_file_add(zip, file, bytes, ZIP_FL_ENC_UTF_8) : -1;
-  if (index < 0) zip_source_free(bytes);
+  zip_source_t *bytes = oa_zip.source_function(zip, answer_for_member, m);
+  zip_int64_t index = bytes ? oa_zip.file_add(zip, file, bytes, ZIP_FL_ENC_UTF_8) : -1;
+  if (index < 0) oa_zip.source_free(bytes);
   OA_CHECK(ctx,
-           index >= 0 && zip_set_file_compression(zip, index, ZIP_CM_STORE, 0) == 0 &&
-               zip_file_set_dostime(zip, index, 0, FIRST_DOS_DATE, 0) == 0,
-           "cannot add \"%.80s\": %s", name, zip_strerror(zip));
+           index >= 0 && oa_zip.set_file_compression(zip, index, ZIP_CM_STORE, 0) == 0 &&
+               oa_zip.file_set_dostime(zip, index, 0, FIRST_DOS_DATE, 0) == 0,
+           "cannot add \"%.80s\": %s", name, oa_zip.strerror(zip));
 }
 
 void oa_write_npz(oa_context *ctx, oa_sink *sink, oa_value matrices) {
+  if (!oa_load_libzip(ctx)) return;
   oa_table *ordered = oa_order_matrices(ctx, matrices, oa_compare_names);
   int count = ordered ? ordered->field_count : 0;
   if (!OA_CHECK(ctx, count > 0, "an .npz file needs at least one matrix") ||
@@ -271,9 +274,9 @@ void oa_write_npz(oa_context *ctx, oa_sink *sink, oa_value matrices) {
   }
   oa_sink_begin(ctx, sink, size);
   w.enclosing = oa_enter(ctx, ctx->frame.op);
-  if (oa_failed(ctx) || zip_close(zip) != 0) {
-    oa_fail(ctx, "cannot write %s: %s", sink->path, zip_strerror(zip));
-    zip_discard(zip);
+  if (oa_failed(ctx) || oa_zip.close(zip) != 0) {
+    oa_fail(ctx, "cannot write %s: %s", sink->path, oa_zip.strerror(zip));
+    oa_zip.discard(zip);
   }
   oa_leave(ctx, w.enclosing);
   oa_sink_finish(ctx, sink);

@@ -29,7 +29,7 @@ depends=$(
     dpkg-shlibdeps -O --warnings=0 "$root/usr/bin/oa-lua" "$library"
 )
 
-# What is opened only on first use is recommended or suggested: the Vulkan loader, libcurl for downloads, and MPI.
+# What is opened only on first use is, but for libzip, recommended or suggested: the Vulkan loader, libcurl for downloads, and MPI.
 # shellcheck disable=SC2086 # one word per package
 cat > "$root/DEBIAN/control" << END
 Package: oa-lua
@@ -37,7 +37,7 @@ Version: $VERSION
 Architecture: $(dpkg --print-architecture)
 Maintainer: $MAINTAINER
 Installed-Size: $(du -sk "$root/usr" | cut -f 1)
-Depends: ${depends#shlibs:Depends=}
+Depends: ${depends#shlibs:Depends=}, $(dpkg-query -W -f '${Depends}' libzip-dev | grep -o 'libzip[0-9][a-z0-9]*')
 Recommends: libvulkan1, libcurl4 | libcurl3-gnutls, ca-certificates
 Suggests: mesa-vulkan-drivers | vulkan-icd, openmpi-bin, lua5.4, liblua5.4-dev
 Built-Using: $(dpkg-query -W -f '${source:Package} (= ${source:Version}), ' $BUILT_IN | sed 's/, $//')

@@ -27,8 +27,10 @@ ifeq ($(BLAS),1)
     $(BLAS_WRAPPED:%=-Xlinker --wrap=%)
 endif
 
-HELPERS := jansson libpng libjpeg libzip libpcre2-8 zlib
-LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 $(HELPERS))) \
+HELPERS := jansson libpng libjpeg libpcre2-8 zlib
+# This one is loaded on first use, by the name that ends in its major version.
+LIBZIP := $(basename $(realpath $(call pkg_config,--variable=libdir libzip)/libzip.so))
+LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 libzip $(HELPERS))) \
   $(BLAS_FLAGS) $(VULKAN_FLAGS)
 HELPER_LINK := $(call pkg_config,--libs $(HELPERS)) -lcsv -lutf8proc
 # This one is built in, as OpenBLAS is, so that no host has to link it.
@@ -58,6 +60,7 @@ COMMON_FLAGS := -std=c11 -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wsha
 NO_UNWINDING := $(if $(SMALL),-fno-asynchronous-unwind-tables)
 $(BUILD)/objects/core/%.o $(BUILD)/objects/formats/%.o: private COMMON_FLAGS += $(NO_UNWINDING)
 $(foreach folder,core/ops formats api,$(BUILD)/objects/$(folder)/%.o): private COMMON_FLAGS += $(if $(SMALL),-Os)
+%/formats/libzip.o %/formats/libzip.c.tidy: private COMMON_FLAGS += -DOA_LIBZIP='"$(notdir $(LIBZIP))"'
 SYSTEM_FLAGS := -D_GNU_SOURCE -pthread
 SYSTEM_TARGETS := objects/core/os objects/cli fuzz hosts game \
   $(addprefix lint/,src/core/os src/cli src/dist spec bench examples)
