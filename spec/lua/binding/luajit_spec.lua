@@ -200,6 +200,14 @@ describe("under LuaJIT", function()
         local bytes = string.pack(format, -1, 200, -300, 4000000000, 0.5, 0.1)
         print(bytes, string.packsize(format), string.unpack(format, "." .. bytes, 2))
       end
+      for _, top in ipairs { "\127\255", "\255\255", "\255\253", "\255\240", "\127\128", "\255\128" } do
+        for _, rest in ipairs { "\0", "\1" } do
+          for _, format in ipairs { ">f", ">d" } do
+            local value = string.unpack(format, top .. rest:rep(6))
+            print(type(value), value ~= value, math.abs(value) == math.huge)
+          end
+        end
+      end
       print(math.type(1), math.type(1.5), math.type(0 / 0), math.type(math.huge), math.type(2 ^ 60), math.type "1")
       print(math.tointeger(3), math.tointeger(3.5), math.tointeger(2 ^ 63))
     ]], true)

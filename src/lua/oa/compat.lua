@@ -84,6 +84,21 @@ local function packString(format, ...)
   return table.concat(parts)
 end
 
+-- The bytes of the float types' infinity and plain NaN, from the most significant on.
+local INFINITIES = { [cells.f] = "\x7F\x80\0\0", [cells.d] = "\x7F\xF0\0\0\0\0\0\0" }
+local PLAIN_NANS = { [cells.f] = "\xFF\xC0\0\0", [cells.d] = "\xFF\xF8\0\0\0\0\0\0" }
+
+---LuaJIT keeps its other values in the spare bits of NaNs, and would take a NaN with such bits for one of those.
+---@param cell any
+---@param bytes string for that cell, in the processor's order
+---@return string
+local function withPlainNan(cell, bytes)
+  if not INFINITIES[cell] then return bytes end
+  local turn = ffi.abi "le" and string.reverse or tostring
+  local magnitude = string.char(turn(bytes):byte() % 128) .. turn(bytes):sub(2)
+  return magnitude > INFINITIES[cell] and turn(PLAIN_NANS[cell]) or bytes
+end
+
 ---@param format string
 ---@param text string
 ---@param position? integer
@@ -95,7 +110,7 @@ local function unpackString(format, text, position)
     local size = ffi.sizeof(cell)
     local bytes = text:sub(position, position + size - 1)
     if #bytes < size then error "data string too short" end
-    ffi.copy(cell, swapped and bytes:reverse() or bytes, size)
+    ffi.copy(cell, withPlainNan(cell, swapped and bytes:reverse() or bytes), size)
     values[#values + 1], position = compat.isBoxed(cell[0]) and unboxIfSmall(cell[0]) or cell[0], position + size
   end
   values[#values + 1] = position
