@@ -69,14 +69,14 @@ void *oa_fail(oa_context *ctx, const char *format, ...) {
 
 void *oa_fail_memory(oa_context *ctx, size_t bytes, const char *device) {
   if (oa_failed(ctx)) return NULL;
-  oa_fail(ctx, "out of memory: %zu bytes do not fit on %s", bytes, device);
+  oa_fail(ctx, OA_NO_MEMORY ": %zu bytes do not fit on %s", bytes, device);
   ctx->status = OA_OUT_OF_MEMORY;
   return NULL;
 }
 
 void *oa_fail_limit(oa_context *ctx, size_t bytes) {
   if (oa_failed(ctx)) return NULL;
-  oa_fail(ctx, "out of memory: %zu more bytes would pass the host's limit of %zu, of which %zu are in use", bytes,
+  oa_fail(ctx, OA_NO_MEMORY ": %zu more bytes would pass the host's limit of %zu, of which %zu are in use", bytes,
           ctx->host.memory_limit, ctx->host.memory_used);
   ctx->status = OA_OUT_OF_MEMORY;
   return NULL;

@@ -25,6 +25,7 @@ typedef struct oa_scratch_block oa_scratch_block;
 typedef struct oa_watch oa_watch;
 
 typedef enum { OA_OK, OA_REFUSED, OA_OUT_OF_MEMORY, OA_STOPPED } oa_status;
+#define OA_NO_MEMORY "out of memory" // is in the message of every OA_OUT_OF_MEMORY
 
 // What the innermost call is doing; `oa_leave` puts back the enclosing call's.
 typedef struct {

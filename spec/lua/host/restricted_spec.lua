@@ -124,7 +124,10 @@ describe("restricted mode", function()
       oa.customOp { forward = function(_, x) return x + 1 end, backward = spin }(oa.ones { 1 }:requiresGrad(true))
         :backward()]],
     ["a recording"] = "oa.capture(spin)()",
-    ["a replay"] = "oa.capture(function(x) for _ = 1, 50 do x:matmul(x):free() end end)(square)",
+    ["a replay"] = [[
+      local total = oa.zeros { 1 }
+      local function add(x) total:addInPlace(x:matmul(x):sum()) end
+      oa.capture(function(x) for _ = 1, 50 do oa.scope(add, x) end end)(square)]],
     ["oa.map"] = "oa.map(spin, oa.ones { 1 })",
     ["a reader for load"] = "load(spin); spin()",
     ["backtracking in find"] = "('a'):rep(99):find(('a*'):rep(20) .. 'b')",

@@ -148,7 +148,8 @@ static oa_result call_protected(lua_State *L, int arguments, int results, bool i
   }
   if (status == LUA_OK) return OA_SUCCESS;
   if (stopped) return OA_ERROR_DEADLINE;
-  bool matrix_ran_out = self->state->ran_out && strstr(lua_tostring(L, -1), self->engine.ctx->message);
+  // The script may have caught that error, and raised another.
+  bool matrix_ran_out = self->state->ran_out && strstr(lua_tostring(L, -1), OA_NO_MEMORY);
   return status == LUA_ERRMEM || matrix_ran_out ? OA_ERROR_MEMORY : OA_ERROR;
 }
 
