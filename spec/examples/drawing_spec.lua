@@ -33,7 +33,7 @@ before_each(function()
 end)
 
 it("train_pinn.lua comes close to the exact solution", function()
-  local output = train("pinn", "--points 1024 --batch 64 --epochs 50 --lr 0.01")
+  local output = train("pinn", "--points 1024 --batch 64 --epochs 200")
   assert.is_true(tonumber(output:match "Relative error (%S+)") < 0.2, output)
   assert.equal(800, oa.data.image(picture):size(2))
 end)
