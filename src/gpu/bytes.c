@@ -1,15 +1,9 @@
 // A device without 8-bit storage refuses a shader that so much as declares a byte. There HAS_BYTES, in
 // shaders/common.glsl, keeps every load and store of one from running, so they are cut out along with their types.
+#include "gpu/spirv.h"
 #include "gpu/vulkan.h"
 
-// SPIR-V is a header and then instructions. The first word of each holds its opcode, and above that its length.
-enum { HEADER_WORDS = 5, ID_BOUND = 3, BYTE_STORAGE_CAPABILITY = 4448 };
-enum { OP_UNDEFINED = 1, OP_NAME = 5, OP_MEMBER_NAME = 6, OP_CAPABILITY = 17, OP_TYPE_INT = 21, OP_TYPE_STRUCT = 30 };
-enum { OP_TYPE_POINTER = 32, OP_TYPE_FORWARD_POINTER = 39, OP_LOAD = 61, OP_STORE = 62, OP_ACCESS_CHAIN = 65 };
-enum { OP_DECORATE = 71, OP_MEMBER_DECORATE = 72, OP_CONVERT = 113, OP_CONVERT_TO_POINTER = 120 };
-
-static uint32_t opcode_of(const uint32_t *instruction) { return *instruction & 0xffff; }
-static size_t length_of(const uint32_t *instruction) { return *instruction >> 16; }
+enum { BYTE_STORAGE_CAPABILITY = 4448 };
 
 // These have a type, and then the id that they define.
 static bool makes_value(uint32_t opcode) {
@@ -44,7 +38,6 @@ static bool is_cut(const uint32_t *at, const bool *marked) {
 size_t oa_gpu_cut_bytes(oa_context *ctx, uint32_t *words, size_t size) {
   bool *marked = oa_scratch(ctx, words[ID_BOUND], sizeof *marked);
   if (!marked) return 0;
-  memset(marked, 0, words[ID_BOUND] * sizeof *marked);
   uint32_t *start = words + HEADER_WORDS, *end = words + size / sizeof *words, *kept = start;
   for (const uint32_t *at = start; at < end; at += length_of(at)) mark(at, marked);
   for (uint32_t *at = start, *next; at < end; at = next) {

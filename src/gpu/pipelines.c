@@ -28,8 +28,8 @@ bool oa_gpu_create_layout(oa_vulkan *v) {
 static VkResult create_module(oa_vulkan *v, const oa_gpu_pipeline *pipeline, VkShaderModule *module) {
   uint32_t *words = oa_allocate(v->gpu.ctx, pipeline->shader->size);
   if (!words) return VK_ERROR_OUT_OF_HOST_MEMORY;
-  size_t size = oa_gpu_specialize(words, pipeline->shader, pipeline->values.constants);
-  if (!v->adapter.has_bytes) size = oa_gpu_cut_bytes(v->gpu.ctx, words, size);
+  size_t size = oa_gpu_specialize(v->gpu.ctx, words, pipeline->shader, pipeline->values.constants);
+  if (size > 0 && !v->adapter.has_bytes) size = oa_gpu_cut_bytes(v->gpu.ctx, words, size);
   VkShaderModuleCreateInfo source = {
       .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = size, .pCode = words};
   VkResult result =

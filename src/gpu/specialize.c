@@ -1,21 +1,14 @@
 // A driver inlines and optimises all the formulas of shaders/formula_rows.glsl before it sees that a pipeline keeps
 // only a few. With Mesa, that is most of the time for a pipeline that it has in its cache. So each call of `apply_row`
-// is pointed straight at its row's function here, and the other rows are cut out. The calls that would do nothing in
-// shaders/program.glsl go too. The shader computes what it did.
+// is pointed straight at its row's function here. The calls that would do nothing in shaders/program.glsl go, and then
+// every function that is no longer called. The shader computes what it did.
 #include "gpu/program.h"
+#include "gpu/spirv.h"
 #include "gpu/vulkan.h"
-
-// SPIR-V is a header and then instructions. The first word of each holds its opcode, and above that its length.
-enum { HEADER_WORDS = 5, OP_NAME = 5, OP_FUNCTION = 54, OP_FUNCTION_CALL = 57 };
-// The words of those three instructions that matter here.
-enum { NAMED_ID = 1, NAME = 2, DEFINED_ID = 2, CALLED_ID = 3 };
 
 enum { ROUNDING_BIT = 28 }; // the lowest of that field in a step of the program
 
-static uint32_t opcode_of(const uint32_t *instruction) { return *instruction & 0xffff; }
-static size_t length_of(const uint32_t *instruction) { return *instruction >> 16; }
-
-// The ids of functions, or 0. The rows' functions stand together, from the first row's on, with the chooser after them.
+// The ids of functions, or 0.
 typedef struct {
   uint32_t chooser, runner, rounder, rows[UINT8_MAX + 1], steps[OA_GPU_PROGRAM_LENGTH];
 } formula_functions;
@@ -51,39 +44,68 @@ static uint32_t row_of(const formula_functions *found, const uint32_t *constants
   return found->rows[constants[step < OA_GPU_PROGRAM_LENGTH ? OA_GPU_PROGRAM_CODE + step : 0] & UINT8_MAX];
 }
 
-static bool is_applied(const formula_functions *found, const uint32_t *constants, uint32_t function) {
-  for (uint32_t step = 0; step <= OA_GPU_PROGRAM_LENGTH; step++) {
-    if (row_of(found, constants, step) == function) return true;
-  }
-  return false;
-}
-
 static bool does_nothing(const formula_functions *found, const uint32_t *constants, uint32_t caller, uint32_t called) {
   if (caller == found->runner) return step_of(found, called) >= (constants[OA_GPU_PROGRAM_COUNTS] & UINT8_MAX);
   return called == found->rounder && constants[OA_GPU_PROGRAM_CODE + step_of(found, caller)] >> ROUNDING_BIT == 0;
 }
 
-size_t oa_gpu_specialize(uint32_t *words, const oa_gpu_shader *shader, const uint32_t *constants) {
+// What `cut_uncalled` knows of an id.
+typedef struct {
+  const uint32_t *function; // that it names, until that turns out to be called
+  bool is_cut;
+} id_facts;
+
+static void follow_calls(id_facts *ids, uint32_t function) {
+  const uint32_t *at = ids[function].function;
+  ids[function].function = NULL;
+  for (; at && opcode_of(at) != OP_FUNCTION_END; at += length_of(at)) {
+    if (opcode_of(at) == OP_FUNCTION_CALL) follow_calls(ids, at[CALLED_ID]);
+  }
+}
+
+// Removes the functions that the entry point never reaches, and the decorations of their values. Returns the new end.
+static uint32_t *cut_uncalled(id_facts *ids, uint32_t *start, const uint32_t *end) {
+  uint32_t entry = 0;
+  for (const uint32_t *at = start; at < end; at += length_of(at)) {
+    if (opcode_of(at) == OP_ENTRY_POINT) entry = at[DEFINED_ID];
+    if (opcode_of(at) == OP_FUNCTION) ids[at[DEFINED_ID]].function = at;
+  }
+  follow_calls(ids, entry);
+  bool cut = false;
+  for (const uint32_t *at = start; at < end; at += length_of(at)) {
+    if (opcode_of(at) == OP_FUNCTION) cut = ids[at[DEFINED_ID]].function != NULL;
+    // A store defines nothing. What it has in that place may be a constant, which stays.
+    if (cut && length_of(at) > DEFINED_ID && opcode_of(at) != OP_STORE) ids[at[DEFINED_ID]].is_cut = true;
+  }
+  uint32_t *kept = start;
+  cut = false;
+  for (const uint32_t *at = start, *next; at < end; at = next) {
+    const size_t length = length_of(at);
+    next = at + length;
+    if (opcode_of(at) == OP_FUNCTION) cut = ids[at[DEFINED_ID]].function != NULL;
+    if (cut || (opcode_of(at) == OP_DECORATE && ids[at[NAMED_ID]].is_cut)) continue;
+    memmove(kept, at, length * sizeof *at);
+    kept += length;
+  }
+  return kept;
+}
+
+size_t oa_gpu_specialize(oa_context *ctx, uint32_t *words, const oa_gpu_shader *shader, const uint32_t *constants) {
   const uint32_t *start = shader->words + HEADER_WORDS, *end = shader->words + shader->size / sizeof *words;
   const formula_functions found = find_functions(start, end);
-  memcpy(words, shader->words, HEADER_WORDS * sizeof *words);
-  size_t count = HEADER_WORDS;
-  uint32_t enclosing = 0;
-  bool among_rows = false, cut = false;
+  memcpy(words, shader->words, shader->size);
+  if (!found.chooser) return shader->size;
+  uint32_t *kept = words + HEADER_WORDS, enclosing = 0;
   for (const uint32_t *at = start; at < end; at += length_of(at)) {
-    if (opcode_of(at) == OP_FUNCTION) {
-      among_rows = at[DEFINED_ID] == found.rows[0] || (among_rows && enclosing != found.chooser);
-      enclosing = at[DEFINED_ID];
-      cut = among_rows && !is_applied(&found, constants, enclosing);
-    }
+    if (opcode_of(at) == OP_FUNCTION) enclosing = at[DEFINED_ID];
     const bool calls = opcode_of(at) == OP_FUNCTION_CALL;
-    // Names go too, as most are of what has gone.
-    if (cut || (found.chooser && opcode_of(at) == OP_NAME)) continue;
-    if (calls && does_nothing(&found, constants, enclosing, at[CALLED_ID])) continue;
-    memcpy(words + count, at, length_of(at) * sizeof *words);
+    // Names go too, as most are of what will go.
+    if (opcode_of(at) == OP_NAME || (calls && does_nothing(&found, constants, enclosing, at[CALLED_ID]))) continue;
+    memcpy(kept, at, length_of(at) * sizeof *words);
     if (calls && at[CALLED_ID] == found.chooser)
-      words[count + CALLED_ID] = row_of(&found, constants, step_of(&found, enclosing));
-    count += length_of(at);
+      kept[CALLED_ID] = row_of(&found, constants, step_of(&found, enclosing));
+    kept += length_of(at);
   }
-  return count * sizeof *words;
+  id_facts *ids = oa_scratch(ctx, words[ID_BOUND], sizeof *ids);
+  return ids ? (size_t)(cut_uncalled(ids, words + HEADER_WORDS, kept) - words) * sizeof *words : 0;
 }

@@ -174,8 +174,9 @@ static inline int oa_gpu_threads_of(const oa_gpu_dispatch *dispatch) {
 }
 void oa_gpu_destroy_pipelines(oa_vulkan *v);
 
-// specialize.c. Copies the shader into `words`, with only that row if it holds the formulas. Returns the bytes used.
-size_t oa_gpu_specialize(uint32_t *words, const oa_gpu_shader *shader, const uint32_t *constants);
+// specialize.c. Copies the shader into `words`, with only the formulas that it applies. Returns the bytes used, or 0
+// after an error.
+size_t oa_gpu_specialize(oa_context *ctx, uint32_t *words, const oa_gpu_shader *shader, const uint32_t *constants);
 
 // bytes.c. Cuts 8-bit types out of a shader of `size` bytes. Returns the new size, or 0 with an error.
 size_t oa_gpu_cut_bytes(oa_context *ctx, uint32_t *words, size_t size);
