@@ -37,7 +37,6 @@ typedef struct {
   int64_t out_row;
   real alpha, beta;
   bool rectifies;
-  real *strip; // receives a, as [depth, TILE_ROWS], from the tile that copies it
   lookahead next_block;
 } tile_run;
 
@@ -82,23 +81,16 @@ FUNCTION void fetch_ahead(tile_run *p, int64_t j, const int rows) {
 
 // sums[i, :] = the sum over k of a[i, k] b[k, :]. Each step loads one row of b and one element from each row of a, and
 // does rows * vectors multiply-adds with them: 24 for 10 loads, in the largest tile. No sum waits for another.
-// If it `copies`, it also leaves the elements of a that it has read in `p->strip`.
-FUNCTION void multiply_tile(tile_run *p, int64_t j, const real *b, const int rows, const int vectors, const bool ragged,
-                            const bool copies) {
+FUNCTION void multiply_tile(tile_run *p, int64_t j, const real *b, const int rows, const int vectors,
+                            const bool ragged) {
   if (!ragged) fetch_ahead(p, j, rows);
   vector sums[TILE_ROWS][TILE_VECTORS];
   EACH_SUM(sums[i][v] = (vector){0})
   const real *a = p->a.data;
-  real *strip = p->strip;
-  const int64_t a_row = copies ? 1 : p->a.row, a_column = p->a.column, b_row = p->b_row;
+  const int64_t a_row = p->a.row, a_column = p->a.column, b_row = p->b_row;
 #pragma GCC unroll 2
   for (int64_t k = p->depth; k > 0; k--, a += a_column, b += b_row) {
     EACH_SUM(sums[i][v] += a[i * a_row] * load(b + v * LANES); if (v == vectors - 1) END_OF_ROW)
-    if (copies) {
-      __builtin_prefetch(a + 4 * TILE_ROWS, 0, 2); // for a later strip, in the next cache line or so
-      memcpy(strip, a, sizeof(real[TILE_ROWS]));
-      strip += TILE_ROWS;
-    }
   }
   finish_tile(p, j, sums, rows, vectors, ragged);
 }
@@ -112,10 +104,10 @@ typedef void tile_function(tile_run *p);
   static void whole_tiles_##rows(tile_run *p) {                                                                        \
     const real *b = p->b;                                                                                              \
     for (int64_t j = 0; j < p->columns; j += TILE_COLUMNS, b += p->b_tile)                                             \
-      multiply_tile(p, j, b, rows, vectors, false, false);                                                             \
+      multiply_tile(p, j, b, rows, vectors, false);                                                                    \
   }
 #define LAST_TILE(rows, vectors)                                                                                       \
-  static void last_tile_##rows##_by_##vectors(tile_run *p) { multiply_tile(p, 0, p->b, rows, vectors, true, false); }
+  static void last_tile_##rows##_by_##vectors(tile_run *p) { multiply_tile(p, 0, p->b, rows, vectors, true); }
 #define WHOLE_ENTRY(rows, vectors) whole_tiles_##rows,
 #define LAST_ENTRY(rows, vectors) [(rows)-1][(vectors)-1] = last_tile_##rows##_by_##vectors,
 #define EACH_HEIGHT(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
@@ -129,9 +121,6 @@ EACH_HEIGHT(WHOLE_TILES, TILE_VECTORS)
 EACH_TILE(LAST_TILE)
 static tile_function *const whole_tiles[TILE_ROWS] = {EACH_HEIGHT(WHOLE_ENTRY, TILE_VECTORS)};
 static tile_function *const last_tiles[TILE_ROWS][TILE_VECTORS] = {EACH_TILE(LAST_ENTRY)};
-
-// The first tile of a scattered strip. The copying hides behind the arithmetic.
-static void copying_tile(tile_run *p) { multiply_tile(p, 0, p->b, TILE_ROWS, TILE_VECTORS, false, true); }
 
 // The strips of a block
 
@@ -147,29 +136,27 @@ FUNCTION void move_to(tile_run *run, const block_product *p, int64_t i, int64_t 
 }
 
 // `a` is read where it lies, unless it is scattered: transposed, with each step of the depth far from the last, so that
-// its cache lines would evict each other. The first tile of a strip then makes a compact copy for the others.
-static void multiply_strips(const block_product *p, const panel_layout *b, const block_product *next) {
-  real strip[BLOCK_DEPTH * TILE_ROWS];
+// its cache lines would evict each other, and each would be on a page of its own. Several strips at a time are then
+// copied to `band`, if there is one.
+static void multiply_strips(const block_product *p, const panel_layout *b, const block_product *next, real *band) {
   int64_t whole = p->n / TILE_COLUMNS * TILE_COLUMNS;
-  bool scattered = p->a.row == 1 && p->n > TILE_COLUMNS && p->k <= BLOCK_DEPTH && !is_compact(p->k, p->a.column);
+  bool scattered = band && p->a.row == 1 && p->n > TILE_COLUMNS && !is_compact(p->k, p->a.column);
   tile_run run; // not cleared as a whole, which would show in a small product
   run.depth = p->k, run.b_tile = b->tile, run.out_row = p->out_row, run.alpha = p->alpha, run.beta = p->beta;
-  run.strip = strip, run.rectifies = p->rectifies;
+  run.rectifies = p->rectifies;
   run.next_block = next ? look_at(next) : (lookahead){0};
   for (int64_t i = 0; i < p->m; i += TILE_ROWS) {
-    int64_t rows = oa_min(TILE_ROWS, p->m - i), j = 0;
+    const int64_t rows = oa_min(TILE_ROWS, p->m - i);
     run.a = strided_from(p->a, i, 0);
-    run.b = b->first, run.b_row = b->row;
-    if (scattered && rows == TILE_ROWS) {
-      move_to(&run, p, i, 0);
-      copying_tile(&run);
-      run.a = (strided){strip, 1, TILE_ROWS};
-      run.b += b->tile;
-      j = TILE_COLUMNS;
+    if (scattered) {
+      if (i % BAND_ROWS == 0)
+        VARIANT(oa_cpu_pack)(band, BAND_ROWS, strided_transpose(run.a), p->k, oa_min(BAND_ROWS, p->m - i));
+      run.a = (strided){band + i % BAND_ROWS, 1, BAND_ROWS};
     }
-    if (j < whole) {
-      move_to(&run, p, i, j);
-      run.columns = whole - j;
+    if (whole > 0) {
+      move_to(&run, p, i, 0);
+      run.columns = whole;
+      run.b = b->first, run.b_row = b->row;
       whole_tiles[rows - 1](&run);
     }
     if (whole < p->n) {
@@ -181,20 +168,23 @@ static void multiply_strips(const block_product *p, const panel_layout *b, const
   }
 }
 
-static void multiply_panels(const block_product *p, const real *panels, const block_product *next) {
+static void multiply_panels(const block_product *p, const real *panels, const block_product *next, real *band) {
   const real *last = panels + p->n / TILE_COLUMNS * TILE_COLUMNS * p->k;
-  multiply_strips(p, &(panel_layout){panels, last, TILE_COLUMNS, TILE_COLUMNS * p->k, TILE_COLUMNS}, next);
+  multiply_strips(p, &(panel_layout){panels, last, TILE_COLUMNS, TILE_COLUMNS * p->k, TILE_COLUMNS}, next, band);
 }
 
-void VARIANT(oa_cpu_multiply_packed)(const block_product *p, const real *panels) { multiply_panels(p, panels, NULL); }
+void VARIANT(oa_cpu_multiply_packed)(const block_product *p, const real *panels) {
+  multiply_panels(p, panels, NULL, NULL);
+}
 
 // The blocks of a product
 
 // Only a last panel that ends within a vector is packed if b is read in place, for its padding.
 static void multiply_block(const block_product *p, real *panels, const block_product *next) {
+  real *band = panels + (ptrdiff_t)BLOCK_DEPTH * BLOCK_COLUMNS;
   if (needs_packing(p)) {
     VARIANT(oa_cpu_pack_panels)(panels, p->b, p->k, p->n);
-    multiply_panels(p, panels, next);
+    multiply_panels(p, panels, next, band);
     return;
   }
   int64_t whole = p->n / TILE_COLUMNS * TILE_COLUMNS;
@@ -203,7 +193,7 @@ static void multiply_block(const block_product *p, real *panels, const block_pro
     VARIANT(oa_cpu_pack_panels)(panels, strided_from(p->b, 0, whole), p->k, p->n - whole);
     b.last = panels, b.last_row = TILE_COLUMNS;
   }
-  multiply_strips(p, &b, NULL);
+  multiply_strips(p, &b, NULL, band);
 }
 
 FUNCTION block_product block_at(const block_product *p, int64_t j, int64_t width, int64_t k) {

@@ -45,8 +45,9 @@ enum {
   TILE_COLUMNS = TILE_VECTORS * LANES,
   BLOCK_DEPTH = 256,
   BLOCK_COLUMNS = 1024 / sizeof(real),
-  MULTIPLY_SCRATCH = BLOCK_DEPTH * BLOCK_COLUMNS, // in elements
-  STORING_DEPTH = 8,                              // storing a tile counts as so many more terms of its sums
+  BAND_ROWS = 8 * TILE_ROWS, // of a transposed a, which are copied together: whole cache lines
+  MULTIPLY_SCRATCH = BLOCK_DEPTH * (BLOCK_COLUMNS + BAND_ROWS), // in elements
+  STORING_DEPTH = 8, // storing a tile counts as so many more terms of its sums
 };
 
 // Sizes of one thread's piece of work, in multiply-adds.
