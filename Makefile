@@ -52,6 +52,8 @@ demo:
 
 # Vulkan's take longest, so they start first.
 ALL_SPECS = $(call find,spec/gpu,*_spec.lua) $(filter-out spec/gpu/%,$(call find,spec,*_spec.lua))
+# Most of their time is the software driver's compiling, which this halves.
+test: export GALLIVM_PERF ?= nopt
 test:
 	$(call install_and_build,$(TEST_PACKAGES),luajit game)
 	$(BINARY) $(if $(SPECS),spec/run.lua $(SPECS),spec/parallel.lua $(ALL_SPECS))

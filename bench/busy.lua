@@ -31,7 +31,9 @@ end
 oa.cli.run(command, function(flags)
   -- Each spins until this process closes its input, however it ends.
   local spinners = {}
-  for index = 1, flags.busy do spinners[index] = io.popen("while :; do :; done & trap \"kill $!\" EXIT INT; cat", "w") end
+  for index = 1, flags.busy do
+    spinners[index] = io.popen("while :; do :; done & trap \"kill $!\" EXIT INT; cat", "w")
+  end
   for _, workload in ipairs(suite.choose(flags.only, "cpu")) do
     local step = require("bench.workloads." .. workload.program)(workload.shape, oa.capture)
     takeTurn(step, 1, flags.seconds / 4)

@@ -22,6 +22,6 @@ static inline int choose(fuzz_input *input, int count) {
 void inspect(oa_context *ctx, oa_value value);
 
 typedef void fuzz_target(oa_context *ctx, fuzz_input input);
-fuzz_target fuzz_load, fuzz_idx, fuzz_csv, fuzz_image, fuzz_tokens, fuzz_ops;
+fuzz_target fuzz_load, fuzz_onnx, fuzz_idx, fuzz_csv, fuzz_image, fuzz_tokens, fuzz_ops;
 
 #endif

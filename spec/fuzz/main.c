@@ -16,8 +16,8 @@ static const struct {
   const char *name;
   fuzz_target *run;
 } targets[] = {
-    {"safetensors", fuzz_load}, {"npy", fuzz_load},    {"npz", fuzz_load},      {"gguf", fuzz_load}, {"idx", fuzz_idx},
-    {"csv", fuzz_csv},          {"image", fuzz_image}, {"tokens", fuzz_tokens}, {"ops", fuzz_ops},
+    {"safetensors", fuzz_load}, {"npy", fuzz_load}, {"npz", fuzz_load},    {"gguf", fuzz_load},     {"idx", fuzz_idx},
+    {"onnx", fuzz_onnx},        {"csv", fuzz_csv},  {"image", fuzz_image}, {"tokens", fuzz_tokens}, {"ops", fuzz_ops},
 };
 
 static fuzz_target *target;

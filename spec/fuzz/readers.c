@@ -7,6 +7,7 @@
 #include "formats/images/image.h"
 #include "formats/images/png.h"
 #include "formats/load.h"
+#include "formats/onnx/onnx.h"
 #include "formats/tokens.h"
 #include "fuzz.h"
 
@@ -24,6 +25,14 @@ void fuzz_load(oa_context *ctx, fuzz_input input) {
   oa_archive archive = oa_read_any(ctx, &source);
   inspect(ctx, archive.matrices);
   inspect(ctx, archive.metadata);
+}
+
+// What could be read must also be written.
+void fuzz_onnx(oa_context *ctx, fuzz_input input) {
+  oa_source source = source_of(input);
+  oa_value model = oa_read_onnx(ctx, &source);
+  inspect(ctx, model);
+  if (!oa_failed(ctx)) oa_write_onnx(ctx, &(oa_sink){.path = NULL}, model);
 }
 
 void fuzz_idx(oa_context *ctx, fuzz_input input) {

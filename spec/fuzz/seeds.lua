@@ -29,6 +29,12 @@ add("npy", (oa.serialize(numbers):gsub("False,", "True, "):gsub("<i4", ">u4")))
 addFixtures("npz", "files/plain.npz", "files/compressed.npz", "files/zip64.npz")
 addFixtures("gguf", "python.gguf")
 
+for _, name in ipairs { "mlp", "gru" } do
+  local model, inputsAt = require("spec.onnx.samples")[name]()
+  oa.onnx.export(root .. "/model.onnx", model, inputsAt(1))
+  add("onnx", support.readFile(root .. "/model.onnx"))
+end
+
 for code, size in pairs { [0x08] = 1, [0x0B] = 2, [0x0E] = 8 } do
   local idx = string.pack(">I2BBI4I4", 0, code, 2, 2, 3) .. ("\200"):rep(6 * size)
   add("idx", idx)

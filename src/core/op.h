@@ -86,6 +86,9 @@ const oa_op *oa_find_op(const char *name);
 // The caller opens a frame named after the op, and the result belongs to that frame.
 oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count);
 
+// Its first step: puts the arguments that were given by name, or one by one, in the row's order. Returns their number.
+int oa_arrange_arguments(oa_context *ctx, const oa_op *op, oa_value *args, int count);
+
 // Reads a table of options, or nil, into `values`, in the order of `options`, which ends with a nameless one.
 bool oa_read_options(oa_context *ctx, oa_value table, const oa_argument *options, oa_value *values);
 

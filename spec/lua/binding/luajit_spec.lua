@@ -182,6 +182,19 @@ describe("under LuaJIT", function()
     ]])
   end)
 
+  it("a model goes to ONNX and back", function()
+    assertSameInBoth(([[
+      oa.setRngSeed(1)
+      local path, ids = %q, oa.randInt(0, 9, { 2, 4 })
+      for _, family in ipairs { "GPT", "LSTM" } do
+        local model = oa.models[family] { vocabulary = 9, width = 8, blocks = 1 }
+        oa.onnx.export(path, model, { ids })
+        local loaded = oa.onnx.load(path)
+        print(loaded, oa.capture(loaded)(ids))
+      end
+    ]]):format(support.temporaryFolder() .. "/model.onnx"))
+  end)
+
   it("the library's utf8, string.pack and math.type are those of Lua 5.4", function()
     assertSameInBoth([[
       local edge = { 0, 0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC0, 0xC2, 0xDF, 0xE0, 0xED, 0xF0, 0xF4, 0xF5, 0xFF }

@@ -1,5 +1,9 @@
-require "oa"
+local oa = require "oa"
 local hosts = require "spec.lua.host.support"
+
+local ONNX = '"' .. require("spec.lua.oa.onnx.support").bytes {
+  "s = Shape x", "t = Expand w s", "y = Mul x t", inputs = "x", weights = { w = oa.ones { 2 } },
+}:gsub(".", function(byte) return ("\\%03d"):format(byte:byte()) end) .. '"'
 
 describe("restricted mode", function()
   local mod
@@ -39,6 +43,11 @@ describe("restricted mode", function()
       local matrices = { ["0.lora_A.weight"] = one, ["0.lora_B.weight"] = one, ["0.alpha"] = one[0] }
       local bytes = oa.serialize(matrices, { format = "oa-lora-1" })
       assert(#nn.LoRA.load(nn.Sequential { nn.Linear(1, 1) }, { bytes = bytes }) == 2)]],
+    ["an ONNX model from a string"] = ([[
+      local model = oa.onnx.load { bytes = %s }
+      local step = oa.capture(function(x) model(x):sum():backward() end)
+      step(oa.ones { 3, 2 })
+      assert(model.w:grad():at(0) == 3 and tostring(model):find "Expand")]]):format(ONNX),
     ["captured steps, but not their recordings"] = [[
       local step = oa.capture(function(x) return x + 1 end)
       step:start(step(oa.ones { 1 }))
@@ -70,6 +79,8 @@ describe("restricted mode", function()
   each("refuses", "error", "not available in restricted mode", {
     ["private modules"] = "require 'oa.native'",
     ["a file that the library would read"] = "nn.LoRA.load(nn.Linear(1, 1), 'adapters.safetensors')",
+    ["an ONNX file"] = "oa.onnx.load 'model.onnx'",
+    ["exporting one"] = "oa.onnx.export('model.onnx', nn.Linear(1, 1), { oa.ones { 1, 1 } })",
     ["finalizers"] = "setmetatable({}, { __gc = print })",
     ["finalizers on the library's objects"] = [[
       getmetatable(nn.KVCache(1)).__gc = print

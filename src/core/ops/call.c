@@ -269,15 +269,17 @@ static void cast_operands(oa_context *ctx, const oa_op *op, oa_value *args, oa_d
   }
 }
 
-oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
+int oa_arrange_arguments(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
   while (count > 0 && args[count - 1].type == OA_NIL) count--;
   for (int i = 0; i < count && op->arguments[i].name; i++) {
     if (op->arguments[i].kind == OA_ARG_OPERANDS) count = collect_operands(ctx, op, args, count, i);
   }
-  if (count > 0 && args[count - 1].type == OA_TABLE) {
-    count = place_named_arguments(ctx, op, args, count);
-    if (oa_failed(ctx)) return oa_nil();
-  }
+  return count > 0 && args[count - 1].type == OA_TABLE ? place_named_arguments(ctx, op, args, count) : count;
+}
+
+oa_value oa_call(oa_context *ctx, const oa_op *op, oa_value *args, int count) {
+  count = oa_arrange_arguments(ctx, op, args, count);
+  if (oa_failed(ctx)) return oa_nil();
   call_facts facts = {.promotes = op->flags & OA_PROMOTE};
   int taken = 0;
   for (; op->arguments[taken].name; taken++) {

@@ -21,6 +21,7 @@ typedef struct {
   uint64_t pass_count;        // backward passes that have begun
   bool ran_out;               // whether the last error that was raised is a lack of memory
   bool was_collecting;        // whether Lua's collector was running when the newest recording began
+  bool traces;                // whether the registry has a function at OA_LUA_TRACER, to be told of every op
   lua_State *differentiating; // the coroutine whose backward pass is innermost
   oa_lua_handle *unscoped;    // the live handles that no scope holds
   lua_State *idle;            // a coroutine that never runs, and so may be used at any time
@@ -54,6 +55,8 @@ struct oa_lua_handle {
 #define OA_LUA_METATABLE lua_upvalueindex(2)
 #define OA_LUA_THREADS lua_upvalueindex(3)
 enum { OA_LUA_UPVALUES = 3 };
+
+#define OA_LUA_TRACER "oa.tracer"
 
 // Pushes those upvalues, making the state on first use.
 void oa_lua_push_upvalues(lua_State *L);
@@ -147,5 +150,6 @@ int oa_lua_open_patterns(lua_State *L);
 int oa_lua_open_merges(lua_State *L);
 int oa_lua_open_drawing(lua_State *L);
 int oa_lua_open_dist(lua_State *L);
+int oa_lua_open_onnx(lua_State *L);
 
 #endif

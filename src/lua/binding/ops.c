@@ -101,6 +101,16 @@ static int push_result(lua_State *L) {
   return 1;
 }
 
+// The op's arguments are at the bottom of the stack, and its result, if any, on top.
+static void trace(lua_State *L, const oa_op *op, int count, bool has_result) {
+  luaL_checkstack(L, count + LUA_MINSTACK, NULL);
+  lua_getfield(L, LUA_REGISTRYINDEX, OA_LUA_TRACER);
+  lua_pushstring(L, op->name);
+  has_result ? lua_pushvalue(L, -3) : lua_pushnil(L);
+  for (int i = 1; i <= count; i++) lua_pushvalue(L, i);
+  lua_call(L, count + 2, 0);
+}
+
 #define PUSH_RESULT lua_upvalueindex(OA_LUA_UPVALUES + 2)
 
 // Nothing raises while the frame is open: the handle of the usual result is made first, and other results are pushed
@@ -131,6 +141,7 @@ static int call_with(lua_State *L, op_runner *run) {
   oa_leave(ctx, enclosing);
   if (status != LUA_OK) return lua_error(L);
   if (oa_failed(ctx)) oa_lua_check(L);
+  if (handle->state->traces) trace(L, op, count, result.type != OA_NIL);
   return result.type != OA_NIL;
 }
 

@@ -1,7 +1,7 @@
 # `make fuzz` runs each of FUZZ_TARGETS for FUZZ_SECONDS under libFuzzer and the sanitizers. See docs/internals/fuzzing.md.
 
 FUZZ := $(BUILD)/fuzz
-FUZZ_TARGETS ?= safetensors npy npz gguf idx csv image tokens ops
+FUZZ_TARGETS ?= safetensors npy npz gguf onnx idx csv image tokens ops
 FUZZ_SECONDS ?= 120
 FUZZ_CC ?= clang
 FUZZ_FLAGS := -O1 -g -Wno-pass-failed -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
@@ -39,7 +39,7 @@ $(FUZZER_OBJECTS): $(BUILD)/%.o: spec/%.c $(BUILD)/settings
 	$(call compile)
 -include $(FUZZER_OBJECTS:.o=.d)
 
-$(BUILD)/fuzzer: $(FUZZER_OBJECTS) $(filter-out $(BUILD)/embedded/%,$(CORE_OBJECTS))
+$(BUILD)/fuzzer: $(FUZZER_OBJECTS) $(filter-out %_sources.o,$(CORE_OBJECTS))
 	echo "  LINK  $@"
 	$(CC) $(CFLAGS) -fsanitize=fuzzer $^ $(WIDER_KERNELS:%=-Wl,--defsym=%=oa_cpu_kernels_f32_baseline) \
-	  $(HELPER_LINK) $(SYSTEM_LINK) -o $@
+	  $(BUILT_IN_LINK) $(HELPER_LINK) $(SYSTEM_LINK) -o $@

@@ -16,7 +16,7 @@ endef
 SYSROOT ?= $(TOOLS)/arm64
 ARM64_CC ?= aarch64-linux-gnu-gcc
 ARM64_PACKAGES := liblua5.4-dev libjansson-dev zlib1g-dev libpng-dev libjpeg-dev libzip-dev libcsv-dev libpcre2-dev \
-  libutf8proc-dev libedit-dev libcurl4-openssl-dev libstb-dev libb64-dev libmd-dev
+  libutf8proc-dev libedit-dev libcurl4-openssl-dev libstb-dev libb64-dev libmd-dev libprotobuf-c-dev
 ARM64_LIBRARIES := $(SYSROOT)/usr/lib/aarch64-linux-gnu
 
 $(SYSROOT)/installed: src/tools/emulators/cross.mk

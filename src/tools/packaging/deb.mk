@@ -6,7 +6,7 @@ DEB = $(BUILD)/oa-lua_$(VERSION)_$(shell dpkg --print-architecture).deb
 DEB_MAINTAINER ?= The oa-lua maintainers
 
 # The Debian packages of which the binary holds a copy, and whose licences therefore go with it.
-DEB_BUILT_IN = liblua5.4-dev libstb-dev libb64-dev ttf-bitstream-vera \
+DEB_BUILT_IN = liblua5.4-dev libstb-dev libb64-dev libprotobuf-c-dev libonnx-dev ttf-bitstream-vera \
   libutf8proc-dev libedit-dev libncurses-dev libbsd-dev libmd-dev \
   $(if $(filter 1,$(BLAS)),libopenblas-serial-dev) $(if $(filter 1,$(VULKAN)),libvulkan-volk-dev)
 

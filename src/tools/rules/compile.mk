@@ -33,12 +33,12 @@ LIBZIP := $(basename $(realpath $(call pkg_config,--variable=libdir libzip)/libz
 LIBRARY_FLAGS := $(patsubst -I%,-isystem %,$(call pkg_config,--cflags lua5.4 libzip $(HELPERS))) \
   $(BLAS_FLAGS) $(VULKAN_FLAGS)
 HELPER_LINK := $(call pkg_config,--libs $(HELPERS)) -lcsv -lutf8proc
-# This one is built in, as OpenBLAS is, so that no host has to link it.
-BASE64_LINK := -l:libb64.a -Wl,--exclude-libs,libb64.a
+# These are built in, as OpenBLAS is, so that no host has to link them.
+BUILT_IN_LINK := -l:libb64.a -l:libprotobuf-c.a -Wl,--exclude-libs,libb64.a:libprotobuf-c.a
 SYSTEM_LINK := -lm -ldl -pthread
 # Each shared library slows the binary's start by a few per cent, so it takes this one's archive where there is one.
 UTF8PROC := $(or $(wildcard $(call pkg_config,--variable=libdir libutf8proc)/libutf8proc.a),-lutf8proc)
-LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(BASE64_LINK) $(patsubst -lutf8proc,$(UTF8PROC),$(HELPER_LINK)) $(SYSTEM_LINK)
+LIBRARIES := $(LUA_LINK) $(BLAS_LINK) $(BUILT_IN_LINK) $(patsubst -lutf8proc,$(UTF8PROC),$(HELPER_LINK)) $(SYSTEM_LINK)
 # The same for the line editor, which brings three more. Their symbols stay local, as Vulkan drivers link them too.
 EDITOR_ARCHIVES := $(wildcard $(patsubst %,/usr/lib/$(MULTIARCH)/lib%.a,edit tinfo bsd md))
 ifeq ($(words $(EDITOR_ARCHIVES)),4)
@@ -102,7 +102,7 @@ BINARY_SOURCES := $(wildcard src/cli/*.c)
 
 # All that does not depend on Lua's headers.
 CORE_OBJECTS := $(foreach variant,$(VARIANTS),$(call kernel_objects,$(variant))) $(call objects,$(CORE_SOURCES)) \
-  $(SHADER_OBJECTS) $(BUILD)/embedded/$(if $(SMALL),packed/)oa_lua_sources.o
+  $(SHADER_OBJECTS) $(BUILD)/embedded/onnx.pb-c.o $(BUILD)/embedded/$(if $(SMALL),packed/)oa_lua_sources.o
 LIBRARY_OBJECTS := $(CORE_OBJECTS) $(call objects,$(BINDING_SOURCES) $(HOST_SOURCES))
 # The binary's Lua is never packed, as `help` reads its comments.
 OBJECTS := $(subst /embedded/packed/,/embedded/,$(LIBRARY_OBJECTS)) $(call objects,$(BINARY_SOURCES)) \
@@ -141,7 +141,7 @@ $(BUILD)/host-link: $(BUILD)/settings
 	echo '$(HOST_LINK)' > $@
 
 $(BUILD)/oa-lua.o: $(LIBRARY_OBJECTS)
-	$(CC) -r -nostdlib -Wl,--force-group-allocation $^ $(BLAS_LINK) $(BASE64_LINK) -lgcc -o $@
+	$(CC) -r -nostdlib -Wl,--force-group-allocation $^ $(BLAS_LINK) $(BUILT_IN_LINK) -lgcc -o $@
 	$(OBJCOPY) --localize-hidden --wildcard --keep-global-symbol='oa_*' --keep-global-symbol=luaopen_oa $@
 
 $(STATIC_LIBRARY): $(BUILD)/oa-lua.o

@@ -1,5 +1,5 @@
 # Tools that Debian does not package come from conda-forge and PyPI, into a cache outside the build folder.
-# Setting PYTHON, PEERS_PYTHON or LUA_LS uses the caller's own instead. A rule that needs one depends on its
+# Setting PYTHON, PEERS_PYTHON, ONNX_PYTHON or LUA_LS uses the caller's own instead. A rule that needs one depends on its
 # ..._INSTALLED.
 
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/oa-lua
@@ -19,6 +19,15 @@ endif
 $(TOOLS)/peers/installed: CONDA_PACKAGES := python=3.14 pip
 $(TOOLS)/peers/installed: PYPI_PACKAGES := jax optax onnx onnxruntime rltools
 $(TOOLS)/peers/installed: OVERRIDE := PEERS_PYTHON=/path/to/python
+
+# ONNX's own tests, its usual runtime, and the programs that export to it.
+ifndef ONNX_PYTHON
+  ONNX_PYTHON := $(TOOLS)/onnx/bin/python
+  ONNX_INSTALLED := $(TOOLS)/onnx/installed
+endif
+$(TOOLS)/onnx/installed: CONDA_PACKAGES := pytorch-cpu numpy safetensors pip
+$(TOOLS)/onnx/installed: PYPI_PACKAGES := huggingface_hub onnx onnxruntime onnxscript stable-baselines3
+$(TOOLS)/onnx/installed: OVERRIDE := ONNX_PYTHON=/path/to/python
 
 ifndef LUA_LS
   LUA_LS := $(TOOLS)/lua-language-server/bin/lua-language-server

@@ -12,7 +12,7 @@ luajit: $(LUAJIT_MODULE)
 
 $(LUAJIT_MODULE): $(CORE_OBJECTS) $(LUAJIT_BINDING)
 	echo "  LINK  $@"
-	$(CC) -shared $(CFLAGS) $^ $(BLAS_LINK) $(BASE64_LINK) $(HELPER_LINK) $(SYSTEM_LINK) $(LDFLAGS) -o $@
+	$(CC) -shared $(CFLAGS) $^ $(BLAS_LINK) $(BUILT_IN_LINK) $(HELPER_LINK) $(SYSTEM_LINK) $(LDFLAGS) -o $@
 
 $(BUILD)/luajit/%.o: src/lua/binding/%.c $(BUILD)/settings
 	$(if $(LUAJIT_FLAGS),,$(PACKAGES) check luajit)

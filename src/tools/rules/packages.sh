@@ -37,6 +37,9 @@ probe_group() {
       need libutf8proc-dev has_header utf8proc.h
       need libpcre2-dev has_library libpcre2-8
       need libb64-dev has_header b64/cencode.h
+      need libprotobuf-c-dev has_header protobuf-c/protobuf-c.h
+      need protobuf-c-compiler command -v protoc-c
+      need libonnx-dev test -e "$ONNX_SCHEMA"
       need libmd-dev has_library libmd
       need libedit-dev has_library libedit
       need libcurl4-openssl-dev has_library libcurl

@@ -5,6 +5,10 @@ local tree = require "oa.nn.tree"
 
 local summary = {}
 
+---For a class whose insides are no modules, what gives the lines below an instance's own.
+---@type table<table, fun(module: any): string[]>
+summary.details = {}
+
 ---A constructor argument as it was written, or nil if it is not made of numbers, strings and booleans.
 ---@param value any
 ---@param depth integer
@@ -45,7 +49,7 @@ end
 
 ---@param module oa.nn.Module
 ---@return string
-local function headline(module)
+local function labelAndCount(module)
   local label, count = tree.records[module].label, module:parameterCount()
   if count == 0 then
     return label
@@ -54,16 +58,25 @@ local function headline(module)
   return ("%s  %s parameter%s"):format(label, grouped:gsub("^,", ""), count == 1 and "" or "s")
 end
 
+---@param module oa.nn.Module
+---@param depth integer
+---@return string
+local function headline(module, depth)
+  local details = summary.details[tree.records[module].class]
+  local lines = { labelAndCount(module), table.unpack(details and details(module) or {}) }
+  return table.concat(lines, "\n" .. ("  "):rep(depth + 1))
+end
+
 ---One indented line per module.
 ---@param root oa.nn.Module
 ---@return string
 function summary.describe(root)
-  local lines, prefixLengths = { headline(root) }, { 0 }
+  local lines, prefixLengths = { headline(root, 0) }, { 0 }
   tree.walk(root, function(path, value, depth)
     if tree.records[value] then
       prefixLengths[depth + 1] = #path + 1
       local name = path:sub(prefixLengths[depth] + 1)
-      lines[#lines + 1] = ("%s%s: %s"):format(("  "):rep(depth), name, headline(value))
+      lines[#lines + 1] = ("%s%s: %s"):format(("  "):rep(depth), name, headline(value, depth))
     end
   end)
   return table.concat(lines, "\n")

@@ -13,12 +13,13 @@ local LIBRARIES = { "coroutine", "math", "string", "table", "utf8" }
 ---The names in `oa`, besides the ops and `capture`.
 local NAMES = {
   "clock", "customOp", "deserialize", "detectAnomaly", "device", "distributions", "grad", "isMatrix", "map", "matrix",
-  "memory", "nn", "noGrad", "optim", "profile", "recompute", "scope", "serialize", "sync", "threads",
+  "memory", "nn", "noGrad", "onnx", "optim", "profile", "recompute", "scope", "serialize", "sync", "threads",
 }
 
 ---The functions of the modules `oa.native.*` that the library may use. All others refuse.
 local NATIVES = {
   ["oa.native.files"] = { serialize = true, deserialize = true },
+  ["oa.native.onnx"] = { deserialize = true, atOnce = true },
 }
 
 ---Sees the arguments of one of Lua's functions, and may return another function to take the call.

@@ -1,0 +1,11 @@
+# Generates the C that describes ONNX's messages to protobuf-c, from the schema that ONNX publishes.
+
+export ONNX_SCHEMA ?= /usr/include/onnx/onnx.proto
+ONNX_USERS := $(BUILD)/objects/formats/onnx/onnx.o $(BUILD)/lint/src/formats/onnx/onnx.c.tidy
+$(ONNX_USERS): $(BUILD)/embedded/onnx.pb-c.c
+$(ONNX_USERS): private COMMON_FLAGS += -isystem $(BUILD)/embedded
+
+$(BUILD)/embedded/onnx.pb-c.c: $(BUILD)/settings $(wildcard $(ONNX_SCHEMA))
+	echo "  PROTO $(ONNX_SCHEMA)"
+	mkdir -p $(@D)
+	protoc-c --proto_path=$(dir $(ONNX_SCHEMA)) --c_out=$(@D) $(ONNX_SCHEMA)
