@@ -28,7 +28,7 @@ BUILD_PACKAGES = build $(if $(filter 1,$(BLAS)),blas) $(if $(filter 1,$(VULKAN))
 TEST_PACKAGES = test luajit game $(if $(filter 1,$(VULKAN)),vulkan-test)
 
 .DELETE_ON_ERROR:
-.PHONY: all demo test cases names test-big bench dist clean FORCE
+.PHONY: all demo test test-vulkan cases names test-big bench dist clean FORCE
 all: $(BINARY)
 
 FIRST_RULES := src/tools/rules/vulkan.mk src/tools/rules/compile.mk src/tools/rules/conda.mk
@@ -52,11 +52,13 @@ demo:
 
 # Vulkan's take longest, so they start first.
 ALL_SPECS = $(call find,spec/gpu,*_spec.lua) $(filter-out spec/gpu/%,$(call find,spec,*_spec.lua))
-# Most of their time is the software driver's compiling, which this halves.
-test: export GALLIVM_PERF ?= nopt
 test:
 	$(call install_and_build,$(TEST_PACKAGES),luajit game)
 	$(BINARY) $(if $(SPECS),spec/run.lua $(SPECS),spec/parallel.lua $(ALL_SPECS))
+
+# The modes that `make test` leaves out on Vulkan: they need hundreds of pipelines more.
+test-vulkan:
+	VULKAN_MODES=captured,second $(MAKE) test SPECS='spec/gpu/conformance_spec.lua --filter modes'
 
 # These two write anew what the specs hold of the ops' answers and of the public names.
 cases: $(PYTHON_INSTALLED)

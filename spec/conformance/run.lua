@@ -2,7 +2,7 @@
 package.path = "./?.lua;./?/init.lua;" .. package.path
 local conformance = require "spec.conformance"
 
-local USAGE = "usage: oa-lua spec/conformance/run.lua [--device NAME] [--op NAME] [--mode NAME] CASE_FILE...\n"
+local USAGE = "usage: oa-lua spec/conformance/run.lua [--device NAME] [--op NAME] [--mode NAME,...] CASE_FILE...\n"
 
 local function exitWithUsage()
   io.stderr:write(USAGE)
@@ -24,7 +24,7 @@ local passed, failed = 0, 0
 
 local function runOp(op)
   for _, mode in ipairs(conformance.modes) do
-    if mode.name == (options.mode or mode.name) then
+    if ("," .. (options.mode or mode.name) .. ","):find("," .. mode.name .. ",", 1, true) then
       local count, failures = conformance.run(op, mode, options.device)
       for _, failure in ipairs(failures) do print(failure) end
       passed, failed = passed + count, failed + #failures

@@ -2,7 +2,11 @@ local oa = require "oa"
 local conformance = require "spec.conformance"
 local vulkan = require "spec.gpu.support"
 
-local function assertAllPass(output)
+local MODES = os.getenv "VULKAN_MODES" or "plain,views,f16,bf16" -- `make test-vulkan` runs the others.
+
+-- Most of the time goes into compiling shaders that then run once, so the software driver is told not to optimise them.
+local function assertAllPass(switches, arguments)
+  local output = vulkan.run(switches .. " GALLIVM_PERF=nopt", "spec/conformance/run.lua " .. arguments)
   assert(output:match "^[1-9]%d* passed, 0 failed\n$", output)
 end
 
@@ -11,13 +15,12 @@ vulkan.describe(require "busted", "conformance, with each phase reversed and no 
   local files = table.concat(conformance.files(), " ")
 
   for _, device in ipairs { table.unpack(oa.devices(), 2) } do
-    it("holds on " .. device.name, function()
-      assertAllPass(vulkan.run("reverse", ("spec/conformance/run.lua --device %s %s"):format(device.name, files)))
+    it(("holds on %s in the modes %s"):format(device.name, MODES), function()
+      assertAllPass("reverse", ("--device %s --mode %s %s"):format(device.name, MODES, files))
     end)
   end
 
   it("holds when a dispatch may have only one workgroup, and memory is a discrete card's", function()
-    local arguments = "spec/conformance/run.lua --device vulkan --mode plain " .. files
-    assertAllPass(vulkan.run("reverse,groups=1,staged", arguments))
+    assertAllPass("reverse,groups=1,staged", "--device vulkan --mode plain " .. files)
   end)
 end)
