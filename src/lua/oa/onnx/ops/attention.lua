@@ -104,7 +104,8 @@ ops.RotaryEmbedding = define.op("x !cosines !sines positions?",
     local first = along(x, 3, a.interleaved and { 0, turned, 2 } or { 0, half })
     local second = along(x, 3, a.interleaved and { 1, turned, 2 } or { half, turned })
     local turns = { first * cosines - second * sines, first * sines + second * cosines }
-    return joinedLike(oa.concat({ oa.stack(turns, a.interleaved and 4 or 3):flatten(3), along(x, 3, { turned }) }, 3), input)
+    local front = oa.stack(turns, a.interleaved and 4 or 3):flatten(3)
+    return joinedLike(oa.concat({ front, along(x, 3, { turned }) }, 3), input)
   end, { widens = true })
 
 return ops

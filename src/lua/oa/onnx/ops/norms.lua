@@ -40,7 +40,8 @@ ops.LayerNormalization = define.op("x weight bias?", { axis = -1, epsilon = EPSI
 
 ops.RMSNormalization = define.op("x weight", { axis = -1, epsilon = EPSILON, stash_type = STASH },
   function(a, x, weight)
-    return values.as(overRows(a, function(rows, w) return oa.rmsNorm(rows, w, a.epsilon) end, x, weight), weight:dtype())
+    local y = overRows(a, function(rows, w) return oa.rmsNorm(rows, w, a.epsilon) end, x, weight)
+    return values.as(y, weight:dtype())
   end)
 
 ops.InstanceNormalization = define.op("x weight bias", { epsilon = EPSILON }, function(a, x, weight, bias)
