@@ -65,7 +65,7 @@ local function check(stem, flags)
     worst = math.max(worst, oa.scope(largestError, fresh, data, call, flags.device))
   end
   assert(fresh:recordings() == 2, "the step was recorded anew")
-  oa.onnx.export(stem .. ".again", model, {})
+  oa.onnx.export(stem .. ".again", model, listed(data, "1.input", flags.device))
   worst = math.max(worst, largestError(oa.onnx.load(stem .. ".again"), data, 2, flags.device))
   assertTrains(model, listed(data, "2.input", flags.device))
   return worst

@@ -82,9 +82,14 @@ local function tableOf(ops)
   local function wrapped(names)
     return (table.concat(names, ", ") .. ". "):gsub("(" .. ("."):rep(100) .. "%S*) ", "%1\n"):gsub("%s+$", "")
   end
+  local exported = {}
+  for _, family in ipairs { "basics", "layers" } do
+    for op in pairs(require("oa.onnx.export." .. family)) do exported[op] = oa[op] end
+  end
   return ("## Ops that pass all their tests\n\n%s\n\n## Ops that pass some\n\n"
     .. "| Op | Passes | The others need |\n|---|---|---|\n%s\n\n"
-    .. "## Ops that are refused\n\n%s\n"):format(wrapped(whole), table.concat(rows, "\n"), (wrapped(refused)))
+    .. "## Ops that are refused\n\n%s\n\n## Our ops that export\n\n%s\n")
+    :format(wrapped(whole), table.concat(rows, "\n"), wrapped(refused), (wrapped(sortedKeys(exported))))
 end
 
 oa.cli.run(command, function(flags)

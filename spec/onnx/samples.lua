@@ -50,6 +50,14 @@ return {
       nn.RMSNorm(2), nn.GELU "tanh", nn.LogSoftmax(1),
     }, floats(2, 5, 7))
   end,
+  masks = function()
+    local embedding = nn.Embedding(3, 2)
+    return function(x)
+      local seen = x:gt(0)
+      return seen:reduceMax(1):cast "i32", x:all(1):cast "i32", (oa.maximum(seen, x:isFinite()) * seen):argMaxAlong(1),
+        embedding(seen:cast "u8"), seen:cast("i32"):floor()
+    end, floats(4)
+  end,
   everyday = function()
     return function(x)
       local batch = #x

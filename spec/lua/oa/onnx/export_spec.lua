@@ -55,7 +55,7 @@ describe("oa.onnx.export", function()
     assert.equal(model:parameterCount(), loaded:parameterCount())
   end)
 
-  it("writes an import as its own graph, with its new weights and a free batch", function()
+  it("writes an import as its own graph, with its new weights", function()
     local model = graphs.load {
       "mean = MatMul obs w", "noise = RandomNormalLike mean", "action = Add mean noise",
       inputs = "obs:f32[1,2]", outputs = "mean:f32[1,1] action:f32[1,1]", weights = { w = oa.ones { 2, 1 } },
@@ -63,8 +63,23 @@ describe("oa.onnx.export", function()
     oa.noGrad(oa.assign, model.w, 3)
     oa.onnx.export(path, model, { oa.ones { 1, 2 } })
     local again = oa.onnx.load(path)
-    assert.matches("obs: f32 %[batch, 2%].*action: f32 %[batch, 1%].*RandomNormalLike", tostring(again))
+    assert.matches("obs: f32 %[1, 2%].*action: f32 %[1, 1%].*RandomNormalLike", tostring(again))
     assertClose({ { 6 } }, (again(oa.ones { 1, 2 })))
+  end)
+
+  it("frees the batch of an import for one example", function()
+    local model = graphs.load {
+      "flat = Reshape obs shape", "action = MatMul flat w", inputs = "obs:f32[1,2,2]", outputs = "action:f32[1,1]",
+      weights = { w = oa.ones { 4, 1 }, shape = graphs.integers { 1, -1 } },
+    }
+    oa.onnx.export(path, model, { oa.ones { 1, 2, 2 } })
+    assert.matches("obs: f32 %[batch, 2, 2%]\n  output action: f32 %[batch, 1%]", tostring(oa.onnx.load(path)))
+  end)
+
+  it("refuses a function with a layer in training mode, before that learns", function()
+    local norm = nn.BatchNorm1d(2)
+    assertFails(function() oa.onnx.export(path, function(x) return norm(x) end, { oa.ones { 3, 2 } }) end, "eval()")
+    assertClose({ 0, 0 }, norm.running_mean)
   end)
 
   it("traces an import inside a model of one's own", function()
@@ -88,6 +103,7 @@ describe("oa.onnx.export", function()
       ["changes with the batch"] = function(x) return oa.map(math.sin, x) end,
       ["the ops change"] = function(x) return #x == 2 and x:sin() or x:cos() end,
       ["at another batch size"] = function(x) return #x == 5 and x:sin() or x:cos() end,
+      ["does not do what the model does"] = function(x) return x:squeeze():softmax(0) end,
       ["returns no matrix"] = function() return 1 end,
       ["linear:"] = function(x) return linear(x:transpose()) end,
     } do

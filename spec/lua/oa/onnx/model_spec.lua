@@ -111,6 +111,12 @@ ONNX(opset 17)  16 parameters
     }
     assert.equal("beta gamma low mean to_ variance", namesOf(model:stateDict()))
     assert.equal(3, #model:parameters())
+    local folded = graphs.load {
+      "a = Div x onnx::Div_3", "y = PRelu a val_2", inputs = "x", weights = {
+        ["onnx::Div_3"] = oa.ones { 2 }, val_2 = one,
+      },
+    }
+    assert.equal("val_2", namesOf(folded:namedParameters()))
     model:train()(oa.matrix { { { 2, 4 } } })
     assertClose({ 1.2, 1.1 }, { model.mean:scalar(), model.variance:scalar() })
   end)
@@ -127,6 +133,32 @@ ONNX(opset 17)  16 parameters
     local noisy = graphs.load { { "n = RandomNormal", shape = { 1, 1 } }, "y = Add x n", inputs = "x:f32[1,1]" }
     assert.equal(4, #noisy(oa.zeros { 4, 1 }):unique())
     assertFails(function() graphs.load { "y = Transpose x", inputs = "x:f32[1,2,3]" } (x) end, "batch of 1")
+  end)
+
+  it("never lets the examples of such a batch meet, even if it is as large as another axis", function()
+    local x, weights = oa.randN { 4, 4 }, {
+      w = oa.randN { 4, 4 }, zero = 0, column = oa.randN { 4, 1 }, first = integers { 0 },
+    }
+    for _, nodes in ipairs {
+      { { "y = Softmax x", axis = 0 } },
+      { { "y = Softmax x", axis = -2 } },
+      { "y = CumSum x zero" },
+      { "y = Trilu x" },
+      { "t = Gather x zero", "y = Add x t" },
+      { { "t = ReduceMean x", axes = { 0 } }, "y = Sub x t" },
+      { { "t = ReduceMean x", axes = { 1 }, keepdims = 0 }, "y = Sub x t" },
+      { "t = Transpose x", "y = MatMul x t" },
+      { "t = Add x column", "y = ReduceSum t first" },
+      { "t = Gemm x w w", "y = ReduceSum t first" },
+      { "n = Size x", { "f = Cast n", to = 1 }, "y = Div x f" },
+    } do
+      nodes.inputs, nodes.weights = "x:f32[1,4]", weights
+      local model, rows = graphs.load(nodes), {}
+      for row = 1, 4 do rows[row] = select(2, pcall(model, x[{ { row - 1, row } }])) end
+      local ok, together = pcall(model, x)
+      assert.equal(oa.isMatrix(rows[1]), ok)
+      if ok then assertClose(oa.concat(rows), together) end
+    end
   end)
 
   it("follows an If, which is captured where it depends on shapes alone", function()

@@ -5,6 +5,7 @@
 -- changes.
 
 local atOnce = require("oa.native.onnx").atOnce
+local batches = require "oa.onnx.batches"
 local raise = require("oa.native").raise
 local try = require("oa.sources").try
 local values = require "oa.onnx.values"
@@ -18,7 +19,7 @@ local execute = {}
 ---@class oa.onnx.Run
 ---@field device string
 ---@field module? table holds the weights
----@field batch? integer the size that the first axis of every varying value must have
+---@field batch? oa.onnx.Batch if the graph is for one example, and the inputs are several
 ---@field node? oa.onnx.Node the one that is running
 
 ---@param m oa.Matrix
@@ -45,6 +46,16 @@ end
 
 local HALVES = { f16 = true, bf16 = true }
 
+---@param m oa.Matrix
+---@param dtype string
+---@param run oa.onnx.Run
+---@return oa.Matrix
+local function converted(m, dtype, run)
+  local copy = values.as(m, dtype)
+  if run.batch then run.batch.has[copy] = run.batch.has[m] end
+  return copy
+end
+
 ---@param node oa.onnx.Node
 ---@param scope oa.onnx.Scope
 ---@param run oa.onnx.Run
@@ -56,14 +67,17 @@ local function translate(node, scope, run, device)
   for position, name in ipairs(node.operands) do
     local operand = name and values.on(scope[name], device)
     areScalars = areScalars and (not name or isScalar(operand))
-    operands[position] = operand and half and HALVES[operand:dtype()] and values.as(operand, "f32") or operand or nil
+    operands[position] = operand and half and HALVES[operand:dtype()] and converted(operand, "f32", run) or operand
+      or nil
   end
-  local results = { translation.run(attributesOf(node, scope, run), table.unpack(operands, 1, #node.operands)) }
+  local a = attributesOf(node, scope, run)
+  local results = run.batch and batches.translate(node, a, operands, run.batch)
+    or { translation.run(a, table.unpack(operands, 1, #node.operands)) }
   if translation.elementwise and areScalars or translation.keepsScalar and isScalar(operands[1]) then
     results[1] = values.shaped(results[1], {})
   end
   for position, result in pairs(half and results or {}) do
-    results[position] = result and result:dtype() == "f32" and values.as(result, half) or result
+    results[position] = result and result:dtype() == "f32" and converted(result, half, run) or result
   end
   return results
 end
@@ -83,9 +97,13 @@ end
 ---What a node's results follow from, if they are known.
 ---@param node oa.onnx.Node
 ---@param scope oa.onnx.Scope
+---@param run oa.onnx.Run
 ---@return any[]?
-local function knownInputs(node, scope)
-  if node.translation.measures then return { table.concat(values.shapeOf(scope[node.operands[1]]), " ") } end
+local function knownInputs(node, scope, run)
+  if node.translation.measures then
+    local x = scope[node.operands[1]]
+    return { table.concat(values.shapeOf(x), " "), run.batch ~= nil and run.batch.has[x] == true }
+  end
   if node.translation.varies or node.otherwise or node.reads[1] and not isKnown(scope[node.reads[1]]) then
     return nil
   end
@@ -107,7 +125,7 @@ local function resultsOf(node, scope, run)
     return execute.graph(a.condition ~= 0 and a.then_branch or a.else_branch, setmetatable({}, { __index = scope }),
       run)
   end
-  local inputs, memory = knownInputs(node, scope), node.memory
+  local inputs, memory = knownInputs(node, scope, run), node.memory
   if not inputs then return translate(node, scope, run, run.device) end
   for position, input in ipairs(inputs) do memory = memory and rawequal(memory.inputs[position], input) and memory end
   node.memory = memory or { inputs = inputs, results = atOnce(fold, node, scope, run) }
@@ -120,6 +138,9 @@ end
 ---@param run oa.onnx.Run
 function execute.node(node, scope, run)
   run.node = node
+  for _, setting in pairs(run.batch and node.settings or {}) do
+    values.expect(node.type ~= "If" and not run.batch.has[scope[setting.name]], "it may differ between examples")
+  end
   local results = resultsOf(node, scope, run)
   if node.otherwise and not results[1] then
     for _, part in ipairs(node.otherwise) do execute.node(part, scope, run) end
@@ -141,9 +162,6 @@ function execute.graph(graph, scope, run)
   end
   for _, node in ipairs(graph.nodes) do
     execute.node(node, scope, run)
-    for _, name in ipairs(run.batch and node.varies and node.outputs or {}) do
-      values.expect(not name or #scope[name] == run.batch, "it loses the batch")
-    end
     for _, name in ipairs(node.ends) do scope[name] = nil end
   end
   local outputs = {}

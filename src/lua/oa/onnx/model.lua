@@ -21,7 +21,7 @@ local raise = native.raise
 ---@field graph oa.onnx.Graph
 ---@field weights oa.onnx.Weight[] those of the branches too
 ---@field isPart boolean whether the caller has chosen other outputs than the file's
----@field goesByExample? boolean whether the graph has turned out to be tied to a batch of 1
+---@field goesByExample? boolean whether batches.lua has failed to keep the examples apart
 
 ---The field of the function that gives it. In a table, a captured step would take what the nodes remember for a change.
 local IMPORT = "ONNX graph"
@@ -121,6 +121,22 @@ local function runOnce(graph, inputs, run)
   run.node = nil
   for position, output in ipairs(outputs) do -- The caller may write into a result, or free it.
     outputs[position] = values.isKnown(output) and values.on(output, run.device):copy() or output:contiguous()
+    if run.batch then run.batch.has[outputs[position]] = run.batch.has[output] end
+  end
+  return outputs
+end
+
+---@param graph oa.onnx.Graph
+---@param inputs oa.Matrix[]
+---@param run oa.onnx.Run
+---@return oa.Matrix[]
+local function runTogether(graph, inputs, run)
+  run.batch = { size = #inputs[1], has = {} }
+  for position in ipairs(graph.inputs) do run.batch.has[inputs[position]] = true end
+  local outputs = runOnce(graph, inputs, run)
+  for position, output in ipairs(outputs) do -- One that is the same for all is repeated.
+    values.expect(run.batch.has[output] or #output == 1, "an output has no batch")
+    outputs[position] = output:expand(values.joined({ run.batch.size }, values.part(output:shape(), 1))):contiguous()
   end
   return outputs
 end
@@ -155,8 +171,8 @@ local function runChecked(import, inputs, run)
   local batch = batchOfExamples(ports, inputs)
   for position in ipairs(ports) do inputs[position] = checkedInput(ports, position, inputs[position], batch ~= nil) end
   if not batch then return runOnce(import.graph, inputs, run) end
-  if not import.goesByExample then -- The exporter may have written the size 1 into the graph. That shows in the shapes.
-    local ok, outputs = sources.try(runOnce, import.graph, inputs, setmetatable({ batch = batch }, { __index = run }))
+  if not import.goesByExample then
+    local ok, outputs = sources.try(runTogether, import.graph, inputs, setmetatable({}, { __index = run }))
     if ok then return outputs end
   end
   local outputs = runByExample(import.graph, inputs, run)

@@ -23,7 +23,6 @@ local NEWEST_OPSET, MOST_NODES, MOST_OPERANDS = 29, 200000, 4096
 ---@field isLacking? boolean whether one of its attributes has been refused
 ---@field otherwise? oa.onnx.Node[] for a recognised pattern: its nodes, which run if the translation declines
 ---@field parts? table<string, oa.onnx.Node> those of them that the pattern names
----@field varies? boolean whether its results may differ between two examples of a batch
 ---@field ends? string[] the values that no later node needs
 ---@field memory? {inputs: any[], results: table} its last known results, and what they were made from
 

@@ -41,19 +41,6 @@ local function settleSettings(node, facts)
   end
 end
 
----@param graph oa.onnx.Graph
-local function markVarying(graph)
-  local varies = {}
-  for _, port in ipairs(graph.inputs) do varies[port.name] = true end
-  for _, node in ipairs(graph.nodes) do
-    node.varies = node.translation.varies
-    for _, name in ipairs(node.translation.measures and {} or node.reads) do
-      node.varies = node.varies or varies[name]
-    end
-    for _, name in ipairs(node.outputs) do varies[name] = node.varies end
-  end
-end
-
 ---Drops the nodes and constants that no output needs, and tells each node which values end with it.
 ---@param graph oa.onnx.Graph
 local function prune(graph)
@@ -92,7 +79,6 @@ local function plan(graph, allWeights, run, outer)
   end
   recognise(graph.nodes, facts)
   prune(graph)
-  markVarying(graph)
 end
 
 return plan

@@ -18,6 +18,11 @@ local function isMadeUp(name)
   return (name:find "^val_%d+$" or name:find "^onnx::" or name:find "Constant" or name:find "^scalar_tensor") ~= nil
 end
 
+---Under such a name, one element is a weight only in these ops.
+local WEIGHS = { Conv = true, ConvTranspose = true, Gemm = true, MatMul = true, PRelu = true }
+---And in these it is what a normaliser has measured, or the plain ones and zeros behind a group norm.
+local STANDARDISES = { Div = true, InstanceNormalization = true, Sub = true }
+
 ---The initializers from which shapes, scales and the like are computed without looking at any input's elements.
 ---@param graph oa.onnx.Graph
 ---@return table<string, true>
@@ -63,15 +68,19 @@ end
 ---@param graph oa.onnx.Graph
 ---@param run oa.onnx.Run
 return function(graph, run)
-  local isSetting, isUntrained, readers, byName = findSettings(graph), {}, {}, {}
+  local isSetting, isUntrained, isWeight, readers, byName = findSettings(graph), {}, {}, {}, {}
   for _, node in ipairs(graph.nodes) do
     for _, name in ipairs(node.untrained) do isUntrained[name] = true end
+    for _, name in ipairs(node.reads) do
+      isUntrained[name] = isUntrained[name] or STANDARDISES[node.type] and isMadeUp(name)
+      isWeight[name] = isWeight[name] or WEIGHS[node.type]
+    end
     for _, name in ipairs(node.reads) do readers[name] = (readers[name] or 0) + 1 end
   end
   for _, port in ipairs(graph.outputs) do readers[port.name] = (readers[port.name] or 0) + 1 end
   for _, tensor in ipairs(graph.tensors) do
     local name, elements = tensor.name, tensor.raw_data
-    local isNumber = values.isScalar(elements) or elements:size() <= 1 and isMadeUp(name)
+    local isNumber = values.isScalar(elements) or elements:size() <= 1 and isMadeUp(name) and not isWeight[name]
     if isSetting[name] or isNumber or not types.isFloat(elements) then
       graph.constants[name] = values.know(elements)
     else

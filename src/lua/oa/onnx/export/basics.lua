@@ -25,6 +25,17 @@ local function axesOf(axes, value)
   return (values.axesOf(type(axes) == "number" and { axes } or axes --[[@as any]], rankOf(value)))
 end
 
+---The dtype in which ONNX computes a value. Few of its ops take masks or bytes.
+---@param value oa.onnx.Value
+---@return string
+local function numeric(value) return dtypeOf(value):find "[fi]" and dtypeOf(value) or "i32" end
+
+---@param b oa.onnx.Builder
+---@param name string in the numeric dtype of y
+---@param y oa.onnx.Value
+---@return string
+local function asResult(b, name, y) return numeric(y) == dtypeOf(y) and name or b:cast(name, dtypeOf(y)) end
+
 --- Element-wise
 
 for op, node in pairs {
@@ -34,13 +45,18 @@ for op, node in pairs {
   relu = "Relu", round = "Round", sigmoid = "Sigmoid", sign = "Sign", sin = "Sin", sinh = "Sinh", softplus = "Softplus",
   sqrt = "Sqrt", tan = "Tan", tanh = "Tanh",
 } do
-  rules[op] = function(b, c, y) return b:node(node, { b:as(c.x, dtypeOf(y)) }) end
+  rules[op] = function(b, c, y)
+    local isWhole = not dtypeOf(y):find "f" and (op == "floor" or op == "ceil" or op == "round")
+    return isWhole and b:name(c.x) or asResult(b, b:node(node, { b:as(c.x, numeric(y)) }), y)
+  end
 end
 
 for op, node in pairs {
   add = "Add", sub = "Sub", mul = "Mul", div = "Div", power = "Pow", maximum = "Max", minimum = "Min",
 } do
-  rules[op] = function(b, c, y) return b:node(node, { b:as(c.a, dtypeOf(y)), b:as(c.b, dtypeOf(y)) }) end
+  rules[op] = function(b, c, y)
+    return asResult(b, b:node(node, { b:as(c.a, numeric(y)), b:as(c.b, numeric(y)) }), y)
+  end
 end
 
 for op, node in pairs { bitwiseAnd = "And", bitwiseOr = "Or", bitwiseXor = "Xor", bitwiseNot = "Not" } do
@@ -56,7 +72,7 @@ for op, node in pairs {
   rules[op] = function(b, c)
     local function sample(operand) return isValue(operand) and oa.zeros({ 1 }, dtypeOf(operand)) or operand end
     local dtype = oa.where(oa.zeros { 1 }, sample(c.a), sample(c.b)):dtype() -- the one that they have in common
-    dtype = dtype == "bool" and "i32" or dtype
+    dtype = dtype:find "[fi]" and dtype or "i32"
     local holds = b:node(node, { b:as(c.a, dtype), b:as(c.b, dtype) })
     return op == "ne" and b:node("Not", { holds }) or holds
   end
@@ -104,6 +120,7 @@ rules.addScalar = formula(function(f, x, c) return f("Add", x, c.s) end)
 rules.lerp = formula(function(f, x, c) return f("Add", x, f("Mul", c.weight, f("Sub", c.b, x))) end)
 
 function rules.elu(b, c) return b:node("Elu", { c.x }, { alpha = float(c.alpha) }) end
+function rules.isFinite(b, c) return b:node("Less", { b:node("Abs", { c.x }), b:scalar(math.huge, dtypeOf(c.x)) }) end
 function rules.isnan(b, c) return b:node("IsNaN", { c.x }) end
 function rules.cast(b, c, y) return b:as(c.x, dtypeOf(y)) end
 function rules.where(b, c, y)
@@ -121,10 +138,10 @@ function rules.maskedFill(b, c, y) return rules.where(b, { condition = c.mask, a
 ---@param terms? string what to reduce in the place of x
 ---@return string
 local function reduce(b, node, c, y, terms)
-  local axes, x = axesOf(c.axes, c.x), terms or b:as(c.x, dtypeOf(y))
+  local axes, x = axesOf(c.axes, c.x), terms or b:as(c.x, numeric(y))
   b:expect(axes[1], "a reduction over no axis")
   local attributes = { keepdims = c.keepDims and 1 or 0, axes = node ~= "ReduceSum" and axes or nil }
-  local reduced = b:node(node, { x, node == "ReduceSum" and b:integers(axes) }, attributes)
+  local reduced = asResult(b, b:node(node, { x, node == "ReduceSum" and b:integers(axes) }, attributes), y)
   return not c.keepDims and #axes == rankOf(c.x) and b:reshape(reduced, { 1 }) or reduced
 end
 
@@ -136,6 +153,10 @@ for op, node in pairs {
     local keepsAxis = c.dim ~= -1 and rankOf(y) == rankOf(c.x)
     return reduce(b, node, { x = c.x, axes = c.dim ~= -1 and c.dim or nil, keepDims = keepsAxis }, y)
   end
+end
+
+for op, node in pairs { any = "ReduceMax", all = "ReduceMin" } do
+  rules[op] = function(b, c, y) return reduce(b, node, c, y, b:cast(b:as(c.x, "bool"), "i32")) end
 end
 
 function rules.logSumExp(b, c, y) return reduce(b, "ReduceLogSumExp", c, y) end
@@ -161,8 +182,8 @@ end
 
 for op, node in pairs { argMaxAlong = "ArgMax", argMinAlong = "ArgMin" } do
   rules[op] = function(b, c)
-    return b:cast(b:node(node, { c.x }, { axis = c.axis, keepdims = (c.keepDims or rankOf(c.x) == 1) and 1 or 0 }),
-      "i32")
+    local attributes = { axis = c.axis, keepdims = (c.keepDims or rankOf(c.x) == 1) and 1 or 0 }
+    return b:cast(b:node(node, { b:as(c.x, numeric(c.x)) }, attributes), "i32")
   end
 end
 
@@ -268,12 +289,15 @@ function rules.subscript(b, c, y)
   return integers == rankOf(c.x) and b:reshape(x, y.matrix:shape()) or x
 end
 
-rules["nn.Embedding"] = function(b, c) return b:node("Gather", { c.weight, b:reshape(c.ids, { -1 }) }) end
-function rules.gather(b, c) return b:node("Gather", { c.table, b:reshape(c.indices, { -1 }) }) end
+function rules.gather(b, c)
+  local indices = c.indices or c.ids
+  return b:node("Gather", { c.table or c.weight, b:reshape(b:as(indices, numeric(indices)), { -1 }) })
+end
+rules["nn.Embedding"] = rules.gather
 
 function rules.gatherAlong(b, c)
   b:expect(not c.ignoreIndex, "gatherAlong with an ignoreIndex")
-  return b:node("GatherElements", { c.x, c.indices }, { axis = c.axis })
+  return b:node("GatherElements", { c.x, b:as(c.indices, numeric(c.indices)) }, { axis = c.axis })
 end
 
 function rules.oneHot(b, c, y)

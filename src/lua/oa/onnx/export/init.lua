@@ -5,6 +5,7 @@ local oa = require "oa"
 local Builder = require "oa.onnx.export.builder"
 local fileOfImported = require "oa.onnx.export.imported"
 local files = require "oa.native.onnx"
+local importOf = require("oa.onnx.model").importOf
 local joinBuilds = require "oa.onnx.export.graph"
 local makeOn = require("oa.state").makeOn
 local native = require "oa.native"
@@ -16,7 +17,7 @@ local types = require "oa.onnx.types"
 local values = require "oa.onnx.values"
 
 local CALLER, OPSET, IR_VERSION = "onnx.export", 17, 8
-local TRACED_BATCHES, CHECKED_BATCH = { 2, 3 }, 5
+local TRACED_BATCHES, CHECKED_BATCHES = { 2, 3 }, { 1, 5 }
 local TOLERANCES = { f16 = 3e-2, bf16 = 1e-1, f32 = 1e-3, f64 = 1e-3 } -- of an output's largest element
 
 local rules = {}
@@ -147,7 +148,9 @@ local function traced(job)
     graph = graph,
   }
   local loaded = makeOn(first.outputs[1].matrix:device(), oa.onnx.load, { bytes = files.serialize(file) })
-  for _, arguments in ipairs { job.arguments, varied(job.arguments, job.axes, CHECKED_BATCH) } do
+  local calls = { job.arguments }
+  for _, batch in ipairs(CHECKED_BATCHES) do table.insert(calls, varied(job.arguments, job.axes, batch)) end
+  for _, arguments in ipairs(calls) do
     local ok, problem = try(oa.scope, check, job, loaded, arguments)
     if not ok then
       refuse("the graph does not do what the model does at another batch size, or with other values: %s",
@@ -155,6 +158,39 @@ local function traced(job)
     end
   end
   return file
+end
+
+---An import for one example is traced under its own names, which frees its batch, if that changes no dtype or rank.
+---@param job table
+---@param import oa.onnx.Import
+---@return table file
+local function tracedAsImported(job, import)
+  job.given = { inputNames = {}, outputNames = {} }
+  for _, side in ipairs { "input", "output" } do
+    for position, port in ipairs(import.graph[side .. "s"]) do job.given[side .. "Names"][position] = port.name end
+  end
+  local file = traced(job)
+  for _, side in ipairs { "input", "output" } do
+    for position, port in ipairs(import.graph[side .. "s"]) do
+      local written = file.graph[side][position].type.tensor_type
+      assert(types.dtypes[written.elem_type] == port.dtype and port.shape[1] == 1 and #written.shape.dim == #port.shape)
+    end
+  end
+  file.metadata_props = import.file.metadata_props
+  return file
+end
+
+---@param job table
+---@return table file
+local function fileOf(job)
+  local asItCame, import = not next(job.given) and fileOfImported(job.model), importOf(job.model)
+  if not (asItCame and import) then return traced(job) end
+  local first = import.graph.inputs[1]
+  if import.isPart or not (first and first.shape and first.shape[1] == 1 and oa.isMatrix(job.arguments[1])) then
+    return asItCame
+  end
+  local ok, file = try(tracedAsImported, job, import)
+  return ok and file or asItCame
 end
 
 ---@param path string
@@ -176,7 +212,7 @@ return function(path, model, inputs, given)
     for _, module in ipairs(tree.modules(model)) do modes[module] = module.training end
     model:eval()
   end
-  local ok, file = pcall(function() return not next(job.given) and fileOfImported(model) or traced(job) end)
+  local ok, file = pcall(fileOf, job)
   for module, training in pairs(modes) do tree.setTraining(module, training) end
   if not ok then error(file, 0) end
   files.save(file, path)

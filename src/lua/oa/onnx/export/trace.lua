@@ -107,6 +107,9 @@ local function trace(model, arguments, paths)
   local function note(op, result, ...)
     local given, isTraced, varies = files.argumentsOf(op, ...), false, false
     mapped(given, function(m) isTraced, varies = isTraced or follow(m) ~= nil, varies or (follow(m) or {}).varies end)
+    if varies and (op == "dropout" or given.training and given.runningMean) then -- before it updates its statistics
+      native.raise(("onnx.export: a layer is in training mode, and uses %s; call its eval() first"):format(op))
+    end
     if not isTraced or IGNORES_ELEMENTS[op] then return end
     if (varies or result == nil) and not (oa.isMatrix(result) or type(result) == "table") then refuseUse(op) end
     local call = { op = op, arguments = mapped(given, valueOf) }
