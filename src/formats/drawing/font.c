@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "formats/drawing/coverage.h"
+#include "formats/gunzip.h"
 #include "formats/elements.h"
 
 // stb_truetype's memory belongs to the frame, and it skips a glyph for which there is none.
@@ -12,9 +13,17 @@
 #define STB_TRUETYPE_IMPLEMENTATION
 #include <stb/stb_truetype.h>
 
-static const unsigned char font_file[] = {
+static const unsigned char packed_font[] = {
 #include <font.inc> // made by src/tools/rules/font.mk
 };
+
+// A gzip stream ends with the size of what it holds.
+static const unsigned char *unpack_font(oa_context *ctx) {
+  uint32_t size;
+  memcpy(&size, packed_font + sizeof packed_font - sizeof size, sizeof size);
+  unsigned char *file = oa_scratch(ctx, size, 1);
+  return !file || oa_gunzip(file, size, packed_font, sizeof packed_font) ? file : oa_fail_memory(ctx, size, "cpu");
+}
 
 // Glyphs stay under 64 pixels wide, beyond which stb_truetype makes an allocation that it does not check.
 enum { LARGEST_SIZE = 32 };
@@ -50,10 +59,12 @@ oa_matrix *oa_cover_text(oa_context *ctx, oa_matrix *characters, float size) {
   typeface face = {.font.userdata = ctx};
   if (!OA_CHECK(ctx, characters->dtype == OA_I32 && size >= 1 && size <= LARGEST_SIZE,
                 "expected i32 characters and a size from 1 to %d, got %s and %g", LARGEST_SIZE,
-                OA_DESCRIBE(oa_of(characters)), size) ||
-      !OA_CHECK(ctx, stbtt_InitFont(&face.font, font_file, 0), "the built-in font, " OA_FONT ", is not TrueType")) {
+                OA_DESCRIBE(oa_of(characters)), size)) {
     return NULL;
   }
+  const unsigned char *file = unpack_font(ctx);
+  if (!file || !OA_CHECK(ctx, stbtt_InitFont(&face.font, file, 0), "the built-in font, " OA_FONT ", is not TrueType"))
+    return NULL;
   const int32_t *text = oa_host_elements(ctx, characters);
   if (oa_failed(ctx)) return NULL;
   int ascent, descent;

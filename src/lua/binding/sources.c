@@ -1,8 +1,8 @@
 #include "lua/binding/sources.h"
 
 #include <stdbool.h>
-#include <zlib.h>
 
+#include "formats/gunzip.h"
 #include "lua/binding/compat.h"
 
 void oa_lua_push_source(lua_State *L, const oa_lua_source *source) {
@@ -10,16 +10,10 @@ void oa_lua_push_source(lua_State *L, const oa_lua_source *source) {
     lua_pushlstring(L, source->text, source->size);
     return;
   }
-  enum { GZIP = 16 };
-  Bytef *text = lua_newuserdatauv(L, source->size, 0);
-  z_stream stream = {.next_in = (Bytef *)source->text,
-                     .avail_in = (uInt)source->packed_size,
-                     .next_out = text,
-                     .avail_out = (uInt)source->size};
-  bool unpacked = inflateInit2(&stream, GZIP + MAX_WBITS) == Z_OK && inflate(&stream, Z_FINISH) == Z_STREAM_END;
-  inflateEnd(&stream);
-  if (!unpacked) luaL_error(L, "not enough memory to load %s", source->module);
-  lua_pushlstring(L, (const char *)text, source->size);
+  char *text = lua_newuserdatauv(L, source->size, 0);
+  if (!oa_gunzip(text, source->size, source->text, source->packed_size))
+    luaL_error(L, "not enough memory to load %s", source->module);
+  lua_pushlstring(L, text, source->size);
   lua_remove(L, -2);
 }
 

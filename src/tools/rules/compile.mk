@@ -56,10 +56,12 @@ PACKED_RELOCATIONS := $(if $(filter x86_64-%,$(TARGET)),-z pack-relative-relocs)
 COMMON_FLAGS := -std=c11 -Isrc -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Wshadow \
   -Werror=implicit-function-declaration $(LIBRARY_FLAGS)
 # No exception of a host's passes through the core or the formats, so the small build gives them no tables for unwinding.
-# Ops, formats and the C API are much of its code, and little of a step's time.
 NO_UNWINDING := $(if $(SMALL),-fno-asynchronous-unwind-tables)
 $(BUILD)/objects/core/%.o $(BUILD)/objects/formats/%.o: private COMMON_FLAGS += $(NO_UNWINDING)
-$(foreach folder,core/ops formats api,$(BUILD)/objects/$(folder)/%.o): private COMMON_FLAGS += $(if $(SMALL),-Os)
+# It compiles all but the kernels for size, except the few files that a small op or a replay spends its time in.
+EVERY_CALL := %/core/capture/replay.o $(addprefix %/core/,context.o device.o matrix.o storage.o) \
+  $(addprefix %/binding/,capture.o guards.o handles.o ops.o state.o values.o)
+$(BUILD)/objects/%.o: private COMMON_FLAGS += $(if $(and $(SMALL),$(filter-out $(EVERY_CALL),$@)),-Os)
 %/formats/libzip.o %/formats/libzip.c.tidy: private COMMON_FLAGS += -DOA_LIBZIP='"$(notdir $(LIBZIP))"'
 SYSTEM_FLAGS := -D_GNU_SOURCE -pthread
 SYSTEM_TARGETS := objects/core/os objects/cli fuzz hosts game \
@@ -79,6 +81,7 @@ VARIANTS := f32_baseline f64_baseline i64_baseline $(SIMD:%=f32_%) $(SIMD_INTEGE
 # In the small build, only the variant that trains on most machines is compiled for speed.
 SECOND_RANK := $(if $(SMALL),-Os)
 f32_baseline_FLAGS := -DOA_COMPUTE_F32 $(if $(SIMD),$(SECOND_RANK))
+$(BUILD)/kernels/f32_baseline/core/cpu/float/multiply.o: private CPPFLAGS += $(if $(SMALL),-O2) # Products stay fast.
 f64_baseline_FLAGS := -DOA_COMPUTE_F64 $(SECOND_RANK)
 i64_baseline_FLAGS := -DOA_COMPUTE_I64 $(SECOND_RANK)
 i32_avx2_FLAGS := -DOA_COMPUTE_I32 -mavx2
@@ -151,7 +154,7 @@ $(STATIC_LIBRARY): $(BUILD)/oa-lua.o
 
 $(SHARED_LIBRARY): $(BUILD)/oa-lua.o
 	echo "  LINK  $@"
-	$(CC) $(CFLAGS) -shared -Wl,-soname,$(@F) $(if $(SMALL),-s) $(PACKED_RELOCATIONS) $< $(HELPER_LINK) \
+	$(CC) $(CFLAGS) -shared -Wl,-soname,$(@F) $(if $(SMALL),-s -Xlinker --gc-sections) $(PACKED_RELOCATIONS) $< $(HELPER_LINK) \
 	  $(SYSTEM_LINK) $(LDFLAGS) -o $@
 
 $(BUILD)/objects/%.o: src/%.c $(BUILD)/settings

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Prints a C file that holds Lua modules, as src/lua/binding/sources.h describes them.
 # Usage: [PACK=1] embed_lua.sh ARRAY_NAME FOLDER=MODULE_PREFIX...
-# PACK empties the lines that are comments, and compresses the rest.
+# PACK drops the indentation, empties the lines that are comments, and compresses the rest.
 set -eu
 
 array=$1
@@ -9,7 +9,7 @@ shift
 count=0
 rows=
 
-text_of() { if [ -n "${PACK:-}" ]; then sed 's/^ *--\([^[].*\)\?$//' "$1"; else cat "$1"; fi; }
+text_of() { if [ -n "${PACK:-}" ]; then sed 's/^ *//; s/^--\([^[].*\)\?$//' "$1"; else cat "$1"; fi; }
 
 echo '#include "lua/binding/sources.h"'
 for tree in "$@"; do

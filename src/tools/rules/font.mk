@@ -1,4 +1,4 @@
-# The TrueType font that is built in for the text of PNG plots (src/formats/drawing/font.c), as a list of numbers.
+# The TrueType font that is built in for the text of PNG plots (src/formats/drawing/font.c), as the numbers of its gzip.
 
 export PLOT_FONT ?= /usr/share/fonts/truetype/ttf-bitstream-vera/Vera.ttf
 FONT_USERS := $(BUILD)/objects/formats/drawing/font.o $(BUILD)/lint/src/formats/drawing/font.c.tidy
@@ -8,5 +8,5 @@ $(FONT_USERS): private COMMON_FLAGS += -I$(BUILD)/embedded -DOA_FONT='"$(PLOT_FO
 # Rewritten only when it differs, as it does for another font, however old that file is.
 $(BUILD)/embedded/font.inc: $(BUILD)/settings FORCE
 	mkdir -p $(@D)
-	od -An -v -tu1 < "$$PLOT_FONT" | sed 's/[0-9][0-9]*/&,/g' > $@.new
+	gzip -9n < "$$PLOT_FONT" | od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g' > $@.new
 	if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi

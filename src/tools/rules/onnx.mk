@@ -5,6 +5,9 @@ ONNX_USERS := $(BUILD)/objects/formats/onnx/onnx.o $(BUILD)/lint/src/formats/onn
 $(ONNX_USERS): $(BUILD)/embedded/onnx.pb-c.c
 $(ONNX_USERS): private COMMON_FLAGS += -isystem $(BUILD)/embedded
 
+# Only its descriptors are used, so the small build's linker drops the rest.
+$(BUILD)/embedded/onnx.pb-c.o: private COMMON_FLAGS += -ffunction-sections $(NO_UNWINDING)
+
 $(BUILD)/embedded/onnx.pb-c.c: $(BUILD)/settings $(wildcard $(ONNX_SCHEMA))
 	echo "  PROTO $(ONNX_SCHEMA)"
 	mkdir -p $(@D)
