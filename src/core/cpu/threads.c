@@ -121,9 +121,9 @@ static uint32_t work(oa_threads *pool, int self, uint32_t most) {
 
 // After a short while the core is offered to whoever waits for it, which may be the caller itself.
 static void await_job(oa_threads *pool, unsigned seen, account *a) {
-  double now = oa_clock(), give_up = now + SPIN_SECONDS;
-  if (now > a->since + AUDIT_SECONDS) audit(pool, a);
-  for (int round = 1; now < give_up; round++, now = oa_clock()) {
+  const double start = oa_clock();
+  if (start > a->since + AUDIT_SECONDS) audit(pool, a);
+  for (int round = 1; round == 1 || oa_clock() < start + SPIN_SECONDS; round++) {
     for (int spin = 0; spin < SPINS_PER_CHECK; spin++) {
       if (atomic_load(&pool->generation) != seen) return;
       relax();

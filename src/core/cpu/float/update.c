@@ -103,12 +103,12 @@ static void step_tile(const update_job *job, real *value, int64_t offset, int64_
     blend(tile, 1, g, job->coupled_decay, value, count, 0);
     g = tile;
   }
-  if (square) g = bounded(job, tile, square, g, count);
-  if (job->method == OA_ADAM) {
-    adam(*job, value, momentum, square, g, count);
-    return;
-  }
   if (square) {
+    g = bounded(job, tile, square, g, count);
+    if (job->method == OA_ADAM && momentum) {
+      adam(*job, value, momentum, square, g, count);
+      return;
+    }
     normalize(*job, tile, square, state_at(job->outputs[OA_UPDATED_MEAN], offset), g, count);
     g = tile;
   }

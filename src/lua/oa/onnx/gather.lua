@@ -47,24 +47,24 @@ end
 
 ---@param array any[]
 ---@param isGone table<any, true>
-local function removeFrom(array, isGone)
-  for position = #array, 1, -1 do
-    if isGone[array[position]] then table.remove(array, position) end
-  end
+---@return any[]
+local function without(array, isGone)
+  local kept = {}
+  for _, item in ipairs(array) do kept[#kept + 1] = not isGone[item] and item or nil end
+  return kept
 end
 
----@param graph oa.onnx.Graph
 ---@param layer oa.onnx.Node
 ---@param position integer of the operand
 ---@param origins oa.onnx.Origins
 ---@param run oa.onnx.Run
-local function gatherOperand(graph, layer, position, origins, run)
-  local name, found, isGone = layer.operands[position], { nodes = {}, scope = {}, reads = {} }, {}
+---@return oa.onnx.Node[]? nodes those that have done their work
+local function gatherOperand(layer, position, origins, run)
+  local name, found = layer.operands[position], { nodes = {}, scope = {}, reads = {} }
   if not (origins.makers[name] and collect(found, name, origins, 0) and found.weight) then return end
   if found.reads[found.weight.name] ~= origins.readers[found.weight.name] then return end
   for _, node in ipairs(found.nodes) do
     if node.type ~= "Constant" and found.reads[node.outputs[1]] ~= origins.readers[node.outputs[1]] then return end
-    isGone[node], isGone[node.proto] = node.type ~= "Constant", node.type ~= "Constant"
   end
   local weight, gathered = found.weight, oa.scope(function()
     for _, node in ipairs(found.nodes) do execute.node(node, found.scope, run) end
@@ -76,8 +76,7 @@ local function gatherOperand(graph, layer, position, origins, run)
   gathered:free()
   layer.operands[position], layer.proto.input[position] = weight.name, weight.name
   for place, read in ipairs(layer.reads) do layer.reads[place] = read == name and weight.name or read end
-  removeFrom(graph.nodes, isGone)
-  removeFrom(graph.proto.node, isGone)
+  return found.nodes
 end
 
 ---@param graph oa.onnx.Graph
@@ -92,7 +91,13 @@ return function(graph, run)
     for _, name in ipairs(node.outputs) do origins.makers[name] = name and node or nil end
     for _, name in ipairs(node.reads) do noteRead(name) end
   end
+  local isGone = {}
   for _, layer in ipairs(layers) do
-    for position = 2, 4 do gatherOperand(graph, layer, position, origins, run) end
+    for position = 2, 4 do
+      for _, node in ipairs(gatherOperand(layer, position, origins, run) or {}) do
+        isGone[node], isGone[node.proto] = node.type ~= "Constant", node.type ~= "Constant"
+      end
+    end
   end
+  graph.nodes, graph.proto.node = without(graph.nodes, isGone), without(graph.proto.node or {}, isGone)
 end
