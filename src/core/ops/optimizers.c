@@ -196,8 +196,9 @@ static oa_matrix *joint_length(oa_context *ctx, const change *changes, int count
     values[i] = changes[i].outputs[OA_UPDATED_VALUE];
     if (changes[i].value->dtype == OA_F64) dtype = OA_F64;
   }
-  measure(ctx, &pieces[0], &pieces[1], dtype, (oa_matrices){values, count}, PIECE);
-  if (!oa_failed(ctx)) measure(ctx, &both, NULL, dtype, (oa_matrices){pieces, 2}, oa_elements(pieces[0]));
+  if (values) measure(ctx, &pieces[0], &pieces[1], dtype, (oa_matrices){values, count}, PIECE);
+  if (pieces[0] && pieces[1])
+    measure(ctx, &both, NULL, dtype, (oa_matrices){pieces, 2}, oa_elements(pieces[0]));
   return both;
 }
 

@@ -33,6 +33,6 @@ oa_value oa_read_protobuf(oa_protobuf_reader *reader, const ProtobufCMessageDesc
 oa_value oa_protobuf_string(oa_context *ctx, const void *text, size_t length);
 void oa_protobuf_free_bytes(oa_protobuf_reader *reader, ProtobufCBinaryData *bytes);
 
-void oa_write_protobuf(oa_context *ctx, oa_sink *sink, const ProtobufCMessageDescriptor *type, oa_value message);
+void oa_write_protobuf(oa_context *ctx, oa_sink *sink, const ProtobufCMessageDescriptor *type, oa_value value);
 
 #endif

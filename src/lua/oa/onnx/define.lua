@@ -59,9 +59,17 @@ define.FLOATS = options.kind("numbers", arrayOf(isNumber))()
 define.STRING = options.string()
 define.STRINGS = options.kind("strings", arrayOf(define.STRING.accepts))()
 define.TENSOR = options.matrix()
+
+---@class oa.onnx.AttributeRule: oa.options.Rule
+---@field isGraph? boolean
+---@field isDtype? boolean
+
 define.GRAPH = options.kind("a graph", function(value) return type(value) == "table" and value.nodes ~= nil end)()
 define.DTYPE = options.kind("a dtype", isInteger, function(number) return types.dtypes[number] end)()
-define.GRAPH.isGraph, define.DTYPE.isDtype = true, true
+local graphRule, dtypeRule = define.GRAPH, define.DTYPE
+---@cast graphRule oa.onnx.AttributeRule
+---@cast dtypeRule oa.onnx.AttributeRule
+graphRule.isGraph, dtypeRule.isDtype = true, true
 
 ---A rule for one of some numbers, the default first.
 ---@param ... number

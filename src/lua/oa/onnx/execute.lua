@@ -66,7 +66,7 @@ local function translate(node, scope, run, device)
   local half = translation.widens and HALVES[scope[node.operands[1]]:dtype()] and scope[node.operands[1]]:dtype()
   for position, name in ipairs(node.operands) do
     local operand = name and values.on(scope[name], device)
-    areScalars = areScalars and (not name or isScalar(operand))
+    areScalars = areScalars and (not operand or isScalar(operand))
     operands[position] = operand and half and HALVES[operand:dtype()] and converted(operand, "f32", run) or operand
       or nil
   end
@@ -77,7 +77,7 @@ local function translate(node, scope, run, device)
     results[1] = values.shaped(results[1], {})
   end
   for position, result in pairs(half and results or {}) do
-    results[position] = result and result:dtype() == "f32" and converted(result, half, run) or result
+    if half and result and result:dtype() == "f32" then results[position] = converted(result, half, run) end
   end
   return results
 end
@@ -127,7 +127,9 @@ local function resultsOf(node, scope, run)
   end
   local inputs, memory = knownInputs(node, scope, run), node.memory
   if not inputs then return translate(node, scope, run, run.device) end
-  for position, input in ipairs(inputs) do memory = memory and rawequal(memory.inputs[position], input) and memory end
+  for position, input in ipairs(inputs) do
+    if memory and not rawequal(memory.inputs[position], input) then memory = nil end
+  end
   node.memory = memory or { inputs = inputs, results = atOnce(fold, node, scope, run) }
   return node.memory.results
 end

@@ -61,7 +61,7 @@ end
 ---@return oa.onnx.Node[]? nodes those that have done their work
 local function gatherOperand(layer, position, origins, run)
   local name, found = layer.operands[position], { nodes = {}, scope = {}, reads = {} }
-  if not (origins.makers[name] and collect(found, name, origins, 0) and found.weight) then return end
+  if not (name and origins.makers[name] and collect(found, name, origins, 0) and found.weight) then return end
   if found.reads[found.weight.name] ~= origins.readers[found.weight.name] then return end
   for _, node in ipairs(found.nodes) do
     if node.type ~= "Constant" and found.reads[node.outputs[1]] ~= origins.readers[node.outputs[1]] then return end
@@ -88,7 +88,9 @@ return function(graph, run)
   for _, port in ipairs(values.joined(graph.proto.input or {}, graph.outputs)) do noteRead(port.name or "") end
   for _, node in ipairs(graph.nodes) do
     layers[#layers + 1] = gates.ORDERS[node.type] and node or nil
-    for _, name in ipairs(node.outputs) do origins.makers[name] = name and node or nil end
+    for _, name in ipairs(node.outputs) do
+      if name then origins.makers[name] = node end
+    end
     for _, name in ipairs(node.reads) do noteRead(name) end
   end
   local isGone = {}

@@ -21,7 +21,9 @@ local loadSchema = options.declare("onnx.load", { outputs = options.array() })
 local function chooseOutputs(graph, names, source)
   local ports = {}
   for _, node in ipairs(graph.nodes) do
-    for _, name in ipairs(node.outputs) do ports[name] = name and { name = name } or nil end
+    for _, name in ipairs(node.outputs) do
+      if name then ports[name] = { name = name } end
+    end
   end
   for _, port in ipairs(graph.outputs) do ports[port.name] = port end
   graph.outputs = {}

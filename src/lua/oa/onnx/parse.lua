@@ -123,7 +123,7 @@ local function readAttributes(reading, node)
   local rules, attributes = node.translation.attributes, node.attributes
   for _, attribute in ipairs(node.proto.attribute or {}) do
     local name, value = attribute.name or "", valueOf(reading, attribute)
-    local rule = rules[name]
+    local rule = rules[name] --[[@as oa.onnx.AttributeRule?]]
     expectWhole(reading, not rule or attributes[name] == nil, "%s has the attribute %s twice", node.label, name)
     if not rule then
       reading.lacks.attributes[("%s of %s"):format(name, node.type)] = true
@@ -224,7 +224,7 @@ local function sortNodes(reading, graph)
   -- Depth first, on a stack of its own. `looked` counts the reads of a node that have been seen to.
   local sorted, looked, isPlaced = {}, {}, {}
   for _, first in ipairs(graph.nodes) do
-    local stack = { not isPlaced[first] and first or nil }
+    local stack = isPlaced[first] and {} or { first }
     while stack[1] do
       local node = stack[#stack]
       looked[node] = (looked[node] or 0) + 1

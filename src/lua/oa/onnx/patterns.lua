@@ -16,7 +16,10 @@ local function either(...) return { choices = { ... } } end
 
 ---@param list? number[]
 ---@return number? its element if it has just one, 1 if there is no list
-local function onlyNumber(list) return not list and 1 or #list == 1 and list[1] or nil end
+local function onlyNumber(list)
+  if not list then return 1 end
+  return #list == 1 and list[1] or nil
+end
 
 ---@param a integer[]
 ---@param b integer[]

@@ -21,7 +21,9 @@ local function learnFacts(graph, run, outer)
     for _, name in ipairs(node.translation.measures and {} or node.reads) do
       isKnown = isKnown and facts.isKnown[name]
     end
-    for _, name in ipairs(node.outputs) do facts.isKnown[name], facts.makers[name] = isKnown or false, node end
+    for _, name in ipairs(node.outputs) do
+      if name then facts.isKnown[name], facts.makers[name] = isKnown or false, node end
+    end
     if node.type == "Constant" then execute.node(node, graph.constants, run) end
   end
   for _, port in ipairs(graph.tensors) do facts.constants[port.name] = false end

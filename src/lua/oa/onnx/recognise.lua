@@ -9,7 +9,7 @@ local TOLERANCE = 1e-6 -- of a number, which a file has rounded to f32
 
 ---@class oa.onnx.Facts of a graph's values, by their names
 ---@field makers table<string, oa.onnx.Node>
----@field constants table<string, oa.Matrix>
+---@field constants table<string, oa.Matrix|false> false hides a constant of the graph around
 ---@field isKnown table<string, boolean> whether it will be known when the graph runs
 
 ---What a match has found so far: values and nodes by their names in the pattern, and `path`, a linked list of its
@@ -87,7 +87,8 @@ local function nodeFor(last, known, found, places)
   end
   while getmetatable(found) do
     local key, value = next(found)
-    node.parts[key], found = key ~= "path" and type(value) == "table" and value or nil, getmetatable(found).__index
+    if key and key ~= "path" and type(value) == "table" then node.parts[key] = value end
+    found = getmetatable(found).__index
   end
   return node
 end

@@ -128,7 +128,7 @@ end
 ---A subscript of one axis.
 ---@param m oa.Matrix
 ---@param axis integer from 0
----@param entry integer|table|oa.Matrix
+---@param entry any an integer, a range or a matrix, as `subscript` takes them
 ---@return oa.Matrix
 function values.along(m, axis, entry) return m:subscript(values.joined(values.repeated({}, axis), { entry })) end
 

@@ -32,7 +32,9 @@ local function findSettings(graph)
   for _, node in ipairs(graph.nodes) do
     local fixed = true
     for _, name in ipairs(node.translation.measures and {} or node.reads) do fixed = fixed and isFixed[name] end
-    for _, name in ipairs(node.outputs) do isFixed[name] = fixed end
+    for _, name in ipairs(node.outputs) do
+      if name then isFixed[name] = fixed end
+    end
   end
   for place = #graph.nodes, 1, -1 do
     local node = graph.nodes[place]

@@ -103,7 +103,7 @@ function Builder:name(value)
   local rule = call and self.rules[call.op]
   if not self.names[value] and call and (rule or value.varies) then
     self:expect(rule, "the op " .. call.op)
-    local names = rule(self, call.arguments, call.result)
+    local names = assert(rule)(self, call.arguments, call.result)
     for key, result in pairs(trace.isValue(call.result) and { call.result } or call.result) do
       self.names[result] = type(names) == "string" and names or type(names) == "table" and names[key] or nil
     end

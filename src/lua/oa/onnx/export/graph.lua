@@ -160,7 +160,8 @@ return function(first, second, names, batchAxes)
       batchSize = batchSize or axis
         and preamble:node("Shape", { names.inputs[position] }, nil, { start = axis, ["end"] = axis + 1 })
     end
-    return batchSize or refuse "a shape changes"
+    if not batchSize then refuse "a shape changes" end
+    return batchSize
   end
   for position, tensor in ipairs(builder.tensors) do preamble:constant(tensor, second.builder.tensors[position]) end
   for side, list in pairs(ports) do

@@ -64,7 +64,7 @@ local function batchAxesFor(given, inputs)
     refuse("batchAxes has %d entries, but the inputs have %d matrices", #given, #inputs)
   end
   for position, input in ipairs(inputs) do
-    local axis = not given and 0 or given[position] or false
+    local axis = given and given[position] or not given and 0
     axes[position] = axis and options.argument(CALLER, "a batch axis", axis, options.between(0, #input:shape() - 1))
     size = size or axis and input:size(axis) or nil
     if axis and (input:size(axis) ~= size or size == 0) then

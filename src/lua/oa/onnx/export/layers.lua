@@ -246,8 +246,8 @@ end
 
 for op, kind in pairs { rnnScan = "RNN", gruScan = "GRU", lstmScan = "LSTM" } do
   rules[op] = function(b, c)
-    local projection = c.gatesI.call and c.gatesI.call.op == "linear" and c.gatesI.call.arguments
-    b:expect(projection and #shapeOf(c.gatesI) == 3, op .. " on what oa.linear has not just made of [B, S, I]")
+    local projection = c.gatesI.call and c.gatesI.call.op == "linear" and c.gatesI.call.arguments or {}
+    b:expect(projection.x and #shapeOf(c.gatesI) == 3, op .. " on what oa.linear has not just made of [B, S, I]")
     b:expect(not c.mask, "a recurrent layer with lengths")
     local function weight(path, m) return b:tensor({ matrix = gates.reordered(kind, m:unsqueeze(0), true) }, path) end
     local function bias(value) return value and value.matrix or oa.zerosLike(values.along(c.weightHh.matrix, 1, 0)) end

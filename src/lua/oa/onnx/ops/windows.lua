@@ -81,7 +81,7 @@ end
 ---@param fill number
 ---@return oa.Matrix
 function windows.padded(x, before, after, fill)
-  local widths = { 0, 0 }
+  local widths = { 0, 0 } ---@type (integer|integer[])[]
   for axis in ipairs(before) do widths[2 + axis] = { before[axis], after[axis] } end
   return x:pad(widths, fill)
 end
