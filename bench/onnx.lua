@@ -24,8 +24,9 @@ local function modelOf(name)
   return infer --[[@as function]]
 end
 
-local function recurrentPolicy()
-  local encoder, memory, head = nn.Linear(32, 128), nn.LSTM(128, 128), nn.Linear(128, 6)
+---@param width integer
+local function recurrentPolicy(width)
+  local encoder, memory, head = nn.Linear(32, width), nn.LSTM(width, width), nn.Linear(width, 6)
   return function(observations, h, c)
     local out, state = memory(encoder(observations):relu(), { h, c })
     return head(out), state[1], state[2]
@@ -33,9 +34,10 @@ local function recurrentPolicy()
 end
 
 ---Stable-Baselines3's policy for PPO: an action, a value, and the action's log-probability.
-local function actorCritic()
+---@param width integer
+local function actorCritic(width)
   local function mlp()
-    return nn.Sequential { nn.Linear(3, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 1) }
+    return nn.Sequential { nn.Linear(3, width), nn.Tanh(), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1) }
   end
   local actor, critic, logSpread = mlp(), mlp(), nn.parameter(oa.zeros { 1 })
   return function(observations)
@@ -49,7 +51,14 @@ local function sentenceEncoder()
   return function(ids) return encode(ids) end
 end
 
----@type {files: string[], twin: (fun(): function), inputs: fun(): oa.Matrix[]}[]
+---@param width integer
+local function observationAndState(width)
+  return { oa.randN { 1, 1, 32 }, oa.randN { 1, 1, width }, oa.randN { 1, 1, width } }
+end
+
+local function observation() return { oa.randN { 1, 3 } } end
+
+---@type {files: string[], width: integer?, twin: function, inputs: function}[]
 local ROWS = {
   {
     files = { "minilm" },
@@ -63,14 +72,10 @@ local ROWS = {
     twin = function() return modelOf "resnet18" end,
     inputs = function() return { oa.randN { 1, 3, 224, 224 } } end,
   },
-  {
-    files = { "lstm-script17", "lstm-dynamo" },
-    twin = recurrentPolicy,
-    inputs = function() return { oa.randN { 1, 1, 32 }, oa.randN { 1, 1, 128 }, oa.randN { 1, 1, 128 } } end,
-  },
-  {
-    files = { "ppo-script17", "ppo-dynamo" }, twin = actorCritic, inputs = function() return { oa.randN { 1, 3 } } end,
-  },
+  { files = { "lstm-script17", "lstm-dynamo" }, width = 128, twin = recurrentPolicy, inputs = observationAndState },
+  { files = { "lstm-wide-script17" }, width = 256, twin = recurrentPolicy, inputs = observationAndState },
+  { files = { "ppo-script17", "ppo-dynamo" }, width = 64, twin = actorCritic, inputs = observation },
+  { files = { "ppo-wide-script17" }, width = 512, twin = actorCritic, inputs = observation },
 }
 
 ---@param model function|table
@@ -109,8 +114,8 @@ oa.cli.run(command, function(flags)
   print "| File | Imported | From `nn` | Speed | Its size | Loading takes |\n|---|---|---|---|---|---|"
   for _, row in ipairs(ROWS) do
     for _, name in ipairs(row.files) do
-      local path, inputs = ("%s/%s.onnx"):format(flags.folder, name), row.inputs()
-      local imported, written = timerOf(oa.onnx.load(path), inputs), timerOf(row.twin(), inputs)
+      local path, inputs = ("%s/%s.onnx"):format(flags.folder, name), row.inputs(row.width)
+      local imported, written = timerOf(oa.onnx.load(path), inputs), timerOf(row.twin(row.width), inputs)
       local ours, twins, ratios = {}, {}, {}
       for round = 1, flags.rounds do
         ours[round], twins[round] = imported(flags.seconds), written(flags.seconds)

@@ -46,9 +46,10 @@ def resnet18():
 
 
 class RecurrentPolicy(nn.Module):
-    def __init__(self):
+    def __init__(self, width):
         super().__init__()
-        self.encoder, self.memory, self.head = nn.Linear(32, 128), nn.LSTM(128, 128, batch_first=True), nn.Linear(128, 6)
+        self.encoder, self.head = nn.Linear(32, width), nn.Linear(width, 6)
+        self.memory = nn.LSTM(width, width, batch_first=True)
 
     def forward(self, observations, h, c):
         out, (h, c) = self.memory(self.encoder(observations).relu(), (h, c))
@@ -148,13 +149,17 @@ folder.mkdir(parents=True, exist_ok=True)
 shutil.copyfile(huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "minilm.onnx")
 record("minilm", sentences)
 export("resnet18", resnet18(), lambda batch, _: (torch.randn(batch, 3, 224, 224),), [[0]], (9,))
-export("lstm", RecurrentPolicy(), lambda batch, _: (torch.randn(batch, 1, 32), *torch.randn(2, 1, batch, 128).clone().unbind()),
-       [[0], [1], [1]])
+for name, width, newer_opsets in (("lstm", 128, (None,)), ("lstm-wide", 256, ())):
+    export(name, RecurrentPolicy(width),
+           lambda batch, _: (torch.randn(batch, 1, 32), *torch.randn(2, 1, batch, width).clone().unbind()),
+           [[0], [1], [1]], newer_opsets=newer_opsets)
 export("tagger", Tagger(), token_ids, [[0, 1]], (11,), ())
 export("decoder", Decoder(), token_ids, [[0, 1]], (14, 20), (None, 23))
 export("segmenter", Segmenter(), lambda batch, side: (torch.randn(batch, 3, 2 * side, 4 * side),), [[0, 2, 3]], (11, 13))
 for name, environment, width in (("ppo", "Pendulum-v1", 3), ("ppo-discrete", "CartPole-v1", 4)):
     policy = stable_baselines3.PPO("MlpPolicy", environment, device="cpu").policy
     export(name, Deterministic(policy), lambda batch, _: (torch.randn(batch, width),), None)
+policy = stable_baselines3.PPO("MlpPolicy", "Pendulum-v1", device="cpu", policy_kwargs={"net_arch": [512, 512]}).policy
+export("ppo-wide", Deterministic(policy), lambda batch, _: (torch.randn(batch, 3),), None, newer_opsets=())
 actor = stable_baselines3.SAC("MlpPolicy", "Pendulum-v1", device="cpu", buffer_size=1).policy.actor
 export("sac", Deterministic(actor), lambda batch, _: (torch.randn(batch, 3),), [[0]])
