@@ -34,6 +34,17 @@ float gumbel(uint word) {
   return -real_log(-real_log1p(-min((float(word) + 0.5) * (TWO_TO_MINUS_24 / 256), 1 - TWO_TO_MINUS_24)));
 }
 
+// shift + scale * draw, with the errors of the product and of the sum added back. A driver need not fuse the two, and
+// a draw near 0 in an interval around 0 would then lose digits. Halves of 12 bits have exact products.
+float stretched(float draw) {
+  vec2 factors = vec2(args.scale, draw), upper = uintBitsToFloat(floatBitsToUint(factors) & 0xFFFFF000u);
+  precise vec2 lower = factors - upper;
+  precise float product = factors.x * factors.y, sum = args.shift + product, added = sum - args.shift;
+  precise float lost = upper.x * upper.y - product + upper.x * lower.y + lower.x * upper.y + lower.x * lower.y;
+  precise float whole = sum + (args.shift - (sum - added) + (product - added) + lost);
+  return isnan(whole) ? sum : whole;
+}
+
 int integer_of(uvec2 words) {
   return args.lowest + int(uint(((uint64_t(words.x) * args.span >> 32) + uint64_t(words.y) * args.span) >> 32));
 }
@@ -56,7 +67,7 @@ void main() {
     if (KIND == OA_GUMBEL) {
       f32_at(args.result, first + i) = gumbel(words[i]);
     } else if (KIND != OA_DROPOUT) {
-      f32_at(args.result, first + i) = args.shift + args.scale * draws[i];
+      f32_at(args.result, first + i) = stretched(draws[i]);
     } else {
       f32_at(args.result, first + i) = kept ? f32_at(args.x, first + i) / args.scale : 0;
       if (args.mask != 0) store_u8(args.mask, first + i, uint(kept));

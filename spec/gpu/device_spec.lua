@@ -20,6 +20,14 @@ vulkan.describe(require "busted", "Vulkan", function()
       assert.equal("60 compared\n", agreement("reverse,groups=2,work=100000", "rows"))
     end)
 
+    it("keep the digits of uniform draws near 0 in an interval around it", function()
+      local code = [[
+        local drawn = oa.philoxUniform(oa.zeros { 10000 }, -2, 3.5, 7):to "cpu"
+        local exact = oa.philoxUniform(oa.zeros { 10000 }, 0, 1, 7):to("cpu"):cast "f64" * 5.5 - 2
+        print((drawn / exact - 1):abs():reduceMax():scalar() < 2 ^ -23)]]
+      assert.equal("true\n", vulkan.runLua("", code))
+    end)
+
     it("are right for axes longer than a shader may loop", function()
       assert.equal("6 compared\n", agreement("reverse", "long"))
     end)
