@@ -58,7 +58,7 @@ test:
 
 # The modes that `make test` leaves out on Vulkan: they need hundreds of pipelines more.
 test-vulkan:
-	VULKAN_MODES=captured,second $(MAKE) test SPECS='spec/gpu/conformance_spec.lua --filter modes'
+	VULKAN_MODES=views,f16,bf16,captured,second $(MAKE) test SPECS=spec/gpu/conformance_spec.lua
 
 # These two write anew what the specs hold of the ops' answers and of the public names.
 cases: $(PYTHON_INSTALLED)

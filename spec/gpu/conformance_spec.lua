@@ -2,7 +2,8 @@ local oa = require "oa"
 local conformance = require "spec.conformance"
 local vulkan = require "spec.gpu.support"
 
-local MODES = os.getenv "VULKAN_MODES" or "plain,views,f16,bf16" -- `make test-vulkan` runs the others.
+local OTHER_MODES = os.getenv "VULKAN_MODES" -- `make test-vulkan` sets it.
+local MODES = OTHER_MODES or "plain"
 
 -- Most of the time goes into compiling shaders that then run once, so the software driver is told not to optimise them.
 local function assertAllPass(switches, arguments)
@@ -20,6 +21,7 @@ vulkan.describe(require "busted", "conformance, with each phase reversed and no 
     end)
   end
 
+  if not OTHER_MODES then return end
   it("holds when a dispatch may have only one workgroup, and memory is a discrete card's", function()
     assertAllPass("reverse,groups=1,staged", "--device vulkan --mode plain " .. files)
   end)
