@@ -197,8 +197,7 @@ static oa_matrix *joint_length(oa_context *ctx, const change *changes, int count
     if (changes[i].value->dtype == OA_F64) dtype = OA_F64;
   }
   if (values) measure(ctx, &pieces[0], &pieces[1], dtype, (oa_matrices){values, count}, PIECE);
-  if (pieces[0] && pieces[1])
-    measure(ctx, &both, NULL, dtype, (oa_matrices){pieces, 2}, oa_elements(pieces[0]));
+  if (pieces[0] && pieces[1]) measure(ctx, &both, NULL, dtype, (oa_matrices){pieces, 2}, oa_elements(pieces[0]));
   return both;
 }
 

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "formats/drawing/coverage.h"
-#include "formats/gunzip.h"
 #include "formats/elements.h"
+#include "formats/gunzip.h"
 
 // stb_truetype's memory belongs to the frame, and it skips a glyph for which there is none.
 #define STBTT_malloc(bytes, ctx) oa_scratch(ctx, bytes, 1)
