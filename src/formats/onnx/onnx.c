@@ -10,10 +10,10 @@
 
 #define TYPE(NAME) [ONNX__TENSOR_PROTO__DATA_TYPE__##NAME]
 static const oa_stored_type TYPES[] = {
-    TYPE(FLOAT) = {"float", 4, OA_F32},     TYPE(DOUBLE) = {"double", 8, OA_F64},
-    TYPE(FLOAT16) = {"float16", 2, OA_F16}, TYPE(BFLOAT16) = {"bfloat16", 2, OA_BF16},
-    TYPE(INT32) = {"int32", 4, OA_I32},     TYPE(INT64) = {"int64", 8, OA_I64},
-    TYPE(UINT8) = {"uint8", 1, OA_U8},      TYPE(BOOL) = {"bool", 1, OA_BOOL},
+    TYPE(FLOAT) = {"float", 4, .dtype = OA_F32},     TYPE(DOUBLE) = {"double", 8, .dtype = OA_F64},
+    TYPE(FLOAT16) = {"float16", 2, .dtype = OA_F16}, TYPE(BFLOAT16) = {"bfloat16", 2, .dtype = OA_BF16},
+    TYPE(INT32) = {"int32", 4, .dtype = OA_I32},     TYPE(INT64) = {"int64", 8, .dtype = OA_I64},
+    TYPE(UINT8) = {"uint8", 1, .dtype = OA_U8},      TYPE(BOOL) = {"bool", 1, .dtype = OA_BOOL},
 };
 
 // What is known of a tensor before its elements are read.
