@@ -50,10 +50,11 @@ local function arrayOf(accepts)
   return function(value) return type(value) == "table" and (next(value) == nil or accepts(value[1])) end
 end
 
+local integer = options.kind("an integer", isInteger)
 local flag = options.kind("0 or 1", function(value) return value == 0 or value == 1 end, function(n) return n == 1 end)
 
 define.float = options.kind("a number", isNumber)
-define.INT = options.kind("an integer", isInteger)()
+define.INT = integer()
 define.INTS = options.kind("integers", arrayOf(isInteger))()
 define.FLOATS = options.kind("numbers", arrayOf(isNumber))()
 define.STRING = options.string()
@@ -93,7 +94,7 @@ end
 ---@return oa.options.Rule
 local function ruleOf(given)
   if type(given) == "boolean" then return flag(given) end
-  if type(given) == "number" then return options.kind("an integer", isInteger)(given) end
+  if type(given) == "number" then return integer(given) end
   return given.accepts and given or options.oneOf(given, given[1])
 end
 

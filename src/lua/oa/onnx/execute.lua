@@ -76,8 +76,9 @@ local function translate(node, scope, run, device)
   if translation.elementwise and areScalars or translation.keepsScalar and isScalar(operands[1]) then
     results[1] = values.shaped(results[1], {})
   end
-  for position, result in pairs(half and results or {}) do
-    if half and result and result:dtype() == "f32" then results[position] = converted(result, half, run) end
+  if not half then return results end
+  for position, result in pairs(results) do
+    if result and result:dtype() == "f32" then results[position] = converted(result, half, run) end
   end
   return results
 end
