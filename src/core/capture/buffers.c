@@ -29,6 +29,13 @@ static int take_buffer(oa_context *ctx, oa_recording *recording, buffer_stack *s
   return recording->buffers.count++;
 }
 
+// Threads share out a matrix in the order of its memory, and a line that another core holds is slow to write. In the
+// middle of a larger buffer, most of each thread's share lies where its share of the last tenant did.
+static size_t margin_in(const oa_context *ctx, const oa_buffer *buffer, const oa_storage *need) {
+  enum { LINE = 64 };
+  return buffer->device == ctx->cpu ? (buffer->bytes - need->capacity) / 2 / LINE * LINE : 0;
+}
+
 static oa_slot *temporary_of(const oa_recording *recording, const oa_slot_view *view) {
   oa_slot *slot = oa_slot_in(recording, view);
   return slot && slot->role == OA_TEMPORARY ? slot : NULL;
@@ -88,9 +95,13 @@ void oa_assign_buffers(oa_context *ctx, oa_recording *recording) {
       oa_slot *slot = temporary_of(recording, &step->operands[i]);
       if (!slot || slot->buffer >= 0) continue;
       int overwritten = overwritable_input(recording, index, i, holds_buffer);
-      if (overwritten >= 0) holds_buffer[overwritten] = false;
-      slot->buffer = overwritten >= 0 ? recording->slots.items[overwritten].buffer
-                                      : take_buffer(ctx, recording, &spare, &slot->proxy);
+      if (overwritten >= 0) {
+        holds_buffer[overwritten] = false;
+        slot->buffer = recording->slots.items[overwritten].buffer;
+        slot->margin = recording->slots.items[overwritten].margin;
+      } else if ((slot->buffer = take_buffer(ctx, recording, &spare, &slot->proxy)) >= 0) {
+        slot->margin = margin_in(ctx, &recording->buffers.items[slot->buffer], &slot->proxy);
+      }
       holds_buffer[step->operands[i].slot] = slot->buffer >= 0;
     }
     for (int i = 0; i < step->operand_count; i++) {

@@ -31,6 +31,7 @@ typedef struct {
   int writes;              // the number of steps that write it
   int made_by;             // the last step that writes it other than in place, or -1
   int buffer;              // of a temporary
+  size_t margin;           // the bytes of that buffer which come before it
 
   // For fit.c.
   oa_storage *original; // of a lasting storage, or of an incoming one in the call that was last matched

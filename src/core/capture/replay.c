@@ -56,7 +56,7 @@ static void provide_memory(oa_context *ctx, oa_recording *recording) {
     }
     bool buffered = slot->role == OA_TEMPORARY && slot->buffer >= 0;
     oa_storage *storage = buffered ? recording->buffers.items[slot->buffer].storage : slot->storage;
-    if (storage) slot->proxy.memory = storage->memory;
+    if (storage) slot->proxy.memory = (char *)storage->memory + slot->margin;
     if (slot->role != OA_TEMPORARY) slot->proxy.stands_for = storage;
   }
 }

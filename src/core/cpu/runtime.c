@@ -59,11 +59,12 @@ typedef struct {
   oa_cpu *cpu;
   const oa_host *stopper; // NULL if the job must run to its end
   _Atomic(const char *) stop_reason;
-  atomic_bool asking;               // one of the threads is asking the host
   bool alone;                       // the caller has no helpers
   bool pausable;                    // a range of this wave has had the chance to pause
   int64_t first_chunk, chunk_count; // what runs now
-  _Atomic int64_t claimed;          // of those, by the host's threads
+  // These change with every range. On a line of their own, they do not take the rest out of the other cores' caches.
+  _Alignas(OA_CPU_ALIGNMENT) atomic_bool asking; // one of the threads is asking the host
+  _Atomic int64_t claimed;                       // the chunks that the host's threads have taken
 } ranges;
 
 // Whose range this thread has begun last. It is read only from within that range's task.
