@@ -28,7 +28,7 @@ void advance(int step, vec4 projected) {
       x.b[g] = projected[g] + f32_at(args.bias, row * args.bias_row + g * args.width + unit);
       if (args.gates_h != 0) f32_at(args.gates_h, gate) = x.b[g];
     }
-    x = cell_step(GATES, x);
+    x = advanced(GATES, x, activations_of(x));
   }
   bool last = step + 1 == args.steps;
   int next = last ? row * args.width + unit : state + args.width;

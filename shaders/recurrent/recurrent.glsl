@@ -3,7 +3,19 @@
 // splits the depth of the product with the weight, and then the team's first ROWS members take one sequence each.
 // The includer declares the arguments and GROUPS, the number of sums per unit.
 #include "functions.glsl"
+#define cell_value float
+#define CELL_ZERO 0.0
 #include "core/kernels/cells.h"
+
+cell_activations activations_of(cell_unit x) {
+  cell_activations s;
+  for (int gate = 0; gate < first_gates(GATES); gate++) {
+    float sum = x.a[gate] + x.b[gate];
+    s.gate[gate] = gate == TANH_GATE ? real_tanh(sum) : sigmoid(sum);
+  }
+  s.squashed = real_tanh(unsquashed(GATES, x, s));
+  return s;
+}
 
 const int STAGED = OA_GPU_STAGED / ROWS;
 

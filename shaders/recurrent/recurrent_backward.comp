@@ -30,7 +30,7 @@ void retreat(int step, float dh) {
       x.a[g] = f32_at(args.gates_i, first_gate + g * args.width);
       x.b[g] = f32_at(args.gates_h, first_gate + g * args.width);
     }
-    d = cell_gradient(GATES, x, f32_at(args.dout, state) + dh, d.c);
+    d = gradient_of_cell(GATES, x, activations_of(x), f32_at(args.dout, state) + dh, d.c);
   }
   [[unroll]] for (int g = 0; g < GATES; g++) {
     f32_at(args.dgates_h, first_gate + g * args.width) = d.b[g];

@@ -17,9 +17,10 @@ enum { RNN_GATES = 1, GRU_GATES = 3, LSTM_GATES = 4 };
 // `h_prev` are there exactly for a GRU: in the other cells, the two projections have the same gradient.
 //
 // Where `mask [B, S]` is 0, a sequence skips that step: it keeps its state, and its output and the gradients of its
-// projections are 0. Neither kernel touches `gates_i`, `gates_h` or `dout` there.
+// projections are 0. Neither kernel reads `gates_i`, `gates_h` or `dout` there, and `gates_h` is undefined.
 typedef struct {
-  int gates; // G, which also names the cell
+  int gates;       // G, which also names the cell
+  bool ignores_dh; // whether the caller will not read `dh`, so that the backward kernel may leave it incomplete
 } oa_recurrent_params;
 
 #endif

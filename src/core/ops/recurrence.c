@@ -10,7 +10,7 @@ static oa_matrix *copy_or_clear(oa_context *ctx, oa_matrix *target, oa_matrix *s
 }
 
 oa_recurrence_operands oa_recur_backward(oa_context *ctx, const oa_recurrence *s, oa_matrix *const saved[SAVED],
-                                         oa_matrix *const dy[3]) {
+                                         oa_matrix *const dy[3], bool wants_h) {
   if (!saved[GATES_I]) return (oa_recurrence_operands){0};
   oa_dtype dtype = saved[GATES_I]->dtype;
   bool gru = s->gates == GRU_GATES;
@@ -20,11 +20,12 @@ oa_recurrence_operands oa_recur_backward(oa_context *ctx, const oa_recurrence *s
   if (s->gates == LSTM_GATES) d.c = copy_or_clear(ctx, oa_new_like(ctx, d.h), dy[2]);
   oa_matrix *gates_i = oa_reshape(ctx, saved[GATES_I], gates_shape(s));
   oa_matrix *dout = dy[0] ? oa_dense(ctx, dy[0]) : oa_zeros(ctx, dtype, sequence_shape(s));
-  oa_recurrent_params params = {s->gates};
+  oa_recurrent_params params = {s->gates, .ignores_dh = !wants_h};
   oa_run(ctx, oa_kernel_recurrent_backward, OA_LIST(d.bias, gru ? d.gates_i : NULL, d.h, d.c),
          OA_LIST(gates_i, oa_dense(ctx, saved[WEIGHT]), oa_dense(ctx, saved[GATES_H]),
                  gru ? oa_dense(ctx, saved[H_PREV]) : NULL, saved[C_PREV], dout, saved[MASK]),
          OA_PARAMS(params));
+  if (!wants_h) d.h = NULL;
   return d;
 }
 
@@ -47,7 +48,7 @@ static oa_recurrence_operands scan_backward_by_steps(oa_context *ctx, const oa_r
     oa_matrix *own[SAVED];
     for (int i = 0; i < SAVED; i++) own[i] = i == WEIGHT ? saved[i] : copy_of_step(ctx, saved[i], t);
     oa_recurrence_operands d =
-        oa_recur_backward(ctx, &one, own, (oa_matrix *[3]){step_of(ctx, dy[0], t), carried[0], carried[1]});
+        oa_recur_backward(ctx, &one, own, (oa_matrix *[3]){step_of(ctx, dy[0], t), carried[0], carried[1]}, true);
     oa_copy_into(ctx, step_of(ctx, dgates_i, t), oa_regroup(ctx, d.gates_i, gates_shape(&one)));
     oa_copy_into(ctx, step_of(ctx, dgates_h, t), oa_regroup(ctx, d.bias, gates_shape(&one)));
     carried[0] = d.h;
@@ -69,7 +70,7 @@ static oa_recurrence_operands scan_backward_by_steps(oa_context *ctx, const oa_r
 #define SIGMOID(x) oa_unary(ctx, oa_formula_sigmoid, x)
 #define GATE(x, i) oa_narrow(ctx, x, 2, (i)*s->width, s->width)
 
-// `cell_step` of cells.h in plain ops. It advances `state`, h and c of [B, 1, H], by the projections `a` and `b`.
+// A step of cells.h in plain ops. It advances `state`, h and c of [B, 1, H], by the projections `a` and `b`.
 static void plain_step(oa_context *ctx, const oa_recurrence *s, oa_matrix *a, oa_matrix *b, oa_matrix *state[2]) {
   oa_matrix *sum = ADD(a, b);
   if (s->gates == RNN_GATES) {
@@ -132,8 +133,9 @@ static void scan_gradient(oa_context *ctx, const oa_backward *pass) {
     differentiate_plain_scan(ctx, pass);
     return;
   }
-  oa_recurrence_operands d = (pass->dy[3] || pass->dy[4] ? scan_backward_by_steps
-                                                         : oa_recur_backward)(ctx, pass->params, pass->saved, pass->dy);
+  oa_recurrence_operands d = pass->dy[3] || pass->dy[4]
+                                 ? scan_backward_by_steps(ctx, pass->params, pass->saved, pass->dy)
+                                 : oa_recur_backward(ctx, pass->params, pass->saved, pass->dy, oa_wanted(pass, 3));
   if (oa_wanted(pass, 1)) d.weight = oa_matmul(ctx, oa_transposed(ctx, d.bias), oa_as_rows(ctx, pass->saved[H_PREV]));
   oa_matrix *gradients[] = {d.gates_i, d.weight, d.bias, d.h, d.c};
   memcpy(pass->dx, gradients, sizeof gradients);
@@ -165,7 +167,7 @@ oa_recurrence_results oa_recur(oa_context *ctx, oa_recurrence s, oa_recurrence_o
   oa_matrices inputs = OA_LIST(x.gates_i, x.weight, x.bias, x.h, x.c);
   oa_matrix *gates_h = oa_needs_tracking(ctx, inputs) ? oa_new_like(ctx, x.gates_i) : NULL;
   oa_matrix *mask = oa_dense(ctx, oa_as(ctx, x.mask, dtype));
-  oa_recurrent_params params = {s.gates};
+  oa_recurrent_params params = {.gates = s.gates};
   oa_run(ctx, oa_kernel_recurrent, OA_LIST(y.out, y.h_prev, y.h_final, y.c_prev, y.c_final, gates_h),
          OA_LIST(x.gates_i, oa_dense(ctx, x.weight), x.bias, mask), OA_PARAMS(params));
   oa_track_differentiable(ctx, scan_gradient, OA_LIST(y.out, y.h_final, y.c_final, y.h_prev, y.c_prev), inputs,

@@ -26,8 +26,9 @@ typedef struct {
 // Without a weight, the bias is the hidden projection, and may differ between sequences.
 oa_recurrence_results oa_recur(oa_context *ctx, oa_recurrence s, oa_recurrence_operands x);
 // The gradients of the operands, from those of `out`, `h_final` and `c_final`, which may be absent. That of the bias
-// is that of the hidden projections, [B S, G H], and that of the weight is left out.
+// is that of the hidden projections, [B S, G H], and that of the weight is left out. So is that of h, unless it is
+// wanted.
 oa_recurrence_operands oa_recur_backward(oa_context *ctx, const oa_recurrence *s, oa_matrix *const saved[SAVED],
-                                         oa_matrix *const dy[3]);
+                                         oa_matrix *const dy[3], bool wants_h);
 
 #endif

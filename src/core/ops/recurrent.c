@@ -59,7 +59,7 @@ static oa_value scan_sequences_backward(oa_context *ctx, const oa_value *args) {
   }
   oa_matrix *gates_h = oa_linear(ctx, h_prev, weight, args[7].matrix, oa_formula_copy);
   oa_recurrence_operands d =
-      oa_recur_backward(ctx, &s, (oa_matrix *[SAVED]){gates_i, weight, gates_h, h_prev}, (oa_matrix *[3]){dout});
+      oa_recur_backward(ctx, &s, (oa_matrix *[SAVED]){gates_i, weight, gates_h, h_prev}, (oa_matrix *[3]){dout}, true);
   if (d.gates_i == d.bias) d.gates_i = oa_copy(ctx, d.bias);
   return OA_FIELDS(ctx, {"dGatesI", oa_of(oa_reshape(ctx, d.gates_i, gates_i->shape))}, {"dGatesH", oa_of(d.bias)},
                    {"dH0", oa_of(d.h)});
@@ -155,7 +155,7 @@ static oa_value step_backward(oa_context *ctx, const oa_value *args) {
     return oa_nil();
   }
   oa_matrix *saved[SAVED] = {rows_of_step(ctx, &s, gates_i, rest + 2), NULL, gates_h, hidden};
-  oa_recurrence_operands d = oa_recur_backward(ctx, &s, saved, (oa_matrix *[3]){rest[0].matrix});
+  oa_recurrence_operands d = oa_recur_backward(ctx, &s, saved, (oa_matrix *[3]){rest[0].matrix}, true);
   oa_matrix *dgates_i = oa_zeros(ctx, gates_i->dtype, gates_i->shape);
   oa_copy_into(ctx, rows_of_step(ctx, &s, dgates_i, rest + 2), d.gates_i);
   oa_field fields[] = {{"dGatesI", oa_of(dgates_i)}, {"dGatesH", oa_of(d.bias)}, {"dHidden", oa_of(d.h)}};

@@ -5,20 +5,16 @@
 //   backward   carried [B, H] = db [B, G H] weight          da, db = cell_gradient(dout + carried), a step earlier
 //
 // So in both directions a pass is a product of the pass before with the weight, and then the cell's formulas
-// (kernels/cells.h). The weight is packed once for all passes. A block of sequences and units does both halves at once,
+// (cell_rows.h). The weight is packed once for all passes. A block of sequences and units does both halves at once,
 // while its sums are in the cache.
 #include "core/kernels/recurrent.h"
 
+#include "core/cpu/float/cell_rows.h"
 #include "core/cpu/float/multiply.h"
-#include "core/cpu/functions.h"
 #include "core/kept.h"
 
-typedef struct cell_unit cell_unit;
-typedef struct cell_activations cell_activations;
-#include "core/kernels/cells.h"
-
 enum {
-  UNITS = 64,               // of a block: a whole number of panels in every variant
+  UNITS = MOST_CELL_UNITS,  // of a block: a whole number of panels in every variant
   ROWS = 6 * TILE_ROWS,     // of a block, whose sums then take 9 KB of f32 for each gate
   CACHED_WEIGHTS = 1 << 16, // 256 KB of f32, which stay in one core's second-level cache
   PRODUCTS_PER_COST = 8,    // multiply-adds that count as one cheap operation
@@ -37,6 +33,7 @@ typedef struct {
 
 typedef struct {
   real sums[ROWS][LSTM_GATES][UNITS];
+  cell_gates first;
 } workspace;
 
 typedef struct scan_job scan_job;
@@ -85,32 +82,32 @@ static void pack_panels(const void *context, int64_t first, int64_t end, void *s
   }
 }
 
-// The sums of each group = the block's rows, which start at `rows`, times the weight. Zeros if either is absent.
-static void project(const scan_job *job, const block *b, const real *rows, workspace *work) {
-  if (!rows || !job->weight.data) {
-    memset(work->sums, 0, (size_t)b->rows * sizeof work->sums[0]);
-    return;
-  }
+// Each group of `sums` = that of `addend` + the block's rows, which start at `rows`, times the weight if there is one.
+static void project(const scan_job *job, const block *b, const real *rows, cell_operand addend, cell_operand sums) {
   block_product p = {.m = b->rows,
-                     .n = oa_round_up(b->units, LANES),
-                     .k = job->depth,
+                     .n = b->units,
+                     .k = job->weight.data ? job->depth : 0,
                      .a = {rows, job->steps * job->depth, 1},
-                     .out_row = LSTM_GATES * UNITS,
-                     .alpha = 1};
+                     .out_row = sums.row,
+                     .alpha = 1,
+                     .beta = 1};
   for (int64_t group = 0; group < job->groups; group++) {
-    p.out = work->sums[0][group];
-    VARIANT(oa_cpu_multiply_packed)(&p, panel_of(job, group, b->unit));
+    p.addend = (strided){addend.data + group * addend.gate, addend.row, 1};
+    p.out = sums.data + group * sums.gate;
+    VARIANT(oa_cpu_multiply_packed)(&p, p.k > 0 ? panel_of(job, group, b->unit) : rows);
   }
 }
 
-// Carries some sequences through the passes in hand.
+// Carries some sequences through the passes in hand, a few at a time, as each is a stream of its own in every operand.
 static void scan_rows(const void *context, int64_t first, int64_t end, void *scratch) {
+  enum { TOGETHER = 2 * TILE_ROWS }; // empirical
   const scan_job *job = context;
-  block b = {.pass = job->pass, .row = first, .rows = end - first};
-  for (; b.pass < job->end_pass; b.pass++) {
-    for (b.unit = 0; b.unit < job->width && oa_cpu_reaches(LSTM_GATES * GATE_COST * b.unit); b.unit += UNITS) {
-      b.units = oa_min(UNITS, job->width - b.unit);
-      job->advance(job, &b, scratch);
+  for (; first < end; first += TOGETHER) {
+    for (block b = {job->pass, first, .rows = oa_min(TOGETHER, end - first)}; b.pass < job->end_pass; b.pass++) {
+      for (b.unit = 0; b.unit < job->width && oa_cpu_reaches(LSTM_GATES * GATE_COST * b.unit); b.unit += UNITS) {
+        b.units = oa_min(UNITS, job->width - b.unit);
+        job->advance(job, &b, scratch);
+      }
     }
   }
 }
@@ -171,123 +168,108 @@ static void scan(oa_cpu *cpu, scan_job *job) {
   oa_kept_put_back(cpu->ctx, copy);
 }
 
-// Element `offset` of an operand, or NULL for an absent one.
-FUNCTION real *element(oa_matrices operands, int index, int64_t offset) {
-  return operands.items[index] ? (real *)oa_data(operands.items[index]) + offset : NULL;
+// The block's part of step `step` in `m [B, steps, gates H]`, which may be absent.
+FUNCTION cell_operand part_of(const scan_job *job, const block *b, const oa_matrix *m, int64_t steps, int gates,
+                              int64_t step) {
+  const int64_t length = gates * job->width;
+  real *data = m ? (real *)oa_data(m) + (b->row * steps + step) * length + b->unit : NULL;
+  return (cell_operand){data, steps * length, job->width};
 }
 
-// A step touches a short run of each sequence in each operand, which no processor foresees. So the next step's, at
-// `distance` from these, are fetched while this one is computed.
-FUNCTION void prefetch_runs(const real *run, int64_t distance, int count, int64_t width, int64_t units) {
-  for (int64_t i = 0; run && i < units; i += LINE_ELEMENTS) {
-    for (int g = 0; g < count; g++) __builtin_prefetch(run + distance * count + g * width + i, 0, 2);
-  }
+FUNCTION cell_operand gates_in(const scan_job *job, const block *b, const oa_matrix *m, int64_t step) {
+  return part_of(job, b, m, job->steps, job->gates, step);
+}
+
+FUNCTION cell_operand states_in(const scan_job *job, const block *b, const oa_matrix *m, int64_t step) {
+  return part_of(job, b, m, job->steps, 1, step);
+}
+
+FUNCTION cell_operand state_in(const scan_job *job, const block *b, const oa_matrix *m) {
+  return part_of(job, b, m, 1, 1, 0);
+}
+
+// The rows of the product's left side: all the units of `m [B, S, depth]`.
+FUNCTION const real *left_rows(const scan_job *job, const block *b, const oa_matrix *m, int64_t step) {
+  return (const real *)oa_data(m) + (b->row * job->steps + step) * job->depth;
+}
+
+// A step touches a short run of each sequence, which no processor foresees. That matters once they come from memory.
+FUNCTION bool outgrows_cache(const scan_job *job) {
+  enum { CACHED_GATES = 1 << 19 };
+  return job->batch * job->steps * job->gates * job->width > CACHED_GATES;
 }
 
 FUNCTION bool skips(const scan_job *job, int64_t row, int64_t step) {
   return job->mask && job->mask[row * job->steps + step] == 0;
 }
 
-// Whether every sequence of the block skips the step, which then needs no product.
+// The block's sequences from `row` on that all take the step, or all skip it; at most `most` of them.
+static block run_from(const scan_job *job, const block *b, int64_t row, int64_t step, int64_t most) {
+  block run = {b->pass, row, 1, b->unit, b->units};
+  most = oa_min(most, b->row + b->rows - row);
+  while (run.rows < most && skips(job, row + run.rows, step) == skips(job, row, step)) run.rows++;
+  return run;
+}
+
+#define FOR_RUNS(run, job, b, step)                                                                                    \
+  for (block run = run_from(job, b, (b)->row, step, MOST_CELL_ROWS); (run).row < (b)->row + (b)->rows;                 \
+       (run) = run_from(job, b, (run).row + (run).rows, step, MOST_CELL_ROWS))
+
+// Such a step needs no product.
 static bool all_skip(const scan_job *job, const block *b, int64_t step) {
-  for (int64_t i = 0; i < b->rows; i++) {
-    if (!skips(job, b->row + i, step)) return false;
-  }
-  return true;
+  return skips(job, b->row, step) && run_from(job, b, b->row, step, b->rows).rows == b->rows;
 }
 
-// The first layer of activations, from projections whose gates lie `a_gate` and `b_gate` apart. Each activation is a
-// long chain of steps that wait for each other. Only in so short a loop does the processor overlap several.
-static __attribute__((noinline)) void activate_gates(real (*to)[UNITS], int gates, const real *a, int64_t a_gate,
-                                                     const real *b, int64_t b_gate, int64_t units) {
-  for (int g = 0; g < first_gates(gates); g++, a += a_gate, b += b_gate) {
-    real *gate = to[g];
-    FOR_VECTORS(units, store(gate + i, load_part(a + i, count) + load_part(b + i, count)));
-    const int64_t padded = oa_round_up(units, LANES);
-    // NOLINTBEGIN(clang-analyzer-core.CallAndMessage): whole vectors have been stored
-    if (g == TANH_GATE) {
-      for (int64_t i = 0; i < padded; i++) gate[i] = real_tanh(gate[i]);
-    } else {
-      for (int64_t i = 0; i < padded; i++) gate[i] = sigmoid(gate[i]);
-    }
-    // NOLINTEND(clang-analyzer-core.CallAndMessage)
-  }
-}
-
-// Both layers for unit `i`.
-FUNCTION cell_activations activations_at(const int gates, cell_unit x, real (*first)[UNITS], int64_t i) {
-  cell_activations s = {0};
-#pragma GCC unroll 4
-  for (int g = 0; g < first_gates(gates); g++) s.gate[g] = first[g][i];
-  return squash(gates, x, s);
-}
-
-// Hands the state of the block's units in one sequence to the next step as it is.
-static void skip_forward_row(const scan_job *job, const block *b, int64_t row) {
-  oa_matrices outputs = job->launch->outputs;
-  bool last = b->pass + 1 == job->steps;
-  int64_t state = (row * job->steps + b->pass) * job->width + b->unit;
-  int64_t next = last ? row * job->width + b->unit : state + job->width;
-  size_t bytes = (size_t)b->units * sizeof(real);
-  memset(element(outputs, OUT, state), 0, bytes);
-  memcpy(element(outputs, last ? H_FINAL : H_PREV, next), element(outputs, H_PREV, state), bytes);
-  if (job->gates != LSTM_GATES) return;
-  memcpy(element(outputs, last ? C_FINAL : C_PREV, next), element(outputs, C_PREV, state), bytes);
-}
-
-// One step of the block's units in one sequence, given the `sums` of its product. The new state goes to the output, and
-// to where the next step reads it. `state` and `gate` are offsets into [B, S, H] and [B, S, G H].
-FUNCTION void forward_row(const scan_job *job, const block *b, int64_t row, real (*sums)[UNITS], const int gates) {
-  real first[LSTM_GATES][UNITS];
-  oa_matrices inputs = job->launch->inputs, outputs = job->launch->outputs;
-  int64_t width = job->width, units = b->units, position = row * job->steps + b->pass;
-  int64_t state = position * width + b->unit, gate = position * gates * width + b->unit;
-  bool last = b->pass + 1 == job->steps;
-  int64_t next = last ? row * width + b->unit : state + width;
-  const real *a = element(inputs, GATES_I, gate), *h = element(outputs, H_PREV, state);
-  const real *c = element(outputs, C_PREV, state);
-  const real *bias = element(inputs, BIAS, (inputs.items[BIAS]->shape.rank > 1 ? row * gates * width : 0) + b->unit);
-  real *out = element(outputs, OUT, state), *next_h = element(outputs, last ? H_FINAL : H_PREV, next);
-  real *next_c = element(outputs, last ? C_FINAL : C_PREV, next);
-  real *kept = element(outputs, GATES_H, gate); // for a backward pass
-#pragma GCC unroll 4
-  for (int g = 0; g < gates; g++) {
-    FOR_VECTORS(units, {
-      vector projected = load(sums[g] + i) + load_part(bias + g * width + i, count);
-      store(sums[g] + i, projected);
-      if (kept) store_part(kept + g * width + i, projected, count);
-    });
-  }
-  activate_gates(first, gates, a, width, sums[0], UNITS, units);
-  prefetch_runs(a, width, gates, width, units);
-  prefetch_runs(kept, width, gates, width, units);
-  prefetch_runs(out, width, 1, width, units);
-  prefetch_runs(next_h, width, 1, width, units);
-  INDEPENDENT_ITERATIONS
-  for (int64_t i = 0; i < units; i++) {
-    cell_unit x = {.h = h[i], .c = gates == LSTM_GATES ? c[i] : 0};
-#pragma GCC unroll 4
+// Copies the first gates of a run, or clears them if `from` is absent. `to` may be absent too.
+static void copy_or_clear(const block *run, int gates, cell_operand to, cell_operand from) {
+  const size_t bytes = (size_t)run->units * sizeof(real);
+  for (int64_t r = 0; to.data && r < run->rows; r++) {
     for (int g = 0; g < gates; g++) {
-      x.a[g] = a[g * width + i];
-      x.b[g] = sums[g][i];
+      if (from.data) {
+        memcpy(cell_address(to, r, g), cell_address(from, r, g), bytes);
+      } else {
+        memset(cell_address(to, r, g), 0, bytes);
+      }
     }
-    x = advanced(gates, x, activations_at(gates, x, first, i));
-    out[i] = next_h[i] = x.h;
-    if (gates == LSTM_GATES) next_c[i] = x.c;
   }
 }
 
+// The hidden projections go where a backward pass will find them, or else to the workspace. `run` is a part of `b`.
+FUNCTION cell_operand projections_of(const scan_job *job, const block *b, const block *run, workspace *work) {
+  const oa_matrix *kept = job->launch->outputs.items[GATES_H];
+  if (kept) return gates_in(job, run, kept, b->pass);
+  return (cell_operand){work->sums[run->row - b->row][0], LSTM_GATES * UNITS, UNITS};
+}
+
+// The new state goes to the output, and to where the next step reads it. A sequence that skips hands on its old one.
 static void forward_block(const scan_job *job, const block *b, workspace *work) {
-  const real *h = element(job->launch->outputs, H_PREV, (b->row * job->steps + b->pass) * job->width);
-  if (!all_skip(job, b, b->pass)) project(job, b, h, work);
-  for (int64_t i = 0; i < b->rows; i++) {
-    if (skips(job, b->row + i, b->pass)) {
-      skip_forward_row(job, b, b->row + i);
-      continue;
+  oa_matrix *const *inputs = job->launch->inputs.items, *const *outputs = job->launch->outputs.items;
+  const int64_t step = b->pass;
+  const bool last = step + 1 == job->steps;
+  if (!all_skip(job, b, step)) {
+    const cell_operand bias = part_of(job, b, inputs[BIAS], inputs[BIAS]->shape.rank > 1, job->gates, 0);
+    project(job, b, left_rows(job, b, outputs[H_PREV], step), bias, projections_of(job, b, b, work));
+  }
+  FOR_RUNS(run, job, b, step) {
+    const cell_rows cells = {
+        job->gates,
+        run.rows,
+        run.units,
+        outgrows_cache(job),
+        .a = gates_in(job, &run, inputs[GATES_I], step),
+        .b = projections_of(job, b, &run, work),
+        .h = states_in(job, &run, outputs[H_PREV], step),
+        .c = states_in(job, &run, outputs[C_PREV], step),
+        .out = states_in(job, &run, outputs[OUT], step),
+        .next_h = last ? state_in(job, &run, outputs[H_FINAL]) : states_in(job, &run, outputs[H_PREV], step + 1),
+        .next_c = last ? state_in(job, &run, outputs[C_FINAL]) : states_in(job, &run, outputs[C_PREV], step + 1)};
+    if (skips(job, run.row, step)) {
+      copy_or_clear(&run, 1, cells.out, (cell_operand){0});
+      copy_or_clear(&run, 1, cells.next_h, cells.h);
+      copy_or_clear(&run, 1, cells.next_c, cells.c);
+    } else {
+      VARIANT(oa_cpu_advance_cells)(&cells, &work->first);
     }
-    if (job->gates == RNN_GATES) forward_row(job, b, b->row + i, work->sums[i], RNN_GATES);
-    if (job->gates == GRU_GATES) forward_row(job, b, b->row + i, work->sums[i], GRU_GATES);
-    if (job->gates == LSTM_GATES) forward_row(job, b, b->row + i, work->sums[i], LSTM_GATES);
   }
 }
 
@@ -300,74 +282,37 @@ void VARIANT(oa_cpu_recurrent)(oa_cpu *cpu, const oa_launch *launch) {
   scan(cpu, &job);
 }
 
-// The gradient of a step's h has three parts: `dout`, from the output; `carried`, through the next step's product; and
-// DH, through the next step's cell.
-FUNCTION void backward_row(const scan_job *job, const block *b, int64_t row, int64_t step, const real *carried,
-                           const int gates) {
-  oa_matrices inputs = job->launch->inputs, outputs = job->launch->outputs;
-  int64_t width = job->width, units = b->units, position = row * job->steps + step;
-  int64_t state = position * width + b->unit, gate = position * gates * width + b->unit;
-  const real *a = element(inputs, GATES_I, gate), *projected = element(inputs, SAVED_GATES_H, gate);
-  const real *h = element(inputs, SAVED_H, state), *c = element(inputs, SAVED_C, state);
-  const real *dout = element(inputs, DOUT, state);
-  real *da = element(outputs, DGATES_I, gate), *db = element(outputs, DGATES_H, gate);
-  real *dh = element(outputs, DH, row * width + b->unit), *dc = element(outputs, DC, row * width + b->unit);
-  real first[LSTM_GATES][UNITS];
-  activate_gates(first, gates, a, width, projected, width, units);
-  prefetch_runs(a, -width, gates, width, units);
-  prefetch_runs(projected, -width, gates, width, units);
-  prefetch_runs(db, -width, gates, width, units);
-  prefetch_runs(dout, -width, 1, width, units);
-  if (gates == GRU_GATES) prefetch_runs(da, -width, gates, width, units);
-  if (gates != RNN_GATES) prefetch_runs(gates == GRU_GATES ? h : c, -width, 1, width, units);
-  INDEPENDENT_ITERATIONS
-  for (int64_t i = 0; i < units; i++) {
-    cell_unit x = {.h = gates == GRU_GATES ? h[i] : 0, .c = gates == LSTM_GATES ? c[i] : 0};
-#pragma GCC unroll 4
-    for (int g = 0; g < gates; g++) {
-      x.a[g] = a[g * width + i];
-      x.b[g] = projected[g * width + i];
-    }
-    cell_activations s = activations_at(gates, x, first, i);
-    cell_unit d = gradient_of_cell(gates, x, s, dout[i] + (dh[i] + carried[i]), gates == LSTM_GATES ? dc[i] : 0);
-#pragma GCC unroll 4
-    for (int g = 0; g < gates; g++) {
-      db[g * width + i] = d.b[g];
-      if (gates == GRU_GATES) da[g * width + i] = d.a[g];
-    }
-    dh[i] = d.h;
-    if (gates == LSTM_GATES) dc[i] = d.c;
-  }
-}
-
-// The gradients of the projections, for the block's units in a step that a sequence has skipped.
-static void clear_gates(const scan_job *job, const block *b, int64_t row, int64_t step) {
-  oa_matrices outputs = job->launch->outputs;
-  size_t bytes = (size_t)b->units * sizeof(real);
-  for (int g = 0; g < job->gates; g++) {
-    int64_t gate = ((row * job->steps + step) * job->gates + g) * job->width + b->unit;
-    memset(element(outputs, DGATES_H, gate), 0, bytes);
-    if (job->gates == GRU_GATES) memset(element(outputs, DGATES_I, gate), 0, bytes);
-  }
-}
-
-// Passes run from the last step to the first, and one more completes the gradient of the initial state.
+// The gradient of a step's h has three parts: `dout`, from the output; DH, through the next step's cell; and what the
+// next step's product carries, which is added to DH first. Passes run from the last step to the first, and one more
+// completes the gradient of the initial state.
 static void backward_block(const scan_job *job, const block *b, workspace *work) {
-  oa_matrices outputs = job->launch->outputs;
-  int64_t step = job->steps - 1 - b->pass;
-  bool carries = b->pass > 0 && !all_skip(job, b, step + 1);
-  project(job, b, carries ? element(outputs, DGATES_H, (b->row * job->steps + step + 1) * job->depth) : NULL, work);
-  for (int64_t i = 0; i < b->rows; i++) {
-    const real *carried = work->sums[i][0];
-    if (step < 0 || skips(job, b->row + i, step)) {
-      real *dh = element(outputs, DH, (b->row + i) * job->width + b->unit);
-      for (int64_t j = 0; j < b->units; j++) dh[j] += carried[j];
-      if (step >= 0) clear_gates(job, b, b->row + i, step);
-      continue;
+  oa_matrix *const *inputs = job->launch->inputs.items, *const *outputs = job->launch->outputs.items;
+  const int64_t step = job->steps - 1 - b->pass;
+  if (job->weight.data && b->pass > 0 && !all_skip(job, b, step + 1)) {
+    const cell_operand dh = state_in(job, b, outputs[DH]);
+    project(job, b, left_rows(job, b, outputs[DGATES_H], step + 1), dh, dh);
+  }
+  if (step < 0) return;
+  FOR_RUNS(run, job, b, step) {
+    const cell_rows cells = {job->gates,
+                             run.rows,
+                             run.units,
+                             outgrows_cache(job),
+                             .a = gates_in(job, &run, inputs[GATES_I], step),
+                             .b = gates_in(job, &run, inputs[SAVED_GATES_H], step),
+                             .h = states_in(job, &run, inputs[SAVED_H], step),
+                             .c = states_in(job, &run, inputs[SAVED_C], step),
+                             .dout = states_in(job, &run, inputs[DOUT], step),
+                             .dh = state_in(job, &run, outputs[DH]),
+                             .dc = state_in(job, &run, outputs[DC]),
+                             .da = gates_in(job, &run, outputs[DGATES_I], step),
+                             .db = gates_in(job, &run, outputs[DGATES_H], step)};
+    if (skips(job, run.row, step)) {
+      copy_or_clear(&run, job->gates, cells.da, (cell_operand){0});
+      copy_or_clear(&run, job->gates, cells.db, (cell_operand){0});
+    } else {
+      VARIANT(oa_cpu_differentiate_cells)(&cells, &work->first);
     }
-    if (job->gates == RNN_GATES) backward_row(job, b, b->row + i, step, carried, RNN_GATES);
-    if (job->gates == GRU_GATES) backward_row(job, b, b->row + i, step, carried, GRU_GATES);
-    if (job->gates == LSTM_GATES) backward_row(job, b, b->row + i, step, carried, LSTM_GATES);
   }
 }
 
@@ -375,6 +320,7 @@ void VARIANT(oa_cpu_recurrent_backward)(oa_cpu *cpu, const oa_launch *launch) {
   scan_job job = job_for(launch, backward_block);
   job.depth = job.gates * job.width;
   job.groups = 1;
-  job.passes = job.steps + (job.weight.data != NULL);
+  const oa_recurrent_params *params = launch->params.data;
+  job.passes = job.steps + (job.weight.data && !params->ignores_dh);
   scan(cpu, &job);
 }
