@@ -50,6 +50,28 @@ for kind in pairs(games.KINDS) do
       end)
     end
 
+    it("leaves little garbage in a frame of a hundred creatures", function()
+      local agent, seen, rewards = started(kind, { count = 100 }), oa.randN { 100, 2 }, oa.randN { 100 }
+      local function frame()
+        agent:act(seen)
+        agent:observe(rewards, seen)
+      end
+      for _ = 1, 5 do oa.scope(frame) end
+      collectgarbage "stop"
+      local before = collectgarbage "count"
+      oa.scope(frame)
+      local kibibytes = collectgarbage "count" - before
+      collectgarbage "restart"
+      assert(kibibytes < 2, kibibytes)
+    end)
+
+    it("takes observations that are finite although their sum is not", function()
+      local agent = started(kind, { count = 2 })
+      agent:act(oa.zeros { 2, 2 })
+      agent:observe({ 0, 0 }, oa.full({ 2, 2 }, 3e38))
+      assert.equal(2, agent:statistics().steps)
+    end)
+
     it("learns the same in slices, and acts only by whole updates", function()
       local whole, policies = started(kind, { hidden = { 40, 40 } }), {}
       local function policyOf(agent) return oa.serialize(agent.policy:stateDict()) end

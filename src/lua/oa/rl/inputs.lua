@@ -1,5 +1,7 @@
 -- Checks what a game gives to an agent. A check changes nothing, and its error names the value and where it is.
 -- Private to the library.
+--
+-- The usual input leaves little garbage, since whatever makes garbage must now and then wait for Lua's collector.
 
 local oa = require "oa"
 local native = require "oa.native"
@@ -55,7 +57,7 @@ end
 ---@param name string
 ---@param value any a matrix, or Lua arrays
 ---@param device string
----@return oa.Matrix floats on that device, without a gradient
+---@return oa.Matrix floats on that device, without a gradient; it may be the caller's own
 function inputs.matrix(caller, name, value, device)
   if type(value) == "table" then
     local ok, made = sources.try(state.makeOn, "cpu", oa.matrix, value)
@@ -63,7 +65,9 @@ function inputs.matrix(caller, name, value, device)
   elseif not oa.isMatrix(value) then
     refuse(caller, "%s must be an array of numbers or a matrix, got %s", name, show(value))
   end
-  return value:detach():cast "f32":to(device)
+  if value:requiresGrad() then value = value:detach() end
+  if value:dtype() ~= "f32" then value = value:cast "f32" end
+  return value:device() == device and value or value:to(device)
 end
 
 ---Whether it is the flat Lua array of one observation, which needs no matrix.
@@ -84,6 +88,19 @@ function inputs.isFlatObservation(caller, name, value, size)
   return true
 end
 
+---Whether the shape of `m` is `[rows, shape...]`.
+---@param m oa.Matrix
+---@param rows integer
+---@param shape integer[]
+---@return boolean
+local function isRowsOf(m, rows, shape)
+  local actual = m:shape()
+  for axis, size in ipairs(shape) do
+    if actual[axis + 1] ~= size then return false end
+  end
+  return #actual == #shape + 1 and actual[1] == rows
+end
+
 ---One observation, or one in each row.
 ---@param caller string
 ---@param name string
@@ -94,14 +111,17 @@ end
 ---@return boolean hasRows whether they came with that first axis
 function inputs.observations(caller, name, value, settings, rows)
   local shape, m = settings.observations, inputs.matrix(caller, name, value, settings.device)
-  local hasRows = options.hasShape(m, { rows or #m, table.unpack(shape) })
-  local isOne = options.hasShape(m, shape) or options.hasShape(m, { spaces.elements(shape) })
-  if not hasRows and not (isOne and (rows or 1) == 1) then
-    local wanted = rows == 1 and shape or { rows or "N", table.unpack(shape) }
-    refuse(caller, "%s must have the shape %s, got %s", name, showShape(wanted), showShape(m:shape()))
+  local hasRows = isRowsOf(m, rows or #m, shape)
+  if not hasRows then
+    local isOne = options.hasShape(m, shape) or options.hasShape(m, { spaces.elements(shape) })
+    if not (isOne and (rows or 1) == 1) then
+      local wanted = rows == 1 and shape or { rows or "N", table.unpack(shape) }
+      refuse(caller, "%s must have the shape %s, got %s", name, showShape(wanted), showShape(m:shape()))
+    end
   end
-  inputs.refuseWhere(caller, name, m, m:isFinite():bitwiseNot(), "it must be finite")
-  return m:reshape { hasRows and #m or 1, table.unpack(shape) }, hasRows
+  local total = m:sum():scalar() -- If this is finite, so is every element.
+  if total - total ~= 0 then inputs.refuseWhere(caller, name, m, m:isFinite():bitwiseNot(), "it must be finite") end
+  return hasRows and m or m:reshape { 1, table.unpack(shape) }, hasRows
 end
 
 ---@param caller string
