@@ -85,6 +85,18 @@ describe("a planned step", function()
     end
   end)
 
+  it("gives a product the gradient of the ReLU before it, whatever its shape", function()
+    for _, size in ipairs { { 13, 40, 1 }, { 101, 67, 33 }, { 301, 333, 530 }, { 7, 9, 2000 }, { 2, 64, 64 } } do
+      local rows, hidden, outputs = table.unpack(size)
+      local x, w = oa.randN { rows, hidden }:requiresGrad(true), oa.randN { outputs, hidden }
+      local counts = launches(function(seed)
+        local y = oa.matMulNt(x:relu(), w)
+        return y, oa.grad((y * seed):sum(), { x })[1]:sum(0)
+      end, oa.randN { rows, outputs })
+      assert.same({ 2, 2 }, { counts.gemm, counts.map }) -- the maps are the ReLU and the gradient of the weighting
+    end
+  end)
+
   it("computes no gradient that it drops again", function()
     local actor, critic = nn.Linear(4, 3), nn.Linear(3, 2)
     local counts = launches(function(x)

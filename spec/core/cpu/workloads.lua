@@ -30,6 +30,11 @@ local WORKLOADS = {
   attention = function()
     return oa.attention(normal(2, 4, 133, 24):rope(), normal(2, 2, 133, 24), normal(2, 2, 133, 24), { causal = true })
   end,
+  gru = function() return oa.gruScan(normal(61, 5, 3 * 67), normal(3 * 67, 67) / 8, 67, 5, 61, normal(3 * 67)).out end,
+  maskedLstm = function()
+    local mask, weight = oa.rand { 29, 4 }:gt(0.3), normal(4 * 131, 131) / 11
+    return oa.lstmScan(normal(29, 4, 4 * 131), weight, 131, 4, 29, nil, normal(29, 131), nil, mask).out
+  end,
   dropout = function() return normal(70001):dropout(0.3) end,
   threefry = function() return oa.threefry(indices(99, 2), indices(1e9, 5003, 2)) end,
 }

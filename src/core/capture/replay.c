@@ -95,7 +95,8 @@ static void drop_results(oa_context *ctx, oa_recording *recording) {
 void oa_count_replays_writes(oa_context *ctx, oa_recording *recording) {
   ctx->write_count++;
   if (!recording->writes_outside) return;
-  OA_EACH(slot, recording->slots) {
+  OA_EACH(number, recording->outside) {
+    const oa_slot *slot = &recording->slots.items[*number];
     if (slot->storage && slot->writes > 0 && slot->role != OA_OUTGOING) oa_count_write(slot->storage);
   }
 }

@@ -50,6 +50,12 @@ void oa_cpu_trim_scratch(oa_device *device) {
   if (!cpu->scratch.shared_in_use) release(cpu->ctx, &cpu->scratch.shared);
 }
 
+// What changes with every range. On a line of its own, it does not take the rest out of the other cores' caches.
+typedef struct {
+  _Alignas(OA_CPU_ALIGNMENT) atomic_bool asking; // one of the threads is asking the host
+  _Atomic int64_t claimed;                       // the chunks that the host's threads have taken
+} turns;
+
 typedef struct {
   oa_cpu_task *task;
   const void *job;
@@ -62,9 +68,7 @@ typedef struct {
   bool alone;                       // the caller has no helpers
   bool pausable;                    // a range of this wave has had the chance to pause
   int64_t first_chunk, chunk_count; // what runs now
-  // These change with every range. On a line of their own, they do not take the rest out of the other cores' caches.
-  _Alignas(OA_CPU_ALIGNMENT) atomic_bool asking; // one of the threads is asking the host
-  _Atomic int64_t claimed;                       // the chunks that the host's threads have taken
+  turns *turns;                     // absent for a single range
 } ranges;
 
 // Whose range this thread has begun last. It is read only from within that range's task.
@@ -78,10 +82,10 @@ static inline bool is_stopped(ranges *all) { return atomic_load_explicit(&all->s
 // A thread that finds another asking does not wait for the answer, but gets it next time.
 static inline void ask_host(ranges *all) {
   if (!all->stopper || is_stopped(all)) return;
-  if (!all->alone && atomic_exchange(&all->asking, true)) return;
+  if (!all->alone && atomic_exchange(&all->turns->asking, true)) return;
   const char *reason = all->stopper->should_stop(all->stopper->data);
   if (reason) atomic_store(&all->stop_reason, reason);
-  atomic_store_explicit(&all->asking, false, memory_order_release);
+  if (!all->alone) atomic_store_explicit(&all->turns->asking, false, memory_order_release);
 }
 
 bool oa_cpu_may_go_on(void) {
@@ -117,7 +121,7 @@ static inline void run_range(void *job, int64_t chunk, int thread) {
 static void claim_ranges(void *job, int thread) {
   ranges *all = job;
   oa_float_mode displaced = oa_enter_float_mode();
-  for (int64_t chunk; (chunk = atomic_fetch_add(&all->claimed, 1)) < all->chunk_count;) {
+  for (int64_t chunk; (chunk = atomic_fetch_add(&all->turns->claimed, 1)) < all->chunk_count;) {
     if (thread > 0) ask_host(all);
     run_range(all, chunk, thread);
   }
@@ -125,11 +129,11 @@ static void claim_ranges(void *job, int thread) {
 }
 
 static void run_ranges(oa_cpu *cpu, ranges *all, int threads) {
+  atomic_store_explicit(&all->turns->claimed, 0, memory_order_relaxed);
   const oa_host *host = &cpu->ctx->host;
   threads = (int)oa_min(threads, all->chunk_count);
   all->alone = threads == 1;
   if (threads > 1 && host->parallel_for) {
-    atomic_store(&all->claimed, 0);
     OA_IN_HOSTS_FLOAT_MODE(host->parallel_for(host->data, threads, claim_ranges, all));
     return;
   }
@@ -175,6 +179,8 @@ void oa_cpu_for(oa_cpu *cpu, int64_t count, int64_t grain, uint64_t scratch_byte
     all.alone = true;
     run_range(&all, 0, 0);
   } else {
+    turns shared = {0};
+    all.turns = &shared;
     (ctx->timeslice ? run_ranges_in_waves : run_ranges)(cpu, &all, threads);
   }
   const char *reason = atomic_load_explicit(&all.stop_reason, memory_order_relaxed);

@@ -146,7 +146,7 @@ static inline void multiply_by_keys(const attention_job *job, const block *b, re
 static inline void multiply_rows(strided out, bool accumulate, int64_t m, int64_t k, int64_t width, strided a,
                                  strided b, workspace *work) {
   strided addend = accumulate ? out : (strided){NULL, 0, 0};
-  block_product p = {m, width, k, a, b, addend, (real *)out.data, out.row, 1, 1, false};
+  block_product p = {m, width, k, a, b, addend, (real *)out.data, out.row, .alpha = 1, .beta = 1};
   if (m == 1) {
     VARIANT(oa_cpu_multiply_by_rows)(&p);
   } else {

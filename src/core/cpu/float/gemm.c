@@ -89,7 +89,7 @@ static void finish(const gemm_job *job, const block_product *p) {
     real *run = p->out + i * p->out_row;
     VARIANT(oa_cpu_apply)(activation, run, run, run, run, gapless ? p->m * p->n : p->n);
   }
-  finish_outputs(job->launch, p->out, p->m, p->out_row, p->n);
+  if (!job->whole.passed) finish_outputs(job->launch, p->out, p->m, p->out_row, p->n);
 }
 
 #if defined(OA_BLAS)
@@ -352,6 +352,23 @@ static oa_kept *find_kept_panels(oa_cpu *cpu, gemm_job *job) {
   return copy;
 }
 
+// The result of a ReLU, if the epilogue is nothing but that ReLU's gradient, in place; or else NULL.
+static const real *result_of_relu(const oa_launch *launch) {
+  enum { OUT, PRODUCT }; // registers
+  if (!launch->epilogue) return NULL;
+  const oa_launch *map = &launch->epilogue->map;
+  const oa_program *program = map->params.data;
+  const oa_instruction *only = program->code;
+  if (program->length > 1 || only->formula != oa_formula_reluBwd || only->rounding || map->outputs.count != 1 ||
+      only->operands[2] != PRODUCT || only->operands[0] <= PRODUCT ||
+      oa_cpu_output(map, OUT) != oa_cpu_output(launch, 0))
+    return NULL;
+  const int input = only->operands[0] - PRODUCT;
+  const bool is_whole = launch->epilogue->inputs[input].repeats == 1 &&
+                        launch->epilogue->inputs[input].size == oa_elements(launch->outputs.items[0]);
+  return is_whole ? oa_cpu_input(map, input) : NULL;
+}
+
 static method method_for(const block_product *p) {
 #if defined(OA_BLAS)
   if (suits_blas(p) && oa_blas_is_usable()) return BY_BLAS;
@@ -388,8 +405,10 @@ void VARIANT(oa_cpu_gemm)(oa_cpu *cpu, const oa_launch *launch) {
   if (suits_splitting(&job)) {
     multiply_in_splits(cpu, &job);
   } else {
-    job.whole.rectifies =
-        params->activation == oa_formula_relu && job.method == BY_TILES && !job.narrow_columns && job.whole.k > 0;
+    if (job.method == BY_TILES && !job.narrow_columns && job.whole.k > 0) {
+      job.whole.rectifies = params->activation == oa_formula_relu;
+      if (params->activation == oa_formula_copy && job.batch == 1) job.whole.passed = result_of_relu(launch);
+    }
     oa_kept *copy = find_kept_panels(cpu, &job);
     if (is_one_piece(cpu, &job)) {
       oa_cpu_for(cpu, 1, 1, scratch_for(&job), multiply_whole, &job);

@@ -37,6 +37,7 @@ typedef struct {
   int64_t out_row;
   real alpha, beta;
   bool rectifies;
+  const real *passed;
   lookahead next_block;
 } tile_run;
 
@@ -59,6 +60,10 @@ FUNCTION void finish_tile(const tile_run *p, int64_t j, vector sums[][TILE_VECTO
   if (p->rectifies) EACH_SUM(sums[i][v] = larger(splat(0), sums[i][v])) // which keeps a NaN, as `relu` does
   real *const out = p->out + j;
   const int64_t out_row = p->out_row;
+  if (p->passed) {
+    EACH_SUM(const vector y = load_part(p->passed + j + i * out_row + v * LANES, v == vectors - 1 ? lanes : LANES);
+             sums[i][v] = choose(y > 0, sums[i][v], splat(0)))
+  }
   EACH_SUM(real *at = out + i * out_row + v * LANES; store_part(at, sums[i][v], v == vectors - 1 ? lanes : LANES))
 }
 
@@ -144,6 +149,7 @@ typedef struct {
 FUNCTION void move_to(tile_run *run, const block_product *p, int64_t i, int64_t j) {
   run->addend = optional_from(p->addend, i, j);
   run->out = p->out + i * p->out_row + j;
+  run->passed = p->passed ? p->passed + i * p->out_row + j : NULL;
 }
 
 // `a` is read where it lies, unless it is scattered: transposed, with each step of the depth far from the last, so that

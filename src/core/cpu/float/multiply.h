@@ -86,6 +86,8 @@ typedef struct {
   int64_t out_row;
   real alpha, beta;
   bool rectifies; // whether a ReLU follows. Only tiles heed this, for which it is one instruction on sums in registers.
+  // Likewise for a ReLU's gradient: unless NULL, sums become 0 where this, which lies as `out` does, is not above 0.
+  const real *passed;
 } block_product;
 
 // The product for up to `rows` by `columns` elements of the output, from element (i, j) on.
@@ -96,12 +98,13 @@ FUNCTION block_product part_of_output(block_product p, int64_t i, int64_t j, int
   p.b = strided_from(p.b, 0, j);
   p.addend = optional_from(p.addend, i, j);
   p.out += i * p.out_row + j;
+  if (p.passed) p.passed += i * p.out_row + j;
   return p;
 }
 
 // Up to `depth` terms of each sum, from term `k` on. Any but the first part adds to what the earlier ones left.
 FUNCTION block_product part_of_depth(block_product p, int64_t k, int64_t depth) {
-  p.rectifies = p.rectifies && k + depth >= p.k;
+  if (k + depth < p.k) p.rectifies = false, p.passed = NULL;
   p.k = oa_min(depth, p.k - k);
   p.a = strided_from(p.a, 0, k);
   p.b = strided_from(p.b, k, 0);

@@ -114,7 +114,7 @@ FUNCTION strided transposed(const real *x, int64_t width) { return (strided){x, 
 // out [m, n] = a [m, k] b [k, n] + beta * addend, for a dense addend or NULL.
 static inline void multiply(const chunk *c, real *out, int64_t m, int64_t k, int64_t n, strided a, strided b, real beta,
                             const real *addend) {
-  block_product p = {m, n, k, a, b, plain(addend, n), out, n, 1, beta, false};
+  block_product p = {m, n, k, a, b, plain(addend, n), out, n, .alpha = 1, .beta = beta};
   if (suits_dot_products(&p)) {
     VARIANT(oa_cpu_multiply_by_dots)(&p);
   } else {
