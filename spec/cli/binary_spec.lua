@@ -64,6 +64,7 @@ describe("the command line", function()
 
   it("shows warnings after -W", function()
     assertOutput("Lua warning: two\n", oaLua [[-e 'warn "one"' -W -e 'warn "two"']])
+    assertOutput("Lua warning: @offa\n", oaLua [[-W -e 'warn("@off", "a") warn "@other" warn "@off" warn("b", "c")']])
   end)
 
   it("reports an error with the script's line and none of its own frames", function()

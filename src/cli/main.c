@@ -2,12 +2,14 @@
 #include "cli/modules.h"
 #include "cli/process.h"
 #include "lua/binding/sources.h"
+#include "lua/host/heap.h"
 
 #include <lauxlib.h>
 #include <lualib.h>
 #include <oa/oa_lua.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static int load_source(lua_State *L) {
   const oa_lua_source *source = lua_touserdata(L, lua_upvalueindex(1));
@@ -69,10 +71,34 @@ static int protected_main(lua_State *L) {
   return 1;
 }
 
+// Lua's `warn`, whose message comes in pieces. One that is a single piece and starts with @ is a command.
+static void show_warning(void *data, const char *piece, int continues) {
+  static bool is_on, is_begun;
+  (void)data;
+  if (!is_begun && !continues && piece[0] == '@') {
+    is_on = strcmp(piece, "@on") == 0 || (is_on && strcmp(piece, "@off") != 0);
+  } else if (is_on) {
+    fprintf(stderr, "%s%s%s", is_begun ? "" : "Lua warning: ", piece, continues ? "" : "\n");
+  }
+  is_begun = continues;
+}
+
+// Every op makes a small Lua object, and the heap that recycles them is quicker than malloc. It would also hide their
+// misuse from a sanitizer.
+static lua_State *new_state(void) {
+#if defined(__SANITIZE_ADDRESS__)
+  lua_State *L = luaL_newstate();
+#else
+  lua_State *L = oa_lua_heap_newstate((oa_options){0});
+#endif
+  if (L) lua_setwarnf(L, show_warning, NULL);
+  return L;
+}
+
 int main(int argc, char **argv) {
   (void)argc;
   oa_watch_streams();
-  lua_State *L = luaL_newstate();
+  lua_State *L = new_state();
   if (!L) {
     fputs("oa-lua: not enough memory\n", stderr);
     return EXIT_FAILURE;

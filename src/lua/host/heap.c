@@ -96,6 +96,7 @@ static void release(oa_lua_heap *heap, void *block, size_t bytes) {
     add_spare(heap, block, bytes);
   } else {
     give_back(heap, block, bytes);
+    if (heap->spare / 2 > heap->live + SPARE_SLACK) drop_spares(heap); // The heap has shrunk for good.
   }
 }
 
@@ -104,11 +105,21 @@ static void free_heap(oa_lua_heap *heap) {
   free(heap);
 }
 
+// Whether `realloc` may resize the block. It can grow a long array without holding it twice.
+static bool suits_realloc(oa_lua_heap *heap, size_t old_bytes, size_t bytes) {
+  return bytes > 0 && !heap->options.allocate && limit_of(heap) == 0 && !spare_list(heap, old_bytes) &&
+         !spare_list(heap, bytes);
+}
+
 static void *reallocate(void *data, void *old, size_t old_size, size_t new_size) {
   oa_lua_heap *heap = data;
   size_t bytes = rounded(new_size);
   if (old && bytes == rounded(old_size)) return old;
   void *block = NULL;
+  if (old && suits_realloc(heap, rounded(old_size), bytes)) {
+    if ((block = realloc(old, bytes))) heap->live += bytes - rounded(old_size);
+    return block;
+  }
   if (new_size > 0) {
     if (bytes < new_size || !((block = take_spare(heap, bytes)) || (block = take_new(heap, bytes)))) return NULL;
     note_taken(heap, bytes);

@@ -1,5 +1,5 @@
-// The heap of a state from `oa_lua_newstate`: the host's allocator under a limit, with small blocks recycled, so that
-// a steady loop asks the host for nothing.
+// The heap of the binary's state, and of one from `oa_lua_newstate`: the host's allocator under a limit, with small
+// blocks recycled, so that a steady loop asks the host for nothing.
 #ifndef OA_LUA_HEAP_H
 #define OA_LUA_HEAP_H
 
