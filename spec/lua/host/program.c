@@ -132,6 +132,9 @@ static void infer_while_training(void) {
   if (!finished) SUCCEEDS(oa_program_resume(program, "step", 0, &finished, NULL, 0));
   SUCCEEDS(call("model", &input, &(oa_array){after, "f32", 1, {2}}));
   EXPECT(finished && before[0] == after[0] && before[1] == after[1] && before[0] != 0 && before[1] != 0);
+  SUCCEEDS(load("model:eval() model[2]:train()"));
+  SUCCEEDS(call("model", &input, &(oa_array){after, "f32", 1, {2}}));
+  EXPECT(before[0] == after[0] && before[1] == after[1]);
 }
 
 static void restart_a_failing_step(void) {

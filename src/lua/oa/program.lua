@@ -72,8 +72,11 @@ end
 ---@param module oa.nn.Module
 ---@return any[]
 local function infer(module, ...)
-  if not module.training then return { oa.noGrad(module, ...) } end
-  return { require("oa.nn.tree").inEvalMode(module, oa.noGrad, module, ...) }
+  local tree = require "oa.nn.tree"
+  for _, part in ipairs(tree.modules(module)) do
+    if part.training then return { tree.inEvalMode(module, oa.noGrad, module, ...) } end
+  end
+  return { oa.noGrad(module, ...) }
 end
 
 ---@param globals table
