@@ -18,7 +18,7 @@ static const struct {
     {"TanhNormal.loc", "distributions.TanhNormal", "loc must not be NaN"},
     {"TanhNormal.scale", "distributions.TanhNormal", "scale must be above 0"},
     {"squashed", "TanhNormal:logProb", "a value must be in [-1, 1]"},
-    {"observation", "Normalizer:update", "an observation must be finite"},
+    {"observation", "Normalizer:update", "an observation must be finite, and within ±1e18"},
 };
 
 static oa_value refuse_where(oa_context *ctx, const oa_value *args) {

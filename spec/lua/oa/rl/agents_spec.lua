@@ -65,11 +65,45 @@ for kind in pairs(games.KINDS) do
       assert(kibibytes < 2, kibibytes)
     end)
 
-    it("takes observations that are finite although their sum is not", function()
+    it("takes any finite observation, unless it must normalize it", function()
       local agent = started(kind, { count = 2 })
       agent:act(oa.zeros { 2, 2 })
       agent:observe({ 0, 0 }, oa.full({ 2, 2 }, 3e38))
       assert.equal(2, agent:statistics().steps)
+      agent = started(kind, { normalize = true })
+      local message = "with normalize it must be a number within ±1e18"
+      assertFails(function() agent:act { 0, 1e20 } end, message)
+      assertFails(function() agent:act(oa.matrix { 0, -1e20 }) end, message)
+      for frame = 1, 30 do
+        agent:act { frame % 2 == 0 and 9.9e17 or -9.9e17, 0 }
+        agent:observe(0, { 0, 0 })
+      end
+      assert.equal(1, agent.policy.normalizer.variance:isFinite():all():scalar())
+    end)
+
+    it("keeps its memories and the game's matrix from networks that write into their inputs", function()
+      local function learned(halve)
+        local Halving = oa.nn.Module:extend "Halving"
+        function Halving:init(inputs, outputs) self.layer = oa.nn.Linear(inputs, outputs) end
+        function Halving:forward(x, actions)
+          return self.layer(actions and oa.concat({ halve(x), actions }, 1) or halve(x))
+        end
+        oa.setRngSeed(1)
+        local algorithm, changes = games.KINDS[kind][1], { count = 3 }
+        changes.network = Halving(2, games.KINDS[kind].actions == 3 and 3 or 2)
+        changes.critic = algorithm == "PPO" and Halving(2, 1) or nil
+        changes.critics = algorithm == "SAC" and { Halving(4, 1), Halving(4, 1) } or nil
+        local agent, seen = games.new(kind, changes), oa.ones { 3, 2 }
+        agent:act(seen, { deterministic = true })
+        assert.equal(6, seen:sum():scalar())
+        play(agent, 1, 20, 3)
+        return bytesOf(agent)
+      end
+      local function halveInPlace(x)
+        x:mulInPlace(0.5)
+        return x
+      end
+      assert(learned(halveInPlace) == learned(function(x) return x * 0.5 end))
     end)
 
     it("learns the same in slices, and acts only by whole updates", function()
@@ -180,6 +214,11 @@ describe("an agent", function()
     local saved, narrow = games.new("SAC"):stateDict(), { low = { -1, 0 }, high = { 2, 10 } }
     assertFails(function() games.new("SAC", { actions = narrow }):loadStateDict(saved) end, "low is { -1.0, 0.0 }")
     assertFails(function() games.new("SAC", { activation = "tanh" }):loadStateDict(saved) end, "activation.tanh")
+  end)
+
+  it("refuses guidedUpdates for PPO", function()
+    local agent = started "discrete PPO"
+    assertFails(function() agent:imitate({ { 0, 0 } }, { 1 }, { guidedUpdates = 5 }) end, "is for SAC and DQN")
   end)
 
   it("ends a round of PPO early at targetKl", function()

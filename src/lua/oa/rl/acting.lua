@@ -58,7 +58,7 @@ function acting.captureSteps(agent, follow)
     scratch.diverged:assign(scores:isnan():any())
   end
   function scratch.decide(observations, masks)
-    local actions, scores = policy(observations, masks)
+    local actions, scores = policy:forward(observations, masks) -- without its hooks, as in `explore`
     scratch.diverged:assign(scores:isnan():any())
     return actions
   end

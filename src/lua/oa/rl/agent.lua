@@ -10,7 +10,6 @@ local inputs = require "oa.rl.inputs"
 local networks = require "oa.rl.networks"
 local options = require "oa.options"
 local saving = require "oa.rl.saving"
-local spaces = require "oa.rl.spaces"
 local state = require "oa.state"
 
 local clock, refuse = oa.clock, inputs.refuse
@@ -83,7 +82,7 @@ end
 ---@param mask any
 ---@return integer|number[]|oa.Matrix
 local function actAtBest(agent, observation, mask)
-  inputs.isFlatObservation("act", "the observation", observation, agent.scratch.size)
+  inputs.isFlatObservation("act", "the observation", observation, agent.settings)
   local observations, hasRows = inputs.observations("act", "the observation", observation, agent.settings)
   local masks = mask ~= nil and inputs.masks("act", mask, agent.settings, #observations) or nil
   local isUsual = #observations == 1 or #observations == agent.settings.count -- Any other would need a recording.
@@ -119,7 +118,7 @@ function Agent:act(observation, given, ...)
   if asked.deterministic then return oa.scope(actAtBest, self, observation, asked.mask) end
   local counters, scratch, hasRows = self.counters, self.scratch, false
   local isFlat = self.settings.count == 1
-    and inputs.isFlatObservation("act", "the observation", observation, scratch.size)
+    and inputs.isFlatObservation("act", "the observation", observation, self.settings)
   if isFlat and asked.mask == nil then
     self.transition.observations:write(observation)
   else
@@ -178,7 +177,7 @@ function Agent:observe(reward, nextObservation, terminated, truncated, ...)
   inputs.rewards(reward, scratch.rewards, count)
   inputs.flags("terminated", terminated, scratch.terminated, count)
   inputs.flags("truncated", truncated, scratch.truncated, count)
-  if count == 1 and inputs.isFlatObservation("observe", "the next observation", nextObservation, scratch.size) then
+  if count == 1 and inputs.isFlatObservation("observe", "the next observation", nextObservation, self.settings) then
     transition.nextObservations:write(nextObservation)
   else
     oa.scope(takeNextObservations, self, nextObservation)
@@ -331,7 +330,7 @@ return function(settings, actor, newLearner)
   for creature = 1, settings.count do agent.sums[creature] = 0 end
   for episode = 1, RECENT_EPISODES do agent.recent[episode] = 0 end
   agent.scratch = {
-    size = spaces.elements(settings.observations), list = {}, rewards = {}, terminated = {}, truncated = {},
+    list = {}, rewards = {}, terminated = {}, truncated = {},
     ended = {}, endedCount = 0,
     chosen = agent.transition.actions:copy():keep(), diverged = oa.zeros({ 1 }, "bool"):keep(),
     randomShare = oa.zeros { 1 }:keep(),

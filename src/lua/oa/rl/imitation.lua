@@ -51,6 +51,9 @@ end
 ---@return number loss
 return function(agent, observations, actions, given, settle)
   local asked, settings, learner = options.check("imitate", given, schema), agent.settings, agent.learner
+  if given and given.guidedUpdates and not agent.counters.guidedUpdates then
+    refuse("imitate", "guidedUpdates is for SAC and DQN; PPO needs no pull toward the imitated policy")
+  end
   observations = inputs.observations("imitate", "the observations", observations, settings)
   local rows = options.argument("imitate", "the number of observations", #observations, options.count())
   local masks = asked.mask ~= nil and inputs.masks("imitate", asked.mask, settings, rows) or nil

@@ -14,7 +14,8 @@ local show, showShape = options.show, options.showShape
 
 local inputs = {}
 
-local LARGEST = 3.4028234e38 -- in "f32"
+local LARGEST = 3.4028234663852886e38 -- in "f32"
+local LARGEST_NORMALIZED = 1e18 -- The squares of differences must fit too.
 local FLAGS = { [false] = 0, [true] = 1, [0] = 0, [1] = 1 }
 
 ---@param caller string
@@ -70,19 +71,28 @@ function inputs.matrix(caller, name, value, device)
   return value:device() == device and value or value:to(device)
 end
 
+---@param settings oa.rl.Settings
+---@return number largest magnitude in an observation
+---@return string rule which says so
+local function rangeOf(settings)
+  if settings.normalize then return LARGEST_NORMALIZED, "with normalize it must be a number within ±1e18" end
+  return LARGEST, "it must be a number within ±3.4e38"
+end
+
 ---Whether it is the flat Lua array of one observation, which needs no matrix.
 ---@param caller string
 ---@param name string
 ---@param value any
----@param size integer
+---@param settings oa.rl.Settings
 ---@return boolean
-function inputs.isFlatObservation(caller, name, value, size)
+function inputs.isFlatObservation(caller, name, value, settings)
   if type(value) ~= "table" or type(value[1]) == "table" then return false end
+  local size, largest, rule = spaces.elements(settings.observations), rangeOf(settings)
   if #value ~= size then refuse(caller, "%s must have %d numbers, got %d", name, size, #value) end
   for index = 1, size do
     local x = value[index]
-    if type(x) ~= "number" or not (x >= -LARGEST and x <= LARGEST) then
-      refuse(caller, "element %d of %s is %s; it must be a number within ±3.4e38", index, name, showValue(x))
+    if type(x) ~= "number" or not (x >= -largest and x <= largest) then
+      refuse(caller, "element %d of %s is %s; %s", index, name, showValue(x), rule)
     end
   end
   return true
@@ -119,8 +129,9 @@ function inputs.observations(caller, name, value, settings, rows)
       refuse(caller, "%s must have the shape %s, got %s", name, showShape(wanted), showShape(m:shape()))
     end
   end
-  local total = m:sum():scalar() -- If this is finite, so is every element.
-  if total - total ~= 0 then inputs.refuseWhere(caller, name, m, m:isFinite():bitwiseNot(), "it must be finite") end
+  local largest, rule = rangeOf(settings)
+  local isInRange = m:norm():scalar() <= largest -- No element exceeds the norm, and a NaN fails.
+  if not isInRange then inputs.refuseWhere(caller, name, m, m:abs():le(largest):bitwiseNot(), rule) end
   return hasRows and m or m:reshape { 1, table.unpack(shape) }, hasRows
 end
 

@@ -32,7 +32,20 @@ function networks.perceptron(settings, outputs, moreInputs)
     width = hidden
   end
   table.insert(layers, nn.Linear(width, outputs))
-  return nn.Sequential(layers)
+  local perceptron = nn.Sequential(layers)
+  perceptron.isDefaultPerceptron = true
+  return perceptron
+end
+
+---A user's network may write into its inputs, which are the game's or the agent's memories. So it gets copies.
+---@param network oa.nn.Module
+---@param observations oa.Matrix
+---@param actions? oa.Matrix
+---@return any ...
+function networks.call(network, observations, actions)
+  if network.isDefaultPerceptron then return network(observations) end
+  if actions then return network(observations:copy(), actions:copy()) end
+  return network(observations:copy())
 end
 
 ---Which of a network's results to use: the first, or the `scores` of an ONNX file that an agent has exported.
@@ -96,7 +109,7 @@ end
 ---@return oa.Matrix scores or means
 ---@return oa.Matrix? logSpreads
 function Actor:forward(observations, masks)
-  local scores = select(self.result, self.network(observations)):reshape { -1, self.width }
+  local scores = select(self.result, networks.call(self.network, observations)):reshape { -1, self.width }
   if not self.bounding then return masks and oa.where(masks, scores, -math.huge) or scores end
   local logSpreads, half = self.logSpread, math.floor(self.width / 2)
   if not logSpreads then scores, logSpreads = table.unpack(scores:split({ half, half }, 1)) end

@@ -78,6 +78,7 @@ local function captureSteps(agent, learner, first)
   local settings, policy, parts, optimizer = agent.settings, agent.policy, learner.parts, learner.optimizers[1]
   local rollout, work, rows = learner.memory.fields, learner.work --[[@as table]], learner.memory.capacity
   local oldCritic, refreshCritic = networks.follower(parts.critic)
+  local function valuesBy(critic, observations) return networks.call(critic, observations):reshape { -1 } end
   local function seen(name, indices) return policy.normalizer(rollout[name]:gather(indices)) end
   local function judged(actor, observations, indices)
     return judge(rollout.actions:gather(indices), actor(observations, rollout.masks and rollout.masks:gather(indices)))
@@ -88,8 +89,8 @@ local function captureSteps(agent, learner, first)
     local indices = (first + oa.arange(math.min(rows, ASSESSED_ROWS))):clampMax(rows - 1)
     local observations = seen("observations", indices)
     work.logProbs[indices] = judged(policy.actor, observations, indices)
-    work.values[indices] = oldCritic(observations):reshape { -1 }
-    work.nextValues[indices] = oldCritic(seen("nextObservations", indices)):reshape { -1 }
+    work.values[indices] = valuesBy(oldCritic, observations)
+    work.nextValues[indices] = valuesBy(oldCritic, seen("nextObservations", indices))
   end
 
   local function estimate()
@@ -113,7 +114,7 @@ local function captureSteps(agent, learner, first)
     if settings.targetKl then work.divergence:assign((ratios - 1 - logRatios):detach():mean()) end
     local gains = oa.minimum(ratios * advantages, ratios:clamp(1 - settings.clip, 1 + settings.clip) * advantages)
     if settings.entropyWeight > 0 then gains = gains + settings.entropyWeight * entropies end
-    local loss = settings.valueWeight * oa.mseLoss(parts.critic(observations):reshape { -1 }, returns) - gains:mean()
+    local loss = settings.valueWeight * oa.mseLoss(valuesBy(parts.critic, observations), returns) - gains:mean()
     optimizer:zeroGrad()
     loss:backward()
     oa.optim.clipGradNorm(parts:parameters(), settings.maxGradNorm)

@@ -52,8 +52,9 @@ end
 ---@return oa.Matrix first `[N]`
 ---@return oa.Matrix second
 function Critics:forward(observations, actions)
-  local given = self.joins and { oa.concat({ observations:flatten(1), actions }, 1) } or { observations, actions }
-  return self.first(table.unpack(given)):reshape { -1 }, self.second(table.unpack(given)):reshape { -1 }
+  local seen, done = observations, actions --[[@as oa.Matrix?]]
+  if self.joins then seen, done = oa.concat({ observations:flatten(1), actions }, 1), nil end
+  return networks.call(self.first, seen, done):reshape { -1 }, networks.call(self.second, seen, done):reshape { -1 }
 end
 
 ---Draws the tanh of a normal variable. Its density is the normal one over the slope of tanh, which is `1 - tanh²`.
