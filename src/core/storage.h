@@ -15,6 +15,7 @@ typedef struct oa_storage {
   int size_class;
   int references;
   struct oa_storage *original;     // itself, or what it stands in for
+  struct oa_storage *stands_for;   // of a recording's proxy: whose memory it has in the present replay
   uint64_t version;                // of an original: counts writes, so that autograd notices a saved value change
   void (*give_back)(void *lender); // set for borrowed memory, which is in no pool
   void *lender;
@@ -24,9 +25,8 @@ typedef struct oa_storage {
   bool exposed;   // the host has its address
   int quiet_uses; // by kernels that would keep a copy, at `quiet_version`
   uint64_t quiet_version;
-  uint64_t changes;              // unlike `version`, moves as each write is carried out, while there are copies
-  oa_kept *kept;                 // copies of its elements
-  struct oa_storage *stands_for; // of a recording's proxy: whose memory it has in the present replay
+  uint64_t changes; // unlike `version`, moves as each write is carried out, while there are copies
+  oa_kept *kept;    // copies of its elements
 
   // Marks that are an observer's to set. A storage that comes out of the cache has none.
   int pins;             // how many hold it for work that they will repeat
