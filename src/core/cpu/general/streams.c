@@ -126,6 +126,9 @@ void VARIANT(oa_cpu_gather_sheet)(real *tile, const oa_matrix *m, oa_sheet sheet
     copy_runs(tile, sheet.length, own, sheet, 0);
   } else if (own && sheet.between == 1) {
     VARIANT(oa_cpu_transpose)(tile, sheet.length, own, sheet.stride, sheet.length, sheet.runs);
+  } else if (sheet.between == 1 && sheet.stride == sheet.runs) { // interleaved without gaps, as a pixel's channels are
+    VARIANT(oa_cpu_load)(turned, m, sheet.offset, 1, sheet.runs * sheet.length);
+    VARIANT(oa_cpu_transpose)(tile, sheet.length, turned, sheet.stride, sheet.length, sheet.runs);
   } else if (goes_across(sheet)) {
     for (int64_t i = 0; i < sheet.length; i++)
       VARIANT(oa_cpu_load)(turned + i * sheet.runs, m, sheet.offset + i * sheet.stride, sheet.between, sheet.runs);
