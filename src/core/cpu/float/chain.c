@@ -31,12 +31,12 @@ typedef struct {
 
 static void chain_range(const void *context, int64_t first, int64_t end, void *scratch) {
   const chain_job *job = context;
-  oa_tile tiles[OA_PROGRAM_OPERANDS]; // not cleared as a whole, which would show in a short chain
+  oa_tile tiles[OA_PROGRAM_OPERANDS] = {{0}};
   real *registers[OA_PROGRAM_REGISTERS] = {NULL};
   for (int i = 0; i < job->operands + OA_PROGRAM_SPARES; i++) {
     real *tile = registers[i] = (real *)scratch + (size_t)i * PADDED_TILE;
     if (i >= job->operands) continue;
-    tiles[i] = (oa_tile){.elements = tile};
+    tiles[i].elements = tile;
     if (!job->streams[i].matrix)
       fill_tile(tile, constant_of(job->program, i - job->outputs), oa_min(job->step, end - first));
   }

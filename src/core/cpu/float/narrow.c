@@ -37,7 +37,8 @@ static void multiply_transposed(const block_product *p, real *scratch) {
   }
   const int64_t rows = p->m, out_row = p->out_row, addend_row = p->addend.row;
   const real beta = p->beta;
-  if (out_row == 1 && (!p->addend.data || addend_row == 0 || addend_row == 1)) { // a lone column needs no turning
+  // A lone column needs no turning. Another beta might round differently in the last vector, which the threads move.
+  if (out_row == 1 && (!p->addend.data || (beta == 1 && (addend_row == 0 || addend_row == 1)))) {
     const block_product row = {.addend = strided_transpose(p->addend), .beta = beta};
     FOR_VECTORS(rows, store_part(p->out + i, load_part(sums[0] + i, count) + addend_at(&row, 0, i, count), count));
     return;

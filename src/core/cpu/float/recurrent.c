@@ -1,8 +1,8 @@
 // The scans of an RNN, a GRU or an LSTM, over B sequences with H units of G gates. The input's projection, a, comes
 // ready for all steps. What remains must go step by step:
 //
-//   forward    b [B, G H] = h [B, H] weight^T + bias        h = cell_step(a, b, h)
-//   backward   carried [B, H] = db [B, G H] weight          da, db = cell_gradient(dout + carried), a step earlier
+//   forward    b [B, G H] = h [B, H] weight^T + bias        h = cell(a, b, h)
+//   backward   dh [B, H] += db [B, G H] weight              da, db, dh = its gradient for dout + dh, a step earlier
 //
 // So in both directions a pass is a product of the pass before with the weight, and then the cell's formulas
 // (cell_rows.h). The weight is packed once for all passes. A block of sequences and units does both halves at once,

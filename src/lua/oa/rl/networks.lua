@@ -38,7 +38,7 @@ function networks.perceptron(settings, outputs, moreInputs)
 end
 
 ---A user's network may write into its inputs, which are the game's or the agent's memories. So it gets copies.
----@param network oa.nn.Module
+---@param network oa.nn.Module|table
 ---@param observations oa.Matrix
 ---@param actions? oa.Matrix
 ---@return any ...
