@@ -46,7 +46,12 @@ end
 ---@param shape integer[]
 ---@return boolean
 function options.hasShape(value, shape)
-  return oa.isMatrix(value) and options.showShape(value:shape()) == options.showShape(shape)
+  if not oa.isMatrix(value) then return false end
+  local actual = value:shape()
+  for axis, size in ipairs(actual) do
+    if shape[axis] ~= size then return false end
+  end
+  return #actual == #shape
 end
 
 ---@param value any

@@ -15,7 +15,6 @@ local show, showShape = options.show, options.showShape
 local inputs = {}
 
 local LARGEST = 3.4028234663852886e38 -- in "f32"
-local LARGEST_NORMALIZED = 1e18 -- The squares of differences must fit too.
 local FLAGS = { [false] = 0, [true] = 1, [0] = 0, [1] = 1 }
 
 ---@param caller string
@@ -75,7 +74,7 @@ end
 ---@return number largest magnitude in an observation
 ---@return string rule which says so
 local function rangeOf(settings)
-  if settings.normalize then return LARGEST_NORMALIZED, "with normalize it must be a number within ±1e18" end
+  if settings.normalize then return spaces.LARGEST_NORMALIZED, "with normalize it must be a number within ±1e18" end
   return LARGEST, "it must be a number within ±3.4e38"
 end
 
@@ -98,19 +97,6 @@ function inputs.isFlatObservation(caller, name, value, settings)
   return true
 end
 
----Whether the shape of `m` is `[rows, shape...]`.
----@param m oa.Matrix
----@param rows integer
----@param shape integer[]
----@return boolean
-local function isRowsOf(m, rows, shape)
-  local actual = m:shape()
-  for axis, size in ipairs(shape) do
-    if actual[axis + 1] ~= size then return false end
-  end
-  return #actual == #shape + 1 and actual[1] == rows
-end
-
 ---One observation, or one in each row.
 ---@param caller string
 ---@param name string
@@ -121,7 +107,7 @@ end
 ---@return boolean hasRows whether they came with that first axis
 function inputs.observations(caller, name, value, settings, rows)
   local shape, m = settings.observations, inputs.matrix(caller, name, value, settings.device)
-  local hasRows = isRowsOf(m, rows or #m, shape)
+  local hasRows = options.hasShape(m, { rows or #m, table.unpack(shape) })
   if not hasRows then
     local isOne = options.hasShape(m, shape) or options.hasShape(m, { spaces.elements(shape) })
     if not (isOne and (rows or 1) == 1) then

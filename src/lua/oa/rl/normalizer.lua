@@ -9,7 +9,6 @@ local spaces = require "oa.rl.spaces"
 local state = require "oa.state"
 
 local STATISTICS = { "mean", "variance", "count" }
-local LARGEST = 1e18 -- of an observation, so that the squares of differences fit "f32"
 
 ---Gives `(x - mean) / sqrt(variance + eps)`, kept within `±clip`, for all that `update` has seen. A call changes
 ---nothing. The statistics are buffers, so they are saved, moved and exported with a model that holds this layer.
@@ -65,7 +64,7 @@ end
 ---@param normalizer oa.rl.Normalizer
 ---@param rows oa.Matrix
 local function absorb(normalizer, rows)
-  native.refuseWhere(rows:abs():le(LARGEST):bitwiseNot(), rows, "observation")
+  native.refuseWhere(rows:abs():le(spaces.LARGEST_NORMALIZED):bitwiseNot(), rows, "observation")
   local share = #rows / (normalizer.count + #rows)
   local mean = rows:reduceMean(0)
   local deviations, shift = rows - mean, mean - normalizer.mean

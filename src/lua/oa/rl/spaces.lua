@@ -4,6 +4,8 @@ local options = require "oa.options"
 
 local spaces = {}
 
+spaces.LARGEST_NORMALIZED = 1e18 -- of an observation, so that the squares of differences fit "f32"
+
 local isArray, isCount, isNumber = options.array().accepts, options.count().accepts, options.number().accepts
 
 ---@param list any
